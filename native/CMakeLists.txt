@@ -1,0 +1,65 @@
+# Builds the Python extension under scikit-build-core, and the kernels' own test otherwise.
+cmake_minimum_required(VERSION 3.18...3.31)
+project(glassformer LANGUAGES CXX)
+
+option(GLASSFORMER_EMULATE_AVX512 "Build the AVX-512 kernels on SIMDe, to test them anywhere" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  message(FATAL_ERROR "The kernels need GCC or Clang. On Windows, use the ClangCL toolset.")
+endif()
+
+# The compiler must not fuse or reorder arithmetic by itself: results are promised bit for bit.
+set(exact -ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-psabi)
+if(MSVC)
+  list(TRANSFORM exact PREPEND /clang:)
+endif()
+
+add_library(engine STATIC buffer.cpp dispatch.cpp pool.cpp storage.cpp)
+target_compile_options(engine PRIVATE ${exact})
+find_package(Threads REQUIRED)
+target_link_libraries(engine PUBLIC Threads::Threads)
+
+function(add_kernels set)
+  string(TOUPPER ${set} macro)
+  add_library(${set} OBJECT kernels/table.cpp)
+  target_compile_definitions(${set} PRIVATE GLASSFORMER_SET=${set} GLASSFORMER_${macro})
+  target_compile_options(${set} PRIVATE ${exact} ${ARGN})
+  target_sources(engine PRIVATE $<TARGET_OBJECTS:${set}>)
+endfunction()
+
+# The compiler knows its target even when it is not this machine.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" targets_x86_64)
+check_cxx_symbol_exists(__aarch64__ "" targets_aarch64)
+
+# The baseline comes first: where builds share an inline function, the linker keeps the first copy.
+add_kernels(baseline)
+if(targets_x86_64)
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  add_kernels(avx2 ${avx2_flags})
+  if(GLASSFORMER_EMULATE_AVX512)
+    add_compile_definitions(GLASSFORMER_EMULATE_AVX512)
+    add_kernels(avx512 ${avx2_flags})
+  else()
+    # GCC 12 warns about its own AVX-512 header.
+    add_kernels(avx512 ${avx2_flags} -mavx512f -Wno-uninitialized)
+  endif()
+elseif(targets_aarch64)
+  add_kernels(neon)
+endif()
+
+if(SKBUILD)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(nanobind CONFIG REQUIRED)
+  nanobind_add_module(_kernels NOMINSIZE bindings.cpp)
+  target_link_libraries(_kernels PRIVATE engine)
+  install(TARGETS _kernels LIBRARY DESTINATION glassformer/backends)
+else()
+  add_executable(conformance tests/conformance.cpp)
+  target_link_libraries(conformance PRIVATE engine)
+endif()

@@ -1,0 +1,238 @@
+// The Python face of the kernels. Every size is checked here, and the GIL is released while they
+// run.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "dispatch.h"
+#include "storage.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace glassformer {
+namespace {
+
+using Array = nb::ndarray<const float, nb::ndim<2>, nb::device::cpu>;
+using Vector = nb::ndarray<const float, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Result = nb::ndarray<nb::numpy, float, nb::ndim<2>>;
+using Stretch = std::tuple<KeyValues*, size_t, size_t>;  // a cache, a position and a row count
+
+const float* aligned(const float* data) {
+  require(reinterpret_cast<uintptr_t>(data) % alignof(float) == 0, "the array is misaligned");
+  return data;
+}
+
+Input view(const Array& x) {
+  require(x.shape(1) > 0, "rows must not be empty");
+  if (x.shape(0) == 0) return {nullptr, 0, x.shape(1), 0};
+  require(x.stride(1) == 1 || x.shape(1) == 1, "each row must be contiguous");
+  require(x.stride(0) >= 0, "rows must be in ascending order in memory");
+  return {aligned(x.data()), x.shape(0), x.shape(1), static_cast<size_t>(x.stride(0))};
+}
+
+const float* view(const Vector& x, size_t length) {
+  require(x.shape(0) == length, "a vector has the wrong length");
+  return aligned(x.data());
+}
+
+// A new array, filled by fill(Output) without the GIL.
+template <class Fill>
+Result compute(size_t rows, size_t columns, const Fill& fill) {
+  require(rows <= (size_t{1} << 40) / columns, "the result would be too large");
+  auto buffer = std::make_unique<Buffer>(rows * columns * sizeof(float));
+  float* data = buffer->as<float>();
+  {
+    nb::gil_scoped_release released;
+    fill(Output{data, rows, columns, columns});
+  }
+  nb::capsule owner(buffer.get(), [](void* held) noexcept { delete static_cast<Buffer*>(held); });
+  buffer.release();
+  return Result(data, {rows, columns}, owner);
+}
+
+const Kernels& kernels_named(const std::string& name) {
+  for (const Kernels* kernels : runnable_kernels()) {
+    if (kernels->name == name) return *kernels;
+  }
+  throw std::invalid_argument("this processor cannot run that instruction set");
+}
+
+// One instruction set's kernels, and the threads to run them on.
+class Cpu {
+ public:
+  Cpu(const std::string& instruction_set, size_t threads)
+      : kernels_(kernels_named(instruction_set)), pool_(threads) {
+    require(threads >= 1 && threads <= 1024, "threads must be from 1 to 1024");
+  }
+
+  void pack(const Array& array, bool transposed, const Matrix& matrix, size_t first) {
+    const Input source = view(array);
+    const Packed& target = matrix.packed();
+    const size_t outputs = transposed ? source.rows : source.columns;
+    require((transposed ? source.columns : source.rows) == target.inputs, "the inputs differ");
+    require(first % target.panel_width() == 0, "the first output must start a panel");
+    require(first <= target.outputs && outputs <= target.outputs - first, "too many outputs");
+    nb::gil_scoped_release released;
+    kernels_.pack(pool_, source, transposed, target, first);
+  }
+
+  Result linear(const Array& array, const Matrix& matrix, const std::optional<Vector>& offsets) {
+    const Input x = view(array);
+    const Packed& weights = matrix.packed();
+    require(x.columns == weights.inputs, "the rows' length is not the matrix's number of inputs");
+    const float* bias = offsets ? view(*offsets, weights.outputs) : nullptr;
+    return compute(x.rows, weights.outputs,
+                   [&](Output out) { kernels_.linear(pool_, x, weights, bias, out); });
+  }
+
+  void remember(const Array& key_array, const Array& value_array,
+                const std::vector<Stretch>& stretches) {
+    const Input keys = view(key_array), values = view(value_array);
+    require(keys.rows == values.rows && keys.columns == values.columns, "keys and values differ");
+    const std::vector<Span> spans = spans_of(stretches, keys.rows);
+    const Memory& shape = spans.front().memory;
+    require(keys.columns == shape.heads * shape.head_width, "the keys do not fit the cache");
+    for (const auto& [cache, position, count] : stretches) cache->claim(position, count);
+    nb::gil_scoped_release released;
+    kernels_.remember(pool_, keys, values, spans.data(), spans.size());
+  }
+
+  Result attend(const Array& array, const std::vector<Stretch>& stretches, float scale) {
+    const Input queries = view(array);
+    const std::vector<Span> spans = spans_of(stretches, queries.rows);
+    const Memory& shape = spans.front().memory;
+    require(queries.columns % (shape.heads * shape.head_width) == 0,
+            "the queries do not fit the cache");
+    require(scale > 0, "the scale must be positive");
+    for (const auto& [cache, position, count] : stretches) {
+      require(position <= cache->length() && count <= cache->length() - position,
+              "the cache does not hold those positions");
+    }
+    return compute(queries.rows, queries.columns, [&](Output out) {
+      kernels_.attend(pool_, queries, spans.data(), spans.size(), scale, out);
+    });
+  }
+
+  Result layer_norm(const Array& array, const Vector& gains, const Vector& offsets, float epsilon) {
+    const Input x = view(array);
+    const float *gain = view(gains, x.columns), *bias = view(offsets, x.columns);
+    return compute(x.rows, x.columns,
+                   [&](Output out) { kernels_.layer_norm(pool_, x, gain, bias, epsilon, out); });
+  }
+
+  Result activate(const Array& array, Activation activation) {
+    const Input x = view(array);
+    return compute(x.rows, x.columns,
+                   [&](Output out) { kernels_.activate(pool_, x, activation, out); });
+  }
+
+  Result softmax(const Array& array) {
+    const Input x = view(array);
+    return compute(x.rows, x.columns, [&](Output out) { kernels_.softmax(pool_, x, out); });
+  }
+
+  template <auto reduction, class... Settings>
+  Result reduce(const Array& array, Settings... settings) {
+    const Input x = view(array);
+    return compute(x.rows, 1,
+                   [&](Output out) { (kernels_.*reduction)(pool_, x, settings..., out.data); });
+  }
+
+  double read_memory(const Vector& x) {
+    const float* data = aligned(x.data());
+    nb::gil_scoped_release released;
+    return kernels_.read_memory(pool_, data, x.shape(0));
+  }
+
+  double multiply_add(size_t repeats) {
+    nb::gil_scoped_release released;
+    return kernels_.multiply_add(pool_, repeats);
+  }
+
+ private:
+  // Lays the stretches end to end over `rows` rows.
+  static std::vector<Span> spans_of(const std::vector<Stretch>& stretches, size_t rows) {
+    require(!stretches.empty(), "there are no sequences");
+    std::vector<Span> spans;
+    size_t row = 0;
+    for (const auto& [cache, position, count] : stretches) {
+      require(cache != nullptr, "a cache is missing");
+      require(count <= rows - row, "the sequences have more rows than the array");
+      spans.push_back({cache->memory(), row, position, count});
+      const Memory &first = spans.front().memory, &last = spans.back().memory;
+      require(first.heads == last.heads && first.head_width == last.head_width,
+              "the caches differ in shape");
+      row += count;
+    }
+    require(row == rows, "the sequences have fewer rows than the array");
+    return spans;
+  }
+
+  const Kernels& kernels_;
+  Pool pool_;
+};
+
+template <bool keys>
+Result recall(const KeyValues& cache) {
+  const size_t columns = cache.memory().heads * cache.memory().head_width;
+  return compute(cache.length(), columns, [&](Output out) { cache.recall(out, keys); });
+}
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const Kernels* kernels : runnable_kernels()) names.emplace_back(kernels->name);
+  return names;
+}
+
+}  // namespace
+
+NB_MODULE(_kernels, module) {
+  nb::set_leak_warnings(false);  // a model may rightly be alive when the interpreter exits
+  module.def("instruction_sets", instruction_sets);
+
+  nb::enum_<Precision>(module, "Precision")
+      .value("f32", Precision::f32)
+      .value("f16", Precision::f16)
+      .value("int8", Precision::int8);
+  nb::enum_<Activation>(module, "Activation")
+      .value("gelu", Activation::gelu)
+      .value("gelu_tanh", Activation::gelu_tanh)
+      .value("relu", Activation::relu)
+      .value("silu", Activation::silu);
+
+  nb::class_<Arena>(module, "Arena").def(nb::init<>());
+  nb::class_<Matrix>(module, "Matrix")
+      .def(nb::init<Precision, size_t, size_t, Arena*>(), "precision"_a, "inputs"_a, "outputs"_a,
+           "arena"_a = nb::none())
+      .def_prop_ro("bytes", &Matrix::bytes)
+      .def("select", [](const Matrix& self, const std::vector<size_t>& outputs) {
+        return self.select(outputs);
+      });
+  nb::class_<KeyValues>(module, "KeyValues")
+      .def(nb::init<size_t, size_t, size_t>())
+      .def_prop_ro("heads", [](const KeyValues& self) { return self.memory().heads; })
+      .def("copy", &KeyValues::copy)
+      .def("keys", recall<true>)
+      .def("values", recall<false>);
+
+  nb::class_<Cpu>(module, "Cpu")
+      .def(nb::init<const std::string&, size_t>())
+      .def("pack", &Cpu::pack)
+      .def("linear", &Cpu::linear, "x"_a, "matrix"_a, "bias"_a.none())
+      .def("remember", &Cpu::remember)
+      .def("attend", &Cpu::attend)
+      .def("layer_norm", &Cpu::layer_norm)
+      .def("activate", &Cpu::activate)
+      .def("softmax", &Cpu::softmax)
+      .def("mean", &Cpu::reduce<&Kernels::mean>)
+      .def("root_mean_square", &Cpu::reduce<&Kernels::root_mean_square, float>)
+      .def("log_sum_exp", &Cpu::reduce<&Kernels::log_sum_exp>)
+      .def("read_memory", &Cpu::read_memory)
+      .def("multiply_add", &Cpu::multiply_add);
+}
+
+}  // namespace glassformer

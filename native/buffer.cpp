@@ -1,0 +1,97 @@
+#include "buffer.h"
+
+#include <deque>
+#include <mutex>
+#include <new>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace glassformer {
+namespace {
+
+using std::size_t;
+
+constexpr size_t kHugePage = size_t{2} << 20;
+constexpr size_t kLarge = size_t{128} << 10;  // malloc recycles smaller blocks well by itself
+constexpr size_t kMostKept = size_t{48} << 20;
+constexpr std::align_val_t kLine{64};
+
+// On Linux, large blocks ask for huge pages: streaming weights through 4 KB pages spends a
+// noticeable part of its time translating addresses.
+void* acquire(size_t bytes) {
+#ifdef __linux__
+  if (bytes >= kLarge) {
+    void* block = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block == MAP_FAILED) throw std::bad_alloc();
+    if (bytes >= kHugePage) madvise(block, bytes, MADV_HUGEPAGE);
+    return block;
+  }
+#endif
+  return ::operator new(bytes, kLine);
+}
+
+void release(void* block, [[maybe_unused]] size_t bytes) {
+#ifdef __linux__
+  if (bytes >= kLarge) return static_cast<void>(munmap(block, bytes));
+#endif
+  ::operator delete(block, kLine);
+}
+
+// Freed blocks, the newest first. A thread that finds the shelf busy goes to the system instead of
+// waiting, which also makes a lock inherited through fork harmless.
+class Shelf {
+ public:
+  void* take(size_t bytes) {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return nullptr;
+    for (auto block = blocks_.begin(); block != blocks_.end(); ++block) {
+      if (block->bytes != bytes) continue;
+      void* data = block->data;
+      kept_ -= bytes;
+      blocks_.erase(block);
+      return data;
+    }
+    return nullptr;
+  }
+
+  bool put(void* data, size_t bytes) {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock || bytes > kMostKept) return false;
+    blocks_.push_front({data, bytes});
+    for (kept_ += bytes; kept_ > kMostKept; blocks_.pop_back()) {
+      kept_ -= blocks_.back().bytes;
+      release(blocks_.back().data, blocks_.back().bytes);
+    }
+    return true;
+  }
+
+ private:
+  struct Block {
+    void* data;
+    size_t bytes;
+  };
+  std::mutex mutex_;
+  std::deque<Block> blocks_;
+  size_t kept_ = 0;
+};
+
+// Never destroyed: arrays may be freed during the interpreter's own shutdown.
+Shelf& shelf() {
+  static Shelf* const instance = new Shelf;
+  return *instance;
+}
+
+}  // namespace
+
+Buffer::Buffer(size_t bytes) : data_(nullptr), bytes_(bytes) {
+  if (bytes_ >= kLarge) data_ = shelf().take(bytes_);
+  if (!data_) data_ = acquire(bytes_);
+}
+
+Buffer::~Buffer() {
+  if (bytes_ < kLarge || !shelf().put(data_, bytes_)) release(data_, bytes_);
+}
+
+}  // namespace glassformer

@@ -1,0 +1,13 @@
+// Finds out which builds of the kernels this processor can run.
+#pragma once
+
+#include <vector>
+
+#include "kernels.h"
+
+namespace glassformer {
+
+// The fastest comes first, and the portable baseline last.
+std::vector<const Kernels*> runnable_kernels();
+
+}  // namespace glassformer

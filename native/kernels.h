@@ -1,0 +1,120 @@
+// What the kernels offer: plain views of memory, and one table of functions per instruction set.
+// Nothing here checks a size; the bindings do that.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "pool.h"
+
+namespace glassformer {
+
+using std::size_t;
+
+constexpr size_t kLineBytes = 64;   // a cache line
+constexpr size_t kInt8Group = 64;   // consecutive inputs that share one scale
+constexpr size_t kFloatPanel = 16;  // float32 weights in a cache line
+
+constexpr size_t ceil_div(size_t count, size_t step) { return (count + step - 1) / step; }
+constexpr size_t round_up(size_t count, size_t step) { return ceil_div(count, step) * step; }
+
+// A 2-D array whose rows are contiguous.
+template <class T>
+struct Grid {
+  T* data;
+  size_t rows, columns, stride;
+
+  T* operator[](size_t row) const { return data + row * stride; }
+  Grid row_range(size_t first, size_t count) const {
+    return {data + first * stride, count, columns, stride};
+  }
+  Grid column_range(size_t first, size_t count) const {
+    return {data + first, rows, count, stride};
+  }
+  operator Grid<const T>() const { return {data, rows, columns, stride}; }
+};
+using Input = Grid<const float>;
+using Output = Grid<float>;
+
+// The value is the size of one weight in bytes.
+enum class Precision { f32 = 4, f16 = 2, int8 = 1 };
+
+// A weight matrix cut into panels of outputs, laid out [panel][input][output]. A panel is one cache
+// line wide, so a kernel that walks along the inputs reads memory in order. Outputs past the last
+// one are zero. The layout is the same on every instruction set.
+struct Packed {
+  Precision precision;
+  size_t inputs, outputs;
+  std::byte* weights;
+  float* scales;  // int8 only: [panel][group of inputs][output]
+
+  size_t panel_width() const { return kLineBytes / static_cast<size_t>(precision); }
+  size_t panels() const { return ceil_div(outputs, panel_width()); }
+  size_t panel_bytes() const { return inputs * kLineBytes; }
+  size_t groups() const { return precision == Precision::int8 ? ceil_div(inputs, kInt8Group) : 0; }
+
+  size_t index(size_t input, size_t output) const {
+    return (output / panel_width() * inputs + input) * panel_width() + output % panel_width();
+  }
+};
+
+// One layer's keys and values for one sequence. Both are packed float32 matrices, so attention's
+// two products run on the same tiles as every other.
+struct Memory {
+  size_t heads, head_width, capacity;
+  float* data;
+
+  size_t key_floats() const { return head_width * round_up(capacity, kFloatPanel); }
+  size_t head_floats() const { return key_floats() + capacity * round_up(head_width, kFloatPanel); }
+  Packed keys(size_t head) const {
+    return packed(data + head * head_floats(), head_width, capacity);
+  }
+  Packed values(size_t head) const {
+    return packed(data + head * head_floats() + key_floats(), capacity, head_width);
+  }
+
+ private:
+  static Packed packed(float* at, size_t inputs, size_t outputs) {
+    return {Precision::f32, inputs, outputs, reinterpret_cast<std::byte*>(at), nullptr};
+  }
+};
+
+// `count` rows of a batch, from `row`, that continue one sequence from `position`.
+struct Span {
+  Memory memory;
+  size_t row, position, count;
+};
+
+enum class Activation { gelu, gelu_tanh, relu, silu };
+
+// For one table, every output is a fixed function of its own row of input: neither the other rows
+// nor the number of threads can change a bit of it.
+struct Kernels {
+  const char* name;
+
+  // Fills outputs from `first` on. `source` is [input][output], or [output][input] if transposed.
+  void (*pack)(Pool&, Input source, bool transposed, const Packed& target, size_t first);
+  // out = x weights + bias, over the first x.columns inputs and out.columns outputs.
+  void (*linear)(Pool&, Input x, const Packed& weights, const float* bias, Output out);
+
+  // Copies the spans' keys and values, each [row][head * head_width], into their memories.
+  void (*remember)(Pool&, Input keys, Input values, const Span* spans, size_t span_count);
+  // Causal attention of each span's queries over its memory.
+  void (*attend)(Pool&, Input queries, const Span* spans, size_t span_count, float scale, Output);
+
+  void (*layer_norm)(Pool&, Input x, const float* gain, const float* bias, float epsilon, Output);
+  void (*activate)(Pool&, Input x, Activation, Output);
+  void (*softmax)(Pool&, Input x, Output);
+
+  // Reductions: one number for each row.
+  void (*mean)(Pool&, Input x, float* out);
+  void (*root_mean_square)(Pool&, Input x, float epsilon, float* out);
+  void (*log_sum_exp)(Pool&, Input x, float* out);
+
+  // The hardware's limits. Each keeps every thread busy and returns the work done, for the caller
+  // to time: bytes read, and floating-point operations.
+  double (*read_memory)(Pool&, const float* data, size_t count);
+  double (*multiply_add)(Pool&, size_t repeats);
+};
+
+}  // namespace glassformer

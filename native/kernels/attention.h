@@ -1,0 +1,71 @@
+// Causal attention over cached keys and values, a tile of queries at a time. It is made of the same
+// product and softmax as attention written out in steps, and gives the same bits.
+#pragma once
+
+#include "product.h"
+#include "rows.h"
+
+namespace glassformer {
+namespace {
+
+void remember(Pool& pool, Input keys, Input values, const Span* spans, size_t span_count) {
+  if (span_count == 0) return;
+  const size_t heads = spans[0].memory.heads, width = spans[0].memory.head_width;
+  pool.for_each(heads * span_count, [&](size_t task) {
+    const size_t head = task / span_count;
+    const Span& span = spans[task % span_count];
+    const Packed key_matrix = span.memory.keys(head), value_matrix = span.memory.values(head);
+    for (size_t i = 0; i < span.count; ++i) {
+      const size_t position = span.position + i;
+      const float* key = keys[span.row + i] + head * width;
+      const float* value = values[span.row + i] + head * width;
+      std::byte* column = weights_of<Float32>(key_matrix, position);
+      if (position % kFloatPanel == 0) std::memset(column, 0, key_matrix.panel_bytes());
+      for (size_t d = 0; d < width; ++d) store(column + d * kLineBytes, key[d]);
+      for_each_vector(width, [&](size_t d, size_t lanes) {
+        std::byte* to = weights_of<Float32>(value_matrix, d) + position * kLineBytes;
+        store(to, load_some(value + d, lanes));
+      });
+    }
+  });
+}
+
+// One head's attention for consecutive queries, the first of which stands at `position`.
+void attend_tile(Input queries, const Packed& keys, const Packed& values, size_t position,
+                 float scale, Output out) {
+  const size_t visible = position + queries.rows;
+  const size_t stride = round_up(visible, kFloatPanel) | kFloatPanel;  // an odd number of lines
+  const Output weights{scratch(queries.rows * stride), queries.rows, visible, stride};
+  multiply<Float32>({queries, keys, nullptr, weights}, 0, visible);
+  for (size_t row = 0; row < queries.rows; ++row) {
+    const size_t past = position + row + 1;
+    row_softmax(weights[row], past, scale, weights[row]);
+    std::memset(weights[row] + past, 0, (visible - past) * sizeof(float));
+  }
+  multiply<Float32>({weights, values, nullptr, out}, 0, out.columns);
+}
+
+void attend(Pool& pool, Input queries, const Span* spans, size_t span_count, float scale,
+            Output out) {
+  if (span_count == 0) return;
+  constexpr size_t kQueriesPerTile = 12;
+  const size_t width = spans[0].memory.head_width, heads = queries.columns / width;
+  const size_t heads_per_memory = heads / spans[0].memory.heads;
+  // With fewer heads than keep the threads busy, each head's tiles are dealt among several tasks.
+  const size_t deals = queries.rows > kQueriesPerTile * span_count
+                           ? ceil_div(4 * pool.threads(), heads * span_count)
+                           : 1;
+  pool.for_each(heads * span_count * deals, [&](size_t task) {
+    const size_t head = task / deals / span_count, shared = head / heads_per_memory;
+    const Span& span = spans[task / deals % span_count];
+    for (size_t i = task % deals * kQueriesPerTile; i < span.count; i += deals * kQueriesPerTile) {
+      const size_t row = span.row + i, rows = smaller(kQueriesPerTile, span.count - i);
+      attend_tile(queries.row_range(row, rows).column_range(head * width, width),
+                  span.memory.keys(shared), span.memory.values(shared), span.position + i, scale,
+                  out.row_range(row, rows).column_range(head * width, width));
+    }
+  });
+}
+
+}  // namespace
+}  // namespace glassformer

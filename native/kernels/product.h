@@ -1,0 +1,158 @@
+// The matrix product, for every precision and shape, from one register tile.
+//
+// Every output is summed in one order: the inputs of a group in sequence, from zero, and then the
+// groups' subtotals in sequence, onto the bias. Tiles of any shape therefore give the same bits.
+#pragma once
+
+#include <utility>
+
+#include "formats.h"
+
+namespace glassformer {
+namespace {
+
+constexpr size_t kStrip = 64;   // outputs in the widest tile, and in the smallest share of work
+constexpr size_t kDepth = 256;  // inputs in a block of weights that fits the first-level cache
+constexpr size_t kBand = 96;    // rows whose inputs stay in the second-level cache
+constexpr size_t kTileRows = kAccumulators / (kFloatPanel / kLanes) < 6 ? 3 : 6;
+
+// The most outputs whose sums for `rows` rows fit in registers.
+constexpr size_t tile_width(size_t rows) {
+  size_t width = kStrip;
+  while (rows * width > kAccumulators * kLanes) width /= 2;
+  return width;
+}
+
+struct Product {
+  Input x;
+  Packed matrix;
+  const float* bias;  // may be null
+  Output out;
+};
+
+// Memory to request while a tile runs: for each input, `step` bytes further on from `offset`, which
+// counts from the tile's own first weight.
+struct Prefetch {
+  size_t offset, step;
+};
+
+// A request may point past the matrix, which a pointer may not.
+inline void prefetch(uintptr_t address) { __builtin_prefetch(reinterpret_cast<void*>(address)); }
+
+// Calls body(row, vector) over a tile with no loop left, so that the tile's sums stay in registers.
+template <size_t Rows, size_t Vectors, class Body>
+[[gnu::always_inline]] inline void unrolled(const Body& body) {
+  [&]<size_t... I>(std::index_sequence<I...>) __attribute__((always_inline)) {
+    (body(I / Vectors, I % Vectors), ...);
+  }(std::make_index_sequence<Rows * Vectors>{});
+}
+
+// Adds inputs [begin, end) to Rows x Width outputs. `begin` is the start of a group. A ragged tile
+// hangs over the last output.
+template <class Format, size_t Rows, size_t Width, bool Ragged = false>
+[[gnu::noinline, gnu::flatten]] void tile(const Product& p, size_t row, size_t output, size_t begin,
+                                          size_t end, Prefetch ahead) {
+  constexpr size_t kVectors = Width / kLanes, kPanel = kPanelWidth<Format>;
+  const size_t panel_bytes = p.matrix.panel_bytes();
+  const Input x = p.x.row_range(row, Rows);
+  const Output out = p.out.row_range(row, Rows);
+  const std::byte* line = weights_of<Format>(p.matrix, output) + begin * kLineBytes;
+  uintptr_t wanted = reinterpret_cast<uintptr_t>(line) + ahead.offset;
+
+  for (size_t group = begin; group < end; group += Format::kGroup) {
+    Vec sums[Rows][kVectors] = {};
+    const size_t group_end = smaller(group + Format::kGroup, end);
+    for (size_t input = group; input < group_end; ++input, line += kLineBytes) {
+      for (size_t i = 0; i * kPanel < Width; ++i) prefetch(wanted + i * panel_bytes);
+      wanted += ahead.step;
+      unrolled<Rows, kVectors>([&](size_t r, size_t v) {
+        const size_t at = v * kLanes / kPanel * panel_bytes + v * kLanes % kPanel * Format::kBytes;
+        sums[r][v] = fma(splat(x[r][input]), Format::read(line + at), sums[r][v]);
+      });
+    }
+
+    const float* scales = Format::kScaled ? scales_of(p.matrix, group, output) : nullptr;
+    static constexpr float kNoBias[Width] = {};
+    const Input so_far = group > 0 ? out.column_range(output, Width)
+                                   : Input{p.bias ? p.bias + output : kNoBias, Rows, Width, 0};
+    unrolled<Rows, kVectors>([&](size_t r, size_t v) {
+      const size_t at = v * kLanes, lanes = Ragged ? larger(out.columns - output, at) - at : kLanes;
+      const Vec subtotal = Format::kScaled ? sums[r][v] * load(scales + at) : sums[r][v];
+      store_some(out[r] + output + at, lanes, load_some(so_far[r] + at, lanes) + subtotal);
+    });
+  }
+}
+
+// Covers `rows` rows and outputs [first, last) with the widest tiles that fit.
+template <class Format, size_t Rows = kTileRows>
+inline void tiles(const Product& p, size_t row, size_t rows, size_t first, size_t last,
+                  size_t begin, size_t end, Prefetch ahead) {
+  if constexpr (Rows > 1) {
+    if (rows < Rows) return tiles<Format, Rows - 1>(p, row, rows, first, last, begin, end, ahead);
+  }
+  constexpr size_t kWide = tile_width(Rows);
+  for (; first + kWide <= last; first += kWide) {
+    tile<Format, Rows, kWide>(p, row, first, begin, end, ahead);
+  }
+  for (; first < last; first += kFloatPanel) {
+    tile<Format, Rows, kFloatPanel, true>(p, row, first, begin, end, ahead);
+  }
+}
+
+// Few rows: each weight is used once, so the product runs at the speed of memory.
+template <class Format>
+void stream(const Product& p, size_t first, size_t last) {
+  constexpr size_t kLinesInFlight = 32, kPanels = kStrip / kPanelWidth<Format>;
+  const Prefetch ahead{kLinesInFlight / kPanels * kLineBytes, kLineBytes};
+  tiles<Format>(p, 0, p.x.rows, first, last, 0, p.x.columns, ahead);
+}
+
+// Many rows: a block of weights stays in the first-level cache while every tile of rows passes over
+// it, and those tiles between them request the next block.
+template <class Format>
+void reuse(const Product& p, size_t first, size_t last) {
+  static_assert(kDepth % Format::kGroup == 0);
+  constexpr size_t kWidth = larger(tile_width(kTileRows), kPanelWidth<Format>);
+  const size_t passes = ceil_div(p.x.rows, kTileRows), step = ceil_div(kLineBytes, passes);
+  const auto offset = [&](size_t input, size_t output) {
+    return output / kPanelWidth<Format> * p.matrix.panel_bytes() + input * kLineBytes;
+  };
+  for (size_t begin = 0; begin < p.x.columns; begin += kDepth) {
+    const size_t end = smaller(begin + kDepth, p.x.columns);
+    for (size_t output = first; output < last; output += kWidth) {
+      const size_t next = output + kWidth < last ? offset(begin, output + kWidth)
+                          : end < p.x.columns    ? offset(end, first)
+                                                 : offset(0, last);
+      Prefetch ahead{next - offset(begin, output), step};
+      for (size_t pass = 0, row = 0; pass < passes; ++pass) {
+        const size_t rows = (p.x.rows - row) / (passes - pass);
+        tiles<Format>(p, row, rows, output, smaller(output + kWidth, last), begin, end, ahead);
+        ahead.offset += step * (end - begin);
+        row += rows;
+      }
+    }
+  }
+}
+
+// Computes outputs [first, last) on this thread. `first` is the start of a strip.
+template <class Format>
+void multiply(const Product& p, size_t first, size_t last) {
+  p.x.rows <= kTileRows ? stream<Format>(p, first, last) : reuse<Format>(p, first, last);
+}
+
+void linear(Pool& pool, Input x, const Packed& matrix, const float* bias, Output out) {
+  if (x.rows == 0) return;
+  const size_t band = round_up(ceil_div(x.rows, ceil_div(x.rows, kBand)), kTileRows);
+  const size_t strips = ceil_div(out.columns, kStrip);
+  with_format(matrix.precision, [&]<class Format>(Format) {
+    pool.for_each(ceil_div(x.rows, band) * strips, [&](size_t task) {
+      const size_t row = task / strips * band, rows = smaller(band, x.rows - row);
+      const size_t first = task % strips * kStrip;
+      const Product p{x.row_range(row, rows), matrix, bias, out.row_range(row, rows)};
+      multiply<Format>(p, first, smaller(first + kStrip, out.columns));
+    });
+  });
+}
+
+}  // namespace
+}  // namespace glassformer

@@ -1,0 +1,133 @@
+// Kernels that treat each row by itself: norms, activations and softmax.
+#pragma once
+
+#include "math.h"
+
+namespace glassformer {
+namespace {
+
+// Calls body(row) for every row, in tasks large enough to be worth handing to another thread.
+template <class Body>
+void for_each_row(Pool& pool, Input x, const Body& body) {
+  constexpr size_t kFloatsPerTask = 8192;
+  const size_t step = ceil_div(kFloatsPerTask, larger(x.columns, 1));
+  pool.for_each(ceil_div(x.rows, step), [&](size_t task) {
+    for (size_t row = task * step; row < smaller((task + 1) * step, x.rows); ++row) body(row);
+  });
+}
+
+// Calls body(index, lanes) along a row. `lanes` is a constant in all but the last call.
+template <class Body>
+[[gnu::always_inline]] inline void for_each_vector(size_t count, const Body& body) {
+  size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) body(i, kLanes);
+  if (i < count) body(i, count - i);
+}
+
+// Sums term(index, lanes) along a row. Zeros at the row's end leave the result's bits as they are.
+template <class Term>
+[[gnu::always_inline]] inline float sum(size_t count, const Term& term) {
+  Vec sums{};
+  for_each_vector(count, [&](size_t i, size_t lanes) { sums += term(i, lanes); });
+  float total = 0;
+  for (size_t lane = 0; lane < kLanes; ++lane) total += sums[lane];
+  return total;
+}
+
+float row_mean(const float* x, size_t count) {
+  return sum(count, [&](size_t i, size_t lanes) { return load_some(x + i, lanes); }) / count;
+}
+
+float row_deviation(const float* x, size_t count, float centre, float epsilon) {
+  const float squares = sum(count, [&](size_t i, size_t lanes) {
+    const Vec offset = load_some(x + i, lanes, centre) - centre;
+    return offset * offset;
+  });
+  return __builtin_sqrtf(squares / count + epsilon);
+}
+
+float row_max(const float* x, size_t count) {
+  Vec peaks = splat(-kInfinity);
+  for_each_vector(count, [&](size_t i, size_t lanes) {
+    peaks = max(load_some(x + i, lanes, -kInfinity), peaks);
+  });
+  float peak = peaks[0];
+  for (size_t lane = 1; lane < kLanes; ++lane) peak = peaks[lane] > peak ? peaks[lane] : peak;
+  return peak;
+}
+
+// softmax(x * scale), for a positive scale. `out` may be `x`.
+void row_softmax(const float* x, size_t count, float scale, float* out) {
+  const float peak = row_max(x, count) * scale;
+  const float total = sum(count, [&](size_t i, size_t lanes) {
+    const Vec weight = exp_negative(load_some(x + i, lanes, -kInfinity) * scale - peak);
+    store_some(out + i, lanes, weight);
+    return weight;
+  });
+  for_each_vector(count, [&](size_t i, size_t lanes) {
+    store_some(out + i, lanes, load_some(out + i, lanes) / total);
+  });
+}
+
+void mean(Pool& pool, Input x, float* out) {
+  for_each_row(pool, x, [&](size_t row) { out[row] = row_mean(x[row], x.columns); });
+}
+
+void root_mean_square(Pool& pool, Input x, float epsilon, float* out) {
+  for_each_row(pool, x,
+               [&](size_t row) { out[row] = row_deviation(x[row], x.columns, 0, epsilon); });
+}
+
+// Each step is rounded by itself, with no fused multiply-add, so that the same steps taken one at a
+// time in Python give the same bits.
+void layer_norm(Pool& pool, Input x, const float* gain, const float* bias, float epsilon,
+                Output out) {
+  for_each_row(pool, x, [&](size_t row) {
+    const float *from = x[row], centre = row_mean(from, x.columns);
+    const float deviation = row_deviation(from, x.columns, centre, epsilon);
+    float* to = out[row];
+    for_each_vector(x.columns, [=](size_t i, size_t lanes) {
+      const Vec unit = (load_some(from + i, lanes) - centre) / deviation;
+      store_some(to + i, lanes, unit * load_some(gain + i, lanes) + load_some(bias + i, lanes));
+    });
+  });
+}
+
+template <Vec (*function)(Vec)>
+void map(Pool& pool, Input x, Output out) {
+  for_each_row(pool, x, [&](size_t row) {
+    for_each_vector(x.columns, [from = x[row], to = out[row]](size_t i, size_t lanes) {
+      store_some(to + i, lanes, function(load_some(from + i, lanes)));
+    });
+  });
+}
+
+void activate(Pool& pool, Input x, Activation activation, Output out) {
+  switch (activation) {
+    case Activation::gelu:
+      return map<gelu>(pool, x, out);
+    case Activation::gelu_tanh:
+      return map<gelu_tanh>(pool, x, out);
+    case Activation::relu:
+      return map<relu>(pool, x, out);
+    case Activation::silu:
+      return map<silu>(pool, x, out);
+  }
+}
+
+void softmax(Pool& pool, Input x, Output out) {
+  for_each_row(pool, x, [&](size_t row) { row_softmax(x[row], x.columns, 1, out[row]); });
+}
+
+void log_sum_exp(Pool& pool, Input x, float* out) {
+  for_each_row(pool, x, [&](size_t row) {
+    const float *from = x[row], peak = row_max(from, x.columns);
+    const float total = sum(x.columns, [&](size_t i, size_t lanes) {
+      return exp_negative(load_some(from + i, lanes, -kInfinity) - peak);
+    });
+    out[row] = peak + __builtin_logf(total);
+  });
+}
+
+}  // namespace
+}  // namespace glassformer

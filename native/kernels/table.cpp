@@ -1,0 +1,30 @@
+// The one kernel source. The build compiles it once for each instruction set, with that set's flags
+// and its name in GLASSFORMER_SET.
+#include "attention.h"
+#include "limits.h"
+#include "pack.h"
+#include "product.h"
+#include "rows.h"
+
+#define GLASSFORMER_QUOTE(text) #text
+#define GLASSFORMER_NAME(set) GLASSFORMER_QUOTE(set)
+
+namespace glassformer::GLASSFORMER_SET {
+
+extern const Kernels kernels{
+    .name = GLASSFORMER_NAME(GLASSFORMER_SET),
+    .pack = pack,
+    .linear = linear,
+    .remember = remember,
+    .attend = attend,
+    .layer_norm = layer_norm,
+    .activate = activate,
+    .softmax = softmax,
+    .mean = mean,
+    .root_mean_square = root_mean_square,
+    .log_sum_exp = log_sum_exp,
+    .read_memory = read_memory,
+    .multiply_add = multiply_add,
+};
+
+}  // namespace glassformer::GLASSFORMER_SET

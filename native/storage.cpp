@@ -1,0 +1,118 @@
+#include "storage.h"
+
+#include <algorithm>
+#include <cstring>
+#include <stdexcept>
+#include <utility>
+
+namespace glassformer {
+namespace {
+
+// Far above any real model, and low enough that no product of sizes overflows.
+size_t bounded(size_t size, unsigned bits) {
+  require(size >= 1 && size <= size_t{1} << bits, "a dimension is zero or too large");
+  return size;
+}
+
+std::shared_ptr<std::byte> share(const std::shared_ptr<Buffer>& block, size_t offset) {
+  return {block, block->as<std::byte>() + offset};
+}
+
+}  // namespace
+
+void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+std::shared_ptr<std::byte> Arena::allocate(size_t bytes) {
+  constexpr size_t kBlockBytes = size_t{128} << 20;  // pages that go unused cost no memory
+  if (used_ + bytes > size_) {
+    const size_t size = std::max(bytes, kBlockBytes);
+    block_ = std::make_shared<Buffer>(size);
+    size_ = size;
+    used_ = 0;
+  }
+  used_ += bytes;
+  return share(block_, used_ - bytes);
+}
+
+Matrix::Matrix(Precision precision, size_t inputs, size_t outputs, Arena* arena)
+    : packed_{precision, bounded(inputs, 24), bounded(outputs, 24), nullptr, nullptr},
+      storage_(arena ? arena->allocate(bytes()) : share(std::make_shared<Buffer>(bytes()), 0)) {
+  packed_.weights = storage_.get();
+  packed_.scales =
+      reinterpret_cast<float*>(packed_.weights + packed_.panels() * packed_.panel_bytes());
+}
+
+size_t Matrix::bytes() const {
+  const size_t scale_bytes = packed_.groups() * packed_.panel_width() * sizeof(float);
+  return packed_.panels() * (packed_.panel_bytes() + scale_bytes);
+}
+
+Matrix Matrix::select(std::span<const size_t> outputs) const {
+  Matrix result(packed_.precision, packed_.inputs, outputs.size());
+  std::memset(result.storage_.get(), 0, result.bytes());
+  const size_t width = packed_.panel_width(), size = kLineBytes / width, groups = packed_.groups();
+  const auto weight = [&](const Packed& matrix, size_t input, size_t output) {
+    return matrix.weights + matrix.index(input, output) * size;
+  };
+  const auto scale = [&](const Packed& matrix, size_t group, size_t output) {
+    return matrix.scales + (output / width * groups + group) * width + output % width;
+  };
+  for (size_t to = 0; to < outputs.size(); ++to) {
+    const size_t from = outputs[to];
+    require(from < packed_.outputs, "no such output");
+    for (size_t input = 0; input < packed_.inputs; ++input) {
+      std::memcpy(weight(result.packed_, input, to), weight(packed_, input, from), size);
+    }
+    for (size_t group = 0; group < groups; ++group) {
+      *scale(result.packed_, group, to) = *scale(packed_, group, from);
+    }
+  }
+  return result;
+}
+
+KeyValues::KeyValues(size_t heads, size_t head_width, size_t capacity)
+    : memory_{bounded(heads, 12), bounded(head_width, 16), bounded(capacity, 24), nullptr},
+      buffer_(heads * memory_.head_floats() * sizeof(float)) {
+  memory_.data = buffer_.as<float>();
+}
+
+void KeyValues::claim(size_t position, size_t count) {
+  require(position <= length_, "earlier positions are missing from the cache");
+  require(count <= memory_.capacity - position, "the cache is full");
+  length_ = position + count;
+}
+
+void KeyValues::recall(Output out, bool keys) const {
+  for (size_t head = 0; head < memory_.heads; ++head) {
+    const Packed matrix = keys ? memory_.keys(head) : memory_.values(head);
+    const auto* cached = reinterpret_cast<const float*>(matrix.weights);
+    const Output part = out.column_range(head * memory_.head_width, memory_.head_width);
+    for (size_t position = 0; position < part.rows; ++position) {
+      for (size_t d = 0; d < part.columns; ++d) {
+        const auto [input, output] = keys ? std::pair{d, position} : std::pair{position, d};
+        part[position][d] = cached[matrix.index(input, output)];
+      }
+    }
+  }
+}
+
+void KeyValues::copy(const KeyValues& source, size_t length) {
+  const Memory& from = source.memory_;
+  require(&source != this && from.heads == memory_.heads && from.head_width == memory_.head_width,
+          "the source must be another cache of the same shape");
+  require(length <= source.length_, "the source cache is shorter than that");
+  claim(0, length);
+  for (size_t head = 0; head < from.heads; ++head) {
+    const Packed keys = from.keys(head), values = from.values(head), into = memory_.values(head);
+    const size_t key_bytes = ceil_div(length, kFloatPanel) * keys.panel_bytes();
+    std::memcpy(memory_.keys(head).weights, keys.weights, key_bytes);
+    for (size_t panel = 0; panel < values.panels(); ++panel) {
+      std::memcpy(into.weights + panel * into.panel_bytes(),
+                  values.weights + panel * values.panel_bytes(), length * kLineBytes);
+    }
+  }
+}
+
+}  // namespace glassformer

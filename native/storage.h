@@ -1,0 +1,62 @@
+// The owners of the memory that kernels see as Packed and Memory.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "buffer.h"
+#include "kernels.h"
+
+namespace glassformer {
+
+// Lays a model's matrices end to end in large blocks, so that even small ones sit in huge pages.
+class Arena {
+ public:
+  // The block lives as long as any pointer into it.
+  std::shared_ptr<std::byte> allocate(size_t bytes);
+
+ private:
+  std::shared_ptr<Buffer> block_;
+  size_t used_ = 0, size_ = 0;
+};
+
+class Matrix {
+ public:
+  // Without an arena, the matrix has a block of its own.
+  Matrix(Precision precision, size_t inputs, size_t outputs, Arena* arena = nullptr);
+
+  const Packed& packed() const { return packed_; }
+  size_t bytes() const;
+
+  // A matrix of these outputs alone, with their weights unchanged.
+  Matrix select(std::span<const size_t> outputs) const;
+
+ private:
+  Packed packed_;
+  std::shared_ptr<std::byte> storage_;
+};
+
+class KeyValues {
+ public:
+  KeyValues(size_t heads, size_t head_width, size_t capacity);
+
+  const Memory& memory() const { return memory_; }
+  size_t length() const { return length_; }
+
+  // Makes ready for `count` positions from `position`, and forgets any after them.
+  void claim(size_t position, size_t count);
+  // Copies out the first keys, or else values, as [position][head * head_width].
+  void recall(Output out, bool keys) const;
+  // Starts again from another's first `length` positions.
+  void copy(const KeyValues& source, size_t length);
+
+ private:
+  Memory memory_;
+  Buffer buffer_;
+  size_t length_ = 0;
+};
+
+// Throws std::invalid_argument, which Python sees as ValueError.
+void require(bool condition, const char* message);
+
+}  // namespace glassformer
