@@ -1,0 +1,47 @@
+"""A transformer language model you can see through.
+
+    import glassformer as gf
+
+    model = gf.load("gpt2")
+    model.generate("Canadians are friendly and", seed=1).text
+
+The names here are the public interface. Modules below this one may change between releases.
+"""
+
+from .core.config import Config
+from .core.edits import Add, Apply, Edit, Replace, Scale, Zero
+from .core.errors import CheckpointError, GlassformerError, GlassformerWarning, InputError
+from .core.taps import Tap
+from .engine.loading import load, load_tokenizer
+from .engine.model import Model
+from .engine.results import Candidate, Completion, Distribution, Piece, Scores
+from .engine.trace import Trace
+from .text.tokenizer import Token, Tokenizer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Add",
+    "Apply",
+    "Candidate",
+    "CheckpointError",
+    "Completion",
+    "Config",
+    "Distribution",
+    "Edit",
+    "GlassformerError",
+    "GlassformerWarning",
+    "InputError",
+    "Model",
+    "Piece",
+    "Replace",
+    "Scale",
+    "Scores",
+    "Tap",
+    "Token",
+    "Tokenizer",
+    "Trace",
+    "Zero",
+    "load",
+    "load_tokenizer",
+]

@@ -1,0 +1,119 @@
+"""From a model's name to a folder that holds the files that are needed."""
+
+import os
+import re
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Literal
+
+from ..core.errors import CheckpointError
+from .folder import CONFIG, TOKENIZER_FILES, WEIGHT_FILES, shard_names
+
+Part = Literal["config", "tokenizer", "weights"]
+
+# For each part: the sets of files that can supply it, best first, and the extras that go with it.
+_ALTERNATIVES: dict[Part, list[tuple[str, ...]]] = {
+    "config": [(CONFIG,)],
+    "tokenizer": list(TOKENIZER_FILES),
+    "weights": [(name,) for name in WEIGHT_FILES],
+}
+_EXTRAS: dict[Part, tuple[str, ...]] = {
+    "config": ("generation_config.json",),
+    "tokenizer": ("tokenizer_config.json", "added_tokens.json"),
+    "weights": (),
+}
+_HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
+
+
+def locate(name: str | os.PathLike[str], *parts: Part, revision: str | None = None) -> Path:
+    """A local folder, or a snapshot from the hub. A cached snapshot is used without any request."""
+    if not isinstance(name, str | os.PathLike):
+        raise CheckpointError(f"A model is a hub name such as 'gpt2' or a folder, not {name!r}.")
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)
+    if name and os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
+        if revision:
+            raise CheckpointError(f"{name} is a folder, and only hub models have revisions.")
+        _require(str(name), parts, lambda file: (path / file).is_file())
+        return path
+    if os.path.isfile(path):  # noqa: PTH113
+        raise CheckpointError(f"{name} is a file. Give the folder that holds it and {CONFIG}.")
+    if not isinstance(name, str) or not _HUB_NAME.fullmatch(name):
+        raise CheckpointError(f"{str(name)!r} is neither a folder nor the name of a hub model.")
+    snapshot = _cached(name, revision or "main")
+    if snapshot and _is_complete(snapshot, parts):
+        return snapshot
+    return _download(name, parts, revision)
+
+
+def commit_of(folder: Path) -> str | None:
+    """The hub commit that a located folder is a snapshot of."""
+    return folder.name if folder.parent.name == "snapshots" else None
+
+
+def _choose(part: Part, has: Callable[[str], bool]) -> tuple[str, ...]:
+    return next((files for files in _ALTERNATIVES[part] if all(map(has, files))), ())
+
+
+def _require(name: str, parts: Collection[Part], has: Callable[[str], bool]) -> None:
+    for part in parts:
+        if not _choose(part, has):
+            wanted = ", or ".join(" with ".join(files) for files in _ALTERNATIVES[part])
+            raise CheckpointError(f"{name} has no {part}: it needs {wanted}.")
+
+
+def _is_complete(snapshot: Path, parts: Collection[Part]) -> bool:
+    def has(file: str) -> bool:
+        return (snapshot / file).is_file() and all(
+            (snapshot / shard).is_file() for shard in shard_names(snapshot / file)
+        )
+
+    return all(_choose(part, has) for part in parts)
+
+
+def _cached(name: str, revision: str) -> Path | None:
+    """Reads the hub cache's documented layout, as importing its client takes longer than a load."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    repository = Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+    try:
+        reference = repository / "refs" / revision
+        commit = reference.read_text(encoding="ascii").strip() if reference.is_file() else revision
+    except (OSError, ValueError):
+        return None
+    return repository / "snapshots" / commit if re.fullmatch("[0-9a-f]{40}", commit) else None
+
+
+def _download(name: str, parts: Collection[Part], revision: str | None) -> Path:
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    def fetch(file: str) -> Path:
+        return Path(hub.hf_hub_download(name, file, revision=revision))
+
+    try:
+        listed = set(hub.list_repo_files(name, revision=revision))
+        _require(name, parts, listed.__contains__)
+        # Extras come first, so that a snapshot that looks complete is complete.
+        files = [file for part in parts for file in _EXTRAS[part] if file in listed]
+        files += [file for part in parts for file in _choose(part, listed.__contains__)]
+        for file in files:
+            path = fetch(file)
+            for shard in shard_names(path):
+                fetch(shard)
+        return path.parent
+    except CheckpointError:
+        raise
+    except errors.RevisionNotFoundError as error:
+        raise CheckpointError(f"{name} has no revision {revision!r}.") from error
+    except errors.GatedRepoError as error:
+        message = f"{name} is gated. Accept its terms on huggingface.co and run `hf auth login`."
+        raise CheckpointError(message) from error
+    except errors.RepositoryNotFoundError as error:
+        message = f"There is no folder {name!r}, and no public model of that name on the hub."
+        raise CheckpointError(message) from error
+    except Exception as error:  # the client passes on its HTTP library's errors, whichever that is
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise CheckpointError(
+            f"{name!r} is not a folder, is not in the cache, and could not be downloaded. Check the "
+            f"name and the network, or give a model's folder. ({reason})"
+        ) from error

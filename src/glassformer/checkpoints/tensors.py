@@ -1,0 +1,160 @@
+"""A checkpoint's tensors, read from disk only when and as far as they are needed."""
+
+import json
+import math
+import os
+import threading
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from ..core.errors import CheckpointError
+from ..core.weights import Floats, Stored
+from .folder import WEIGHT_FILES, shard_names
+
+_DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F64": "<f8"}
+
+
+class TensorTable:
+    def __init__(self, tensors: Mapping[str, Stored], source: Path) -> None:
+        self._tensors, self._source = tensors, source
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._tensors
+
+    def get(self, name: str, *shape: int) -> Stored:
+        if name not in self._tensors:
+            raise CheckpointError(f"{self._source} lacks the tensor {name}.")
+        tensor = self._tensors[name]
+        if tensor.shape != shape:
+            raise CheckpointError(
+                f"{self._source}: the tensor {name} has the shape {list(tensor.shape)}, but "
+                f"config.json calls for {list(shape)}."
+            )
+        return tensor
+
+
+def open_tensors(folder: Path) -> TensorTable:
+    source = next(folder / name for name in WEIGHT_FILES if (folder / name).is_file())
+    read = _open_safetensors if ".safetensors" in source.name else _open_torch_file
+    tensors: dict[str, Stored] = {}
+    for name in shard_names(source) or [source.name]:
+        if not (folder / name).is_file():
+            raise CheckpointError(f"{folder / name} is missing, though {source.name} lists it.")
+        tensors |= read(folder / name)
+    return TensorTable(tensors, source)
+
+
+class _File:
+    """Reads by position, from any thread or forked process.
+
+    Reading, unlike mapping, gives aligned arrays (gpt2's own tensors are misaligned), keeps the
+    file's pages out of the process's memory, and survives a file that shrinks.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._handle, self._lock = path, path.open("rb"), threading.Lock()
+        weakref.finalize(self, self._handle.close)
+
+    def read(self, offset: int, count: int, dtype: str) -> Any:
+        values = np.empty(count, dtype)
+        rest = values.data.cast("B") if count else memoryview(b"")
+        while rest:
+            done = self._read_some(offset, rest[: 2**30])
+            if not done:
+                raise CheckpointError(f"{self.path} has been cut short since it was opened.")
+            offset, rest = offset + done, rest[done:]
+        return values
+
+    def _read_some(self, offset: int, into: memoryview) -> int:
+        if hasattr(os, "preadv"):
+            return os.preadv(self._handle.fileno(), [into], offset)
+        with self._lock:
+            self._handle.seek(offset)
+            return self._handle.readinto(into)
+
+
+@dataclass(frozen=True)
+class _FileTensor:
+    file: _File
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    offset: int
+
+    def read(self, start: int = 0, stop: int | None = None) -> Floats:
+        if self.dtype not in _DTYPES:
+            raise CheckpointError(
+                f"{self.file.path}: the tensor {self.name} is {self.dtype}, and Glassformer reads "
+                f"only {', '.join(_DTYPES)}."
+            )
+        rows, width = len(range(self.shape[0])[start:stop]), math.prod(self.shape[1:])
+        dtype = _DTYPES[self.dtype]
+        offset = self.offset + start * width * np.dtype(dtype).itemsize
+        values = self.file.read(offset, rows * width, dtype).reshape(rows, *self.shape[1:])
+        if self.dtype == "BF16":  # the upper half of a float32
+            values = (values.astype(np.uint32) << 16).view(np.float32)
+        return np.asarray(values, np.float32)
+
+
+@dataclass(frozen=True)
+class _TorchTensor:
+    tensor: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape)
+
+    def read(self, start: int = 0, stop: int | None = None) -> Floats:
+        return np.array(self.tensor[start:stop].detach().float().numpy(), order="C")
+
+
+def _open_safetensors(path: Path) -> dict[str, Stored]:
+    try:
+        file = _File(path)
+        with safe_open(path, "numpy"):  # checks the header, and that it accounts for every byte
+            size = int(file.read(0, 1, "<u8")[0])
+    except (SafetensorError, OSError) as error:
+        raise CheckpointError(
+            f"{path} is damaged or incomplete ({error}). Delete it and download it again."
+        ) from None
+    header = json.loads(file.read(8, size, "u1").tobytes())
+    header.pop("__metadata__", None)
+    return {
+        name: _FileTensor(
+            file, name, e["dtype"], tuple(e["shape"]), 8 + size + e["data_offsets"][0]
+        )
+        for name, e in header.items()
+    }
+
+
+def _open_torch_file(path: Path) -> dict[str, Stored]:
+    advice = (
+        "Load the model with transformers and call save_pretrained, which writes model.safetensors."
+    )
+    try:
+        import torch
+    except ImportError:
+        raise CheckpointError(
+            f"{path} is a pickle, which only PyTorch can read safely. Install torch, or convert it "
+            f"on another machine. {advice}"
+        ) from None
+    if torch.__version__ < "2.6":  # CVE-2025-32434; torch compares its version as a version
+        raise CheckpointError(
+            f"{path} is a pickle, and reading it safely needs torch 2.6 or later."
+        )
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        return {
+            name: _TorchTensor(value) for name, value in state.items() if torch.is_tensor(value)
+        }
+    except Exception as error:  # a damaged pickle can raise anything
+        raise CheckpointError(
+            f"{path} is damaged, or holds more than weights and so is not safe to open. Download "
+            f"it again, or convert it. {advice}"
+        ) from error

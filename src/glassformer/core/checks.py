@@ -1,0 +1,39 @@
+"""Checks for arguments at the library's edge. Each returns the value in its plain Python type."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+from .errors import InputError
+
+
+def is_whole(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def whole(name: str, value: object, low: int, high: float = math.inf) -> int:
+    if isinstance(value, Integral) and is_whole(value) and low <= int(value) <= high:
+        return int(value)
+    raise InputError(f"{name} must be a whole number {_between(low, high)}, not {value!r}.")
+
+
+def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
+    if isinstance(value, Real) and abs(value) < 1e308 and low <= float(value) <= high:
+        return float(value)
+    kind = "a finite number" if low == -math.inf else f"a number {_between(low, high)}"
+    raise InputError(f"{name} must be {kind}, not {value!r}.")
+
+
+def choice(name: str, value: object, options: Collection[str]) -> str:
+    if isinstance(value, str) and value in options:
+        return value
+    raise InputError(f"{name} must be {listing([repr(o) for o in options])}, not {value!r}.")
+
+
+def listing(words: Collection[str], conjunction: str = "or") -> str:
+    *most, last = words
+    return f"{', '.join(most)} {conjunction} {last}" if most else last
+
+
+def _between(low: float, high: float) -> str:
+    return f"of at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"

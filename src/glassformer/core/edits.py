@@ -1,0 +1,208 @@
+"""Edits: immutable descriptions of a change to a tap, and their JSON form."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, MISSING, dataclass, fields
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import checks
+from .errors import InputError
+from .ops import Array
+from .taps import canonical
+
+Selection: TypeAlias = int | Sequence[int] | slice | None
+SELECTORS = ("pos", "head", "neuron")
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """A change to the taps that `tap` names or matches.
+
+    `pos`, `head` and `neuron` each take a number, a list or a slice; left out, they mean all.
+    Positions are absolute, and a negative one counts from the prompt's end.
+    """
+
+    tap: str
+    _: KW_ONLY
+    pos: Selection = None
+    head: Selection = None
+    neuron: Selection = None
+
+    def __post_init__(self) -> None:
+        self._set("tap", canonical(self.tap))
+        for name in SELECTORS:
+            self._set(name, _checked_selection(name, getattr(self, name)))
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+    def _change(self, part: Array, *operands: Array) -> Array:
+        """The selected part's new value."""
+        raise InputError("Edit is only the base of Zero, Scale, Add, Replace and Apply.")
+
+    def to_json(self) -> dict[str, Any]:
+        """A plain dictionary, such as {"op": "zero", "tap": "blocks.9.attn.z", "head": 9}."""
+        given = {name: _plain(value) for name, value in self._arguments().items()}
+        return {"op": type(self).__name__.lower(), **given}
+
+    @staticmethod
+    def from_json(entry: Mapping[str, Any]) -> "Edit":
+        """The edit that `to_json` describes."""
+        if not isinstance(entry, Mapping):
+            raise InputError(f'An edit is an object like {{"op": "zero", "tap": ...}}: {entry!r}.')
+        op = checks.choice("An edit's op", entry.get("op"), _OPS)
+        arguments = {key: value for key, value in entry.items() if key != "op"}
+        known = {field.name: field for field in fields(_OPS[op])}
+        for key in arguments:
+            checks.choice(f"A field of a {op} edit", key, known)
+        for key, field in known.items():
+            if field.default is MISSING and key not in arguments:
+                raise InputError(f"A {op} edit needs a {key}.")
+            bounds = arguments.get(key)
+            if isinstance(bounds, Mapping) and set(bounds) <= {"start", "stop"}:
+                arguments[key] = slice(bounds.get("start"), bounds.get("stop"))
+        return _OPS[op](**arguments)
+
+    def _arguments(self) -> dict[str, Any]:
+        ordered = sorted(fields(self), key=lambda field: bool(field.kw_only))
+        values = {field.name: getattr(self, field.name) for field in ordered}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Edit) or type(other) is not type(self):
+            return NotImplemented
+        return _plain(self._arguments()) == _plain(other._arguments())  # type: ignore[no-any-return]
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.tap))
+
+    def __repr__(self) -> str:
+        def show(value: Any) -> str:
+            is_array = isinstance(value, np.ndarray)
+            return (
+                f"<array {list(value.shape)}>" if is_array and value.ndim else repr(_plain(value))
+            )
+
+        words = [
+            f"{name}={value!r}" if name in SELECTORS else show(value)
+            for name, value in self._arguments().items()
+        ]
+        return f"{type(self).__name__}({', '.join(words)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Zero(Edit):
+    """Set the selection to zero."""
+
+    def _change(self, part: Array, *operands: Array) -> Array:
+        return 0.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scale(Edit):
+    """Multiply the selection by `factor`."""
+
+    factor: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("factor", checks.number("factor", self.factor))
+
+    def _change(self, part: Array, *operands: Array) -> Array:
+        return part * self.factor
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WithValue(Edit):
+    value: ArrayLike
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            value = np.asarray(self.value).astype(np.float32, casting="same_kind")
+        except (TypeError, ValueError):
+            raise InputError("An edit's value must be a number or an array of numbers.") from None
+        if np.isnan(value).any():
+            raise InputError("An edit's value must not hold NaN.")
+        value.flags.writeable = False
+        self._set("value", value)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Add(WithValue):
+    """Add `value`, which has the shape of the selection or of the whole tap, or broadcasts."""
+
+    def _change(self, part: Array, *operands: Array) -> Array:
+        return part + operands[0]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Replace(WithValue):
+    """Put in `value`, which has the shape of the selection or of the whole tap, or broadcasts."""
+
+    def _change(self, part: Array, *operands: Array) -> Array:
+        return operands[0]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Apply(Edit):
+    """Put in `function(selection, *reads)`.
+
+    `reads` names earlier taps of the same call; "attn.q" means the one in the edited block. They
+    arrive at the positions being edited, except that keys and values cover every position so far
+    when scores or a pattern is edited. Cached generation calls the function once for the prompt
+    and once for each new token.
+    """
+
+    function: Callable[..., Array]
+    _: KW_ONLY
+    reads: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not callable(self.function):
+            raise InputError(f"Apply needs a function, not {self.function!r}.")
+        names = [self.reads] if isinstance(self.reads, str) else self.reads
+        self._set("reads", tuple(map(canonical, names)))
+
+    def _change(self, part: Array, *operands: Array) -> Array:
+        return self.function(part, *operands)
+
+    def to_json(self) -> dict[str, Any]:
+        raise InputError("Apply holds a function, so it has no JSON form.")
+
+
+_OPS: dict[str, type[Edit]] = {"zero": Zero, "scale": Scale, "add": Add, "replace": Replace}
+
+
+def _checked_selection(name: str, selection: Any) -> Selection:
+    if selection is None:
+        return None
+    if checks.is_whole(selection):
+        return int(selection)
+    if isinstance(selection, slice) and selection.step is None:
+        ends = (selection.start, selection.stop)
+        if all(end is None or checks.is_whole(end) for end in ends):
+            return slice(*(None if end is None else int(end) for end in ends))
+    elif isinstance(selection, Iterable) and not isinstance(selection, str | Mapping):
+        indices = tuple(selection)
+        if indices and all(map(checks.is_whole, indices)):
+            return tuple(map(int, indices))
+    raise InputError(
+        f"{name} must be a whole number, a list of them or a slice with no step, not {selection!r}."
+    )
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case np.ndarray():
+            return value.tolist()
+        case tuple():
+            return list(value)
+        case slice():
+            return {"start": value.start, "stop": value.stop}
+        case dict():
+            return {key: _plain(entry) for key, entry in value.items()}
+    return value

@@ -1,0 +1,17 @@
+"""What Glassformer raises and warns. Every message names the cause and, if there is one, a way out."""
+
+
+class GlassformerError(Exception):
+    """The base of every error that a user can cause."""
+
+
+class InputError(GlassformerError, ValueError):
+    """A prompt, setting, tap, edit or file that cannot be used as given."""
+
+
+class CheckpointError(GlassformerError):
+    """A model that cannot be found, read or run."""
+
+
+class GlassformerWarning(UserWarning):
+    """The work goes on, but perhaps not as the user expects."""

@@ -1,0 +1,169 @@
+"""Fits an edit to one tap of one sequence: which numbers it touches, and with what."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .config import Config
+from .edits import SELECTORS, Apply, Edit, Selection, WithValue
+from .errors import InputError
+from .ops import Array, Ops
+from .taps import Tap
+from .weights import Floats, Ints
+
+_SELECTOR_OF_AXIS = {"pos": "pos", "query": "pos", "head": "head", "d_mlp": "neuron"}
+
+
+class Placement:
+    """An edit checked against a tap, for a prompt of `length` tokens that may grow to `reach`."""
+
+    def __init__(self, edit: Edit, tap: Tap, config: Config, length: int, reach: int) -> None:
+        self.edit, self.tap, self._length = edit, tap, length
+        self._shape = tap.shape(config, length)
+        selectors = [_SELECTOR_OF_AXIS[axis] for axis in tap.axes if axis in _SELECTOR_OF_AXIS]
+        for name in SELECTORS:
+            if name not in selectors and getattr(edit, name) is not None:
+                raise InputError(
+                    f"{tap.name} has the axes {_brackets(tap.axes)}, so it cannot be selected by "
+                    f"{name}, only by {' and '.join(selectors)}."
+                )
+        # The axes that can be selected are always the leading ones.
+        self._single = [isinstance(getattr(edit, name), int) for name in selectors]
+        self._chosen = [
+            _indices(name, getattr(edit, name), size, reach if name == "pos" else size)
+            for name, size in zip(selectors, self._shape, strict=False)
+        ]
+        self._value = self._fit(np.asarray(edit.value)) if isinstance(edit, WithValue) else None
+
+    @property
+    def depends_on_position(self) -> bool:
+        varies = self._value is not None and self._value.shape[self.tap.position_axis] > 1
+        return varies or self.edit.pos is not None
+
+    def positions(self, start: int, count: int) -> Ints:
+        """The edited positions among `count` from `start`."""
+        return self._chosen[self.tap.position_axis][self._within(start, count)]
+
+    def apply(self, x: Array, start: int, ops: Ops, reads: Sequence[Array] = ()) -> Array:
+        """A copy of `x`, which begins at position `start`, with the edit made."""
+        axis = self.tap.position_axis
+        within = self._within(start, x.shape[axis])
+        chosen = list(self._chosen)
+        chosen[axis] = chosen[axis][within] - start
+        index = np.ix_(*chosen)
+        if isinstance(self.edit, Apply):
+            changed = self._call(x[index], reads, ops)
+        else:
+            operands = [] if self._value is None else [ops.array(self._operand(within, x.shape))]
+            with np.errstate(invalid="ignore", over="ignore"):  # masked scores are infinite
+                changed = self.edit._change(x[index], *operands)
+        x = ops.copy(x)
+        x[index] = changed
+        return x
+
+    def _within(self, start: int, count: int) -> Ints:
+        positions = self._chosen[self.tap.position_axis]
+        return np.flatnonzero((positions >= start) & (positions < start + count))
+
+    def _operand(self, within: Ints, shape: tuple[int, ...]) -> Floats:
+        value, axis = self._value, self.tap.position_axis
+        assert value is not None
+        if value.shape[axis] > 1:
+            value = value.take(within, axis)
+        if "key" in self.tap.axes and value.shape[2] > 1:  # keys past the prompt get zeros
+            value = np.pad(value, [(0, 0), (0, 0), (0, max(0, shape[2] - value.shape[2]))])
+            value = value[..., : shape[2]]
+        return value
+
+    def _call(self, part: Array, reads: Sequence[Array], ops: Ops) -> Array:
+        """Run an Apply's function on the selection as NumPy would index it, and check the result."""
+        given = part[tuple(0 if single else slice(None) for single in self._single)]
+        changed = self.edit._change(given, *reads)
+        shape = getattr(changed, "shape", () if isinstance(changed, int | float) else None)
+        if shape is None or not _broadcasts(tuple(shape), tuple(given.shape)):
+            got = repr(changed) if shape is None else f"the shape {_brackets(shape)}"
+            raise InputError(
+                f"The function on {self.tap.name} must return an array of shape "
+                f"{_brackets(given.shape)}, not {got}."
+            )
+        whole = ops.copy(given.reshape(-1)).reshape(given.shape)
+        whole[...] = changed
+        return whole.reshape(part.shape)
+
+    def _fit(self, value: Floats) -> Floats:
+        """The value with every axis of the tap, each either 1 or as long as its selection."""
+        rank = len(self._shape)
+        kept = [a for a in range(rank) if a >= len(self._single) or not self._single[a]]
+        readings = {}
+        for axes in (list(range(rank)), kept):  # as the whole tap, and as the selection
+            if value.ndim <= len(axes):
+                sizes = dict(zip(reversed(axes), reversed(value.shape), strict=False))
+                shape = tuple(sizes.get(axis, 1) for axis in range(rank))
+                if all(self._fits(axis, size) for axis, size in enumerate(shape)):
+                    readings[shape] = value.reshape(shape)
+        if len(readings) > 1:
+            raise InputError(
+                f"A value of shape {_brackets(value.shape)} fits {self.tap.name} in two ways. Give "
+                f"it all the axes {_brackets(self.tap.axes)}, with length 1 where it is to repeat."
+            )
+        if not readings:
+            selection = [self._selected(axis) for axis in kept]
+            raise InputError(
+                f"A value of shape {_brackets(value.shape)} does not fit {self.tap.name}. Its axes "
+                f"are {_brackets(self.tap.axes)}: give the whole {_brackets(self._shape)}, the "
+                f"selection {_brackets(selection)}, or a shape that broadcasts to either."
+            )
+        (value,) = readings.values()
+        for axis, chosen in enumerate(self._chosen):
+            if value.shape[axis] > 1:
+                self._chosen[axis] = chosen = chosen[: self._selected(axis)]
+                if value.shape[axis] != len(chosen):
+                    value = value.take(chosen, axis)
+        return value
+
+    def _selected(self, axis: int) -> int:
+        """How many entries a value needs along an axis. An open range stops at the prompt's end."""
+        if axis >= len(self._chosen):
+            return self._shape[axis]
+        pos = self.edit.pos
+        if axis == self.tap.position_axis and (pos is None or getattr(pos, "stop", 0) is None):
+            return int((self._chosen[axis] < self._length).sum())
+        return len(self._chosen[axis])
+
+    def _fits(self, axis: int, size: int) -> bool:
+        count = self._selected(axis)
+        if size == 1 or size == count > 0:
+            return True
+        is_whole_axis = size == self._shape[axis]
+        return is_whole_axis and count > 0 and bool(self._chosen[axis][:count].max() < size)
+
+
+def _indices(name: str, selection: Selection, size: int, reach: int) -> Ints:
+    """Negative numbers count back from `size`, and all must be under `reach`."""
+    if selection is None:
+        return np.arange(reach)
+    if isinstance(selection, slice):
+        start, stop = (
+            max(0, end + size) if end is not None and end < 0 else end
+            for end in (selection.start, selection.stop)
+        )
+        if indices := range(reach)[start:stop]:
+            return np.array(indices)
+        raise InputError(f"{name} {selection} selects nothing: it runs from 0 to {reach - 1}.")
+    numbers = [selection] if isinstance(selection, int) else selection
+    for number in numbers:
+        if not -size <= number < reach:
+            raise InputError(
+                f"{name} {number} is out of range: use 0 to {reach - 1}, or -{size} to -1 to count "
+                f"from the {'end of the prompt' if name == 'pos' else 'end'}."
+            )
+    return np.array([number + size if number < 0 else number for number in numbers])
+
+
+def _broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
+
+
+def _brackets(sizes: Sequence[object]) -> str:
+    return f"[{', '.join(map(str, sizes))}]"

@@ -1,0 +1,119 @@
+"""What one call does to one sequence's taps: the edits that it makes and the values that it keeps."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from .config import Config
+from .edits import Apply, Edit
+from .errors import InputError
+from .ops import Array, Ops
+from .placement import Placement
+from .taps import INPUT, Tap, all_taps, matching
+from .weights import Floats, Ints
+
+
+class Probe:
+    """For a prompt of `length` tokens, which generation may extend to `reach`."""
+
+    def __init__(
+        self,
+        config: Config,
+        ops: Ops,
+        length: int,
+        reach: int | None = None,
+        *,
+        record: Sequence[Tap] = (),
+        edits: Iterable[Edit] = (),
+    ) -> None:
+        self._ops, self._taps = ops, all_taps(config)
+        self.recorded = [tap.name for tap in record]
+        self.edits = _checked(edits)
+        self._placements: dict[str, list[tuple[Placement, list[Tap]]]] = defaultdict(list)
+        self._chunks: dict[str, dict[int, Array]] = {name: {} for name in self.recorded}
+        seen_whole = list(record)
+        for edit in self.edits:
+            for tap in matching(config, edit.tap):
+                placement = Placement(edit, tap, config, length, reach or length)
+                reads = [_earlier(config, tap, name) for name in getattr(edit, "reads", ())]
+                self._placements[tap.name].append((placement, reads))
+                self._chunks |= {read.name: {} for read in reads}
+                if isinstance(edit, Apply):
+                    seen_whole.append(tap)
+        self.names = frozenset(self._chunks) | frozenset(self._placements)
+
+        # Someone is looking at the values, so no pass may be shared, and perhaps no row skipped.
+        self.is_observed = bool(seen_whole)
+        last = (None, config.n_layers - 1)
+        self.needs_every_row = any(tap.layer in last and tap not in INPUT for tap in seen_whole)
+
+    @property
+    def depends_on_position(self) -> bool:
+        return any(p.depends_on_position for pairs in self._placements.values() for p, _ in pairs)
+
+    def visit(
+        self, name: str, x: Array, start: int, after_edit: Callable[[Array], Array] | None = None
+    ) -> Array:
+        """The value that the model goes on with: `x` itself, unless an edit touched it."""
+        tap, original = self._taps[name], x
+        count = x.shape[tap.position_axis]
+        for placement, reads in self._placements.get(name, ()):
+            positions = placement.positions(start, count)
+            if len(positions):
+                values = [self._read(read, placement, positions, start + count) for read in reads]
+                x = placement.apply(x, start, self._ops, values)
+        if after_edit and x is not original:
+            x = after_edit(x)
+        if (chunks := self._chunks.get(name)) is not None:
+            if start == 0:  # without a cache, every step begins again
+                chunks.clear()
+            chunks[start] = self._ops.copy(x)
+        return x
+
+    def values(self) -> dict[str, Floats]:
+        """The recorded taps that have been reached, in the order of the forward pass."""
+        reached = {name for name in self.recorded if self._chunks[name]}
+        return {name: self._joined(tap) for name, tap in self._taps.items() if name in reached}
+
+    def _joined(self, tap: Tap) -> Floats:
+        chunks = [self._ops.numpy(chunk) for chunk in self._chunks[tap.name].values()]
+        if len(chunks) == 1:
+            return chunks[0]
+        if "key" in tap.axes:  # earlier queries never saw the later keys
+            keys, fill = chunks[-1].shape[2], -np.inf if tap.name.endswith("scores") else 0
+            chunks = [
+                np.pad(chunk, [(0, 0), (0, 0), (0, keys - chunk.shape[2])], constant_values=fill)
+                for chunk in chunks
+            ]
+        return np.concatenate(chunks, tap.position_axis)
+
+    def _read(self, tap: Tap, placement: Placement, positions: Ints, end: int) -> Array:
+        chunks = self._chunks[tap.name]
+        if "key" in placement.tap.axes and tap.name.endswith((".k", ".v")):
+            return self._ops.concatenate(list(chunks.values()))[:end]
+        start = max(start for start in chunks if start <= positions.min())
+        rows = positions - start
+        index = int(rows[0]) if isinstance(placement.edit.pos, int) else rows
+        return self._ops.copy(chunks[start][(slice(None),) * tap.position_axis + (index,)])
+
+
+def _checked(edits: Edit | Iterable[Edit]) -> tuple[Edit, ...]:
+    listed = tuple(edits) if isinstance(edits, Iterable) else (edits,)
+    for edit in listed:
+        if not isinstance(edit, Edit):
+            raise InputError(f"edits takes Zero, Scale, Add, Replace and Apply, not {edit!r}.")
+    return listed
+
+
+def _earlier(config: Config, edited: Tap, name: str) -> Tap:
+    """The tap that an Apply reads, by its full name or its name within the edited block."""
+    taps = all_taps(config)
+    local = f"blocks.{edited.layer}.{name}"
+    read, *others = matching(config, local if local in taps else name)
+    order = list(taps)
+    if others or order.index(read.name) >= order.index(edited.name):
+        raise InputError(
+            f"Apply on {edited.name} can read only single, earlier taps, not {name!r}."
+        )
+    return read

@@ -1,0 +1,84 @@
+"""The kinds of weight that a model is made of.
+
+A family describes its weights as a tree of frozen dataclasses with these at the leaves. As read,
+the tree holds `Stored` tensors and no numbers. A backend prepares the same tree in its own form.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Ints = NDArray[np.int64]
+
+
+class Stored(Protocol):
+    """A tensor in a checkpoint. Every read gives a fresh, aligned float32 array."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def read(self, start: int = 0, stop: int | None = None) -> Floats:
+        """A range of rows, or all of them."""
+
+
+class Tensors(Protocol):
+    """A checkpoint's tensors, by the names that it gives them."""
+
+    def __contains__(self, name: str) -> bool: ...
+
+    def get(self, name: str, *shape: int) -> Stored:
+        """The tensor, if it is there and has this shape."""
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: Any  # [inputs, outputs]
+    bias: Any  # [outputs], or None
+
+
+@dataclass(frozen=True)
+class Norm:
+    gain: Any  # [d_model]
+    bias: Any  # [d_model]
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class Embedding:
+    weight: Any  # [entries, d_model]
+
+
+@dataclass(frozen=True)
+class Head:
+    weight: Any  # [vocab, d_model]
+
+
+Leaf = Linear | Norm | Embedding | Head
+
+
+def leaves(tree: object, path: str = "") -> Iterator[tuple[str, Leaf]]:
+    """Every leaf with its dotted path, such as "blocks.0.attn.qkv"."""
+    if isinstance(tree, Leaf):
+        yield path.removesuffix("."), tree
+    else:
+        for name, branch in _branches(tree).items():
+            yield from leaves(branch, f"{path}{name}.")
+
+
+def map_leaves(function: Callable[[Leaf], Leaf], tree: Any) -> Any:
+    if isinstance(tree, Leaf):
+        return function(tree)
+    mapped = {name: map_leaves(function, branch) for name, branch in _branches(tree).items()}
+    if isinstance(tree, tuple):
+        return tuple(mapped.values())
+    return replace(tree, **mapped) if mapped else tree
+
+
+def _branches(tree: object) -> dict[str, Any]:
+    if isinstance(tree, tuple):
+        return {str(index): branch for index, branch in enumerate(tree)}
+    return {f.name: getattr(tree, f.name) for f in fields(tree)} if is_dataclass(tree) else {}

@@ -1,0 +1,1 @@
+"""Loads a model and runs it: logits, distributions, scores, traces and generated text."""

@@ -1,0 +1,77 @@
+"""Puts a checkpoint, its family and a backend together."""
+
+import os
+from pathlib import Path
+
+from ..backends import open_backend
+from ..checkpoints.folder import read_json, read_settings, read_special_ids
+from ..checkpoints.locate import commit_of, locate
+from ..checkpoints.tensors import open_tensors
+from ..core.config import Config
+from ..core.errors import CheckpointError
+from ..core.weights import map_leaves
+from ..models import FAMILIES, Family
+from ..text.huggingface import HuggingFaceTokenizer
+from ..text.openai import ENCODINGS, OpenAiTokenizer
+from ..text.tokenizer import Tokenizer
+from .model import Model
+from .network import Network
+from .prompts import PromptReader
+
+_GPT2_END_OF_TEXT = 50256  # transformers' default, for a config that names no such token
+
+
+def load(
+    model: str | os.PathLike[str] = "gpt2",
+    *,
+    precision: str = "f32",
+    backend: str | None = None,
+    threads: int | None = None,
+    revision: str | None = None,
+) -> Model:
+    """Load a model by its name on the Hugging Face hub, or from a folder.
+
+    precision   "f32", "f16" or "int8": how the weights are held. All else is float32.
+    backend     "native" or "numpy". By default native, if it was built.
+    threads     for the native backend. By default, one for each core that the process may use.
+    revision    a branch, tag or commit on the hub
+    """
+    ops = open_backend(backend, precision, threads)
+    read_family(locate(model, "config", revision=revision))  # refuse before the large download
+    folder = locate(model, "config", "tokenizer", "weights", revision=revision)
+    family, config = read_family(folder)
+    stored = family.read_weights(config, open_tensors(folder))
+    special_ids = read_special_ids(folder, config.vocab_size, _GPT2_END_OF_TEXT)
+    reader = PromptReader(_read_tokenizer(folder), config, special_ids)
+    network = Network(family, config, ops, map_leaves(ops.prepare, stored), stored)
+    return Model(str(model), commit_of(folder), network, reader)
+
+
+def load_tokenizer(
+    name: str | os.PathLike[str] = "gpt2", *, revision: str | None = None
+) -> Tokenizer:
+    """A tokenizer alone: a model's, a tokenizer.json file, or one of OpenAI's such as cl100k_base."""
+    if isinstance(name, str) and name in ENCODINGS:
+        return OpenAiTokenizer(name)
+    if isinstance(name, str | os.PathLike) and os.path.isfile(name):  # noqa: PTH113 (never raises)
+        path = Path(name)
+        if path.name in ("vocab.json", "merges.txt"):
+            return _read_tokenizer(locate(path.parent, "tokenizer"))
+        return HuggingFaceTokenizer.from_file(path)
+    if str(name).endswith(".json"):
+        raise CheckpointError(f"There is no file {name}.")
+    return _read_tokenizer(locate(name, "tokenizer", revision=revision))
+
+
+def read_family(folder: Path) -> tuple[Family, Config]:
+    settings = read_settings(folder)
+    # The earliest GPT-2 checkpoints were saved before configs had a model_type.
+    family = settings.choice("model_type", "gpt2" if settings.get("n_embd") else None, FAMILIES)
+    return family, family.read_config(settings)
+
+
+def _read_tokenizer(folder: Path) -> Tokenizer:
+    if (folder / "tokenizer.json").is_file():
+        return HuggingFaceTokenizer.from_file(folder / "tokenizer.json")
+    settings = read_json(folder / "tokenizer_config.json", optional=True)
+    return HuggingFaceTokenizer.from_merges(folder, settings)

@@ -1,0 +1,77 @@
+"""From what a user passes as a prompt to ids that the model can take."""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import TypeAlias, TypedDict
+
+from ..checkpoints.folder import SpecialIds
+from ..core.checks import is_whole
+from ..core.config import Config
+from ..core.errors import InputError
+from ..text.tokenizer import Tokenizer
+
+Prompt: TypeAlias = str | Sequence[int]
+
+# More than any vocabulary's longest token, so a text this much over the context need not be split.
+_MOST_CHARACTERS_PER_TOKEN = 512
+
+
+class PromptOptions(TypedDict, total=False):
+    bos: bool  # put the start token first
+    special: bool  # read "<|endoftext|>" in a text as that token
+    truncate: bool  # keep the end of a prompt that is longer than the context
+
+
+@dataclass(frozen=True)
+class PromptReader:
+    tokenizer: Tokenizer
+    config: Config
+    special_ids: SpecialIds
+
+    def read(
+        self, prompt: Prompt, *, bos: bool = False, special: bool = False, truncate: bool = False
+    ) -> list[int]:
+        context = self.config.context
+        if isinstance(prompt, str):
+            most = context * _MOST_CHARACTERS_PER_TOKEN
+            if len(prompt) > most and not truncate:
+                raise self._too_long(f"{len(prompt):,} characters")
+            ids = self.tokenizer.encode(prompt[-most:], special=special)
+        elif isinstance(prompt, Iterable) and not isinstance(prompt, bytes | Mapping | Set):
+            ids = list(prompt)
+        else:
+            raise InputError(f"A prompt is a str or a list of token ids, not {prompt!r:.60}.")
+        start = [self._start_token()] if bos or not ids else []
+        if (excess := len(start) + len(ids) - context) > 0:
+            if not truncate:
+                raise self._too_long(f"{context + excess:,} tokens")
+            ids = ids[excess:]
+        return start + [self._checked(token) for token in ids]
+
+    def _start_token(self) -> int:
+        if self.special_ids.start is None:
+            raise InputError("This model has no start token: give a prompt, and leave out bos.")
+        return self.special_ids.start
+
+    def _checked(self, token: int) -> int:
+        if not is_whole(token):
+            raise InputError(
+                f"A prompt is a str or a list of token ids, but this one holds {token!r:.60}. For "
+                "several prompts, use generate_many, score_many or trace_many."
+            )
+        if not 0 <= token < self.config.vocab_size:
+            last = self.config.vocab_size - 1
+            raise InputError(f"There is no token {token}: this model's ids run from 0 to {last}.")
+        return int(token)
+
+    def _too_long(self, length: str) -> InputError:
+        return InputError(
+            f"The prompt has {length}, and the model's context is {self.config.context:,} tokens. "
+            "Shorten it, or keep only its end with truncate=True (--truncate)."
+        )
+
+
+def listed(prompts: Iterable[Prompt]) -> list[Prompt]:
+    if isinstance(prompts, str) or not isinstance(prompts, Iterable):
+        raise InputError(f"Give a list of prompts, not {prompts!r:.60}.")
+    return list(prompts)

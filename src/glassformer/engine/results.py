@@ -1,0 +1,120 @@
+"""What the model's methods return."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..core import checks
+from ..core.weights import Floats
+from ..text.tokenizer import Tokenizer
+from .trace import Trace
+
+FinishReason: TypeAlias = Literal["stop", "length"]
+FinishCause: TypeAlias = Literal["end_of_text", "stop_string", "max_tokens", "context"]
+
+REASONS: dict[FinishCause, FinishReason] = {
+    "end_of_text": "stop",
+    "stop_string": "stop",
+    "max_tokens": "length",
+    "context": "length",
+}
+
+
+class Candidate(NamedTuple):
+    """A possible next token."""
+
+    id: int
+    text: str
+    prob: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Distribution:
+    """A probability for every token, after any temperature and filters."""
+
+    probs: Floats  # [vocab]
+    _tokenizer: Tokenizer
+
+    def top(self, count: int = 5) -> list[Candidate]:
+        """The most likely tokens, best first. Tokens that were filtered out are not among them."""
+        best = top_indices(self.probs, checks.whole("count", count, 0))
+        return [
+            Candidate(token, self._tokenizer.token_text(token), float(self.probs[token]))
+            for token in best
+            if self.probs[token] > 0
+        ]
+
+    @property
+    def entropy(self) -> float:
+        """In nats."""
+        probs = self.probs[self.probs > 0].astype(np.float64)
+        return abs(float((probs * np.log(probs)).sum()))
+
+    def __repr__(self) -> str:
+        return f"<Distribution {', '.join(f'{c.text!r} {c.prob:.2%}' for c in self.top())}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """How likely the model finds a text. `logprobs[i]` is the natural log for `ids[i + 1]`."""
+
+    ids: list[int]
+    logprobs: Floats
+
+    @property
+    def total(self) -> float:
+        return float(self.logprobs.sum(dtype=np.float64))
+
+    @property
+    def perplexity(self) -> float:
+        """NaN when no token has anything before it."""
+        with np.errstate(over="ignore"):
+            return float(np.exp(-self.total / (len(self.logprobs) or math.nan)))
+
+
+@dataclass(frozen=True)
+class Completion:
+    """Generated text. `ids` and `logprobs` cover every token drawn, even one that ended the text.
+
+    `logprobs` are the model's own, from before any temperature, penalty or filter.
+    """
+
+    text: str
+    ids: list[int]
+    logprobs: list[float]
+    finish_reason: FinishReason
+    finish_cause: FinishCause
+    trace: Trace | None = field(default=None, compare=False, repr=False)  # if taps were given
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Piece(str):
+    """The text that one more token made certain, which may be empty. It is a str.
+
+    `ids` and `logprobs` hold that token. The last piece also has the whole `completion`.
+    """
+
+    ids: list[int]
+    logprobs: list[float]
+    completion: Completion | None
+
+    @property
+    def text(self) -> str:
+        return str(self)
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        return self.completion.finish_reason if self.completion else None
+
+
+def top_indices(values: Floats, count: int) -> list[int]:
+    """Where the largest values are, largest first, and the lower index first among equals."""
+    if count == 0:
+        return []
+    count = min(count, len(values))
+    contenders = np.flatnonzero(values >= np.partition(values, -count)[-count])
+    return [int(i) for i in contenders[np.argsort(-values[contenders], kind="stable")[:count]]]

@@ -1,0 +1,121 @@
+"""From logits to a distribution, and from that to one token. Order and ties are transformers'."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypedDict
+
+import numpy as np
+
+from ..core import checks
+from ..core.errors import InputError
+from ..core.ops import Ops
+from ..core.weights import Floats
+
+_GREEDY_BELOW = 1e-30  # dividing by less could overflow float32
+_ROUNDING = 1e-7  # so that .5 and .25 reach a top_p of .75 even if each was rounded down
+
+
+class SamplingOptions(TypedDict, total=False):
+    temperature: float
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    repetition_penalty: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.number("temperature", self.temperature, 0)
+        checks.number("repetition_penalty", self.repetition_penalty, 1e-6, 10**6)
+        if self.top_k is not None:
+            checks.whole("top_k", self.top_k, 0)
+        for name in ("top_p", "min_p"):
+            if getattr(self, name) is not None:
+                checks.number(name, getattr(self, name), 0, 1)
+
+    def probabilities(self, logits: Floats, seen: Sequence[int], ops: Ops) -> Floats:
+        """[vocab] -> [vocab], for a sequence that so far holds the ids in `seen`."""
+        if not np.isfinite(logits.max()):
+            raise InputError(
+                "The model's logits are not finite numbers. An edit is too large, or the "
+                "checkpoint's weights are damaged."
+            )
+        if self.repetition_penalty != 1:
+            logits = _penalized(logits, seen, float(self.repetition_penalty))
+        if self.temperature < _GREEDY_BELOW:
+            probs = np.zeros_like(logits)
+            probs[logits.argmax()] = 1
+            return probs
+        if self.top_k and self.top_k < len(logits):  # before the division, which can make ties
+            threshold = np.partition(logits, -self.top_k)[-self.top_k]
+            logits = np.where(logits < threshold, -np.inf, logits)
+        if self.temperature != 1:
+            with np.errstate(over="ignore"):
+                logits = (logits - logits.max()) / min(float(self.temperature), 1e30)
+        probs = ops.numpy(ops.softmax(ops.array(logits)))
+        if self.top_p is not None and self.top_p < 1:
+            probs = _only(probs, _nucleus(probs, self.top_p))
+        if self.min_p:
+            probs = _only(probs, probs >= self.min_p * probs.max())
+        return probs
+
+
+def _penalized(logits: Floats, seen: Sequence[int], penalty: float) -> Floats:
+    ids = np.array(seen)
+    ids, logits = ids[ids < len(logits)], logits.copy()
+    logits[ids] = np.where(logits[ids] < 0, logits[ids] * penalty, logits[ids] / penalty)
+    return logits
+
+
+def _nucleus(probs: Floats, top_p: float) -> np.ndarray:
+    """The fewest most likely tokens that reach top_p. Of tied tokens, the lower ids go first."""
+    ascending = np.sort(probs[probs > 0])
+    mass = np.cumsum(ascending, dtype=np.float64)
+    dropped = np.searchsorted(mass[:-1], (1 - top_p + _ROUNDING) * mass[-1], side="right")
+    threshold = ascending[dropped]
+    keep = probs >= threshold
+    keep[np.flatnonzero(probs == threshold)[: dropped - ascending.searchsorted(threshold)]] = False
+    return keep
+
+
+def _only(probs: Floats, keep: np.ndarray) -> Floats:
+    kept: Floats = probs * keep
+    return kept / kept.sum()
+
+
+class Dice:
+    """Random numbers that depend only on a seed, a sample's number and the tokens so far.
+
+    So a seeded text is the same in any batch, and whether it is made at once or token by token.
+    """
+
+    def __init__(self, seed: int, sample: int, ids: Sequence[int]) -> None:
+        self._hash = hashlib.blake2b(f"{seed} {sample}:".encode(), digest_size=8)
+        self._hash.update(np.array(ids, "<u4").tobytes())
+
+    def draw(self, probs: Floats) -> int:
+        """Choose a token, which becomes part of the sequence."""
+        uniform = (int.from_bytes(self._hash.digest(), "little") >> 11) / 2**53
+        # Find a block of tokens first: one running sum over the whole vocabulary is slow.
+        starts = np.arange(0, len(probs), 256)
+        block, uniform = _locate(np.add.reduceat(probs, starts), uniform)
+        token = block * 256 + _locate(probs[block * 256 : (block + 1) * 256], uniform)[0]
+        self._hash.update(token.to_bytes(4, "little"))
+        return token
+
+
+def _locate(weights: Floats, uniform: float) -> tuple[int, float]:
+    """The entry that a point in [0, 1) falls on, never a zero one, and where within it."""
+    ends = weights.cumsum(dtype=np.float64)
+    point = min(uniform, 1 - 1e-12) * ends[-1]
+    index = int(ends.searchsorted(point, side="right"))
+    start = ends[index - 1] if index else 0.0
+    return index, float((point - start) / (ends[index] - start))

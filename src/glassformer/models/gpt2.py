@@ -1,0 +1,146 @@
+"""GPT-2 (Radford et al., 2019): tokens in, a score for every possible next token out.
+
+`run.tap` names a value, so that a caller can read or edit it. `run.ops` does the arithmetic.
+"""
+
+from dataclasses import dataclass
+
+from ..core.config import Config, Settings
+from ..core.ops import Activation, Array
+from ..core.run import Run
+from ..core.weights import Embedding, Head, Linear, Norm, Tensors
+from .layers import ACTIVATIONS, Attention, Mlp, attend, layer_norm, merge_heads
+
+
+@dataclass(frozen=True)
+class Block:
+    ln1: Norm
+    attn: Attention
+    ln2: Norm
+    mlp: Mlp
+
+
+@dataclass(frozen=True)
+class Weights:
+    embed: Embedding
+    pos_embed: Embedding
+    blocks: tuple[Block, ...]
+    ln_final: Norm
+    head: Head
+
+
+def forward(w: Weights, run: Run) -> Array:
+    x = embed(w, run)  # [pos, d_model]
+    for layer, weights in enumerate(w.blocks):
+        x = block(x, weights, run.in_block(layer))
+    return unembed(x, w, run)  # [pos, vocab]
+
+
+def embed(w: Weights, run: Run) -> Array:
+    """A vector for what each token is, plus a vector for where it stands."""
+    tokens = run.tap("embed", run.ops.embed(run.ids, w.embed))
+    positions = run.tap("pos_embed", run.ops.embed(run.positions, w.pos_embed))
+    return tokens + positions
+
+
+def block(x: Array, w: Block, run: Run) -> Array:
+    """Attention moves information between positions; the MLP works on each alone."""
+    x = run.tap("resid_pre", x)  # [pos, d_model]
+    moved = attention(layer_norm(x, w.ln1, run.at("ln1")), w.attn, run.at("attn"))
+    x = run.tap("resid_mid", x + run.tap("attn_out", moved))
+    worked = mlp(layer_norm(x, w.ln2, run.at("ln2")), w.mlp, run.at("mlp"))
+    return run.tap("resid_post", x + run.tap("mlp_out", worked))
+
+
+def attention(x: Array, w: Attention, run: Run) -> Array:
+    """In each head, a position asks (q), offers a label to match (k) and offers content (v)."""
+    qkv = run.ops.linear(x, w.qkv).reshape(len(x), 3, w.n_heads, -1)
+    q = run.tap("q", qkv[:, 0])  # [pos, head, d_head]
+    k = run.tap("k", qkv[:, 1])
+    v = run.tap("v", qkv[:, 2])
+    z = run.tap("z", attend(q, k, v, w.scale, run))
+    return merge_heads(z, w.out, run)  # [pos, d_model]
+
+
+def mlp(x: Array, w: Mlp, run: Run) -> Array:
+    """Widen, let each neuron fire or not, and narrow again."""
+    pre = run.tap("pre", run.ops.linear(x, w.up))  # [pos, d_mlp]
+    post = run.tap("post", run.ops.activate(pre, w.activation))
+    return run.ops.linear(post, w.down)  # [pos, d_model]
+
+
+def unembed(x: Array, w: Weights, run: Run) -> Array:
+    """A token's logit is the dot product of the final vector with that token's embedding."""
+    x = layer_norm(x, w.ln_final, run.at("ln_final"))
+    return run.tap("logits", run.ops.unembed(x, w.head))
+
+
+# The rest of this file reads a checkpoint, with the names and defaults that transformers uses.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gpt2Config(Config):
+    activation: Activation
+    epsilon: float
+    scale_by_width: bool
+    scale_by_depth: bool
+    tied: bool  # whether the head is the token embedding
+
+
+def read_config(settings: Settings) -> Gpt2Config:
+    settings.refuse("add_cross_attention", "pruned_heads", "quantization_config")
+    d_model = settings.size("hidden_size", settings.size("n_embd", 768))
+    n_heads = settings.size("num_attention_heads", settings.size("n_head", 12))
+    if d_model % n_heads:
+        raise settings.error(f"a width of {d_model} does not divide into {n_heads} heads.")
+    return Gpt2Config(
+        family="gpt2",
+        n_layers=settings.size("num_hidden_layers", settings.size("n_layer", 12, 4096), 4096),
+        n_heads=n_heads,
+        d_model=d_model,
+        d_head=d_model // n_heads,
+        d_mlp=settings.size("n_inner", 4 * d_model),
+        vocab_size=settings.size("vocab_size", 50257),
+        context=settings.size("max_position_embeddings", settings.size("n_positions", 1024)),
+        activation=settings.choice("activation_function", "gelu_new", ACTIVATIONS),
+        epsilon=settings.number("layer_norm_epsilon", 1e-5),
+        scale_by_width=settings.flag("scale_attn_weights", True),
+        scale_by_depth=settings.flag("scale_attn_by_inverse_layer_idx", False),
+        tied=settings.flag("tie_word_embeddings", True),
+    )
+
+
+def read_weights(config: Gpt2Config, tensors: Tensors) -> Weights:
+    d, root = config.d_model, "transformer." if "transformer.wpe.weight" in tensors else ""
+
+    def norm(name: str) -> Norm:
+        gain, bias = (tensors.get(f"{root}{name}.{part}", d) for part in ("weight", "bias"))
+        return Norm(gain, bias, config.epsilon)
+
+    def linear(name: str, inputs: int, outputs: int) -> Linear:
+        weight = tensors.get(f"{root}{name}.weight", inputs, outputs)
+        return Linear(weight, tensors.get(f"{root}{name}.bias", outputs))
+
+    def read_block(layer: int) -> Block:
+        h = f"h.{layer}"
+        scale = config.d_head**-0.5 if config.scale_by_width else 1.0
+        scale /= layer + 1 if config.scale_by_depth else 1
+        qkv, out = linear(f"{h}.attn.c_attn", d, 3 * d), linear(f"{h}.attn.c_proj", d, d)
+        up = linear(f"{h}.mlp.c_fc", d, config.d_mlp)
+        down = linear(f"{h}.mlp.c_proj", config.d_mlp, d)
+        attn = Attention(qkv, out, config.n_heads, scale)
+        return Block(norm(f"{h}.ln_1"), attn, norm(f"{h}.ln_2"), Mlp(up, down, config.activation))
+
+    # Tied weights are saved once, under either name.
+    embed_name, head_name = f"{root}wte.weight", "lm_head.weight"
+    if config.tied and head_name in tensors and embed_name not in tensors:
+        embed_name = head_name
+    tokens = tensors.get(embed_name, config.vocab_size, d)
+    has_own_head = not config.tied or head_name in tensors
+    return Weights(
+        embed=Embedding(tokens),
+        pos_embed=Embedding(tensors.get(f"{root}wpe.weight", config.context, d)),
+        blocks=tuple(map(read_block, range(config.n_layers))),
+        ln_final=norm("ln_f"),
+        head=Head(tensors.get(head_name, config.vocab_size, d) if has_own_head else tokens),
+    )

@@ -1,0 +1,1 @@
+"""Between text and token ids: tokenizers, the streaming decoder, and users' text files."""

@@ -1,0 +1,126 @@
+"""A checkpoint's own tokenizer, on the `tokenizers` library."""
+
+import json
+import re
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from ..core.errors import CheckpointError, GlassformerWarning
+from .tokenizer import Token, Tokenizer
+
+
+def _byte_alphabet() -> dict[str, int]:
+    """GPT-2's files spell a byte as itself if it is printable, and else as a letter from U+0100."""
+    printable = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
+    others = [byte for byte in range(256) if byte not in printable]
+    return {chr(b): b for b in printable} | {chr(0x100 + i): b for i, b in enumerate(others)}
+
+
+_BYTE_OF = _byte_alphabet()
+
+
+class HuggingFaceTokenizer(Tokenizer):
+    def __init__(self, inner: tokenizers.Tokenizer) -> None:
+        inner.no_padding()
+        inner.no_truncation()
+        inner.post_processor = None  # it would add tokens and trim the offsets
+        self._inner, self._lock = inner, threading.Lock()
+        self._added = {i: token.content for i, token in inner.get_added_tokens_decoder().items()}
+        self._is_byte_level = isinstance(inner.decoder, tokenizers.decoders.ByteLevel)
+        super().__init__(max(inner.get_vocab_size(False), max(self._added, default=0) + 1))
+
+    @classmethod
+    def from_file(cls, path: Path) -> "HuggingFaceTokenizer":
+        """From a tokenizer.json."""
+        return cls(_parse(path, lambda: tokenizers.Tokenizer.from_str(_text(path))))
+
+    @classmethod
+    def from_merges(cls, folder: Path, settings: Mapping[str, Any]) -> "HuggingFaceTokenizer":
+        """From GPT-2's original vocab.json and merges.txt, and tokenizer_config.json's entries."""
+
+        def build() -> tokenizers.Tokenizer:
+            vocab = json.loads(_text(folder / "vocab.json"))
+            lines = _text(folder / "merges.txt").splitlines()
+            merges = [tuple(line.split()) for line in lines if line and line[:8] != "#version"]
+            inner = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, merges))
+            prefix = bool(settings.get("add_prefix_space"))
+            inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=prefix)
+            inner.decoder = tokenizers.decoders.ByteLevel()
+            added = _added_tokens(folder, settings)
+            if "<|endoftext|>" in vocab:
+                added.setdefault(vocab["<|endoftext|>"], {"content": "<|endoftext|>"})
+            for _, entry in sorted(added.items()):
+                token = tokenizers.AddedToken(entry["content"], special=entry.get("special", True))
+                inner.add_tokens([token])
+            return inner
+
+        return cls(_parse(f"{folder / 'vocab.json'} with merges.txt", build))
+
+    def _split(self, text: str, special: bool) -> tokenizers.Encoding:
+        with self._lock:  # the library keeps this choice on the shared object
+            self._inner.encode_special_tokens = not special
+            encoding = self._inner.encode(text, add_special_tokens=False)
+        self._report_loss(text, encoding.ids)
+        return encoding
+
+    def _encode(self, text: str, special: bool) -> list[int]:
+        return list(self._split(text, special).ids)
+
+    def _tokens(self, text: str, special: bool) -> list[Token]:
+        encoding = self._split(text, special)
+        spans = zip(encoding.ids, encoding.offsets, strict=True)
+        return [Token(token, self.token_bytes(token), *span) for token, span in spans]
+
+    def _bytes(self, token: int) -> bytes | None:
+        if token in self._added:
+            return str(self._added[token]).encode()
+        piece = self._inner.id_to_token(token)
+        if piece is None:
+            return b""
+        if self._is_byte_level:
+            return b"".join(bytes([_BYTE_OF[c]]) if c in _BYTE_OF else c.encode() for c in piece)
+        if re.fullmatch("<0x[0-9A-F]{2}>", piece):
+            return bytes.fromhex(piece[3:5])
+        if self._inner.decoder is None:
+            return str(piece).encode()
+        # Other decoders treat a text's first token specially, so ask what a second one adds.
+        once, twice = (self._inner.decode([token] * n, skip_special_tokens=False) for n in (1, 2))
+        return str(twice[len(once) :]).encode()
+
+    def _report_loss(self, text: str, ids: list[int]) -> None:
+        kept = self._inner.decode(ids, skip_special_tokens=False)
+        if kept == text:
+            return
+        normalizer = self._inner.normalizer
+        given = normalizer.normalize_str(text).replace("▁", " ") if normalizer else text
+        lost = [c for c in Counter(given) - Counter(kept) if c != " " or self._is_byte_level]
+        if lost:
+            shown = ", ".join(f"{c!r} (U+{ord(c):04X})" for c in lost[:5])
+            message = f"The tokenizer has no token for {shown}, so the model will not see it."
+            warnings.warn(message, GlassformerWarning, stacklevel=5)
+
+
+def _added_tokens(folder: Path, settings: Mapping[str, Any]) -> dict[int, Mapping[str, Any]]:
+    older = folder / "added_tokens.json"
+    ids = json.loads(_text(older)) if older.is_file() else {}
+    newer = settings.get("added_tokens_decoder") or {}
+    added: dict[int, Mapping[str, Any]] = {i: {"content": content} for content, i in ids.items()}
+    return added | {int(i): entry for i, entry in newer.items()}
+
+
+def _text(path: Path) -> str:
+    data = path.read_bytes()
+    return data.decode(json.detect_encoding(data))
+
+
+def _parse(source: object, build: Callable[[], tokenizers.Tokenizer]) -> tokenizers.Tokenizer:
+    try:
+        return build()
+    except Exception as error:  # the library raises plain Exception
+        raise CheckpointError(f"{source} cannot be read as a tokenizer: {error}.") from None

@@ -1,0 +1,43 @@
+"""OpenAI's later vocabularies, on tiktoken, for comparison with a checkpoint's own."""
+
+from ..core.errors import CheckpointError, InputError
+from .tokenizer import Token, Tokenizer
+
+ENCODINGS = ("r50k_base", "p50k_base", "cl100k_base", "o200k_base")
+
+
+class OpenAiTokenizer(Tokenizer):
+    def __init__(self, name: str) -> None:
+        import tiktoken
+
+        try:
+            self._inner = tiktoken.get_encoding(name)
+        except (OSError, ValueError) as error:
+            raise CheckpointError(
+                f"{name} needs one download from OpenAI, which failed ({type(error).__name__}). "
+                "Connect to a network, or set TIKTOKEN_CACHE_DIR to a folder that has the file."
+            ) from error
+        super().__init__(self._inner.n_vocab)
+
+    def _encode(self, text: str, special: bool) -> list[int]:
+        try:
+            allowed = self._inner.special_tokens_set if special else set()
+            return self._inner.encode(text, allowed_special=allowed, disallowed_special=())
+        except ValueError as error:  # its regular expression gives up on a huge run of spaces
+            raise InputError(f"tiktoken cannot split this text: {error}.") from None
+
+    def _tokens(self, text: str, special: bool) -> list[Token]:
+        tokens, characters = [], 0
+        for token in self._encode(text, special):
+            data = self.token_bytes(token)
+            starts = [byte & 0xC0 != 0x80 for byte in data]  # which bytes begin a character
+            start = characters - (not starts[0])
+            characters += sum(starts)
+            tokens.append(Token(token, data, start, characters))
+        return tokens
+
+    def _bytes(self, token: int) -> bytes | None:
+        try:
+            return self._inner.decode_single_token_bytes(token)
+        except KeyError:
+            return None

@@ -1,0 +1,89 @@
+"""What every tokenizer offers, whichever library does the splitting."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..core.checks import is_whole
+from ..core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Token:
+    """One piece of a text. `start` and `end` count characters of that text, so the tokens that
+    make up one character share its span."""
+
+    id: int
+    bytes: bytes
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        r"""The bytes as text, with any part of a character spelled like \xe2."""
+        return spell(self.bytes)
+
+
+def spell(data: bytes) -> str:
+    return data.decode("utf-8", "backslashreplace")
+
+
+class Tokenizer(ABC):
+    """Text to ids and back. A special token's name is plain text unless `special=True`."""
+
+    def __init__(self, vocab_size: int) -> None:
+        self.vocab_size = vocab_size  # one more than the highest id
+
+    def encode(self, text: str, *, special: bool = False) -> list[int]:
+        """The text's ids. No start token is added."""
+        return self._encode(_checked(text), special)
+
+    def tokens(self, text: str, *, special: bool = False) -> list[Token]:
+        """The text's tokens, each with its id, bytes and offsets."""
+        return self._tokens(_checked(text), special)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The ids' text. Bytes that make no whole character become U+FFFD."""
+        return b"".join(map(self.token_bytes, ids)).decode("utf-8", "replace")
+
+    def token_bytes(self, token: int) -> bytes:
+        """One token's bytes, which may be part of a character."""
+        known = is_whole(token) and 0 <= token < self.vocab_size
+        data = self._bytes(int(token)) if known else None
+        if data is None:
+            raise InputError(
+                f"There is no token {token!r}: ids run from 0 to {self.vocab_size - 1}."
+            )
+        return data
+
+    def token_text(self, token: int) -> str:
+        """One token as `Token.text` spells it. A head's padding row is spelled like <pad 50300>."""
+        if is_whole(token) and token >= self.vocab_size:
+            return f"<pad {token}>"
+        return spell(self.token_bytes(token))
+
+    def __repr__(self) -> str:
+        return f"<Tokenizer of {self.vocab_size:,} tokens>"
+
+    @abstractmethod
+    def _encode(self, text: str, special: bool) -> list[int]: ...
+
+    @abstractmethod
+    def _tokens(self, text: str, special: bool) -> list[Token]: ...
+
+    @abstractmethod
+    def _bytes(self, token: int) -> bytes | None: ...
+
+
+def _checked(text: str) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"A text must be a str, not {type(text).__name__}.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"Character {error.start + 1} of the text is a lone surrogate, "
+            f"U+{ord(text[error.start]):04X}, which is not a character. It usually comes from bytes "
+            "that are not UTF-8, or from cutting an emoji in half."
+        ) from None
+    return text
