@@ -47,7 +47,7 @@ if(targets_x86_64)
     add_kernels(avx512 ${avx2_flags})
   else()
     # GCC 12 warns about its own AVX-512 header.
-    add_kernels(avx512 ${avx2_flags} -mavx512f -Wno-uninitialized)
+    add_kernels(avx512 ${avx2_flags} -mavx512f -mavx512bw -Wno-uninitialized)
   endif()
 elseif(targets_aarch64)
   add_kernels(neon)

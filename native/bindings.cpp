@@ -85,8 +85,11 @@ class Cpu {
     const Packed& weights = matrix.packed();
     require(x.columns == weights.inputs, "the rows' length is not the matrix's number of inputs");
     const float* bias = offsets ? view(*offsets, weights.outputs) : nullptr;
-    return compute(x.rows, weights.outputs,
-                   [&](Output out) { kernels_.linear(pool_, x, weights, bias, out); });
+    return compute(x.rows, weights.outputs, [&](Output out) {
+      kernels_.linear(pool_, x, weights, bias, out);
+      const Packed& next = matrix.next();
+      if (next.weights) pool_.expect(next.weights, next.panels() * next.panel_bytes());
+    });
   }
 
   void remember(const Array& key_array, const Array& value_array,
@@ -208,6 +211,7 @@ NB_MODULE(_kernels, module) {
   nb::class_<Matrix>(module, "Matrix")
       .def(nb::init<Precision, size_t, size_t, Arena*>(), "precision"_a, "inputs"_a, "outputs"_a,
            "arena"_a = nb::none())
+      .def("precede", &Matrix::precede)
       .def_prop_ro("bytes", &Matrix::bytes)
       .def("select", [](const Matrix& self, const std::vector<size_t>& outputs) {
         return self.select(outputs);

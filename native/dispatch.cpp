@@ -30,7 +30,8 @@ Features detect() {
   __asm__("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
   constexpr unsigned kYmmState = 0x06, kZmmState = 0xe6;
   const bool avx2 = (ebx & bit_AVX2) && (saved & kYmmState) == kYmmState;
-  return {avx2, avx2 && (ebx & bit_AVX512F) && (saved & kZmmState) == kZmmState};
+  return {avx2,
+          avx2 && (ebx & bit_AVX512F) && (ebx & bit_AVX512BW) && (saved & kZmmState) == kZmmState};
 }
 
 }  // namespace

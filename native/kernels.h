@@ -36,25 +36,33 @@ struct Grid {
 using Input = Grid<const float>;
 using Output = Grid<float>;
 
-// The value is the size of one weight in bytes.
-enum class Precision { f32 = 4, f16 = 2, int8 = 1 };
+enum class Precision { f32, f16, int8 };
 
-// A weight matrix cut into panels of outputs, laid out [panel][input][output]. A panel is one cache
-// line wide, so a kernel that walks along the inputs reads memory in order. Outputs past the last
-// one are zero. The layout is the same on every instruction set.
+// A weight matrix cut into panels of outputs, laid out [panel][line][output]. Each line is a cache
+// line with a cell for each of the panel's outputs, so a kernel that walks along the inputs reads
+// memory in order. A cell holds the weight from one input, or in int8 from two. Cells past the last
+// output are zero. The layout is the same on every instruction set.
 struct Packed {
   Precision precision;
   size_t inputs, outputs;
   std::byte* weights;
   float* scales;  // int8 only: [panel][group of inputs][output]
 
-  size_t panel_width() const { return kLineBytes / static_cast<size_t>(precision); }
-  size_t panels() const { return ceil_div(outputs, panel_width()); }
-  size_t panel_bytes() const { return inputs * kLineBytes; }
+  size_t cell_bytes() const { return precision == Precision::f32 ? 4 : 2; }
+  size_t lines() const { return precision == Precision::int8 ? ceil_div(inputs, 2) : inputs; }
   size_t groups() const { return precision == Precision::int8 ? ceil_div(inputs, kInt8Group) : 0; }
+  size_t panel_width() const { return precision == Precision::f32 ? kFloatPanel : 2 * kFloatPanel; }
+  size_t panels() const { return ceil_div(outputs, panel_width()); }
+  size_t panel_bytes() const { return lines() * kLineBytes; }
 
-  size_t index(size_t input, size_t output) const {
-    return (output / panel_width() * inputs + input) * panel_width() + output % panel_width();
+  std::byte* cell(size_t line, size_t output) const {
+    return weights + output / panel_width() * panel_bytes() + line * kLineBytes +
+           output % panel_width() * cell_bytes();
+  }
+  float* scale(size_t group, size_t output) const {
+    constexpr size_t kWidth = 2 * kFloatPanel;
+    return scales + (output / kWidth * ceil_div(inputs, kInt8Group) + group) * kWidth +
+           output % kWidth;
   }
 };
 
@@ -94,7 +102,7 @@ struct Kernels {
 
   // Fills outputs from `first` on. `source` is [input][output], or [output][input] if transposed.
   void (*pack)(Pool&, Input source, bool transposed, const Packed& target, size_t first);
-  // out = x weights + bias, over the first x.columns inputs and out.columns outputs.
+  // out = x weights + bias. The bias may be null.
   void (*linear)(Pool&, Input x, const Packed& weights, const float* bias, Output out);
 
   // Copies the spans' keys and values, each [row][head * head_width], into their memories.

@@ -1,5 +1,6 @@
 #include "pool.h"
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -9,6 +10,7 @@
 #include <optional>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #ifndef _WIN32
@@ -95,6 +97,24 @@ class alignas(64) Share {
   std::atomic<uint64_t> range_{0};
 };
 
+// A waiting worker's progress through its share of the memory that the next job will read.
+class ReadAhead {
+ public:
+  void step(uintptr_t data, size_t bytes, size_t share, size_t shares) {
+    if (std::exchange(data_, data) != data) done_ = 0;
+    const size_t size = bytes / shares, end = std::min({done_ + kBytesPerStep, size, kMostBytes});
+    for (; done_ < end; done_ += 64) {
+      __builtin_prefetch(reinterpret_cast<void*>(data + share * size + done_), 0, 2);
+    }
+  }
+
+ private:
+  static constexpr size_t kBytesPerStep = 1024;    // small, so that a new job is noticed at once
+  static constexpr size_t kMostBytes = 512 << 10;  // about a core's own cache
+  uintptr_t data_ = 0;
+  size_t done_ = 0;
+};
+
 }  // namespace
 
 // The threads of one process, and the job that they are on.
@@ -109,6 +129,11 @@ class Pool::Team {
     ++jobs_;
     job_posted_.wake();
     for (auto& worker : workers_) worker.join();
+  }
+
+  void expect(const void* data, size_t bytes) {
+    expected_.data.store(reinterpret_cast<uintptr_t>(data), std::memory_order_relaxed);
+    expected_.bytes.store(bytes, std::memory_order_relaxed);
   }
 
   void run(size_t count, const void* body, Call call) {
@@ -139,8 +164,13 @@ class Pool::Team {
   }
 
   void serve(size_t self) {
+    ReadAhead ahead;
     for (uint64_t seen = 0;;) {
-      job_posted_.wait([&] { return jobs_ != seen; });
+      job_posted_.wait([&] {
+        if (jobs_ != seen) return true;
+        ahead.step(expected_.data, expected_.bytes, self, shares_.size());
+        return false;
+      });
       seen = jobs_;
       if (closing_) return;
       work(self);
@@ -170,6 +200,10 @@ class Pool::Team {
   Call call_ = nullptr;
   alignas(64) std::atomic<uint64_t> jobs_{0};
   alignas(64) std::atomic<size_t> unfinished_{0};
+  struct {
+    std::atomic<uintptr_t> data{0};
+    std::atomic<size_t> bytes{0};
+  } expected_;
   std::atomic<bool> closing_{false}, out_of_memory_{false};
   Gate job_posted_, job_done_;
 };
@@ -186,6 +220,10 @@ Pool::Team& Pool::team() {
   if (current && current->born_at_fork == fork_count()) return *current;
   auto fresh = std::make_unique<Team>(threads_);
   return team_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
+}
+
+void Pool::expect(const void* data, size_t bytes) {
+  if (threads_ > 1) team().expect(data, bytes);
 }
 
 void Pool::run(size_t count, const void* body, Call call) {

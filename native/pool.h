@@ -25,6 +25,10 @@ class Pool {
         [](const void* erased, std::size_t task) { (*static_cast<const Body*>(erased))(task); });
   }
 
+  // Names memory that the next job will probably read, split among the threads as tasks are.
+  // Workers start fetching their shares while they wait for it. The range is never dereferenced.
+  void expect(const void* data, std::size_t bytes);
+
  private:
   using Call = void (*)(const void* body, std::size_t task);
   class Team;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 #include <stdexcept>
-#include <utility>
 
 namespace glassformer {
 namespace {
@@ -52,21 +51,14 @@ size_t Matrix::bytes() const {
 Matrix Matrix::select(std::span<const size_t> outputs) const {
   Matrix result(packed_.precision, packed_.inputs, outputs.size());
   std::memset(result.storage_.get(), 0, result.bytes());
-  const size_t width = packed_.panel_width(), size = kLineBytes / width, groups = packed_.groups();
-  const auto weight = [&](const Packed& matrix, size_t input, size_t output) {
-    return matrix.weights + matrix.index(input, output) * size;
-  };
-  const auto scale = [&](const Packed& matrix, size_t group, size_t output) {
-    return matrix.scales + (output / width * groups + group) * width + output % width;
-  };
   for (size_t to = 0; to < outputs.size(); ++to) {
     const size_t from = outputs[to];
     require(from < packed_.outputs, "no such output");
-    for (size_t input = 0; input < packed_.inputs; ++input) {
-      std::memcpy(weight(result.packed_, input, to), weight(packed_, input, from), size);
+    for (size_t line = 0; line < packed_.lines(); ++line) {
+      std::memcpy(result.packed_.cell(line, to), packed_.cell(line, from), packed_.cell_bytes());
     }
-    for (size_t group = 0; group < groups; ++group) {
-      *scale(result.packed_, group, to) = *scale(packed_, group, from);
+    for (size_t group = 0; group < packed_.groups(); ++group) {
+      *result.packed_.scale(group, to) = *packed_.scale(group, from);
     }
   }
   return result;
@@ -87,12 +79,11 @@ void KeyValues::claim(size_t position, size_t count) {
 void KeyValues::recall(Output out, bool keys) const {
   for (size_t head = 0; head < memory_.heads; ++head) {
     const Packed matrix = keys ? memory_.keys(head) : memory_.values(head);
-    const auto* cached = reinterpret_cast<const float*>(matrix.weights);
     const Output part = out.column_range(head * memory_.head_width, memory_.head_width);
     for (size_t position = 0; position < part.rows; ++position) {
       for (size_t d = 0; d < part.columns; ++d) {
-        const auto [input, output] = keys ? std::pair{d, position} : std::pair{position, d};
-        part[position][d] = cached[matrix.index(input, output)];
+        const std::byte* cell = keys ? matrix.cell(d, position) : matrix.cell(position, d);
+        std::memcpy(&part[position][d], cell, sizeof(float));
       }
     }
   }

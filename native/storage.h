@@ -28,11 +28,15 @@ class Matrix {
   const Packed& packed() const { return packed_; }
   size_t bytes() const;
 
+  // The matrix that a pass uses after this one, if any.
+  void precede(const Matrix& next) { next_ = next.packed_; }
+  const Packed& next() const { return next_; }
+
   // A matrix of these outputs alone, with their weights unchanged.
   Matrix select(std::span<const size_t> outputs) const;
 
  private:
-  Packed packed_;
+  Packed packed_, next_{Precision::f32, 0, 0, nullptr, nullptr};
   std::shared_ptr<std::byte> storage_;
 };
 

@@ -19,12 +19,11 @@ void remember(Pool& pool, Input keys, Input values, const Span* spans, size_t sp
       const size_t position = span.position + i;
       const float* key = keys[span.row + i] + head * width;
       const float* value = values[span.row + i] + head * width;
-      std::byte* column = weights_of<Float32>(key_matrix, position);
+      std::byte* column = key_matrix.cell(0, position);
       if (position % kFloatPanel == 0) std::memset(column, 0, key_matrix.panel_bytes());
       for (size_t d = 0; d < width; ++d) store(column + d * kLineBytes, key[d]);
       for_each_vector(width, [&](size_t d, size_t lanes) {
-        std::byte* to = weights_of<Float32>(value_matrix, d) + position * kLineBytes;
-        store(to, load_some(value + d, lanes));
+        store(value_matrix.cell(position, d), load_some(value + d, lanes));
       });
     }
   });

@@ -1,5 +1,6 @@
-// The three ways to store a weight. A format says how to read and write a vector of weights, and
-// how many inputs are summed before their subtotal joins the output.
+// The three ways to store weights. A format says how a vector of cells is written, how it is
+// multiplied by one element of input, and how many lines are summed before their subtotal joins the
+// output.
 #pragma once
 
 #include "math.h"
@@ -8,44 +9,63 @@ namespace glassformer {
 namespace {
 
 struct Float32 {
-  static constexpr size_t kBytes = 4, kGroup = 256;
-  static constexpr bool kScaled = false;
-  static Vec read(const std::byte* at) { return load(at); }
-  static void write(std::byte* at, Vec weights) { store(at, weights); }
-};
-
-struct Float16 {
-  static constexpr size_t kBytes = 2, kGroup = 256;
-  static constexpr bool kScaled = false;
-  static Vec read(const std::byte* at) { return load_half(at); }
-  static void write(std::byte* at, Vec weights) { store_half(at, weights); }
-};
-
-// Integers from -127 to 127, times one float for each group. Activations stay in float32.
-struct Int8 {
-  static constexpr size_t kBytes = 1, kGroup = kInt8Group;
-  static constexpr bool kScaled = true;
-  static Vec read(const std::byte* at) { return __builtin_convertvector(load_int8(at), Vec); }
-  static void write(std::byte* at, Vec weights) {
-    store(at, __builtin_convertvector(Ints(weights + kRounder), Bytes));
+  using Sums = Vec;
+  static constexpr size_t kCellBytes = 4, kGroupLines = 256;
+  static constexpr bool kInteger = false;
+  static void write(std::byte* cells, Vec weights) { store(cells, weights); }
+  static Vec add(Vec sums, const float* x, const std::byte* cells) {
+    return fma(splat(*x), load(cells), sums);
   }
 };
 
-template <class Format>
-constexpr size_t kPanelWidth = kLineBytes / Format::kBytes;
+struct Float16 {
+  using Sums = Vec;
+  static constexpr size_t kCellBytes = 2, kGroupLines = 256;
+  static constexpr bool kInteger = false;
+  static void write(std::byte* cells, Vec weights) { store_half(cells, weights); }
+  static Vec add(Vec sums, const float* x, const std::byte* cells) {
+    return fma(splat(*x), load_half(cells), sums);
+  }
+};
 
-// Where the weight from the first input to `output` is. Each further input is a line later.
-template <class Format>
-inline std::byte* weights_of(const Packed& matrix, size_t output) {
-  constexpr size_t width = kPanelWidth<Format>;
-  return matrix.weights + output / width * matrix.panel_bytes() + output % width * Format::kBytes;
-}
+// Weights are integers from -127 to 127, times a scale for each group. The inputs are rounded to 16
+// bits for the product, which is 256 times finer and so costs no accuracy to speak of. An element
+// of input is then a pair of them, and the sums within a group are exact.
+struct Int8 {
+  using Sums = Ints;
+  static constexpr size_t kCellBytes = 2, kGroupLines = kInt8Group / 2;
+  static constexpr bool kInteger = true;
+  static void write(std::byte* cells, Vec first, Vec second) {
+    const Ints pairs = (Ints(first + kRounder) & 0xff) | (Ints(second + kRounder) & 0xff) << 8;
+    store(cells, __builtin_convertvector(pairs, Halves));
+  }
+  static Ints add(Ints sums, const float* x, const std::byte* cells) {
+    return add_pairs(sums, load<int32_t>(x), load_pairs(cells));
+  }
 
-inline float* scales_of(const Packed& matrix, size_t input, size_t output) {
-  constexpr size_t width = kPanelWidth<Int8>;
-  const size_t group = output / width * ceil_div(matrix.inputs, kInt8Group) + input / kInt8Group;
-  return matrix.scales + group * width + output % width;
-}
+  // Rounds a row of input: two 16-bit integers in the place of each float, and a scale per group.
+  static void round_inputs(const float* x, size_t count, float* pairs, float* scales) {
+    for (size_t group = 0; group < count; group += kInt8Group) {
+      Vec values[kInt8Group / kLanes], peaks = splat(kTiny), poison{};
+      for (size_t v = 0, at = group; v < kInt8Group / kLanes; ++v, at += kLanes) {
+        values[v] = at < count ? load_some(x + at, count - at) : Vec{};
+        peaks = max(abs(values[v]), peaks);
+        poison += values[v] * 0.f;  // NaN unless all are finite
+      }
+      const float peak = lane_max(peaks) + lane_sum(poison);
+      *scales++ = peak / 32767;
+      for (const Vec& value : values) {
+        store(pairs, __builtin_convertvector(Ints(value * (32767 / peak) + kRounder), Shorts));
+        pairs += kLanes / 2;
+      }
+    }
+  }
+
+  static constexpr float kTiny = 1e-15f;  // stands in for the peak of a group of zeros
+};
+
+template <class Format>
+constexpr size_t kPanelWidth = kLineBytes / Format::kCellBytes;
 
 // Calls body(Format{}) for a precision's format.
 template <class Body>

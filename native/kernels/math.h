@@ -12,6 +12,18 @@ constexpr float kInfinity = __builtin_inff();
 // Adding this leaves no bits for a fraction: the sum's low bits are the nearest integer.
 constexpr float kRounder = 0x1.8p23f;
 
+inline float lane_sum(Vec x) {
+  float total = x[0];
+  for (size_t lane = 1; lane < kLanes; ++lane) total += x[lane];
+  return total;
+}
+
+inline float lane_max(Vec x) {
+  float peak = x[0];
+  for (size_t lane = 1; lane < kLanes; ++lane) peak = x[lane] > peak ? x[lane] : peak;
+  return peak;
+}
+
 // Coefficients from the highest power down.
 template <size_t N>
 inline Vec polynomial(Vec x, const float (&coefficients)[N]) {

@@ -14,7 +14,7 @@ struct Patch {
 
   void read(Input source, bool transposed, size_t input, size_t depth, size_t output) {
     const size_t width = smaller(kWidth, (transposed ? source.rows : source.columns) - output);
-    if (width < kWidth) std::memset(values, 0, sizeof values);
+    if (width < kWidth || depth < kDepth) std::memset(values, 0, sizeof values);
     if (transposed) {
       for (size_t o = 0; o < width; ++o) {
         for (size_t i = 0; i < depth; ++i) values[i][o] = source[output + o][input + i];
@@ -30,16 +30,22 @@ struct Patch {
 
   void write(const Packed& target, size_t input, size_t depth, size_t output) const {
     for (size_t o = 0; o < kWidth; o += kLanes) {
-      Vec factor = splat(1);
-      if constexpr (Format::kScaled) {
-        Vec peak = splat(1e-30f);  // keeps the factor finite for a group of zeros
-        for (size_t i = 0; i < depth; ++i) peak = max(abs(load(&values[i][o])), peak);
-        store(scales_of(target, input, output + o), peak / 127.f);
-        factor = 127.f / peak;
-      }
-      std::byte* lines = weights_of<Format>(target, output + o) + input * kLineBytes;
-      for (size_t i = 0; i < depth; ++i) {
-        Format::write(lines + i * kLineBytes, load(&values[i][o]) * factor);
+      if constexpr (Format::kInteger) {
+        Vec peak = splat(Format::kTiny), poison{};
+        for (size_t i = 0; i < depth; ++i) {
+          peak = max(abs(load(&values[i][o])), peak);
+          poison += load(&values[i][o]) * 0.f;  // NaN unless all are finite
+        }
+        store(target.scale(input / kDepth, output + o), peak / 127.f + poison);
+        const Vec factor = 127.f / peak;
+        std::byte* cells = target.cell(input / 2, output + o);
+        for (size_t i = 0; i < depth; i += 2, cells += kLineBytes) {
+          Format::write(cells, load(&values[i][o]) * factor, load(&values[i + 1][o]) * factor);
+        }
+      } else {
+        std::byte* cells = target.cell(input, output + o);
+        for (size_t i = 0; i < depth; ++i, cells += kLineBytes)
+          Format::write(cells, load(&values[i][o]));
       }
     }
   }

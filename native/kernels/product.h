@@ -7,13 +7,14 @@
 #include <utility>
 
 #include "formats.h"
+#include "rows.h"
 
 namespace glassformer {
 namespace {
 
 constexpr size_t kStrip = 64;   // outputs in the widest tile, and in the smallest share of work
-constexpr size_t kDepth = 256;  // inputs in a block of weights that fits the first-level cache
-constexpr size_t kBand = 96;    // rows whose inputs stay in the second-level cache
+constexpr size_t kDepth = 768;  // lines in a block of weights
+constexpr size_t kBand = 96;    // rows whose inputs to one block stay in the second-level cache
 constexpr size_t kTileRows = kAccumulators / (kFloatPanel / kLanes) < 6 ? 3 : 6;
 
 // The most outputs whose sums for `rows` rows fit in registers.
@@ -24,13 +25,19 @@ constexpr size_t tile_width(size_t rows) {
 }
 
 struct Product {
-  Input x;
+  Input x;  // an element for each line of the matrix
   Packed matrix;
   const float* bias;  // may be null
   Output out;
+  Input x_scales{};  // int8 only: [row][group]
+
+  Product row_range(size_t first, size_t count) const {
+    return {x.row_range(first, count), matrix, bias, out.row_range(first, count),
+            x_scales.row_range(first, count)};
+  }
 };
 
-// Memory to request while a tile runs: for each input, `step` bytes further on from `offset`, which
+// Memory to request while a tile runs: for each line, `step` bytes further on from `offset`, which
 // counts from the tile's own first weight.
 struct Prefetch {
   size_t offset, step;
@@ -47,37 +54,44 @@ template <size_t Rows, size_t Vectors, class Body>
   }(std::make_index_sequence<Rows * Vectors>{});
 }
 
-// Adds inputs [begin, end) to Rows x Width outputs. `begin` is the start of a group. A ragged tile
+// Adds lines [begin, end) to Rows x Width outputs. `begin` is the start of a group. A ragged tile
 // hangs over the last output.
 template <class Format, size_t Rows, size_t Width, bool Ragged = false>
 [[gnu::noinline, gnu::flatten]] void tile(const Product& p, size_t row, size_t output, size_t begin,
                                           size_t end, Prefetch ahead) {
   constexpr size_t kVectors = Width / kLanes, kPanel = kPanelWidth<Format>;
-  const size_t panel_bytes = p.matrix.panel_bytes();
-  const Input x = p.x.row_range(row, Rows);
-  const Output out = p.out.row_range(row, Rows);
-  const std::byte* line = weights_of<Format>(p.matrix, output) + begin * kLineBytes;
-  uintptr_t wanted = reinterpret_cast<uintptr_t>(line) + ahead.offset;
+  const Product part = p.row_range(row, Rows);  // a copy, which stores cannot alias
+  const Input &x = part.x, &x_scales = part.x_scales;
+  const Output& out = part.out;
+  const Packed& matrix = part.matrix;
+  const size_t panel_bytes = matrix.panel_bytes();
+  const std::byte* cells = matrix.cell(begin, output);
+  uintptr_t wanted = reinterpret_cast<uintptr_t>(cells) + ahead.offset;
 
-  for (size_t group = begin; group < end; group += Format::kGroup) {
-    Vec sums[Rows][kVectors] = {};
-    const size_t group_end = smaller(group + Format::kGroup, end);
-    for (size_t input = group; input < group_end; ++input, line += kLineBytes) {
+  for (size_t start = begin; start < end; start += Format::kGroupLines) {
+    typename Format::Sums sums[Rows][kVectors] = {};
+    const size_t stop = smaller(start + Format::kGroupLines, end);
+    for (size_t line = start; line < stop; ++line, cells += kLineBytes, wanted += ahead.step) {
       for (size_t i = 0; i * kPanel < Width; ++i) prefetch(wanted + i * panel_bytes);
-      wanted += ahead.step;
       unrolled<Rows, kVectors>([&](size_t r, size_t v) {
-        const size_t at = v * kLanes / kPanel * panel_bytes + v * kLanes % kPanel * Format::kBytes;
-        sums[r][v] = fma(splat(x[r][input]), Format::read(line + at), sums[r][v]);
+        const size_t at =
+            v * kLanes / kPanel * panel_bytes + v * kLanes % kPanel * Format::kCellBytes;
+        sums[r][v] = Format::add(sums[r][v], x[r] + line, cells + at);
       });
     }
 
-    const float* scales = Format::kScaled ? scales_of(p.matrix, group, output) : nullptr;
     static constexpr float kNoBias[Width] = {};
-    const Input so_far = group > 0 ? out.column_range(output, Width)
+    const Input so_far = start > 0 ? out.column_range(output, Width)
                                    : Input{p.bias ? p.bias + output : kNoBias, Rows, Width, 0};
     unrolled<Rows, kVectors>([&](size_t r, size_t v) {
       const size_t at = v * kLanes, lanes = Ragged ? larger(out.columns - output, at) - at : kLanes;
-      const Vec subtotal = Format::kScaled ? sums[r][v] * load(scales + at) : sums[r][v];
+      if (lanes == 0) return;
+      Vec subtotal = __builtin_convertvector(sums[r][v], Vec);
+      if constexpr (Format::kInteger) {
+        const size_t group = start / Format::kGroupLines;
+        subtotal *= load(matrix.scale(group, output + at / kPanel * kPanel) + at % kPanel) *
+                    x_scales[r][group];
+      }
       store_some(out[r] + output + at, lanes, load_some(so_far[r] + at, lanes) + subtotal);
     });
   }
@@ -102,20 +116,20 @@ inline void tiles(const Product& p, size_t row, size_t rows, size_t first, size_
 // Few rows: each weight is used once, so the product runs at the speed of memory.
 template <class Format>
 void stream(const Product& p, size_t first, size_t last) {
-  constexpr size_t kLinesInFlight = 32, kPanels = kStrip / kPanelWidth<Format>;
+  constexpr size_t kLinesInFlight = 24, kPanels = kStrip / kPanelWidth<Format>;
   const Prefetch ahead{kLinesInFlight / kPanels * kLineBytes, kLineBytes};
   tiles<Format>(p, 0, p.x.rows, first, last, 0, p.x.columns, ahead);
 }
 
-// Many rows: a block of weights stays in the first-level cache while every tile of rows passes over
+// Many rows: a block of weights stays in cache while every tile of rows passes over
 // it, and those tiles between them request the next block.
 template <class Format>
 void reuse(const Product& p, size_t first, size_t last) {
-  static_assert(kDepth % Format::kGroup == 0);
+  static_assert(kDepth % Format::kGroupLines == 0);
   constexpr size_t kWidth = larger(tile_width(kTileRows), kPanelWidth<Format>);
   const size_t passes = ceil_div(p.x.rows, kTileRows), step = ceil_div(kLineBytes, passes);
-  const auto offset = [&](size_t input, size_t output) {
-    return output / kPanelWidth<Format> * p.matrix.panel_bytes() + input * kLineBytes;
+  const auto offset = [&](size_t line, size_t output) {
+    return output / kPanelWidth<Format> * p.matrix.panel_bytes() + line * kLineBytes;
   };
   for (size_t begin = 0; begin < p.x.columns; begin += kDepth) {
     const size_t end = smaller(begin + kDepth, p.x.columns);
@@ -140,15 +154,30 @@ void multiply(const Product& p, size_t first, size_t last) {
   p.x.rows <= kTileRows ? stream<Format>(p, first, last) : reuse<Format>(p, first, last);
 }
 
+// The same product, with its inputs rounded for int8 weights. They live in this thread's scratch.
+Product with_rounded_inputs(Pool& pool, Product p) {
+  const Input x = p.x;
+  const size_t groups = p.matrix.groups(), lines = groups * Int8::kGroupLines;
+  const size_t stride = round_up(lines + groups, kFloatPanel);
+  const Output rounded{scratch(x.rows * stride), x.rows, lines + groups, stride};
+  for_each_row(pool, x, [&](size_t row) {
+    Int8::round_inputs(x[row], x.columns, rounded[row], rounded[row] + lines);
+  });
+  p.x = rounded.column_range(0, p.matrix.lines());
+  p.x_scales = rounded.column_range(lines, groups);
+  return p;
+}
+
 void linear(Pool& pool, Input x, const Packed& matrix, const float* bias, Output out) {
   if (x.rows == 0) return;
   const size_t band = round_up(ceil_div(x.rows, ceil_div(x.rows, kBand)), kTileRows);
   const size_t strips = ceil_div(out.columns, kStrip);
   with_format(matrix.precision, [&]<class Format>(Format) {
+    Product whole{x, matrix, bias, out};
+    if constexpr (Format::kInteger) whole = with_rounded_inputs(pool, whole);
     pool.for_each(ceil_div(x.rows, band) * strips, [&](size_t task) {
-      const size_t row = task / strips * band, rows = smaller(band, x.rows - row);
-      const size_t first = task % strips * kStrip;
-      const Product p{x.row_range(row, rows), matrix, bias, out.row_range(row, rows)};
+      const size_t row = task / strips * band, first = task % strips * kStrip;
+      const Product p = whole.row_range(row, smaller(band, x.rows - row));
       multiply<Format>(p, first, smaller(first + kStrip, out.columns));
     });
   });

@@ -29,9 +29,7 @@ template <class Term>
 [[gnu::always_inline]] inline float sum(size_t count, const Term& term) {
   Vec sums{};
   for_each_vector(count, [&](size_t i, size_t lanes) { sums += term(i, lanes); });
-  float total = 0;
-  for (size_t lane = 0; lane < kLanes; ++lane) total += sums[lane];
-  return total;
+  return lane_sum(sums);
 }
 
 float row_mean(const float* x, size_t count) {
@@ -51,9 +49,7 @@ float row_max(const float* x, size_t count) {
   for_each_vector(count, [&](size_t i, size_t lanes) {
     peaks = max(load_some(x + i, lanes, -kInfinity), peaks);
   });
-  float peak = peaks[0];
-  for (size_t lane = 1; lane < kLanes; ++lane) peak = peaks[lane] > peak ? peaks[lane] : peak;
-  return peak;
+  return lane_max(peaks);
 }
 
 // softmax(x * scale), for a positive scale. `out` may be `x`.

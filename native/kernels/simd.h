@@ -12,6 +12,8 @@
 #include <immintrin.h>
 #elif defined(GLASSFORMER_NEON)
 #include <arm_neon.h>
+#elif defined(__SSE2__)
+#include <emmintrin.h>
 #endif
 
 #include "../kernels.h"
@@ -32,7 +34,7 @@ constexpr size_t kLanes = 4, kAccumulators = 12;
 using Vec = float __attribute__((vector_size(kLanes * 4)));
 using Ints = int32_t __attribute__((vector_size(kLanes * 4)));
 using Halves = uint16_t __attribute__((vector_size(kLanes * 2)));
-using Bytes = int8_t __attribute__((vector_size(kLanes)));
+using Shorts = int16_t __attribute__((vector_size(kLanes * 2)));
 
 template <class T = Vec>
 inline T load(const void* from) {
@@ -51,27 +53,44 @@ inline Vec select(Ints mask, Vec yes, Vec no) { return mask ? yes : no; }
 inline Vec max(Vec a, Vec b) { return a > b ? a : b; }
 inline Vec abs(Vec x) { return Vec(Ints(x) & 0x7fffffff); }
 
+// Besides fused multiply-add and conversion of halves, each set supplies two operations for int8:
+//   load_pairs  widens a pair of bytes for each lane to a pair of 16-bit integers
+//   add_pairs   adds to each lane the dot product of its pair with the pair in `x`
 #if defined(GLASSFORMER_AVX512)
 
 inline Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 inline Vec load_half(const void* at) { return _mm512_cvtph_ps(load<__m256i>(at)); }
 inline void store_half(void* at, Vec x) { store(at, _mm512_cvtps_ph(x, 0)); }
-inline Ints load_int8(const void* at) { return Ints(_mm512_cvtepi8_epi32(load<__m128i>(at))); }
+inline Ints load_pairs(const void* at) { return Ints(_mm512_cvtepi8_epi16(load<__m256i>(at))); }
+inline Ints add_pairs(Ints sums, int32_t x, Ints pairs) {
+  return sums + Ints(_mm512_madd_epi16(_mm512_set1_epi32(x), __m512i(pairs)));
+}
 
 #elif defined(GLASSFORMER_AVX2)
 
 inline Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 inline Vec load_half(const void* at) { return _mm256_cvtph_ps(load<__m128i>(at)); }
 inline void store_half(void* at, Vec x) { store(at, _mm256_cvtps_ph(x, 0)); }
-inline Ints load_int8(const void* at) { return Ints(_mm256_cvtepi8_epi32(_mm_loadu_si64(at))); }
+inline Ints load_pairs(const void* at) { return Ints(_mm256_cvtepi8_epi16(load<__m128i>(at))); }
+inline Ints add_pairs(Ints sums, int32_t x, Ints pairs) {
+  return sums + Ints(_mm256_madd_epi16(_mm256_set1_epi32(x), __m256i(pairs)));
+}
 
 #elif defined(GLASSFORMER_NEON)
 
 inline Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
 inline Vec load_half(const void* at) { return vcvt_f32_f16(load<float16x4_t>(at)); }
 inline void store_half(void* at, Vec x) { store(at, vcvt_f16_f32(x)); }
-inline Ints load_int8(const void* at) {
-  return vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(load<uint32_t>(at)))));
+// Here the pairs' first members fill the low half of a vector, and their second members the high.
+inline Ints load_pairs(const void* at) {
+  const int8x8_t order = {0, 2, 4, 6, 1, 3, 5, 7};
+  return vreinterpretq_s32_s16(vmovl_s8(vtbl1_s8(load<int8x8_t>(at), order)));
+}
+inline Ints add_pairs(Ints sums, int32_t x, Ints pairs) {
+  const int16x8_t weights = vreinterpretq_s16_s32(pairs);
+  const int16x4_t factors = vreinterpret_s16_s32(vdup_n_s32(x));
+  sums = vmlal_lane_s16(sums, vget_low_s16(weights), factors, 0);
+  return vmlal_high_lane_s16(sums, weights, factors, 1);
 }
 
 #else
@@ -95,7 +114,19 @@ inline void store_half(void* at, Vec x) {
   store(at, __builtin_convertvector(half, Halves));
 }
 
-inline Ints load_int8(const void* at) { return __builtin_convertvector(load<Bytes>(at), Ints); }
+inline Ints load_pairs(const void* at) {
+  using Bytes = int8_t __attribute__((vector_size(kLanes * 2)));
+  using Wide = int16_t __attribute__((vector_size(kLanes * 4)));
+  return Ints(__builtin_convertvector(load<Bytes>(at), Wide));
+}
+
+inline Ints add_pairs(Ints sums, int32_t x, Ints pairs) {
+#if defined(__SSE2__)
+  return sums + Ints(_mm_madd_epi16(_mm_set1_epi32(x), __m128i(pairs)));
+#else
+  return sums + (pairs << 16 >> 16) * static_cast<int16_t>(x) + (pairs >> 16) * (x >> 16);
+#endif
+}
 
 #endif
 

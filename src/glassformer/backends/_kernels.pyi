@@ -8,9 +8,9 @@ from ..core.weights import Floats
 def instruction_sets() -> list[str]: ...
 
 class Precision(Enum):
-    f32 = 4
-    f16 = 2
-    int8 = 1
+    f32 = 0
+    f16 = 1
+    int8 = 2
 
 class Activation(Enum):
     gelu = 0
@@ -26,6 +26,7 @@ class Matrix:
     ) -> None: ...
     @property
     def bytes(self) -> int: ...
+    def precede(self, next: Matrix, /) -> None: ...
     def select(self, outputs: Sequence[int], /) -> Matrix: ...
 
 class KeyValues:

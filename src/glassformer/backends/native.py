@@ -60,6 +60,12 @@ class NativeOps(NumpyOps):
         self.cpu = _cpu(self.instruction_set, threads)
         self.fused_attention = self._attend
         self._arena = _kernels.Arena()
+        self._matrices: list[_kernels.Matrix] = []
+
+    @property
+    def weight_bytes(self) -> int:
+        """What a pass must read."""
+        return sum(matrix.bytes for matrix in self._matrices)
 
     def _matrix(self, weight: Stored) -> _kernels.Matrix:
         return self._pack(weight.read(), self._new_matrix(*weight.shape))
@@ -80,7 +86,13 @@ class NativeOps(NumpyOps):
         return head
 
     def _new_matrix(self, inputs: int, outputs: int) -> _kernels.Matrix:
-        return _kernels.Matrix(_kernels.Precision[self.precision], inputs, outputs, self._arena)
+        """Weights are prepared in the order of their use, so the pool can fetch each one early."""
+        matrix = _kernels.Matrix(_kernels.Precision[self.precision], inputs, outputs, self._arena)
+        if self._matrices:
+            self._matrices[-1].precede(matrix)
+            matrix.precede(self._matrices[0])
+        self._matrices.append(matrix)
+        return matrix
 
     def _pack(self, values: Floats, matrix: _kernels.Matrix | None = None) -> _kernels.Matrix:
         """Pack [inputs, outputs] values into `matrix`, or into a new float32 one."""

@@ -1,0 +1,1 @@
+"""Glassformer beside its peers. Run a module with `python -m benchmarks.NAME`."""

@@ -1,0 +1,22 @@
+"""Glassformer through its public calls, with default sampling."""
+
+from collections.abc import Sequence
+
+import glassformer as gf
+
+from . import Floats, Ids
+
+
+class Adapter:
+    def __init__(self, model: str, precision: str, threads: int) -> None:
+        self.model = gf.load(model, precision=precision, backend="native", threads=threads)
+
+    def generate(self, prompts: Sequence[Ids], tokens: int) -> int:
+        completions = self.model.generate_many(prompts, max_tokens=tokens, ignore_eos=True)
+        return sum(len(completion.ids) for completion in completions)
+
+    def score(self, ids: Ids) -> Floats:
+        return self.model.score(ids).logprobs
+
+    def logits(self, ids: Ids) -> Floats:
+        return self.model.logits(ids)

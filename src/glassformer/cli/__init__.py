@@ -1,0 +1,84 @@
+"""The `glassformer` command. Each subcommand is one module, which only parses and prints."""
+
+import io
+import os
+import sys
+import warnings
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from ..core.errors import GlassformerError, GlassformerWarning
+from .terminal import note
+
+COMMANDS = ("generate", "next", "tokens", "bench")
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+
+
+class _Commands(click.Group):
+    """Imports a command only when it is used, and ends every failure without a traceback."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f".{cmd_name}", __name__).command
+        return command
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except KeyboardInterrupt:
+            note("")
+            sys.exit(_INTERRUPTED)
+        except BrokenPipeError:
+            _discard_output()
+            sys.exit(_PIPE_CLOSED)
+        except MemoryError:
+            _fail("There is not enough memory. Try --precision int8, or a smaller model or input.")
+        except GlassformerError as error:
+            _fail(str(error))
+        except OSError as error:
+            _discard_output()
+            _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="glassformer")
+def glassformer() -> None:
+    """A transformer language model you can see through.
+
+    \b
+    Try:  glassformer generate "Canadians are friendly and"
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
+    show_others = warnings.showwarning
+
+    def show(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
+        if issubclass(category, GlassformerWarning):
+            note(f"Warning: {message}")
+        else:
+            show_others(message, category, *place, **more)
+
+    warnings.showwarning = show
+    glassformer(prog_name="glassformer")
+
+
+def _fail(message: str) -> NoReturn:
+    note(f"Error: {message}")
+    sys.exit(1)
+
+
+def _discard_output() -> None:
+    """Python flushes standard output as it exits, and would report the same failure again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

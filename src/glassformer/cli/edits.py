@@ -1,0 +1,50 @@
+"""The ways to write an edit on the command line."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.edits import SELECTORS, Edit
+from ..core.errors import InputError
+from .inputs import read_file
+
+_EXAMPLE = "'scale blocks.9.attn.z head=6,9 pos=2:5 factor=0.5'"
+
+
+def parse_edits(text: str) -> list[Edit]:
+    """From `op tap key=value ...`, from JSON for one edit or a list, or from @FILE with either."""
+    if text.startswith("@"):
+        text = read_file(text[1:])
+    if not text.lstrip().startswith(("{", "[")):
+        return [_parse_words(line) for line in text.splitlines() if line.strip()]
+    try:
+        entries = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The edit is not valid JSON: {error}.") from None
+    return [Edit.from_json(e) for e in (entries if isinstance(entries, list) else [entries])]
+
+
+def _parse_words(line: str) -> Edit:
+    try:
+        op, tap, *words = line.split()
+        fields = {key: _value(key, value) for key, value in (word.split("=", 1) for word in words)}
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(f"{line!r:.80} is not an edit. Write one like {_EXAMPLE}.") from None
+    return Edit.from_json({"op": op.lower(), "tap": tap, **fields})
+
+
+def _value(key: str, text: str) -> Any:
+    if key in SELECTORS and ":" in text:
+        start, stop = (int(end) if end else None for end in text.split(":"))
+        return slice(start, stop)
+    if text.endswith(".npy"):
+        try:
+            return np.load(Path(text).expanduser(), allow_pickle=False)
+        except (ValueError, EOFError):
+            raise InputError(f"{text} is not an array of numbers saved by numpy.save.") from None
+    numbers = [(int if key in SELECTORS else float)(word) for word in text.split(",")]
+    return numbers if len(numbers) > 1 else numbers[0]

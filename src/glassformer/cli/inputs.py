@@ -1,0 +1,36 @@
+"""Gets a command's text from its argument, a file or standard input."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from ..text.files import read_text
+from .terminal import note
+
+MOST_CHARACTERS = 16_000_000  # in a file that a command reads whole
+
+
+def read_file(file: str, encoding: str | None = None) -> str:
+    if file == "-":
+        return read_text(sys.stdin.buffer, "Standard input", encoding, limit=MOST_CHARACTERS)
+    with Path(file).open("rb") as handle:
+        return read_text(handle, file, encoding, limit=MOST_CHARACTERS)
+
+
+def read_source(text: str | None = None, file: str | None = None, encoding: str | None = None) -> str:
+    if text is not None and file is not None:
+        raise click.UsageError("Give the text as an argument or with --file, not both.")
+    if text is not None:
+        return text
+    if file is None and (sys.stdin is None or sys.stdin.isatty()):
+        raise click.UsageError("Give a text: as an argument, with --file, or on standard input.")
+    return read_file(file or "-", encoding)
+
+
+def warn_of_trailing_space(*prompts: str) -> None:
+    if any(prompt.endswith(" ") for prompt in prompts):
+        note(
+            "Warning: The prompt ends in a space, which hurts the prediction: a word's token "
+            "carries the space before it. The prompt is kept as typed."
+        )

@@ -1,0 +1,36 @@
+import click
+import numpy as np
+
+from .. import load
+from . import drawing, options
+from .inputs import read_source, warn_of_trailing_space
+from .options import Keywords
+from .terminal import write_json
+
+
+@click.command("next")
+@options.source
+@click.option("--top", type=click.IntRange(1), default=10, show_default=True, help="Tokens to show.")
+@options.sampling
+@options.reading
+@options.loading
+@options.as_json
+def command(
+    source: Keywords,
+    top: int,
+    sampling: Keywords,
+    reading: Keywords,
+    loading: Keywords,
+    as_json: bool,
+) -> None:
+    """Show the most likely tokens after TEXT, with their probabilities over the whole vocabulary."""
+    prompt = read_source(**source)
+    warn_of_trailing_space(prompt)
+    distribution = load(**loading).next(prompt, **sampling, **reading)
+    candidates = distribution.top(top)
+    others = int(np.count_nonzero(distribution.probs)) - len(candidates)
+    if as_json:
+        rest = max(0.0, 1 - sum(candidate.prob for candidate in candidates)) if others else 0.0
+        write_json({"prompt": prompt, "top": [c._asdict() for c in candidates], "rest": rest})
+    else:
+        drawing.console().print(drawing.candidates_table(candidates, others))

@@ -1,0 +1,81 @@
+"""The flags that commands share. Each group reaches its command as one dictionary of keywords."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from ..backends import BACKENDS, PRECISIONS
+from .edits import parse_edits
+
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+Keywords = dict[str, Any]
+
+
+def group(name: str, *parameters: click.Parameter) -> Decorator:
+    """Adds the parameters to a command, and passes it those that were given as `name`."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gather(**given: Any) -> None:
+            values = {p.name: given.pop(p.name) for p in parameters if p.name}
+            command(**given, **{name: {k: v for k, v in values.items() if v is not None}})
+
+        later = getattr(command, "__click_params__", [])
+        gather.__click_params__ = [*later, *reversed(parameters)]  # type: ignore[attr-defined]
+        return gather
+
+    return decorate
+
+
+def option(*names: str, **settings: Any) -> click.Option:
+    return click.Option(names, **settings)
+
+
+def flag(name: str, help: str) -> click.Option:
+    return option(name, is_flag=True, help=help)
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+loading = group(
+    "loading",
+    option("--model", "-m", default="gpt2", show_default=True, help="A hub name or a folder."),
+    option("--revision", help="A branch, tag or commit of a hub model."),
+    option("--precision", type=click.Choice(PRECISIONS), help="Of the weights.  [default: f32]"),
+    option("--backend", type=click.Choice(BACKENDS), help="[default: native]"),
+    option("--threads", type=int, help="[default: one for each usable core]"),
+)
+
+source = group(
+    "source",
+    click.Argument(["text"], required=False),
+    option("--file", "-f", metavar="FILE", help="Read the text from a file; - is standard input."),
+    option("--encoding", help="The file's encoding, if it is not UTF-8 or UTF-16."),
+)
+
+reading = group(
+    "reading",
+    flag("--bos", "Put the start token before the prompt."),
+    flag("--special", "Read <|endoftext|> in the text as that token."),
+    flag("--truncate", "Keep the end of a prompt that is longer than the context."),
+    option(
+        "--edit",
+        "edits",
+        multiple=True,
+        metavar="EDIT",
+        callback=lambda _context, _parameter, texts: [e for t in texts for e in parse_edits(t)],
+        help="Change a tap, as in 'zero blocks.9.attn.z head=9'. Also JSON, or @FILE. Repeatable.",
+    ),
+)
+
+sampling = group(
+    "sampling",
+    option("--temperature", "-t", type=float, help="0 takes the best token.  [default: 1]"),
+    option("--top-k", type=int, help="Keep only the k most likely tokens."),
+    option("--top-p", type=float, help="Keep the fewest tokens whose probabilities reach p."),
+    option("--min-p", type=float, help="Drop tokens under p times the best token's probability."),
+    option("--repetition-penalty", type=float, help="Over 1 discourages tokens already seen."),
+)

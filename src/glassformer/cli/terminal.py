@@ -1,0 +1,21 @@
+"""Plain output: results to standard output, and everything else to standard error."""
+
+import json
+import sys
+
+from ..text.display import inert
+
+
+def write(text: str) -> None:
+    """Exactly this text in a file or pipe; on a terminal, with control characters spelled out."""
+    sys.stdout.write(inert(text) if sys.stdout.isatty() else text)
+    sys.stdout.flush()
+
+
+def write_json(value: object) -> None:
+    """One line, in ASCII, so that no reader can mistake its encoding."""
+    write(json.dumps(value, allow_nan=False) + "\n")
+
+
+def note(message: str) -> None:
+    print(inert(message), file=sys.stderr, flush=True)

@@ -1,0 +1,24 @@
+"""Makes tokens and users' text fit to be shown: nothing invisible, and nothing that acts."""
+
+import re
+
+_MARKS = {" ": "␣", "\n": "⏎", "\t": "⇥"}
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def visible(token: str) -> str:
+    """A token on one line, with a mark for each space, line break and tab."""
+    return "".join(_MARKS.get(c) or (c if c.isprintable() else _escape(c)) for c in token)
+
+
+def inert(text: str) -> str:
+    """Running text, with the characters that would command a terminal spelled out."""
+    return _CONTROLS.sub(lambda match: _escape(match[0]), text)
+
+
+def percent(probability: float) -> str:
+    return "<0.01%" if 0 < probability < 0.00005 else f"{probability:.2%}"
+
+
+def _escape(character: str) -> str:
+    return character.encode("unicode_escape").decode()
