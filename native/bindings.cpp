@@ -207,12 +207,12 @@ NB_MODULE(_kernels, module) {
       .value("relu", Activation::relu)
       .value("silu", Activation::silu);
 
-  nb::class_<Arena>(module, "Arena").def(nb::init<>());
+  nb::class_<Arena>(module, "Arena").def(nb::init<size_t>());
   nb::class_<Matrix>(module, "Matrix")
       .def(nb::init<Precision, size_t, size_t, Arena*>(), "precision"_a, "inputs"_a, "outputs"_a,
            "arena"_a = nb::none())
       .def("precede", &Matrix::precede)
-      .def_prop_ro("bytes", &Matrix::bytes)
+      .def_static("bytes_for", &Matrix::bytes_for)
       .def("select", [](const Matrix& self, const std::vector<size_t>& outputs) {
         return self.select(outputs);
       });

@@ -109,8 +109,8 @@ class ReadAhead {
   }
 
  private:
-  static constexpr size_t kBytesPerStep = 1024;    // small, so that a new job is noticed at once
-  static constexpr size_t kMostBytes = 512 << 10;  // about a core's own cache
+  static constexpr size_t kBytesPerStep = 1024;  // small, so that a new job is noticed at once
+  static constexpr size_t kMostBytes = 1 << 20;  // about a core's own cache
   uintptr_t data_ = 0;
   size_t done_ = 0;
 };

@@ -1,8 +1,9 @@
 #include "storage.h"
 
-#include <algorithm>
 #include <cstring>
 #include <stdexcept>
+#include <system_error>
+#include <thread>
 
 namespace glassformer {
 namespace {
@@ -23,14 +24,17 @@ void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
 }
 
-std::shared_ptr<std::byte> Arena::allocate(size_t bytes) {
-  constexpr size_t kBlockBytes = size_t{128} << 20;  // pages that go unused cost no memory
-  if (used_ + bytes > size_) {
-    const size_t size = std::max(bytes, kBlockBytes);
-    block_ = std::make_shared<Buffer>(size);
-    size_ = size;
-    used_ = 0;
+Arena::Arena(size_t bytes) : block_(std::make_shared<Buffer>(bytes)), size_(bytes) {
+  if (bytes < size_t{32} << 20) return;
+  try {
+    std::thread([block = block_] { block->populate(); }).detach();
+  } catch (const std::system_error&) {
+    // With no thread to spare, the pages come as they are used.
   }
+}
+
+std::shared_ptr<std::byte> Arena::allocate(size_t bytes) {
+  if (bytes > size_ - used_) return share(std::make_shared<Buffer>(bytes), 0);
   used_ += bytes;
   return share(block_, used_ - bytes);
 }
@@ -43,9 +47,10 @@ Matrix::Matrix(Precision precision, size_t inputs, size_t outputs, Arena* arena)
       reinterpret_cast<float*>(packed_.weights + packed_.panels() * packed_.panel_bytes());
 }
 
-size_t Matrix::bytes() const {
-  const size_t scale_bytes = packed_.groups() * packed_.panel_width() * sizeof(float);
-  return packed_.panels() * (packed_.panel_bytes() + scale_bytes);
+size_t Matrix::bytes_for(Precision precision, size_t inputs, size_t outputs) {
+  const Packed shape{precision, inputs, outputs, nullptr, nullptr};
+  const size_t scale_bytes = shape.groups() * shape.panel_width() * sizeof(float);
+  return shape.panels() * (shape.panel_bytes() + scale_bytes);
 }
 
 Matrix Matrix::select(std::span<const size_t> outputs) const {

@@ -9,15 +9,19 @@
 
 namespace glassformer {
 
-// Lays a model's matrices end to end in large blocks, so that even small ones sit in huge pages.
+// One block for a model's matrices, so that even small ones sit in huge pages.
 class Arena {
  public:
-  // The block lives as long as any pointer into it.
+  // Fresh pages are slow to come, above all in a virtual machine, so a thread starts asking for
+  // them at once, while the caller is still reading the checkpoint.
+  explicit Arena(size_t bytes);
+
+  // The block lives as long as any pointer into it. When it is full, others are allocated.
   std::shared_ptr<std::byte> allocate(size_t bytes);
 
  private:
   std::shared_ptr<Buffer> block_;
-  size_t used_ = 0, size_ = 0;
+  size_t size_, used_ = 0;
 };
 
 class Matrix {
@@ -26,7 +30,8 @@ class Matrix {
   Matrix(Precision precision, size_t inputs, size_t outputs, Arena* arena = nullptr);
 
   const Packed& packed() const { return packed_; }
-  size_t bytes() const;
+  size_t bytes() const { return bytes_for(packed_.precision, packed_.inputs, packed_.outputs); }
+  static size_t bytes_for(Precision precision, size_t inputs, size_t outputs);
 
   // The matrix that a pass uses after this one, if any.
   void precede(const Matrix& next) { next_ = next.packed_; }

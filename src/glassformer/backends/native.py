@@ -1,7 +1,7 @@
 """The ops on SIMD kernels and a thread pool. Those that only move data are NumPy's."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -10,7 +10,7 @@ import numpy as np
 from ..core.checks import listing
 from ..core.errors import InputError
 from ..core.ops import Activation, Array, Memory, Span
-from ..core.weights import Floats, Head, Linear, Norm, Stored
+from ..core.weights import Floats, Head, Leaf, Linear, Norm, Stored, matrix_shapes
 from . import _kernels
 from .numpy import NumpyOps
 
@@ -59,13 +59,16 @@ class NativeOps(NumpyOps):
         self.instruction_set = instruction_set()
         self.cpu = _cpu(self.instruction_set, threads)
         self.fused_attention = self._attend
-        self._arena = _kernels.Arena()
+        self.weight_bytes = 0  # what a pass must read
+        self._format = _kernels.Precision[precision]
+        self._arena: _kernels.Arena | None = None
         self._matrices: list[_kernels.Matrix] = []
 
-    @property
-    def weight_bytes(self) -> int:
-        """What a pass must read."""
-        return sum(matrix.bytes for matrix in self._matrices)
+    def reserve(self, stored: Iterable[Leaf]) -> None:
+        self.weight_bytes = sum(
+            _kernels.Matrix.bytes_for(self._format, *shape) for shape in matrix_shapes(stored)
+        )
+        self._arena = _kernels.Arena(self.weight_bytes)
 
     def _matrix(self, weight: Stored) -> _kernels.Matrix:
         return self._pack(weight.read(), self._new_matrix(*weight.shape))
@@ -87,7 +90,7 @@ class NativeOps(NumpyOps):
 
     def _new_matrix(self, inputs: int, outputs: int) -> _kernels.Matrix:
         """Weights are prepared in the order of their use, so the pool can fetch each one early."""
-        matrix = _kernels.Matrix(_kernels.Precision[self.precision], inputs, outputs, self._arena)
+        matrix = _kernels.Matrix(self._format, inputs, outputs, self._arena)
         if self._matrices:
             self._matrices[-1].precede(matrix)
             matrix.precede(self._matrices[0])

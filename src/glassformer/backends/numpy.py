@@ -1,7 +1,7 @@
 """Every op as its formula: for reading, for checking the other backends, and for any machine."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,6 +46,9 @@ class NumpyOps:
     def __init__(self) -> None:
         self.threads = usable_cores()  # NumPy's BLAS library chooses for itself
 
+    def reserve(self, stored: Iterable[Leaf]) -> None:
+        pass
+
     def prepare(self, stored: Leaf) -> Leaf:
         match stored:
             case Linear(weight, bias):
@@ -54,8 +57,8 @@ class NumpyOps:
                 return Norm(gain.read(), bias.read(), epsilon)
             case Head(weight):
                 return Head(self._head(weight))
-            case Embedding():
-                return stored  # a pass needs only a few rows, so the table stays on disk
+            case Embedding(weight):  # a pass needs only a few rows, so a large table stays on disk
+                return stored if math.prod(weight.shape) > 2**21 else Embedding(weight.read())
 
     def _matrix(self, weight: Stored) -> object:
         return weight.read()
@@ -76,6 +79,8 @@ class NumpyOps:
         return np.concatenate(parts)
 
     def embed(self, ids: Ints, w: Embedding) -> Array:
+        if isinstance(w.weight, np.ndarray):
+            return w.weight[ids]
         return np.concatenate([w.weight.read(i, i + 1) for i in ids.tolist()])
 
     def linear(self, x: Array, w: Linear) -> Array:

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from ..core.errors import CheckpointError
+from ..core.errors import CheckpointError, GlassformerWarning
 from ..core.weights import Floats, Stored
 from .folder import WEIGHT_FILES, shard_names
 
@@ -23,6 +24,7 @@ _DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F64": "<f8"}
 class TensorTable:
     def __init__(self, tensors: Mapping[str, Stored], source: Path) -> None:
         self._tensors, self._source = tensors, source
+        self._unused = {name for name in tensors if name.endswith(".weight")}  # not mask buffers
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
@@ -36,7 +38,16 @@ class TensorTable:
                 f"{self._source}: the tensor {name} has the shape {list(tensor.shape)}, but "
                 f"config.json calls for {list(shape)}."
             )
+        self._unused.discard(name)
         return tensor
+
+    def warn_of_unused(self) -> None:
+        if self._unused:
+            message = (
+                f"{self._source} has {len(self._unused)} weights, such as {min(self._unused)}, that "
+                "the model in config.json does not use."
+            )
+            warnings.warn(message, GlassformerWarning, stacklevel=3)
 
 
 def open_tensors(folder: Path) -> TensorTable:

@@ -18,7 +18,9 @@ def read_file(file: str, encoding: str | None = None) -> str:
         return read_text(handle, file, encoding, limit=MOST_CHARACTERS)
 
 
-def read_source(text: str | None = None, file: str | None = None, encoding: str | None = None) -> str:
+def read_source(
+    text: str | None = None, file: str | None = None, encoding: str | None = None
+) -> str:
     if text is not None and file is not None:
         raise click.UsageError("Give the text as an argument or with --file, not both.")
     if text is not None:

@@ -10,7 +10,9 @@ from .terminal import write_json
 
 @click.command("next")
 @options.source
-@click.option("--top", type=click.IntRange(1), default=10, show_default=True, help="Tokens to show.")
+@click.option(
+    "--top", type=click.IntRange(1), default=10, show_default=True, help="Tokens to show."
+)
 @options.sampling
 @options.reading
 @options.loading

@@ -50,7 +50,9 @@ def _parse_ids(text: str) -> list[int]:
     words = re.findall(r"[^\s,\[\]]+", text)
     for word in words:
         if not re.fullmatch("-?[0-9]{1,18}", word):
-            raise InputError(f"{word!r:.40} is not an id. Give numbers, with spaces or commas between.")
+            raise InputError(
+                f"{word!r:.40} is not an id. Give numbers, with spaces or commas between."
+            )
     return [int(word) for word in words]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from numbers import Integral, Real
 
 from .errors import InputError
@@ -18,8 +19,9 @@ def whole(name: str, value: object, low: int, high: float = math.inf) -> int:
 
 
 def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
-    if isinstance(value, Real) and abs(value) < 1e308 and low <= float(value) <= high:
-        return float(value)
+    with suppress(OverflowError):
+        if isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high:
+            return float(value)
     kind = "a finite number" if low == -math.inf else f"a number {_between(low, high)}"
     raise InputError(f"{name} must be {kind}, not {value!r}.")
 

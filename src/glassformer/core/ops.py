@@ -1,6 +1,6 @@
 """The operations that a forward pass may use. A backend supplies them, and knows no model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
 from .weights import Embedding, Floats, Head, Ints, Leaf, Linear, Norm
@@ -27,6 +27,9 @@ class Ops(Protocol):
     # Attention's steps in one call, if the backend has such a shortcut:
     # (queries [row, head, d_head], spans, scale) -> [row, head, d_head]
     fused_attention: Callable[[Array, Sequence[Span], float], Array] | None
+
+    def reserve(self, stored: Iterable[Leaf]) -> None:
+        """A hint: these weights are about to be prepared, in this order."""
 
     def prepare(self, stored: Leaf) -> Leaf:
         """Read a weight into the form that this backend computes with."""

@@ -4,7 +4,7 @@ A family describes its weights as a tree of frozen dataclasses with these at the
 the tree holds `Stored` tensors and no numbers. A backend prepares the same tree in its own form.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Protocol
 
@@ -60,13 +60,26 @@ class Head:
 Leaf = Linear | Norm | Embedding | Head
 
 
-def leaves(tree: object, path: str = "") -> Iterator[tuple[str, Leaf]]:
-    """Every leaf with its dotted path, such as "blocks.0.attn.qkv"."""
+def leaves(tree: object) -> Iterator[Leaf]:
     if isinstance(tree, Leaf):
-        yield path.removesuffix("."), tree
+        yield tree
     else:
-        for name, branch in _branches(tree).items():
-            yield from leaves(branch, f"{path}{name}.")
+        for branch in _branches(tree).values():
+            yield from leaves(branch)
+
+
+def matrix_shapes(stored: Iterable[Leaf]) -> Iterator[tuple[int, int]]:
+    """The inputs and outputs of each weight that a pass multiplies by."""
+    for leaf in stored:
+        if isinstance(leaf, Linear):
+            yield leaf.weight.shape
+        elif isinstance(leaf, Head):
+            yield leaf.weight.shape[::-1]
+
+
+def flops_per_token(stored: object) -> int:
+    """A multiplication and an addition for each such weight. Attention's own are left out."""
+    return 2 * sum(inputs * outputs for inputs, outputs in matrix_shapes(leaves(stored)))
 
 
 def map_leaves(function: Callable[[Leaf], Leaf], tree: Any) -> Any:

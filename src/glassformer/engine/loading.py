@@ -9,7 +9,7 @@ from ..checkpoints.locate import commit_of, locate
 from ..checkpoints.tensors import open_tensors
 from ..core.config import Config
 from ..core.errors import CheckpointError
-from ..core.weights import map_leaves
+from ..core.weights import leaves, map_leaves
 from ..models import FAMILIES, Family
 from ..text.huggingface import HuggingFaceTokenizer
 from ..text.openai import ENCODINGS, OpenAiTokenizer
@@ -40,7 +40,9 @@ def load(
     read_family(locate(model, "config", revision=revision))  # refuse before the large download
     folder = locate(model, "config", "tokenizer", "weights", revision=revision)
     family, config = read_family(folder)
-    stored = family.read_weights(config, open_tensors(folder))
+    stored = family.read_weights(config, tensors := open_tensors(folder))
+    tensors.warn_of_unused()
+    ops.reserve(leaves(stored))
     special_ids = read_special_ids(folder, config.vocab_size, _GPT2_END_OF_TEXT)
     reader = PromptReader(_read_tokenizer(folder), config, special_ids)
     network = Network(family, config, ops, map_leaves(ops.prepare, stored), stored)

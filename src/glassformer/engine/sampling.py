@@ -81,14 +81,15 @@ def _nucleus(probs: Floats, top_p: float) -> np.ndarray:
     mass = np.cumsum(ascending, dtype=np.float64)
     dropped = np.searchsorted(mass[:-1], (1 - top_p + _ROUNDING) * mass[-1], side="right")
     threshold = ascending[dropped]
-    keep = probs >= threshold
+    keep: np.ndarray = probs >= threshold
     keep[np.flatnonzero(probs == threshold)[: dropped - ascending.searchsorted(threshold)]] = False
     return keep
 
 
 def _only(probs: Floats, keep: np.ndarray) -> Floats:
     kept: Floats = probs * keep
-    return kept / kept.sum()
+    kept /= kept.sum()
+    return kept
 
 
 class Dice:

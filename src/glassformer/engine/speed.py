@@ -1,6 +1,5 @@
 """How fast a model runs here, beside what the hardware allows."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from ..core.errors import InputError
-from ..core.weights import Head, Linear, leaves
+from ..core.weights import flops_per_token
 from .model import Model
 
 if TYPE_CHECKING:
@@ -49,7 +48,11 @@ def measure_hardware(model: Model) -> Hardware:
 
 def standard_jobs(model: Model) -> list[Job]:
     config, stored = model.config, model._network.stored
-    body, head, last = _flops(stored.blocks), _flops(stored.head), _flops(stored.blocks[-1])
+    body, head, last = (
+        flops_per_token(stored.blocks),
+        flops_per_token(stored.head),
+        flops_per_token(stored.blocks[-1]),
+    )
     size = _native(model).weight_bytes
     long, new = min(512, config.context), min(128, max(1, config.context - 8))
     ids = np.random.default_rng(0).integers(config.vocab_size, size=max(long, 23)).tolist()
@@ -64,7 +67,7 @@ def standard_jobs(model: Model) -> list[Job]:
             count * new * (body + head),
         )
 
-    text, skipped = ids[:long], last - _flops(stored.blocks[-1].attn.qkv)
+    text, skipped = ids[:long], last - flops_per_token(stored.blocks[-1].attn.qkv)
     prefill_flops = long * (body - skipped) + skipped + head
     return [
         decode(1),
@@ -86,12 +89,6 @@ def _native(model: Model) -> "NativeOps":
     if model.backend != "native":
         raise InputError("Measuring speed against the hardware's limits needs the native backend.")
     return cast("NativeOps", model._network.ops)
-
-
-def _flops(tree: object) -> int:
-    """For one token: a multiplication and an addition for each weight."""
-    matrices = (leaf for _, leaf in leaves(tree) if isinstance(leaf, Linear | Head))
-    return 2 * sum(math.prod(leaf.weight.shape) for leaf in matrices)
 
 
 def _rate(work: Callable[[], float]) -> float:

@@ -47,7 +47,8 @@ class HuggingFaceTokenizer(Tokenizer):
         def build() -> tokenizers.Tokenizer:
             vocab = json.loads(_text(folder / "vocab.json"))
             lines = _text(folder / "merges.txt").splitlines()
-            merges = [tuple(line.split()) for line in lines if line and line[:8] != "#version"]
+            pairs = (line.split() for line in lines if line and not line.startswith("#version"))
+            merges = [(left, right) for left, right in pairs]
             inner = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, merges))
             prefix = bool(settings.get("add_prefix_space"))
             inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=prefix)

@@ -1,0 +1,55 @@
+"""python -m benchmarks [SECTION...] --text wikitext2-test.txt"""
+
+import datetime
+import platform
+import re
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+
+import click
+
+import glassformer as gf
+from glassformer.backends.native import instruction_set
+from glassformer.core.machine import usable_cores
+
+from .report import DOCS, Setup, update_docs
+
+SECTIONS = ("startup", "peers", "limits")
+
+
+@click.command()
+@click.argument("sections", nargs=-1, type=click.Choice(SECTIONS))
+@click.option(
+    "--text", type=click.File(encoding="utf-8"), required=True, help="WikiText-2's test set."
+)
+@click.option("--threads", default=usable_cores())
+@click.option("--rounds", default=5)
+@click.option("--update", is_flag=True, help="Write the results into docs/performance.md.")
+def main(sections: tuple[str, ...], text, threads: int, rounds: int, update: bool) -> None:
+    """Run the sections, or all of them, on GPT-2 small. Run nothing else meanwhile."""
+    ids = gf.load_tokenizer("gpt2").encode(text.read(40_000))
+    setup = Setup("gpt2", threads, rounds, ids, DOCS / "images" if update else Path())
+    for section in sections or SECTIONS:
+        tables = import_module(f"benchmarks.{section}").run(setup)
+        if section == "peers":
+            tables["machine"] = _machine(setup)
+        for name, content in tables.items():
+            print(content, end="\n\n", flush=True)
+            if update:
+                update_docs(name, content)
+
+
+def _machine(setup: Setup) -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    packages = ("transformers", "torch", "ctranslate2", "llama-cpp-python")
+    return (
+        f"Measured on {datetime.date.today()}: {named[1] if named else platform.processor()}, "
+        f"{setup.threads} threads, {instruction_set()} kernels, {setup.rounds} rounds.\n"
+        f"Peers: {', '.join(f'{name} {version(name)}' for name in packages)}."
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,146 @@
+"""Glassformer beside the hardware: each job's share of the limit, and where a token's time goes."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from glassformer.backends._kernels import instruction_sets
+from glassformer.checkpoints.locate import locate
+from glassformer.engine import speed
+from glassformer.engine.loading import read_family
+
+from . import jobs
+from .report import Setup, progress, ratio, table
+from .workers import Entrant, Worker
+
+PRECISIONS = ("f32", "f16", "int8")
+
+
+def run(setup: Setup) -> dict[str, str]:
+    return {"limits": _shares(setup), "sets": _sets(setup), "busy": _busy(setup), "xl": _xl(setup)}
+
+
+def _worker(setup: Setup, precision: str, model: str = "", **environment: str) -> Worker:
+    entrant = Entrant("", "glassformer", precision, environment)
+    return Worker(entrant, model or setup.model, setup.threads)
+
+
+def _shares(setup: Setup) -> str:
+    rows = []
+    for precision in PRECISIONS:
+        progress(f"limits  {precision}")
+        with _worker(setup, precision) as worker:
+            rounds = [worker.call(_against_limits) for _ in range(min(3, setup.rounds))]
+            spent = worker.call(_where_time_goes, setup.text)
+        bandwidth, flops, *shares = np.median(rounds, axis=0)
+        percents = [f"{share:.0%}" for share in (*shares, *spent)]
+        rows.append([precision, f"{bandwidth / 1e9:.0f}", f"{flops / 1e9:.0f}", *percents])
+    header = ["Precision", "GB/s", "GFLOP/s", "Decode", "Decode 16", "Prefill", "Score"]
+    return table([*header, "In products", "In other kernels", "In Python"], rows)
+
+
+def _against_limits(engine: Any) -> list[float]:
+    """The limits, and the share of them that the standard jobs reach."""
+    shares = []
+    for job in speed.standard_jobs(engine.model):
+        hardware = speed.measure_hardware(engine.model)  # anew each time, as the machine drifts
+        shares.append(speed.tokens_per_second(job, 1) / job.limit(hardware))
+    return [hardware.bytes_per_second, hardware.flops_per_second, *shares]
+
+
+def _where_time_goes(engine: Any, text: list[int]) -> list[float]:
+    """Shares of decoding. The stopwatches' own cost is counted as Python's."""
+    ops, seconds = engine.model._network.ops, Counter()
+
+    class Timed:
+        def __getattr__(self, name: str) -> Any:
+            kernel = getattr(cpu, name)
+
+            def call(*arguments: Any) -> Any:
+                start = time.perf_counter()
+                result = kernel(*arguments)
+                seconds[name == "linear"] += time.perf_counter() - start
+                return result
+
+            setattr(self, name, call)
+            return call
+
+    cpu, ops.cpu = ops.cpu, Timed()
+    total = jobs.NEW_TOKENS / jobs.decode(engine, text)
+    ops.cpu = cpu
+    return [seconds[True] / total, seconds[False] / total, 1 - seconds.total() / total]
+
+
+def _sets(setup: Setup) -> str:
+    rows = []
+    for name in instruction_sets():
+        for precision in PRECISIONS:
+            progress(f"instruction set  {name}  {precision}")
+            with _worker(setup, precision, GLASSFORMER_ISA=name) as worker:
+                rates = [worker.call(job, setup.text) for job in (jobs.decode, jobs.prefill)]
+            rows.append([f"{name}, {precision}", *(f"{rate:,.0f}" for rate in rates)])
+    return table(["Kernels", "Decode", "Prefill 512"], rows)
+
+
+def _busy(setup: Setup) -> str:
+    """Decoding while another process spins on one of the cores, against one undisturbed thread."""
+    spin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\nwhile True: pass"
+    rows = []
+    for precision in ("f32", "int8"):
+        progress(f"busy core  {precision}")
+        alone, disturbed = [], []
+        with (
+            Worker(Entrant("", "glassformer", precision), setup.model, 1) as single,
+            _worker(setup, precision) as worker,
+        ):
+            for _ in range(min(3, setup.rounds)):
+                alone.append(single.call(jobs.decode, setup.text))
+                with subprocess.Popen([sys.executable, "-c", spin]) as hog:
+                    try:
+                        disturbed.append(worker.call(jobs.decode, setup.text))
+                    finally:
+                        hog.kill()
+        rates = [f"{median(alone):.0f}", f"{median(disturbed):.0f}"]
+        rows.append([precision, *rates, ratio(disturbed, alone)])
+    return table(["Precision", "One thread, alone", "All threads, one core busy", "Ratio"], rows)
+
+
+def _xl(setup: Setup) -> str:
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        _write_random_xl(Path(folder), locate(setup.model, "tokenizer"))
+        for precision in PRECISIONS:
+            progress(f"XL shape  {precision}")
+            with _worker(setup, precision, folder) as worker:
+                decode = worker.call(jobs.decode, setup.text, 1, 32)
+                prefill = worker.call(jobs.prefill, setup.text)
+            rows.append([precision, f"{decode:.1f}", f"{prefill:.0f}"])
+    return table(["Precision", "Decode 32 tokens", "Prefill 512"], rows)
+
+
+def _write_random_xl(folder: Path, tokenizer_folder: Path) -> None:
+    shape = {"model_type": "gpt2", "n_layer": 48, "n_embd": 1600, "n_head": 25}
+    (folder / "config.json").write_text(json.dumps(shape))
+    (folder / "tokenizer.json").symlink_to(tokenizer_folder / "tokenizer.json")
+    noise = np.random.default_rng(0).standard_normal(50257 * 1600, np.float32) * 0.02
+
+    class Inventor(dict[str, np.ndarray]):
+        """Makes up each tensor that the family asks for."""
+
+        def get(self, name: str, *shape: int) -> np.ndarray:
+            return self.setdefault(name, noise[: np.prod(shape)].reshape(shape))
+
+    family, config = read_family(folder)
+    family.read_weights(config, tensors := Inventor())
+    save_file(
+        {name: t.astype(np.float16) for name, t in tensors.items()}, folder / "model.safetensors"
+    )

@@ -1,0 +1,197 @@
+// Checks every runnable build of the kernels against plain double-precision formulas, at awkward
+// sizes, in buffers of exactly the right length. It needs no Python, so it also runs under the
+// sanitizers and under an emulator of another processor.
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+#include <random>
+#include <vector>
+
+#include "../dispatch.h"
+#include "../storage.h"
+
+namespace glassformer {
+namespace {
+
+int passed = 0, failed = 0;
+
+void report(bool ok, const Kernels& kernels, const char* what, size_t a, size_t b, size_t c = 0) {
+  ++(ok ? passed : failed);
+  if (!ok) std::printf("FAILED %s: %s at %zu, %zu, %zu\n", kernels.name, what, a, b, c);
+}
+
+struct Table {
+  size_t rows, columns;
+  std::vector<float> values;
+
+  Table(size_t rows, size_t columns, float spread = 1)
+      : rows(rows), columns(columns), values(rows * columns) {
+    static std::mt19937 random(1);
+    for (float& value : values) value = std::uniform_real_distribution(-spread, spread)(random);
+  }
+  Output grid() { return {values.data(), rows, columns, columns}; }
+  float* operator[](size_t row) { return grid()[row]; }
+};
+
+template <class Formula>
+bool matches(Table& table, double tolerance, const Formula& formula) {
+  for (size_t row = 0; row < table.rows; ++row) {
+    for (size_t column = 0; column < table.columns; ++column) {
+      if (!(std::abs(table[row][column] - formula(row, column)) <= tolerance)) return false;
+    }
+  }
+  return true;
+}
+
+void check_linear(const Kernels& kernels, Pool& pool, Precision precision, size_t rows,
+                  size_t inputs, size_t outputs) {
+  const bool transposed = (rows + inputs) % 2;
+  Table x(rows, inputs), bias(1, outputs), out(rows, outputs), alone(rows, outputs);
+  Table weights = transposed ? Table(outputs, inputs) : Table(inputs, outputs);
+  const Matrix matrix(precision, inputs, outputs);
+  kernels.pack(pool, weights.grid(), transposed, matrix.packed(), 0);
+  kernels.linear(pool, x.grid(), matrix.packed(), bias[0], out.grid());
+  const double step = precision == Precision::f32   ? 4e-6
+                      : precision == Precision::f16 ? 5e-4
+                                                    : 8e-3;
+  const bool close = matches(out, step * std::sqrt(inputs), [&](size_t row, size_t output) {
+    double sum = bias[0][output];
+    for (size_t i = 0; i < inputs; ++i) {
+      sum += double{x[row][i]} * (transposed ? weights[output][i] : weights[i][output]);
+    }
+    return sum;
+  });
+  report(close, kernels, "linear", rows, inputs, outputs);
+
+  Pool single(1);
+  for (size_t row = 0; row < rows; ++row) {
+    kernels.linear(single, x.grid().row_range(row, 1), matrix.packed(), bias[0],
+                   alone.grid().row_range(row, 1));
+  }
+  report(alone.values == out.values, kernels, "a row alone", rows, inputs, outputs);
+
+  const size_t last[] = {outputs - 1};
+  Table one(rows, 1);
+  kernels.linear(pool, x.grid(), matrix.select(last).packed(), bias[0] + last[0], one.grid());
+  report(matches(one, 0, [&](size_t row, size_t) { return out[row][last[0]]; }), kernels,
+         "an output alone", rows, inputs, outputs);
+}
+
+void check_attention(const Kernels& kernels, Pool& pool, size_t length, size_t width) {
+  constexpr size_t kHeads = 4, kShared = 2;
+  constexpr float kScale = 0.4f;
+  Table q(length, kHeads * width), k(length, kShared * width), v(length, kShared * width);
+  const auto run = [&](KeyValues& cache, size_t position, size_t count, Table& out) {
+    cache.claim(position, count);
+    const Span span{cache.memory(), 0, position, count};
+    const auto rows = [&](Table& table) { return table.grid().row_range(position, count); };
+    kernels.remember(pool, rows(k), rows(v), &span, 1);
+    kernels.attend(pool, rows(q), &span, 1, kScale, rows(out));
+  };
+  Table whole(length, q.columns), stepwise(length, q.columns);
+  KeyValues cache(kShared, width, length), fork(kShared, width, length + 5);
+  run(cache, 0, length, whole);
+  std::vector<double> weights;
+  const bool close = matches(whole, 1e-5, [&](size_t row, size_t column) {
+    const size_t head = column / width * width,
+                 shared = column / width / (kHeads / kShared) * width;
+    if (column == head) {
+      weights.assign(row + 1, 0);
+      for (size_t key = 0; key <= row; ++key) {
+        for (size_t d = 0; d < width; ++d) weights[key] += q[row][head + d] * k[key][shared + d];
+        weights[key] = std::exp(weights[key] * kScale);
+      }
+    }
+    double total = 0, mixed = 0;
+    for (size_t key = 0; key <= row; ++key) {
+      total += weights[key];
+      mixed += weights[key] * v[key][shared + column - head];
+    }
+    return mixed / total;
+  });
+  report(close, kernels, "attention", length, width);
+
+  run(cache, 0, length / 2, stepwise);
+  fork.copy(cache, length / 2);
+  for (size_t position = length / 2; position < length; ++position)
+    run(fork, position, 1, stepwise);
+  report(stepwise.values == whole.values, kernels, "attention from a cache", length, width);
+
+  Table keys(length, k.columns), values(length, v.columns);
+  fork.recall(keys.grid(), true);
+  fork.recall(values.grid(), false);
+  report(keys.values == k.values && values.values == v.values, kernels, "recall", length, width);
+}
+
+void check_rows(const Kernels& kernels, Pool& pool, size_t rows, size_t n) {
+  Table x(rows, n, 12), affine(2, n), out(rows, n), column(rows, 1);
+  std::vector<double> means(rows), squares(rows), totals(rows);
+  for (size_t row = 0; row < rows; ++row) {
+    for (size_t i = 0; i < n; ++i) {
+      const double value = x[row][i];
+      means[row] += value / n;
+      squares[row] += value * value / n;
+      totals[row] += std::exp(value);
+    }
+  }
+  const auto check = [&](const char* what, Table& result, double tolerance, const auto& formula) {
+    report(matches(result, tolerance, formula), kernels, what, rows, n);
+  };
+  kernels.mean(pool, x.grid(), column[0]);
+  check("mean", column, 1e-5, [&](size_t r, size_t) { return means[r]; });
+  kernels.root_mean_square(pool, x.grid(), 0.5f, column[0]);
+  check("root_mean_square", column, 1e-5,
+        [&](size_t r, size_t) { return std::sqrt(squares[r] + 0.5); });
+  kernels.log_sum_exp(pool, x.grid(), column[0]);
+  check("log_sum_exp", column, 1e-5, [&](size_t r, size_t) { return std::log(totals[r]); });
+  kernels.softmax(pool, x.grid(), out.grid());
+  check("softmax", out, 1e-6,
+        [&](size_t r, size_t i) { return std::exp(double{x[r][i]}) / totals[r]; });
+  kernels.layer_norm(pool, x.grid(), affine[0], affine[1], 0.5f, out.grid());
+  check("layer_norm", out, 1e-5, [&](size_t r, size_t i) {
+    const double deviation = std::sqrt(squares[r] - means[r] * means[r] + 0.5);
+    return (x[r][i] - means[r]) / deviation * affine[0][i] + affine[1][i];
+  });
+
+  const auto check_activation = [&](const char* what, Activation activation, const auto& formula) {
+    kernels.activate(pool, x.grid(), activation, out.grid());
+    check(what, out, 3e-6, [&](size_t r, size_t i) { return formula(double{x[r][i]}); });
+  };
+  check_activation("relu", Activation::relu, [](double a) { return std::max(a, 0.0); });
+  check_activation("silu", Activation::silu, [](double a) { return a / (1 + std::exp(-a)); });
+  check_activation("gelu", Activation::gelu,
+                   [](double a) { return a / 2 * (1 + std::erf(a * M_SQRT1_2)); });
+  check_activation("gelu_tanh", Activation::gelu_tanh, [](double a) {
+    return a / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (a + 0.044715 * a * a * a)));
+  });
+}
+
+}  // namespace
+}  // namespace glassformer
+
+int main() {
+  using namespace glassformer;
+  Pool pool(3);
+  for (const Kernels* kernels : runnable_kernels()) {
+    std::printf("checking %s\n", kernels->name);
+    for (const Precision precision : {Precision::f32, Precision::f16, Precision::int8}) {
+      for (const size_t rows : {1, 2, 3, 4, 5, 6, 7, 16}) {
+        for (const size_t inputs : {1, 63, 64, 257}) {
+          for (const size_t outputs : {1, 17, 64, 113}) {
+            check_linear(*kernels, pool, precision, rows, inputs, outputs);
+          }
+        }
+      }
+      check_linear(*kernels, pool, precision, 101, 1601, 81);
+    }
+    for (const size_t length : {1, 2, 13, 16, 17, 70, 270}) {
+      for (const size_t width : {1, 5, 16, 64, 72}) check_attention(*kernels, pool, length, width);
+    }
+    for (const size_t n : {1, 3, 8, 15, 16, 17, 100, 1601}) {
+      for (const size_t rows : {1, 13}) check_rows(*kernels, pool, rows, n);
+    }
+  }
+  std::printf("kernels: %d passed, %d failed\n", passed, failed);
+  return failed > 0;
+}

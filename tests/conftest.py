@@ -1,0 +1,87 @@
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import glassformer as gf
+from glassformer.backends import has_native
+
+from . import tiny
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+needs_native = pytest.mark.skipif(not has_native(), reason="the native backend was not built")
+BACKENDS = [pytest.param("native", marks=needs_native), "numpy"]
+
+load = cache(gf.load)
+
+
+def pytest_sessionstart():
+    if os.environ.get("GLASSFORMER_REQUIRE_NATIVE") and not has_native():
+        pytest.exit("The native backend was not built.", returncode=1)
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    return tiny.write(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session", params=BACKENDS)
+def model(request, folder):
+    """The tiny model, on each backend."""
+    return gf.load(folder, backend=request.param)
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    return load("gpt2", backend="native" if has_native() else "numpy")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Finds a file of outside data, or skips the test."""
+
+    def find(name):
+        root = os.environ.get("GLASSFORMER_TEST_DATA")
+        if not root:
+            pytest.skip(f"needs {name}, in the folder that GLASSFORMER_TEST_DATA names")
+        return Path(root, name)
+
+    return find
+
+
+def python(*arguments, stdin=b"", timeout=120, **environment):
+    """Runs a new interpreter. The result's output is decoded."""
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        input=stdin,
+        capture_output=True,
+        timeout=timeout,
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+    )
+    result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
+    return result
+
+
+def command(*arguments, **options):
+    result = python("-m", "glassformer", *arguments, **options)
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def log_softmax(logits):
+    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))

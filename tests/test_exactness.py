@@ -1,0 +1,100 @@
+"""Looking never changes the answer: a position's logits are the same bit for bit."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import glassformer as gf
+from glassformer.core.cache import Cache
+from glassformer.core.run import Segment
+
+from . import reference, tiny
+from .conftest import load
+
+kernels = pytest.importorskip("glassformer.backends._kernels", reason="it was not built")
+
+PRECISIONS = ["f32", "f16", "int8"]
+prompts = st.integers(1, 70).flatmap(
+    lambda n: st.lists(st.integers(0, tiny.VOCAB - 1), min_size=n, max_size=n)
+)
+
+
+@pytest.fixture(
+    scope="module",
+    params=[(name, precision) for name in kernels.instruction_sets() for precision in PRECISIONS],
+    ids="-".join,
+)
+def models(request, tmp_path_factory):
+    """One model on 1, 2 and 5 threads, wide enough that its sums have several groups."""
+    folder = tiny.write(tmp_path_factory.mktemp("wide"), n_embd=78, n_layer=2)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLASSFORMER_ISA", request.param[0])
+        return [gf.load(folder, precision=request.param[1], threads=n) for n in (1, 2, 5)]
+
+
+def in_chunks(model, ids, cuts):
+    cache, ends = Cache(len(ids)), sorted({0, len(ids), *cuts})
+    chunks = [Segment(ids[start:stop], start, cache) for start, stop in pairwise(ends)]
+    return np.concatenate([model._network.forward([chunk]) for chunk in chunks])
+
+
+@given(ids=prompts, data=st.data())
+def test_chunks(models, ids, data):
+    cuts = data.draw(st.sets(st.integers(0, len(ids))))
+    assert_array_equal(in_chunks(models[0], ids, cuts), models[0].logits(ids))
+
+
+@given(ids=prompts)
+def test_threads(models, ids):
+    for model in models[1:]:
+        assert_array_equal(model.logits(ids), models[0].logits(ids))
+
+
+@given(ids=prompts, data=st.data())
+def test_tracing(models, ids, data):
+    model = models[0]
+    taps = data.draw(st.sets(st.sampled_from(list(model.taps))))
+    trace, everything = model.trace(ids, taps), model.trace(ids, list(model.taps))
+    assert_array_equal(trace.logits, model.logits(ids))
+    assert_array_equal(everything.logits, model.logits(ids))
+    for name in taps:
+        assert_array_equal(trace[name], everything[name])
+
+
+@given(ids=prompts, seed=st.integers(0, 99))
+def test_the_cache(models, ids, seed):
+    model, options = models[0], {"max_tokens": 9, "seed": seed, "ignore_eos": True}
+    cached = model.generate(ids, **options)
+    assert cached == model.generate(ids, cache=False, **options)
+    assert cached.logprobs == model.score(ids + cached.ids).logprobs[len(ids) - 1 :].tolist()
+    recorded = model.generate(ids, taps="logits", **options).trace.logits
+    assert_array_equal(recorded, model.logits(ids + cached.ids[:-1]))
+
+
+@given(batch=st.lists(prompts, min_size=1, max_size=5, unique_by=tuple), size=st.integers(1, 5))
+def test_batches(models, batch, size):
+    model = models[1]
+    for ids, trace, scores in zip(
+        batch,
+        model.trace_many(batch, ["*.pattern", "logits"]),
+        model.score_many(batch),
+        strict=True,
+    ):
+        assert_array_equal(trace.logits, model.logits(ids))
+        assert_array_equal(scores.logprobs, model.score(ids).logprobs)
+    options = {"max_tokens": 12, "seed": 1, "stop": list("etaoin")}  # so they leave at odd times
+    together = model.generate_many(batch, batch_size=size, **options)
+    assert together == [model.generate(ids, **options) for ids in batch]
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_real_gpt2(precision):
+    model, ids = load("gpt2", precision=precision), reference.LONG_IDS[:300]
+    whole = model.logits(ids)
+    assert_array_equal(in_chunks(model, ids, [1, 4, 100, 257, 298, 299]), whole)
+    assert_array_equal(model.trace_many([ids[:9], ids])[1].logits, whole)
+    assert_array_equal(gf.load(precision=precision, threads=1).logits(ids[:40]), whole[:40])

@@ -1,0 +1,175 @@
+"""Every native op against the NumPy backend, on each instruction set and at awkward sizes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from glassformer.backends import open_backend
+from glassformer.core.cache import Cache
+from glassformer.core.run import Run, Segment
+from glassformer.core.weights import Embedding, Head, Linear, Norm
+from glassformer.models.layers import attend
+
+from .tiny import noise
+
+kernels = pytest.importorskip("glassformer.backends._kernels", reason="it was not built")
+
+NUMPY = open_backend("numpy")
+ROWS = [1, 2, 3, 4, 5, 6, 7, 16, 101]
+WIDTHS = [1, 7, 16, 63, 65, 576, 1601]
+ERROR_PER_WEIGHT = {"f32": 2e-6, "f16": 4e-3, "int8": 4e-2}
+
+
+@dataclass
+class Tensor:
+    values: np.ndarray
+
+    @property
+    def shape(self):
+        return self.values.shape
+
+    def read(self, start=0, stop=None):
+        return self.values[start:stop].copy()
+
+
+@pytest.fixture(params=kernels.instruction_sets())
+def backend(request, monkeypatch):
+    monkeypatch.setenv("GLASSFORMER_ISA", request.param)
+
+    def open_at(precision="f32"):
+        ops = open_backend("native", precision, 3)
+        assert ops.instruction_set == request.param
+        return ops
+
+    return open_at
+
+
+@pytest.mark.parametrize("precision", ERROR_PER_WEIGHT)
+@pytest.mark.parametrize("inputs", WIDTHS)
+def test_linear_and_unembed(backend, precision, inputs):
+    ops, tolerance = backend(precision), ERROR_PER_WEIGHT[precision] * inputs**0.5
+    for outputs in (1, 15, 64, 97, 1030):
+        linear = Linear(Tensor(noise("w", inputs, outputs)), Tensor(noise("b", outputs)))
+        head = Head(Tensor(noise("h", outputs, inputs) + 1))
+        for name, stored in (("linear", linear), ("unembed", head)):
+            ours, theirs = ops.prepare(stored), NUMPY.prepare(stored)
+            for rows in ROWS:
+                x = noise("x", rows, inputs).clip(-2, 2)
+                expected = getattr(NUMPY, name)(x, theirs)
+                assert_allclose(getattr(ops, name)(x, ours), expected, atol=tolerance, rtol=1e-5)
+        chosen = [outputs - 1, 0, outputs // 2]
+        assert_array_equal(
+            ops.unembed(x, ops.select(ours, chosen)), ops.unembed(x, ours)[:, chosen]
+        )
+
+
+def test_f16_rounds_as_ieee_does(backend):
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    values = np.concatenate([halves, -(halves[1:] + halves[:-1]) / 2, halves[:-1] * 1.0003])[None]
+    ops = backend("f16")
+    weights = ops.prepare(Linear(Tensor(values), None))
+    assert_array_equal(ops.linear(np.ones((1, 1), "f"), weights), values.astype(np.float16))
+
+
+def test_int8_takes_groups_of_zeros_and_passes_on_nan(backend):
+    ops, weight, x = backend("int8"), noise("w", 192, 20), noise("x", 3, 192)
+    weight[:64], x[0], x[1, 64:128], x[2, 100] = 0, 0, 0, np.nan
+    out = ops.linear(x, ops.prepare(Linear(Tensor(weight), None)))
+    assert_allclose(out, x @ weight, atol=0.3)
+    assert not out[0].any()
+
+
+@pytest.mark.parametrize("width", [*WIDTHS, 50257])
+def test_ops_on_rows(backend, width):
+    ops = backend()
+    norm = NUMPY.prepare(Norm(Tensor(noise("g", width)), Tensor(noise("b", width)), 1e-5))
+    calls = [("layer_norm", norm), ("softmax",), ("mean",), ("root_mean_square", 1e-5)]
+    calls += [("log_sum_exp",), *(("activate", a) for a in ("gelu", "gelu_tanh", "relu", "silu"))]
+    for x in (noise("x", 1, width), noise("x", 9, width, spread=40), noise("x", width, 3).T):
+        for name, *arguments in calls:
+            actual, expected = (getattr(o, name)(x, *arguments) for o in (ops, NUMPY))
+            assert_allclose(actual, expected, atol=2e-5, rtol=2e-5, err_msg=name, strict=True)
+
+
+def test_softmax_gives_masked_scores_exactly_nothing(backend):
+    ops = backend()
+    pattern = ops.softmax(ops.causal_mask(noise("s", 2, 5, 21), -np.inf))
+    assert_array_equal(pattern == 0, np.broadcast_to(~np.tri(5, 21, 16, bool), (2, 5, 21)))
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (5, 1, 7), (1, 9, 1), (7, 33, 17), (40, 300, 64)])
+def test_matmul(backend, shape):
+    m, k, n = shape
+    a = noise("a", 2, m, k)
+    for b in (noise("b", 2, k, n), noise("b", n, 2, k).transpose(1, 2, 0)):
+        assert_allclose(backend().matmul(a, b), NUMPY.matmul(a, b), atol=1e-4)
+
+
+@pytest.mark.parametrize("entries", [9, 70_000])  # the larger table stays on disk
+def test_embed(backend, entries):
+    table, ids = noise("e", entries, 33), np.array([entries - 1, 0, 3, 3])
+    for ops in (backend(), NUMPY):
+        assert_array_equal(ops.embed(ids, ops.prepare(Embedding(Tensor(table)))), table[ids])
+
+
+@pytest.mark.parametrize("d_head", [1, 12, 64, 80])
+def test_fused_attention_is_the_written_out_steps(backend, d_head):
+    def run(ops):
+        caches, positions, outputs = [Cache(301), Cache(40)], [0, 0], []
+        for counts in ([1, 13], [270, 1], [30, 26]):
+            segments = list(map(Segment, [[0] * n for n in counts], positions, caches))
+            q, k, v = noise(str(counts), 3, sum(counts), 3, d_head)
+            outputs.append(attend(q, k, v, 0.2, Run(ops, segments).in_block(0)))
+            positions = [p + n for p, n in zip(positions, counts, strict=True)]
+        return np.concatenate(outputs)
+
+    fused, in_steps = backend(), backend()
+    in_steps.fused_attention = None
+    assert_allclose(run(fused), run(NUMPY), atol=2e-5)
+    assert_array_equal(run(fused), run(in_steps))
+
+
+def test_the_bindings_refuse_what_does_not_fit():
+    cpu, ones = kernels.Cpu("baseline", 2), lambda *shape: np.ones(shape, np.float32)
+    matrix, cache = kernels.Matrix(kernels.Precision.f32, 4, 20), kernels.KeyValues(2, 4, 3)
+    other = kernels.KeyValues(1, 8, 3)
+    misaligned = np.zeros(17, np.uint8)[1:].view(np.float32).reshape(1, 4)
+    mistakes = [
+        lambda: kernels.Cpu("vax", 1),
+        lambda: kernels.Cpu("baseline", 0),
+        lambda: kernels.Matrix(kernels.Precision.f32, 0, 1),
+        lambda: kernels.Matrix(kernels.Precision.f32, 2**40, 2**40),
+        lambda: kernels.KeyValues(2**30, 2**30, 2**30),
+        lambda: matrix.select([20]),
+        lambda: matrix.select([]),
+        lambda: cpu.pack(ones(5, 20), False, matrix, 0),
+        lambda: cpu.pack(ones(4, 21), False, matrix, 0),
+        lambda: cpu.pack(ones(4, 5), False, matrix, 16),
+        lambda: cpu.pack(ones(4, 1), False, matrix, 3),
+        lambda: cpu.linear(ones(1, 5), matrix, None),
+        lambda: cpu.linear(ones(4), matrix, None),
+        lambda: cpu.linear(ones(1, 4), matrix, ones(19)),
+        lambda: cpu.linear(ones(1, 8)[:, ::2], matrix, None),
+        lambda: cpu.linear(ones(2, 4)[::-1], matrix, None),
+        lambda: cpu.linear(misaligned, matrix, None),
+        lambda: cpu.linear(np.broadcast_to(ones(1, 4), (2**58, 4)), matrix, None),
+        lambda: cpu.layer_norm(ones(1, 4), ones(3), ones(4), 0.1),
+        lambda: cpu.softmax(ones(1, 0)),
+        lambda: cpu.remember(ones(4, 8), ones(4, 8), [(cache, 0, 4)]),
+        lambda: cpu.remember(ones(1, 8), ones(1, 8), [(cache, 1, 1)]),
+        lambda: cpu.remember(ones(1, 8), ones(1, 8), [(cache, 0, 2)]),
+        lambda: cpu.remember(ones(1, 8), ones(1, 7), [(cache, 0, 1)]),
+        lambda: cpu.remember(ones(1, 9), ones(1, 9), [(cache, 0, 1)]),
+        lambda: cpu.remember(ones(2, 8), ones(2, 8), [(cache, 0, 1), (other, 0, 1)]),
+        lambda: cpu.remember(ones(1, 8), ones(1, 8), [(None, 0, 1)]),
+        lambda: cpu.attend(ones(1, 8), [(cache, 0, 1)], 1.0),
+        lambda: cpu.attend(ones(1, 8), [(cache, 2**64 - 1, 1)], 1.0),
+        lambda: cpu.attend(ones(1, 8), [], 1.0),
+        lambda: cache.copy(other, 0),
+        lambda: cache.copy(kernels.KeyValues(2, 4, 3), 1),
+    ]
+    for mistake in mistakes:
+        with pytest.raises((ValueError, TypeError)):
+            mistake()
