@@ -15,7 +15,7 @@ using std::size_t;
 
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kLarge = size_t{128} << 10;  // malloc recycles smaller blocks well by itself
-constexpr size_t kMostKept = size_t{48} << 20;
+constexpr size_t kMostKept = size_t{64} << 20;
 constexpr std::align_val_t kLine{64};
 
 // On Linux, large blocks ask for huge pages: streaming weights through 4 KB pages spends a
@@ -25,7 +25,7 @@ void* acquire(size_t bytes) {
   if (bytes >= kLarge) {
     void* block = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (block == MAP_FAILED) throw std::bad_alloc();
-    if (bytes >= kHugePage) madvise(block, bytes, MADV_HUGEPAGE);
+    madvise(block, bytes, MADV_HUGEPAGE);
     return block;
   }
 #endif

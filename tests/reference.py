@@ -78,7 +78,10 @@ def taps(model, ids):
         inside = {
             "resid_pre": seen[block.ln_1][0],
             **norm("ln1", block.ln_1),
-            "attn.q": q, "attn.k": k, "attn.v": v, "attn.z": z,
+            "attn.q": q,
+            "attn.k": k,
+            "attn.v": v,
+            "attn.z": z,
             "attn.scores": scores.masked_fill(future, -torch.inf),
             "attn.pattern": seen[attn][1][1],
             "attn.result": torch.einsum("bphd,hdm->bphm", z, writes),

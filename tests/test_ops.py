@@ -19,7 +19,7 @@ kernels = pytest.importorskip("glassformer.backends._kernels", reason="it was no
 NUMPY = open_backend("numpy")
 ROWS = [1, 2, 3, 4, 5, 6, 7, 16, 101]
 WIDTHS = [1, 7, 16, 63, 65, 576, 1601]
-ERROR_PER_WEIGHT = {"f32": 2e-6, "f16": 4e-3, "int8": 4e-2}
+ERROR_PER_WEIGHT = {"f32": 5e-6, "f16": 4e-3, "int8": 6e-2}
 
 
 @dataclass

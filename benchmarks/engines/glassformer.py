@@ -20,3 +20,6 @@ class Adapter:
 
     def logits(self, ids: Ids) -> Floats:
         return self.model.logits(ids)
+
+    def patch_heads(self, clean, corrupt, answers) -> Floats:
+        return gf.lens.patch(self.model, clean, corrupt, answers, bos=True, progress=False).values

@@ -6,8 +6,7 @@
 #include <cstring>
 
 #if defined(GLASSFORMER_EMULATE_AVX512)  // lets any machine test the AVX-512 source
-#define SIMDE_ENABLE_NATIVE_ALIASES
-#include <simde/x86/avx512.h>
+#include "../tests/emulated_avx512.h"
 #elif defined(GLASSFORMER_AVX512) || defined(GLASSFORMER_AVX2)
 #include <immintrin.h>
 #elif defined(GLASSFORMER_NEON)

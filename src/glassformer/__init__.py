@@ -8,6 +8,7 @@
 The names here are the public interface. Modules below this one may change between releases.
 """
 
+from . import lens
 from .core.config import Config
 from .core.edits import Add, Apply, Edit, Replace, Scale, Zero
 from .core.errors import CheckpointError, GlassformerError, GlassformerWarning, InputError
@@ -16,6 +17,7 @@ from .engine.loading import load, load_tokenizer
 from .engine.model import Model
 from .engine.results import Candidate, Completion, Distribution, Piece, Scores
 from .engine.trace import Trace
+from .lens.parameters import Parameters, parameters
 from .text.tokenizer import Token, Tokenizer
 
 __version__ = "0.1.0"
@@ -33,6 +35,7 @@ __all__ = [
     "GlassformerWarning",
     "InputError",
     "Model",
+    "Parameters",
     "Piece",
     "Replace",
     "Scale",
@@ -42,6 +45,8 @@ __all__ = [
     "Tokenizer",
     "Trace",
     "Zero",
+    "lens",
     "load",
     "load_tokenizer",
+    "parameters",
 ]

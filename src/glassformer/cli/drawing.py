@@ -6,7 +6,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..text.display import percent, visible
+from ..lens.parameters import Parameters
+from ..text.display import inert, percent, visible
 
 ACCENT = "dodger_blue2"
 _EIGHTHS = " ▏▎▍▌▋▊▉"
@@ -43,4 +44,17 @@ def candidates_table(candidates: Sequence[tuple[int, str, float]], others: int) 
     if others:
         rest = max(0.0, 1 - sum(prob for _, _, prob in candidates))
         result.add_row(f"the other {others:,}", "", percent(rest), "", style="dim")
+    return result
+
+
+def sizes_table(counts: Sequence[Parameters]) -> Table:
+    result = table(
+        "model", ">layers", ">width", ">parameters", ">embeddings", ">feed-fwd", ">attention"
+    )
+    for count in counts:
+        sizes = (f"{n:,}" for n in (count.config.n_layers, count.config.d_model, count.total))
+        shares = (
+            f"{count.shares[part]:.1%}" for part in ("embeddings", "feed_forward", "attention")
+        )
+        result.add_row(inert(count.name), *sizes, *shares)
     return result

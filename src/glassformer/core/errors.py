@@ -9,6 +9,12 @@ class InputError(GlassformerError, ValueError):
     """A prompt, setting, tap, edit or file that cannot be used as given."""
 
 
+class MissingNameError(InputError, KeyError):
+    """A lookup that failed in one of Glassformer's mappings."""
+
+    __str__ = InputError.__str__  # KeyError's would quote the message
+
+
 class CheckpointError(GlassformerError):
     """A model that cannot be found, read or run."""
 

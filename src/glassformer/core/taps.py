@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from .checks import listing
 from .config import Config
-from .errors import InputError
+from .errors import InputError, MissingNameError
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def matching(config: Config, patterns: str | Iterable[str]) -> list[Tap]:
     for pattern in map(canonical, [patterns] if is_one else patterns):
         names = [pattern] if pattern in taps else [n for n in taps if _matches(n, pattern)]
         if not names:
-            raise InputError(f"No tap matches {pattern!r}. {_advice(config, pattern)}")
+            raise MissingNameError(f"No tap matches {pattern!r}. {_advice(config, pattern)}")
         found |= {name: taps[name] for name in names}
     return list(found.values())
 

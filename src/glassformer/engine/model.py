@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any, Unpack
 
@@ -18,6 +18,7 @@ from ..core.run import Segment
 from ..core.taps import OUTPUT, Tap, all_taps, matching
 from ..core.weights import Floats
 from .generation import Batch, Generation, GenerationOptions, Job, Prefill, make_piece
+from .named_weights import NamedWeights
 from .network import ROWS_PER_PASS, Network, grouped, last_rows
 from .prompts import Prompt, PromptOptions, PromptReader, listed
 from .results import Completion, Distribution, Piece, Scores
@@ -68,6 +69,11 @@ class Model:
         """Every value that can be read or edited, by name, in the order of the forward pass."""
         return MappingProxyType(all_taps(self.config))
 
+    @cached_property
+    def weights(self) -> Mapping[str, Floats]:
+        """The checkpoint's weights by name, such as "W_E" or "blocks.0.attn.W_Q"."""
+        return NamedWeights(self._network.stored, self.config)
+
     def logits(self, prompt: Prompt, **options: Unpack[PassOptions]) -> Floats:
         """Each position's score for every token that could follow it: [pos, vocab]."""
         _check_keywords(options, PassOptions)
@@ -93,7 +99,8 @@ class Model:
         """`score` for each prompt, in batches."""
         _check_keywords(options, PassOptions)
         texts = [self._read(prompt, options) for prompt in listed(prompts)]
-        return list(score(self._network, [(ids, self._probe(len(ids), options)) for ids in texts]))
+        scored = score(self._network, [(ids, self._probe(len(ids), options)) for ids in texts])
+        return [Scores(*pair, self.tokenizer) for pair in zip(texts, scored, strict=True)]
 
     def trace(
         self, prompt: Prompt, taps: Taps | None = None, **options: Unpack[PassOptions]
@@ -218,8 +225,18 @@ class Model:
     def _trace(
         self, ids: list[int], probe: Probe, unembed: Callable[[], Floats] | None = None
     ) -> Trace:
-        tokens = [self.tokenizer.token_text(token) for token in ids]
-        return Trace(self.name, self.config, ids, tokens, probe.edits, probe.values(), unembed)
+        return Trace(
+            model=self.name,
+            revision=self.revision,
+            precision=self.precision,
+            config=self.config,
+            ids=ids,
+            tokens=[self.tokenizer.token_text(token) for token in ids],
+            prompt=self.tokenizer.decode(i for i in ids if i < self.tokenizer.vocab_size),
+            edits=probe.edits,
+            _values=probe.values(),
+            _unembed=unembed,
+        )
 
 
 def _only(options: Mapping[str, Any], kind: Any) -> dict[str, Any]:

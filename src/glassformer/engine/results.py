@@ -8,6 +8,8 @@ import numpy as np
 
 from ..core import checks
 from ..core.weights import Floats
+from ..text import notebook
+from ..text.display import percent, visible
 from ..text.tokenizer import Tokenizer
 from .trace import Trace
 
@@ -55,6 +57,15 @@ class Distribution:
     def __repr__(self) -> str:
         return f"<Distribution {', '.join(f'{c.text!r} {c.prob:.2%}' for c in self.top())}>"
 
+    def _repr_html_(self) -> str:
+        top = self.top(10)
+        rows = [
+            (visible(c.text), str(c.id), notebook.Shaded(percent(c.prob), c.prob / top[0].prob))
+            for c in top
+        ]
+        rest = ("all others", "", percent(max(0.0, 1 - sum(c.prob for c in top))))
+        return notebook.table("The next token", ["token", "id", "probability"], [*rows, rest])
+
 
 @dataclass(frozen=True, eq=False)
 class Scores:
@@ -62,6 +73,11 @@ class Scores:
 
     ids: list[int]
     logprobs: Floats
+    _tokenizer: Tokenizer = field(repr=False)
+
+    @property
+    def tokens(self) -> list[str]:
+        return [self._tokenizer.token_text(token) for token in self.ids]
 
     @property
     def total(self) -> float:
@@ -72,6 +88,10 @@ class Scores:
         """NaN when no token has anything before it."""
         with np.errstate(over="ignore"):
             return float(np.exp(-self.total / (len(self.logprobs) or math.nan)))
+
+    def _repr_html_(self) -> str:
+        title, surprisals = f"Perplexity {self.perplexity:,.1f}", (-self.logprobs).tolist()
+        return notebook.tokens(title, self.tokens, [None, *surprisals], "nats")
 
 
 @dataclass(frozen=True)
@@ -90,6 +110,9 @@ class Completion:
 
     def __str__(self) -> str:
         return self.text
+
+    def _repr_html_(self) -> str:
+        return notebook.text(f"{len(self.ids)} tokens, ended by {self.finish_cause}", self.text)
 
 
 class Piece(str):

@@ -7,11 +7,11 @@ import numpy as np
 from ..core.cache import Cache
 from ..core.probe import Probe
 from ..core.run import Segment
+from ..core.weights import Floats
 from .network import ROWS_PER_PASS, Network, grouped
-from .results import Scores
 
 
-def score(network: Network, texts: Sequence[tuple[list[int], Probe | None]]) -> Iterator[Scores]:
+def score(network: Network, texts: Sequence[tuple[list[int], Probe | None]]) -> Iterator[Floats]:
     for group in grouped(texts, lambda text: len(text[0]), ROWS_PER_PASS):
         segments, targets = [], []
         for ids, probe in group:
@@ -26,5 +26,5 @@ def score(network: Network, texts: Sequence[tuple[list[int], Probe | None]]) -> 
             logprobs[rows] = network.ops.numpy(chosen - network.ops.log_sum_exp(logits)[:, 0])
         start = 0
         for (ids, _), segment in zip(group, segments, strict=True):
-            yield Scores(ids, logprobs[start : start + len(ids) - 1].copy())
+            yield logprobs[start : start + len(ids) - 1].copy()
             start += len(segment.ids)

@@ -1,35 +1,59 @@
 """The values that a call recorded inside the model."""
 
 import math
+import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 
 from ..core import machine
 from ..core.config import Config
 from ..core.edits import Edit
-from ..core.errors import InputError
-from ..core.taps import Tap, canonical, matching
+from ..core.errors import InputError, MissingNameError
+from ..core.taps import Tap, all_taps, canonical, matching
 from ..core.weights import Floats
+from ..text import notebook
+from ..text.display import quantity
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Trace(Mapping[str, Floats]):
     """Arrays by tap name, in the order of the forward pass."""
 
     model: str
+    revision: str | None
+    precision: str
     config: Config
     ids: list[int]
     tokens: list[str]  # the ids' texts
+    prompt: str  # and those joined
     edits: tuple[Edit, ...]
     _values: Mapping[str, Floats]
-    _unembed: Callable[[], Floats] | None = field(default=None)
+    _unembed: Callable[[], Floats] | None = None
 
     @cached_property
     def logits(self) -> Floats:
         """[pos, vocab]. Unless they were among the taps, they are computed when first read."""
         return self._unembed() if self._unembed and "logits" not in self else self["logits"]
+
+    @property
+    def has_logits(self) -> bool:
+        return bool(self._unembed) or "logits" in self
+
+    def save(self, path: str | os.PathLike[str], *, logits: bool = True) -> None:
+        """Write a safetensors file. `logits=False` leaves them out unless they are a tap."""
+        from .trace_file import save_trace
+
+        save_trace(self, path, logits)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Trace":
+        """Read a file that `save` wrote. No model is needed."""
+        from .trace_file import load_trace
+
+        return load_trace(path)
 
     def __getitem__(self, name: str) -> Floats:
         name = canonical(name)
@@ -37,8 +61,8 @@ class Trace(Mapping[str, Floats]):
             return self._values[name]
         matching(self.config, name)  # its error suggests near names
         if any(fnmatchcase(recorded, name) for recorded in self):
-            raise MissingTapError(f"{name!r} is a pattern. Read one tap at a time.")
-        raise MissingTapError(f"This trace did not record {name}. Name it in taps=[...].")
+            raise MissingNameError(f"{name!r} is a pattern. Read one tap at a time.")
+        raise MissingNameError(f"This trace did not record {name}. Name it in taps=[...].")
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and canonical(name) in self._values
@@ -53,12 +77,26 @@ class Trace(Mapping[str, Floats]):
     __hash__ = object.__hash__
 
     def __repr__(self) -> str:
-        size = sum(value.nbytes for value in self.values())
-        return f"<Trace of {self.model}: {len(self.ids)} tokens, {len(self)} taps, {_size(size)}>"
+        size = quantity(sum(value.nbytes for value in self.values()), "B")
+        return f"<Trace of {self.model}: {len(self.ids)} tokens, {len(self)} taps, {size}>"
 
-
-class MissingTapError(InputError, KeyError):
-    __str__ = InputError.__str__  # KeyError's would quote the message
+    def _repr_html_(self) -> str:
+        shapes: dict[tuple[str, tuple[int, ...]], list[str]] = {}
+        for name, value in self.items():  # a row for each kind of tap
+            kind = re.sub(r"\d+\.", "N.", name, count=1) if name.startswith("blocks.") else name
+            shapes.setdefault((kind, value.shape), []).append(name)
+        taps = all_taps(self.config)
+        rows = [
+            (
+                kind if len(names) > 1 else names[0],
+                ", ".join(
+                    f"{axis} {size}" for axis, size in zip(taps[names[0]].axes, shape, strict=True)
+                ),
+                taps[names[0]].meaning,
+            )
+            for (kind, shape), names in shapes.items()
+        ]
+        return notebook.table(repr(self)[1:-1], ["tap", "axes", "meaning"], rows)
 
 
 def check_fits(config: Config, taps: Sequence[Tap], lengths: Sequence[int]) -> None:
@@ -73,11 +111,7 @@ def check_fits(config: Config, taps: Sequence[Tap], lengths: Sequence[int]) -> N
     needed, free = 4 * sum(floats[tap.axes] for tap in taps), machine.available_memory()
     if needed > 0.9 * free:
         raise InputError(
-            f"This trace would take {_size(needed)}, and {_size(free)} of memory is free. Select "
-            "less, as with taps=['blocks.*.resid_pre'] or taps=['blocks.5.*'], or use fewer tokens. "
-            "Scores and patterns grow with the square of the length."
+            f"This trace would take {quantity(needed, 'B')}, and {quantity(free, 'B')} of memory is "
+            "free. Select less, as with taps=['blocks.*.resid_pre'] or taps=['blocks.5.*'], or use "
+            "fewer tokens. Scores and patterns grow with the square of the length."
         )
-
-
-def _size(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"

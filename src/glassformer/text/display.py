@@ -20,5 +20,14 @@ def percent(probability: float) -> str:
     return "<0.01%" if 0 < probability < 0.00005 else f"{probability:.2%}"
 
 
+def quantity(amount: float, unit: str) -> str:
+    """Such as 498 MB or 2.6 GB."""
+    for prefix in ("", "k", "M", "G", "T"):
+        if amount < 999.5 or prefix == "T":
+            break
+        amount /= 1000
+    return f"{amount:,.{1 if amount < 99.95 and prefix else 0}f} {prefix}{unit}"
+
+
 def _escape(character: str) -> str:
     return character.encode("unicode_escape").decode()

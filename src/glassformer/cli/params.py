@@ -1,0 +1,68 @@
+from dataclasses import fields
+
+import click
+
+from .. import Config, Parameters, parameters
+from ..backends import PRECISIONS
+from ..lens.parameters import PARTS, SIZES
+from ..text.display import inert, quantity
+from . import drawing, options
+from .options import Keywords, option
+from .terminal import write_json
+
+shape = options.group(
+    "shape",
+    option("--n-layers", "--layers", type=int, help="Blocks."),
+    option("--d-model", "--width", type=int, help="Numbers in each token's vector."),
+    option("--n-heads", "--heads", type=int, help="Attention heads in each block."),
+    option("--d-mlp", type=int, help="Neurons in each block."),
+    option("--vocab-size", type=int, help="Tokens in the vocabulary."),
+    option("--context", type=int, help="Positions."),
+)
+
+
+@click.command("params", epilog=f"Named sizes: {', '.join(SIZES)}.")
+@click.argument("models", metavar="[MODEL]...", nargs=-1)
+@click.option("--model", "-m", "more", multiple=True, hidden=True)
+@click.option("--all", "every", is_flag=True, help="Compare all the named sizes.")
+@shape
+@options.as_json
+def command(
+    models: tuple[str, ...], more: tuple[str, ...], every: bool, shape: Keywords, as_json: bool
+) -> None:
+    """Count the parameters of a checkpoint or a named size, or of a shape changed by flags."""
+    names = [*models, *more, *(SIZES if every else ())] or ["gpt2"]
+    counts = [parameters(name, **shape) for name in names]
+    if as_json:
+        for count in counts:
+            write_json(_described(count))
+    elif len(counts) > 1:
+        drawing.console().print(drawing.sizes_table(counts))
+    else:
+        _show(counts[0])
+
+
+def _described(count: Parameters) -> Keywords:
+    names = ("name", "total", *PARTS, "shares", "flops_per_token", "flops_per_context_token")
+    return {name: getattr(count, name) for name in (*names, "cache_bytes_per_token")} | {
+        "memory": {precision: count.memory(precision) for precision in PRECISIONS},
+        "config": {field.name: getattr(count.config, field.name) for field in fields(Config)},
+    }
+
+
+def _show(count: Parameters) -> None:
+    config, table = count.config, drawing.table("part", ">parameters", ">share", "")
+    for part, share in count.shares.items():
+        label = part.replace("_", "-")
+        table.add_row(label, f"{getattr(count, part):,}", f"{share:.1%}", drawing.bar(share, 40))
+    table.add_row("total", f"{count.total:,}", style="bold")
+    memory = ", ".join(f"{quantity(count.memory(p), 'B')} in {p}" for p in PRECISIONS)
+    drawing.console().print(
+        f"{inert(count.name)}: {config.n_layers} layers, width {config.d_model:,}, "
+        f"{config.n_heads} heads, {config.vocab_size:,} tokens, context {config.context:,}\n",
+        table,
+        f"\nWeights:   {memory}\n"
+        f"Cache:     {quantity(count.cache_bytes_per_token, 'B')} a token\n"
+        f"Per token: {quantity(count.flops_per_token, 'FLOP')}, plus "
+        f"{quantity(count.flops_per_context_token, 'FLOP')} for each earlier token",
+    )

@@ -1,0 +1,101 @@
+"""A trace as a safetensors file: a tensor for each tap, and a JSON description in the metadata."""
+
+import json
+import os
+from dataclasses import fields
+from typing import Any, NoReturn
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from ..core.config import Config
+from ..core.edits import SELECTORS, Apply, Edit, Replace, WithValue
+from ..core.errors import InputError
+from ..core.files import replacing
+from ..core.weights import Floats
+from .trace import Trace
+
+VERSION = 1
+_KEY = "glassformer.trace"
+_DESCRIBED = ("model", "revision", "precision", "prompt", "ids", "tokens")
+
+
+def save_trace(trace: Trace, path: str | os.PathLike[str], logits: bool) -> None:
+    tensors: dict[str, Any] = dict(trace)
+    if logits and trace.has_logits:
+        tensors["logits"] = trace.logits
+    description = {
+        "version": VERSION,
+        **{name: getattr(trace, name) for name in _DESCRIBED},
+        "config": {field.name: getattr(trace.config, field.name) for field in fields(Config)},
+        "taps": list(trace),
+        "edits": [
+            _described(edit, f"edits.{i}.value", tensors) for i, edit in enumerate(trace.edits)
+        ],
+    }
+    tensors = {name: np.asarray(value, order="C") for name, value in tensors.items()}
+    with replacing(path) as partial:
+        try:
+            save_file(tensors, partial, {_KEY: json.dumps(description)})
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+
+
+def load_trace(path: str | os.PathLike[str]) -> Trace:
+    try:
+        with safe_open(os.path.expanduser(path), "numpy") as file:  # noqa: PTH111
+            description = json.loads((file.metadata() or {})[_KEY])
+            if description["version"] > VERSION:
+                raise InputError(f"{path} was saved by a later Glassformer. Upgrade to open it.")
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return Trace(
+            **{name: description[name] for name in _DESCRIBED},
+            config=Config(**description["config"]),
+            edits=tuple(_restored(entry, tensors) for entry in description["edits"]),
+            _values={name: tensors[name] for name in description["taps"]},
+            _unembed=(lambda: tensors["logits"]) if "logits" in tensors else None,
+        )
+    except InputError:
+        raise
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"Cannot read {path}: {error}.") from None
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is a safetensors file, but not a Glassformer trace.") from None
+
+
+def _described(edit: Edit, name: str, tensors: dict[str, Any]) -> dict[str, Any]:
+    """An edit's JSON form, with its array among the tensors, and its function by name alone."""
+    selection = {selector: getattr(edit, selector) for selector in SELECTORS}
+    if isinstance(edit, WithValue):
+        tensors[name] = edit.value
+        return type(edit)(edit.tap, 0, **selection).to_json() | {"value": name}
+    if isinstance(edit, Apply):
+        function = getattr(edit.function, "__name__", type(edit.function).__name__)
+        form = Replace(edit.tap, 0, **selection).to_json()
+        return form | {"op": "apply", "value": function, "reads": list(edit.reads)}
+    return edit.to_json()
+
+
+def _restored(entry: dict[str, Any], tensors: dict[str, Floats]) -> Edit:
+    if entry["op"] != "apply":
+        return Edit.from_json(
+            entry | ({"value": tensors[entry["value"]]} if "value" in entry else {})
+        )
+
+    def missing(*_: object) -> NoReturn:
+        raise InputError(
+            f"A saved trace keeps only the name of Apply's function, {entry['value']}."
+        )
+
+    missing.__name__ = entry["value"]
+    selection = {selector: entry.get(selector) for selector in SELECTORS}
+    place = Edit.from_json({"op": "zero", "tap": entry["tap"], **selection})
+    return Apply(
+        place.tap,
+        missing,
+        reads=entry["reads"],
+        pos=place.pos,
+        head=place.head,
+        neuron=place.neuron,
+    )

@@ -1,0 +1,73 @@
+"""The tokens whose embeddings lie nearest to a vector."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..core import checks
+from ..core.errors import InputError
+from ..core.weights import Floats
+from ..engine.model import Model
+from ..engine.results import top_indices
+from .arguments import one_token
+
+_ROWS_PER_READ = 2048
+
+
+class Neighbour(NamedTuple):
+    id: int
+    text: str
+    similarity: float
+
+
+def nearest(
+    model: Model,
+    vector: ArrayLike | str,
+    count: int = 10,
+    *,
+    by: Literal["cosine", "dot"] = "cosine",
+) -> list[Neighbour]:
+    """The closest tokens to a vector of d_model numbers, or to a token given as text or id."""
+    checks.choice("by", by, ("cosine", "dot"))
+    checks.whole("count", count, 0)
+    width = model.config.d_model
+    if isinstance(vector, str | int | np.integer):
+        vector = embeddings(
+            model, [one_token(model, vector if isinstance(vector, str) else int(vector))]
+        )[0]
+    values = np.asarray(vector)
+    if values.shape != (width,) or values.dtype.kind not in "fiu" or not np.isfinite(values).all():
+        raise InputError(
+            f"nearest needs a vector of {width} finite numbers, such as "
+            f"trace['blocks.5.resid_post'][-1], and this has the shape {list(values.shape)}."
+        )
+    return neighbours(model, similarities(model, values[None].astype(np.float32), by)[0], count)
+
+
+def embeddings(model: Model, ids: list[int]) -> Floats:
+    network = model._network
+    return network.ops.numpy(network.ops.embed(np.array(ids), network.weights.embed))
+
+
+def similarities(model: Model, vectors: Floats, by: str = "cosine") -> Floats:
+    """[vector, d_model] -> [vector, token], with the table read a block at a time."""
+    ops, table = model._network.ops, model._network.stored.embed.weight
+    size = min(model.tokenizer.vocab_size, model.config.vocab_size)
+    columns, blocks = ops.array((vectors / _lengths(vectors, by)).T[None]), []
+    for start in range(0, size, _ROWS_PER_READ):
+        rows = table.read(start, min(start + _ROWS_PER_READ, size))
+        blocks.append(ops.numpy(ops.matmul(ops.array(rows[None]), columns))[0] / _lengths(rows, by))
+    return np.concatenate(blocks).T
+
+
+def neighbours(model: Model, scores: Floats, count: int) -> list[Neighbour]:
+    best = top_indices(scores, count)
+    return [Neighbour(i, model.tokenizer.token_text(i), float(scores[i])) for i in best]
+
+
+def _lengths(rows: Floats, by: str) -> Floats:
+    if by == "dot":
+        return np.ones((1, 1), np.float32)
+    lengths: Floats = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+    return np.maximum(lengths, 1e-30)

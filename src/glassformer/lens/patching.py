@@ -1,0 +1,174 @@
+"""Activation patching and path patching: which parts carry the difference between two prompts."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from ..core import checks
+from ..core.edits import Edit, Replace
+from ..core.errors import InputError
+from ..core.taps import matching
+from ..core.weights import Floats
+from ..engine.model import Model
+from ..engine.prompts import Prompt
+from ..text.display import visible
+from .arguments import index
+from .grid import numbered
+from .sweep import Answers, Experiment, Metric, Pair, Sweep, Trial
+
+_TAPS = {"heads": "attn.z", "attention": "attn_out", "mlp": "mlp_out", "residual": "resid_pre"}
+_TITLES = {
+    "heads": "each head",
+    "attention": "each attention layer",
+    "mlp": "each feed-forward layer",
+    "residual": "the residual stream",
+}
+
+
+def patch(
+    model: Model,
+    clean: Prompt | Sequence[Prompt],
+    corrupt: Prompt | Sequence[Prompt],
+    answers: Answers,
+    over: Literal["heads", "attention", "mlp", "residual"] = "heads",
+    *,
+    by_position: bool = False,
+    metric: str | Metric = "logit_difference",
+    direction: Literal["denoise", "noise"] = "denoise",
+    normalize: bool = False,
+    bos: bool = False,
+    progress: bool | None = None,
+) -> Sweep:
+    """Each cell is the mean metric of the corrupt runs, with one activation from the clean runs.
+
+    answers       a (right, wrong) pair of single tokens for each prompt, leading space included
+    over          "heads" gives [layer, head]; "residual" [layer, pos]; "attention" and "mlp"
+                  [layer], or [layer, pos] with `by_position`
+    metric        at the last position: "logit_difference", "logit", "logprob", "prob", or a
+                  function of (logits, right id, wrong id)
+    direction     "noise" patches the clean runs from the corrupt ones instead
+    normalize     rescales so that the corrupt runs are 0 and the clean runs 1
+    """
+    name = _TAPS[checks.choice("over", over, _TAPS)]
+    if over == "heads" and by_position:
+        raise InputError("by_position goes with over='attention' or 'mlp', not with 'heads'.")
+    experiment = Experiment(
+        model, clean, corrupt, answers, [f"*.{name}"], metric=metric, direction=direction, bos=bos
+    )
+    if over == "heads":
+        axis, columns = "head", numbered(model.config.n_heads)
+    elif by_position or over == "residual":
+        axis, columns = "position", [visible(token) for token in experiment.common_tokens()]
+    else:
+        axis, columns = "", ["all positions"]
+
+    def row(layer: int) -> Floats:
+        tap, trials = f"blocks.{layer}.{name}", {}
+        for column in range(len(columns)):
+            for number, pair in enumerate(experiment.pairs):
+                start = column if axis == "position" else pair.first_difference
+                if start >= pair.first_difference:
+                    head, pos = (column if axis == a else None for a in ("head", "position"))
+                    edit = Replace(tap, pair.donor[tap], head=head, pos=pos)
+                    trials[column, number] = Trial(pair, start, [edit])
+        values = np.tile(experiment.baseline, (len(columns), 1))
+        values[tuple(np.transpose(list(trials)))] = experiment.run(layer, list(trials.values()))[0]
+        return _mean(values)
+
+    return experiment.sweep(
+        row,
+        title=f"Patching {_TITLES[over]}",
+        columns=columns,
+        column_axis=axis,
+        normalize=normalize,
+        progress=progress,
+    )
+
+
+def path_patch(
+    model: Model,
+    clean: Prompt | Sequence[Prompt],
+    corrupt: Prompt | Sequence[Prompt],
+    answers: Answers,
+    to: Literal["logits"] | Iterable[tuple[int, int]] = "logits",
+    *,
+    into: Literal["q", "k", "v"] = "q",
+    through_mlps: bool = True,
+    metric: str | Metric = "logit_difference",
+    direction: Literal["denoise", "noise"] = "denoise",
+    normalize: bool = False,
+    bos: bool = False,
+    progress: bool | None = None,
+) -> Sweep:
+    """Each head's effect along the paths to `to` that pass through no other head: [layer, head].
+
+    `to` is "logits", or the (layer, head) pairs whose queries, keys or values (`into`) receive the
+    patch. As in Wang et al. (2022), the sender is patched with every other head frozen; what then
+    reaches the receivers is patched into a fresh run. Feed-forward layers on the way react, unless
+    `through_mlps` is false. The other arguments are those of `patch`.
+    """
+    config = model.config
+    receivers = _receivers(model, to, checks.choice("into", into, ("q", "k", "v")))
+    record = matching(config, list(receivers))
+    layers = [tap.layer or 0 for tap in record]
+    end = max(layers, default=config.n_layers)  # nothing from here on can reach a receiver
+    frozen = ["attn.z"] if through_mlps else ["attn.z", "mlp_out"]
+    taps = [f"*.{name}" for name in frozen]
+    experiment = Experiment(
+        model, clean, corrupt, answers, taps, metric=metric, direction=direction, bos=bos
+    )
+
+    def send(pair: Pair, layer: int) -> list[Trial]:
+        names = [f"blocks.{n}.{name}" for n in range(layer, end) for name in frozen]
+        freeze = [Replace(name, pair.own[name]) for name in names[1:]]
+        # With attention frozen, nothing moves between positions, so only the last reaches the logits.
+        start = pair.first_difference if receivers else len(pair.ids) - 1
+        senders = (Replace(names[0], pair.donor[names[0]], head=h) for h in range(config.n_heads))
+        return [Trial(pair, start, [sender, *freeze], record) for sender in senders]
+
+    def receive(trial: Trial, arrived: dict[str, Floats]) -> Trial:
+        edits: list[Edit] = [
+            Replace(name, arrived[name][:, heads], head=heads, pos=slice(trial.start, None))
+            for name, heads in receivers.items()
+        ]
+        return Trial(trial.pair, trial.start, edits)
+
+    def row(layer: int) -> Floats:
+        if layer >= end:
+            return np.full(config.n_heads, experiment.baseline.mean(), np.float32)
+        trials = [trial for pair in experiment.pairs for trial in send(pair, layer)]
+        values, arrived = experiment.run(layer, trials)
+        if receivers:
+            values, _ = experiment.run(min(layers), list(map(receive, trials, arrived)))
+        return _mean(values.reshape(-1, config.n_heads).T)
+
+    heads = [f"{n}.{h}" for n, name in zip(layers, receivers, strict=True) for h in receivers[name]]
+    target = f"{into} of {checks.listing(heads, 'and')}" if receivers else "logits"
+    return experiment.sweep(
+        row,
+        title=f"Paths from each head to the {target}",
+        columns=numbered(config.n_heads),
+        column_axis="head",
+        normalize=normalize,
+        progress=progress,
+    )
+
+
+def _receivers(model: Model, to: object, into: str) -> dict[str, list[int]]:
+    """The receiving heads, by tap."""
+    if isinstance(to, str) and to == "logits":
+        return {}
+    pairs = list(to) if isinstance(to, Iterable) else []
+    if not pairs or not all(isinstance(p, tuple | list) and len(p) == 2 for p in pairs):
+        raise InputError(f"to must be 'logits' or (layer, head) pairs like [(9, 9)], not {to!r}.")
+    receivers: dict[str, list[int]] = {}
+    for layer, head in pairs:
+        name = f"blocks.{index('layer', layer, model.config.n_layers)}.attn.{into}"
+        receivers.setdefault(name, []).append(index("head", head, model.config.n_heads))
+    return {name: sorted(set(heads)) for name, heads in receivers.items()}
+
+
+def _mean(values: Floats) -> Floats:
+    """[column, pair] -> [column], summed as the baselines are."""
+    return np.array([np.ascontiguousarray(column).mean() for column in values], np.float32)

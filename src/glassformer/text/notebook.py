@@ -1,0 +1,55 @@
+"""HTML for results that display themselves in a notebook. It suits light and dark themes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from html import escape
+
+from .display import visible
+
+_CELL = "padding:2px 6px;border:0;white-space:nowrap;font:12px ui-monospace,monospace;"
+
+
+@dataclass(frozen=True)
+class Shaded:
+    """Text on a tint: blue for a positive strength, orange for a negative one, up to 1."""
+
+    text: str
+    strength: float
+    hint: str = ""
+
+    @property
+    def attributes(self) -> str:
+        colour = "59,130,246" if self.strength >= 0 else "234,120,20"
+        tint = f"background:rgba({colour},{0.75 * min(1, abs(self.strength)):.2f})"
+        return f'title="{escape(self.hint)}" style="{_CELL}{tint}"'
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str | Shaded]]) -> str:
+    def cell(content: str | Shaded) -> str:
+        shaded = content if isinstance(content, Shaded) else Shaded(content, 0)
+        return f"<td {shaded.attributes}>{escape(shaded.text)}</td>"
+
+    head = "".join(f'<th style="{_CELL}opacity:.7">{escape(name)}</th>' for name in header)
+    body = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in rows)
+    return _titled(title, f'<table style="border-collapse:collapse"><tr>{head}</tr>{body}</table>')
+
+
+def tokens(title: str, texts: Sequence[str], surprisals: Sequence[float | None], unit: str) -> str:
+    """Running text, each token tinted by how surprising it is."""
+    peak = max((value for value in surprisals if value), default=1.0)
+    spans = []
+    for text, value in zip(texts, surprisals, strict=True):
+        hint = "nothing comes before it" if value is None else f"{value:.2f} {unit}"
+        shaded = Shaded(visible(text), -(value or 0) / peak, hint)
+        spans.append(f"<span {shaded.attributes}>{escape(shaded.text)}</span>")
+    return _titled(title, f'<div style="line-height:1.9">{" ".join(spans)}</div>')
+
+
+def text(title: str, body: str) -> str:
+    return _titled(title, f'<pre style="white-space:pre-wrap">{escape(body)}</pre>')
+
+
+def _titled(title: str, html: str) -> str:
+    # Jupyter would otherwise typeset anything between two dollar signs.
+    classes = "tex2jax_ignore mathjax_ignore"
+    return f'<div class="{classes}" style="overflow:auto"><b>{escape(title)}</b>{html}</div>'
