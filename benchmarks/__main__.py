@@ -15,7 +15,7 @@ from glassformer.core.machine import usable_cores
 
 from .report import DOCS, Setup, update_docs
 
-SECTIONS = ("startup", "peers", "limits", "patching")
+SECTIONS = ("startup", "peers", "limits", "patching", "explorer")
 
 
 @click.command()

@@ -120,7 +120,7 @@ def _xl(setup: Setup) -> str:
         _write_random_xl(Path(folder), locate(setup.model, "tokenizer"))
         for precision in PRECISIONS:
             progress(f"XL shape  {precision}")
-            with _worker(setup, precision, folder) as worker:
+            with _worker(setup, precision, folder, GLASSFORMER_CACHE="off") as worker:
                 decode = worker.call(jobs.decode, setup.text, 1, 32)
                 prefill = worker.call(jobs.prefill, setup.text)
             rows.append([precision, f"{decode:.1f}", f"{prefill:.0f}"])

@@ -31,12 +31,15 @@ def run(setup: Setup) -> dict[str, str]:
 
     engines = ["transformers f32", "Glassformer f32", "Glassformer f16", "Glassformer int8"]
     seconds: dict[str, list[float]] = {engine: [] for engine in engines}
+    for engine in engines[1:]:
+        _launch(command(engine, 1))  # so that the packed weights are cached
     peaks = {
         engine: [_launch(command(engine, n))[1] for n in (128, 1019)] for engine in engines[1:]
     }
     peaks[engines[0]] = [_launch(command(engines[0], 128))[1]]
     for _ in range(setup.rounds):
         for engine in engines:
+            time.sleep(3)  # a virtual machine hands freed memory back, and is slow to get it again
             seconds[engine].append(_launch(command(engine, 1))[0])
             progress(f"start  {engine}  {seconds[engine][-1]:.2f} s")
     rows = [

@@ -18,6 +18,7 @@ namespace {
 
 using Array = nb::ndarray<const float, nb::ndim<2>, nb::device::cpu>;
 using Vector = nb::ndarray<const float, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Block = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Result = nb::ndarray<nb::numpy, float, nb::ndim<2>>;
 using Stretch = std::tuple<KeyValues*, size_t, size_t>;  // a cache, a position and a row count
 
@@ -74,6 +75,7 @@ class Cpu {
     const Packed& target = matrix.packed();
     const size_t outputs = transposed ? source.rows : source.columns;
     require((transposed ? source.columns : source.rows) == target.inputs, "the inputs differ");
+    require(matrix.is_writable(), "the matrix is read-only");
     require(first % target.panel_width() == 0, "the first output must start a panel");
     require(first <= target.outputs && outputs <= target.outputs - first, "too many outputs");
     nb::gil_scoped_release released;
@@ -207,7 +209,20 @@ NB_MODULE(_kernels, module) {
       .value("relu", Activation::relu)
       .value("silu", Activation::silu);
 
-  nb::class_<Arena>(module, "Arena").def(nb::init<size_t>());
+  nb::class_<Arena>(module, "Arena")
+      .def(nb::init<size_t>())
+      .def_static("over",
+                  [](const Block& packed) {
+                    const auto owner = std::make_shared<Block>(packed);
+                    return Arena({owner, reinterpret_cast<const std::byte*>(packed.data())},
+                                 packed.size());
+                  })
+      .def(
+          "used",
+          [](const Arena& self) {
+            return nb::ndarray<nb::numpy, const uint8_t>(self.used().data(), {self.used().size()});
+          },
+          nb::rv_policy::reference_internal);
   nb::class_<Matrix>(module, "Matrix")
       .def(nb::init<Precision, size_t, size_t, Arena*>(), "precision"_a, "inputs"_a, "outputs"_a,
            "arena"_a = nb::none())

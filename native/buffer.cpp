@@ -90,15 +90,6 @@ Buffer::Buffer(size_t bytes) : data_(nullptr), bytes_(bytes) {
   if (!data_) data_ = acquire(bytes_);
 }
 
-void Buffer::populate() const {
-#ifdef MADV_POPULATE_WRITE
-  // In steps, as other threads cannot map memory during one.
-  for (size_t at = 0; at + kHugePage <= bytes_; at += kHugePage) {
-    if (madvise(as<char>() + at, kHugePage, MADV_POPULATE_WRITE) != 0) return;
-  }
-#endif
-}
-
 Buffer::~Buffer() {
   if (bytes_ < kLarge || !shelf().put(data_, bytes_)) release(data_, bytes_);
 }

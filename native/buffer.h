@@ -16,9 +16,6 @@ class Buffer {
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
 
-  // Has the system supply the pages now, instead of at their first use. Contents are untouched.
-  void populate() const;
-
   template <class T>
   T* as() const {
     return static_cast<T*>(data_);

@@ -2,8 +2,6 @@
 
 #include <cstring>
 #include <stdexcept>
-#include <system_error>
-#include <thread>
 
 namespace glassformer {
 namespace {
@@ -14,8 +12,9 @@ size_t bounded(size_t size, unsigned bits) {
   return size;
 }
 
-std::shared_ptr<std::byte> share(const std::shared_ptr<Buffer>& block, size_t offset) {
-  return {block, block->as<std::byte>() + offset};
+std::shared_ptr<std::byte> new_block(size_t bytes) {
+  const auto buffer = std::make_shared<Buffer>(bytes);
+  return {buffer, buffer->as<std::byte>()};
 }
 
 }  // namespace
@@ -24,24 +23,23 @@ void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
 }
 
-Arena::Arena(size_t bytes) : block_(std::make_shared<Buffer>(bytes)), size_(bytes) {
-  if (bytes < size_t{32} << 20) return;
-  try {
-    std::thread([block = block_] { block->populate(); }).detach();
-  } catch (const std::system_error&) {
-    // With no thread to spare, the pages come as they are used.
-  }
+Arena::Arena(size_t bytes) : block_(new_block(bytes)), size_(bytes) {}
+
+Arena::Arena(std::shared_ptr<const std::byte> packed, size_t bytes)
+    : block_(std::const_pointer_cast<std::byte>(packed)), size_(bytes), is_writable_(false) {
+  require(reinterpret_cast<uintptr_t>(block_.get()) % kLineBytes == 0, "the block is misaligned");
 }
 
 std::shared_ptr<std::byte> Arena::allocate(size_t bytes) {
-  if (bytes > size_ - used_) return share(std::make_shared<Buffer>(bytes), 0);
+  require(bytes <= size_ - used_, "the arena is full");
   used_ += bytes;
-  return share(block_, used_ - bytes);
+  return {block_, block_.get() + used_ - bytes};
 }
 
 Matrix::Matrix(Precision precision, size_t inputs, size_t outputs, Arena* arena)
     : packed_{precision, bounded(inputs, 24), bounded(outputs, 24), nullptr, nullptr},
-      storage_(arena ? arena->allocate(bytes()) : share(std::make_shared<Buffer>(bytes()), 0)) {
+      storage_(arena ? arena->allocate(bytes()) : new_block(bytes())),
+      is_writable_(!arena || arena->is_writable()) {
   packed_.weights = storage_.get();
   packed_.scales =
       reinterpret_cast<float*>(packed_.weights + packed_.panels() * packed_.panel_bytes());

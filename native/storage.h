@@ -9,19 +9,24 @@
 
 namespace glassformer {
 
-// One block for a model's matrices, so that even small ones sit in huge pages.
+// One block for a model's matrices, end to end. Even small ones then sit in huge pages, and the
+// block can be saved to a file and mapped back.
 class Arena {
  public:
-  // Fresh pages are slow to come, above all in a virtual machine, so a thread starts asking for
-  // them at once, while the caller is still reading the checkpoint.
   explicit Arena(size_t bytes);
+  // Over matrices that were packed before, in memory that must not be written.
+  Arena(std::shared_ptr<const std::byte> packed, size_t bytes);
 
-  // The block lives as long as any pointer into it. When it is full, others are allocated.
+  // The block lives as long as any pointer into it.
   std::shared_ptr<std::byte> allocate(size_t bytes);
 
+  bool is_writable() const { return is_writable_; }
+  std::span<const std::byte> used() const { return {block_.get(), used_}; }
+
  private:
-  std::shared_ptr<Buffer> block_;
+  std::shared_ptr<std::byte> block_;
   size_t size_, used_ = 0;
+  bool is_writable_ = true;
 };
 
 class Matrix {
@@ -30,6 +35,7 @@ class Matrix {
   Matrix(Precision precision, size_t inputs, size_t outputs, Arena* arena = nullptr);
 
   const Packed& packed() const { return packed_; }
+  bool is_writable() const { return is_writable_; }
   size_t bytes() const { return bytes_for(packed_.precision, packed_.inputs, packed_.outputs); }
   static size_t bytes_for(Precision precision, size_t inputs, size_t outputs);
 
@@ -43,6 +49,7 @@ class Matrix {
  private:
   Packed packed_, next_{Precision::f32, 0, 0, nullptr, nullptr};
   std::shared_ptr<std::byte> storage_;
+  bool is_writable_;
 };
 
 class KeyValues {

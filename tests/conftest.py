@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -27,6 +28,13 @@ needs_native = pytest.mark.skipif(not has_native(), reason="the native backend w
 BACKENDS = [pytest.param("native", marks=needs_native), "numpy"]
 
 load = cache(gf.load)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache_of_packed_weights():
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        os.environ["GLASSFORMER_CACHE"] = folder
+        yield
 
 
 def pytest_sessionstart():

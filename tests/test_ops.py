@@ -1,5 +1,6 @@
 """Every native op against the NumPy backend, on each instruction set and at awkward sizes."""
 
+import mmap
 from dataclasses import dataclass
 
 import numpy as np
@@ -136,12 +137,16 @@ def test_the_bindings_refuse_what_does_not_fit():
     matrix, cache = kernels.Matrix(kernels.Precision.f32, 4, 20), kernels.KeyValues(2, 4, 3)
     other = kernels.KeyValues(1, 8, 3)
     misaligned = np.zeros(17, np.uint8)[1:].view(np.float32).reshape(1, 4)
+    mapped = kernels.Arena.over(np.frombuffer(mmap.mmap(-1, 4096), np.uint8))
+    read_only = kernels.Matrix(kernels.Precision.f32, 1, 1, mapped)
     mistakes = [
         lambda: kernels.Cpu("vax", 1),
         lambda: kernels.Cpu("baseline", 0),
         lambda: kernels.Matrix(kernels.Precision.f32, 0, 1),
         lambda: kernels.Matrix(kernels.Precision.f32, 2**40, 2**40),
         lambda: kernels.KeyValues(2**30, 2**30, 2**30),
+        lambda: kernels.Matrix(kernels.Precision.f32, 4, 20, kernels.Arena(511)),
+        lambda: cpu.pack(ones(1, 1), False, read_only, 0),
         lambda: matrix.select([20]),
         lambda: matrix.select([]),
         lambda: cpu.pack(ones(5, 20), False, matrix, 0),

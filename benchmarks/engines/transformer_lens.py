@@ -20,7 +20,9 @@ class Adapter:
             right, wrong = logits[:, -1].gather(1, ids).T
             return (right - wrong).mean()
 
-        clean, corrupt = (self.model.to_tokens(texts, prepend_bos=True) for texts in (clean, corrupt))
+        clean, corrupt = (
+            self.model.to_tokens(texts, prepend_bos=True) for texts in (clean, corrupt)
+        )
         _, cache = self.model.run_with_cache(clean)
         sweep = patching.get_act_patch_attn_head_out_all_pos(self.model, corrupt, cache, difference)
         return sweep.numpy()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from enum import Enum
 
 from ..core.weights import Floats
+from .packed_cache import Bytes
 
 def instruction_sets() -> list[str]: ...
 
@@ -20,6 +21,9 @@ class Activation(Enum):
 
 class Arena:
     def __init__(self, bytes: int, /) -> None: ...
+    @staticmethod
+    def over(packed: Bytes, /) -> Arena: ...
+    def used(self) -> Bytes: ...
 
 class Matrix:
     def __init__(

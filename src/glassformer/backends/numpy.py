@@ -1,14 +1,15 @@
 """Every op as its formula: for reading, for checking the other backends, and for any machine."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..core.machine import usable_cores
 from ..core.ops import Activation, Array, Memory, Span
-from ..core.weights import Embedding, Floats, Head, Ints, Leaf, Linear, Norm, Stored
+from ..core.weights import Embedding, Floats, Head, Ints, Leaf, Linear, Norm, Source, map_leaves
 
 
 def gelu(x: Array) -> Array:
@@ -46,25 +47,19 @@ class NumpyOps:
     def __init__(self) -> None:
         self.threads = usable_cores()  # NumPy's BLAS library chooses for itself
 
-    def reserve(self, stored: Iterable[Leaf]) -> None:
-        pass
+    def prepare(self, stored: Any, source: Source | None = None) -> Any:
+        return map_leaves(self._prepare_leaf, stored)
 
-    def prepare(self, stored: Leaf) -> Leaf:
+    def _prepare_leaf(self, stored: Leaf) -> Leaf:
         match stored:
             case Linear(weight, bias):
-                return Linear(self._matrix(weight), None if bias is None else bias.read())
+                return Linear(weight.read(), None if bias is None else bias.read())
             case Norm(gain, bias, epsilon):
                 return Norm(gain.read(), bias.read(), epsilon)
             case Head(weight):
-                return Head(self._head(weight))
+                return Head(weight.read())
             case Embedding(weight):  # a pass needs only a few rows, so a large table stays on disk
                 return stored if math.prod(weight.shape) > 2**21 else Embedding(weight.read())
-
-    def _matrix(self, weight: Stored) -> object:
-        return weight.read()
-
-    def _head(self, weight: Stored) -> object:
-        return weight.read()
 
     def array(self, values: Floats) -> Array:
         return values

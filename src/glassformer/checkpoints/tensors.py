@@ -15,14 +15,15 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from ..core.errors import CheckpointError, GlassformerWarning
-from ..core.weights import Floats, Stored
+from ..core.weights import Floats, Source, Stored
 from .folder import WEIGHT_FILES, shard_names
 
 _DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F64": "<f8"}
 
 
 class TensorTable:
-    def __init__(self, tensors: Mapping[str, Stored], source: Path) -> None:
+    def __init__(self, tensors: Mapping[str, Stored], source: Path, origin: Source) -> None:
+        self.origin = origin
         self._tensors, self._source = tensors, source
         self._unused = {name for name in tensors if name.endswith(".weight")}  # not mask buffers
 
@@ -54,11 +55,15 @@ def open_tensors(folder: Path) -> TensorTable:
     source = next(folder / name for name in WEIGHT_FILES if (folder / name).is_file())
     read = _open_safetensors if ".safetensors" in source.name else _open_torch_file
     tensors: dict[str, Stored] = {}
+    files, stamps = [], []
     for name in shard_names(source) or [source.name]:
         if not (folder / name).is_file():
             raise CheckpointError(f"{folder / name} is missing, though {source.name} lists it.")
+        files.append(str((folder / name).resolve()))
+        status = (folder / name).stat()
+        stamps.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
         tensors |= read(folder / name)
-    return TensorTable(tensors, source)
+    return TensorTable(tensors, source, Source(tuple(files), repr(stamps)))
 
 
 class _File:

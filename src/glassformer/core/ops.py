@@ -1,9 +1,9 @@
 """The operations that a forward pass may use. A backend supplies them, and knows no model."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
-from .weights import Embedding, Floats, Head, Ints, Leaf, Linear, Norm
+from .weights import Embedding, Floats, Head, Ints, Linear, Norm, Source
 
 # A backend's own float32 array. Model code uses only ops, arithmetic, reshapes and slices on it.
 Array: TypeAlias = Any
@@ -28,11 +28,8 @@ class Ops(Protocol):
     # (queries [row, head, d_head], spans, scale) -> [row, head, d_head]
     fused_attention: Callable[[Array, Sequence[Span], float], Array] | None
 
-    def reserve(self, stored: Iterable[Leaf]) -> None:
-        """A hint: these weights are about to be prepared, in this order."""
-
-    def prepare(self, stored: Leaf) -> Leaf:
-        """Read a weight into the form that this backend computes with."""
+    def prepare(self, stored: Any, source: Source | None = None) -> Any:
+        """Read a tree of weights into the form that this backend computes with."""
 
     def array(self, values: Floats) -> Array: ...
 

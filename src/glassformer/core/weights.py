@@ -25,6 +25,14 @@ class Stored(Protocol):
         """A range of rows, or all of them."""
 
 
+@dataclass(frozen=True)
+class Source:
+    """Where a tree of weights came from, for anything that keeps results made from them."""
+
+    files: tuple[str, ...]  # real paths
+    stamp: str  # changes whenever those files, or the way that they are read, may have
+
+
 class Tensors(Protocol):
     """A checkpoint's tensors, by the names that it gives them."""
 

@@ -1,6 +1,7 @@
 """Puts a checkpoint, its family and a backend together."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from ..backends import open_backend
@@ -9,7 +10,6 @@ from ..checkpoints.locate import commit_of, locate
 from ..checkpoints.tensors import open_tensors
 from ..core.config import Config
 from ..core.errors import CheckpointError
-from ..core.weights import leaves, map_leaves
 from ..models import FAMILIES, Family
 from ..text.huggingface import HuggingFaceTokenizer
 from ..text.openai import ENCODINGS, OpenAiTokenizer
@@ -42,10 +42,10 @@ def load(
     family, config = read_family(folder)
     stored = family.read_weights(config, tensors := open_tensors(folder))
     tensors.warn_of_unused()
-    ops.reserve(leaves(stored))
     special_ids = read_special_ids(folder, config.vocab_size, _GPT2_END_OF_TEXT)
     reader = PromptReader(_read_tokenizer(folder), config, special_ids)
-    network = Network(family, config, ops, map_leaves(ops.prepare, stored), stored)
+    source = replace(tensors.origin, stamp=f"{tensors.origin.stamp} {config}")
+    network = Network(family, config, ops, ops.prepare(stored, source), stored)
     return Model(str(model), commit_of(folder), network, reader)
 
 

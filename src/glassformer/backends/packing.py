@@ -1,0 +1,121 @@
+"""Turns a checkpoint's matrices into the native kernels' panels, at any precision."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.weights import Floats, Head, Leaf, Linear, Source, Stored, leaves, matrix_shapes
+from . import _kernels
+from .packed_cache import Entry
+
+_F32 = _kernels.Precision.f32
+_HEAD_ROWS_PER_READ = 1024  # few enough to be still in the processor's cache when they are packed
+
+
+@dataclass(frozen=True)
+class PackedHead:
+    """An output head, and for int8 the mean and deviation that were taken out of its columns.
+
+    A few channels dominate GPT-2's final vector, and plain rounding of their columns changes the
+    top token a tenth of the time. Standardized columns round well, and the shift is exact:
+    x . row = (x * deviation) . (row - mean) / deviation + x . mean
+    """
+
+    matrix: _kernels.Matrix
+    deviation: Floats | None = None
+    mean: _kernels.Matrix | None = None
+
+
+class Packer:
+    """Lays one model's matrices in an arena, in the order of their use.
+
+    If the cache on disk has that arena already, it is mapped instead, and nothing is read or packed.
+    """
+
+    def __init__(
+        self, cpu: _kernels.Cpu, precision: str, stored: object, source: Source | None
+    ) -> None:
+        self._cpu, self._format = cpu, _kernels.Precision[precision]
+        self._is_int8 = precision == "int8"
+        layout = [(self._format, *shape) for shape in matrix_shapes(leaves(stored))]
+        for leaf in leaves(stored):
+            if isinstance(leaf, Head) and self._is_int8:
+                layout += [(_F32, leaf.weight.shape[1], 1), (_F32, 1, leaf.weight.shape[1])]
+        self.bytes = sum(_kernels.Matrix.bytes_for(*matrix) for matrix in layout)
+        self._entry = Entry.find(source, precision, self.bytes)
+        cached = self._entry.read() if self._entry else None
+        self._is_packed = cached is not None
+        self._arena = _kernels.Arena(self.bytes) if cached is None else _kernels.Arena.over(cached)
+        self._matrices: list[_kernels.Matrix] = []
+
+    def pack(self, leaf: Leaf) -> Leaf | None:
+        """The packed form of a leaf that holds a matrix."""
+        if isinstance(leaf, Linear):
+            matrix = self._next_matrix(*leaf.weight.shape)
+            if not self._is_packed:
+                pack_floats(self._cpu, leaf.weight.read(), matrix)
+            return Linear(matrix, None if leaf.bias is None else leaf.bias.read())
+        return Head(self._head(leaf.weight)) if isinstance(leaf, Head) else None
+
+    def save(self) -> None:
+        if self._entry and not self._is_packed:
+            self._entry.write(self._arena.used())
+
+    def _next_matrix(self, inputs: int, outputs: int) -> _kernels.Matrix:
+        """Each knows its successor, so that the pool can start to fetch that one early."""
+        matrix = _kernels.Matrix(self._format, inputs, outputs, self._arena)
+        if self._matrices:
+            self._matrices[-1].precede(matrix)
+            matrix.precede(self._matrices[0])
+        self._matrices.append(matrix)
+        return matrix
+
+    def _head(self, weight: Stored) -> PackedHead:
+        vocab, width = weight.shape
+        matrix, starts = self._next_matrix(width, vocab), range(0, vocab, _HEAD_ROWS_PER_READ)
+        if not self._is_int8:
+            for start in () if self._is_packed else starts:
+                self._cpu.pack(weight.read(start, start + starts.step), True, matrix, start)
+            return PackedHead(matrix)
+
+        means = _kernels.Matrix(_F32, width, 1, self._arena)
+        deviations = _kernels.Matrix(_F32, 1, width, self._arena)  # a matrix, so that it is cached
+        if not self._is_packed:
+            mean, deviation = _column_statistics(weight, starts)
+            pack_floats(self._cpu, mean[:, None], means)
+            pack_floats(self._cpu, deviation[None], deviations)
+            for start in starts:
+                rows = weight.read(start, start + starts.step)
+                rows -= mean
+                rows /= deviation
+                self._cpu.pack(rows, True, matrix, start)
+        return PackedHead(
+            matrix, self._cpu.linear(np.ones((1, 1), np.float32), deviations, None), means
+        )
+
+
+def pack_floats(
+    cpu: _kernels.Cpu, values: Floats, matrix: _kernels.Matrix | None = None
+) -> _kernels.Matrix:
+    """Pack [inputs, outputs] values into `matrix`, or into a new float32 one."""
+    inputs, outputs = values.shape
+    matrix = matrix or _kernels.Matrix(_F32, inputs, outputs)
+    transposed = values.strides[0] == values.itemsize
+    cpu.pack(contiguous_rows(values.T if transposed else values), transposed, matrix, 0)
+    return matrix
+
+
+def contiguous_rows(x: Floats) -> Floats:
+    """The kernels take any distance between rows, but none within one."""
+    return x if x.strides[1] == 4 else np.ascontiguousarray(x)
+
+
+def _column_statistics(weight: Stored, starts: range) -> tuple[Floats, Floats]:
+    total, squares = np.zeros((2, weight.shape[1]))
+    for start in starts:
+        rows = weight.read(start, start + starts.step)
+        total += rows.sum(0)
+        squares += np.einsum("ij,ij->j", rows, rows)
+    mean = total / weight.shape[0]
+    deviation = np.sqrt(np.maximum(squares / weight.shape[0] - mean**2, 1e-12))
+    return mean.astype(np.float32), deviation.astype(np.float32)

@@ -1,0 +1,88 @@
+from typing import Any
+
+import click
+from rich.padding import Padding
+from rich.rule import Rule
+from rich.text import Text
+
+from .. import load
+from ..engine.sampling import Sampling
+from ..tour import STOPS, Lesson
+from ..tour.plain import plain
+from . import drawing, options
+from .inputs import read_source, warn_of_trailing_space
+from .options import Keywords, option
+from .pictures import PICTURES
+from .terminal import note, write_json
+
+looking = options.group(
+    "looking",
+    option("--layer", type=int, help="The block to look inside, from 0."),
+    option("--head", type=int, help="The attention head to follow, from 0."),
+    option("--position", type=int, help="The token to follow, from 0.  [default: the last]"),
+    option("--neuron", type=int, help="The neuron to follow.  [default: the one that fires most]"),
+    option("--seed", type=click.IntRange(0), help="For the draws at stop 3.  [default: 1]"),
+)
+
+
+@click.command("explain")
+@options.source
+@looking
+@click.option(
+    "--stop",
+    "numbers",
+    type=click.IntRange(1, len(STOPS)),
+    multiple=True,
+    help="Show only this stop. Repeatable.",
+)
+@click.option("--html", metavar="FILE", help="Write the tour as one self-contained web page.")
+@options.sampling
+@options.reading
+@options.loading
+@options.as_json
+def command(
+    source: Keywords,
+    looking: Keywords,
+    numbers: tuple[int, ...],
+    html: str | None,
+    sampling: Keywords,
+    reading: Keywords,
+    loading: Keywords,
+    as_json: bool,
+) -> None:
+    """Follow one prediction for TEXT through the model, in 16 stops, with the real numbers."""
+    if html and (numbers or as_json):
+        raise click.UsageError("--html writes every stop, so it cannot go with --stop or --json.")
+    prompt, edits = read_source(**source), reading.pop("edits")
+    warn_of_trailing_space(prompt)
+    model = load(**loading)
+    lesson = Lesson(model, model._reader.read(prompt, **reading), edits)
+    focus = lesson.focus(**looking, sampling=Sampling(**sampling))
+    if html:
+        from ..explorer.export import write_page
+
+        write_page(lesson, focus, html)
+        note(f"Wrote {html}. It opens in any browser, with no network.")
+        return
+
+    console = drawing.console()
+    width = min(console.width, 96)
+    if not as_json:
+        console.print(
+            f"Following {lesson.labels[focus.position]} (position {focus.position}) through block "
+            f"{focus.layer}, head {focus.head}. Choose with --position, --layer and --head.",
+            width=width,
+        )
+    for number in numbers or range(1, len(STOPS) + 1):
+        name, title, visit = STOPS[number - 1]
+        stop = visit(lesson, focus)
+        if as_json:
+            write_json({"number": number, "name": name, "title": title, **plain(stop)})
+            continue
+        parts: list[Any] = [" ".join(stop.sentences), Text(stop.formula, "italic")]
+        console.print()
+        console.print(
+            Rule(Text(f"{number}. {title}", "bold"), align="left", style="dim"), width=width
+        )
+        for part in [*parts, *PICTURES[name](stop.data, focus)]:
+            console.print(Padding(part, (1, 0, 0, 2), expand=False), width=width)

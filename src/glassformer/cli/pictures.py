@@ -1,0 +1,218 @@
+"""Each stop of the tour, drawn in a terminal."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from ..core.weights import Floats
+from ..text.display import inert, percent
+from ..tour import Focus
+from .drawing import ACCENT, bar, table
+
+Data = dict[str, Any]
+Picture = Iterator[RenderableType]
+
+_SHADES = "·░▒▓█"
+
+
+def _rows(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
+    result = table(*headers)
+    for row in rows:
+        result.add_row(*row)
+    return result
+
+
+def _vectors(vectors: dict[str, Floats]) -> Table:
+    def numbers(vector: Floats) -> str:
+        return " ".join(f"{value:+7.3f}" for value in vector[:5])
+
+    rows = ((name, numbers(v), Text(f"… {len(v):,}", "dim")) for name, v in vectors.items())
+    return _rows(["", "", ""], rows)
+
+
+def _shade(weight: float) -> Text:
+    level = int(np.searchsorted([0.03, 0.15, 0.35, 0.65], weight))
+    return Text(_SHADES[level] * 2, ACCENT if level else "dim")
+
+
+def _tokens(data: Data, focus: Focus) -> Picture:
+    own, *others = data["vocabularies"]
+    rows = ((t["label"], str(t["id"]), bytes.fromhex(t["bytes"]).hex(" ")) for t in own["tokens"])
+    yield _rows(["token", ">id", "bytes"], rows)
+    if own["count"] > len(own["tokens"]):
+        yield Text(f"… and {own['count'] - len(own['tokens']):,} more", "dim")
+    for other in others:
+        yield f"{other['name']}: " + "  ".join(f"{t['label']}={t['id']}" for t in other["tokens"])
+
+
+def _function(data: Data, focus: Focus) -> Picture:
+    top = data["top"]
+    rows = [(c["label"], percent(c["prob"]), bar(c["prob"] / top[0]["prob"])) for c in top]
+    rest = percent(max(0, 1 - sum(c["prob"] for c in top)))
+    yield _rows(["next", ">probability", ""], [*rows, ("all others", rest, Text())])
+
+
+def _iteration(data: Data, focus: Focus) -> Picture:
+    rows = (
+        (s["context"][-36:], Text(s["label"], ACCENT), percent(s["prob"]), f"{s['rank']:,}")
+        for s in data["steps"]
+    )
+    yield _rows([">text so far", "drawn", ">its chance", ">rank"], rows)
+
+
+def _latent(data: Data, focus: Focus) -> Picture:
+    yield _vectors({"token": data["token"], "+ position": data["position"], "= x": data["sum"]})
+    near = ((n["label"], f"{n['similarity']:.2f}") for n in data["neighbours"][:5])
+    yield _rows(["nearest", ">cosine"], near)
+
+
+def _linear(data: Data, focus: Focus) -> Picture:
+    yield _vectors(
+        {"inputs": data["x"], "× weights": data["column"], "= products": data["products"]}
+    )
+    total, mapped = data["products"].sum(), data["mapped"]
+    yield f"The products sum to {total:.3f}; with the bias, {data['bias']:+.3f}, {data['result']:.3f}."
+    yield (
+        f"With a = {data['pair'][0]} and b = {data['pair'][1]}, and no bias:\n"
+        f"f(a) = {mapped['a']:.3f}, f(b) = {mapped['b']:.3f}, f(a + b) = {mapped['sum']:.3f}, "
+        f"f(2a) = {mapped['double']:.3f}"
+    )
+
+
+def _norm(data: Data, focus: Focus) -> Picture:
+    rows = (
+        (
+            step["name"],
+            " ".join(f"{value:+7.3f}" for value in step["values"][:3]) + " …",
+            f"{step['mean']:z.3f}",
+            f"{step['deviation']:.3f}",
+        )
+        for step in data["steps"]
+    )
+    yield _rows(["", "", ">mean", ">deviation"], rows)
+
+
+def _softmax(data: Data, focus: Focus) -> Picture:
+    flat, plain, sharp = data["columns"]
+    rows = (
+        (
+            label,
+            f"{plain['x'][i]:.3f}",
+            f"{plain['exp'][i]:.3f}",
+            *(percent(column["probs"][i]) for column in (plain, sharp, flat)),
+        )
+        for i, label in enumerate(data["labels"])
+    )
+    yield _rows(["token", ">x", ">exp(x)", ">softmax(x)", ">of 6x", ">of x/6"], rows)
+
+
+def _mlp(data: Data, focus: Focus) -> Picture:
+    peak = max(1e-9, *(neuron["post"] for neuron in data["top"]))
+    rows = (
+        (str(n["neuron"]), f"{n['pre']:.3f}", f"{n['post']:.3f}", bar(max(0, n["post"]) / peak, 24))
+        for n in data["top"]
+    )
+    yield _rows([">neuron", ">before", f">after {data['name']}", ""], rows)
+
+
+def _why(data: Data, focus: Focus) -> Picture:
+    example = data["illustration"]
+    english, german = (Text(" ".join(example[language])) for language in ("english", "german"))
+    english.highlight_words(["get up"], f"bold {ACCENT}")
+    german.highlight_words(["stehe", "auf"], f"bold {ACCENT}")
+    yield Text("\n").join(
+        [Text("An illustration, not the model's numbers:", "dim"), english, german]
+    )
+    if real := data["real"]:
+        shares = real["pattern"][real["query"] - real["start"]][: real["query"] - real["start"] + 1]
+        yield _shares(f"head {real['layer']}.{real['head']} reads", real["labels"], shares)
+
+
+def _shares(header: str, labels: Sequence[str], shares: Floats) -> Table:
+    shown = sorted(np.argsort(-shares, kind="stable")[:10])
+    rows = ((labels[i], percent(shares[i]), bar(float(np.clip(shares[i], 0, 1)))) for i in shown)
+    return _rows([header, ">weight", ""], rows)
+
+
+def _hull(data: Data, focus: Focus) -> Picture:
+    yield _shares("value of", data["labels"], data["weights"])
+    yield _vectors({"the mixture, z": data["z"]})
+
+
+def _weights(data: Data, focus: Focus) -> Picture:
+    rows = (
+        (
+            row["label"],
+            f"{data['length']:.2f}",
+            *(f"{row[name]:.2f}" for name in ("length", "cosine", "dot", "score")),
+            percent(row["weight"]),
+        )
+        for row in data["rows"]
+    )
+    yield _rows(["key", ">|q|", ">|k|", ">cos θ", ">dot", ">score", ">weight"], rows)
+
+
+def _causality(data: Data, focus: Focus) -> Picture:
+    rows = (
+        (label, Text(" ").join(map(_shade, row[: i + 1])))
+        for i, (label, row) in enumerate(zip(data["labels"], data["weights"], strict=True))
+    )
+    yield _rows([">query", "keys, in the same order"], rows)
+    yield Text("·· under 3%   ░░ under 15%   ▒▒ under 35%   ▓▓ under 65%   ██ more", "dim")
+
+
+def _heads(data: Data, focus: Focus) -> Picture:
+    peak = max(write["length"] for write in data["writes"]) or 1
+    rows = (
+        (
+            str(head),
+            w["label"],
+            f"{w['weight']:.0%}",
+            f"{w['length']:.2f}",
+            bar(w["length"] / peak, 20),
+        )
+        for head, w in enumerate(data["writes"])
+    )
+    yield _rows([">head", "looks most at", ">weight", ">write", ""], rows)
+
+
+def _stack(data: Data, focus: Focus) -> Picture:
+    column = focus.position - data["start"]
+    rows = (
+        (depth, labels[column], percent(probs[column]), bar(float(probs[column]), 24))
+        for depth, labels, probs in zip(data["depths"], data["labels"], data["probs"], strict=True)
+    )
+    yield _rows(["after", "best guess", ">probability", ""], rows)
+
+
+def _output(data: Data, focus: Focus) -> Picture:
+    rows = ((row["label"], f"{row['logit']:.3f}", percent(row["prob"])) for row in data["rows"])
+    yield _rows(["token", ">logit", ">probability"], rows)
+    every = (
+        (e["label"], e["guess"], percent(e["prob"]))
+        + ((e["actual"], percent(e["actual_prob"])) if e["actual"] else ())
+        for e in data["every"]
+    )
+    yield _rows(["after", "best guess", ">", "what came", ">"], every)
+
+
+def _parameters(data: Data, focus: Focus) -> Picture:
+    parts = ("embeddings", "feed_forward", "attention")
+    rows = (
+        (inert(m["name"]), f"{m['total']:,}", *(f"{m['shares'][part]:.1%}" for part in parts))
+        for m in data["models"]
+    )
+    yield _rows(["model", ">parameters", ">embeddings", ">feed-forward", ">attention"], rows)
+
+
+PICTURES: dict[str, Callable[[Data, Focus], Picture]] = {
+    draw.__name__.removeprefix("_"): draw
+    for draw in (
+        *(_tokens, _function, _iteration, _latent, _linear, _norm, _softmax, _mlp),
+        *(_why, _hull, _weights, _causality, _heads, _stack, _output, _parameters),
+    )
+}

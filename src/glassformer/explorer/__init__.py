@@ -1,0 +1,1 @@
+"""The tour in a browser: its routes, and its pages under web/."""

@@ -1,0 +1,65 @@
+"""The whole tour of one prompt as a single page, which needs no server and no network."""
+
+import base64
+import json
+import os
+import posixpath
+import re
+from importlib.resources import files
+from pathlib import Path
+
+from ..core.files import replacing
+from ..tour import STOPS, Focus, Lesson
+from .view import outline, scene, stop
+
+_WEB = Path(str(files(__package__) / "web"))
+
+
+def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> None:
+    unedited = Lesson(lesson.model, lesson.ids) if lesson.edits else None
+    tokenizer = lesson.model.tokenizer
+    handout = {
+        "model": outline(lesson.model),
+        "prompt": tokenizer.decode(token for token in lesson.ids if token < tokenizer.vocab_size),
+        "edits": [repr(edit) for edit in lesson.edits],
+        "scene": scene(lesson, focus, unedited),
+        "stops": [stop(lesson, focus, number) for number in range(1, len(STOPS) + 1)],
+    }
+    modules = {_name(file): _module(file) for file in sorted(_WEB.rglob("*.js"))}
+    scripts = (
+        f'<script type="importmap">{_json({"imports": modules})}</script>\n'
+        f'<script type="application/json" id="handout">{_json(handout)}</script>\n'
+        '<script type="module">import "web/main.js";</script>'
+    )
+    page = re.sub(
+        '<link rel="stylesheet" href="(.*?)">',
+        lambda link: f"<style>{_text(_WEB / link[1])}</style>",
+        _text(_WEB / "index.html"),
+    )
+    with replacing(path) as partial:
+        partial.write_text(
+            page.replace('<script type="module" src="main.js"></script>', scripts), "utf-8"
+        )
+
+
+def _module(file: Path) -> str:
+    """The module as a data URL. Those have no folder, so its imports go by their full names."""
+
+    def absolute(match: re.Match[str]) -> str:
+        return f'from "{posixpath.normpath(posixpath.join(_name(file.parent), match[1]))}"'
+
+    source = re.sub(r'from "(\.{1,2}/[^"]+)"', absolute, _text(file))
+    return f"data:text/javascript;base64,{base64.b64encode(source.encode()).decode()}"
+
+
+def _name(path: Path) -> str:
+    return path.relative_to(_WEB.parent).as_posix()
+
+
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8")
+
+
+def _json(value: object) -> str:
+    """With no "<", so that no prompt can close the script element."""
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")

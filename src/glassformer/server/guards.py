@@ -1,0 +1,72 @@
+"""Middleware that turns requests away before an app sees them."""
+
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+Refusal = Callable[[int, str], Response]  # from a status and a message, in the app's own shape
+
+LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
+
+
+class LocalOnly:
+    """Keeps other web sites away from a server on the loopback address.
+
+    A page elsewhere gives itself away by its Origin, or after rebinding its name, by the Host.
+    """
+
+    def __init__(self, app: ASGIApp, refuse: Refusal) -> None:
+        self._app, self._refuse = app, refuse
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http":
+            headers = Headers(scope=scope)
+            host = headers.get("host", "")
+            if _host_name(host) not in LOOPBACK_NAMES:
+                app = self._refuse(403, "This server answers only as localhost or 127.0.0.1.")
+            elif headers.get("origin", f"http://{host}") != f"http://{host}":
+                app = self._refuse(403, "This server does not answer pages from other sites.")
+        await app(scope, receive, send)
+
+
+class BodyLimit:
+    """Reads a request's body for the app, and stops as soon as it is too large."""
+
+    def __init__(self, app: ASGIApp, limit: int, refuse: Refusal) -> None:
+        self._app, self._limit, self._refuse = app, limit, refuse
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        declared, body = int(Headers(scope=scope).get("content-length", 0)), bytearray()
+        while max(declared, len(body)) <= self._limit:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                return None
+            body += message.get("body", b"")
+            if not message.get("more_body") and len(body) <= self._limit:
+                return await self._app(scope, _replaying(bytes(body), receive), send)
+        refusal = self._refuse(
+            413, f"The request is larger than the limit of {self._limit:,} bytes."
+        )
+        return await refusal(scope, receive, send)
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    pending: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return pending.pop() if pending else await receive()
+
+    return replay
+
+
+def _host_name(host: str) -> str | None:
+    try:
+        return urlsplit(f"//{host}").hostname
+    except ValueError:
+        return None

@@ -1,0 +1,34 @@
+"""Opens a port, and serves an app on it until the process is told to stop."""
+
+import errno
+import socket
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from ..core.errors import InputError
+
+
+def listen(host: str, port: int, tries: int = 1) -> socket.socket:
+    """Opened before a model loads, so that a port in use is reported at once. Port 0 is any."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE and tries > 1:
+            return listen(host, port + 1, tries - 1)
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    return listener
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def serve(app: ASGIApp, listener: socket.socket) -> None:
+    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)
+    uvicorn.Server(config).run([listener])

@@ -1,0 +1,157 @@
+"""How one number was made, from its real operands."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..core import checks
+from ..core.weights import Floats
+from ..engine.results import top_indices
+from .lesson import Focus, Lesson, quoted
+
+_TERMS_SHOWN = 8
+
+Row = list[str | float | None]
+
+
+@dataclass(frozen=True)
+class Working:
+    title: str
+    formula: str
+    steps: list[tuple[str, float]]  # the last is the result, worked out here
+    actual: float  # what the model has there
+    columns: list[str] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+
+    @property
+    def agrees(self) -> bool:
+        return math.isclose(self.steps[-1][1], self.actual, rel_tol=1e-3, abs_tol=1e-3)
+
+
+def linear(lesson: Lesson, focus: Focus, neuron: int) -> Working:
+    checks.whole("neuron", neuron, 0, lesson.config.d_mlp - 1)
+    values, at = lesson.block(focus.layer), focus.position
+    weight, bias = (lesson.model.weights[f"blocks.{focus.layer}.mlp.{p}_in"] for p in "Wb")
+    rows, total = _products(values["ln2.out"][at], weight[:, neuron])
+    offset = float(bias[neuron])
+    return Working(
+        f"Output {neuron} of block {focus.layer}'s widening map, for {quoted(lesson.labels[at])}",
+        "Σ input × weight + bias",
+        [("All the products, added", total), ("The bias", offset), ("Together", total + offset)],
+        float(values["mlp.pre"][at, neuron]),
+        ["i", "input", "× weight", "= product"],
+        rows,
+    )
+
+
+def norm(lesson: Lesson, focus: Focus, index: int) -> Working:
+    checks.whole("index", index, 0, lesson.config.d_model - 1)
+    values, at = lesson.block(focus.layer), focus.position
+    x, w = values["resid_pre"][at].astype(float), lesson.network.stored.blocks[focus.layer].ln1
+    gain, bias = float(w.gain.read()[index]), float(w.bias.read()[index])
+    centred, deviation = x[index] - x.mean(), math.sqrt(x.var() + w.epsilon)
+    return Working(
+        f"Number {index} of {quoted(lesson.labels[at])}, through block {focus.layer}'s first norm",
+        "(x − mean) / deviation × gain + bias",
+        [
+            ("It arrives as", x[index]),
+            (f"Less the mean of all {len(x):,}, {x.mean():.4f}", centred),
+            (f"Divided by their standard deviation, {deviation:.4f}", centred / deviation),
+            (f"Times its learned gain, {gain:.4f}", centred / deviation * gain),
+            (f"Plus its learned bias, {bias:.4f}", centred / deviation * gain + bias),
+        ],
+        float(values["ln1.out"][at, index]),
+    )
+
+
+def score(lesson: Lesson, focus: Focus, key: int) -> Working:
+    checks.whole("key", key, 0, focus.position)
+    values, at, head = lesson.block(focus.layer), focus.position, focus.head
+    scale = lesson.network.weights.blocks[focus.layer].attn.scale
+    rows, total = _products(values["attn.q"][at, head], values["attn.k"][key, head])
+    return Working(
+        f"The score of {_pair(lesson, focus, key)}",
+        f"Σ query × key / {1 / scale:.4g}",
+        [("All the products, added", total), (f"Divided by {1 / scale:.4g}", total * scale)],
+        float(values["attn.scores"][head, at, key]),
+        ["i", "query", "× key", "= product"],
+        rows,
+    )
+
+
+def weight(lesson: Lesson, focus: Focus, key: int) -> Working:
+    checks.whole("key", key, 0, focus.position)
+    values, at, head = lesson.block(focus.layer), focus.position, focus.head
+    scores = values["attn.scores"][head, at, : at + 1]
+    powers = np.exp(scores.astype(float) - scores.max())
+    shown = sorted({key, *top_indices(scores, _TERMS_SHOWN)})
+    rows: list[Row] = [
+        [lesson.labels[i], scores[i], scores[i] - scores.max(), powers[i]] for i in shown
+    ]
+    return Working(
+        f"The weight of {_pair(lesson, focus, key)}",
+        "exp(score − best) / Σ exp(score − best)",
+        [
+            (f"The exp of {quoted(lesson.labels[key])}", powers[key]),
+            ("All of them, added", powers.sum()),
+            ("Its share", powers[key] / powers.sum()),
+        ],
+        float(values["attn.pattern"][head, at, key]),
+        ["key", "score", "− best", "exp"],
+        rows + _remainder(powers, shown),
+    )
+
+
+def mix(lesson: Lesson, focus: Focus, index: int) -> Working:
+    checks.whole("index", index, 0, lesson.config.d_head - 1)
+    values, at, head = lesson.block(focus.layer), focus.position, focus.head
+    shares, offers = values["attn.pattern"][head, at, : at + 1], values["attn.v"][: at + 1, head]
+    rows, total = _products(shares, offers[:, index], lesson.labels)
+    return Working(
+        f"Number {index} of head {focus.layer}.{head}'s mixture, for {quoted(lesson.labels[at])}",
+        "Σ weight × value",
+        [("All the products, added", total)],
+        float(values["attn.z"][at, head, index]),
+        ["from", "weight", "× value", "= product"],
+        rows,
+    )
+
+
+def logit(lesson: Lesson, focus: Focus, token: int) -> Working:
+    checks.whole("token", token, 0, lesson.config.vocab_size - 1)
+    values = lesson.output(range(focus.position, focus.position + 1))
+    embedding = lesson.network.stored.head.weight.read(token, token + 1)[0]
+    rows, total = _products(values["ln_final.out"][0], embedding)
+    return Working(
+        f"The logit of {quoted(lesson.label(token))} after {quoted(lesson.labels[focus.position])}",
+        "Σ final vector × embedding",
+        [("All the products, added", total)],
+        float(values["logits"][0, token]),
+        ["i", "final", "× embedding", "= product"],
+        rows,
+    )
+
+
+WORKINGS: dict[str, Callable[[Lesson, Focus, int], Working]] = {
+    work.__name__: work for work in (linear, norm, score, weight, mix, logit)
+}
+
+
+def _products(a: Floats, b: Floats, names: Sequence[str] = ()) -> tuple[list[Row], float]:
+    """The largest terms of a dot product and one row for the rest, and their total."""
+    products = a.astype(float) * b
+    shown = top_indices(np.abs(products), _TERMS_SHOWN)
+    rows: list[Row] = [[names[i] if names else str(i), a[i], b[i], products[i]] for i in shown]
+    return rows + _remainder(products, shown), float(products.sum())
+
+
+def _remainder(terms: np.ndarray, shown: list[int]) -> list[Row]:
+    rest = np.delete(terms, shown)
+    return [[f"the other {len(rest):,}", None, None, rest.sum()]] if len(rest) else []
+
+
+def _pair(lesson: Lesson, focus: Focus, key: int) -> str:
+    query, found = quoted(lesson.labels[focus.position]), quoted(lesson.labels[key])
+    return f"{found} for {query}, in head {focus.layer}.{focus.head}"

@@ -1,0 +1,163 @@
+"""Stops 9 to 13: how information moves between positions."""
+
+import math
+from dataclasses import asdict
+
+import numpy as np
+
+from ..engine.results import top_indices
+from ..text.display import percent
+from .lesson import Focus, Lesson, Stop, flattened, length, quoted
+
+# Not the model's numbers: which words answer to which in a translation.
+_ILLUSTRATION = {
+    "english": ["I", "get", "up", "at", "6:30", "in", "the", "morning."],
+    "german": ["Morgens", "stehe", "ich", "um", "halb", "sieben", "auf."],
+    "links": [(0, 2), (1, 1), (2, 6), (3, 3), (4, 4), (4, 5), (5, 0), (6, 0), (7, 0)],
+    "verb": [1, 6],
+}
+
+
+def why(lesson: Lesson, focus: Focus) -> Stop:
+    link, real = lesson.survey.longest, None
+    found = "This text is too short for a head to reach far. Try a longer one."
+    if link:
+        start = max(0, min(link.key - 1, link.query - 11))
+        shown = slice(start, max(link.query + 1, start + 12))
+        pattern = lesson.block(link.layer)["attn.pattern"][link.head, shown, shown]
+        real = asdict(link) | {"start": start, "labels": lesson.labels[shown], "pattern": pattern}
+        found = (
+            f"In your text, head {link.layer}.{link.head} reaches back {link.query - link.key} tokens: "
+            f"{quoted(lesson.labels[link.query])} gives {quoted(lesson.labels[link.key])} "
+            f"{link.weight:.0%} of its attention."
+        )
+    return Stop(
+        [
+            "So far each position has been on its own. But words that belong together can stand far "
+            "apart, as the German verb “stehe … auf” does. Attention lets a position fetch from any "
+            "earlier one.",
+            "It began in translation (Bahdanau et al., 2014), where a small network added two words' "
+            "vectors and scored the sum. Transformers score a pair with a dot product instead.",
+            found,
+        ],
+        "new vector = Σ (how much that word matters here) × (what it offers)",
+        {"illustration": _ILLUSTRATION, "real": real},
+    )
+
+
+def hull(lesson: Lesson, focus: Focus) -> Stop:
+    values, at, head = lesson.block(focus.layer), focus.position, focus.head
+    shares = values["attn.pattern"][head, at, : at + 1]
+    plane, kept = flattened(values["attn.v"][: at + 1, head])
+    strongest = int(shares.argmax())
+    return Stop(
+        [
+            f"Every position offers a value: a vector of {lesson.config.d_head} numbers. A head takes "
+            "a weighted average of them, with weights between 0 and 1 that sum to 1.",
+            "Such a mixture can never leave the shape that the values span, their convex hull. In head "
+            f"{focus.layer}.{head}, {quoted(lesson.labels[at])} is pulled most towards "
+            f"{quoted(lesson.labels[strongest])}, with {percent(shares[strongest])}.",
+        ],
+        "z = w₁·v₁ + w₂·v₂ + …,  each w ≥ 0,  w₁ + w₂ + … = 1",
+        {
+            "labels": lesson.labels[: at + 1],
+            "points": plane,
+            "weights": shares,
+            "mixture": shares @ plane,
+            "kept": kept,
+            "z": values["attn.z"][at, head],
+        },
+    )
+
+
+def weights(lesson: Lesson, focus: Focus) -> Stop:
+    values, at, head = lesson.block(focus.layer), focus.position, focus.head
+    query, shares = values["attn.q"][at, head], values["attn.pattern"][head, at, : at + 1]
+    divisor, width = 1 / lesson.network.weights.blocks[focus.layer].attn.scale, lesson.config.d_head
+    rows = []
+    for key in sorted(top_indices(shares, 10)):
+        vector = values["attn.k"][key, head]
+        dot = float(query.astype(np.float64) @ vector)
+        rows.append(
+            {
+                "key": key,
+                "label": lesson.labels[key],
+                "vector": vector,
+                "length": length(vector),
+                "cosine": dot / (length(query) * length(vector) or 1),
+                "dot": dot,
+                "score": values["attn.scores"][head, at, key],
+                "weight": shares[key],
+            }
+        )
+    is_usual = math.isclose(divisor, math.sqrt(width))
+    reason = f": the square root of the head's width, {width}, not of the model's" * is_usual
+    return Stop(
+        [
+            "Three linear maps give each position a query (what it looks for), a key (what it can be "
+            "found by) and a value (what it hands over).",
+            f"The query of {quoted(lesson.labels[at])} meets each key in a dot product: their lengths "
+            "times the cosine of the angle between them, large when they point the same way. That is "
+            f"divided by {divisor:.4g}{reason}. Softmax turns these scores into the weights.",
+        ],
+        f"score = |q|·|k|·cos θ / {divisor:.4g},  weights = softmax(scores)",
+        {
+            "label": lesson.labels[at],
+            "query": query,
+            "length": length(query),
+            "divisor": divisor,
+            "rows": rows,
+            "others": len(shares) - len(rows),
+            "rest": max(0.0, 1 - sum(float(shares[key]) for key in top_indices(shares, 10))),
+        },
+    )
+
+
+def causality(lesson: Lesson, focus: Focus) -> Stop:
+    values, head = lesson.block(focus.layer), focus.head
+    shown = sorted({0, *lesson.window(focus.position, 14)})  # most weight is often on the first
+    scale = lesson.network.weights.blocks[focus.layer].attn.scale
+    pairs = np.einsum("qd,kd->qk", values["attn.q"][shown, head], values["attn.k"][shown, head])
+    return Stop(
+        [
+            "Every query could be scored against every key, but a position must not see the token "
+            "that it is meant to predict. So each score for a later position is set to −∞, which "
+            "softmax turns into a weight of exactly 0.",
+            "Each row then sums to 1 over the position itself and its past. Nothing that comes later "
+            "can change an earlier position's numbers, which is also why the cache works.",
+        ],
+        "score(i, j) = −∞ wherever j > i",
+        {
+            "positions": shown,
+            "labels": [lesson.labels[p] for p in shown],
+            "scores": pairs * scale,
+            "weights": values["attn.pattern"][head][np.ix_(shown, shown)],
+        },
+    )
+
+
+def heads(lesson: Lesson, focus: Focus) -> Stop:
+    values, at, config = lesson.block(focus.layer), focus.position, lesson.config
+    shares, writes = values["attn.pattern"][:, at], values["attn.result"][at]
+    lengths = [length(write) for write in writes]
+    return Stop(
+        [
+            f"One set of weights can follow only one kind of relation, so each block runs "
+            f"{config.n_heads} heads side by side, {config.n_heads * config.n_layers} in all. Some "
+            "look one token back, some at an earlier copy of a word, and many rest on the first token.",
+            f"A last linear map widens each head's {config.d_head} numbers to {config.d_model:,}, and "
+            f"these writes are added up. For {quoted(lesson.labels[at])} in block {focus.layer}, head "
+            f"{int(np.argmax(lengths))} writes the most.",
+        ],
+        "out = z₁·W_O₁ + z₂·W_O₂ + … + b",
+        {
+            "thumbnails": (lesson.survey.thumbnails * 255).round().clip(0, 255).astype(np.uint8),
+            "pooled": len(lesson.ids) > lesson.survey.thumbnails.shape[-1],
+            "writes": [
+                {"length": size, "label": lesson.labels[int(row.argmax())], "weight": row.max()}
+                for size, row in zip(lengths, shares, strict=True)
+            ],
+            "write": writes[focus.head],
+            "out": values["attn_out"][at],
+        },
+    )

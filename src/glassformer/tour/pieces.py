@@ -1,0 +1,179 @@
+"""Stops 4 to 8: the pieces that work on one position alone."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.weights import Floats, Linear
+from ..engine.results import top_indices
+from ..lens.nearest import embeddings, neighbours, similarities
+from ..text.display import percent, visible
+from .lesson import Focus, Lesson, Stop, flattened, quoted
+
+_FORMULAS = {"gelu": "GELU", "gelu_tanh": "GELU", "relu": "ReLU", "silu": "SiLU"}
+
+
+def latent(lesson: Lesson, focus: Focus) -> Stop:
+    model, at = lesson.model, focus.position
+    token, width = lesson.ids[at], lesson.config.d_model
+    # High ids are rare words, which spread out; common ones all fall on one spot.
+    rarest = sorted({lesson.ids[p] for p in lesson.window(at, 16)} - {token}, reverse=True)
+    centres = [token, *rarest[:4]]
+    scores = similarities(model, embeddings(model, centres))
+    close = [n for n in neighbours(model, scores[0], 9) if n.id != token][:8]
+    groups = dict(zip(centres, range(len(centres)), strict=True))
+    for group, row in enumerate(scores):
+        groups = dict.fromkeys(top_indices(row, 4), group) | groups
+    vectors = embeddings(model, list(groups))
+    plane, kept = flattened(vectors / np.maximum(np.linalg.norm(vectors, axis=1)[:, None], 1e-30))
+    return Stop(
+        [
+            f"Each id picks a row from a learned table, so {quoted(lesson.labels[at])} becomes "
+            f"{width:,} numbers: a point in a space with that many directions. Its place in the text, "
+            f"{at}, picks {width:,} more from a second table, and the two are added.",
+            "No single number means anything, but tokens that are used alike lie close together. "
+            f"The nearest here is {quoted(visible(close[0].text))}.",
+        ],
+        "x = token_table[id] + position_table[position]",
+        {
+            "label": lesson.labels[at],
+            "token": lesson.embeddings["embed"][at],
+            "position": lesson.embeddings["pos_embed"][at],
+            "sum": lesson.streams[0][at],
+            "neighbours": [{"label": visible(n.text), "similarity": n.similarity} for n in close],
+            "points": [
+                {"label": lesson.label(i), "x": x, "y": y, "group": group, "own": i in centres}
+                for (i, group), (x, y) in zip(groups.items(), plane, strict=True)
+            ],
+            "kept": kept,
+        },
+    )
+
+
+def linear(lesson: Lesson, focus: Focus) -> Stop:
+    values, at, neuron = lesson.block(focus.layer), focus.position, lesson.neuron(focus)
+    weight, bias = (lesson.model.weights[f"blocks.{focus.layer}.mlp.{p}_in"] for p in "Wb")
+    x, result = values["ln2.out"][at], float(values["mlp.pre"][at, neuron])
+    other = at - 1 if at else min(1, len(lesson.ids) - 1)
+    y, ops = values["ln2.out"][other], lesson.network.ops
+    unbiased = Linear(lesson.network.weights.blocks[focus.layer].mlp.up.weight, None)
+    mapped = ops.numpy(ops.linear(ops.array(np.stack([x, y, x + y, 2 * x])), unbiased))[:, neuron]
+    first = max(0, min(neuron - 4, weight.shape[1] - 9))
+    return Stop(
+        [
+            f"Nearly all of the model is tables of weights. This one, in block {focus.layer}, has "
+            f"{weight.shape[0]:,} rows and {weight.shape[1]:,} columns, and turns that many inputs "
+            "into that many outputs.",
+            f"Each output has its own column: multiply every input by its weight, add them up, and add "
+            f"a bias. For {quoted(lesson.labels[at])}, output {neuron} comes to {result:.3f}.",
+            "Without the bias the map is linear: adding inputs adds the outputs, and doubling an "
+            "input doubles them. The bias only shifts the result.",
+        ],
+        "yⱼ = x₁·W₁ⱼ + x₂·W₂ⱼ + … + bⱼ",
+        {
+            "x": x,
+            "neuron": neuron,
+            "column": weight[:, neuron],
+            "products": x * weight[:, neuron],
+            "bias": bias[neuron],
+            "result": result,
+            "shape": weight.shape,
+            "first": first,
+            "corner": weight[:6, first : first + 9],
+            "outputs": values["mlp.pre"][at, first : first + 9],
+            "pair": [lesson.labels[at], lesson.labels[other]],
+            "mapped": dict(zip(("a", "b", "sum", "double"), mapped, strict=True)),
+        },
+    )
+
+
+def norm(lesson: Lesson, focus: Focus) -> Stop:
+    values, at = lesson.block(focus.layer), focus.position
+    x, mean, scale = (values[name][at] for name in ("resid_pre", "ln1.mean", "ln1.scale"))
+    steps = {
+        "The vector that arrives": x,
+        "Subtract the mean": x - mean,
+        "Divide by the spread": values["ln1.normalized"][at],
+        "Learned scale and shift": values["ln1.out"][at],
+    }
+    return Stop(
+        [
+            "Vectors grow and drift on their way through the model, so each layer first puts its "
+            "input in balance, like weighing a load before a flight.",
+            f"For {quoted(lesson.labels[at])} in block {focus.layer}: subtract the mean, "
+            f"{mean[0]:.3f}, and divide by the standard deviation, {scale[0]:.3f}. Then each of the "
+            f"{len(x):,} numbers gets a learned scale and shift of its own.",
+        ],
+        "y = (x − mean) / deviation · gain + bias",
+        {
+            "steps": [
+                {"name": name, "values": v, "mean": v.mean(dtype=np.float64), "deviation": v.std()}
+                for name, v in steps.items()
+            ]
+        },
+    )
+
+
+def softmax(lesson: Lesson, focus: Focus) -> Stop:
+    logits = lesson.logits(focus.position)
+    best = top_indices(logits, 6)
+    shifted = logits - logits.max()
+
+    def column(name: str, factor: float) -> dict[str, Any]:
+        x = shifted[best] * np.float32(factor)
+        return {
+            "name": name,
+            "temperature": 1 / factor,
+            "x": x,
+            "exp": np.exp(x),
+            "total": np.exp(x).sum(),
+            "probs": lesson.softmax(x),
+            "among_all": lesson.softmax(shifted * factor)[best[0]],
+        }
+
+    columns = [column("x / 6", 1 / 6), column("x", 1), column("6x", 6)]
+    flat, plain, sharp = (percent(c["probs"][0]) for c in columns)
+    return Stop(
+        [
+            "Softmax turns any scores into probabilities: raise e to each, total the results, and "
+            f"divide by the total. Here it is on the six best scores after "
+            f"{quoted(lesson.labels[focus.position])}, as if there were no others. Only differences "
+            "count, so the best is set to 0.",
+            f"Scale matters. The leader gets {plain}, but {sharp} if the scores are multiplied by 6, "
+            f"and {flat} if they are divided by 6. That dial is called temperature.",
+        ],
+        "pᵢ = exp(xᵢ) / (exp(x₁) + exp(x₂) + …)",
+        {"labels": [lesson.label(i) for i in best], "columns": columns, "vocab": len(logits)},
+    )
+
+
+def mlp(lesson: Lesson, focus: Focus) -> Stop:
+    values, at, ops = lesson.block(focus.layer), focus.position, lesson.network.ops
+    pre, post = values["mlp.pre"][at], values["mlp.post"][at]
+    activation = lesson.network.weights.blocks[focus.layer].mlp.activation
+    name, firing = _FORMULAS[activation], int((pre > 0).sum())
+    inputs: Floats = np.linspace(-4, max(3, pre.max()), 81, dtype=np.float32)
+    return Stop(
+        [
+            f"A linear map widens the {lesson.config.d_model:,} numbers to {len(pre):,}, called "
+            f"neurons. {name} lets positive ones through and squashes negative ones to nearly 0. A "
+            "second map narrows them again.",
+            "That bend is what lets the model do more than one linear map could. For "
+            f"{quoted(lesson.labels[at])} in block {focus.layer}, {firing:,} neurons fire, which is "
+            f"{firing / len(pre):.0%} of them.",
+        ],
+        f"y = {name}(x·W_in + b_in)·W_out + b_out",
+        {
+            "name": name,
+            "x": values["ln2.out"][at],
+            "pre": pre,
+            "post": post,
+            "out": values["mlp_out"][at],
+            "neuron": lesson.neuron(focus),
+            "curve": {
+                "x": inputs,
+                "y": ops.numpy(ops.activate(ops.array(inputs[None]), activation))[0],
+            },
+            "top": [{"neuron": i, "pre": pre[i], "post": post[i]} for i in top_indices(pre, 7)],
+        },
+    )

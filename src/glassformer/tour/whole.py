@@ -1,0 +1,117 @@
+"""Stops 14 to 16: the pieces put together."""
+
+import numpy as np
+
+from ..engine.results import top_indices
+from ..lens.logit_lens import read_out
+from ..lens.parameters import parameters
+from ..text.display import percent
+from .lesson import Focus, Lesson, Stop, length, quoted
+
+_COMPARED = ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl", "gpt3-6.7b", "gpt3-175b")
+
+
+def stack(lesson: Lesson, focus: Focus) -> Stop:
+    values, at, window = lesson.block(focus.layer), focus.position, lesson.window(focus.position, 7)
+    streams = np.stack([stream[window.start : window.stop] for stream in lesson.streams])
+    lens = read_out(lesson.model, streams, [lesson.labels[p] for p in window])
+    guesses = lens.ids[:, at - window.start]
+    settled = max((depth + 1 for depth, i in enumerate(guesses) if i != guesses[-1]), default=0)
+    names = ("resid_pre", "attn_out", "resid_mid", "mlp_out", "resid_post")
+    return Stop(
+        [
+            "A block is two steps: norm, attention, add; then norm, feed-forward, add. Each step adds "
+            f"to the running vector instead of replacing it. The model stacks {lesson.config.n_layers} "
+            "blocks, each with its own weights. (The 2017 transformer put the norm after each step.)",
+            "To watch the prediction form, pretend that the model ends early. After "
+            f"{quoted(lesson.labels[at])}, it settles on {quoted(lesson.label(guesses[-1]))} "
+            + (f"in block {settled - 1}." if settled else "from the start."),
+        ],
+        "x ← x + attention(norm(x));  x ← x + feed_forward(norm(x))",
+        {
+            "block": {n: {"values": values[n][at], "length": length(values[n][at])} for n in names},
+            "start": window.start,
+            "inputs": [lesson.labels[p] for p in window],
+            "depths": lens.rows,
+            "labels": [[lesson.label(token) for token in row] for row in lens.ids],
+            "probs": lens.values,
+        },
+    )
+
+
+def output(lesson: Lesson, focus: Focus) -> Stop:
+    at, window, stored = focus.position, lesson.window(focus.position, 8), lesson.network.stored
+    values, row = lesson.output(window), at - window.start
+    logits, probs = values["logits"][row], lesson.softmax(values["logits"])
+    best = top_indices(logits, 5)
+    is_tied = stored.head.weight is stored.embed.weight
+    table = (
+        "embedding, from the same table that it came in by" if is_tied else "row in a last table"
+    )
+    every = [
+        {
+            "position": p,
+            "label": lesson.labels[p],
+            "guess": lesson.label(int(given.argmax())),
+            "prob": given.max(),
+            "actual": lesson.labels[p + 1] if p + 1 < len(lesson.ids) else None,
+            "actual_prob": given[lesson.ids[p + 1]] if p + 1 < len(lesson.ids) else None,
+        }
+        for p, given in zip(window, probs, strict=True)
+    ]
+    return Stop(
+        [
+            f"After a last norm, the vector takes a dot product with every token's {table}. These "
+            f"scores are the logits, and softmax makes them probabilities: "
+            f"{quoted(lesson.label(best[0]))} gets {percent(probs[row, best[0]])}.",
+            "Because no position sees its future, every position predicts its own next token in the "
+            "same pass. Training learns from all of them; writing uses only the last.",
+        ],
+        "p = softmax(norm(x) · token_tableᵀ)",
+        {
+            "label": lesson.labels[at],
+            "final": values["ln_final.out"][row],
+            "rows": [
+                {
+                    "id": i,
+                    "label": lesson.label(i),
+                    "vector": stored.head.weight.read(i, i + 1)[0],
+                    "logit": logits[i],
+                    "prob": probs[row, i],
+                }
+                for i in best
+            ],
+            "every": every,
+        },
+    )
+
+
+def parameter_counts(lesson: Lesson, focus: Focus) -> Stop:
+    own, named = parameters(lesson.model), [parameters(name) for name in _COMPARED]
+    counts = sorted([own, *(c for c in named if c.total != own.total)], key=lambda c: c.total)
+    shares, largest = own.shares, named[-1]
+    return Stop(
+        [
+            f"Every weight in those tables is a parameter that training set. This model has "
+            f"{own.total:,}: {shares['embeddings']:.1%} in embeddings, {shares['feed_forward']:.1%} in "
+            f"feed-forward layers and {shares['attention']:.1%} in attention.",
+            f"GPT-3 is the same design with {largest.total / own.total:,.0f} times as many. Blocks "
+            "grow with the square of the width and embeddings only in step with it, so at that size "
+            f"embeddings are {largest.shares['embeddings']:.1%}. Rounder shares are often quoted; "
+            "these are exact.",
+        ],
+        "parameters ≈ 12 · layers · width² + tokens · width",
+        {
+            "models": [
+                {
+                    "name": count.name,
+                    "layers": count.config.n_layers,
+                    "width": count.config.d_model,
+                    "total": count.total,
+                    "shares": count.shares,
+                    "own": count is own,
+                }
+                for count in counts
+            ]
+        },
+    )

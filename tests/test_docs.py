@@ -1,0 +1,48 @@
+"""The docs' code and the examples run, and the docs' tables are the code's."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from glassformer.core import taps
+
+from .conftest import needs_native, python
+
+ROOT = Path(__file__).parent.parent
+PAGES = {
+    path.name: (path, path.read_text(encoding="utf-8"))
+    for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+}
+
+
+@needs_native
+@pytest.mark.parametrize("name", [name for name, (_, text) in PAGES.items() if "```python" in text])
+def test_code_in_the_docs_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = python("-c", "\n".join(re.findall(r"(?s)```python\n(.*?)```", PAGES[name][1])))
+    assert result.returncode == 0, result.stderr
+
+
+@needs_native
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("induction_heads", "head 5.5"), ("ioi_circuit", "look? 8.6"), ("steering", "ocean")],
+)
+def test_examples(name, expected):
+    result = python(ROOT / "examples" / f"{name}.py", timeout=600)
+    assert expected in result.stdout, result.stderr
+
+
+def test_every_tap_is_documented():
+    for prefix, group in (("", taps.INPUT), ("blocks.N.", taps.BLOCK), ("", taps.OUTPUT)):
+        for tap in group:
+            row = f"| `{prefix}{tap.name}` | {', '.join(tap.axes)} | {tap.meaning} |"
+            assert row in PAGES["taps.md"][1]
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    path, text = PAGES[name]
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", text)
+    assert [target for target in targets if not (path.parent / target).exists()] == []

@@ -1,0 +1,79 @@
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import glassformer as gf
+from glassformer.tour import STOPS, Lesson
+from glassformer.tour.plain import plain
+
+from . import tiny
+from .conftest import command
+
+EDITS = [gf.Scale("blocks.1.resid_pre", 2), gf.Zero("blocks.0.attn.z", head=1)]
+
+
+@pytest.fixture(autouse=True)
+def _no_download(data, monkeypatch):
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(data("tiktoken")))
+
+
+def visit(lesson, name, **focus):
+    return next(entry for entry in STOPS if entry.name == name).visit(lesson, lesson.focus(**focus))
+
+
+def test_a_lesson_has_the_numbers_of_a_trace(model):
+    lesson, trace = (
+        Lesson(model, tiny.IDS[:9], EDITS),
+        model.trace(tiny.IDS[:9], list(model.taps), edits=EDITS),
+    )
+    for layer in range(3):
+        for name, value in lesson.block(layer).items():
+            assert_allclose(value, trace[f"blocks.{layer}.{name}"], atol=1e-5)
+    assert_allclose(lesson.logits(4), trace.logits[4], atol=1e-4)
+
+
+@pytest.mark.parametrize(("length", "position"), [(1, 0), (2, 0), (9, 4), (80, 0), (80, 79)])
+def test_every_stop_at_every_length(model, length, position):
+    lesson = Lesson(model, tiny.IDS[:length], EDITS)
+    for entry in STOPS:
+        stop = plain(entry.visit(lesson, lesson.focus(position=position)))
+        assert all(sentence.endswith((".", ")")) for sentence in stop["sentences"])
+        assert "nan" not in " ".join(stop["sentences"]).split()
+        json.dumps(stop, allow_nan=False)
+
+
+def test_the_stops_add_up(model):
+    lesson = Lesson(model, tiny.IDS[:9])
+    linear = visit(lesson, "linear").data
+    assert linear["products"].sum() + linear["bias"] == pytest.approx(linear["result"], abs=1e-5)
+    weights = visit(lesson, "weights", head=2).data
+    for row in weights["rows"]:
+        score = weights["length"] * row["length"] * row["cosine"] / weights["divisor"]
+        assert score == pytest.approx(row["score"], abs=1e-5)
+    output = visit(lesson, "output", position=3).data
+    assert output["final"] @ output["rows"][0]["vector"] == pytest.approx(
+        output["rows"][0]["logit"], abs=1e-4
+    )
+    drawn = [step["label"] for step in visit(lesson, "iteration", seed=5).data["steps"]]
+    expected = model.generate(lesson.ids, max_tokens=4, seed=5, ignore_eos=True).ids
+    assert drawn == [lesson.label(token) for token in expected]
+    assert_allclose(
+        lesson.survey.thumbnails[1], model.trace(lesson.ids)["blocks.1.attn.pattern"], atol=1e-6
+    )
+    assert_allclose(np.sum(Lesson(model, tiny.IDS).survey.thumbnails, -1), 1, atol=1e-5)
+
+
+def test_explain():
+    out = command("explain", "Canadians are friendly and", "--layer", 5, "--head", 1).stdout
+    for number, entry in enumerate(STOPS, 1):
+        assert f"{number}. {entry.title}" in out
+    for fact in ("6090", "6854", "5.62%", "124,439,808", "block 5", "5.1"):
+        assert fact in out
+
+
+def test_explain_says_what_is_valid(folder):
+    result = command("explain", "abc", "-m", folder, "--position", 3)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "position must be a whole number from -3 to 2" in result.stderr
