@@ -13,7 +13,7 @@ from .conftest import log_softmax
 
 def force(ids, start, vocab=tiny.VOCAB):
     """Edits that make the model say these ids, after a prompt of `start` tokens."""
-    boosts = 1000 * np.eye(vocab)[ids]
+    boosts = 1000 * np.equal.outer(ids, np.arange(vocab))
     return [gf.Add("logits", boost, pos=start - 1 + i) for i, boost in enumerate(boosts)]
 
 

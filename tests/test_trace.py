@@ -48,7 +48,7 @@ def test_saving_and_loading(model, tmp_path):
     assert_array_equal(loaded.logits, trace.logits)
     assert loaded.edits[:2] == trace.edits[:2]
     with pytest.raises(gf.InputError, match="only the name of Apply's function, tanh"):
-        model.logits("a", edits=loaded.edits)
+        model.logits("naïve", edits=loaded.edits)
 
 
 def test_a_version_1_file_opens():

@@ -4,7 +4,7 @@ import { box, line, pressable, slantedToken, text, token } from "../draw/shapes.
 import { fixed, percent } from "../format.js";
 
 const SIDE = 204;
-const TOP = 92;
+const TOP = 104;
 
 /**
  * @param {{positions: number[], labels: string[], scores: number[][], weights: number[][]}} data

@@ -49,13 +49,14 @@ function everyToken({ ranks, probs, vocab, total }) {
   /** @param {number} rank */
   const x = (rank) => 110 + (630 * Math.log(rank)) / Math.log(vocab);
   /** @param {number} prob */
-  const y = (prob) => 10 - 15 * Math.max(-12, Math.log10(prob));
+  const y = (prob) => 10 - 15 * Math.log10(prob);
+  const shown = range(ranks.length).filter((i) => probs[i] >= 1e-12);
   const levels = ["certain", "1 in 1,000", "1 in a million", "1 in a billion", "1 in a trillion"];
   return figure(
     {
       title: `All ${whole(vocab)} probabilities, from the best to the worst`,
       height: 222,
-      note: `Both scales are logarithmic. Together they come to ${fixed(total, 4)}.`,
+      note: `Both scales are logarithmic, and the line stops at 1 in a trillion. Together they come to ${fixed(total, 4)}.`,
     },
     levels.map((name, i) => [
       line(`M110 ${y(1000 ** -i)}h630`),
@@ -64,6 +65,6 @@ function everyToken({ ranks, probs, vocab, total }) {
     range(Math.ceil(Math.log10(vocab))).map((power) =>
       text(x(10 ** power), 208, `rank ${whole(10 ** power)}`, "small quiet middle"),
     ),
-    line(`M${ranks.map((rank, i) => `${x(rank)} ${y(probs[i])}`).join("L")}`, "blue", 3),
+    line(`M${shown.map((i) => `${x(ranks[i])} ${y(probs[i])}`).join("L")}`, "blue", 3),
   );
 }

@@ -28,7 +28,7 @@ function oneBlock({ block }, { focus }) {
     vector(block[name].values, { ...strip, x, y }),
     text(
       x + 85,
-      y + (y < 60 ? -32 : 34),
+      y + (y < 60 ? -35 : 36),
       `${title}, length ${fixed(block[name].length, 0)}`,
       "small quiet middle",
     ),
