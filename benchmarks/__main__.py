@@ -1,4 +1,4 @@
-"""python -m benchmarks [SECTION...] --text wikitext2-test.txt"""
+"""python -m benchmarks [SECTION...] --data FOLDER"""
 
 import datetime
 import platform
@@ -15,21 +15,21 @@ from glassformer.core.machine import usable_cores
 
 from .report import DOCS, Setup, update_docs
 
-SECTIONS = ("startup", "peers", "limits", "patching", "explorer")
+SECTIONS = ("startup", "peers", "limits", "patching", "explorer", "scoring")
 
 
 @click.command()
 @click.argument("sections", nargs=-1, type=click.Choice(SECTIONS))
-@click.option(
-    "--text", type=click.File(encoding="utf-8"), required=True, help="WikiText-2's test set."
-)
+@click.option("--data", type=Path, required=True, help="The folder that CONTRIBUTING.md describes.")
 @click.option("--threads", default=usable_cores())
 @click.option("--rounds", default=5)
 @click.option("--update", is_flag=True, help="Write the results into docs/performance.md.")
-def main(sections: tuple[str, ...], text, threads: int, rounds: int, update: bool) -> None:
+def main(sections: tuple[str, ...], data: Path, threads: int, rounds: int, update: bool) -> None:
     """Run the sections, or all of them, on GPT-2 small. Run nothing else meanwhile."""
-    ids = gf.load_tokenizer("gpt2").encode(text.read(40_000))
-    setup = Setup("gpt2", threads, rounds, ids, DOCS / "images" if update else Path())
+    ids = gf.load_tokenizer("gpt2").encode(
+        (data / "wikitext2-test.txt").read_text("utf-8")[:40_000]
+    )
+    setup = Setup("gpt2", threads, rounds, data, ids, DOCS / "images" if update else Path())
     for section in sections or SECTIONS:
         tables = import_module(f"benchmarks.{section}").run(setup)
         if section == "peers":

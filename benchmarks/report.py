@@ -15,6 +15,7 @@ class Setup:
     model: str
     threads: int
     rounds: int
+    data: Path
     text: list[int]  # token ids of real prose
     figures: Path  # the folder for charts
 

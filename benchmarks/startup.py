@@ -1,11 +1,9 @@
 """From the start of a process to its first token, and the most memory that it takes."""
 
-import os
-import subprocess
-import sys
 import time
 from statistics import median
 
+from .launching import launch
 from .report import Setup, progress, ratio, table
 
 PROMPT = "Canadians are friendly and"
@@ -32,15 +30,13 @@ def run(setup: Setup) -> dict[str, str]:
     engines = ["transformers f32", "Glassformer f32", "Glassformer f16", "Glassformer int8"]
     seconds: dict[str, list[float]] = {engine: [] for engine in engines}
     for engine in engines[1:]:
-        _launch(command(engine, 1))  # so that the packed weights are cached
-    peaks = {
-        engine: [_launch(command(engine, n))[1] for n in (128, 1019)] for engine in engines[1:]
-    }
-    peaks[engines[0]] = [_launch(command(engines[0], 128))[1]]
+        launch(command(engine, 1))  # so that the packed weights are cached
+    peaks = {engine: [launch(command(engine, n))[1] for n in (128, 1019)] for engine in engines[1:]}
+    peaks[engines[0]] = [launch(command(engines[0], 128))[1]]
     for _ in range(setup.rounds):
         for engine in engines:
             time.sleep(3)  # a virtual machine hands freed memory back, and is slow to get it again
-            seconds[engine].append(_launch(command(engine, 1))[0])
+            seconds[engine].append(launch(command(engine, 1))[0])
             progress(f"start  {engine}  {seconds[engine][-1]:.2f} s")
     rows = [
         [
@@ -59,20 +55,3 @@ def run(setup: Setup) -> dict[str, str]:
         "Peak, full context",
     ]
     return {"startup": table(header, rows)}
-
-
-def _launch(arguments: list[str]) -> tuple[float, int]:
-    """Seconds to the first byte of output, and the peak resident bytes."""
-    start = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, *arguments],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=os.environ | {"HF_HUB_OFFLINE": "1"},  # spares transformers its requests
-    ) as process:
-        assert process.stdout.read(1)
-        seconds = time.perf_counter() - start
-        process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -148,5 +148,5 @@ def test_figures(folder, tmp_path):
 
 def test_figures_without_the_extra(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(gf.GlassformerError, match="plot extra"):
+    with pytest.raises(gf.GlassformerError, match=r"pip install .*plot"):
         gf.lens.attention(model, "a", 0, 0).plot()

@@ -23,3 +23,7 @@ class Adapter:
 
     def patch_heads(self, clean, corrupt, answers) -> Floats:
         return gf.lens.patch(self.model, clean, corrupt, answers, bos=True, progress=False).values
+
+    def surprisal(self, sentences: list[str]) -> list[float]:
+        results = gf.surprisal(self.model, sentences, unit="nats", correction="oh-schuler")
+        return [result.total_corrected for result in results]

@@ -18,6 +18,10 @@ from .engine.model import Model
 from .engine.results import Candidate, Completion, Distribution, Piece, Scores
 from .engine.trace import Trace
 from .lens.parameters import Parameters, parameters
+from .scoring.perplexity import perplexity, perplexity_files
+from .scoring.results import Perplexity, SubwordSurprisal, Surprisal, WordSurprisal
+from .scoring.table_surprisal import surprisal_file
+from .scoring.words import surprisal
 from .text.tokenizer import Token, Tokenizer
 
 __version__ = "0.1.0"
@@ -36,17 +40,25 @@ __all__ = [
     "InputError",
     "Model",
     "Parameters",
+    "Perplexity",
     "Piece",
     "Replace",
     "Scale",
     "Scores",
+    "SubwordSurprisal",
+    "Surprisal",
     "Tap",
     "Token",
     "Tokenizer",
     "Trace",
+    "WordSurprisal",
     "Zero",
     "lens",
     "load",
     "load_tokenizer",
     "parameters",
+    "perplexity",
+    "perplexity_files",
+    "surprisal",
+    "surprisal_file",
 ]

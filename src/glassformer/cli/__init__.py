@@ -12,7 +12,17 @@ import click
 from ..core.errors import GlassformerError, GlassformerWarning
 from .terminal import note
 
-COMMANDS = ("generate", "next", "tokens", "explain", "explore", "params", "bench")
+COMMANDS = (
+    "generate",
+    "next",
+    "tokens",
+    "explain",
+    "explore",
+    "params",
+    "surprisal",
+    "perplexity",
+    "bench",
+)
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 

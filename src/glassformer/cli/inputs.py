@@ -5,10 +5,8 @@ from pathlib import Path
 
 import click
 
-from ..text.files import read_text
+from ..text.files import MOST_CHARACTERS, read_text
 from .terminal import note
-
-MOST_CHARACTERS = 16_000_000  # in a file that a command reads whole
 
 
 def read_file(file: str, encoding: str | None = None) -> str:

@@ -21,6 +21,10 @@ class Cache:
         child._prefix = (self, length) if length else None
         return child
 
+    def detach(self) -> None:
+        """Let go of the cache that this was forked from, once a whole pass has copied from it."""
+        self._prefix = None
+
     def memory(self, layer: int, ops: Ops, heads: int, d_head: int) -> Memory:
         memory = self._layers.get(layer)
         if memory is None:

@@ -1,11 +1,12 @@
 """Checks for arguments at the library's edge. Each returns the value in its plain Python type."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from numbers import Integral, Real
+from typing import Any
 
-from .errors import InputError
+from .errors import InputError, UnknownKeywordError
 
 
 def is_whole(value: object) -> bool:
@@ -30,6 +31,17 @@ def choice(name: str, value: object, options: Collection[str]) -> str:
     if isinstance(value, str) and value in options:
         return value
     raise InputError(f"{name} must be {listing([repr(o) for o in options])}, not {value!r}.")
+
+
+def keywords(options: Mapping[str, Any], kind: Any) -> None:
+    """Refuse any that the TypedDict `kind` lacks."""
+    for key in options.keys() - kind.__optional_keys__:
+        known = listing(sorted(kind.__optional_keys__), "and")
+        raise UnknownKeywordError(f"There is no keyword {key!r} here. The keywords are {known}.")
+
+
+def only(options: Mapping[str, Any], kind: Any) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if key in kind.__optional_keys__}
 
 
 def listing(words: Collection[str], conjunction: str = "or") -> str:

@@ -15,6 +15,10 @@ class MissingNameError(InputError, KeyError):
     __str__ = InputError.__str__  # KeyError's would quote the message
 
 
+class UnknownKeywordError(InputError, TypeError):
+    """A keyword that a function does not take."""
+
+
 class CheckpointError(GlassformerError):
     """A model that cannot be found, read or run."""
 

@@ -1,24 +1,31 @@
 """Writes files whole or not at all."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
 from .errors import InputError
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator[Path]:
+def replacing(
+    path: str | os.PathLike[str], *, durable: bool = True, draft: str | None = None
+) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` only if the block ends well.
 
-    A file that can be made again need not be `durable`, which waits for the disk.
+    A file that can be made again need not be `durable`, which waits for the disk. A caller that
+    holds a lock may name the `draft`, so that it replaces the one that a killed run left.
     """
     target = Path(os.path.realpath(Path(path).expanduser()))
     if target.exists() and not target.is_file():
         raise InputError(f"Cannot write {path}: it is a folder or a device, not a file.")
-    partial = target.with_name(f".{os.urandom(6).hex()}.partial{target.suffix}")
+    name = f"{target.name}.{draft}" if draft else os.urandom(6).hex()
+    partial = target.with_name(f".{name}.partial{target.suffix}")
     try:
+        partial.unlink(missing_ok=True)
         partial.touch(exist_ok=False)
         mode = (target if target.exists() else partial).stat().st_mode
         yield partial
@@ -32,3 +39,16 @@ def replacing(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator
     finally:
         if partial.is_file():
             partial.unlink()
+
+
+def lock(file: IO[Any], refusal: str) -> None:
+    """Keep other runs out until the file is closed, where the system has such locks."""
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(refusal) from None
+        except OSError:  # some network file systems have none
+            pass

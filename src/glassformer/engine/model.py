@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from types import MappingProxyType
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class Model:
 
     def logits(self, prompt: Prompt, **options: Unpack[PassOptions]) -> Floats:
         """Each position's score for every token that could follow it: [pos, vocab]."""
-        _check_keywords(options, PassOptions)
+        checks.keywords(options, PassOptions)
         return self._network.forward([self._segment(self._read(prompt, options), options)])
 
     def next(self, prompt: Prompt, **options: Unpack[NextOptions]) -> Distribution:
@@ -84,8 +84,8 @@ class Model:
 
         `repetition_penalty`, `temperature`, `top_k`, `top_p` and `min_p` reshape it in that order.
         """
-        _check_keywords(options, NextOptions)
-        sampling, ops = Sampling(**_only(options, SamplingOptions)), self._network.ops
+        checks.keywords(options, NextOptions)
+        sampling, ops = Sampling(**checks.only(options, SamplingOptions)), self._network.ops
         ids = self._read(prompt, options)
         (logits,) = ops.numpy(self._network.next_logits([self._segment(ids, options)]))
         probs = sampling.probabilities(logits[: self.tokenizer.vocab_size], ids, ops)
@@ -97,7 +97,7 @@ class Model:
 
     def score_many(self, prompts: Iterable[Prompt], **options: Unpack[PassOptions]) -> list[Scores]:
         """`score` for each prompt, in batches."""
-        _check_keywords(options, PassOptions)
+        checks.keywords(options, PassOptions)
         texts = [self._read(prompt, options) for prompt in listed(prompts)]
         scored = score(self._network, [(ids, self._probe(len(ids), options)) for ids in texts])
         return [Scores(*pair, self.tokenizer) for pair in zip(texts, scored, strict=True)]
@@ -115,7 +115,7 @@ class Model:
         self, prompts: Iterable[Prompt], taps: Taps | None = None, **options: Unpack[PassOptions]
     ) -> list[Trace]:
         """`trace` for each prompt, in batches."""
-        _check_keywords(options, PassOptions)
+        checks.keywords(options, PassOptions)
         record = matching(self.config, "*" if taps is None else taps)
         texts = [self._read(prompt, options) for prompt in listed(prompts)]
         check_fits(self.config, record, [len(ids) for ids in texts])
@@ -174,9 +174,9 @@ class Model:
             yield from (piece for _, piece in batch.step())
 
     def _jobs(self, prompts: Sequence[Prompt], options: GenerateOptions) -> list[Job]:
-        _check_keywords(options, GenerateOptions)
-        sampling = Sampling(**_only(options, SamplingOptions))
-        settings = Generation(sampling, **_only(options, GenerationOptions))
+        checks.keywords(options, GenerateOptions)
+        sampling = Sampling(**checks.only(options, SamplingOptions))
+        settings = Generation(sampling, **checks.only(options, GenerationOptions))
         record = matching(self.config, options.get("taps") or ())
         texts = [tuple(self._read(prompt, options)) for prompt in prompts]
         reaches = [settings.reach(len(ids), self.config.context) for ids in texts]
@@ -205,7 +205,7 @@ class Model:
         return jobs
 
     def _read(self, prompt: Prompt, options: PromptOptions) -> list[int]:
-        return self._reader.read(prompt, **_only(options, PromptOptions))
+        return self._reader.read(prompt, **checks.only(options, PromptOptions))
 
     def _new_probe(
         self, length: int, reach: int, record: Sequence[Tap], options: PassOptions
@@ -237,17 +237,3 @@ class Model:
             _values=probe.values(),
             _unembed=unembed,
         )
-
-
-def _only(options: Mapping[str, Any], kind: Any) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if key in kind.__optional_keys__}
-
-
-def _check_keywords(options: Mapping[str, Any], kind: Any) -> None:
-    for key in options.keys() - kind.__optional_keys__:
-        known = checks.listing(sorted(kind.__optional_keys__), "and")
-        raise UnknownKeywordError(f"There is no keyword {key!r} here. The keywords are {known}.")
-
-
-class UnknownKeywordError(InputError, TypeError):
-    pass

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias, TypedDict
 
 from ..checkpoints.folder import SpecialIds
-from ..core.checks import is_whole
+from ..core.checks import is_whole, whole
 from ..core.config import Config
 from ..core.errors import InputError
 from ..text.tokenizer import Tokenizer
@@ -46,7 +46,10 @@ class PromptReader:
             if not truncate:
                 raise self._too_long(f"{context + excess:,} tokens")
             ids = ids[excess:]
-        return start + [self._checked(token) for token in ids]
+        return start + self.checked(ids)
+
+    def checked(self, ids: Iterable[int]) -> list[int]:
+        return [self._checked(token) for token in ids]
 
     def _start_token(self) -> int:
         if self.special_ids.start is None:
@@ -75,3 +78,21 @@ def listed(prompts: Iterable[Prompt]) -> list[Prompt]:
     if isinstance(prompts, str) or not isinstance(prompts, Iterable):
         raise InputError(f"Give a list of prompts, not {prompts!r:.60}.")
     return list(prompts)
+
+
+def one_token(reader: PromptReader, given: str | int, role: str = "answer") -> int:
+    """The id of a token that is given as its id or as its text."""
+    if not isinstance(given, str):
+        return whole(f"The {role}'s id", given, 0, reader.config.vocab_size - 1)
+    tokens = reader.tokenizer.tokens(given, special=True)
+    if len(tokens) == 1:
+        return tokens[0].id
+    pieces = ", ".join(repr(token.text) for token in tokens[:8])
+    spaced = f" {given}"
+    if given and not given.startswith(" ") and len(reader.tokenizer.encode(spaced)) == 1:
+        advice = f"With its leading space, {spaced!r} is one."
+    else:
+        advice = "Choose another word, or use only the first piece."
+    raise InputError(
+        f"The {role} {given!r:.60} is {len(tokens)} tokens ({pieces}), and must be one. {advice}"
+    )

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.errors import GlassformerError, InputError
+from ..core.errors import InputError
+from ..core.extras import require
 from ..core.files import replacing
 from ..core.weights import Floats
 
@@ -73,11 +74,7 @@ def label_axis(axis: Any, name: str, labels: Sequence[str]) -> None:
 
 @contextmanager
 def _styled() -> Iterator[None]:
-    try:
-        import matplotlib as mpl
-    except ImportError:
-        message = "Figures need matplotlib, the plot extra: pip install matplotlib"
-        raise GlassformerError(message) from None
+    mpl = require("matplotlib", "plot", "A figure")
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the figure shows that by itself
         yield

@@ -1,7 +1,16 @@
-"""Turns generated tokens into text that is safe to show at once."""
+"""Between tokens and text a piece at a time, with the same result as all at once."""
 
 import codecs
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..core.errors import InputError
+from .files import MOST_CHARACTERS
+from .tokenizer import Tokenizer
+
+_PIECE = 1 << 16  # characters
+_MARGIN = 200  # no tokenizer's choice at a word's end depends on anything further away
+_WORD_END = re.compile(r"(?<=\S)(?= \S|\n)|(?<=\w)(?=[^\w\s'])")
 
 
 class TextStream:
@@ -28,3 +37,30 @@ class TextStream:
             if any(stop.startswith(text[at:]) for stop in self._stops):
                 return at
         return len(text)
+
+
+def encodable_pieces(
+    tokenizer: Tokenizer, chunks: Iterable[str]
+) -> Iterator[tuple[str, list[int]]]:
+    """A long text in pieces with their ids, cut only where that changes no token."""
+    held = ""
+    for chunk in chunks:
+        for start in range(0, len(chunk), _PIECE):
+            held += chunk[start : start + _PIECE]
+            if len(held) > _PIECE and (cut := _clean_cut(tokenizer, held)):
+                yield held[:cut], tokenizer.encode(held[:cut])
+                held = held[cut:]
+            if len(held) > MOST_CHARACTERS:
+                raise InputError(
+                    f"The text runs for {MOST_CHARACTERS:,} characters with no place to cut it."
+                )
+    yield held, tokenizer.encode(held)
+
+
+def _clean_cut(tokenizer: Tokenizer, text: str) -> int | None:
+    ends = _WORD_END.finditer(text, len(text) - 20 * _MARGIN, len(text) - _MARGIN)
+    for cut in [end.start() for end in ends][:-9:-1]:
+        left, right = text[cut - _MARGIN : cut], text[cut : cut + _MARGIN]
+        if tokenizer.encode(left) + tokenizer.encode(right) == tokenizer.encode(left + right):
+            return cut
+    return None

@@ -1,0 +1,60 @@
+import click
+
+from .. import Perplexity, load, perplexity_files
+from ..scoring.perplexity import described
+from ..scoring.tables.json_lines import finite
+from . import options, scoring
+from .options import Keywords, flag, option
+from .terminal import note, write, write_json
+
+method = options.group(
+    "method",
+    option("--bos/--no-bos", default=None, help="Read a start token first.  [default: no]"),
+    *scoring.WINDOWS,
+    option("--scheduler", metavar="ADDRESS", help="Score on the workers of this Dask scheduler."),
+    flag("--restart", "Discard what an earlier run left unfinished."),
+)
+
+
+@click.command("perplexity")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@scoring.reading
+@method
+@scoring.writing
+@options.loading
+@options.as_json
+def command(
+    files: tuple[str, ...],
+    reading: Keywords,
+    method: Keywords,
+    writing: Keywords,
+    loading: Keywords,
+    as_json: bool,
+) -> None:
+    """Give the perplexity of each plain file, or of each document in JSON Lines or a table.
+
+    A row for each document goes to standard output, and the total to standard error. With -o, the
+    total goes to standard output, and a killed run resumes when the command is repeated.
+    """
+    has_file = "output" in writing
+    if not has_file:
+        writing["output"] = scoring.standard_output()
+        writing.setdefault("output_format", "jsonl" if as_json else "tsv")
+    total = perplexity_files(load(**loading), files, **reading, **method, **writing)
+    if not has_file:
+        note(_summary(total))
+    elif as_json:
+        values = {name: finite(value) for name, value in described(total).items()}
+        write_json({"documents": total.documents, **values})
+    else:
+        write(_summary(total) + "\n")
+
+
+def _summary(total: Perplexity) -> str:
+    documents = f" in {total.documents:,} documents" if total.documents != 1 else ""
+    if not total.tokens:
+        return "No token was scored: a text needs two tokens, or one with --bos."
+    return (
+        f"Perplexity {total.perplexity:,.3f} a token and {total.word_perplexity:,.6g} a word; "
+        f"{total.bits_per_byte:.4f} bits a byte; {total.tokens:,} tokens{documents}."
+    )

@@ -1,0 +1,1 @@
+"""Word surprisal for tables, and perplexity for corpora."""

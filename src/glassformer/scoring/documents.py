@@ -1,0 +1,75 @@
+"""The documents of a corpus, as streams of tokens."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.errors import InputError
+from ..text.files import TextFile
+from ..text.streaming import encodable_pieces
+from ..text.tokenizer import Tokenizer
+from .tables import ReadingOptions, beside, read_table
+from .tables.table import ABSENT, Table
+
+TEXT_NAMES = ("text", "content", "document", "sentence")
+
+
+@dataclass
+class Document:
+    """`words` and `bytes` grow as its ids are read."""
+
+    chunks: Iterable[str]
+    cells: Sequence[Any] = ()  # that say which it is
+    words: int = 0
+    bytes: int = 0
+
+    def ids(self, tokenizer: Tokenizer) -> Iterator[int]:
+        is_in_word = False
+        for piece, ids in encodable_pieces(tokenizer, self.chunks):
+            self.words += len(piece.split()) - (is_in_word and bool(re.match(r"\S", piece)))
+            self.bytes += len(piece.encode())
+            is_in_word = bool(piece[-1:].strip())
+            yield from ids
+        self.chunks = ()
+
+
+class Corpus:
+    """A plain file is one document, and a table has one in each row. All are checked at once."""
+
+    def __init__(
+        self, files: Sequence[TextFile], text_column: str | None, options: ReadingOptions
+    ) -> None:
+        if not files:
+            raise InputError("Give at least one file to score.")
+        self._sources: list[tuple[TextFile, Table | None, int]] = []
+        self.bytes = 0
+        own: dict[tuple[str, int], None] = {}
+        for file in files:
+            names = TEXT_NAMES if text_column is None else [text_column]
+            table = read_table(file, names, text_column is not None, options)
+            text = table.text_column(text_column, TEXT_NAMES) if table else -1
+            self._sources.append((file, table, text))
+            own |= dict.fromkeys(_keys(table, text) if table else ())
+            texts = (table.text(row, text) for row in table.rows()) if table else file.chunks()
+            self.bytes += sum(len(text.encode()) for text in texts)
+        self._own = list(own)
+        names = [name for name, _ in own]
+        self.columns = [*beside(names, ["file", "document"]), *names]
+        self.is_typed = all(not t or t.kind in ("jsonl", "xlsx") for _, t, _ in self._sources)
+
+    def __iter__(self) -> Iterator[Document]:
+        for file, table, text in self._sources:
+            if table is None:
+                yield Document(file.chunks(), [file.name, 0, *[ABSENT] * len(self._own)])
+                continue
+            places = _keys(table, text)
+            for index, row in enumerate(table.rows()):
+                own = [row.cells[places[key]] if key in places else ABSENT for key in self._own]
+                yield Document([table.text(row, text)], [file.name, index, *own])
+
+
+def _keys(table: Table, text: int) -> dict[tuple[str, int], int]:
+    """Where each column but the text is, by its name and how many before it have that name."""
+    columns = table.columns
+    return {(name, columns[:i].count(name)): i for i, name in enumerate(columns) if i != text}

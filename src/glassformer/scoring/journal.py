@@ -1,0 +1,123 @@
+"""Notes each batch's scores as they come, so that a killed run need not repeat them.
+
+The first line says what the scores depend on. Each other line is a hash of a batch's tokens, with
+its scores. A resumed run reads its input again, and takes the scores for as long as the hashes agree.
+"""
+
+import hashlib
+import json
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+from ..core.errors import InputError
+from ..core.files import lock
+from ..engine.model import Model
+from .record import describe, fingerprint
+from .windows import Window
+
+VERSION = 1
+_SECONDS_BETWEEN_SYNCS = 10
+
+
+def journal_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.partial")
+
+
+class Journal:
+    """Deletes itself when its `with` block ends well, or if it has nothing to keep."""
+
+    def __init__(
+        self, output: Path, model: Model, settings: Mapping[str, object], *, restart: bool
+    ) -> None:
+        self._path, self._synced = journal_path(output), time.monotonic()
+        basis = describe(model) | {"weights": fingerprint(model), **settings}
+        try:
+            self._file = self._path.open("a+b")
+        except OSError as error:
+            raise InputError(f"Cannot write {output}: {error.strerror}.") from None
+        try:
+            lock(
+                self._file, f"Another run is writing {output}. Wait for it, or choose another name."
+            )
+            self._begin({"glassformer_journal": VERSION, **basis}, restart)
+        except InputError:
+            self._file.close()
+            raise
+        self._header_end = self._file.tell()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        is_spent = error is None or self._path.stat().st_size <= self._header_end
+        with suppress(OSError):  # a full disk has been reported already
+            self._file.close()
+        if is_spent:
+            self._path.unlink(missing_ok=True)
+
+    def remembering(
+        self,
+        scorer: Callable[[Iterator[list[Window]]], Iterator[list[float]]],
+        batches: Iterator[list[Window]],
+    ) -> Iterator[list[float]]:
+        """What `scorer` gives, asking it only for what is not in the journal."""
+        for batch in batches:
+            valid = self._file.tell()
+            entry = self._read()
+            if entry.get("batch") != _digest(batch):
+                break
+            yield entry["scores"]
+        else:
+            return
+        self._file.truncate(valid)
+        digests = deque[str]()
+
+        def noted() -> Iterator[list[Window]]:
+            for windows in chain([batch], batches):
+                digests.append(_digest(windows))
+                yield windows
+
+        for scores in scorer(noted()):
+            self._append({"batch": digests.popleft(), "scores": scores})
+            yield scores
+
+    def _begin(self, header: dict[str, object], restart: bool) -> None:
+        self._file.seek(0)
+        if restart or not self._path.stat().st_size:
+            self._file.truncate(0)
+            self._append(header)
+        elif (found := self._read()) != header:
+            key = next((key for key in header if found.get(key) != header[key]), "settings")
+            why = (
+                "is not a journal that this version can resume"
+                if key == "glassformer_journal"
+                else f"is from a run whose {key} was {found.get(key)!r}, not {header.get(key)!r}"
+            )
+            raise InputError(
+                f"{self._path} {why}. Repeat that run, or discard its work with --restart."
+            )
+
+    def _read(self) -> dict[str, Any]:
+        """The next entry, or nothing if a kill cut it short."""
+        line = self._file.readline(2**20)
+        with suppress(ValueError):
+            if line.endswith(b"\n") and isinstance(entry := json.loads(line), dict):
+                return entry
+        return {}
+
+    def _append(self, entry: Mapping[str, object]) -> None:
+        self._file.write(json.dumps(entry).encode() + b"\n")
+        self._file.flush()
+        if time.monotonic() - self._synced > _SECONDS_BETWEEN_SYNCS:
+            os.fsync(self._file.fileno())
+            self._synced = time.monotonic()
+
+
+def _digest(batch: list[Window]) -> str:
+    return hashlib.blake2b(json.dumps(batch).encode(), digest_size=12).hexdigest()

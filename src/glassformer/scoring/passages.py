@@ -1,0 +1,63 @@
+"""Joins a context and a text's regions into what the model reads, and finds the words in it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+JOINS = ("auto", "space", "none")
+
+_CLOSES = re.compile(
+    r"""([.,;:!?%)\]}\u2026\u201d\u2019][.,;:!?)\]}\u2026\u201d\u2019"']*"""
+    r"|['\u2019](s|d|m|ll|re|ve)|n['\u2019]t)(\s|$)",
+    re.IGNORECASE,
+)
+_OPENERS = "([{\u201c\u2018"
+
+
+class Word(NamedTuple):
+    start: int
+    end: int
+    region: int
+
+
+@dataclass(frozen=True)
+class Passage:
+    text: str
+    context_end: int  # tokens that start before this are read, but not scored
+    words: list[Word]
+    regions: int
+
+
+def compose(regions: Sequence[str], context: str, *, join: str, leading_space: bool) -> Passage:
+    """A word is a run of characters without white space that lies within one region."""
+    parts, words = [context], list[Word]()
+    length, quotes = len(context), context.count('"')
+    for index, region in enumerate(regions):
+        if not region or (region.isspace() and (join != "none" or not words)):
+            continue
+        rule = join if words else "auto"  # a context is always joined as running text is
+        if length and _is_spaced(rule, parts[-1], region, quotes):
+            parts.append(" ")
+            length += 1
+        found = re.finditer(r"\S+", region)
+        words += [Word(length + word.start(), length + word.end(), index) for word in found]
+        parts.append(region)
+        length, quotes = length + len(region), quotes + region.count('"')
+    text, context_end = "".join(parts), len(context.rstrip())
+    if leading_space and not text.startswith(" "):
+        text, context_end = f" {text}", context_end + bool(context_end)
+        words = [Word(word.start + 1, word.end + 1, word.region) for word in words]
+    return Passage(text, context_end, words, len(regions))
+
+
+def _is_spaced(join: str, before: str, region: str, quotes: int) -> bool:
+    """Whether a space must be put in, after `quotes` straight quotation marks."""
+    if join == "none" or before[-1].isspace() or region[0].isspace():
+        return False
+    if join == "space":
+        return True
+    is_quoting = quotes % 2 == 1
+    opens = before[-1] in _OPENERS or (before == '"' and is_quoting)
+    closes = _CLOSES.match(region) or (region == '"' and is_quoting)
+    return not (opens or closes)

@@ -1,0 +1,185 @@
+"""Perplexity of a text or a corpus, of any size."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, TextIO, TypeAlias, TypedDict, Unpack
+
+import numpy as np
+
+from ..core import checks
+from ..core.errors import InputError
+from ..core.progress import progress_bar
+from ..engine.model import Model
+from ..engine.network import ROWS_PER_PASS, grouped
+from ..text.files import opened
+from .documents import Corpus, Document
+from .journal import Journal, journal_path
+from .predictions import LOGPROB, predict
+from .record import record_path, refuse_to_replace, write_record
+from .results import Perplexity
+from .tables import Output, ReadingOptions, beside
+from .tables.json_lines import finite
+from .windows import Sliding, Window
+from .words import start_ids
+
+COLUMNS = ("tokens", "words", "bytes", "logprob", "perplexity", "word_perplexity", "bits_per_byte")
+
+# From batches of windows to each window's total log-probability, in order. It may read ahead.
+Scorer: TypeAlias = Callable[[Iterator[list[Window]]], Iterator[list[float]]]
+
+
+class PerplexityOptions(TypedDict, total=False):
+    bos: bool
+    start_token: str | int | None
+    window: int | None
+    stride: int | None
+
+
+class CorpusOptions(PerplexityOptions, ReadingOptions, total=False):
+    pass
+
+
+def perplexity(model: Model, text: str, **options: Unpack[PerplexityOptions]) -> Perplexity:
+    """The perplexity of a text of any length.
+
+    bos             read the start token first, so that the text's first token is scored too
+    start_token     the text or id of another token to start from
+    window, stride  by default the model's context, and half of the window
+    """
+    checks.keywords(options, PerplexityOptions)
+    if not isinstance(text, str):
+        raise InputError(f"A text must be a str, not {type(text).__name__}.")
+    ((_, result),) = _Method(model, options).measure([Document([text])], _on(model))
+    return result
+
+
+def perplexity_files(
+    model: Model,
+    files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    output: str | os.PathLike[str] | TextIO | None = None,
+    *,
+    text_column: str | None = None,
+    scheduler: str | None = None,
+    restart: bool = False,
+    output_format: str | None = None,
+    exact_csv: bool = False,
+    progress: bool | None = None,
+    **options: Unpack[CorpusOptions],
+) -> Perplexity:
+    """The total over files. A plain file is one document; JSON Lines or a table has one a row.
+
+    output      gets a row for each document. With a file here, a killed run resumes when repeated
+    scheduler   the address of a Dask scheduler, whose workers then do the scoring
+    restart     discard what an earlier run left unfinished
+
+    The other keywords are those of `perplexity` and `surprisal_file`.
+    """
+    checks.keywords(options, CorpusOptions)
+    method, total = _Method(model, options), Perplexity()
+    with ExitStack() as stack:
+        names = [files] if isinstance(files, str | os.PathLike) else files
+        sources = [stack.enter_context(opened(name, options.get("encoding"))) for name in names]
+        target = None if output is None else Output.checked(output, output_format, "tsv", exact_csv)
+        path = target.target if target and isinstance(target.target, Path) else None
+        if path:
+            refuse_to_replace(sources, path, record_path(path), journal_path(path))
+        corpus, scorer = Corpus(sources, text_column, options), _on(model)
+        if scheduler is not None:
+            from .cluster import on_cluster
+
+            scorer = stack.enter_context(on_cluster(model, scheduler, score_windows))
+        if path:
+            journal = stack.enter_context(Journal(path, model, method.settings, restart=restart))
+            scorer = partial(journal.remembering, scorer)
+        bar = stack.enter_context(progress_bar("Scoring", corpus.bytes, "B", progress, scale=True))
+
+        def rows() -> Iterator[list[Any]]:
+            nonlocal total
+            for document, result in method.measure(corpus, scorer, bar.update):
+                total += result
+                yield [*document.cells, *described(result).values()]
+
+        if target is None:
+            deque(rows(), maxlen=0)
+        else:
+            columns = [*corpus.columns, *beside(corpus.columns, COLUMNS)]
+            # The journal's lock makes one name safe for the draft, so that kills leave no litter.
+            target.write(columns, rows(), is_typed=corpus.is_typed, draft="draft")
+        if path:
+            summary = {name: finite(value) for name, value in described(total).items()}
+            write_record(
+                path, "perplexity", model, sources, settings=method.settings, total=summary
+            )
+    return total
+
+
+def described(result: Perplexity) -> dict[str, float]:
+    values = {name: getattr(result, name) for name in COLUMNS}
+    return values if result.tokens else values | {"logprob": math.nan}
+
+
+def score_windows(model: Model, windows: Sequence[Window]) -> list[float]:
+    """Nothing follows a text's last position, which has NaN."""
+    return [float(np.nansum(values[:, LOGPROB])) for values in predict(model._network, windows)]
+
+
+def _on(model: Model) -> Scorer:
+    return partial(map, partial(score_windows, model))
+
+
+class _Method:
+    def __init__(self, model: Model, options: PerplexityOptions) -> None:
+        self._model, token = model, options.get("start_token")
+        self._start = start_ids(model, options.get("bos", token is not None), token)
+        self._sliding = Sliding.checked(model.config, options.get("window"), options.get("stride"))
+        start_token = next(map(model.tokenizer.token_text, self._start), None)
+        self.settings: dict[str, object] = {"start_token": start_token, **vars(self._sliding)}
+
+    def measure(
+        self,
+        documents: Iterable[Document],
+        scorer: Scorer,
+        advance: Callable[[int], object] | None = None,
+    ) -> Iterator[tuple[Document, Perplexity]]:
+        """`advance` is told of the bytes that each window covers."""
+        sent = deque[list[Window | Document]]()
+
+        def batches() -> Iterator[list[Window]]:
+            for items in grouped(self._items(documents), _size, ROWS_PER_PASS):
+                sent.append(items)
+                yield [item for item in items if isinstance(item, Window)]
+
+        tokens, logprob = 0, 0.0
+        for totals in map(iter, scorer(batches())):
+            for item in sent.popleft():
+                if isinstance(item, Document):
+                    yield item, Perplexity(1, tokens, item.words, item.bytes, logprob)
+                    tokens, logprob = 0, 0.0
+                    continue
+                scored = [
+                    *item.ids[item.first + 1 :],
+                    *([] if item.following is None else [item.following]),
+                ]
+                tokens, logprob = tokens + len(scored), logprob + next(totals)
+                if advance:
+                    advance(sum(len(self._model.tokenizer.token_bytes(token)) for token in scored))
+
+    def _items(self, documents: Iterable[Document]) -> Iterator[Window | Document]:
+        """Each document's windows, and then the document to mark its end."""
+        for document in documents:
+            for window in self._sliding.over(
+                chain(self._start, document.ids(self._model.tokenizer))
+            ):
+                self._model._reader.checked([max(*window.ids, window.following or 0)])
+                yield window
+            yield document
+
+
+def _size(item: Window | Document) -> int:
+    return len(item.ids) if isinstance(item, Window) else 1

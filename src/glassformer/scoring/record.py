@@ -1,0 +1,57 @@
+"""The file beside an output that says how it was made, for a methods section."""
+
+import datetime
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from ..core.errors import InputError
+from ..core.files import replacing
+from ..engine.model import Model
+from ..text.files import TextFile
+
+VERSION = 1
+
+
+def record_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.meta.json")
+
+
+def refuse_to_replace(inputs: Sequence[TextFile], *outputs: Path) -> None:
+    for output in outputs:
+        if output.exists() and any(output.samefile(file.path) for file in inputs):
+            raise InputError(
+                f"{output} is also the input, which is never replaced. Choose another name."
+            )
+
+
+def describe(model: Model) -> dict[str, object]:
+    names = ("revision", "precision", "backend")
+    return {"model": model.name, **{name: getattr(model, name) for name in names}}
+
+
+def fingerprint(model: Model) -> str:
+    """Tells apart two models of one name, as any training moves the final norm's gain."""
+    return hashlib.sha256(model._network.stored.ln_final.gain.read().tobytes()).hexdigest()[:16]
+
+
+def write_record(
+    output: Path,
+    measure: str,
+    model: Model,
+    inputs: Sequence[TextFile],
+    **more: Mapping[str, object],
+) -> None:
+    record = {
+        "format_version": VERSION,
+        "measure": measure,
+        "glassformer": version("glassformer"),
+        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        **describe(model),
+        "inputs": [{"file": file.name, "sha256": file.digest()} for file in inputs],
+        **more,
+    }
+    with replacing(record_path(output)) as partial:
+        partial.write_text(json.dumps(record, indent=2) + "\n", encoding="ascii")

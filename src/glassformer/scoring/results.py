@@ -1,0 +1,104 @@
+"""What scoring returns. A missing value is NaN."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..text import notebook
+from ..text.display import inert
+
+
+class WordSurprisal(NamedTuple):
+    """A word, or a region of several words, which has the index of its first."""
+
+    word_index: int
+    word: str
+    tokens: int
+    surprisal: float  # of its tokens, summed
+    surprisal_corrected: float  # of the word as a whole, its end included
+    entropy: float  # of the next token, before the word
+
+
+class SubwordSurprisal(NamedTuple):
+    """One token of a word."""
+
+    word_index: int
+    word: str
+    token_index: int
+    token: str
+    token_id: int
+    surprisal: float
+    entropy: float
+
+
+@dataclass(frozen=True, repr=False)
+class Surprisal:
+    """One text's surprisal, in `unit`. `regions` has None for an empty one."""
+
+    text: str
+    unit: str
+    words: list[WordSurprisal]
+    regions: list[WordSurprisal | None]
+    tokens: list[SubwordSurprisal]
+
+    @property
+    def total(self) -> float:
+        """Over the tokens that have something before them."""
+        scored = [token.surprisal for token in self.tokens if not math.isnan(token.surprisal)]
+        return math.fsum(scored) if scored else math.nan
+
+    @property
+    def total_corrected(self) -> float:
+        values = [word.surprisal_corrected for word in self.words if word.tokens]
+        return math.fsum(values) if values else math.nan
+
+    def __repr__(self) -> str:
+        lines = (
+            f"{w.surprisal:9.2f} {w.surprisal_corrected:9.2f} {w.entropy:7.2f}  {inert(w.word)}"
+            for w in self.words
+        )
+        return "\n".join([f"surprisal corrected entropy  ({self.unit})", *lines])
+
+    def _repr_html_(self) -> str:
+        values = [None if math.isnan(w.surprisal) else w.surprisal_corrected for w in self.words]
+        return notebook.tokens(
+            "Corrected surprisal", [w.word for w in self.words], values, self.unit
+        )
+
+
+@dataclass(frozen=True)
+class Perplexity:
+    """A text's totals, or with `+` or `sum` a corpus's."""
+
+    documents: int = 0
+    tokens: int = 0  # that were scored
+    words: int = 0  # between white space
+    bytes: int = 0  # in UTF-8
+    logprob: float = 0.0  # in nats
+
+    @property
+    def perplexity(self) -> float:
+        return _exp(self._nats_per(self.tokens))
+
+    @property
+    def word_perplexity(self) -> float:
+        return _exp(self._nats_per(self.words))
+
+    @property
+    def bits_per_byte(self) -> float:
+        return self._nats_per(self.bytes) / math.log(2)
+
+    def _nats_per(self, count: int) -> float:
+        return -self.logprob / count if count and self.tokens else math.nan
+
+    def __add__(self, other: "Perplexity") -> "Perplexity":
+        return Perplexity(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def __radd__(self, other: int) -> "Perplexity":
+        return self if other == 0 else NotImplemented
+
+
+def _exp(x: float) -> float:
+    return math.inf if x > 709 else math.exp(x)

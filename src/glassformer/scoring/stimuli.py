@@ -1,0 +1,86 @@
+"""Which rows of a user's table make up each text."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ..core.errors import GlassformerWarning, InputError
+from .tables.table import Row, Table
+from .words import CHARACTERS_AT_ONCE
+
+TEXT_NAMES = ("text", "texts", "sentence", "sentences", "stimulus", "stimuli")
+REGION_NAMES = ("word", "region", "text")
+
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass
+class Stimulus:
+    rows: list[Row] = field(default_factory=list)
+    regions: list[str] = field(default_factory=list)  # one for each row
+    context: str = ""
+
+
+class Stimuli:
+    """Reads the table through once, to check it and to learn where each group ends."""
+
+    def __init__(
+        self, table: Table, text: int, groups: Sequence[int], context: int | None, *, strip: bool
+    ) -> None:
+        if text in (*groups, context):
+            raise InputError(
+                f"{table.columns[text]!r} is the text, so it cannot also group or be the context."
+            )
+        self.table, self.text, self.groups = table, text, groups
+        self._context, self._strip = context, strip
+        self._last_lines: dict[object, int] = {}
+        self.row_count, previous, scattered = 0, None, None
+        for row in table.rows():
+            self.row_count += 1
+            self._texts(row)
+            if groups:
+                key = self._key(row)
+                if key != previous and key in self._last_lines:
+                    scattered = scattered or row.line
+                self._last_lines[key], previous = row.line, key
+        if scattered:
+            message = (
+                f"{table.name}, line {scattered:,}, continues a group from further up, and is joined "
+                "to it. If it begins another text, add a column such as the condition to --group-by."
+            )
+            warnings.warn(message, GlassformerWarning, stacklevel=2)
+
+    def batches(self) -> Iterator[list[Stimulus]]:
+        """Stretches of the table that hold only whole texts."""
+        batch: dict[object, Stimulus] = {}
+        size = rows = needed = 0
+        for row in self.table.rows():
+            key, (region, context) = self._key(row), self._texts(row)
+            stimulus = batch.setdefault(key, Stimulus())
+            if context and stimulus.context not in ("", context):
+                raise InputError(
+                    f"{self.table.name}, line {row.line:,}: its group already has another context."
+                )
+            stimulus.rows.append(row)
+            stimulus.regions.append(region)
+            stimulus.context = context or stimulus.context
+            size, rows = size + len(region) + len(context), rows + 1
+            needed = max(needed, self._last_lines.get(key, 0))
+            if row.line >= needed and (size > CHARACTERS_AT_ONCE / 2 or rows >= _ROWS_AT_ONCE):
+                yield list(batch.values())
+                batch, size, rows = {}, 0, 0
+        yield list(batch.values())
+
+    def _texts(self, row: Row) -> tuple[str, str]:
+        text = self.table.text(row, self.text)
+        context = "" if self._context is None else self.table.text(row, self._context)
+        return text.strip() if self._strip else text, context.strip()
+
+    def _key(self, row: Row) -> object:
+        key = tuple(self.table.text(row, column).strip() for column in self.groups)
+        if key and not any(key) and self.table.text(row, self.text).strip():
+            raise InputError(
+                f"{self.table.name}, line {row.line:,}, has no {self.table.columns[self.groups[0]]!r}, "
+                "so it is in no group. Fill in that column on every row."
+            )
+        return key if any(key) else row.line

@@ -1,0 +1,76 @@
+"""Finds the table in a grid of cells, below any title and among empty rows and columns."""
+
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import islice
+
+from ...core.errors import GlassformerWarning, InputError
+from .table import Row, Table, as_text, folded, is_blank
+
+TOP_ROWS = 100  # the header is among these
+
+
+def filled(row: Row) -> int:
+    return sum(not is_blank(cell) for cell in row.cells)
+
+
+def has_any(row: Row, names: Collection[str]) -> bool:
+    return any(folded(cell) in names for cell in row.cells)
+
+
+def find_header(top: Sequence[Row], names: Collection[str]) -> Row | None:
+    """The row with one of the names, if all above it look like a title; else the first wide one."""
+    rows = [row for row in top if filled(row)]
+    named = [row for row in rows if has_any(row, names)]
+    if len(named) > 1 and named[:2] == rows[:2]:  # a title may name the column too
+        first, second = named[:2]
+        if filled(first) < 2 <= filled(second) or second.line > first.line + 1:
+            named = named[1:] if len(second.cells) > 1 else named
+    for header in named[:2]:
+        above = [row for row in top if row.line < header.line]
+        is_set_apart = above and not filled(above[-1]) and len(above) <= 10
+        if is_set_apart or all(filled(row) < max(2, filled(header)) for row in above):
+            return header
+    widest = max(map(filled, rows), default=0)
+    return next((row for row in rows if filled(row) >= min(widest, max(2, widest - 1))), None)
+
+
+def table_in(
+    name: str, kind: str, grid: Callable[[], Iterable[Row]], names: Collection[str]
+) -> Table:
+    """Reads the grid through once, so that a fault is found before any work is done."""
+    top = list(islice(grid(), TOP_ROWS))
+    header = find_header(top, names)
+    if header is None:
+        raise InputError(f"{name} is empty.")
+    width, columns = len(header.cells), [as_text(cell) for cell in header.cells]
+
+    def body() -> Iterator[Row]:
+        for row in grid():
+            is_quoted_empty = width == 1 and row.cells == [""] and kind != "xlsx"
+            is_header_again = width > 1 and row.cells == header.cells
+            if row.line > header.line and (filled(row) or is_quoted_empty) and not is_header_again:
+                yield row
+
+    used = {i for i, column in enumerate(columns) if column.strip()}
+    for row in body():
+        used |= {i for i, cell in enumerate(row.cells) if not is_blank(cell)}
+        if max(used) >= width and kind != "xlsx":
+            raise InputError(
+                f"{name}, line {row.line:,}, has {max(used) + 1} cells, and the header has {width}. "
+                "Put quotes round any text that holds the separator, and give every column a name."
+            )
+    if titles := [row for row in top if row.line < header.line and filled(row)]:
+        lines = "1 line" if len(titles) == 1 else f"{len(titles)} lines"
+        message = (
+            f"{name}: the header is on line {header.line}; {lines} above it left out as a title."
+        )
+        warnings.warn(message, GlassformerWarning, stacklevel=2)
+
+    kept = sorted(used)
+
+    def rows() -> Iterator[Row]:
+        for line, cells in body():
+            yield Row(line, [cells[i] if i < len(cells) else None for i in kept])
+
+    return Table(name, kind, [columns[i] if i < width else "" for i in kept], rows)

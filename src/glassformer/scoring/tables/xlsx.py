@@ -1,0 +1,114 @@
+"""Excel workbooks, on openpyxl."""
+
+import math
+import re
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from ...core.checks import listing
+from ...core.errors import GlassformerWarning, InputError
+from ...core.extras import require
+from .grid import table_in
+from .table import ABSENT, Row, Table, as_text
+
+_MOST_ROWS, _MOST_CHARACTERS = 1_048_576, 32_767  # Excel's limits
+_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # in XML
+
+
+def check_installed() -> Any:
+    return require("openpyxl", "xlsx", "An xlsx file")
+
+
+def read(path: Path, name: str, names: Collection[str], sheet: str | None) -> Table:
+    openpyxl = check_installed()
+
+    try:
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+            book = openpyxl.load_workbook(file, read_only=True)
+            titles = [page.title for page in book.worksheets if page.sheet_state == "visible"]
+    except Exception as error:  # a damaged archive can raise anything
+        raise _unreadable(name, error) from None
+    if sheet is not None and sheet not in titles:
+        choices = listing([repr(title) for title in titles], "and")
+        raise InputError(f"{name} has no sheet {sheet!r}. Its sheets are {choices}.")
+    if sheet is None and len(titles) > 1:
+        message = (
+            f"{name} has {len(titles)} sheets. Only {titles[0]!r} is read; --sheet picks another."
+        )
+        warnings.warn(message, GlassformerWarning, stacklevel=2)
+
+    def grid() -> Iterator[Row]:
+        try:
+            with path.open("rb") as file:
+                with warnings.catch_warnings(action="ignore"):  # of styles that it does not know
+                    book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+                page = book[sheet or titles[0]]
+                page.reset_dimensions()  # some programs record wrong ones
+                for line, cells in enumerate(page.iter_rows(), 1):
+                    yield Row(line, list(map(_value, cells)))
+        except Exception as error:
+            raise _unreadable(name, error) from None
+
+    return table_in(name, "xlsx", grid, names)
+
+
+def _unreadable(name: str, error: Exception) -> InputError:
+    return InputError(
+        f"{name} cannot be read as an xlsx workbook ({error}). Save it again, or as CSV."
+    )
+
+
+def _value(cell: Any) -> Any:
+    value = cell.value
+    if type(value) is int and re.fullmatch("00+", cell.number_format or ""):
+        return f"{value:0{len(cell.number_format)}}"  # an id that is shown as 007
+    if isinstance(value, str):
+        return re.sub("_x000D_\n?|\r\n?", "\n", value)
+    return value
+
+
+def write(
+    path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]], *, is_typed: bool
+) -> None:
+    """Unless the cells came typed, text that spells a number exactly is stored as that number."""
+    openpyxl = check_installed()
+    book = openpyxl.Workbook(write_only=True)
+    page = book.create_sheet("scores")
+    page.freeze_panes = "A2"
+
+    def stored(value: Any, may_be_number: bool) -> Any:
+        if value is ABSENT or (isinstance(value, float) and not math.isfinite(value)):
+            return None
+        if not isinstance(value, str | list | dict) and not (
+            type(value) is int and abs(value) > 1e15
+        ):
+            return value
+        text = _FORBIDDEN.sub(lambda match: f"_x{ord(match[0]):04X}_", as_text(value))
+        if may_be_number and len(text) < 16 and (number := _number(text)) is not None:
+            return number
+        if len(text) > _MOST_CHARACTERS:
+            raise InputError(
+                f"A cell has {len(text):,} characters, and xlsx holds {_MOST_CHARACTERS:,}. Write CSV."
+            )
+        cell = openpyxl.cell.WriteOnlyCell(page, text)
+        cell.data_type = "s"  # never a formula
+        return cell
+
+    try:
+        for line, row in enumerate(chain([columns], rows), 1):
+            if line > _MOST_ROWS:
+                raise InputError(f"An xlsx sheet holds only {_MOST_ROWS:,} rows. Write CSV.")
+            page.append([stored(value, line > 1 and not is_typed) for value in row])
+    except BaseException:
+        page.close()
+        raise
+    book.save(path)
+
+
+def _number(text: str) -> float | None:
+    if not re.fullmatch(r"0|-?[1-9]\d*|-?(0|[1-9]\d*)\.\d*[1-9]", text, re.ASCII):
+        return None
+    return float(text) if "." in text else int(text)

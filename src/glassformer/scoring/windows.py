@@ -1,0 +1,47 @@
+"""Cuts a text of any length into stretches that fit the model's context."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from ..core import checks
+from ..core.config import Config
+
+
+class Window(NamedTuple):
+    """The model reads `ids`, and its predictions count from position `first` on."""
+
+    ids: list[int]
+    first: int
+    following: int | None  # the token after the last, unless the text ends there
+
+
+@dataclass(frozen=True)
+class Sliding:
+    window: int
+    stride: int
+
+    @staticmethod
+    def checked(config: Config, window: int | None, stride: int | None) -> "Sliding":
+        window = checks.whole(
+            "window", config.context if window is None else window, 2, config.context
+        )
+        return Sliding(
+            window, checks.whole("stride", window // 2 if stride is None else stride, 1, window)
+        )
+
+    def over(self, tokens: Iterable[int]) -> Iterator[Window]:
+        """Every position predicts exactly once. Only a window's tokens are held at a time.
+
+        A token is scored in the first window that holds it and something before it. If windows do
+        not overlap, the token that opens one is scored at the end of the one before.
+        """
+        stream, first = iter(tokens), 0
+        read = self.window - (self.stride < self.window)
+        ids = list(islice(stream, self.window + 1))
+        while len(ids) > self.window:
+            yield Window(ids[:read], first, ids[read])
+            ids, first = [*ids[self.stride :], *islice(stream, self.stride)], read - self.stride
+        if ids:
+            yield Window(ids, first, None)

@@ -1,0 +1,232 @@
+"""From the predictions at each token to the surprisal of each word."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import Literal, TypeAlias, TypedDict, Unpack, overload
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ..core import checks
+from ..core.errors import InputError
+from ..engine.model import Model
+from ..engine.network import grouped
+from ..engine.prompts import one_token
+from ..text.tokenizer import Token
+from .passages import JOINS, Passage, compose
+from .predictions import END, ENTROPY, LOGPROB, SPACE, Predictions, Vocabulary, predict
+from .results import SubwordSurprisal, Surprisal, WordSurprisal
+from .windows import Sliding
+
+UNITS = {"bits": math.log(2), "nats": 1.0}
+CORRECTIONS = ("pimentel-meister", "oh-schuler")
+CHARACTERS_AT_ONCE = 100_000  # texts share their prefixes within this many
+
+Text: TypeAlias = str | Sequence[str]  # whole, or as its regions
+
+
+class SurprisalOptions(TypedDict, total=False):
+    unit: Literal["bits", "nats"]
+    correction: Literal["pimentel-meister", "oh-schuler"]
+    bos: bool
+    start_token: str | int | None
+    leading_space: bool
+    join: Literal["auto", "space", "none"]
+    window: int | None
+    stride: int | None
+
+
+@overload
+def surprisal(  # type: ignore[overload-overlap]
+    model: Model, text: str, *, context: str = "", **options: Unpack[SurprisalOptions]
+) -> Surprisal: ...
+@overload
+def surprisal(
+    model: Model,
+    text: Iterable[Text],
+    *,
+    context: str | Iterable[str] = "",
+    **options: Unpack[SurprisalOptions],
+) -> list[Surprisal]: ...
+def surprisal(
+    model: Model,
+    text: str | Iterable[Text],
+    *,
+    context: str | Iterable[str] = "",
+    **options: Unpack[SurprisalOptions],
+) -> Surprisal | list[Surprisal]:
+    """Each word's surprisal, for a text or a list of texts. A text in a list may be a list of regions.
+
+    context         read first but not scored: one for all texts, or one for each
+    unit            "bits" or "nats"
+    correction      "pimentel-meister" or "oh-schuler", for `surprisal_corrected`
+    bos             False reads no start token, so that the first word has no value
+    start_token     the text or id of a token to start from, in place of the model's own
+    leading_space   put a space before the first word
+    join            "auto" puts a space between regions except at punctuation; or "space", "none"
+    window, stride  for long texts: by default the model's context, and half of the window
+    """
+    scorer = WordScorer(model, **options)
+    texts = _listed("text", text, 1)
+    contexts = _listed("context", context, len(texts))
+    if len(contexts) != len(texts):
+        raise InputError(f"There are {len(texts):,} texts, but {len(contexts):,} contexts.")
+    results = list(scorer.score(zip([_listed("text", t, 1) for t in texts], contexts, strict=True)))
+    return results[0] if isinstance(text, str) else results
+
+
+class WordScorer:
+    """A model with checked settings."""
+
+    def __init__(self, model: Model, **options: Unpack[SurprisalOptions]) -> None:
+        checks.keywords(options, SurprisalOptions)
+        self._model = model
+        self._unit = checks.choice("unit", options.get("unit", "bits"), UNITS)
+        self._correction = checks.choice(
+            "correction", options.get("correction", CORRECTIONS[0]), CORRECTIONS
+        )
+        self.join = checks.choice("join", options.get("join", "auto"), JOINS)
+        self._leading_space = bool(options.get("leading_space"))
+        self._start = start_ids(model, options.get("bos", True), options.get("start_token"))
+        self._sliding = Sliding.checked(model.config, options.get("window"), options.get("stride"))
+
+    @property
+    def settings(self) -> dict[str, object]:
+        return {
+            "unit": self._unit,
+            "correction": self._correction,
+            "start_token": next(map(self._model.tokenizer.token_text, self._start), None),
+            "leading_space": self._leading_space,
+            "join": self.join,
+            **vars(self._sliding),
+        }
+
+    def score(
+        self,
+        texts: Iterable[tuple[Sequence[str], str]],
+        report: Callable[[float], object] | None = None,
+    ) -> Iterator[Surprisal]:
+        """For each pair of regions and a context."""
+        passages = (self._compose(regions, context) for regions, context in texts)
+        for group in grouped(passages, lambda passage: len(passage.text) + 1, CHARACTERS_AT_ONCE):
+            tokens = [self._model.tokenizer.tokens(p.text) if p.words else [] for p in group]
+            windows = [list(self._sliding.over(self._ids(text))) for text in tokens]
+            flat = [window for text in windows for window in text]
+            predicted = iter(predict(self._model._network, flat, _vocabulary(self._model), report))
+            for passage, pieces, own in zip(group, tokens, windows, strict=True):
+                # Row i is to be the prediction of token i. With no start token, the first has none.
+                none = np.full((0 if self._start and own else 1, 4), np.nan)
+                yield self._measure(
+                    passage, pieces, np.concatenate([none, *(next(predicted) for _ in own)])
+                )
+
+    def _compose(self, regions: Sequence[str], context: str) -> Passage:
+        for part in (*regions, context):
+            if not isinstance(part, str):
+                raise InputError(f"A text, region or context must be a str, not {part!r:.60}.")
+        return compose(regions, context, join=self.join, leading_space=self._leading_space)
+
+    def _ids(self, tokens: Sequence[Token]) -> list[int]:
+        return (
+            self._model._reader.checked([*self._start, *(t.id for t in tokens)]) if tokens else []
+        )
+
+    def _measure(self, passage: Passage, tokens: list[Token], before: Predictions) -> Surprisal:
+        scale = UNITS[self._unit]
+        raw, entropy = (
+            ((-before[:, LOGPROB] + 0.0) / scale).tolist(),
+            (before[:, ENTROPY] / scale).tolist(),
+        )
+        opening, closing = (factor / scale for factor in self._boundaries(tokens, before))
+        # A token belongs to the first word that ends after it starts.
+        starts = [token.start for token in tokens]
+        cuts = [
+            bisect_left(starts, end)
+            for end in (passage.context_end, *(w.end for w in passage.words))
+        ]
+        words, subwords = [], list[SubwordSurprisal]()
+        for index, (span, (first, end)) in enumerate(
+            zip(passage.words, pairwise(cuts), strict=True)
+        ):
+            word = passage.text[span.start : span.end]
+            if first == end:  # the token that covers it began in the word before
+                words.append(WordSurprisal(index, word, 0, math.nan, math.nan, math.nan))
+                continue
+            total = math.fsum(raw[first:end])
+            corrected = total + float(opening[first] - closing[end])
+            words.append(WordSurprisal(index, word, end - first, total, corrected, entropy[first]))
+            subwords += [
+                SubwordSurprisal(
+                    index, word, i - cuts[0], tokens[i].text, tokens[i].id, raw[i], entropy[i]
+                )
+                for i in range(first, end)
+            ]
+        text = passage.text[passage.words[0].start : passage.words[-1].end] if words else ""
+        return Surprisal(text, self._unit, words, _regions(passage, words), subwords)
+
+    def _boundaries(
+        self, tokens: Sequence[Token], before: Predictions
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Before each token, log Z for a word that opens there, and for one that closes there.
+
+        A word's first token holds the news that the word before has ended. The correction moves it
+        to that word, so it applies only at spaces and at the text's end.
+        """
+        is_pimentel = self._correction == "pimentel-meister"
+        is_boundary = np.array([*(token.bytes.startswith(b" ") for token in tokens), True])
+        mass = before[:, SPACE] + (before[:, END] if is_pimentel else 0)
+        closing = np.where(is_boundary, np.log(np.maximum(mass, 1e-38)), 0)
+        opening = closing.copy()
+        if is_pimentel and not is_boundary[0]:
+            opening[0] = np.log(np.maximum(1 - before[0, SPACE], 1e-38))
+        return opening, closing
+
+
+def start_ids(model: Model, bos: bool, start_token: str | int | None) -> list[int]:
+    """What the model reads before a text."""
+    if start_token is None:
+        return model._reader.read([]) if bos else []
+    if not bos:
+        raise InputError(
+            "start_token names a token to start from, so it cannot go with bos=False (--no-bos)."
+        )
+    return [one_token(model._reader, start_token, "start token")]
+
+
+def _regions(passage: Passage, words: Sequence[WordSurprisal]) -> list[WordSurprisal | None]:
+    regions: list[WordSurprisal | None] = [None] * passage.regions
+    for region, group in groupby(words, lambda word: passage.words[word.word_index].region):
+        members = list(group)
+        first, last = (passage.words[members[i].word_index] for i in (0, -1))
+        scored = [word for word in members if word.tokens] or members
+        regions[region] = WordSurprisal(
+            members[0].word_index,
+            passage.text[first.start : last.end],
+            sum(word.tokens for word in scored),
+            math.fsum(word.surprisal for word in scored),
+            math.fsum(word.surprisal_corrected for word in scored),
+            scored[0].entropy,
+        )
+    return regions
+
+
+_VOCABULARIES = WeakKeyDictionary[Model, Vocabulary]()
+
+
+def _vocabulary(model: Model) -> Vocabulary:
+    if model not in _VOCABULARIES:
+        spaces = np.zeros(model.config.vocab_size, np.float32)
+        for token in range(min(len(spaces), model.tokenizer.vocab_size)):
+            spaces[token] = model.tokenizer.token_bytes(token).startswith(b" ")
+        _VOCABULARIES[model] = Vocabulary(spaces, sorted(model._reader.special_ids.ends))
+    return _VOCABULARIES[model]
+
+
+def _listed(name: str, items: object, copies: int) -> list[str]:
+    if isinstance(items, str):
+        return [items] * copies
+    if not isinstance(items, Iterable):
+        raise InputError(f"{name} must be a str or a list of them, not {items!r:.60}.")
+    return list(items)
