@@ -210,3 +210,9 @@ def test_standard_input_to_standard_output(folder):
     assert result.stdout.startswith(
         "id,text,words,tokens,surprisal,surprisal_corrected\n1,a b,2,3,"
     )
+
+
+@pytest.mark.parametrize("text", ["a\xa0b", "cafe\u0301"])
+def test_look_alike_characters_get_a_warning(score, text):
+    with pytest.warns(gf.GlassformerWarning, match="line 3, has a no-break space"):
+        score(f"text\ncafé\n{text}\n")

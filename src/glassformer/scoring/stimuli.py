@@ -1,5 +1,7 @@
 """Which rows of a user's table make up each text."""
 
+import re
+import unicodedata
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +14,7 @@ TEXT_NAMES = ("text", "texts", "sentence", "sentences", "stimulus", "stimuli")
 REGION_NAMES = ("word", "region", "text")
 
 _ROWS_AT_ONCE = 4096
+_INVISIBLE = re.compile("[\xa0\xad\u2000-\u200b\u202f\u2060\ufeff]")
 
 
 @dataclass
@@ -34,15 +37,22 @@ class Stimuli:
         self.table, self.text, self.groups = table, text, groups
         self._context, self._strip = context, strip
         self._last_lines: dict[object, int] = {}
-        self.row_count, previous, scattered = 0, None, None
+        self.row_count, previous, scattered, disguised = 0, None, None, None
         for row in table.rows():
             self.row_count += 1
-            self._texts(row)
+            if any(map(_is_disguised, self._texts(row))):
+                disguised = disguised or row.line
             if groups:
                 key = self._key(row)
                 if key != previous and key in self._last_lines:
                     scattered = scattered or row.line
                 self._last_lines[key], previous = row.line, key
+        if disguised:
+            message = (
+                f"{table.name}, line {disguised:,}, has a no-break space, an invisible character or a "
+                "detached accent. It is scored as it is, and the model finds those very surprising."
+            )
+            warnings.warn(message, GlassformerWarning, stacklevel=2)
         if scattered:
             message = (
                 f"{table.name}, line {scattered:,}, continues a group from further up, and is joined "
@@ -84,3 +94,8 @@ class Stimuli:
                 "so it is in no group. Fill in that column on every row."
             )
         return key if any(key) else row.line
+
+
+def _is_disguised(text: str) -> bool:
+    """Whether it looks like ordinary text, and has other tokens than that would."""
+    return bool(_INVISIBLE.search(text)) or not unicodedata.is_normalized("NFC", text)
