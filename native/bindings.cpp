@@ -129,6 +129,22 @@ class Cpu {
                    [&](Output out) { kernels_.layer_norm(pool_, x, gain, bias, epsilon, out); });
   }
 
+  Result rms_norm(const Array& array, const Vector& gains, float epsilon) {
+    const Input x = view(array);
+    const float* gain = view(gains, x.columns);
+    return compute(x.rows, x.columns,
+                   [&](Output out) { kernels_.rms_norm(pool_, x, gain, epsilon, out); });
+  }
+
+  Result rotate(const Array& array, size_t head_width, const Array& turn_array) {
+    const Input x = view(array), turns = view(turn_array);
+    require(turns.rows == x.rows && turns.columns % 2 == 0 && turns.columns <= head_width,
+            "the turns do not fit the heads");
+    require(x.columns % head_width == 0, "a row is not a whole number of heads");
+    return compute(x.rows, x.columns,
+                   [&](Output out) { kernels_.rotate(pool_, x, head_width, turns, out); });
+  }
+
   Result activate(const Array& array, Activation activation) {
     const Input x = view(array);
     return compute(x.rows, x.columns,
@@ -245,6 +261,8 @@ NB_MODULE(_kernels, module) {
       .def("remember", &Cpu::remember)
       .def("attend", &Cpu::attend)
       .def("layer_norm", &Cpu::layer_norm)
+      .def("rms_norm", &Cpu::rms_norm)
+      .def("rotate", &Cpu::rotate)
       .def("activate", &Cpu::activate)
       .def("softmax", &Cpu::softmax)
       .def("mean", &Cpu::reduce<&Kernels::mean>)

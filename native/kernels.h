@@ -111,6 +111,9 @@ struct Kernels {
   void (*attend)(Pool&, Input queries, const Span* spans, size_t span_count, float scale, Output);
 
   void (*layer_norm)(Pool&, Input x, const float* gain, const float* bias, float epsilon, Output);
+  void (*rms_norm)(Pool&, Input x, const float* gain, float epsilon, Output);
+  // A row of `turns` is n cosines and n sines. They turn the pairs (i, i + n) of each head.
+  void (*rotate)(Pool&, Input x, size_t head_width, Input turns, Output);
   void (*activate)(Pool&, Input x, Activation, Output);
   void (*softmax)(Pool&, Input x, Output);
 

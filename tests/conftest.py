@@ -53,6 +53,19 @@ def model(request, folder):
     return gf.load(folder, backend=request.param)
 
 
+@pytest.fixture(scope="session", params=list(tiny.BASES))
+def family_folder(request, tmp_path_factory):
+    return tiny.write(
+        tmp_path_factory.mktemp(request.param), tiny.TEMPLATE, model_type=request.param
+    )
+
+
+@pytest.fixture(scope="session", params=BACKENDS)
+def any_model(request, family_folder):
+    """A tiny model of each family, on each backend."""
+    return gf.load(family_folder, backend=request.param)
+
+
 @pytest.fixture(scope="session")
 def gpt2():
     return load("gpt2", backend="native" if has_native() else "numpy")

@@ -10,6 +10,7 @@ from . import tiny
 
 RECORDED = Path(__file__).parent / "recorded"
 REAL_MODELS = {"gpt2": "gpt2", "distilgpt2": "distilbert/distilgpt2"}
+LATER_MODELS = {"pythia": "EleutherAI/pythia-70m", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 TINY_ROWS = [0, 1, 17, 79]
 TAP_LENGTH = 7
 

@@ -40,8 +40,8 @@ def check_every_tap(model, ids, monkeypatch):
         assert np.abs(edited - plain).max() > 1e-3, name
 
 
-def test_each_tap_fires_once_with_its_shape_and_can_be_edited(model, monkeypatch):
-    check_every_tap(model, IDS, monkeypatch)
+def test_each_tap_fires_once_with_its_shape_and_can_be_edited(any_model, monkeypatch):
+    check_every_tap(any_model, IDS, monkeypatch)
 
 
 def test_the_same_on_gpt2(gpt2, monkeypatch):

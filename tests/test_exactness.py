@@ -23,17 +23,24 @@ prompts = st.integers(1, 70).flatmap(
 )
 
 
-@pytest.fixture(
-    scope="module",
-    params=[(name, precision) for name in kernels.instruction_sets() for precision in PRECISIONS],
-    ids="-".join,
-)
+WIDE = {  # enough that sums have several groups
+    "gpt2": {"n_embd": 78, "n_layer": 2},
+    "gpt_neox": {"hidden_size": 96, "num_hidden_layers": 2},
+    "llama": {"hidden_size": 88, "num_hidden_layers": 2},
+}
+SETS = kernels.instruction_sets()
+CASES = [("gpt2", name, precision) for name in SETS for precision in PRECISIONS]
+CASES += [("gpt_neox", SETS[0], "f16"), ("llama", SETS[0], "int8"), ("llama", SETS[-1], "f32")]
+
+
+@pytest.fixture(scope="module", params=CASES, ids="-".join)
 def models(request, tmp_path_factory):
-    """One model on 1, 2 and 5 threads, wide enough that its sums have several groups."""
-    folder = tiny.write(tmp_path_factory.mktemp("wide"), n_embd=78, n_layer=2)
+    """One model on 1, 2 and 5 threads."""
+    family, instruction_set, precision = request.param
+    folder = tiny.write(tmp_path_factory.mktemp("wide"), model_type=family, **WIDE[family])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GLASSFORMER_ISA", request.param[0])
-        return [gf.load(folder, precision=request.param[1], threads=n) for n in (1, 2, 5)]
+        patch.setenv("GLASSFORMER_ISA", instruction_set)
+        return [gf.load(folder, precision=precision, threads=n) for n in (1, 2, 5)]
 
 
 def in_chunks(model, ids, cuts):

@@ -86,12 +86,24 @@ def test_int8_takes_groups_of_zeros_and_passes_on_nan(backend):
 def test_ops_on_rows(backend, width):
     ops = backend()
     norm = NUMPY.prepare(Norm(Tensor(noise("g", width)), Tensor(noise("b", width)), 1e-5))
-    calls = [("layer_norm", norm), ("softmax",), ("mean",), ("root_mean_square", 1e-5)]
+    calls = [
+        ("layer_norm", norm),
+        ("rms_norm", norm),
+        ("softmax",),
+        ("mean",),
+        ("root_mean_square", 1e-5),
+    ]
     calls += [("log_sum_exp",), *(("activate", a) for a in ("gelu", "gelu_tanh", "relu", "silu"))]
     for x in (noise("x", 1, width), noise("x", 9, width, spread=40), noise("x", width, 3).T):
         for name, *arguments in calls:
             actual, expected = (getattr(o, name)(x, *arguments) for o in (ops, NUMPY))
             assert_allclose(actual, expected, atol=2e-5, rtol=2e-5, err_msg=name, strict=True)
+
+
+@pytest.mark.parametrize(("d_head", "pairs"), [(2, 1), (64, 8), (64, 32), (70, 35), (23, 9)])
+def test_rotate(backend, d_head, pairs):
+    x, turns = noise("x", 5, 7, d_head)[:, 2:5], noise("t", 5, 2 * pairs)
+    assert_allclose(backend().rotate(x, turns), NUMPY.rotate(x, turns), atol=1e-6, strict=True)
 
 
 def test_softmax_gives_masked_scores_exactly_nothing(backend):
@@ -115,13 +127,14 @@ def test_embed(backend, entries):
         assert_array_equal(ops.embed(ids, ops.prepare(Embedding(Tensor(table)))), table[ids])
 
 
-@pytest.mark.parametrize("d_head", [1, 12, 64, 80])
-def test_fused_attention_is_the_written_out_steps(backend, d_head):
+@pytest.mark.parametrize(("d_head", "groups"), [(1, 6), (12, 2), (64, 6), (80, 1)])
+def test_fused_attention_is_the_written_out_steps(backend, d_head, groups):
     def run(ops):
         caches, positions, outputs = [Cache(301), Cache(40)], [0, 0], []
         for counts in ([1, 13], [270, 1], [30, 26]):
             segments = list(map(Segment, [[0] * n for n in counts], positions, caches))
-            q, k, v = noise(str(counts), 3, sum(counts), 3, d_head)
+            q, k, v = noise(str(counts), 3, sum(counts), 6, d_head)
+            k, v = k[:, :groups], v[:, :groups]
             outputs.append(attend(q, k, v, 0.2, Run(ops, segments).in_block(0)))
             positions = [p + n for p, n in zip(positions, counts, strict=True)]
         return np.concatenate(outputs)
@@ -161,6 +174,11 @@ def test_the_bindings_refuse_what_does_not_fit():
         lambda: cpu.linear(misaligned, matrix, None),
         lambda: cpu.linear(np.broadcast_to(ones(1, 4), (2**58, 4)), matrix, None),
         lambda: cpu.layer_norm(ones(1, 4), ones(3), ones(4), 0.1),
+        lambda: cpu.rms_norm(ones(1, 4), ones(3), 0.1),
+        lambda: cpu.rotate(ones(1, 4), 0, ones(1, 2)),
+        lambda: cpu.rotate(ones(1, 4), 3, ones(1, 2)),
+        lambda: cpu.rotate(ones(1, 4), 2, ones(1, 4)),
+        lambda: cpu.rotate(ones(2, 4), 2, ones(1, 2)),
         lambda: cpu.softmax(ones(1, 0)),
         lambda: cpu.remember(ones(4, 8), ones(4, 8), [(cache, 0, 4)]),
         lambda: cpu.remember(ones(1, 8), ones(1, 8), [(cache, 1, 1)]),

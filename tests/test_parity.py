@@ -21,7 +21,8 @@ def test_each_config_option(tmp_path, variant, backend):
 def test_ignoring_an_option_would_be_noticed():
     answers = reference.recorded("tiny")
     for variant in tiny.VARIANTS.keys() - {"base", "gelu_fast", "gelu_pytorch_tanh", "upcast"}:
-        assert np.abs(answers[variant][:, : tiny.VOCAB] - answers["base"]).max() > 2 * 2e-4
+        base = "base" if variant.endswith("base") else " ".join([*variant.split()[:-1], "base"])
+        assert np.abs(answers[variant][:, : tiny.VOCAB] - answers[base]).max() > 2 * 2e-4
 
 
 def test_every_tap_of_the_tiny_model(model):

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import glassformer as gf
 from glassformer.tour import STOPS, Lesson
+from glassformer.tour.arithmetic import WORKINGS
 from glassformer.tour.plain import plain
 
 from . import tiny
@@ -35,8 +36,8 @@ def test_a_lesson_has_the_numbers_of_a_trace(model):
 
 
 @pytest.mark.parametrize(("length", "position"), [(1, 0), (2, 0), (9, 4), (80, 0), (80, 79)])
-def test_every_stop_at_every_length(model, length, position):
-    lesson = Lesson(model, tiny.IDS[:length], EDITS)
+def test_every_stop_at_every_length(any_model, length, position):
+    lesson = Lesson(any_model, tiny.IDS[:length], EDITS)
     for entry in STOPS:
         stop = plain(entry.visit(lesson, lesson.focus(position=position)))
         assert all(sentence.endswith((".", ")")) for sentence in stop["sentences"])
@@ -44,10 +45,14 @@ def test_every_stop_at_every_length(model, length, position):
         json.dumps(stop, allow_nan=False)
 
 
-def test_the_stops_add_up(model):
-    lesson = Lesson(model, tiny.IDS[:9])
+def test_the_stops_add_up(any_model):
+    model, lesson = any_model, Lesson(any_model, tiny.IDS[:9])
+    for work in WORKINGS.values():
+        assert work(lesson, lesson.focus(head=2), 3).agrees
     linear = visit(lesson, "linear").data
-    assert linear["products"].sum() + linear["bias"] == pytest.approx(linear["result"], abs=1e-5)
+    assert linear["products"].sum() + (linear["bias"] or 0) == pytest.approx(
+        linear["result"], abs=1e-5
+    )
     weights = visit(lesson, "weights", head=2).data
     for row in weights["rows"]:
         score = weights["length"] * row["length"] * row["cosine"] / weights["divisor"]
@@ -71,6 +76,21 @@ def test_explain():
         assert f"{number}. {entry.title}" in out
     for fact in ("6090", "6854", "5.62%", "124,439,808", "block 5", "5.1"):
         assert fact in out
+
+
+def test_explain_on_each_family(family_folder):
+    out = " ".join(
+        command("explain", "in the hall", "-m", family_folder, "--head", 2).stdout.split()
+    )
+    config = gf.load(family_folder).config
+    assert (
+        ("RMS norm" in out)
+        == ("partner" in out)
+        == ("share their keys" in out)
+        == (config.family == "llama")
+    )
+    assert ("shown turned" in out) == ("second table" not in out) == (config.family != "gpt2")
+    assert ("two steps side by side" in out) == (config.family == "gpt_neox")
 
 
 def test_explain_says_what_is_valid(folder):

@@ -36,6 +36,71 @@ VARIANTS = {
     "untied": {"tie_word_embeddings": False},
     "padded": {"vocab_size": 320},
 }
+_COMMON = {
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "hidden_size": 32,
+    "intermediate_size": 50,
+    "max_position_embeddings": 80,
+    "vocab_size": VOCAB,
+    "bos_token_id": END,
+    "eos_token_id": END,
+}
+BASES = {
+    "gpt2": BASE,
+    "gpt_neox": _COMMON | {"model_type": "gpt_neox"},
+    "llama": _COMMON | {"model_type": "llama", "num_key_value_heads": 2},
+}
+_LLAMA3 = {
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 70,
+}
+_LATER_VARIANTS = {
+    "gpt_neox": {
+        "base": {},
+        "sequential": {"use_parallel_residual": False},
+        "rotary_pct": {"rotary_pct": 1.0, "rotary_emb_base": 50},
+        "rope_parameters": {
+            "rope_parameters": {
+                "rope_type": "default",
+                "rope_theta": 50,
+                "partial_rotary_factor": 0.5,
+            }
+        },
+        "unbiased": {"attention_bias": False},
+        "relu": {"hidden_act": "relu"},
+        "epsilon": {"layer_norm_eps": 0.1},
+        "tied": {"tie_word_embeddings": True},
+    },
+    "llama": {
+        "base": {},
+        "ungrouped": {"num_key_value_heads": 4},
+        "one_group": {"num_key_value_heads": 1},
+        "head_dim": {"head_dim": 22},
+        "rope_theta": {"rope_theta": 50},
+        "rope_parameters": {
+            "rope_parameters": {"rope_type": "linear", "rope_theta": 50, "factor": 3.0}
+        },
+        "linear": {"rope_scaling": {"type": "linear", "factor": 2.0}},
+        "llama3": {"rope_scaling": {"rope_type": "llama3", **_LLAMA3}},
+        "attention_bias": {"attention_bias": True},
+        "mlp_bias": {"mlp_bias": True},
+        "gelu": {"hidden_act": "gelu"},
+        "epsilon": {"rms_norm_eps": 0.1},
+        "tied": {"tie_word_embeddings": True},
+    },
+}
+VARIANTS |= {
+    f"{family} {name}": {"model_type": family, **changes}
+    for family, variants in _LATER_VARIANTS.items()
+    for name, changes in variants.items()
+}
+TEMPLATE = (
+    "{% for m in messages %}{{ m.role[0] + ':' + m.content + eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}a:{% endif %}"
+)
 IDS = [(37 * i * i + 11 * i + 5) % VOCAB for i in range(80)]
 
 
@@ -74,6 +139,43 @@ def weights(config):
     return tensors
 
 
+def later_weights(config):
+    """GPT-NeoX's and Llama's, whose matrices are [outputs, inputs]."""
+    d, wide, heads = (
+        config[key] for key in ("hidden_size", "intermediate_size", "num_attention_heads")
+    )
+    if is_neox := config["model_type"] == "gpt_neox":
+        root, table, final, head = "gpt_neox", "embed_in", "final_layer_norm", "embed_out"
+        attention = {"attention.query_key_value": (3 * d, d), "attention.dense": (d, d)}
+        mlp = {"mlp.dense_h_to_4h": (wide, d), "mlp.dense_4h_to_h": (d, wide)}
+    else:
+        root, table, final, head = "model", "embed_tokens", "norm", "lm_head"
+        q, kv = (
+            n * config.get("head_dim", d // heads) for n in (heads, config["num_key_value_heads"])
+        )
+        shapes = {"q": (q, d), "k": (kv, d), "v": (kv, d), "o": (d, q)}
+        attention = {f"self_attn.{name}_proj": shape for name, shape in shapes.items()}
+        mlp = {"mlp.gate_proj": (wide, d), "mlp.up_proj": (wide, d), "mlp.down_proj": (d, wide)}
+    tensors, norms = (
+        {f"{root}.{table}.weight": noise("table", VOCAB, d, spread=0.3)},
+        [f"{root}.{final}"],
+    )
+    if not config.get("tie_word_embeddings"):
+        tensors[f"{head}.weight"] = noise("head", VOCAB, d, spread=0.3)
+    for block in (f"{root}.layers.{layer}" for layer in range(config["num_hidden_layers"])):
+        norms += [f"{block}.input_layernorm", f"{block}.post_attention_layernorm"]
+        for part, shape in (attention | mlp).items():
+            name = f"{block}.{part}"
+            tensors[f"{name}.weight"] = noise(name, *shape, spread=1.2 * shape[1] ** -0.5)
+            if config.get("mlp_bias" if part in mlp else "attention_bias", is_neox):
+                tensors[f"{name}.bias"] = noise(f"{name}.bias", shape[0], spread=0.2)
+    for name in norms:
+        tensors[f"{name}.weight"] = 1 + noise(name, d, spread=0.2)
+        if is_neox:
+            tensors[f"{name}.bias"] = noise(f"{name}.bias", d, spread=0.2)
+    return tensors
+
+
 def tokenizer(without=""):
     alphabet = sorted(set(tokenizers.pre_tokenizers.ByteLevel.alphabet()) - set(without))
     pieces = [*alphabet, *("".join(pair) for pair in MERGES), "<|endoftext|>"]
@@ -85,10 +187,17 @@ def tokenizer(without=""):
     return result
 
 
-def write(folder, **changes):
-    config = BASE | changes
+def write(folder, template=None, **changes):
+    config = BASES.get(changes.get("model_type"), BASE) | changes
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     tokenizer().save(str(folder / "tokenizer.json"))
-    save_file(weights(config), folder / "model.safetensors", {"format": "pt"})
+    if template:
+        settings = {"chat_template": template, "eos_token": {"content": "<|endoftext|>"}}
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    save_file(
+        (weights if "n_embd" in config else later_weights)(config),
+        folder / "model.safetensors",
+        {"format": "pt"},
+    )
     return folder

@@ -1,4 +1,4 @@
-// Kernels that treat each row by itself: norms, activations and softmax.
+// Kernels that treat each row by itself: norms, rotation, activations and softmax.
 #pragma once
 
 #include "math.h"
@@ -86,6 +86,32 @@ void layer_norm(Pool& pool, Input x, const float* gain, const float* bias, float
       const Vec unit = (load_some(from + i, lanes) - centre) / deviation;
       store_some(to + i, lanes, unit * load_some(gain + i, lanes) + load_some(bias + i, lanes));
     });
+  });
+}
+
+void rms_norm(Pool& pool, Input x, const float* gain, float epsilon, Output out) {
+  for_each_row(pool, x, [&](size_t row) {
+    const float *from = x[row], size = row_deviation(from, x.columns, 0, epsilon);
+    for_each_vector(x.columns, [=, to = out[row]](size_t i, size_t lanes) {
+      store_some(to + i, lanes, load_some(from + i, lanes) / size * load_some(gain + i, lanes));
+    });
+  });
+}
+
+void rotate(Pool& pool, Input x, size_t head_width, Input turns, Output out) {
+  const size_t pairs = turns.columns / 2;
+  for_each_row(pool, x, [&](size_t row) {
+    for (size_t head = 0; head < x.columns; head += head_width) {
+      const float *from = x[row] + head, *turn = turns[row];
+      float* to = out[row] + head;
+      for_each_vector(pairs, [=](size_t i, size_t lanes) {
+        const Vec a = load_some(from + i, lanes), b = load_some(from + pairs + i, lanes);
+        const Vec cos = load_some(turn + i, lanes), sin = load_some(turn + pairs + i, lanes);
+        store_some(to + i, lanes, a * cos - b * sin);
+        store_some(to + pairs + i, lanes, b * cos + a * sin);
+      });
+      for (size_t i = 2 * pairs; i < head_width; ++i) to[i] = from[i];
+    }
   });
 }
 

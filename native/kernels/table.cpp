@@ -18,6 +18,8 @@ extern const Kernels kernels{
     .remember = remember,
     .attend = attend,
     .layer_norm = layer_norm,
+    .rms_norm = rms_norm,
+    .rotate = rotate,
     .activate = activate,
     .softmax = softmax,
     .mean = mean,

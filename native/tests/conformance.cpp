@@ -154,6 +154,19 @@ void check_rows(const Kernels& kernels, Pool& pool, size_t rows, size_t n) {
     return (x[r][i] - means[r]) / deviation * affine[0][i] + affine[1][i];
   });
 
+  kernels.rms_norm(pool, x.grid(), affine[0], 0.5f, out.grid());
+  check("rms_norm", out, 1e-5,
+        [&](size_t r, size_t i) { return x[r][i] / std::sqrt(squares[r] + 0.5) * affine[0][i]; });
+
+  // Any numbers serve as cosines and sines, so the start of each row is its own turns.
+  const size_t width = x.grid().columns, pairs = width / 3;
+  kernels.rotate(pool, x.grid(), width, Input(x.grid()).column_range(0, 2 * pairs), out.grid());
+  check("rotate", out, 1e-4, [&](size_t r, size_t i) -> double {
+    if (i >= 2 * pairs) return x[r][i];
+    const double a = x[r][i % pairs], b = x[r][i % pairs + pairs];
+    return i < pairs ? a * a - b * b : 2 * a * b;
+  });
+
   const auto check_activation = [&](const char* what, Activation activation, const auto& formula) {
     kernels.activate(pool, x.grid(), activation, out.grid());
     check(what, out, 3e-6, [&](size_t r, size_t i) { return formula(double{x[r][i]}); });

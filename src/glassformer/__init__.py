@@ -13,6 +13,7 @@ from .core.config import Config
 from .core.edits import Add, Apply, Edit, Replace, Scale, Zero
 from .core.errors import CheckpointError, GlassformerError, GlassformerWarning, InputError
 from .core.taps import Tap
+from .engine.chat import Chat
 from .engine.loading import load, load_tokenizer
 from .engine.model import Model
 from .engine.results import Candidate, Completion, Distribution, Piece, Scores
@@ -30,6 +31,7 @@ __all__ = [
     "Add",
     "Apply",
     "Candidate",
+    "Chat",
     "CheckpointError",
     "Completion",
     "Config",

@@ -78,6 +78,14 @@ class NativeOps(NumpyOps):
     def layer_norm(self, x: Array, w: Norm) -> Array:
         return self.cpu.layer_norm(contiguous_rows(x), w.gain, w.bias, w.epsilon)
 
+    def rms_norm(self, x: Array, w: Norm) -> Array:
+        return self.cpu.rms_norm(contiguous_rows(x), w.gain, w.epsilon)
+
+    def rotate(self, x: Array, turns: Array) -> Array:
+        return self.cpu.rotate(contiguous_rows(x.reshape(len(x), -1)), x.shape[2], turns).reshape(
+            x.shape
+        )
+
     def activate(self, x: Array, activation: Activation) -> Array:
         return self.cpu.activate(contiguous_rows(x), _ACTIVATIONS[activation])
 

@@ -55,7 +55,7 @@ class NumpyOps:
             case Linear(weight, bias):
                 return Linear(weight.read(), None if bias is None else bias.read())
             case Norm(gain, bias, epsilon):
-                return Norm(gain.read(), bias.read(), epsilon)
+                return Norm(gain.read(), None if bias is None else bias.read(), epsilon)
             case Head(weight):
                 return Head(weight.read())
             case Embedding(weight):  # a pass needs only a few rows, so a large table stays on disk
@@ -93,6 +93,15 @@ class NumpyOps:
     def layer_norm(self, x: Array, w: Norm) -> Array:
         centred = x - self.mean(x)
         return centred / self.root_mean_square(centred, w.epsilon) * w.gain + w.bias
+
+    def rms_norm(self, x: Array, w: Norm) -> Array:
+        return x / self.root_mean_square(x, w.epsilon) * w.gain
+
+    def rotate(self, x: Array, turns: Array) -> Array:
+        pairs = turns.shape[1] // 2
+        cos, sin = turns[:, None, :pairs], turns[:, None, pairs:]
+        a, b, rest = x[..., :pairs], x[..., pairs : 2 * pairs], x[..., 2 * pairs :]
+        return np.concatenate([a * cos - b * sin, b * cos + a * sin, rest], -1)
 
     def activate(self, x: Array, activation: Activation) -> Array:
         return _ACTIVATIONS[activation](x)

@@ -41,21 +41,40 @@ def read_settings(folder: Path) -> Settings:
     return Settings(read_json(folder / CONFIG), str(folder / CONFIG))
 
 
-def read_special_ids(folder: Path, vocab_size: int, default: int | None) -> SpecialIds:
+def read_special_ids(
+    folder: Path, vocab_size: int, start: int | None, end: int | None
+) -> SpecialIds:
     """generation_config.json overrides config.json. Ids past the vocabulary count as absent."""
     entries = read_json(folder / CONFIG) | read_json(
         folder / "generation_config.json", optional=True
     )
 
-    def ids(key: str) -> list[int]:
+    def ids(key: str, default: int | None) -> list[int]:
         value = entries.get(key, default)
         values = value if isinstance(value, list) else [] if value is None else [value]
         if not all(map(is_whole, values)):
             raise CheckpointError(f"{folder}: {key} must be an id or a list of ids, not {value!r}.")
         return [token for token in values if 0 <= token < vocab_size]
 
-    ends = ids("eos_token_id")
-    return SpecialIds(next(iter(ids("bos_token_id") + ends), None), frozenset(ends))
+    ends = ids("eos_token_id", end)
+    return SpecialIds(next(iter(ids("bos_token_id", start) + ends), None), frozenset(ends))
+
+
+def read_chat_template(folder: Path) -> tuple[str, dict[str, str]] | None:
+    """The template's source, and the special tokens that it may name, such as eos_token."""
+    entries = read_json(folder / "special_tokens_map.json", optional=True)
+    entries |= read_json(folder / "tokenizer_config.json", optional=True)
+    source = entries.get("chat_template")
+    if (path := folder / "chat_template.jinja").is_file():
+        source = path.read_text(encoding="utf-8-sig", errors="replace")
+    elif isinstance(source, list):
+        named = (entry for entry in source if isinstance(entry, dict))
+        source = next(
+            (entry.get("template") for entry in named if entry.get("name") == "default"), None
+        )
+    values = {key: v.get("content") if isinstance(v, dict) else v for key, v in entries.items()}
+    names = {key: v for key, v in values.items() if key.endswith("_token") and isinstance(v, str)}
+    return (source, names) if isinstance(source, str) else None
 
 
 def shard_names(path: Path) -> list[str]:

@@ -19,7 +19,12 @@ _ALTERNATIVES: dict[Part, list[tuple[str, ...]]] = {
 }
 _EXTRAS: dict[Part, tuple[str, ...]] = {
     "config": ("generation_config.json",),
-    "tokenizer": ("tokenizer_config.json", "added_tokens.json"),
+    "tokenizer": (
+        "tokenizer_config.json",
+        "added_tokens.json",
+        "special_tokens_map.json",
+        "chat_template.jinja",
+    ),
     "weights": (),
 }
 _HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)

@@ -21,6 +21,8 @@ COMMANDS = (
     "params",
     "surprisal",
     "perplexity",
+    "chat",
+    "serve",
     "bench",
 )
 

@@ -13,6 +13,10 @@ generation = options.group(
     option("--max-tokens", "-n", type=int, help="The most tokens to add.  [default: 40]"),
     option("--seed", type=int, help="The same seed gives the same text."),
     option("--stop", multiple=True, help="End at this string. Repeatable."),
+    option(
+        "--presence-penalty", type=float, help="Taken from the logits of tokens generated so far."
+    ),
+    option("--frequency-penalty", type=float, help="The same, for each time that one was."),
     flag("--ignore-eos", "Go on through the end-of-text token."),
     option("--cache/--no-cache", default=True, help="--no-cache redoes every step from scratch."),
     flag("--slide", "At the context's end, forget its older half and go on."),

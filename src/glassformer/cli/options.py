@@ -40,13 +40,31 @@ def flag(name: str, help: str) -> click.Option:
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
-loading = group(
-    "loading",
-    option("--model", "-m", default="gpt2", show_default=True, help="A hub name or a folder."),
-    option("--revision", help="A branch, tag or commit of a hub model."),
-    option("--precision", type=click.Choice(PRECISIONS), help="Of the weights.  [default: f32]"),
-    option("--backend", type=click.Choice(BACKENDS), help="[default: native]"),
-    option("--threads", type=int, help="[default: one for each usable core]"),
+
+def loading_of(default: str) -> Decorator:
+    return group(
+        "loading",
+        option("--model", "-m", default=default, show_default=True, help="A hub name or a folder."),
+        option(
+            "--revision", help="A branch, tag or commit of a hub model, such as Pythia's step1000."
+        ),
+        option(
+            "--precision", type=click.Choice(PRECISIONS), help="Of the weights.  [default: f32]"
+        ),
+        option("--backend", type=click.Choice(BACKENDS), help="[default: native]"),
+        option("--threads", type=int, help="[default: one for each usable core]"),
+    )
+
+
+loading = loading_of("gpt2")
+
+edit = option(
+    "--edit",
+    "edits",
+    multiple=True,
+    metavar="EDIT",
+    callback=lambda _context, _parameter, texts: [e for t in texts for e in parse_edits(t)],
+    help="Change a tap, as in 'zero blocks.9.attn.z head=9'. Also JSON, or @FILE. Repeatable.",
 )
 
 source = group(
@@ -61,14 +79,7 @@ reading = group(
     flag("--bos", "Put the start token before the prompt."),
     flag("--special", "Read <|endoftext|> in the text as that token."),
     flag("--truncate", "Keep the end of a prompt that is longer than the context."),
-    option(
-        "--edit",
-        "edits",
-        multiple=True,
-        metavar="EDIT",
-        callback=lambda _context, _parameter, texts: [e for t in texts for e in parse_edits(t)],
-        help="Change a tap, as in 'zero blocks.9.attn.z head=9'. Also JSON, or @FILE. Repeatable.",
-    ),
+    edit,
 )
 
 sampling = group(

@@ -65,7 +65,8 @@ def _iteration(data: Data, focus: Focus) -> Picture:
 
 
 def _latent(data: Data, focus: Focus) -> Picture:
-    yield _vectors({"token": data["token"], "+ position": data["position"], "= x": data["sum"]})
+    added = {} if data["position"] is None else {"+ position": data["position"], "= x": data["sum"]}
+    yield _vectors({"token": data["token"], **added})
     near = ((n["label"], f"{n['similarity']:.2f}") for n in data["neighbours"][:5])
     yield _rows(["nearest", ">cosine"], near)
 
@@ -75,7 +76,12 @@ def _linear(data: Data, focus: Focus) -> Picture:
         {"inputs": data["x"], "× weights": data["column"], "= products": data["products"]}
     )
     total, mapped = data["products"].sum(), data["mapped"]
-    yield f"The products sum to {total:.3f}; with the bias, {data['bias']:+.3f}, {data['result']:.3f}."
+    biased = (
+        ""
+        if data["bias"] is None
+        else f"; with the bias, {data['bias']:+.3f}, {data['result']:.3f}"
+    )
+    yield f"The products sum to {total:.3f}{biased}."
     yield (
         f"With a = {data['pair'][0]} and b = {data['pair'][1]}, and no bias:\n"
         f"f(a) = {mapped['a']:.3f}, f(b) = {mapped['b']:.3f}, f(a + b) = {mapped['sum']:.3f}, "
@@ -111,12 +117,14 @@ def _softmax(data: Data, focus: Focus) -> Picture:
 
 
 def _mlp(data: Data, focus: Focus) -> Picture:
-    peak = max(1e-9, *(neuron["post"] for neuron in data["top"]))
-    rows = (
-        (str(n["neuron"]), f"{n['pre']:.3f}", f"{n['post']:.3f}", bar(max(0, n["post"]) / peak, 24))
+    names = ["pre", "bent", "post"][: 2 + data["gated"]]
+    peak = max(1e-9, *(neuron["bent"] for neuron in data["top"]))
+    rows: Iterable[Sequence[str | Text]] = (
+        (str(n["neuron"]), *(f"{n[name]:.3f}" for name in names), bar(max(0, n["bent"]) / peak, 24))
         for n in data["top"]
     )
-    yield _rows([">neuron", ">before", f">after {data['name']}", ""], rows)
+    headers = [">before", f">after {data['name']}", ">× its partner"][: len(names)]
+    yield _rows([">neuron", *headers, ""], rows)
 
 
 def _why(data: Data, focus: Focus) -> Picture:

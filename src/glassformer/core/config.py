@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """The sizes that every family has."""
+    """A model's sizes, and the ways in which it differs from GPT-2."""
 
     family: str
     n_layers: int
@@ -22,6 +22,18 @@ class Config:
     d_mlp: int
     vocab_size: int  # rows of the output head, which may be padded past the tokenizer's last id
     context: int  # the most tokens in one sequence
+    n_kv_heads: int = 0  # groups of heads that share a key and a value; by default, n_heads
+    d_rotary: int = 0  # how much of a head is turned by its position; 0 with position embeddings
+    rms_norm: bool = False  # norms do not centre, and have no bias
+    gated: bool = False  # the MLP multiplies two widened copies
+    parallel: bool = False  # attention and the MLP read the same input
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n_kv_heads", self.n_kv_heads or self.n_heads)
+
+    @property
+    def _cache_bytes_per_token(self) -> int:
+        return 2 * 4 * self.n_layers * self.n_kv_heads * self.d_head
 
 
 class Settings:
@@ -40,9 +52,9 @@ class Settings:
         except InputError as error:
             raise self.error(str(error)) from None
 
-    def number(self, key: str, default: float) -> float:
+    def number(self, key: str, default: float | None, low: float = 0) -> float:
         try:
-            return checks.number(key, self.get(key, default), 0)
+            return checks.number(key, self.get(key, default), low)
         except InputError as error:
             raise self.error(str(error)) from None
 
@@ -58,6 +70,17 @@ class Settings:
             supported = checks.listing(list(options), "and")
             raise self.error(f"{key} {value!r} is not supported. Glassformer has {supported}.")
         return options[value]
+
+    def within(self, key: str) -> "Settings":
+        entries = self.get(key, {})
+        if not isinstance(entries, Mapping):
+            raise self.error(f"{key} must be an object, not {entries!r}.")
+        return Settings(entries, f"{self._source}, in {key}")
+
+    def head_width(self, d_model: int, n_heads: int) -> int:
+        if d_model % n_heads:
+            raise self.error(f"a width of {d_model} does not divide into {n_heads} heads.")
+        return d_model // n_heads
 
     def refuse(self, *keys: str) -> None:
         """For settings that change the maths in a way that Glassformer does not implement."""

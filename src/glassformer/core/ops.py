@@ -57,6 +57,11 @@ class Ops(Protocol):
 
     def layer_norm(self, x: Array, w: Norm) -> Array: ...
 
+    def rms_norm(self, x: Array, w: Norm) -> Array: ...
+
+    def rotate(self, x: Array, turns: Array) -> Array:
+        """Turn each head's pairs (i, i + n) in [row, head, d_head] by a row's n cosines and sines."""
+
     def activate(self, x: Array, activation: Activation) -> Array: ...
 
     def softmax(self, x: Array) -> Array:

@@ -10,7 +10,7 @@ from .edits import Apply, Edit
 from .errors import InputError
 from .ops import Array, Ops
 from .placement import Placement
-from .taps import INPUT, Tap, all_taps, matching
+from .taps import CACHED, INPUT, Tap, all_taps, matching
 from .weights import Floats, Ints
 
 
@@ -90,7 +90,7 @@ class Probe:
 
     def _read(self, tap: Tap, placement: Placement, positions: Ints, end: int) -> Array:
         chunks = self._chunks[tap.name]
-        if "key" in placement.tap.axes and tap.name.endswith((".k", ".v")):
+        if "key" in placement.tap.axes and tap.name.endswith(CACHED):
             return self._ops.concatenate(list(chunks.values()))[:end]
         start = max(start for start in chunks if start <= positions.min())
         rows = positions - start

@@ -8,7 +8,7 @@ import numpy as np
 from .cache import Cache
 from .ops import Array, Ops, Span
 from .probe import Probe
-from .weights import Ints
+from .weights import Ints, Rotary
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,13 @@ class Remembered(Exception):  # noqa: N818 (not an error)
 class Run:
     """The ops to compute with, the sequences in the batch, and the place in the model."""
 
-    __slots__ = ("_keys_only", "_layer", "_scope", "_watched", "ops", "segments")
+    __slots__ = ("_keys_only", "_layer", "_scope", "_turns", "_watched", "ops", "segments")
 
     def __init__(self, ops: Ops, segments: Sequence[Segment], *, keys_only: bool = False) -> None:
         self.ops, self.segments, self._keys_only = ops, segments, keys_only
         self._watched = frozenset[str]().union(*(s.probe.names for s in segments if s.probe))
         self._layer, self._scope = -1, ""
+        self._turns: dict[Rotary, Array] = {}
 
     @property
     def ids(self) -> Ints:
@@ -42,6 +43,12 @@ class Run:
     @property
     def positions(self) -> Ints:
         return np.array([s.position + i for s in self.segments for i in range(len(s.ids))])
+
+    def turns(self, rotary: Rotary) -> Array:
+        """Each row's cosines and sines, which all layers share."""
+        if (turns := self._turns.get(rotary)) is None:
+            turns = self._turns[rotary] = self.ops.array(rotary.turns(self.positions))
+        return turns
 
     def in_block(self, layer: int) -> "Run":
         return self._moved(layer, f"blocks.{layer}.", self.segments)
@@ -99,4 +106,5 @@ class Run:
         run = Run.__new__(Run)
         run.ops, run._watched, run._keys_only = self.ops, self._watched, self._keys_only
         run._layer, run._scope, run.segments = layer, scope, segments
+        run._turns = self._turns if segments is self.segments else {}
         return run

@@ -24,10 +24,13 @@ class Tap:
         return 1 if "query" in self.axes else 0
 
     def shape(self, config: Config, positions: int) -> tuple[int, ...]:
-        sizes = {"1": 1, "head": config.n_heads, "vocab": config.vocab_size}
+        heads = config.n_kv_heads if self.name.endswith(CACHED) else config.n_heads
+        sizes = {"1": 1, "head": heads, "vocab": config.vocab_size}
         sizes |= dict.fromkeys(("pos", "query", "key"), positions)
         return tuple(sizes[axis] if axis in sizes else getattr(config, axis) for axis in self.axes)
 
+
+CACHED = (".k", ".v", ".rot_k")  # their heads are the groups that share a key and a value
 
 _STREAM = ("pos", "d_model")
 _HEADS = ("pos", "head", "d_head")
@@ -37,7 +40,11 @@ _PAIRS = ("head", "query", "key")
 def _norm(name: str) -> tuple[Tap, ...]:
     return (
         Tap(f"{name}.mean", ("pos", "1"), "The mean of the norm's input"),
-        Tap(f"{name}.scale", ("pos", "1"), "The standard deviation that it is divided by"),
+        Tap(
+            f"{name}.scale",
+            ("pos", "1"),
+            "The standard deviation, or root mean square, that it is divided by",
+        ),
         Tap(f"{name}.normalized", _STREAM, "The input centred and divided, before gain and bias"),
         Tap(f"{name}.out", _STREAM, "The norm's output"),
     )
@@ -53,6 +60,8 @@ BLOCK = (
     Tap("attn.q", _HEADS, "Queries"),
     Tap("attn.k", _HEADS, "Keys"),
     Tap("attn.v", _HEADS, "Values"),
+    Tap("attn.rot_q", _HEADS, "Queries, turned by their positions"),
+    Tap("attn.rot_k", _HEADS, "Keys, turned by their positions"),
     Tap("attn.scores", _PAIRS, "Query times key, scaled and masked"),
     Tap("attn.pattern", _PAIRS, "Attention weights: the softmax of the scores"),
     Tap("attn.z", _HEADS, "Each head's mixture of values"),
@@ -61,7 +70,8 @@ BLOCK = (
     Tap("resid_mid", _STREAM, "The residual stream after attention"),
     *_norm("ln2"),
     Tap("mlp.pre", ("pos", "d_mlp"), "The neurons before the activation function"),
-    Tap("mlp.post", ("pos", "d_mlp"), "The neurons after it"),
+    Tap("mlp.pre_linear", ("pos", "d_mlp"), "What a gated layer multiplies the activations by"),
+    Tap("mlp.post", ("pos", "d_mlp"), "The neurons' outputs"),
     Tap("mlp_out", _STREAM, "The feed-forward layer's write to the residual stream"),
     Tap("resid_post", _STREAM, "The residual stream leaving the block"),
 )
@@ -76,7 +86,23 @@ def all_taps(config: Config) -> Mapping[str, Tap]:
         for layer in range(config.n_layers)
         for tap in BLOCK
     )
-    return {tap.name: tap for tap in (*INPUT, *blocks, *OUTPUT)}
+    return {tap.name: tap for tap in (*INPUT, *blocks, *OUTPUT) if not _lack(config, tap.name)}
+
+
+def _lack(config: Config, name: str) -> str | None:
+    """Why this model has no such tap, if others do."""
+    match name.rpartition(".")[2]:
+        case "pos_embed" if config.d_rotary:
+            return "turns queries and keys instead of embedding positions: see attn.rot_q"
+        case "rot_q" | "rot_k" if not config.d_rotary:
+            return "embeds positions instead of turning queries and keys: see pos_embed"
+        case "mean" if config.rms_norm:
+            return "has RMS norms, which subtract no mean"
+        case "resid_mid" if config.parallel:
+            return "runs attention and the MLP side by side, with no stream between them"
+        case "pre_linear" if not config.gated:
+            return "has no gate in its MLP"
+    return None
 
 
 def canonical(name: object) -> str:
@@ -106,6 +132,8 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def _advice(config: Config, pattern: str) -> str:
+    if lack := _lack(config, pattern):
+        return f"This model {lack}."
     block = re.match(r"blocks\.(-?\d{1,9}|\*)\.", pattern)
     if block and block[1] != "*" and not 0 <= int(block[1]) < config.n_layers:
         return f"This model's blocks are numbered from 0 to {config.n_layers - 1}."

@@ -26,6 +26,32 @@ class Stored(Protocol):
 
 
 @dataclass(frozen=True)
+class Joined:
+    """Tensors that are each stored [outputs, inputs] or [outputs], as one with the outputs last.
+
+    With `heads`, the stored outputs are grouped by head, and are regrouped as all of the queries,
+    then the keys, then the values.
+    """
+
+    parts: tuple[Stored, ...]
+    heads: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.parts[0].shape[1:], sum(part.shape[0] for part in self.parts))
+
+    def read(self, start: int = 0, stop: int | None = None) -> Floats:
+        whole: Floats = self.arrange(np.concatenate([part.read() for part in self.parts]))
+        return whole[start:stop]
+
+    def arrange(self, stacked: Any) -> Any:
+        """From the parts laid end to end, in any backend's arrays."""
+        if self.heads:
+            stacked = stacked.reshape(self.heads, 3, -1).swapaxes(0, 1).reshape(stacked.shape)
+        return stacked.swapaxes(0, -1)
+
+
+@dataclass(frozen=True)
 class Source:
     """Where a tree of weights came from, for anything that keeps results made from them."""
 
@@ -51,7 +77,7 @@ class Linear:
 @dataclass(frozen=True)
 class Norm:
     gain: Any  # [d_model]
-    bias: Any  # [d_model]
+    bias: Any  # [d_model], or None
     epsilon: float
 
 
@@ -63,6 +89,18 @@ class Embedding:
 @dataclass(frozen=True)
 class Head:
     weight: Any  # [vocab, d_model]
+
+
+@dataclass(frozen=True)
+class Rotary:
+    """Not learned: how far each pair of a head's numbers turns for each position, in radians."""
+
+    frequencies: tuple[float, ...]
+
+    def turns(self, positions: Ints) -> Floats:
+        """[row] -> [row, 2 * pairs]: the cosines, then the sines."""
+        angles = np.outer(positions.astype(np.float32), np.array(self.frequencies, np.float32))
+        return np.hstack([f(angles, dtype=np.float64) for f in (np.cos, np.sin)], dtype=np.float32)
 
 
 Leaf = Linear | Norm | Embedding | Head

@@ -9,17 +9,15 @@ from typing import TypedDict
 from ..core import checks
 from ..core.cache import Cache
 from ..core.errors import InputError
+from ..core.ops import Ops
 from ..core.probe import Probe
 from ..core.run import Segment
-from ..core.weights import Floats
 from ..text.streaming import TextStream
-from .network import ROWS_PER_PASS, Network
+from .network import ROWS_PER_PASS, Network, Prediction
 from .prompts import PromptReader
 from .results import REASONS, Completion, FinishCause, Piece
 from .sampling import Dice, Sampling
 from .trace import Trace
-
-Prediction = tuple[Floats, float]  # logits, and the log of the total of their exponentials
 
 
 class GenerationOptions(TypedDict, total=False):
@@ -65,6 +63,19 @@ class Prefill:
     prediction: Prediction | None = None
 
 
+@dataclass
+class History:
+    """What an earlier job has read. A later one takes as much of it as begins its own prompt."""
+
+    ids: Sequence[int] = ()
+    cache: Cache | None = None
+
+    def shared(self, prompt: Sequence[int]) -> int:
+        """Never the whole prompt, whose last position must be read for its logits."""
+        pairs = list(zip(self.ids, prompt[:-1], strict=False))
+        return next((i for i, (a, b) in enumerate(pairs) if a != b), len(pairs))
+
+
 class Job:
     """One sequence being generated."""
 
@@ -77,6 +88,7 @@ class Job:
         *,
         sample: int = 0,
         prefill: Prefill | None = None,
+        history: History | None = None,
         make_trace: Callable[[list[int], Probe], Trace] | None = None,
     ) -> None:
         self.completion: Completion | None = None
@@ -91,6 +103,10 @@ class Job:
         self._dice, self._text = Dice(seed, sample, prompt), TextStream(settings.stops)
         self._pieces: list[str] = []
         self._logprobs: list[float] = []
+        self._history = history
+        if history and history.cache:
+            self._cached = history.shared(prompt)
+            self._cache = history.cache.fork(self._cached, self._capacity)
         if settings.max_tokens == 0:
             self._finish("max_tokens")
 
@@ -117,16 +133,25 @@ class Job:
         self._cached += len(ids) if self._settings.cache else 0
         return Segment(ids, position, self._cache, self._probe)
 
-    def advance(self, prediction: Prediction | None, network: Network) -> Piece:
-        """Draw one token from the model's answer to `segment`."""
+    def receive(self, prediction: Prediction | None) -> Prediction:
+        """Take the model's answer to `segment`, or if there was none, the shared one."""
+        if prediction and self._cache:
+            self._cache.detach()
+            if self._history:
+                self._history.ids, self._history.cache = self._ids[self._window :], self._cache
         if self._prefill:
             prediction = self._prefill.prediction = prediction or self._prefill.prediction
             self._prefill = None
         assert prediction is not None
+        return prediction
+
+    def advance(self, prediction: Prediction, ops: Ops) -> Piece:
+        """Draw one token."""
         logits, normalizer = prediction
         settings, tokenizer = self._settings, self._reader.tokenizer
         real = logits[: tokenizer.vocab_size]  # without the head's padding rows
-        token = self._dice.draw(settings.sampling.probabilities(real, self._ids, network.ops))
+        probs = settings.sampling.probabilities(real, self._ids, ops, len(self._logprobs))
+        token = self._dice.draw(probs)
         self._ids.append(token)
         self._logprobs.append(float(logits[token] - normalizer))
 
@@ -172,7 +197,7 @@ class Batch:
         self._running: list[Job] = []
 
     def __len__(self) -> int:
-        return len(self._waiting) + len(self._running)
+        return len(self._waiting) + sum(job.completion is None for job in self._running)
 
     def add(self, job: Job) -> None:
         if job.completion is None:
@@ -183,9 +208,12 @@ class Batch:
             if job in jobs:
                 jobs.remove(job)
 
-    def step(self) -> list[tuple[Job, Piece]]:
-        """One more token for every running job, after letting in those that there is room for."""
-        segments = {job: job.segment() for job in self._running}
+    def predict(self) -> list[tuple[Job, Prediction]]:
+        """One pass for the running jobs, and for those that there is room to let in.
+
+        The caller then advances each of them, or removes it.
+        """
+        segments = {job: job.segment() for job in self._running if job.completion is None}
         rows = 0
         while self._waiting and len(segments) < self._size:
             if rows and rows + self._waiting[0].unread > ROWS_PER_PASS:
@@ -194,13 +222,11 @@ class Batch:
             rows += job.unread
             segments[job] = job.segment()
         predictions = self._predict({job: s for job, s in segments.items() if s})
-        pieces = [(job, job.advance(predictions.get(job), self._network)) for job in segments]
-        self._running = [job for job in segments if job.completion is None]
-        return pieces
+        self._running = list(segments)
+        return [(job, job.receive(predictions.get(job))) for job in segments]
 
     def _predict(self, segments: dict[Job, Segment]) -> dict[Job, Prediction]:
         if not segments:
             return {}
-        ops, logits = self._network.ops, self._network.next_logits(list(segments.values()))
-        normalizers = ops.numpy(ops.log_sum_exp(logits))[:, 0].tolist()
-        return dict(zip(segments, zip(ops.numpy(logits), normalizers, strict=True), strict=True))
+        logits = self._network.next_logits(list(segments.values()))
+        return dict(zip(segments, self._network.predictions(logits), strict=True))

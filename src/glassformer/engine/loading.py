@@ -1,16 +1,18 @@
 """Puts a checkpoint, its family and a backend together."""
 
 import os
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
 from ..backends import open_backend
-from ..checkpoints.folder import read_json, read_settings, read_special_ids
+from ..checkpoints.folder import read_chat_template, read_json, read_settings, read_special_ids
 from ..checkpoints.locate import commit_of, locate
 from ..checkpoints.tensors import open_tensors
 from ..core.config import Config
-from ..core.errors import CheckpointError
+from ..core.errors import CheckpointError, GlassformerWarning
 from ..models import FAMILIES, Family
+from ..text.chat_template import ChatTemplate
 from ..text.huggingface import HuggingFaceTokenizer
 from ..text.openai import ENCODINGS, OpenAiTokenizer
 from ..text.tokenizer import Tokenizer
@@ -18,7 +20,8 @@ from .model import Model
 from .network import Network
 from .prompts import PromptReader
 
-_GPT2_END_OF_TEXT = 50256  # transformers' default, for a config that names no such token
+# The start and end tokens that transformers takes for a config that names none.
+_DEFAULT_SPECIAL_IDS = {"gpt2": (50256, 50256), "gpt_neox": (0, 2), "llama": (1, 2)}
 
 
 def load(
@@ -42,8 +45,13 @@ def load(
     family, config = read_family(folder)
     stored = family.read_weights(config, tensors := open_tensors(folder))
     tensors.warn_of_unused()
-    special_ids = read_special_ids(folder, config.vocab_size, _GPT2_END_OF_TEXT)
-    reader = PromptReader(_read_tokenizer(folder), config, special_ids)
+    if precision == "int8" and config.family == "gpt_neox":
+        message = (
+            "GPT-NeoX models round poorly: at int8, Pythia-70m's best token changes about one time "
+            "in twenty. Use f16, which is exact for Pythia, where the numbers matter."
+        )
+        warnings.warn(message, GlassformerWarning, stacklevel=2)
+    reader = read_prompt_reader(folder, config)
     source = replace(tensors.origin, stamp=f"{tensors.origin.stamp} {config}")
     network = Network(family, config, ops, ops.prepare(stored, source), stored)
     return Model(str(model), commit_of(folder), network, reader)
@@ -70,6 +78,16 @@ def read_family(folder: Path) -> tuple[Family, Config]:
     # The earliest GPT-2 checkpoints were saved before configs had a model_type.
     family = settings.choice("model_type", "gpt2" if settings.get("n_embd") else None, FAMILIES)
     return family, family.read_config(settings)
+
+
+def read_prompt_reader(folder: Path, config: Config) -> PromptReader:
+    special_ids = read_special_ids(
+        folder, config.vocab_size, *_DEFAULT_SPECIAL_IDS.get(config.family, (None, None))
+    )
+    tokenizer, template = _read_tokenizer(folder), read_chat_template(folder)
+    return PromptReader(
+        tokenizer, config, special_ids, template and ChatTemplate(*template, tokenizer)
+    )
 
 
 def _read_tokenizer(folder: Path) -> Tokenizer:

@@ -17,7 +17,8 @@ from ..core.probe import Probe
 from ..core.run import Segment
 from ..core.taps import OUTPUT, Tap, all_taps, matching
 from ..core.weights import Floats
-from .generation import Batch, Generation, GenerationOptions, Job, Prefill, make_piece
+from ..text.chat_template import Message
+from .generation import Batch, Generation, GenerationOptions, History, Job, Prefill, make_piece
 from .named_weights import NamedWeights
 from .network import ROWS_PER_PASS, Network, grouped, last_rows
 from .prompts import Prompt, PromptOptions, PromptReader, listed
@@ -82,10 +83,11 @@ class Model:
     def next(self, prompt: Prompt, **options: Unpack[NextOptions]) -> Distribution:
         """The distribution of the next token. By default it is the model's own.
 
-        `repetition_penalty`, `temperature`, `top_k`, `top_p` and `min_p` reshape it in that order.
+        `repetition_penalty`, `logit_bias`, `temperature`, `top_k`, `top_p` and `min_p` reshape it in
+        that order.
         """
         checks.keywords(options, NextOptions)
-        sampling, ops = Sampling(**checks.only(options, SamplingOptions)), self._network.ops
+        sampling, ops = self._sampling(options), self._network.ops
         ids = self._read(prompt, options)
         (logits,) = ops.numpy(self._network.next_logits([self._segment(ids, options)]))
         probs = sampling.probabilities(logits[: self.tokenizer.vocab_size], ids, ops)
@@ -138,6 +140,7 @@ class Model:
         """Continue the prompt. Beside the keywords of `next`, it takes:
 
         max_tokens=40      the most tokens to add
+        presence_penalty=0, frequency_penalty=0   OpenAI's penalties on the tokens generated so far
         seed=None          the same seed gives the same text
         stop=[]            strings that end the text, and are left out of it
         ignore_eos=False   go on through the end-of-text token
@@ -149,7 +152,19 @@ class Model:
 
     def stream(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Iterator[Piece]:
         """`generate`, one token at a time. The pieces join to the same text."""
-        (job,) = self._jobs([prompt], options)
+        return self._stream(prompt, options)
+
+    def chat_prompt(self, messages: Iterable[Message], *, reply: bool = True) -> list[int]:
+        """The ids that the model's chat template makes of [{"role": ..., "content": ...}, ...].
+
+        With `reply`, they end where the assistant's answer is to begin.
+        """
+        return self._reader.require_chat().encode(messages, reply=reply)
+
+    def _stream(
+        self, prompt: Prompt, options: GenerateOptions, history: History | None = None
+    ) -> Iterator[Piece]:
+        (job,) = self._jobs([prompt], options, history)
         if job.completion:
             return iter([make_piece("", [], [], job.completion)])
         return self._pieces([job], 1)
@@ -171,12 +186,13 @@ class Model:
         for job in jobs:
             batch.add(job)
         while batch:
-            yield from (piece for _, piece in batch.step())
+            yield from (job.advance(answer, self._network.ops) for job, answer in batch.predict())
 
-    def _jobs(self, prompts: Sequence[Prompt], options: GenerateOptions) -> list[Job]:
+    def _jobs(
+        self, prompts: Sequence[Prompt], options: GenerateOptions, history: History | None = None
+    ) -> list[Job]:
         checks.keywords(options, GenerateOptions)
-        sampling = Sampling(**checks.only(options, SamplingOptions))
-        settings = Generation(sampling, **checks.only(options, GenerationOptions))
+        settings = Generation(self._sampling(options), **checks.only(options, GenerationOptions))
         record = matching(self.config, options.get("taps") or ())
         texts = [tuple(self._read(prompt, options)) for prompt in prompts]
         reaches = [settings.reach(len(ids), self.config.context) for ids in texts]
@@ -198,11 +214,17 @@ class Model:
                 probe,
                 sample=samples[ids],
                 prefill=prefills[ids] if shares else None,
+                history=history if shares and not probe.depends_on_position else None,
                 make_trace=self._trace if record else None,
             )
             jobs.append(job)
             samples[ids] += 1
         return jobs
+
+    def _sampling(self, options: SamplingOptions) -> Sampling:
+        sampling = Sampling(**checks.only(options, SamplingOptions))
+        sampling.check_fits(min(self.tokenizer.vocab_size, self.config.vocab_size))
+        return sampling
 
     def _read(self, prompt: Prompt, options: PromptOptions) -> list[int]:
         return self._reader.read(prompt, **checks.only(options, PromptOptions))

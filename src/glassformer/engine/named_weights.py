@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
+
+import numpy as np
 
 from ..core.checks import listing
 from ..core.config import Config
 from ..core.errors import MissingNameError
-from ..core.weights import Floats, Norm
+from ..core.weights import Floats, Linear, Norm, Stored
 
 Reader = Callable[[], Floats]
 
@@ -21,13 +24,15 @@ class NamedWeights(Mapping[str, Floats]):
     blocks.N.attn.W_O [head, d_head, d_model]                b_O [d_model]
     blocks.N.mlp.W_in [d_model, d_mlp]    b_in    W_out [d_mlp, d_model]    b_out
     blocks.N.ln1, blocks.N.ln2 and ln_final, each with .w (the gain) and .b
+
+    A model has only those that it uses. A gated MLP adds W_gate, and W_K and W_V have a head for
+    each group.
     """
 
     def __init__(self, stored: Any, config: Config) -> None:
-        self._readers: dict[str, Reader] = {
-            "W_E": stored.embed.weight.read,
-            "W_pos": stored.pos_embed.weight.read,
-        }
+        self._readers: dict[str, Reader] = {"W_E": stored.embed.weight.read}
+        if not config.d_rotary:
+            self._readers["W_pos"] = stored.pos_embed.weight.read
         for layer, block in enumerate(stored.blocks):
             readers = _block_readers(block, config)
             self._readers |= {f"blocks.{layer}.{name}": read for name, read in readers.items()}
@@ -57,29 +62,38 @@ class NamedWeights(Mapping[str, Floats]):
 
 
 def _block_readers(block: Any, config: Config) -> dict[str, Reader]:
-    attn, mlp, heads = block.attn, block.mlp, (config.n_heads, config.d_head)
+    attn, mlp, d_head = block.attn, block.mlp, config.d_head
 
-    def projection(part: int) -> Floats:
-        fused: Floats = attn.qkv.weight.read().reshape(config.d_model, 3, *heads)
-        return fused[:, part].swapaxes(0, 1).copy()
+    def outputs(stored: Stored, start: int, stop: int) -> Floats:
+        return stored.read()[..., start:stop].copy()
 
-    def offset(part: int) -> Floats:
-        fused: Floats = attn.qkv.bias.read().reshape(3, *heads)
-        return fused[part, :]
+    def heads(stored: Stored, start: int, stop: int) -> Floats:
+        part = outputs(stored, start * d_head, stop * d_head)
+        return np.moveaxis(part.reshape(*part.shape[:-1], -1, d_head), -2, 0).copy()
 
+    def split(
+        layer: str, fused: Linear, read: Callable[..., Floats], **sizes: int
+    ) -> dict[str, Reader]:
+        spans = zip(sizes, pairwise([0, *accumulate(sizes.values())]), strict=True)
+        return {
+            f"{layer}.{kind}_{name}": partial(read, stored, *span)
+            for name, span in spans
+            for kind, stored in (("W", fused.weight), ("b", fused.bias))
+            if stored is not None
+        }
+
+    groups, widening = config.n_kv_heads, ("gate", "in") if config.gated else ("in",)
     return {
         **_norm_readers("ln1", block.ln1),
-        **{f"attn.W_{name}": partial(projection, part) for part, name in enumerate("QKV")},
-        **{f"attn.b_{name}": partial(offset, part) for part, name in enumerate("QKV")},
-        "attn.W_O": lambda: attn.out.weight.read().reshape(*heads, config.d_model),
-        "attn.b_O": attn.out.bias.read,
+        **split("attn", attn.qkv, heads, Q=config.n_heads, K=groups, V=groups),
+        **split("attn", attn.out, outputs, O=config.d_model),
+        "attn.W_O": lambda: attn.out.weight.read().reshape(-1, d_head, config.d_model),
         **_norm_readers("ln2", block.ln2),
-        "mlp.W_in": mlp.up.weight.read,
-        "mlp.b_in": mlp.up.bias.read,
-        "mlp.W_out": mlp.down.weight.read,
-        "mlp.b_out": mlp.down.bias.read,
+        **split("mlp", mlp.up, outputs, **dict.fromkeys(widening, config.d_mlp)),
+        **split("mlp", mlp.down, outputs, out=config.d_model),
     }
 
 
 def _norm_readers(name: str, norm: Norm) -> dict[str, Reader]:
-    return {f"{name}.w": norm.gain.read, f"{name}.b": norm.bias.read}
+    parts = {f"{name}.w": norm.gain, f"{name}.b": norm.bias}
+    return {key: stored.read for key, stored in parts.items() if stored is not None}

@@ -15,6 +15,7 @@ from ..core.weights import Floats
 from ..models import Family
 
 T = TypeVar("T")
+Prediction = tuple[Floats, float]  # logits, and the log of the total of their exponentials
 
 ROWS_PER_PASS = 1024  # more rows than this are no faster, and take more memory
 _LOGIT_ROWS = 96  # a block of logits for GPT-2 is 19 MB
@@ -73,6 +74,10 @@ class Network:
 
     def unembed(self, x: Array, segments: Sequence[Segment]) -> Array:
         return self.family.unembed(x, self.weights, Run(self.ops, segments))
+
+    def predictions(self, logits: Array) -> list[Prediction]:
+        normalizers = self.ops.numpy(self.ops.log_sum_exp(logits))[:, 0].tolist()
+        return list(zip(self.ops.numpy(logits), normalizers, strict=True))
 
     def logit_blocks(self, x: Array, segments: Sequence[Segment]) -> Iterator[tuple[slice, Array]]:
         """The logits of all rows, a few rows at a time, so that they never exist all at once."""

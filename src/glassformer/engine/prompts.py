@@ -8,9 +8,12 @@ from ..checkpoints.folder import SpecialIds
 from ..core.checks import is_whole, whole
 from ..core.config import Config
 from ..core.errors import InputError
+from ..text.chat_template import ChatTemplate
 from ..text.tokenizer import Tokenizer
 
 Prompt: TypeAlias = str | Sequence[int]
+
+TRUNCATE_HINT = ", or keep only its end with truncate=True (--truncate)"  # not true over HTTP
 
 # More than any vocabulary's longest token, so a text this much over the context need not be split.
 _MOST_CHARACTERS_PER_TOKEN = 512
@@ -27,6 +30,15 @@ class PromptReader:
     tokenizer: Tokenizer
     config: Config
     special_ids: SpecialIds
+    chat: ChatTemplate | None = None
+
+    def require_chat(self) -> ChatTemplate:
+        if self.chat is None:
+            raise InputError(
+                "This model has no chat template: it continues text, and was not trained to converse. "
+                "HuggingFaceTB/SmolLM2-135M-Instruct is a small model that was."
+            )
+        return self.chat
 
     def read(
         self, prompt: Prompt, *, bos: bool = False, special: bool = False, truncate: bool = False
@@ -70,7 +82,7 @@ class PromptReader:
     def _too_long(self, length: str) -> InputError:
         return InputError(
             f"The prompt has {length}, and the model's context is {self.config.context:,} tokens. "
-            "Shorten it, or keep only its end with truncate=True (--truncate)."
+            f"Shorten it{TRUNCATE_HINT}."
         )
 
 

@@ -1,7 +1,7 @@
 """From logits to a distribution, and from that to one token. Order and ties are transformers'."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -22,6 +22,9 @@ class SamplingOptions(TypedDict, total=False):
     top_p: float | None
     min_p: float | None
     repetition_penalty: float
+    presence_penalty: float  # taken from the logit of each token that has been generated
+    frequency_penalty: float  # and this, for each time that it has been
+    logit_bias: Mapping[int, float] | None  # added to the logits of these ids
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,17 @@ class Sampling:
     top_p: float | None = None
     min_p: float | None = None
     repetition_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    logit_bias: Mapping[int, float] | None = None
 
     def __post_init__(self) -> None:
+        for name in ("presence_penalty", "frequency_penalty"):
+            checks.number(name, getattr(self, name), -1000, 1000)
+        if not isinstance(self.logit_bias or {}, Mapping):
+            raise InputError(f"logit_bias maps token ids to numbers, not {self.logit_bias!r:.60}.")
+        for bias in (self.logit_bias or {}).values():
+            checks.number("A logit_bias", bias, -(10**6), 10**6)
         checks.number("temperature", self.temperature, 0)
         checks.number("repetition_penalty", self.repetition_penalty, 1e-6, 10**6)
         if self.top_k is not None:
@@ -41,8 +53,14 @@ class Sampling:
             if getattr(self, name) is not None:
                 checks.number(name, getattr(self, name), 0, 1)
 
-    def probabilities(self, logits: Floats, seen: Sequence[int], ops: Ops) -> Floats:
-        """[vocab] -> [vocab], for a sequence that so far holds the ids in `seen`."""
+    def check_fits(self, vocab_size: int) -> None:
+        for token in self.logit_bias or ():
+            checks.whole("An id in logit_bias", token, 0, vocab_size - 1)
+
+    def probabilities(
+        self, logits: Floats, seen: Sequence[int], ops: Ops, generated: int = 0
+    ) -> Floats:
+        """[vocab] -> [vocab], after the ids in `seen`, the last of which were `generated`."""
         if not np.isfinite(logits.max()):
             raise InputError(
                 "The model's logits are not finite numbers. An edit is too large, or the "
@@ -50,6 +68,12 @@ class Sampling:
             )
         if self.repetition_penalty != 1:
             logits = _penalized(logits, seen, float(self.repetition_penalty))
+        if self.logit_bias:
+            logits = logits.copy()
+            logits[list(self.logit_bias)] += np.array(list(self.logit_bias.values()), np.float32)
+        if generated and (self.presence_penalty or self.frequency_penalty):
+            (ids, counts), logits = np.unique(seen[-generated:], return_counts=True), logits.copy()
+            logits[ids] -= self.presence_penalty + self.frequency_penalty * counts
         if self.temperature < _GREEDY_BELOW:
             probs = np.zeros_like(logits)
             probs[logits.argmax()] = 1

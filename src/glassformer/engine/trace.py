@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -103,12 +104,9 @@ def check_fits(config: Config, taps: Sequence[Tap], lengths: Sequence[int]) -> N
     """Refuse, before any work, to record more than the memory that is free."""
     if not taps:
         return
-    kinds = {tap.axes: tap for tap in taps}
-    floats = {
-        axes: sum(math.prod(tap.shape(config, length)) for length in lengths)
-        for axes, tap in kinds.items()
-    }
-    needed, free = 4 * sum(floats[tap.axes] for tap in taps), machine.available_memory()
+    counts = Counter(lengths).items()
+    floats = sum(count * math.prod(tap.shape(config, n)) for tap in taps for n, count in counts)
+    needed, free = 4 * floats, machine.available_memory()
     if needed > 0.9 * free:
         raise InputError(
             f"This trace would take {quantity(needed, 'B')}, and {quantity(free, 'B')} of memory is "

@@ -13,6 +13,7 @@ from fastapi.staticfiles import StaticFiles
 from ..core import checks
 from ..core.errors import GlassformerError
 from ..engine.model import Model
+from ..engine.prompts import TRUNCATE_HINT
 from ..server.guards import BodyLimit, LocalOnly
 from ..tour.arithmetic import WORKINGS
 from ..tour.plain import plain
@@ -56,9 +57,7 @@ def create_app(model: Model) -> FastAPI:
 
     @app.exception_handler(GlassformerError)
     def explain_mistake(_: Request, error: GlassformerError) -> Response:
-        return _refuse(
-            400, str(error).replace(", or keep only its end with truncate=True (--truncate)", "")
-        )
+        return _refuse(400, str(error).replace(TRUNCATE_HINT, ""))
 
     @app.exception_handler(RequestValidationError)
     def explain_shape(_: Request, error: RequestValidationError) -> Response:

@@ -13,14 +13,14 @@ _STOPS: dict[str, tuple[list[str], str]] = {
     ),
     "latent": (
         [],
-        'trace = model.trace(ids, ["embed", "pos_embed"], edits=edits)\n'
-        'print(trace["embed"][pos] + trace["pos_embed"][pos])\n'
+        'trace = model.trace(ids, "*embed", edits=edits)\n'
+        "print(sum(trace.values())[pos])\n"
         "print(gf.lens.nearest(model, ids[pos], 9))",
     ),
     "linear": (
         ["ln2.out", "mlp.pre"],
-        'column = model.weights[f"blocks.{{layer}}.mlp.W_in"][:, {neuron}]\n'
-        'print("products:", ln2_out[pos] @ column, "with the bias:", mlp_pre[pos, {neuron}])',
+        'column = model.weights[f"blocks.{{layer}}.mlp.W_{widening}"][:, {neuron}]\n'
+        'print("products:", ln2_out[pos] @ column, "the output:", mlp_pre[pos, {neuron}])',
     ),
     "norm": (
         ["resid_pre", "ln1.normalized", "ln1.out"],
@@ -44,7 +44,7 @@ _STOPS: dict[str, tuple[list[str], str]] = {
     "why": ([], "print(gf.lens.attention(model, ids, {far}, edits=edits))"),
     "hull": (
         ["attn.pattern", "attn.v"],
-        "weights = attn_pattern[head, pos]\nprint(weights, weights @ attn_v[:, head])",
+        "weights = attn_pattern[head, pos]\nprint(weights, weights @ attn_v[:, {group}])",
     ),
     "weights": (
         ["attn.scores", "attn.pattern"],
@@ -62,14 +62,18 @@ _STOPS: dict[str, tuple[list[str], str]] = {
 def script(lesson: Lesson, focus: Focus, stop: str, prompt: str, added: list[int]) -> str:
     model, (taps, ending) = lesson.model, _STOPS[stop]
     settings = [repr(model.name)]
+    settings += [f"revision={model.revision!r}"] * bool(model.revision)
     settings += [f"precision={model.precision!r}"] * (model.precision != "f32")
     defaults = {"temperature": 1, "top_k": 0, "top_p": 1}
     chosen = {name: getattr(focus.sampling, name) for name in defaults}
     link = lesson.survey.longest if stop == "why" else None
+    sharers = model.config.n_heads // model.config.n_kv_heads
     ending = ending.format(
         seed=focus.seed,
         sampling="".join(f", {k}={v!r}" for k, v in chosen.items() if v != defaults[k]),
         neuron=lesson.neuron(focus) if stop == "linear" else None,
+        widening="gate" if model.config.gated else "in",
+        group="head" if sharers == 1 else f"head // {sharers}",
         far=f"{link.layer}, {link.head}" if link else "layer, head",
     )
     start = f"model.tokenizer.encode({prompt!r})" if prompt else repr(lesson.ids[:1])

@@ -9,6 +9,7 @@ from ..engine.model import Model
 from ..engine.results import top_indices
 from ..engine.sampling import Dice, Sampling
 from ..tour import STOPS, Focus, Lesson
+from ..tour.lesson import MOST_TOKENS
 from ..tour.outside import distribution
 from ..tour.plain import plain
 from .script import script
@@ -96,7 +97,8 @@ def outline(model: Model) -> dict[str, Any]:
         "layers": config.n_layers,
         "heads": config.n_heads,
         "neurons": config.d_mlp,
-        "context": config.context,
+        "context": min(config.context, MOST_TOKENS),
+        "parallel": config.parallel,
         "stops": [{"name": entry.name, "title": entry.title} for entry in STOPS],
     }
 

@@ -87,9 +87,10 @@ def attribute(
     logit = float(trace.logits[pos, tokens].astype(np.float64) @ signs)
     answer_row = signs @ _head_rows(model, tokens)
     direction = answer_row * model.weights["ln_final.w"] / trace["ln_final.scale"][pos]
-    direction -= (
-        direction.mean()
-    )  # the norm centres its input, so a write's mean counts for nothing
+    if (
+        not model.config.rms_norm
+    ):  # the norm centres its input, so a write's mean counts for nothing
+        direction -= direction.mean()
 
     def through(name: str, weight: str) -> np.ndarray:
         return np.array(
@@ -104,9 +105,22 @@ def attribute(
     parts = {name: _write(trace, name, pos, direction) for name in trace if name.endswith("embed")}
     for n in layers:
         attn, mlp = (_write(trace, f"blocks.{n}.{s}_out", pos, direction) for s in ("attn", "mlp"))
-        parts |= _split(f"attn {n}", attn, f"head {n}", heads[n] if by != "layer" else None)
-        parts |= _split(f"mlp {n}", mlp, f"neuron {n}", neurons[n] if by == "neuron" else None)
-    parts["ln_final bias"] = float(answer_row @ model.weights["ln_final.b"])
+        parts |= _split(
+            f"attn {n}",
+            attn,
+            f"head {n}",
+            heads[n] if by != "layer" else None,
+            f"blocks.{n}.attn.b_O" in model.weights or bool(trace.edits),
+        )
+        parts |= _split(
+            f"mlp {n}",
+            mlp,
+            f"neuron {n}",
+            neurons[n] if by == "neuron" else None,
+            f"blocks.{n}.mlp.b_out" in model.weights or bool(trace.edits),
+        )
+    if "ln_final.b" in model.weights:
+        parts["ln_final bias"] = float(answer_row @ model.weights["ln_final.b"])
     if trace.edits:
         parts["edits"] = logit - sum(parts.values())
     names = " over ".join(repr(model.tokenizer.token_text(token)) for token in tokens)
@@ -131,9 +145,11 @@ def _write(trace: Trace, name: str, pos: int, direction: np.ndarray) -> float:
     return float(trace[name][pos] @ direction)
 
 
-def _split(name: str, total: float, unit: str, shares: np.ndarray | None) -> dict[str, float]:
+def _split(
+    name: str, total: float, unit: str, shares: np.ndarray | None, has_bias: bool
+) -> dict[str, float]:
     """A sublayer whole, or as its units and the remainder, which is its bias."""
     if shares is None:
         return {name: total}
     units = {f"{unit}.{i}": share for i, share in enumerate(shares.tolist())}
-    return units | {f"{name} bias": total - float(shares.sum())}
+    return units | ({f"{name} bias": total - float(shares.sum())} if has_bias else {})

@@ -64,7 +64,7 @@ class Parameters:
 
     @property
     def cache_bytes_per_token(self) -> int:
-        return 2 * 4 * self.config.n_layers * self.config.n_heads * self.config.d_head
+        return self.config._cache_bytes_per_token
 
     def memory(self, precision: str = "f32") -> int:
         """Bytes for the weights, with every parameter at that precision."""
@@ -137,7 +137,8 @@ def _reshaped(config: Config, changes: dict[str, int]) -> Config:
     if width % heads:
         raise InputError(f"A width of {width} does not divide into {heads} heads.")
     sizes.setdefault("d_mlp", config.d_mlp * width // config.d_model)
-    return replace(config, d_head=width // heads, **sizes)
+    sharers = math.gcd(heads, config.n_heads // config.n_kv_heads)
+    return replace(config, n_kv_heads=heads // sharers, d_head=width // heads, **sizes)
 
 
 def _count(tree: object) -> int:

@@ -156,16 +156,18 @@ def path_patch(
 
 
 def _receivers(model: Model, to: object, into: str) -> dict[str, list[int]]:
-    """The receiving heads, by tap."""
+    """The receiving heads, by tap. For a key or value, that is the whole group that shares it."""
     if isinstance(to, str) and to == "logits":
         return {}
     pairs = list(to) if isinstance(to, Iterable) else []
     if not pairs or not all(isinstance(p, tuple | list) and len(p) == 2 for p in pairs):
         raise InputError(f"to must be 'logits' or (layer, head) pairs like [(9, 9)], not {to!r}.")
     receivers: dict[str, list[int]] = {}
+    config = model.config
     for layer, head in pairs:
-        name = f"blocks.{index('layer', layer, model.config.n_layers)}.attn.{into}"
-        receivers.setdefault(name, []).append(index("head", head, model.config.n_heads))
+        name = f"blocks.{index('layer', layer, config.n_layers)}.attn.{into}"
+        head, sharers = index("head", head, config.n_heads), config.n_heads // config.n_kv_heads
+        receivers.setdefault(name, []).append(head if into == "q" else head // sharers)
     return {name: sorted(set(heads)) for name, heads in receivers.items()}
 
 

@@ -6,7 +6,7 @@ from ..core.config import Config, Settings
 from ..core.ops import Array
 from ..core.run import Run
 from ..core.weights import Tensors
-from . import gpt2
+from . import gpt2, gpt_neox, llama
 
 
 class Family(Protocol):
@@ -25,4 +25,5 @@ class Family(Protocol):
     def forward(self, w: Any, run: Run) -> Array: ...
 
 
-FAMILIES: dict[str, Family] = {"gpt2": gpt2}  # by the model_type in config.json
+# By the model_type in config.json.
+FAMILIES: dict[str, Family] = {"gpt2": gpt2, "gpt_neox": gpt_neox, "llama": llama}

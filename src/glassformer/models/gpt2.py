@@ -9,7 +9,7 @@ from ..core.config import Config, Settings
 from ..core.ops import Activation, Array
 from ..core.run import Run
 from ..core.weights import Embedding, Head, Linear, Norm, Tensors
-from .layers import ACTIVATIONS, Attention, Mlp, attend, layer_norm, merge_heads
+from .layers import ACTIVATIONS, Attention, Mlp, attend, embedding_and_head, layer_norm, merge_heads
 
 
 @dataclass(frozen=True)
@@ -91,14 +91,12 @@ def read_config(settings: Settings) -> Gpt2Config:
     settings.refuse("add_cross_attention", "pruned_heads", "quantization_config")
     d_model = settings.size("hidden_size", settings.size("n_embd", 768))
     n_heads = settings.size("num_attention_heads", settings.size("n_head", 12))
-    if d_model % n_heads:
-        raise settings.error(f"a width of {d_model} does not divide into {n_heads} heads.")
     return Gpt2Config(
         family="gpt2",
         n_layers=settings.size("num_hidden_layers", settings.size("n_layer", 12, 4096), 4096),
         n_heads=n_heads,
         d_model=d_model,
-        d_head=d_model // n_heads,
+        d_head=settings.head_width(d_model, n_heads),
         d_mlp=settings.size("n_inner", 4 * d_model),
         vocab_size=settings.size("vocab_size", 50257),
         context=settings.size("max_position_embeddings", settings.size("n_positions", 1024)),
@@ -111,7 +109,7 @@ def read_config(settings: Settings) -> Gpt2Config:
 
 
 def read_weights(config: Gpt2Config, tensors: Tensors) -> Weights:
-    d, root = config.d_model, "transformer." if "transformer.wpe.weight" in tensors else ""
+    d, root = config.d_model, "" if "wpe.weight" in tensors else "transformer."
 
     def norm(name: str) -> Norm:
         gain, bias = (tensors.get(f"{root}{name}.{part}", d) for part in ("weight", "bias"))
@@ -131,16 +129,9 @@ def read_weights(config: Gpt2Config, tensors: Tensors) -> Weights:
         attn = Attention(qkv, out, config.n_heads, scale)
         return Block(norm(f"{h}.ln_1"), attn, norm(f"{h}.ln_2"), Mlp(up, down, config.activation))
 
-    # Tied weights are saved once, under either name.
-    embed_name, head_name = f"{root}wte.weight", "lm_head.weight"
-    if config.tied and head_name in tensors and embed_name not in tensors:
-        embed_name = head_name
-    tokens = tensors.get(embed_name, config.vocab_size, d)
-    has_own_head = not config.tied or head_name in tensors
-    return Weights(
-        embed=Embedding(tokens),
-        pos_embed=Embedding(tensors.get(f"{root}wpe.weight", config.context, d)),
-        blocks=tuple(map(read_block, range(config.n_layers))),
-        ln_final=norm("ln_f"),
-        head=Head(tensors.get(head_name, config.vocab_size, d) if has_own_head else tokens),
+    tokens, head = embedding_and_head(
+        config, tensors, config.tied, f"{root}wte.weight", "lm_head.weight"
     )
+    positions = Embedding(tensors.get(f"{root}wpe.weight", config.context, d))
+    blocks = tuple(map(read_block, range(config.n_layers)))
+    return Weights(tokens, positions, blocks, norm("ln_f"), head)

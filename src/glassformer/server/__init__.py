@@ -1,1 +1,1 @@
-"""HTTP: what every app of Glassformer's needs in order to listen safely."""
+"""HTTP: the OpenAI-compatible app, and what every app needs in order to listen safely."""

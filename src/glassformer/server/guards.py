@@ -1,6 +1,8 @@
 """Middleware that turns requests away before an app sees them."""
 
-from collections.abc import Callable
+import hmac
+import ipaddress
+from collections.abc import Callable, Collection
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -9,7 +11,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 Refusal = Callable[[int, str], Response]  # from a status and a message, in the app's own shape
 
-LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 class LocalOnly:
@@ -26,10 +33,30 @@ class LocalOnly:
         if scope["type"] == "http":
             headers = Headers(scope=scope)
             host = headers.get("host", "")
-            if _host_name(host) not in LOOPBACK_NAMES:
+            if not is_loopback(_host_name(host) or ""):
                 app = self._refuse(403, "This server answers only as localhost or 127.0.0.1.")
             elif headers.get("origin", f"http://{host}") != f"http://{host}":
                 app = self._refuse(403, "This server does not answer pages from other sites.")
+        await app(scope, receive, send)
+
+
+class RequireKey:
+    def __init__(
+        self, app: ASGIApp, key: str, open_paths: Collection[str], refuse: Refusal
+    ) -> None:
+        self._app, self._open_paths, self._refuse = app, open_paths, refuse
+        self._key = key.strip().encode(errors="surrogateescape")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http" and scope["path"] not in self._open_paths:
+            scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
+            if not (
+                hmac.compare_digest(key.strip().encode("latin-1"), self._key)
+                and scheme.lower() == "bearer"
+            ):
+                app = self._refuse(401, "Send the server's key, as 'Authorization: Bearer KEY'.")
+                app.headers["WWW-Authenticate"] = "Bearer"
         await app(scope, receive, send)
 
 

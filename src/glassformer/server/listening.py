@@ -1,7 +1,9 @@
 """Opens a port, and serves an app on it until the process is told to stop."""
 
 import errno
+import signal
 import socket
+from collections.abc import Callable
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -29,6 +31,18 @@ def address_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def serve(app: ASGIApp, listener: socket.socket) -> None:
-    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)
-    uvicorn.Server(config).run([listener])
+def serve(
+    app: ASGIApp, listener: socket.socket, on_stop: Callable[[], None] = lambda: None
+) -> None:
+    """Returns after SIGTERM, and raises KeyboardInterrupt after Ctrl-C."""
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            on_stop()
+            await super().shutdown(sockets)
+
+    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10, backlog=1024)
+    server = Server(config)
+    # uvicorn raises the signal again once it has shut down, which by default would kill the process.
+    signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    server.run([listener])

@@ -63,6 +63,13 @@ class HuggingFaceTokenizer(Tokenizer):
 
         return cls(_parse(f"{folder / 'vocab.json'} with merges.txt", build))
 
+    def _special_names(self) -> list[str]:
+        return [
+            token.content
+            for token in self._inner.get_added_tokens_decoder().values()
+            if token.special
+        ]
+
     def _split(self, text: str, special: bool) -> tokenizers.Encoding:
         with self._lock:  # the library keeps this choice on the shared object
             self._inner.encode_special_tokens = not special

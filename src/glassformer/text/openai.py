@@ -19,6 +19,9 @@ class OpenAiTokenizer(Tokenizer):
             ) from error
         super().__init__(self._inner.n_vocab)
 
+    def _special_names(self) -> list[str]:
+        return list(self._inner.special_tokens_set)
+
     def _encode(self, text: str, special: bool) -> list[int]:
         try:
             allowed = self._inner.special_tokens_set if special else set()

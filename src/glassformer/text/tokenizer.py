@@ -66,6 +66,9 @@ class Tokenizer(ABC):
         return f"<Tokenizer of {self.vocab_size:,} tokens>"
 
     @abstractmethod
+    def _special_names(self) -> list[str]: ...
+
+    @abstractmethod
     def _encode(self, text: str, special: bool) -> list[int]: ...
 
     @abstractmethod

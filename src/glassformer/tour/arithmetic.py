@@ -33,13 +33,15 @@ class Working:
 def linear(lesson: Lesson, focus: Focus, neuron: int) -> Working:
     checks.whole("neuron", neuron, 0, lesson.config.d_mlp - 1)
     values, at = lesson.block(focus.layer), focus.position
-    weight, bias = (lesson.model.weights[f"blocks.{focus.layer}.mlp.{p}_in"] for p in "Wb")
+    weight, bias = lesson.widening(focus.layer)
     rows, total = _products(values["ln2.out"][at], weight[:, neuron])
-    offset = float(bias[neuron])
+    steps = [("All the products, added", total)]
+    if bias is not None:
+        steps += [("The bias", float(bias[neuron])), ("Together", total + float(bias[neuron]))]
     return Working(
         f"Output {neuron} of block {focus.layer}'s widening map, for {quoted(lesson.labels[at])}",
-        "Σ input × weight + bias",
-        [("All the products, added", total), ("The bias", offset), ("Together", total + offset)],
+        "Σ input × weight" + " + bias" * (bias is not None),
+        steps,
         float(values["mlp.pre"][at, neuron]),
         ["i", "input", "× weight", "= product"],
         rows,
@@ -50,18 +52,20 @@ def norm(lesson: Lesson, focus: Focus, index: int) -> Working:
     checks.whole("index", index, 0, lesson.config.d_model - 1)
     values, at = lesson.block(focus.layer), focus.position
     x, w = values["resid_pre"][at].astype(float), lesson.network.stored.blocks[focus.layer].ln1
-    gain, bias = float(w.gain.read()[index]), float(w.bias.read()[index])
-    centred, deviation = x[index] - x.mean(), math.sqrt(x.var() + w.epsilon)
+    steps, gain, is_rms = [("It arrives as", x[index])], float(w.gain.read()[index]), w.bias is None
+    if not is_rms:
+        steps.append((f"Less the mean of all {len(x):,}, {x.mean():.4f}", x[index] - x.mean()))
+    size = math.sqrt((np.mean(x**2) if is_rms else x.var()) + w.epsilon)
+    name = "root mean square" if is_rms else "standard deviation"
+    steps.append((f"Divided by the vector's {name}, {size:.4f}", steps[-1][1] / size))
+    steps.append((f"Times its learned gain, {gain:.4f}", steps[-1][1] * gain))
+    if not is_rms:
+        bias = float(w.bias.read()[index])
+        steps.append((f"Plus its learned bias, {bias:.4f}", steps[-1][1] + bias))
     return Working(
         f"Number {index} of {quoted(lesson.labels[at])}, through block {focus.layer}'s first norm",
-        "(x − mean) / deviation × gain + bias",
-        [
-            ("It arrives as", x[index]),
-            (f"Less the mean of all {len(x):,}, {x.mean():.4f}", centred),
-            (f"Divided by their standard deviation, {deviation:.4f}", centred / deviation),
-            (f"Times its learned gain, {gain:.4f}", centred / deviation * gain),
-            (f"Plus its learned bias, {bias:.4f}", centred / deviation * gain + bias),
-        ],
+        "x / √mean(x²) × gain" if is_rms else "(x − mean) / deviation × gain + bias",
+        steps,
         float(values["ln1.out"][at, index]),
     )
 
@@ -70,7 +74,8 @@ def score(lesson: Lesson, focus: Focus, key: int) -> Working:
     checks.whole("key", key, 0, focus.position)
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
     scale = lesson.network.weights.blocks[focus.layer].attn.scale
-    rows, total = _products(values["attn.q"][at, head], values["attn.k"][key, head])
+    queries, keys, _ = lesson.compared(focus)
+    rows, total = _products(queries[at], keys[key])
     return Working(
         f"The score of {_pair(lesson, focus, key)}",
         f"Σ query × key / {1 / scale:.4g}",
@@ -107,7 +112,7 @@ def weight(lesson: Lesson, focus: Focus, key: int) -> Working:
 def mix(lesson: Lesson, focus: Focus, index: int) -> Working:
     checks.whole("index", index, 0, lesson.config.d_head - 1)
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
-    shares, offers = values["attn.pattern"][head, at, : at + 1], values["attn.v"][: at + 1, head]
+    shares, offers = values["attn.pattern"][head, at, : at + 1], lesson.compared(focus)[2][: at + 1]
     rows, total = _products(shares, offers[:, index], lesson.labels)
     return Working(
         f"Number {index} of head {focus.layer}.{head}'s mixture, for {quoted(lesson.labels[at])}",

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import numpy as np
 
+from ..core.config import Config
 from ..engine.results import top_indices
 from ..text.display import percent
 from .lesson import Focus, Lesson, Stop, flattened, length, quoted
@@ -48,7 +49,7 @@ def why(lesson: Lesson, focus: Focus) -> Stop:
 def hull(lesson: Lesson, focus: Focus) -> Stop:
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
     shares = values["attn.pattern"][head, at, : at + 1]
-    plane, kept = flattened(values["attn.v"][: at + 1, head])
+    plane, kept = flattened(lesson.compared(focus)[2][: at + 1])
     strongest = int(shares.argmax())
     return Stop(
         [
@@ -72,11 +73,12 @@ def hull(lesson: Lesson, focus: Focus) -> Stop:
 
 def weights(lesson: Lesson, focus: Focus) -> Stop:
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
-    query, shares = values["attn.q"][at, head], values["attn.pattern"][head, at, : at + 1]
+    queries, keys, _ = lesson.compared(focus)
+    query, shares = queries[at], values["attn.pattern"][head, at, : at + 1]
     divisor, width = 1 / lesson.network.weights.blocks[focus.layer].attn.scale, lesson.config.d_head
     rows = []
     for key in sorted(top_indices(shares, 10)):
-        vector = values["attn.k"][key, head]
+        vector = keys[key]
         dot = float(query.astype(np.float64) @ vector)
         rows.append(
             {
@@ -95,7 +97,7 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
     return Stop(
         [
             "Three linear maps give each position a query (what it looks for), a key (what it can be "
-            "found by) and a value (what it hands over).",
+            "found by) and a value (what it hands over)." + _turning(lesson.config),
             f"The query of {quoted(lesson.labels[at])} meets each key in a dot product: their lengths "
             "times the cosine of the angle between them, large when they point the same way. That is "
             f"divided by {divisor:.4g}{reason}. Softmax turns these scores into the weights.",
@@ -113,11 +115,22 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
     )
 
 
+def _turning(config: Config) -> str:
+    if not config.d_rotary:
+        return ""
+    part = "" if config.d_rotary == config.d_head else f"the first {config.d_rotary} numbers of "
+    return (
+        f" This model then turns {part}each query and key by an angle that grows with its position, so "
+        "that a score can depend on how far apart two tokens stand. They are shown turned."
+    )
+
+
 def causality(lesson: Lesson, focus: Focus) -> Stop:
     values, head = lesson.block(focus.layer), focus.head
     shown = sorted({0, *lesson.window(focus.position, 14)})  # most weight is often on the first
     scale = lesson.network.weights.blocks[focus.layer].attn.scale
-    pairs = np.einsum("qd,kd->qk", values["attn.q"][shown, head], values["attn.k"][shown, head])
+    queries, keys, _ = lesson.compared(focus)
+    pairs = np.einsum("qd,kd->qk", queries[shown], keys[shown])
     return Stop(
         [
             "Every query could be scored against every key, but a position must not see the token "
@@ -139,17 +152,22 @@ def causality(lesson: Lesson, focus: Focus) -> Stop:
 def heads(lesson: Lesson, focus: Focus) -> Stop:
     values, at, config = lesson.block(focus.layer), focus.position, lesson.config
     shares, writes = values["attn.pattern"][:, at], values["attn.result"][at]
-    lengths = [length(write) for write in writes]
+    lengths, sharers = [length(write) for write in writes], config.n_heads // config.n_kv_heads
+    sharing = f" Here each {sharers} heads share their keys and values, to save memory." * (
+        sharers > 1
+    )
+    biased = f"blocks.{focus.layer}.attn.b_O" in lesson.model.weights
     return Stop(
         [
             f"One set of weights can follow only one kind of relation, so each block runs "
             f"{config.n_heads} heads side by side, {config.n_heads * config.n_layers} in all. Some "
-            "look one token back, some at an earlier copy of a word, and many rest on the first token.",
+            "look one token back, some at an earlier copy of a word, and many rest on the first token."
+            + sharing,
             f"A last linear map widens each head's {config.d_head} numbers to {config.d_model:,}, and "
             f"these writes are added up. For {quoted(lesson.labels[at])} in block {focus.layer}, head "
             f"{int(np.argmax(lengths))} writes the most.",
         ],
-        "out = z₁·W_O₁ + z₂·W_O₂ + … + b",
+        "out = z₁·W_O₁ + z₂·W_O₂ + …" + " + b" * biased,
         {
             "thumbnails": (lesson.survey.thumbnails * 255).round().clip(0, 255).astype(np.uint8),
             "pooled": len(lesson.ids) > lesson.survey.thumbnails.shape[-1],
@@ -157,6 +175,7 @@ def heads(lesson: Lesson, focus: Focus) -> Stop:
                 {"length": size, "label": lesson.labels[int(row.argmax())], "weight": row.max()}
                 for size, row in zip(lengths, shares, strict=True)
             ],
+            "biased": biased,
             "write": writes[focus.head],
             "out": values["attn_out"][at],
         },

@@ -10,6 +10,7 @@ import numpy as np
 from ..core import checks
 from ..core.cache import Cache
 from ..core.edits import Edit
+from ..core.errors import InputError
 from ..core.probe import Probe
 from ..core.run import Run, Segment
 from ..core.taps import matching
@@ -21,6 +22,8 @@ from ..text.display import visible
 from .survey import Survey, survey
 
 Values = dict[str, Floats]
+
+MOST_TOKENS = 2048  # one block's attention patterns grow with the square of this
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,10 @@ class Lesson:
     """
 
     def __init__(self, model: Model, ids: Sequence[int], edits: Sequence[Edit] = ()) -> None:
+        if len(ids) > MOST_TOKENS:
+            raise InputError(
+                f"The prompt has {len(ids):,} tokens, and the tour takes up to {MOST_TOKENS:,}."
+            )
         self.model, self.config, self.network = model, model.config, model._network
         self.ids, self.edits = list(ids), tuple(edits)
         self.labels = [self.label(token) for token in ids]
@@ -100,6 +107,21 @@ class Lesson:
             self._open_block = None  # so that two are never in memory
             self._open_block = (layer, self._rerun(layer, "*", "attn.result"))
         return self._open_block[1]
+
+    def compared(self, focus: Focus) -> tuple[Floats, Floats, Floats]:
+        """The head's queries and keys as they meet, and its values: each [pos, d_head]."""
+        values, config = self.block(focus.layer), self.config
+        turned, group = (
+            "rot_" * bool(config.d_rotary),
+            focus.head * config.n_kv_heads // config.n_heads,
+        )
+        q, k, v = (values[f"attn.{name}"] for name in (f"{turned}q", f"{turned}k", "v"))
+        return q[:, focus.head], k[:, group], v[:, group]
+
+    def widening(self, layer: int) -> tuple[Floats, Floats | None]:
+        """The weights and bias that make a block's mlp.pre."""
+        weights, name = self.model.weights, "gate" if self.config.gated else "in"
+        return weights[f"blocks.{layer}.mlp.W_{name}"], weights.get(f"blocks.{layer}.mlp.b_{name}")
 
     def neuron(self, focus: Focus) -> int:
         if focus.neuron is not None:

@@ -26,19 +26,25 @@ def latent(lesson: Lesson, focus: Focus) -> Stop:
         groups = dict.fromkeys(top_indices(row, 4), group) | groups
     vectors = embeddings(model, list(groups))
     plane, kept = flattened(vectors / np.maximum(np.linalg.norm(vectors, axis=1)[:, None], 1e-30))
+    places = lesson.embeddings.get("pos_embed")
+    place = (
+        "Its place in the text is not part of it: this model brings that in during attention."
+        if places is None
+        else f"Its place in the text, {at}, picks {width:,} more from a second table, "
+        "and the two are added."
+    )
     return Stop(
         [
             f"Each id picks a row from a learned table, so {quoted(lesson.labels[at])} becomes "
-            f"{width:,} numbers: a point in a space with that many directions. Its place in the text, "
-            f"{at}, picks {width:,} more from a second table, and the two are added.",
+            f"{width:,} numbers: a point in a space with that many directions. {place}",
             "No single number means anything, but tokens that are used alike lie close together. "
             f"The nearest here is {quoted(visible(close[0].text))}.",
         ],
-        "x = token_table[id] + position_table[position]",
+        "x = token_table[id]" + " + position_table[position]" * (places is not None),
         {
             "label": lesson.labels[at],
             "token": lesson.embeddings["embed"][at],
-            "position": lesson.embeddings["pos_embed"][at],
+            "position": None if places is None else places[at],
             "sum": lesson.streams[0][at],
             "neighbours": [{"label": visible(n.text), "similarity": n.similarity} for n in close],
             "points": [
@@ -52,7 +58,7 @@ def latent(lesson: Lesson, focus: Focus) -> Stop:
 
 def linear(lesson: Lesson, focus: Focus) -> Stop:
     values, at, neuron = lesson.block(focus.layer), focus.position, lesson.neuron(focus)
-    weight, bias = (lesson.model.weights[f"blocks.{focus.layer}.mlp.{p}_in"] for p in "Wb")
+    weight, bias = lesson.widening(focus.layer)
     x, result = values["ln2.out"][at], float(values["mlp.pre"][at, neuron])
     other = at - 1 if at else min(1, len(lesson.ids) - 1)
     y, ops = values["ln2.out"][other], lesson.network.ops
@@ -64,18 +70,23 @@ def linear(lesson: Lesson, focus: Focus) -> Stop:
             f"Nearly all of the model is tables of weights. This one, in block {focus.layer}, has "
             f"{weight.shape[0]:,} rows and {weight.shape[1]:,} columns, and turns that many inputs "
             "into that many outputs.",
-            f"Each output has its own column: multiply every input by its weight, add them up, and add "
-            f"a bias. For {quoted(lesson.labels[at])}, output {neuron} comes to {result:.3f}.",
-            "Without the bias the map is linear: adding inputs adds the outputs, and doubling an "
-            "input doubles them. The bias only shifts the result.",
+            "Each output has its own column: multiply every input by its weight, "
+            + ("and add them up." if bias is None else "add them up, and add a bias.")
+            + f" For {quoted(lesson.labels[at])}, output {neuron} comes to {result:.3f}.",
+            "The map is linear: adding inputs adds the outputs, and doubling an input doubles them. "
+            + (
+                "This model has no bias to add."
+                if bias is None
+                else "The bias only shifts the result afterwards."
+            ),
         ],
-        "yⱼ = x₁·W₁ⱼ + x₂·W₂ⱼ + … + bⱼ",
+        "yⱼ = x₁·W₁ⱼ + x₂·W₂ⱼ + …" + " + bⱼ" * (bias is not None),
         {
             "x": x,
             "neuron": neuron,
             "column": weight[:, neuron],
             "products": x * weight[:, neuron],
-            "bias": bias[neuron],
+            "bias": None if bias is None else bias[neuron],
             "result": result,
             "shape": weight.shape,
             "first": first,
@@ -89,22 +100,29 @@ def linear(lesson: Lesson, focus: Focus) -> Stop:
 
 def norm(lesson: Lesson, focus: Focus) -> Stop:
     values, at = lesson.block(focus.layer), focus.position
-    x, mean, scale = (values[name][at] for name in ("resid_pre", "ln1.mean", "ln1.scale"))
-    steps = {
-        "The vector that arrives": x,
-        "Subtract the mean": x - mean,
-        "Divide by the spread": values["ln1.normalized"][at],
-        "Learned scale and shift": values["ln1.out"][at],
-    }
+    x, scale = values["resid_pre"][at], values["ln1.scale"][at, 0]
+    normalized, out = values["ln1.normalized"][at], values["ln1.out"][at]
+    steps = {"The vector that arrives": x}
+    if lesson.config.rms_norm:
+        steps |= {"Divide by the root mean square": normalized, "Learned scale": out}
+        recipe = (
+            f"divide by the root of the mean square, {scale:.3f}. An RMS norm takes off no mean"
+        )
+        learned, formula = "scale", "y = x / √mean(x²) · gain"
+    else:
+        mean = values["ln1.mean"][at, 0]
+        steps |= {"Subtract the mean": x - mean, "Divide by the spread": normalized}
+        steps |= {"Learned scale and shift": out}
+        recipe = f"subtract the mean, {mean:.3f}, and divide by the standard deviation, {scale:.3f}"
+        learned, formula = "scale and shift", "y = (x − mean) / deviation · gain + bias"
     return Stop(
         [
             "Vectors grow and drift on their way through the model, so each layer first puts its "
             "input in balance, like weighing a load before a flight.",
-            f"For {quoted(lesson.labels[at])} in block {focus.layer}: subtract the mean, "
-            f"{mean[0]:.3f}, and divide by the standard deviation, {scale[0]:.3f}. Then each of the "
-            f"{len(x):,} numbers gets a learned scale and shift of its own.",
+            f"For {quoted(lesson.labels[at])} in block {focus.layer}: {recipe}. Then each of the "
+            f"{len(x):,} numbers gets a learned {learned} of its own.",
         ],
-        "y = (x − mean) / deviation · gain + bias",
+        formula,
         {
             "steps": [
                 {"name": name, "values": v, "mean": v.mean(dtype=np.float64), "deviation": v.std()}
@@ -153,18 +171,31 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
     activation = lesson.network.weights.blocks[focus.layer].mlp.activation
     name, firing = _FORMULAS[activation], int((pre > 0).sum())
     inputs: Floats = np.linspace(-4, max(3, pre.max()), 81, dtype=np.float32)
+    gates = values["mlp.pre_linear"][at] if lesson.config.gated else None
+    bent = ops.numpy(ops.activate(ops.array(pre[None]), activation))[0]
+    biased = f"blocks.{focus.layer}.mlp.b_out" in lesson.model.weights
+    gate, wide, narrow = (f"·W_{n}" + f" + b_{n}" * biased for n in ("gate", "in", "out"))
+    ending = (
+        "A second map narrows them again."
+        if gates is None
+        else "Each is then multiplied by its partner from a second widening map, which makes it a "
+        "gate, and a third map narrows them again."
+    )
     return Stop(
         [
             f"A linear map widens the {lesson.config.d_model:,} numbers to {len(pre):,}, called "
-            f"neurons. {name} lets positive ones through and squashes negative ones to nearly 0. A "
-            "second map narrows them again.",
+            f"neurons. {name} lets positive ones through and squashes negative ones to nearly 0. "
+            + ending,
             "That bend is what lets the model do more than one linear map could. For "
             f"{quoted(lesson.labels[at])} in block {focus.layer}, {firing:,} neurons fire, which is "
             f"{firing / len(pre):.0%} of them.",
         ],
-        f"y = {name}(x·W_in + b_in)·W_out + b_out",
+        f"y = {name}(x{wide}){narrow}"
+        if gates is None
+        else f"y = ({name}(x{gate}) × (x{wide})){narrow}",
         {
             "name": name,
+            "gated": gates is not None,
             "x": values["ln2.out"][at],
             "pre": pre,
             "post": post,
@@ -174,6 +205,9 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
                 "x": inputs,
                 "y": ops.numpy(ops.activate(ops.array(inputs[None]), activation))[0],
             },
-            "top": [{"neuron": i, "pre": pre[i], "post": post[i]} for i in top_indices(pre, 7)],
+            "top": [
+                {"neuron": i, "pre": pre[i], "bent": bent[i], "post": post[i]}
+                for i in top_indices(pre, 7)
+            ],
         },
     )

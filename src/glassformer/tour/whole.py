@@ -17,17 +17,30 @@ def stack(lesson: Lesson, focus: Focus) -> Stop:
     lens = read_out(lesson.model, streams, [lesson.labels[p] for p in window])
     guesses = lens.ids[:, at - window.start]
     settled = max((depth + 1 for depth, i in enumerate(guesses) if i != guesses[-1]), default=0)
-    names = ("resid_pre", "attn_out", "resid_mid", "mlp_out", "resid_post")
+    names = [
+        n for n in ("resid_pre", "attn_out", "resid_mid", "mlp_out", "resid_post") if n in values
+    ]
+    steps, formula = (
+        (
+            "side by side: attention and feed-forward each read a norm of the same input",
+            "x ← x + attention(norm(x)) + feed_forward(norm(x))",
+        )
+        if lesson.config.parallel
+        else (
+            "in turn: norm, attention, add; then norm, feed-forward, add",
+            "x ← x + attention(norm(x));  x ← x + feed_forward(norm(x))",
+        )
+    )
     return Stop(
         [
-            "A block is two steps: norm, attention, add; then norm, feed-forward, add. Each step adds "
+            f"A block is two steps {steps}. Each step adds "
             f"to the running vector instead of replacing it. The model stacks {lesson.config.n_layers} "
             "blocks, each with its own weights. (The 2017 transformer put the norm after each step.)",
             "To watch the prediction form, pretend that the model ends early. After "
             f"{quoted(lesson.labels[at])}, it settles on {quoted(lesson.label(guesses[-1]))} "
             + (f"in block {settled - 1}." if settled else "from the start."),
         ],
-        "x ← x + attention(norm(x));  x ← x + feed_forward(norm(x))",
+        formula,
         {
             "block": {n: {"values": values[n][at], "length": length(values[n][at])} for n in names},
             "start": window.start,
@@ -67,7 +80,7 @@ def output(lesson: Lesson, focus: Focus) -> Stop:
             "Because no position sees its future, every position predicts its own next token in the "
             "same pass. Training learns from all of them; writing uses only the last.",
         ],
-        "p = softmax(norm(x) · token_tableᵀ)",
+        f"p = softmax(norm(x) · {'token' if is_tied else 'output'}_tableᵀ)",
         {
             "label": lesson.labels[at],
             "final": values["ln_final.out"][row],
@@ -90,17 +103,21 @@ def parameter_counts(lesson: Lesson, focus: Focus) -> Stop:
     own, named = parameters(lesson.model), [parameters(name) for name in _COMPARED]
     counts = sorted([own, *(c for c in named if c.total != own.total)], key=lambda c: c.total)
     shares, largest = own.shares, named[-1]
+    config, stored = lesson.config, lesson.network.stored
+    per_block = (own.attention + own.feed_forward) / (config.n_layers * config.d_model**2)
+    tables = "" if stored.head.weight is stored.embed.weight else "2 · "
     return Stop(
         [
             f"Every weight in those tables is a parameter that training set. This model has "
             f"{own.total:,}: {shares['embeddings']:.1%} in embeddings, {shares['feed_forward']:.1%} in "
             f"feed-forward layers and {shares['attention']:.1%} in attention.",
-            f"GPT-3 is the same design with {largest.total / own.total:,.0f} times as many. Blocks "
+            f"GPT-3 is {'the same' if lesson.config.family == 'gpt2' else 'a similar'} design with "
+            f"{largest.total / own.total:,.0f} times as many. Blocks "
             "grow with the square of the width and embeddings only in step with it, so at that size "
             f"embeddings are {largest.shares['embeddings']:.1%}. Rounder shares are often quoted; "
             "these are exact.",
         ],
-        "parameters ≈ 12 · layers · width² + tokens · width",
+        f"parameters ≈ {per_block:.3g} · layers · width² + {tables}tokens · width",
         {
             "models": [
                 {

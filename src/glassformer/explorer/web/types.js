@@ -23,6 +23,7 @@
  * @property {number} layers
  * @property {number} heads
  * @property {number} neurons
+ * @property {boolean} parallel
  * @property {number} context
  * @property {{name: string, title: string}[]} stops
  *

@@ -70,9 +70,9 @@ export function drawPipeline({ model, state, focus, reply, live, set, goTo }) {
     "flow",
     part("norm", `Norm, in block ${focus.layer}`),
     attention,
-    group("add", "add, then norm again"),
+    group("add", model.parallel ? "and from the same input" : "add, then norm again"),
     box(["linear", "mlp"], part("mlp", "Feed-forward"), part("linear", "A linear map")),
-    group("add", "add, and on to the next"),
+    group("add", model.parallel ? "add both, and on to the next" : "add, and on to the next"),
   );
   show(
     "pipeline",

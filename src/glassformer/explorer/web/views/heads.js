@@ -11,6 +11,7 @@ import { fixed } from "../format.js";
  * @property {number[][][][]} thumbnails By layer, head, query and key, from 0 to 255.
  * @property {boolean} pooled
  * @property {{length: number, label: string, weight: number}[]} writes
+ * @property {boolean} biased
  * @property {number[]} write
  * @property {number[]} out
  */
@@ -83,13 +84,13 @@ function glance({ thumbnails, pooled, writes }, { model, focus, live, goTo }) {
 }
 
 /** @type {(data: Data, context: Context) => HTMLElement} */
-function writing({ write, out }, { model, focus }) {
+function writing({ write, out, biased }, { model, focus }) {
   const strip = { x: 120, width: 592, limit: scaleFor(out) };
   return figure(
     { title: "What is written back to this token's vector", height: 124 },
     text(108, 30, `head ${focus.layer}.${focus.head}`, "end"),
     vector(write, { ...strip, y: 30 }),
-    text(108, 94, `all ${model.heads}, + bias`, "bold end"),
+    text(108, 94, `all ${model.heads}${biased ? ", + bias" : ""}`, "bold end"),
     vector(out, { ...strip, y: 94 }),
   );
 }

@@ -8,7 +8,7 @@ import { fixed, roughPercent } from "../format.js";
  * @typedef {object} Data
  * @property {string} label
  * @property {number[]} token
- * @property {number[]} position
+ * @property {number[] | null} position
  * @property {number[]} sum
  * @property {{label: string, similarity: number}[]} neighbours
  * @property {{label: string, x: number, y: number, group: number, own: boolean}[]} points
@@ -27,16 +27,18 @@ export const latent = (data, { focus }) => [sum(data, focus.position), map(data)
  */
 function sum(data, position) {
   const limit = scaleFor(data.token, data.sum);
-  const vectors = [data.token, data.position, data.sum];
+  const vectors = data.position ? [data.token, data.position, data.sum] : [data.token];
   return figure(
     {
       title: `One token as ${data.token.length} numbers`,
-      height: 190,
+      height: 64 * vectors.length - 2,
       note: "Each thin bar is one number: blue above zero, orange below. A dot marks one that runs off the scale.",
     },
     token(112, 32, data.label, "bold end"),
-    text(112, 96, `+ position ${position}`, "end"),
-    text(112, 160, "= its vector", "bold end"),
+    data.position && [
+      text(112, 96, `+ position ${position}`, "end"),
+      text(112, 160, "= its vector", "bold end"),
+    ],
     vectors.map((values, i) => vector(values, { x: 124, y: 32 + 64 * i, width: 590, limit })),
   );
 }

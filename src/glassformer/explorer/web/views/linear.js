@@ -11,7 +11,7 @@ import { fixed, whole } from "../format.js";
  * @property {number} neuron
  * @property {number[]} column
  * @property {number[]} products
- * @property {number} bias
+ * @property {number | null} bias
  * @property {number} result
  * @property {[number, number]} shape
  * @property {number} first The first column of the corner.
@@ -68,7 +68,10 @@ function table({ x, neuron, shape, first, corner, outputs }, { live, explain, go
 /** @param {Data} data */
 function oneColumn({ x, column, products, neuron, bias, result }) {
   const rows = { inputs: x, "× weights": column, "= products": products };
-  const total = `They add up to ${fixed(result - bias, 3)}. With the bias, ${fixed(bias, 3)}, the output is ${fixed(result, 3)}.`;
+  const total =
+    bias === null
+      ? `They add up to the output, ${fixed(result, 3)}.`
+      : `They add up to ${fixed(result - bias, 3)}. With the bias, ${fixed(bias, 3)}, the output is ${fixed(result, 3)}.`;
   return figure(
     { title: `The whole of column ${neuron}`, height: 208 },
     Object.entries(rows).map(([name, values], i) => [
@@ -89,7 +92,7 @@ function linearity({ pair, mapped: { a, b, sum, double } }) {
     {
       title: "Linear: the same answer both ways",
       height: 76,
-      note: `a is the vector of “${pair[0]}”, b that of “${pair[1]}”, and f is this column without its bias.`,
+      note: `a is the vector of “${pair[0]}”, b that of “${pair[1]}”, and f is this column with no bias.`,
     },
     lines.map(([left, working, right, value], i) => [
       box(0, 2 + 38 * i, 420, 32, "wash", 6),

@@ -8,20 +8,21 @@ import { fixed, whole } from "../format.js";
  * @import { Context } from "../types.js"
  * @typedef {object} Data
  * @property {string} name
+ * @property {boolean} gated
  * @property {number[]} x
  * @property {number[]} pre
  * @property {number[]} post
  * @property {number[]} out
  * @property {number} neuron
  * @property {{x: number[], y: number[]}} curve
- * @property {{neuron: number, pre: number, post: number}[]} top
+ * @property {{neuron: number, pre: number, bent: number, post: number}[]} top
  */
 
 /** @type {(data: Data, context: Context) => HTMLElement[]} */
 export const mlp = (data, context) => [funnel(data, context), neurons(data, context)];
 
 /** @type {(data: Data, context: Context) => HTMLElement} */
-function funnel({ name, x, pre, post, out }, { explain }) {
+function funnel({ name, gated, x, pre, post, out }, { explain }) {
   const width = 712;
   const narrow = Math.min(width, (width * x.length) / pre.length);
   const left = (width - narrow) / 2;
@@ -34,7 +35,11 @@ function funnel({ name, x, pre, post, out }, { explain }) {
     text(width / 2, 73, `widen to ${whole(pre.length)} neurons`, "middle"),
     vector(pre, { x: 0, y: 132, width, height: 72, limit, pick: (i) => explain("linear", i) }),
     arrow(width / 2, 176, width / 2, 198),
-    text(width / 2 + 14, 187, `${name}, on each by itself`),
+    text(
+      width / 2 + 14,
+      187,
+      gated ? `${name}, then times its partner` : `${name}, on each by itself`,
+    ),
     vector(post, { x: 0, y: 238, width, height: 72, limit }),
     svg("path", { d: `M0 270H${width}L${left + narrow} 306H${left}z`, class: "wash" }),
     text(width / 2, 287, "narrow", "middle"),
@@ -62,16 +67,16 @@ function neurons({ name, curve, top, neuron: chosen }, { live, goTo }) {
     text(x(0) - 8, 20, `out: ${fixed(high, 1)}`, "small quiet end"),
     text(x(low), 202, fixed(low, 0), "small quiet"),
     line(`M${curve.x.map((value, i) => `${x(value)} ${y(curve.y[i])}`).join("L")}`, "blue", 3),
-    top.map(({ neuron, pre, post }, i) => [
-      dot(x(pre), y(post), 4.5, "orange"),
+    top.map(({ neuron, pre, bent }, i) => [
+      dot(x(pre), y(bent), 4.5, "orange"),
       neuron === chosen && box(374, 4 + 31 * i, 386, 28, "blue-wash", 6),
       pressable(
         text(384, 18 + 31 * i, `neuron ${neuron}`),
         `Follow neuron ${neuron}`,
         goTo({ neuron }),
       ),
-      bar(496, 18 + 31 * i, 200, post / Math.max(...top.map((n) => n.post), 1e-9), "orange"),
-      text(750, 18 + 31 * i, fixed(post), "end"),
+      bar(496, 18 + 31 * i, 200, bent / Math.max(...top.map((n) => n.bent), 1e-9), "orange"),
+      text(750, 18 + 31 * i, fixed(bent), "end"),
     ]),
   );
 }

@@ -18,12 +18,17 @@ export function norm({ steps }, { live, explain }) {
       },
       steps.map(({ name, values, mean, deviation }, i) => [
         text(0, 10 + 100 * i, i ? `${i}. ${name}` : name, "bold"),
-        text(560, 10 + 100 * i, `mean ${fixed(mean, 3)}`, i === 1 ? "bold blue end" : "quiet end"),
+        text(
+          560,
+          10 + 100 * i,
+          `mean ${fixed(mean, 3)}`,
+          name.startsWith("Subtract") ? "bold blue end" : "quiet end",
+        ),
         text(
           712,
           10 + 100 * i,
           `spread ${fixed(deviation, 3)}`,
-          i === 2 ? "bold blue end" : "quiet end",
+          name.startsWith("Divide") ? "bold blue end" : "quiet end",
         ),
         vector(values, {
           x: 0,

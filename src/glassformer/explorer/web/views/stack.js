@@ -36,7 +36,10 @@ function oneBlock({ block }, { focus }) {
   /** @type {(name: string, title: string, x: number) => (SVGElement | SVGElement[])[]} */
   const branch = (name, title, x) => [
     line(`M${x} 42H${x + 125}`, "quiet", 1.5),
-    line(`M${x + 14} 42V84`, "quiet", 1.5),
+    // With no stream between them, both branches start from the block's input.
+    block.resid_mid || name === "attn_out"
+      ? line(`M${x + 14} 42V84`, "quiet", 1.5)
+      : line(`M184 70H${x + 14}V84`, "quiet", 1.5),
     box(x - 60, 84, 212, 28, "blue-wash", 8),
     text(x + 46, 98, `norm, then ${title}`, "middle"),
     arrow(x + 84, 84, x + 84, 56),
@@ -52,7 +55,7 @@ function oneBlock({ block }, { focus }) {
     },
     shown("resid_pre", "in", 0, 42),
     branch("attn_out", "attention", 170),
-    shown("resid_mid", "between", 295, 42),
+    block.resid_mid ? shown("resid_mid", "between", 295, 42) : line("M295 42h170", "quiet", 1.5),
     branch("mlp_out", "feed-forward", 465),
     shown("resid_post", "out", 590, 42),
   );

@@ -1,0 +1,152 @@
+"""GPT-NeoX (Black et al., 2022), the design of Pythia. It differs from GPT-2 in two ways.
+
+Positions turn the queries and keys instead of being added to the tokens. And attention and the MLP
+both read the block's input, side by side.
+"""
+
+from dataclasses import dataclass
+
+from ..core.config import Config, Settings
+from ..core.ops import Activation, Array
+from ..core.run import Run
+from ..core.weights import Embedding, Head, Joined, Linear, Norm, Rotary, Tensors
+from .gpt2 import mlp
+from .layers import (
+    ACTIVATIONS,
+    Attention,
+    Mlp,
+    attend,
+    embedding_and_head,
+    layer_norm,
+    merge_heads,
+    rotate,
+)
+from .rotary import read_rotary
+
+
+@dataclass(frozen=True)
+class Block:
+    ln1: Norm
+    attn: Attention
+    ln2: Norm
+    mlp: Mlp
+    parallel: bool
+
+
+@dataclass(frozen=True)
+class Weights:
+    embed: Embedding
+    blocks: tuple[Block, ...]
+    ln_final: Norm
+    head: Head
+
+
+def forward(w: Weights, run: Run) -> Array:
+    x = embed(w, run)  # [pos, d_model]
+    for layer, weights in enumerate(w.blocks):
+        x = block(x, weights, run.in_block(layer))
+    return unembed(x, w, run)  # [pos, vocab]
+
+
+def embed(w: Weights, run: Run) -> Array:
+    return run.tap("embed", run.ops.embed(run.ids, w.embed))
+
+
+def block(x: Array, w: Block, run: Run) -> Array:
+    """In parallel, the MLP does not see what this block's attention has brought."""
+    x = run.tap("resid_pre", x)  # [pos, d_model]
+    moved = attention(layer_norm(x, w.ln1, run.at("ln1")), w.attn, run.at("attn"))
+    mid = x + run.tap("attn_out", moved)
+    if not w.parallel:
+        x = mid = run.tap("resid_mid", mid)
+    worked = mlp(layer_norm(x, w.ln2, run.at("ln2")), w.mlp, run.at("mlp"))
+    return run.tap("resid_post", mid + run.tap("mlp_out", worked))
+
+
+def attention(x: Array, w: Attention, run: Run) -> Array:
+    """Only the first part of each query and key is turned. The rest takes no note of position."""
+    qkv = run.ops.linear(x, w.qkv).reshape(len(x), 3, w.n_heads, -1)
+    q = run.tap("q", qkv[:, 0])  # [pos, head, d_head]
+    k = run.tap("k", qkv[:, 1])
+    v = run.tap("v", qkv[:, 2])
+    q, k = run.tap("rot_q", rotate(q, w, run)), run.tap("rot_k", rotate(k, w, run))
+    z = run.tap("z", attend(q, k, v, w.scale, run))
+    return merge_heads(z, w.out, run)  # [pos, d_model]
+
+
+def unembed(x: Array, w: Weights, run: Run) -> Array:
+    x = layer_norm(x, w.ln_final, run.at("ln_final"))
+    return run.tap("logits", run.ops.unembed(x, w.head))
+
+
+# The rest of this file reads a checkpoint, with the names and defaults that transformers uses.
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeoxConfig(Config):
+    activation: Activation
+    epsilon: float
+    rotary: Rotary
+    attention_bias: bool
+    tied: bool
+
+
+def read_config(settings: Settings) -> NeoxConfig:
+    settings.refuse("quantization_config")
+    d_model, n_heads = settings.size("hidden_size", 6144), settings.size("num_attention_heads", 64)
+    d_head = settings.head_width(d_model, n_heads)
+    share, base = settings.number("rotary_pct", 0.25), settings.number("rotary_emb_base", 10_000)
+    rotary = read_rotary(settings, d_head, base, share)
+    return NeoxConfig(
+        family="gpt_neox",
+        n_layers=settings.size("num_hidden_layers", 44, 4096),
+        n_heads=n_heads,
+        d_model=d_model,
+        d_head=d_head,
+        d_mlp=settings.size("intermediate_size", 24576),
+        vocab_size=settings.size("vocab_size", 50432),
+        context=settings.size("max_position_embeddings", 2048),
+        d_rotary=2 * len(rotary.frequencies),
+        parallel=settings.flag("use_parallel_residual", True),
+        activation=settings.choice("hidden_act", "gelu", ACTIVATIONS),
+        epsilon=settings.number("layer_norm_eps", 1e-5),
+        rotary=rotary,
+        attention_bias=settings.flag("attention_bias", True),
+        tied=settings.flag("tie_word_embeddings", False),
+    )
+
+
+def read_weights(config: NeoxConfig, tensors: Tensors) -> Weights:
+    d, root = config.d_model, "" if "embed_in.weight" in tensors else "gpt_neox."
+
+    def norm(name: str) -> Norm:
+        gain, bias = (tensors.get(f"{root}{name}.{part}", d) for part in ("weight", "bias"))
+        return Norm(gain, bias, config.epsilon)
+
+    def linear(
+        name: str, inputs: int, outputs: int, has_bias: bool = True, heads: int = 0
+    ) -> Linear:
+        weight = Joined((tensors.get(f"{root}{name}.weight", outputs, inputs),), heads)
+        bias = Joined((tensors.get(f"{root}{name}.bias", outputs),), heads) if has_bias else None
+        return Linear(weight, bias)
+
+    def read_block(layer: int) -> Block:
+        h, has_bias = f"layers.{layer}", config.attention_bias
+        qkv = linear(f"{h}.attention.query_key_value", d, 3 * d, has_bias, config.n_heads)
+        out = linear(f"{h}.attention.dense", d, d, has_bias)
+        up = linear(f"{h}.mlp.dense_h_to_4h", d, config.d_mlp)
+        down = linear(f"{h}.mlp.dense_4h_to_h", config.d_mlp, d)
+        return Block(
+            norm(f"{h}.input_layernorm"),
+            Attention(qkv, out, config.n_heads, config.d_head**-0.5, config.rotary),
+            norm(f"{h}.post_attention_layernorm"),
+            Mlp(up, down, config.activation),
+            config.parallel,
+        )
+
+    head_name = "lm_head.weight" if "lm_head.weight" in tensors else "embed_out.weight"
+    tokens, head = embedding_and_head(
+        config, tensors, config.tied, f"{root}embed_in.weight", head_name
+    )
+    blocks = tuple(map(read_block, range(config.n_layers)))
+    return Weights(tokens, blocks, norm("final_layer_norm"), head)

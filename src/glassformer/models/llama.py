@@ -1,0 +1,162 @@
+"""Llama (Touvron et al., 2023), the design of SmolLM2 and of most models since.
+
+Beside GPT-2: norms do not centre, positions turn the queries and keys, several heads share one key
+and value, and the MLP has a gate.
+"""
+
+from dataclasses import dataclass
+
+from ..core.config import Config, Settings
+from ..core.ops import Activation, Array
+from ..core.run import Run
+from ..core.weights import Embedding, Head, Joined, Linear, Norm, Rotary, Tensors
+from .layers import (
+    ACTIVATIONS,
+    Attention,
+    Mlp,
+    attend,
+    embedding_and_head,
+    merge_heads,
+    rms_norm,
+    rotate,
+)
+from .rotary import read_rotary
+
+
+@dataclass(frozen=True)
+class Block:
+    ln1: Norm
+    attn: Attention
+    ln2: Norm
+    mlp: Mlp
+
+
+@dataclass(frozen=True)
+class Weights:
+    embed: Embedding
+    blocks: tuple[Block, ...]
+    ln_final: Norm
+    head: Head
+
+
+def forward(w: Weights, run: Run) -> Array:
+    x = embed(w, run)  # [pos, d_model]
+    for layer, weights in enumerate(w.blocks):
+        x = block(x, weights, run.in_block(layer))
+    return unembed(x, w, run)  # [pos, vocab]
+
+
+def embed(w: Weights, run: Run) -> Array:
+    return run.tap("embed", run.ops.embed(run.ids, w.embed))
+
+
+def block(x: Array, w: Block, run: Run) -> Array:
+    x = run.tap("resid_pre", x)  # [pos, d_model]
+    moved = attention(rms_norm(x, w.ln1, run.at("ln1")), w.attn, run.at("attn"))
+    x = run.tap("resid_mid", x + run.tap("attn_out", moved))
+    worked = mlp(rms_norm(x, w.ln2, run.at("ln2")), w.mlp, run.at("mlp"))
+    return run.tap("resid_post", x + run.tap("mlp_out", worked))
+
+
+def attention(x: Array, w: Attention, run: Run) -> Array:
+    """Every head has its own query. Each group of heads shares a key and a value."""
+    qkv = run.ops.linear(x, w.qkv).reshape(len(x), w.n_heads + 2 * w.n_groups, -1)
+    q = run.tap("q", qkv[:, : w.n_heads])  # [pos, head, d_head]
+    k = run.tap("k", qkv[:, w.n_heads : -w.n_groups])  # [pos, group, d_head]
+    v = run.tap("v", qkv[:, -w.n_groups :])
+    q, k = run.tap("rot_q", rotate(q, w, run)), run.tap("rot_k", rotate(k, w, run))
+    z = run.tap("z", attend(q, k, v, w.scale, run))
+    return merge_heads(z, w.out, run)  # [pos, d_model]
+
+
+def mlp(x: Array, w: Mlp, run: Run) -> Array:
+    """Widen twice. One copy is bent, and then decides how much of the other gets through."""
+    both = run.ops.linear(x, w.up).reshape(len(x), 2, -1)
+    gate = run.tap("pre", both[:, 0])  # [pos, d_mlp]
+    linear = run.tap("pre_linear", both[:, 1])
+    post = run.tap("post", run.ops.activate(gate, w.activation) * linear)
+    return run.ops.linear(post, w.down)  # [pos, d_model]
+
+
+def unembed(x: Array, w: Weights, run: Run) -> Array:
+    x = rms_norm(x, w.ln_final, run.at("ln_final"))
+    return run.tap("logits", run.ops.unembed(x, w.head))
+
+
+# The rest of this file reads a checkpoint, with the names and defaults that transformers uses.
+
+
+@dataclass(frozen=True, kw_only=True)
+class LlamaConfig(Config):
+    activation: Activation
+    epsilon: float
+    rotary: Rotary
+    attention_bias: bool
+    mlp_bias: bool
+    tied: bool
+
+
+def read_config(settings: Settings) -> LlamaConfig:
+    settings.refuse("quantization_config")
+    d_model, n_heads = settings.size("hidden_size", 4096), settings.size("num_attention_heads", 32)
+    d_head = settings.size("head_dim", settings.head_width(d_model, n_heads))
+    n_kv_heads = settings.size("num_key_value_heads", n_heads)
+    if n_heads % n_kv_heads:
+        raise settings.error(f"{n_heads} heads do not divide into {n_kv_heads} groups.")
+    rotary = read_rotary(settings, d_head, settings.number("rope_theta", 10_000), None)
+    return LlamaConfig(
+        family="llama",
+        n_layers=settings.size("num_hidden_layers", 32, 4096),
+        n_heads=n_heads,
+        n_kv_heads=n_kv_heads,
+        d_model=d_model,
+        d_head=d_head,
+        d_mlp=settings.size("intermediate_size", 11008),
+        vocab_size=settings.size("vocab_size", 32000),
+        context=settings.size("max_position_embeddings", 2048),
+        d_rotary=d_head,
+        rms_norm=True,
+        gated=True,
+        activation=settings.choice("hidden_act", "silu", ACTIVATIONS),
+        epsilon=settings.number("rms_norm_eps", 1e-6),
+        rotary=rotary,
+        attention_bias=settings.flag("attention_bias", False),
+        mlp_bias=settings.flag("mlp_bias", False),
+        tied=settings.flag("tie_word_embeddings", False),
+    )
+
+
+def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
+    d, root = config.d_model, "" if "norm.weight" in tensors else "model."
+    wide, narrow = config.n_heads * config.d_head, config.n_kv_heads * config.d_head
+
+    def norm(name: str) -> Norm:
+        return Norm(tensors.get(f"{root}{name}.weight", d), None, config.epsilon)
+
+    def linear(layer: str, has_bias: bool, inputs: int, **outputs: int) -> Linear:
+        """Several maps of one input are joined, so that they take one product."""
+        sizes = {f"{root}{layer}.{name}_proj": size for name, size in outputs.items()}
+        weight = Joined(
+            tuple(tensors.get(f"{name}.weight", n, inputs) for name, n in sizes.items())
+        )
+        biases = (tensors.get(f"{name}.bias", n) for name, n in sizes.items())
+        return Linear(weight, Joined(tuple(biases)) if has_bias else None)
+
+    def read_block(layer: int) -> Block:
+        h = f"layers.{layer}"
+        qkv = linear(f"{h}.self_attn", config.attention_bias, d, q=wide, k=narrow, v=narrow)
+        out = linear(f"{h}.self_attn", config.attention_bias, wide, o=d)
+        up = linear(f"{h}.mlp", config.mlp_bias, d, gate=config.d_mlp, up=config.d_mlp)
+        down = linear(f"{h}.mlp", config.mlp_bias, config.d_mlp, down=d)
+        scale = config.d_head**-0.5
+        return Block(
+            norm(f"{h}.input_layernorm"),
+            Attention(qkv, out, config.n_heads, scale, config.rotary, config.n_kv_heads),
+            norm(f"{h}.post_attention_layernorm"),
+            Mlp(up, down, config.activation),
+        )
+
+    tokens, head = embedding_and_head(
+        config, tensors, config.tied, f"{root}embed_tokens.weight", "lm_head.weight"
+    )
+    return Weights(tokens, tuple(map(read_block, range(config.n_layers))), norm("norm"), head)

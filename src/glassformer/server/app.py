@@ -1,0 +1,176 @@
+"""The routes of the OpenAI-compatible server."""
+
+import json
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+from fastapi import FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from ..core.errors import GlassformerError
+from ..engine.model import Model
+from ..engine.prompts import TRUNCATE_HINT
+from .delivery import steps_of
+from .guards import BodyLimit, LocalOnly, RequireKey
+from .orders import Order, chat_order, completion_order
+from .replies import ChatReply, CompletionReply, Json, Reply
+from .requests import Body, ChatBody, CompletionBody
+from .worker import Step, UnavailableError, Worker
+
+MOST_BYTES = 2_000_000
+
+B = TypeVar("B", bound=Body)
+
+_TYPES = {
+    401: "authentication_error",
+    429: "rate_limit_error",
+    500: "server_error",
+    503: "server_error",
+}
+_CODES = {401: "invalid_api_key", 413: "request_too_large", 429: "rate_limit_exceeded"}
+
+
+class ErrorDetail(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str | None
+
+
+class Error(BaseModel):
+    error: ErrorDetail
+
+
+def create_app(model: Model, worker: Worker, *, api_key: str | None, local_only: bool) -> FastAPI:
+    app = FastAPI(
+        title="Glassformer",
+        version=version("glassformer"),
+        docs_url=None,  # those pages load their scripts from elsewhere
+        redoc_url=None,
+        responses={"4XX": {"model": Error}, 503: {"model": Error}},
+    )
+    card = {
+        "id": model.name,
+        "object": "model",
+        "created": int(time.time()),
+        "owned_by": "glassformer",
+    }
+
+    async def answer(
+        request: Request, body: B, read: Callable[[Model, B], Order], kind: type[Reply]
+    ) -> Response:
+        worker.check_room()  # before the work of reading it
+        order = await run_in_threadpool(read, model, body)
+        reply, steps = (
+            kind(model, order),
+            steps_of(worker, order, request, streamed=bool(body.stream)),
+        )
+        if not body.stream:
+            finished = [step async for step in steps]
+            return await run_in_threadpool(lambda: _json(reply.whole(finished)))
+        first = await anext(steps)  # until then, a failure can still have its own status
+        wants_usage = bool(body.stream_options and body.stream_options.include_usage)
+        events = (f"data: {data}\n\n" async for data in _events(reply, first, steps, wants_usage))
+        return StreamingResponse(
+            events, media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
+        )
+
+    @app.post("/v1/completions")
+    async def complete(request: Request, body: CompletionBody) -> Response:
+        return await answer(request, body, completion_order, CompletionReply)
+
+    @app.post("/v1/chat/completions")
+    async def chat(request: Request, body: ChatBody) -> Response:
+        return await answer(request, body, chat_order, ChatReply)
+
+    @app.get("/v1/models")
+    async def list_models() -> Response:
+        return _json({"object": "list", "data": [card]})
+
+    @app.get("/v1/models/{name:path}")
+    async def describe_model(name: str) -> Response:
+        return (
+            _json(card)
+            if name == model.name
+            else _refuse(404, f"This server has only {model.name}.")
+        )
+
+    @app.get("/health")
+    async def health() -> Response:
+        return _json({"status": "ok", **worker.load})
+
+    for kind in (GlassformerError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, lambda _, error: _refuse(*_explained(error)))
+    app.add_middleware(BodyLimit, limit=MOST_BYTES, refuse=_refuse)
+    if api_key:
+        app.add_middleware(RequireKey, key=api_key, open_paths=["/health"], refuse=_refuse)
+    if local_only:
+        app.add_middleware(LocalOnly, refuse=_refuse)
+    return app
+
+
+async def _events(
+    reply: Reply, first: Step, rest: AsyncIterator[Step], wants_usage: bool
+) -> AsyncIterator[str]:
+    try:
+        step: Step | None = first
+        while step:
+            for chunk in reply.chunks(step):
+                yield _dumped(chunk | ({"usage": None} if wants_usage else {}))
+            step = await anext(rest, None)
+        if wants_usage:
+            yield _dumped(reply.usage_chunk())
+    except Exception as error:  # the status has been sent, so it becomes an event
+        yield _dumped(_error(*_explained(error)[:3]))
+    yield "[DONE]"
+
+
+def _explained(error: Exception) -> tuple[int, str, str | None, Mapping[str, str] | None]:
+    """A status, a message, the field at fault and headers."""
+    match error:
+        case UnavailableError():
+            return error.status, str(error), None, {"Retry-After": "1"}
+        case GlassformerError():
+            return 400, str(error).replace(TRUNCATE_HINT, ""), None, None
+        case HTTPException():
+            return error.status_code, f"{error.detail}.", None, error.headers
+        case RequestValidationError():
+            # Of a union's failures, the one that got furthest says the most.
+            worst = max(error.errors()[:100], key=lambda failure: len(failure["loc"]))
+            if len(worst["loc"]) < 2 or worst["type"] == "json_invalid":
+                return 400, "The body must be a JSON object, sent as application/json.", None, None
+            return 400, f"{worst['loc'][1]}: {worst['msg']}.", str(worst["loc"][1]), None
+    return 500, "The server failed. Its log has the cause.", None, None
+
+
+def _error(status: int, message: str, param: str | None) -> Json:
+    kind = _TYPES.get(status, "invalid_request_error")
+    return {
+        "error": {
+            "message": message[:1000],
+            "type": kind,
+            "param": param,
+            "code": _CODES.get(status),
+        }
+    }
+
+
+def _refuse(
+    status: int, message: str, param: str | None = None, headers: Mapping[str, str] | None = None
+) -> Response:
+    return _json(_error(status, message, param), status, headers)
+
+
+def _json(content: Json, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(_dumped(content), status, headers, "application/json")
+
+
+def _dumped(content: Any) -> str:
+    """In ASCII, which survives even half a character quoted in a message."""
+    return json.dumps(content, allow_nan=False, separators=(",", ":"))

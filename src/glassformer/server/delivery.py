@@ -1,0 +1,50 @@
+"""Carries a request's steps from the worker's thread to the event loop."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from starlette.requests import Request
+
+from .orders import Order
+from .worker import Step, Ticket, UnavailableError, Worker
+
+_CLIENT_LEFT = 499  # nginx's status for this; nobody receives it
+
+
+async def steps_of(
+    worker: Worker, order: Order, request: Request, *, streamed: bool
+) -> AsyncIterator[Step]:
+    """Submits the order, and cancels it as soon as the client leaves."""
+    loop, arrived = asyncio.get_running_loop(), asyncio.Queue[list[Step] | Exception]()
+    held: list[Step] = []
+
+    def deliver(event: Step | Exception) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            if isinstance(event, Exception):
+                loop.call_soon_threadsafe(arrived.put_nowait, event)
+                return
+            held.append(event)
+            if streamed or event.finish_reason:  # waking the loop takes a core from the model
+                loop.call_soon_threadsafe(arrived.put_nowait, held.copy())
+                held.clear()
+
+    async def watch() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        worker.cancel(ticket)
+        arrived.put_nowait(UnavailableError(_CLIENT_LEFT, "The client has left."))
+
+    ticket, unfinished = Ticket(order, deliver), order.size
+    worker.submit(ticket)
+    watcher = asyncio.create_task(watch())
+    try:
+        while unfinished:
+            if isinstance(steps := await arrived.get(), Exception):
+                raise steps
+            for step in steps:
+                unfinished -= step.finish_reason is not None
+                yield step
+    finally:
+        watcher.cancel()
+        worker.cancel(ticket)

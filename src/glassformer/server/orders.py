@@ -1,0 +1,118 @@
+"""From a request's body to checked work for the model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..core import checks
+from ..core.edits import Edit
+from ..core.errors import InputError
+from ..core.probe import Probe
+from ..core.taps import matching
+from ..engine.generation import Generation
+from ..engine.model import Model
+from ..engine.prompts import Prompt
+from ..engine.sampling import SamplingOptions
+from .requests import MOST_SEQUENCES, Body, ChatBody, CompletionBody
+
+COMPLETION_TOKENS, CHAT_TOKENS = 16, 1024  # for a request with no max_tokens
+MOST_EDITED_TAPS = 4096  # over all of a request's prompts
+_LONGEST_TAP_NAME = 100
+_COPIES_OF_AN_EDITED_TAP = 4
+
+
+@dataclass(frozen=True)
+class Prompted:
+    ids: list[int]
+    text: str
+    probe: Probe
+    memory: int  # the bytes that one sequence from it may come to hold
+
+
+@dataclass(frozen=True)
+class Order:
+    """Choice i is sample i % samples of prompt i // samples."""
+
+    prompts: list[Prompted]
+    samples: int
+    settings: Generation
+    alternatives: int | None  # how many top tokens to report, if log-probabilities are wanted
+    echo: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.prompts) * self.samples
+
+
+def completion_order(model: Model, body: CompletionBody) -> Order:
+    if body.suffix or (body.best_of or 1) > (body.n or 1):
+        raise InputError(f"{'suffix' if body.suffix else 'best_of above n'} is not supported.")
+    given = body.prompt or ""
+    is_one = isinstance(given, str) or isinstance(given[0], int)
+    prompts: Sequence[Prompt] = [given] if is_one else given  # type: ignore[assignment, list-item]
+    count = COMPLETION_TOKENS if body.max_tokens is None else body.max_tokens
+    return _order(model, body, prompts, count, body.logprobs, bool(body.echo))
+
+
+def chat_order(model: Model, body: ChatBody) -> Order:
+    if body.tools or (body.response_format or {}).get("type", "text") != "text":
+        raise InputError(f"{'tools' if body.tools else 'That response_format'} is not supported.")
+    messages = [
+        {
+            "role": "system" if m.role == "developer" else m.role,
+            "content": "\n".join(p.text for p in m.content)
+            if isinstance(m.content, list)
+            else m.content or "",
+        }
+        for m in body.messages
+    ]
+    count = next(
+        n for n in (body.max_completion_tokens, body.max_tokens, CHAT_TOKENS) if n is not None
+    )
+    alternatives = (body.top_logprobs or 0) if body.logprobs else None
+    return _order(model, body, [model.chat_prompt(messages)], count, alternatives, False)
+
+
+def _order(
+    model: Model,
+    body: Body,
+    prompts: Sequence[Prompt],
+    max_tokens: int,
+    alternatives: int | None,
+    echo: bool,
+) -> Order:
+    config, samples = model.config, body.n or 1
+    if len(prompts) * samples > MOST_SEQUENCES:
+        raise InputError(
+            f"That is {len(prompts) * samples:,} choices, and the limit is {MOST_SEQUENCES}."
+        )
+    given = {name: value for name, value in body if value is not None}
+    sampling = model._sampling(SamplingOptions(**checks.only(given, SamplingOptions)))  # type: ignore[typeddict-item]
+    settings = Generation(sampling, max_tokens, body.seed, body.stop, bool(body.ignore_eos))
+    edits = [Edit.from_json(entry) for entry in body.edits or ()]
+    if any(len(edit.tap) > _LONGEST_TAP_NAME for edit in edits):
+        raise InputError(f"A tap's name has at most {_LONGEST_TAP_NAME} characters.")
+    taps = [tap for edit in edits for tap in matching(config, edit.tap)]
+    if len(taps) * len(prompts) > MOST_EDITED_TAPS:
+        raise InputError(
+            f"The edited taps times the prompts come to more than the limit of {MOST_EDITED_TAPS:,}."
+        )
+
+    def prompted(prompt: Prompt) -> Prompted:
+        ids = model._reader.read(prompt)
+        reach = settings.reach(len(ids), config.context)
+        probe = Probe(config, model._network.ops, len(ids), reach, edits=edits)
+        edited = max(
+            (math.prod(t.shape(config, len(ids))) for t in taps if t.name != "logits"), default=0
+        )
+        memory = reach * config._cache_bytes_per_token + 4 * _COPIES_OF_AN_EDITED_TAP * edited
+        real = (
+            token
+            for token in prompt or ()
+            if not isinstance(token, str) and token < model.tokenizer.vocab_size
+        )
+        return Prompted(
+            ids, prompt if isinstance(prompt, str) else model.tokenizer.decode(real), probe, memory
+        )
+
+    return Order(list(map(prompted, prompts)), samples, settings, alternatives, echo)

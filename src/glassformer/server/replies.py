@@ -1,0 +1,169 @@
+"""OpenAI's replies, whole or as a stream of chunks, from the worker's steps."""
+
+import codecs
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..engine.model import Model
+from .orders import Order
+from .worker import Scored, Step
+
+Json = dict[str, Any]
+
+
+class Reply(ABC):
+    id_prefix: str
+    whole_kind: str
+    chunk_kind: str
+
+    def __init__(self, model: Model, order: Order) -> None:
+        self._model, self._order = model, order
+        self._head = {
+            "id": f"{self.id_prefix}-{uuid.uuid4().hex}",
+            "created": int(time.time()),
+            "model": model.name,
+        }
+        self._generated = 0
+
+    def whole(self, steps: Sequence[Step]) -> Json:
+        by_choice: list[list[Step]] = [[] for _ in range(self._order.size)]
+        for step in steps:
+            by_choice[step.choice].append(step)
+        choices = [self._choice(_merged(own), streamed=False) for own in by_choice]
+        return self._head | {"object": self.whole_kind, "choices": choices, "usage": self._usage()}
+
+    def chunks(self, step: Step) -> Iterator[Json]:
+        yield self._chunk([self._choice(step, streamed=True)])
+
+    def usage_chunk(self) -> Json:
+        return self._chunk([]) | {"usage": self._usage()}
+
+    def _chunk(self, choices: list[Json]) -> Json:
+        return self._head | {"object": self.chunk_kind, "choices": choices}
+
+    def _choice(self, step: Step, *, streamed: bool) -> Json:
+        self._generated += step.generated
+        logprobs = None if self._order.alternatives is None else self._logprobs(step)
+        content = self._content(step.text, streamed)
+        return {
+            "index": step.choice,
+            **content,
+            "logprobs": logprobs,
+            "finish_reason": step.finish_reason,
+        }
+
+    def _usage(self) -> Json:
+        read = sum(len(prompt.ids) for prompt in self._order.prompts)
+        return {
+            "prompt_tokens": read,
+            "completion_tokens": self._generated,
+            "total_tokens": read + self._generated,
+        }
+
+    def _bytes(self, token: int) -> bytes:
+        tokenizer = self._model.tokenizer
+        return (
+            tokenizer.token_bytes(token)
+            if token < tokenizer.vocab_size
+            else tokenizer.token_text(token).encode()
+        )
+
+    def _spelled(self, token: int) -> str:
+        data = self._bytes(token)
+        try:
+            return data.decode()
+        except UnicodeDecodeError:  # part of a character
+            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data)
+
+    @abstractmethod
+    def _content(self, text: str, streamed: bool) -> Json: ...
+
+    @abstractmethod
+    def _logprobs(self, step: Step) -> Json: ...
+
+
+class CompletionReply(Reply):
+    id_prefix, whole_kind, chunk_kind = "cmpl", "text_completion", "text_completion"
+
+    def __init__(self, model: Model, order: Order) -> None:
+        super().__init__(model, order)
+        prompts = (prompt for prompt in order.prompts for _ in range(order.samples))
+        self._offsets = [0 if order.echo else len(prompt.text) for prompt in prompts]
+        self._decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in self._offsets]
+
+    def _content(self, text: str, streamed: bool) -> Json:
+        return {"text": text}
+
+    def _logprobs(self, step: Step) -> Json:
+        return {
+            "tokens": [self._spelled(token.id) for token in step.tokens],
+            "token_logprobs": [token.logprob for token in step.tokens],
+            "top_logprobs": list(map(self._top, step.tokens)),
+            "text_offset": [self._offset(step.choice, token) for token in step.tokens],
+        }
+
+    def _top(self, token: Scored) -> Json | None:
+        if token.logprob is None:
+            return None
+        top: Json = {}
+        for other, logprob in token.top:
+            top.setdefault(self._spelled(other), logprob)
+        return top | {self._spelled(token.id): token.logprob}
+
+    def _offset(self, choice: int, token: Scored) -> int:
+        offset, prompt = self._offsets[choice], self._order.prompts[choice // self._order.samples]
+        if (
+            prompt.text or token.logprob is not None
+        ):  # an empty prompt's start token is not in the text
+            self._offsets[choice] += len(self._decoders[choice].decode(self._bytes(token.id)))
+        return offset
+
+
+class ChatReply(Reply):
+    id_prefix, whole_kind, chunk_kind = "chatcmpl", "chat.completion", "chat.completion.chunk"
+
+    def __init__(self, model: Model, order: Order) -> None:
+        super().__init__(model, order)
+        self._begun: set[int] = set()
+
+    def chunks(self, step: Step) -> Iterator[Json]:
+        if step.choice not in self._begun:
+            self._begun.add(step.choice)
+            role = {"role": "assistant", "content": ""}
+            yield self._chunk(
+                [{"index": step.choice, "delta": role, "logprobs": None, "finish_reason": None}]
+            )
+        yield from super().chunks(step)
+
+    def _content(self, text: str, streamed: bool) -> Json:
+        if streamed:
+            return {"delta": {"content": text}}
+        return {"message": {"role": "assistant", "content": text, "refusal": None}}
+
+    def _logprobs(self, step: Step) -> Json:
+        def entry(token: int, logprob: float | None) -> Json:
+            return {
+                "token": self._spelled(token),
+                "logprob": logprob,
+                "bytes": list(self._bytes(token)),
+            }
+
+        ends = () if self._order.settings.ignore_eos else self._model._reader.special_ids.ends
+        content = [
+            entry(token.id, token.logprob)
+            | {"top_logprobs": [entry(*other) for other in token.top]}
+            for token in step.tokens
+            if token.id not in ends
+        ]
+        return {"content": content, "refusal": None}
+
+
+def _merged(steps: Sequence[Step]) -> Step:
+    return steps[-1]._replace(
+        text="".join(step.text for step in steps),
+        tokens=[token for step in steps for token in step.tokens],
+        generated=sum(step.generated for step in steps),
+    )

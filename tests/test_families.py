@@ -1,0 +1,119 @@
+"""GPT-NeoX and Llama: real checkpoints, and that the tools work on every family."""
+
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from safetensors.numpy import load_file
+
+import glassformer as gf
+
+from . import reference, tiny
+from .conftest import log_softmax, needs_native
+
+IDS = tiny.IDS[:7]
+
+
+def test_scores_follow_from_named_weights_and_turned_taps(any_model):
+    config, weights, trace = any_model.config, any_model.weights, any_model.trace(IDS)
+    x, groups = (
+        trace["blocks.1.ln1.out"],
+        np.arange(config.n_heads) * config.n_kv_heads // config.n_heads,
+    )
+    for name in "QKV":
+        made = np.einsum("pm,hmd->phd", x, weights[f"blocks.1.attn.W_{name}"]) + weights.get(
+            f"blocks.1.attn.b_{name}", 0
+        )
+        assert_allclose(made, trace[f"blocks.1.attn.{name.lower()}"], atol=1e-5)
+    q, k = (trace[f"blocks.1.attn.{'rot_' * bool(config.d_rotary)}{name}"] for name in "qk")
+    scores = np.einsum("hd,khd->hk", q[-1], k[:, groups]) / config.d_head**0.5
+    assert_allclose(scores, trace["blocks.1.attn.scores"][:, -1], atol=1e-5)
+
+
+def test_lenses(any_model):
+    logits = any_model.logits(IDS)
+    assert_allclose(gf.lens.logit_lens(any_model, IDS).logits(), logits, atol=1e-4)
+    for by in ("layer", "head", "neuron"):
+        parts = gf.lens.attribute(any_model, IDS, 5, 9, by=by)
+        assert parts.values.sum() == pytest.approx(logits[-1, 5] - logits[-1, 9], abs=1e-3)
+    corrupt, tap = [*IDS[:3], 1, *IDS[4:]], "blocks.1.attn.z"
+    patched = any_model.logits(corrupt, edits=[gf.Replace(tap, any_model.trace(IDS)[tap], head=2)])[
+        -1
+    ]
+    assert gf.lens.patch(any_model, IDS, corrupt, (5, 9))[1, 2] == pytest.approx(
+        patched[5] - patched[9], abs=1e-4
+    )
+    paths = gf.lens.path_patch(any_model, IDS, corrupt, (5, 9), [(2, 2)], into="k")
+    assert abs(paths[1, 0] - paths.corrupt) > 1e-4 > abs(paths[2, 0] - paths.corrupt)
+
+
+def test_edited_generation_needs_no_cache(any_model):
+    options = {
+        "max_tokens": 8,
+        "temperature": 0,
+        "edits": [gf.Scale("*.attn.k", 3, head=1, pos=slice(2, 10))],
+    }
+    assert (
+        any_model.generate(IDS, **options).ids
+        == any_model.generate(IDS, cache=False, **options).ids
+    )
+
+
+def test_parameters_are_those_in_the_file(family_folder):
+    tensors = load_file(family_folder / "model.safetensors")
+    assert gf.parameters(family_folder).total == sum(tensor.size for tensor in tensors.values())
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model_type": "mamba"}, "model_type 'mamba' is not supported"),
+        ({"rope_scaling": {"type": "yarn", "factor": 2}}, "rope_type 'yarn' is not supported"),
+        ({"rope_parameters": {"rope_type": "linear"}}, "in rope_parameters: factor must be"),
+        ({"partial_rotary_factor": 0.5}, "over 4 of a head's 8"),
+        ({"num_key_value_heads": 3}, "4 heads do not divide into 3 groups"),
+    ],
+)
+def test_refusals(tmp_path, changes, message):
+    path = tiny.write(tmp_path, model_type="llama") / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    with pytest.raises(gf.CheckpointError, match=message):
+        gf.load(tmp_path)
+
+
+def test_a_tap_of_another_family_is_explained(tmp_path):
+    with pytest.raises(gf.InputError, match="side by side"):
+        gf.load(tiny.write(tmp_path, model_type="gpt_neox")).trace(IDS, "*.resid_mid")
+
+
+@needs_native
+def test_poor_rounding_gets_a_warning(tmp_path):
+    with pytest.warns(gf.GlassformerWarning, match="round poorly"):
+        gf.load(tiny.write(tmp_path, model_type="gpt_neox"), precision="int8")
+
+
+@pytest.mark.oracle
+@pytest.mark.parametrize("name", reference.LATER_MODELS.values())
+def test_live_real_checkpoints(name, data):
+    oracle, model = reference.load(name), gf.load(name)
+    ids = model.tokenizer.encode(data("wikitext2-test.txt").read_text(encoding="utf-8")[:6000])[
+        :1024
+    ]
+    expected = log_softmax(reference.logprobs(oracle, ids))
+    divergence = (np.exp(expected) * (expected - log_softmax(model.logits(ids)))).sum(-1).mean()
+    print(f"{name}: mean KL {divergence:.1e}")
+    assert divergence <= 1e-4
+    for length in (5, 100):
+        ours = model.generate(ids[:length], max_tokens=48, temperature=0, ignore_eos=True)
+        assert ours.ids == reference.greedy(oracle, ids[:length], 48).tolist()
+    assert gf.parameters(name).total == oracle.num_parameters()
+
+
+@pytest.mark.oracle
+def test_live_lost_and_normalized_text():
+    pythia, smollm2 = map(gf.load_tokenizer, reference.LATER_MODELS.values())
+    text = "cafe\u0301 bar"
+    assert [text[token.start : token.end] for token in pythia.tokens(text)][-1] == " bar"
+    with pytest.warns(gf.GlassformerWarning, match=r"U\+0004"):
+        smollm2.encode("a\x04b")
