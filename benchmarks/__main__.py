@@ -15,7 +15,7 @@ from glassformer.core.machine import usable_cores
 
 from .report import DOCS, Setup, update_docs
 
-SECTIONS = ("startup", "peers", "limits", "patching", "explorer", "scoring")
+SECTIONS = ("startup", "peers", "limits", "patching", "explorer", "scoring", "families", "serving")
 
 
 @click.command()

@@ -53,7 +53,7 @@ def run(setup: Setup) -> dict[str, str]:
     with ExitStack() as stack:
         workers = {e: stack.enter_context(Worker(e, setup.model, setup.threads)) for e in ALL}
         rates = _race(workers, setup)
-        fidelity = _fidelity(workers, setup)
+        fidelity = fidelities(workers, setup)
     medians = {job: {e: median(r) for e, r in by.items()} for job, by in rates.items()}
     speeds = {
         job: {e.name: r for e, r in medians[job].items()} for job in ("Decode", "Prefill 512")
@@ -88,7 +88,7 @@ def _race(workers: dict[Entrant, Worker], setup: Setup) -> Rates:
     return rates
 
 
-def _fidelity(workers: dict[Entrant, Worker], setup: Setup) -> dict[Entrant, tuple[float, float]]:
+def fidelities(workers: dict[Entrant, Worker], setup: Setup) -> dict[Entrant, tuple[float, float]]:
     results = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         reference = Path(folder, "reference.npy")

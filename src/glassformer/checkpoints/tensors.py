@@ -6,7 +6,7 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,9 @@ class TensorTable:
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
+
+    def items(self) -> Iterable[tuple[str, Stored]]:
+        return self._tensors.items()
 
     def get(self, name: str, *shape: int) -> Stored:
         if name not in self._tensors:
