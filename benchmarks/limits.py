@@ -75,8 +75,9 @@ def _where_time_goes(engine: Any, text: list[int]) -> list[float]:
             return call
 
     cpu, ops.cpu = ops.cpu, Timed()
+    ops.fused_attention = ops.cpu.attend
     total = jobs.NEW_TOKENS / jobs.decode(engine, text)
-    ops.cpu = cpu
+    ops.cpu, ops.fused_attention = cpu, cpu.attend
     return [seconds[True] / total, seconds[False] / total, 1 - seconds.total() / total]
 
 

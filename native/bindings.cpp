@@ -7,53 +7,17 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "arrays.h"
 #include "dispatch.h"
 #include "storage.h"
 
-namespace nb = nanobind;
-using namespace nb::literals;
+using namespace nanobind::literals;
 
 namespace glassformer {
 namespace {
 
-using Array = nb::ndarray<const float, nb::ndim<2>, nb::device::cpu>;
-using Vector = nb::ndarray<const float, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Block = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using Result = nb::ndarray<nb::numpy, float, nb::ndim<2>>;
 using Stretch = std::tuple<KeyValues*, size_t, size_t>;  // a cache, a position and a row count
-
-const float* aligned(const float* data) {
-  require(reinterpret_cast<uintptr_t>(data) % alignof(float) == 0, "the array is misaligned");
-  return data;
-}
-
-Input view(const Array& x) {
-  require(x.shape(1) > 0, "rows must not be empty");
-  if (x.shape(0) == 0) return {nullptr, 0, x.shape(1), 0};
-  require(x.stride(1) == 1 || x.shape(1) == 1, "each row must be contiguous");
-  require(x.stride(0) >= 0, "rows must be in ascending order in memory");
-  return {aligned(x.data()), x.shape(0), x.shape(1), static_cast<size_t>(x.stride(0))};
-}
-
-const float* view(const Vector& x, size_t length) {
-  require(x.shape(0) == length, "a vector has the wrong length");
-  return aligned(x.data());
-}
-
-// A new array, filled by fill(Output) without the GIL.
-template <class Fill>
-Result compute(size_t rows, size_t columns, const Fill& fill) {
-  require(rows <= (size_t{1} << 40) / columns, "the result would be too large");
-  auto buffer = std::make_unique<Buffer>(rows * columns * sizeof(float));
-  float* data = buffer->as<float>();
-  {
-    nb::gil_scoped_release released;
-    fill(Output{data, rows, columns, columns});
-  }
-  nb::capsule owner(buffer.get(), [](void* held) noexcept { delete static_cast<Buffer*>(held); });
-  buffer.release();
-  return Result(data, {rows, columns}, owner);
-}
 
 const Kernels& kernels_named(const std::string& name) {
   for (const Kernels* kernels : runnable_kernels()) {
@@ -71,7 +35,7 @@ class Cpu {
   }
 
   void pack(const Array& array, bool transposed, const Matrix& matrix, size_t first) {
-    const Input source = view(array);
+    const Input source = array.rows();
     const Packed& target = matrix.packed();
     const size_t outputs = transposed ? source.rows : source.columns;
     require((transposed ? source.columns : source.rows) == target.inputs, "the inputs differ");
@@ -82,11 +46,11 @@ class Cpu {
     kernels_.pack(pool_, source, transposed, target, first);
   }
 
-  Result linear(const Array& array, const Matrix& matrix, const std::optional<Vector>& offsets) {
-    const Input x = view(array);
+  nb::object linear(const Array& array, const Matrix& matrix, const std::optional<Array>& offsets) {
+    const Input x = array.rows();
     const Packed& weights = matrix.packed();
     require(x.columns == weights.inputs, "the rows' length is not the matrix's number of inputs");
-    const float* bias = offsets ? view(*offsets, weights.outputs) : nullptr;
+    const float* bias = offsets ? offsets->vector(weights.outputs) : nullptr;
     return compute(x.rows, weights.outputs, [&](Output out) {
       kernels_.linear(pool_, x, weights, bias, out);
       const Packed& next = matrix.next();
@@ -96,7 +60,7 @@ class Cpu {
 
   void remember(const Array& key_array, const Array& value_array,
                 const std::vector<Stretch>& stretches) {
-    const Input keys = view(key_array), values = view(value_array);
+    const Input keys = key_array.rows(), values = value_array.rows();
     require(keys.rows == values.rows && keys.columns == values.columns, "keys and values differ");
     const std::vector<Span> spans = spans_of(stretches, keys.rows);
     const Memory& shape = spans.front().memory;
@@ -106,8 +70,8 @@ class Cpu {
     kernels_.remember(pool_, keys, values, spans.data(), spans.size());
   }
 
-  Result attend(const Array& array, const std::vector<Stretch>& stretches, float scale) {
-    const Input queries = view(array);
+  nb::object attend(const Array& array, const std::vector<Stretch>& stretches, float scale) {
+    const Input queries = array.rows();
     const std::vector<Span> spans = spans_of(stretches, queries.rows);
     const Memory& shape = spans.front().memory;
     require(queries.columns % (shape.heads * shape.head_width) == 0,
@@ -117,56 +81,62 @@ class Cpu {
       require(position <= cache->length() && count <= cache->length() - position,
               "the cache does not hold those positions");
     }
-    return compute(queries.rows, queries.columns, [&](Output out) {
-      kernels_.attend(pool_, queries, spans.data(), spans.size(), scale, out);
-    });
+    return compute(
+        queries.rows, queries.columns,
+        [&](Output out) {
+          kernels_.attend(pool_, queries, spans.data(), spans.size(), scale, out);
+        },
+        array.shape());
   }
 
-  Result layer_norm(const Array& array, const Vector& gains, const Vector& offsets, float epsilon) {
-    const Input x = view(array);
-    const float *gain = view(gains, x.columns), *bias = view(offsets, x.columns);
+  nb::object layer_norm(const Array& array, const Array& gains, const Array& offsets,
+                        float epsilon) {
+    const Input x = array.rows();
+    const float *gain = gains.vector(x.columns), *bias = offsets.vector(x.columns);
     return compute(x.rows, x.columns,
                    [&](Output out) { kernels_.layer_norm(pool_, x, gain, bias, epsilon, out); });
   }
 
-  Result rms_norm(const Array& array, const Vector& gains, float epsilon) {
-    const Input x = view(array);
-    const float* gain = view(gains, x.columns);
+  nb::object rms_norm(const Array& array, const Array& gains, float epsilon) {
+    const Input x = array.rows();
+    const float* gain = gains.vector(x.columns);
     return compute(x.rows, x.columns,
                    [&](Output out) { kernels_.rms_norm(pool_, x, gain, epsilon, out); });
   }
 
-  Result rotate(const Array& array, size_t head_width, const Array& turn_array) {
-    const Input x = view(array), turns = view(turn_array);
+  nb::object rotate(const Array& array, const Array& turn_array) {
+    const Input x = array.rows(), turns = turn_array.rows();
+    const size_t head_width = array.shape().back();
     require(turns.rows == x.rows && turns.columns % 2 == 0 && turns.columns <= head_width,
             "the turns do not fit the heads");
-    require(x.columns % head_width == 0, "a row is not a whole number of heads");
-    return compute(x.rows, x.columns,
-                   [&](Output out) { kernels_.rotate(pool_, x, head_width, turns, out); });
+    return compute(
+        x.rows, x.columns, [&](Output out) { kernels_.rotate(pool_, x, head_width, turns, out); },
+        array.shape());
   }
 
-  Result activate(const Array& array, Activation activation) {
-    const Input x = view(array);
+  nb::object activate(const Array& array, Activation activation) {
+    const Input x = array.rows();
     return compute(x.rows, x.columns,
                    [&](Output out) { kernels_.activate(pool_, x, activation, out); });
   }
 
-  Result softmax(const Array& array) {
-    const Input x = view(array);
+  nb::object softmax(const Array& array) {
+    const Input x = array.rows();
     return compute(x.rows, x.columns, [&](Output out) { kernels_.softmax(pool_, x, out); });
   }
 
   template <auto reduction, class... Settings>
-  Result reduce(const Array& array, Settings... settings) {
-    const Input x = view(array);
+  nb::object reduce(const Array& array, Settings... settings) {
+    const Input x = array.rows();
     return compute(x.rows, 1,
                    [&](Output out) { (kernels_.*reduction)(pool_, x, settings..., out.data); });
   }
 
-  double read_memory(const Vector& x) {
-    const float* data = aligned(x.data());
+  double read_memory(const Array& x) {
+    const size_t count = x.shape()[0];
+    const float* data = x.vector(count);
     nb::gil_scoped_release released;
-    return kernels_.read_memory(pool_, data, x.shape(0));
+    return kernels_.read_memory(pool_, data, count);
   }
 
   double multiply_add(size_t repeats) {
@@ -198,7 +168,7 @@ class Cpu {
 };
 
 template <bool keys>
-Result recall(const KeyValues& cache) {
+nb::object recall(const KeyValues& cache) {
   const size_t columns = cache.memory().heads * cache.memory().head_width;
   return compute(cache.length(), columns, [&](Output out) { cache.recall(out, keys); });
 }
@@ -213,6 +183,7 @@ std::vector<std::string> instruction_sets() {
 
 NB_MODULE(_kernels, module) {
   nb::set_leak_warnings(false);  // a model may rightly be alive when the interpreter exits
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
   module.def("instruction_sets", instruction_sets);
 
   nb::enum_<Precision>(module, "Precision")

@@ -145,11 +145,31 @@ def test_fused_attention_is_the_written_out_steps(backend, d_head, groups):
     assert_array_equal(run(fused), run(in_steps))
 
 
+def test_any_layout_of_an_array_is_read_rightly():
+    cpu, x = kernels.Cpu("baseline", 2), noise("x", 4, 6, 10)
+    misaligned = np.zeros(161, np.uint8)[1:].view(np.float32).reshape(4, 10)
+    misaligned[:] = x[:, 0]
+    repeated = np.broadcast_to(x[0, 0], (3, 10))
+    for view in (
+        x[::-1],
+        x[:, ::2],
+        x[:, 1:3],
+        x[..., 1:3],
+        x.T,
+        x[:, :, 0],
+        x[:0],
+        misaligned,
+        repeated,
+    ):
+        assert_allclose(cpu.mean(view)[:, 0], view.mean(tuple(range(1, view.ndim))), atol=1e-6)
+    gain = x[0, :, 0]
+    assert_array_equal(cpu.rms_norm(x[:, :, 0], gain, 0), cpu.rms_norm(x[:, :, 0], gain.copy(), 0))
+
+
 def test_the_bindings_refuse_what_does_not_fit():
     cpu, ones = kernels.Cpu("baseline", 2), lambda *shape: np.ones(shape, np.float32)
     matrix, cache = kernels.Matrix(kernels.Precision.f32, 4, 20), kernels.KeyValues(2, 4, 3)
     other = kernels.KeyValues(1, 8, 3)
-    misaligned = np.zeros(17, np.uint8)[1:].view(np.float32).reshape(1, 4)
     mapped = kernels.Arena.over(np.frombuffer(mmap.mmap(-1, 4096), np.uint8))
     read_only = kernels.Matrix(kernels.Precision.f32, 1, 1, mapped)
     mistakes = [
@@ -169,16 +189,14 @@ def test_the_bindings_refuse_what_does_not_fit():
         lambda: cpu.linear(ones(1, 5), matrix, None),
         lambda: cpu.linear(ones(4), matrix, None),
         lambda: cpu.linear(ones(1, 4), matrix, ones(19)),
-        lambda: cpu.linear(ones(1, 8)[:, ::2], matrix, None),
-        lambda: cpu.linear(ones(2, 4)[::-1], matrix, None),
-        lambda: cpu.linear(misaligned, matrix, None),
+        lambda: cpu.linear(np.ones((1, 4), np.int8), matrix, None),
+        lambda: cpu.linear([[1.0] * 4], matrix, None),
         lambda: cpu.linear(np.broadcast_to(ones(1, 4), (2**58, 4)), matrix, None),
         lambda: cpu.layer_norm(ones(1, 4), ones(3), ones(4), 0.1),
         lambda: cpu.rms_norm(ones(1, 4), ones(3), 0.1),
-        lambda: cpu.rotate(ones(1, 4), 0, ones(1, 2)),
-        lambda: cpu.rotate(ones(1, 4), 3, ones(1, 2)),
-        lambda: cpu.rotate(ones(1, 4), 2, ones(1, 4)),
-        lambda: cpu.rotate(ones(2, 4), 2, ones(1, 2)),
+        lambda: cpu.rotate(ones(1, 2, 2), ones(1, 1)),
+        lambda: cpu.rotate(ones(1, 2, 2), ones(1, 4)),
+        lambda: cpu.rotate(ones(2, 2, 2), ones(1, 2)),
         lambda: cpu.softmax(ones(1, 0)),
         lambda: cpu.remember(ones(4, 8), ones(4, 8), [(cache, 0, 4)]),
         lambda: cpu.remember(ones(1, 8), ones(1, 8), [(cache, 1, 1)]),

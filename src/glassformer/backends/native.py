@@ -14,7 +14,7 @@ from ..core.ops import Activation, Array, Memory, Span
 from ..core.weights import Head, Linear, Norm, Source, map_leaves
 from . import _kernels
 from .numpy import NumpyOps
-from .packing import Packer, contiguous_rows, pack_floats
+from .packing import Packer, pack_floats
 
 INSTRUCTION_SET_VARIABLE = "GLASSFORMER_ISA"
 
@@ -45,7 +45,7 @@ class NativeOps(NumpyOps):
         self.precision, self.threads = precision, threads
         self.instruction_set = instruction_set()
         self.cpu = _cpu(self.instruction_set, threads)
-        self.fused_attention = self._attend
+        self.fused_attention = self.cpu.attend
         self.weight_bytes = 0  # what a pass must read
 
     def prepare(self, stored: Any, source: Source | None = None) -> Any:
@@ -56,10 +56,10 @@ class NativeOps(NumpyOps):
         return prepared
 
     def linear(self, x: Array, w: Linear) -> Array:
-        return self.cpu.linear(contiguous_rows(x), w.weight, w.bias)
+        return self.cpu.linear(x, w.weight, w.bias)
 
     def unembed(self, x: Array, w: Head) -> Array:
-        head, x = w.weight, contiguous_rows(x)
+        head = w.weight
         if head.deviation is None:
             return self.cpu.linear(x, head.matrix, None)
         logits = self.cpu.linear(x * head.deviation, head.matrix, None)
@@ -71,35 +71,31 @@ class NativeOps(NumpyOps):
 
     def matmul(self, a: Array, b: Array) -> Array:
         pairs = zip(a, b, strict=True)
-        return np.stack(
-            [self.cpu.linear(contiguous_rows(x), pack_floats(self.cpu, y), None) for x, y in pairs]
-        )
+        return np.stack([self.cpu.linear(x, pack_floats(self.cpu, y), None) for x, y in pairs])
 
     def layer_norm(self, x: Array, w: Norm) -> Array:
-        return self.cpu.layer_norm(contiguous_rows(x), w.gain, w.bias, w.epsilon)
+        return self.cpu.layer_norm(x, w.gain, w.bias, w.epsilon)
 
     def rms_norm(self, x: Array, w: Norm) -> Array:
-        return self.cpu.rms_norm(contiguous_rows(x), w.gain, w.epsilon)
+        return self.cpu.rms_norm(x, w.gain, w.epsilon)
 
     def rotate(self, x: Array, turns: Array) -> Array:
-        return self.cpu.rotate(contiguous_rows(x.reshape(len(x), -1)), x.shape[2], turns).reshape(
-            x.shape
-        )
+        return self.cpu.rotate(x, turns)
 
     def activate(self, x: Array, activation: Activation) -> Array:
-        return self.cpu.activate(contiguous_rows(x), _ACTIVATIONS[activation])
+        return self.cpu.activate(x, _ACTIVATIONS[activation])
 
     def softmax(self, x: Array) -> Array:
-        return self.cpu.softmax(contiguous_rows(x.reshape(-1, x.shape[-1]))).reshape(x.shape)
+        return self.cpu.softmax(x.reshape(-1, x.shape[-1])).reshape(x.shape)
 
     def mean(self, x: Array) -> Array:
-        return self.cpu.mean(contiguous_rows(x))
+        return self.cpu.mean(x)
 
     def root_mean_square(self, x: Array, epsilon: float) -> Array:
-        return self.cpu.root_mean_square(contiguous_rows(x), epsilon)
+        return self.cpu.root_mean_square(x, epsilon)
 
     def log_sum_exp(self, x: Array) -> Array:
-        return self.cpu.log_sum_exp(contiguous_rows(x))
+        return self.cpu.log_sum_exp(x)
 
     def new_memory(self, heads: int, d_head: int, capacity: int) -> Memory:
         return _kernels.KeyValues(heads, d_head, capacity)
@@ -108,18 +104,9 @@ class NativeOps(NumpyOps):
         target.copy(source, length)
 
     def remember(self, keys: Array, values: Array, spans: Sequence[Span]) -> None:
-        rows = len(keys)
-        self.cpu.remember(
-            contiguous_rows(keys.reshape(rows, -1)),
-            contiguous_rows(values.reshape(rows, -1)),
-            spans,
-        )
+        self.cpu.remember(keys, values, spans)
 
     def recall(self, memory: Memory) -> tuple[Array, Array]:
         keys, values = memory.keys(), memory.values()
         shape = (len(keys), memory.heads, -1)
         return keys.reshape(shape), values.reshape(shape)
-
-    def _attend(self, queries: Array, spans: Sequence[Span], scale: float) -> Array:
-        mixed = self.cpu.attend(contiguous_rows(queries.reshape(len(queries), -1)), spans, scale)
-        return mixed.reshape(queries.shape)

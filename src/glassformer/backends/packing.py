@@ -101,13 +101,8 @@ def pack_floats(
     inputs, outputs = values.shape
     matrix = matrix or _kernels.Matrix(_F32, inputs, outputs)
     transposed = values.strides[0] == values.itemsize
-    cpu.pack(contiguous_rows(values.T if transposed else values), transposed, matrix, 0)
+    cpu.pack(values.T if transposed else values, transposed, matrix, 0)
     return matrix
-
-
-def contiguous_rows(x: Floats) -> Floats:
-    """The kernels take any distance between rows, but none within one."""
-    return x if x.strides[1] == 4 else np.ascontiguousarray(x)
 
 
 def _column_statistics(weight: Stored, starts: range) -> tuple[Floats, Floats]:

@@ -34,7 +34,7 @@ class Run:
         self.ops, self.segments, self._keys_only = ops, segments, keys_only
         self._watched = frozenset[str]().union(*(s.probe.names for s in segments if s.probe))
         self._layer, self._scope = -1, ""
-        self._turns: dict[Rotary, Array] = {}
+        self._turns: dict[int, Array] = {}
 
     @property
     def ids(self) -> Ints:
@@ -46,8 +46,8 @@ class Run:
 
     def turns(self, rotary: Rotary) -> Array:
         """Each row's cosines and sines, which all layers share."""
-        if (turns := self._turns.get(rotary)) is None:
-            turns = self._turns[rotary] = self.ops.array(rotary.turns(self.positions))
+        if (turns := self._turns.get(id(rotary))) is None:
+            turns = self._turns[id(rotary)] = self.ops.array(rotary.turns(self.positions))
         return turns
 
     def in_block(self, layer: int) -> "Run":

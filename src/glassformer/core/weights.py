@@ -131,10 +131,10 @@ def flops_per_token(stored: object) -> int:
 def map_leaves(function: Callable[[Leaf], Leaf], tree: Any) -> Any:
     if isinstance(tree, Leaf):
         return function(tree)
+    if not any(leaves(tree)):
+        return tree
     mapped = {name: map_leaves(function, branch) for name, branch in _branches(tree).items()}
-    if isinstance(tree, tuple):
-        return tuple(mapped.values())
-    return replace(tree, **mapped) if mapped else tree
+    return tuple(mapped.values()) if isinstance(tree, tuple) else replace(tree, **mapped)
 
 
 def _branches(tree: object) -> dict[str, Any]:
