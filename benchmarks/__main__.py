@@ -15,7 +15,17 @@ from glassformer.core.machine import usable_cores
 
 from .report import DOCS, Setup, update_docs
 
-SECTIONS = ("startup", "peers", "limits", "patching", "explorer", "scoring", "families", "serving")
+SECTIONS = (
+    "startup",
+    "peers",
+    "limits",
+    "patching",
+    "explorer",
+    "scoring",
+    "families",
+    "serving",
+    "training",
+)
 
 
 @click.command()

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from functools import cache
 from pathlib import Path
 
@@ -25,7 +26,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 needs_native = pytest.mark.skipif(not has_native(), reason="the native backend was not built")
-BACKENDS = [pytest.param("native", marks=needs_native), "numpy"]
+BACKENDS = [
+    pytest.param("native", marks=needs_native),
+    "numpy",
+    pytest.param("torch", marks=pytest.mark.torch),
+]
 
 load = cache(gf.load)
 
@@ -71,6 +76,15 @@ def gpt2():
     return load("gpt2", backend="native" if has_native() else "numpy")
 
 
+@pytest.fixture(params=["cpu", "cuda", "mps"])
+def device(request):
+    import torch
+
+    if not getattr(torch, request.param).is_available():
+        pytest.skip(f"there is no {request.param} device")
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def data():
     """Finds a file of outside data, or skips the test."""
@@ -106,3 +120,11 @@ def command(*arguments, **options):
 def log_softmax(logits):
     shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def wait_for_lines(path, count):
+    for _ in range(6000):
+        if path.exists() and path.read_bytes().count(b"\n") >= count:
+            return
+        time.sleep(0.01)
+    raise TimeoutError(path)

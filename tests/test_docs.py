@@ -17,7 +17,14 @@ PAGES = {
 
 
 @needs_native
-@pytest.mark.parametrize("name", [name for name, (_, text) in PAGES.items() if "```python" in text])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.torch] if 'backend="torch"' in text else [])
+        for name, (_, text) in PAGES.items()
+        if "```python" in text
+    ],
+)
 def test_code_in_the_docs_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = python("-c", "\n".join(re.findall(r"(?s)```python\n(.*?)```", PAGES[name][1])))

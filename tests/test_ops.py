@@ -1,7 +1,6 @@
 """Every native op against the NumPy backend, on each instruction set and at awkward sizes."""
 
 import mmap
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from glassformer.core.run import Run, Segment
 from glassformer.core.weights import Embedding, Head, Linear, Norm
 from glassformer.models.layers import attend
 
-from .tiny import noise
+from .tiny import Tensor, noise
 
 kernels = pytest.importorskip("glassformer.backends._kernels", reason="it was not built")
 
@@ -21,18 +20,6 @@ NUMPY = open_backend("numpy")
 ROWS = [1, 2, 3, 4, 5, 6, 7, 16, 101]
 WIDTHS = [1, 7, 16, 63, 65, 576, 1601]
 ERROR_PER_WEIGHT = {"f32": 5e-6, "f16": 4e-3, "int8": 6e-2}
-
-
-@dataclass
-class Tensor:
-    values: np.ndarray
-
-    @property
-    def shape(self):
-        return self.values.shape
-
-    def read(self, start=0, stop=None):
-        return self.values[start:stop].copy()
 
 
 @pytest.fixture(params=kernels.instruction_sets())

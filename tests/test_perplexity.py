@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -17,7 +16,7 @@ import glassformer as gf
 from glassformer.scoring.perplexity import score_windows
 from glassformer.text import streaming
 
-from .conftest import command, load, needs_native
+from .conftest import command, load, needs_native, wait_for_lines
 
 SCORE = "glassformer.scoring.perplexity.score_windows"
 
@@ -26,14 +25,6 @@ def write_corpus(path, count):
     texts = (f"{i * 7919} in the hall, " * (i % 23) for i in range(count))
     path.write_text("".join(json.dumps({"id": i, "text": t}) + "\n" for i, t in enumerate(texts)))
     return path
-
-
-def wait_for_lines(path, count):
-    for _ in range(6000):
-        if path.exists() and path.read_bytes().count(b"\n") >= count:
-            return
-        time.sleep(0.01)
-    raise TimeoutError(path)
 
 
 def test_the_three_measures(model):

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from dataclasses import dataclass
 
 import numpy as np
 import tokenizers
@@ -102,6 +103,18 @@ TEMPLATE = (
     "{% if add_generation_prompt %}a:{% endif %}"
 )
 IDS = [(37 * i * i + 11 * i + 5) % VOCAB for i in range(80)]
+
+
+@dataclass
+class Tensor:
+    values: np.ndarray
+
+    @property
+    def shape(self):
+        return self.values.shape
+
+    def read(self, start=0, stop=None):
+        return self.values[start:stop].copy()
 
 
 def noise(name, *shape, spread=1.0):

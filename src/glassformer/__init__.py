@@ -24,6 +24,8 @@ from .scoring.results import Perplexity, SubwordSurprisal, Surprisal, WordSurpri
 from .scoring.table_surprisal import surprisal_file
 from .scoring.words import surprisal
 from .text.tokenizer import Token, Tokenizer
+from .training.train import TrainingReport, train
+from .training.trainable import Trainable
 
 __version__ = "0.1.0"
 
@@ -53,6 +55,8 @@ __all__ = [
     "Token",
     "Tokenizer",
     "Trace",
+    "Trainable",
+    "TrainingReport",
     "WordSurprisal",
     "Zero",
     "lens",
@@ -63,4 +67,5 @@ __all__ = [
     "perplexity_files",
     "surprisal",
     "surprisal_file",
+    "train",
 ]

@@ -3,29 +3,51 @@
 import warnings
 from functools import cache
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from ..core import checks
 from ..core.errors import GlassformerWarning, InputError
+from ..core.extras import require
 from ..core.machine import usable_cores
 from ..core.ops import Ops
 from .numpy import NumpyOps
 
-BACKENDS = ("native", "numpy")
-PRECISIONS = ("f32", "f16", "int8")
+if TYPE_CHECKING:
+    from .torch import TorchOps
+
+BACKENDS = ("native", "numpy", "torch")
+PRECISIONS = ("f32", "f16", "int8")  # the native backend's
+ALL_PRECISIONS = (*PRECISIONS, "bf16")
 
 _NOT_BUILT = "Glassformer was installed without its native kernels"
 _REMEDY = "For full speed, install a C++20 compiler (GCC or Clang) and install Glassformer again."
 
 
 def open_backend(
-    name: str | None = None, precision: str = "f32", threads: int | None = None
+    name: str | None = None,
+    precision: str = "f32",
+    threads: int | None = None,
+    device: str | None = None,
 ) -> Ops:
-    """The named backend, or the fastest that is installed."""
-    checks.choice("precision", precision, PRECISIONS)
-    threads = usable_cores() if threads is None else checks.whole("threads", threads, 1, 1024)
+    """The named backend, or the fastest that is installed and has this precision and device."""
+    checks.choice("precision", precision, ALL_PRECISIONS)
+    needs_torch = precision == "bf16" or device not in (None, "cpu")
     if name is None:
-        name = "native" if has_native() or precision != "f32" else _fall_back()
-    if checks.choice("backend", name, BACKENDS) == "numpy":
+        name = (
+            "torch"
+            if needs_torch
+            else "native"
+            if has_native() or precision != "f32"
+            else _fall_back()
+        )
+    if checks.choice("backend", name, BACKENDS) == "torch":
+        return open_torch(precision, threads, device or "cpu")
+    if needs_torch:
+        raise InputError(
+            f"{'bf16' if precision == 'bf16' else device} needs the torch backend, not {name}."
+        )
+    threads = usable_cores() if threads is None else checks.whole("threads", threads, 1, 1024)
+    if name == "numpy":
         if precision != "f32":
             raise InputError(
                 f"The numpy backend has only f32. For {precision}, use the native one."
@@ -36,6 +58,15 @@ def open_backend(
     from .native import NativeOps
 
     return NativeOps(precision, threads)
+
+
+def open_torch(precision: str, threads: int | None, device: str) -> "TorchOps":
+    checks.choice("On the torch backend, precision", precision, ("f32", "bf16"))
+    threads = None if threads is None else checks.whole("threads", threads, 1, 1024)
+    require("torch", "torch", "The torch backend")
+    from .torch import TorchOps
+
+    return TorchOps(precision, threads, device)
 
 
 def has_native() -> bool:

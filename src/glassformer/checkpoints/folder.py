@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,13 @@ from ..core.errors import CheckpointError
 
 CONFIG = "config.json"
 TOKENIZER_FILES = (("tokenizer.json",), ("vocab.json", "merges.txt"))
+TOKENIZER_EXTRAS = (
+    "tokenizer_config.json",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
+DESCRIBING_FILES = (CONFIG, "generation_config.json", *chain(*TOKENIZER_FILES), *TOKENIZER_EXTRAS)
 WEIGHT_FILES = (
     "model.safetensors",
     "model.safetensors.index.json",

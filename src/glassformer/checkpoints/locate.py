@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..core.errors import CheckpointError
-from .folder import CONFIG, TOKENIZER_FILES, WEIGHT_FILES, shard_names
+from .folder import CONFIG, TOKENIZER_EXTRAS, TOKENIZER_FILES, WEIGHT_FILES, shard_names
 
 Part = Literal["config", "tokenizer", "weights"]
 
@@ -19,12 +19,7 @@ _ALTERNATIVES: dict[Part, list[tuple[str, ...]]] = {
 }
 _EXTRAS: dict[Part, tuple[str, ...]] = {
     "config": ("generation_config.json",),
-    "tokenizer": (
-        "tokenizer_config.json",
-        "added_tokens.json",
-        "special_tokens_map.json",
-        "chat_template.jinja",
-    ),
+    "tokenizer": TOKENIZER_EXTRAS,
     "weights": (),
 }
 _HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
@@ -48,11 +43,6 @@ def locate(name: str | os.PathLike[str], *parts: Part, revision: str | None = No
     if snapshot and _is_complete(snapshot, parts):
         return snapshot
     return _download(name, parts, revision)
-
-
-def commit_of(folder: Path) -> str | None:
-    """The hub commit that a located folder is a snapshot of."""
-    return folder.name if folder.parent.name == "snapshots" else None
 
 
 def _choose(part: Part, has: Callable[[str], bool]) -> tuple[str, ...]:

@@ -55,7 +55,13 @@ class TensorTable:
 
 
 def open_tensors(folder: Path) -> TensorTable:
-    source = next(folder / name for name in WEIGHT_FILES if (folder / name).is_file())
+    return open_tensor_file(
+        next(folder / name for name in WEIGHT_FILES if (folder / name).is_file())
+    )
+
+
+def open_tensor_file(source: Path) -> TensorTable:
+    folder = source.parent
     read = _open_safetensors if ".safetensors" in source.name else _open_torch_file
     tensors: dict[str, Stored] = {}
     files, stamps = [], []

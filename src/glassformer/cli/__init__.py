@@ -23,6 +23,7 @@ COMMANDS = (
     "perplexity",
     "chat",
     "serve",
+    "train",
     "bench",
 )
 

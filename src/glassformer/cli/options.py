@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ..backends import BACKENDS, PRECISIONS
+from ..backends import ALL_PRECISIONS, BACKENDS
 from .edits import parse_edits
 
 Command = Callable[..., None]
@@ -49,9 +49,10 @@ def loading_of(default: str) -> Decorator:
             "--revision", help="A branch, tag or commit of a hub model, such as Pythia's step1000."
         ),
         option(
-            "--precision", type=click.Choice(PRECISIONS), help="Of the weights.  [default: f32]"
+            "--precision", type=click.Choice(ALL_PRECISIONS), help="Of the weights.  [default: f32]"
         ),
         option("--backend", type=click.Choice(BACKENDS), help="[default: native]"),
+        option("--device", help="For the torch backend: cpu, cuda or mps."),
         option("--threads", type=int, help="[default: one for each usable core]"),
     )
 

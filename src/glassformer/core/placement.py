@@ -87,7 +87,11 @@ class Placement:
                 f"{_brackets(given.shape)}, not {got}."
             )
         whole = ops.copy(given.reshape(-1)).reshape(given.shape)
-        whole[...] = changed
+        whole[...] = (
+            ops.array(np.asarray(changed, np.float32))
+            if isinstance(changed, np.ndarray)
+            else changed
+        )
         return whole.reshape(part.shape)
 
     def _fit(self, value: Floats) -> Floats:

@@ -29,7 +29,7 @@ class Probe:
     ) -> None:
         self._ops, self._taps = ops, all_taps(config)
         self.recorded = [tap.name for tap in record]
-        self.edits = _checked(edits)
+        self.edits = checked_edits(edits)
         self._placements: dict[str, list[tuple[Placement, list[Tap]]]] = defaultdict(list)
         self._chunks: dict[str, dict[int, Array]] = {name: {} for name in self.recorded}
         seen_whole = list(record)
@@ -98,7 +98,7 @@ class Probe:
         return self._ops.copy(chunks[start][(slice(None),) * tap.position_axis + (index,)])
 
 
-def _checked(edits: Edit | Iterable[Edit]) -> tuple[Edit, ...]:
+def checked_edits(edits: Edit | Iterable[Edit]) -> tuple[Edit, ...]:
     listed = tuple(edits) if isinstance(edits, Iterable) else (edits,)
     for edit in listed:
         if not isinstance(edit, Edit):

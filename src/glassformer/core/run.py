@@ -103,7 +103,7 @@ class Run:
             start += len(segment.ids)
 
     def _moved(self, layer: int, scope: str, segments: Sequence[Segment]) -> "Run":
-        run = Run.__new__(Run)
+        run = Run.__new__(type(self))
         run.ops, run._watched, run._keys_only = self.ops, self._watched, self._keys_only
         run._layer, run._scope, run.segments = layer, scope, segments
         run._turns = self._turns if segments is self.segments else {}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..backends import open_backend
 from ..checkpoints.folder import read_chat_template, read_json, read_settings, read_special_ids
-from ..checkpoints.locate import commit_of, locate
+from ..checkpoints.locate import locate
 from ..checkpoints.tensors import open_tensors
 from ..core.config import Config
 from ..core.errors import CheckpointError, GlassformerWarning
@@ -31,15 +31,17 @@ def load(
     backend: str | None = None,
     threads: int | None = None,
     revision: str | None = None,
+    device: str | None = None,
 ) -> Model:
     """Load a model by its name on the Hugging Face hub, or from a folder.
 
-    precision   "f32", "f16" or "int8": how the weights are held. All else is float32.
-    backend     "native" or "numpy". By default native, if it was built.
+    precision   "f32", "f16" or "int8", or on torch "bf16": how the weights are held
+    backend     "native", "numpy" or "torch". By default native, if it was built.
     threads     for the native backend. By default, one for each core that the process may use.
     revision    a branch, tag or commit on the hub
+    device      for the torch backend: "cpu", "cuda", "cuda:1" or "mps"
     """
-    ops = open_backend(backend, precision, threads)
+    ops = open_backend(backend, precision, threads, device)
     read_family(locate(model, "config", revision=revision))  # refuse before the large download
     folder = locate(model, "config", "tokenizer", "weights", revision=revision)
     family, config = read_family(folder)
@@ -54,7 +56,8 @@ def load(
     reader = read_prompt_reader(folder, config)
     source = replace(tensors.origin, stamp=f"{tensors.origin.stamp} {config}")
     network = Network(family, config, ops, ops.prepare(stored, source), stored)
-    return Model(str(model), commit_of(folder), network, reader)
+    commit = None if folder == Path(os.path.expanduser(model)) else folder.name  # noqa: PTH111
+    return Model(str(model), commit, network, reader)
 
 
 def load_tokenizer(

@@ -5,6 +5,7 @@ saves a figure: `result.save("figure.svg")`.
 """
 
 from .attribution import Attribution, Part, attribute
+from .gradients import Gradients, attribution_patch, gradients, saliency
 from .grid import Cell, Grid
 from .heads import attention, head_scores
 from .logit_lens import LogitLens, logit_lens
@@ -16,6 +17,7 @@ from .sweep import Sweep
 __all__ = [
     "Attribution",
     "Cell",
+    "Gradients",
     "Grid",
     "LogitLens",
     "Neighbour",
@@ -24,10 +26,13 @@ __all__ = [
     "TokenSurprisal",
     "attention",
     "attribute",
+    "attribution_patch",
+    "gradients",
     "head_scores",
     "logit_lens",
     "nearest",
     "patch",
     "path_patch",
+    "saliency",
     "token_surprisal",
 ]

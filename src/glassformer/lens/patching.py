@@ -17,8 +17,8 @@ from .arguments import index
 from .grid import numbered
 from .sweep import Answers, Experiment, Metric, Pair, Sweep, Trial
 
-_TAPS = {"heads": "attn.z", "attention": "attn_out", "mlp": "mlp_out", "residual": "resid_pre"}
-_TITLES = {
+TAPS = {"heads": "attn.z", "attention": "attn_out", "mlp": "mlp_out", "residual": "resid_pre"}
+TITLES = {
     "heads": "each head",
     "attention": "each attention layer",
     "mlp": "each feed-forward layer",
@@ -50,18 +50,11 @@ def patch(
     direction     "noise" patches the clean runs from the corrupt ones instead
     normalize     rescales so that the corrupt runs are 0 and the clean runs 1
     """
-    name = _TAPS[checks.choice("over", over, _TAPS)]
-    if over == "heads" and by_position:
-        raise InputError("by_position goes with over='attention' or 'mlp', not with 'heads'.")
+    name = TAPS[checks.choice("over", over, TAPS)]
     experiment = Experiment(
         model, clean, corrupt, answers, [f"*.{name}"], metric=metric, direction=direction, bos=bos
     )
-    if over == "heads":
-        axis, columns = "head", numbered(model.config.n_heads)
-    elif by_position or over == "residual":
-        axis, columns = "position", [visible(token) for token in experiment.common_tokens()]
-    else:
-        axis, columns = "", ["all positions"]
+    axis, columns = columns_of(experiment, over, by_position)
 
     def row(layer: int) -> Floats:
         tap, trials = f"blocks.{layer}.{name}", {}
@@ -78,12 +71,23 @@ def patch(
 
     return experiment.sweep(
         row,
-        title=f"Patching {_TITLES[over]}",
+        title=f"Patching {TITLES[over]}",
         columns=columns,
         column_axis=axis,
         normalize=normalize,
         progress=progress,
     )
+
+
+def columns_of(experiment: Experiment, over: str, by_position: bool) -> tuple[str, list[str]]:
+    """What a sweep's columns are, and their labels."""
+    if over == "heads":
+        if by_position:
+            raise InputError("by_position goes with over='attention' or 'mlp', not with 'heads'.")
+        return "head", numbered(experiment.config.n_heads)
+    if by_position or over == "residual":
+        return "position", [visible(token) for token in experiment.common_tokens()]
+    return "", ["all positions"]
 
 
 def path_patch(

@@ -12,12 +12,14 @@ from ..core.errors import InputError
 from ..core.ops import Array, Ops
 from ..core.run import Segment
 from ..core.weights import Floats
-from ..engine.network import ROWS_PER_PASS, Network, grouped
+from ..engine.network import Network, grouped
 from .windows import Window
 
 # [position, 4]: the columns below. The last three are NaN unless a vocabulary is given.
 Predictions: TypeAlias = NDArray[np.float64]
 LOGPROB, ENTROPY, SPACE, END = range(4)  # of the actual next token; in nats; two probabilities
+
+_ROWS_PER_PASS = 384  # each level of the trie may keep this many positions in caches
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ _Pass: TypeAlias = list[tuple[_Branch, Cache | None]]  # each with its parent's 
 
 
 def _passes(ready: _Pass) -> list[_Pass]:
-    return list(grouped(ready, lambda item: item[0].load, ROWS_PER_PASS))
+    return list(grouped(ready, lambda item: item[0].load, _ROWS_PER_PASS))
 
 
 def _branches(windows: Sequence[Window]) -> list[_Branch]:

@@ -23,6 +23,7 @@ from .survey import Survey, survey
 
 Values = dict[str, Floats]
 
+_SHORT = 128
 MOST_TOKENS = 2048  # one block's attention patterns grow with the square of this
 
 
@@ -64,12 +65,13 @@ class Lesson:
         self._open_block: tuple[int, Values] | None = None
 
         family, weights = self.network.family, self.network.weights
-        probe = self.probe("*embed")
+        probe = self.probe("*embed", *["*.pattern"] * (len(ids) <= _SHORT))
         run = Run(self.network.ops, [Segment(ids, 0, self.cache, probe)])
-        self.streams = [family.embed(weights, run)]  # the residual stream at each depth
+        streams = [family.embed(weights, run)]  # the residual stream at each depth
         for layer, block in enumerate(weights.blocks):
-            self.streams.append(family.block(self.streams[-1], block, run.in_block(layer)))
-        self.embeddings = probe.values()
+            streams.append(family.block(streams[-1], block, run.in_block(layer)))
+        self.streams = [run.ops.numpy(stream) for stream in streams]
+        self.kept = probe.values()  # the embeddings, and a short prompt's patterns
 
     def focus(
         self,
@@ -132,7 +134,7 @@ class Lesson:
         """ln_final.out and logits at these positions."""
         rows, probe = slice(positions.start, positions.stop), self.probe("ln_final.out", "logits")
         segment = Segment(self.ids[rows], positions.start, Cache(0), probe)
-        self.network.unembed(self.streams[-1][rows], [segment])
+        self.network.unembed(self.network.ops.array(self.streams[-1][rows]), [segment])
         return probe.values()
 
     def logits(self, position: int) -> Floats:
@@ -150,7 +152,9 @@ class Lesson:
 
     @cached_property
     def survey(self) -> Survey:
-        """A summary of every head. It takes one more pass, the first time that it is wanted."""
+        """A summary of every head. For a long prompt it takes one more pass, when first wanted."""
+        if len(self.ids) <= _SHORT:
+            return survey(value for name, value in self.kept.items() if name.endswith("pattern"))
         layers = range(self.config.n_layers)
         return survey(self._rerun(layer, "attn.pattern")["attn.pattern"] for layer in layers)
 
@@ -160,7 +164,7 @@ class Lesson:
         probe = self.probe(*(prefix + name for name in taps))
         run = Run(self.network.ops, [Segment(self.ids, 0, Cache(len(self.ids)), probe)])
         weights = self.network.weights.blocks[layer]
-        self.network.family.block(self.streams[layer], weights, run.in_block(layer))
+        self.network.family.block(run.ops.array(self.streams[layer]), weights, run.in_block(layer))
         return {name.removeprefix(prefix): value for name, value in probe.values().items()}
 
 

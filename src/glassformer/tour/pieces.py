@@ -26,7 +26,7 @@ def latent(lesson: Lesson, focus: Focus) -> Stop:
         groups = dict.fromkeys(top_indices(row, 4), group) | groups
     vectors = embeddings(model, list(groups))
     plane, kept = flattened(vectors / np.maximum(np.linalg.norm(vectors, axis=1)[:, None], 1e-30))
-    places = lesson.embeddings.get("pos_embed")
+    places = lesson.kept.get("pos_embed")
     place = (
         "Its place in the text is not part of it: this model brings that in during attention."
         if places is None
@@ -43,7 +43,7 @@ def latent(lesson: Lesson, focus: Focus) -> Stop:
         "x = token_table[id]" + " + position_table[position]" * (places is not None),
         {
             "label": lesson.labels[at],
-            "token": lesson.embeddings["embed"][at],
+            "token": lesson.kept["embed"][at],
             "position": None if places is None else places[at],
             "sum": lesson.streams[0][at],
             "neighbours": [{"label": visible(n.text), "similarity": n.similarity} for n in close],

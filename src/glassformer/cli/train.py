@@ -1,0 +1,108 @@
+import os
+from dataclasses import asdict
+
+import click
+
+from .. import TrainingReport, train
+from ..training.recipe import TOKENIZERS
+from . import options
+from .options import Keywords, flag, option
+from .terminal import note, write, write_json
+
+model = options.group(
+    "model",
+    option("--from", "--model", "-m", "start_from", metavar="MODEL", help="Fine-tune this model."),
+    option("--revision", help="A branch, tag or commit of that model."),
+    option(
+        "--tokenizer",
+        type=click.Choice(TOKENIZERS),
+        help="bpe is learned from the text.  [default: chars]",
+    ),
+    option("--vocab-size", type=int, help="Of the bpe.  [default: 1024]"),
+    option("--n-layers", "--layers", type=int, help="[default: 4]"),
+    option("--n-heads", "--heads", type=int, help="[default: 4]"),
+    option("--d-model", "--width", type=int, help="[default: 128]"),
+    option("--d-mlp", type=int, help="[default: 4 times the width]"),
+    option("--context", type=int, help="Tokens in a window.  [default: 64; fine-tuning: 256]"),
+)
+
+learning = options.group(
+    "learning",
+    option("--steps", type=int, help="[default: 1000]"),
+    option(
+        "--batch-size",
+        "--batch",
+        type=int,
+        help="Windows in a step, in all.  [default: 12; fine-tuning: 4]",
+    ),
+    option("--accumulate", type=int, help="Take each batch in this many parts, to save memory."),
+    option(
+        "--learning-rate",
+        "--lr",
+        type=float,
+        help="At its peak.  [default: 0.003, less if wider; fine-tuning: 0.00005]",
+    ),
+    option("--warmup", type=int, help="Steps.  [default: a tenth of them, up to 100]"),
+    option("--weight-decay", type=float, help="[default: 0.1]"),
+    option(
+        "--clip", type=float, help="The gradient's greatest length; 0 is no limit.  [default: 1]"
+    ),
+    option("--dropout", type=float, help="[default: 0]"),
+    option("--held-out", type=float, help="The share of the text, at its end.  [default: 0.1]"),
+    option("--seed", type=int, help="[default: 0]"),
+)
+
+running = options.group(
+    "running",
+    option("--out", "-o", metavar="DIR", required=True, help="The folder for the model."),
+    option(
+        "--checkpoint-every",
+        metavar="N",
+        type=int,
+        help="Test, sample and save.  [default: a fifth of the steps, up to 250]",
+    ),
+    option(
+        "--keep-every", metavar="N", type=int, help="Keep snapshots in DIR/step-N, from step 0."
+    ),
+    flag("--resume", "Go on from the last checkpoint in DIR."),
+    flag("--overwrite", "Replace a model that DIR holds."),
+    option("--device", help="cpu, cuda or mps.  [default: cuda, if there is one]"),
+    option(
+        "--precision", type=click.Choice(["f32", "bf16"]), help="Of the products.  [default: f32]"
+    ),
+    option("--threads", type=int, help="[default: torch's]"),
+    option("--encoding", help="[default: UTF-8, UTF-16 or Windows-1252, as found]"),
+)
+
+
+@click.command("train")
+@click.argument("files", metavar="FILE...", nargs=-1)
+@model
+@learning
+@running
+@options.as_json
+def command(
+    files: tuple[str, ...], model: Keywords, learning: Keywords, running: Keywords, as_json: bool
+) -> None:
+    """Train a small GPT-2 on text files, or fine-tune a model. It needs the torch extra."""
+    try:
+        last = train(files, **model, **learning, **running, report=_show)
+    except KeyboardInterrupt:
+        note("\nStopped. The same command with --resume goes on from the last checkpoint.")
+        raise
+    if os.environ.get("RANK", "0") != "0":
+        return
+    if as_json:
+        write_json({"out": running["out"], **asdict(last)})
+    else:
+        write(f"{_summary(last)}. The model is in {running['out']}.\n")
+
+
+def _summary(report: TrainingReport) -> str:
+    losses = {"loss": report.loss, "held-out loss": report.held_out_loss}
+    known = (f"{name} {value:.4f}" for name, value in losses.items() if value is not None)
+    return ", ".join([f"Step {report.step:,} of {report.steps:,}", *known])
+
+
+def _show(report: TrainingReport) -> None:
+    note("\n    ".join([_summary(report), *(report.sample or "").split("\n")]) + "\n")

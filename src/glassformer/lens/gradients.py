@@ -1,0 +1,226 @@
+"""How a metric changes with any value inside the model. These need the torch backend."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, TypeAlias, Unpack
+
+import numpy as np
+
+from ..core import checks
+from ..core.cache import Cache
+from ..core.edits import Apply, Edit
+from ..core.errors import InputError
+from ..core.ops import Array
+from ..core.probe import Probe, checked_edits
+from ..core.run import Run, Segment
+from ..core.taps import Tap, matching
+from ..core.weights import Floats
+from ..engine.model import Model, PassOptions, Taps
+from ..engine.prompts import Prompt
+from ..engine.trace import Trace, check_fits
+from ..text.display import visible
+from .arguments import one_token
+from .grid import Grid
+from .patching import TAPS, TITLES, columns_of
+from .sweep import Answer, Answers, Experiment, Sweep
+
+# An answer means its log-probability after the prompt, and a pair the difference of their logits.
+Target: TypeAlias = Answer | tuple[Answer, Answer] | Callable[[Array], Array]
+
+_METRICS: dict[str, Callable[[Array, int, int], Array]] = {
+    "logit_difference": lambda logits, right, wrong: logits[right] - logits[wrong],
+    "logit": lambda logits, right, wrong: logits[right],
+    "logprob": lambda logits, right, wrong: logits.log_softmax(-1)[right],
+    "prob": lambda logits, right, wrong: logits.softmax(-1)[right],
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gradients(Mapping[str, Floats]):
+    """The derivative of `metric` by each number of each tap. `trace` has the taps' own values."""
+
+    metric: float
+    trace: Trace
+    _slopes: Trace
+
+    def __getitem__(self, name: str) -> Floats:
+        return self._slopes[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._slopes)
+
+    def __len__(self) -> int:
+        return len(self._slopes)
+
+    def __repr__(self) -> str:
+        return f"<Gradients of {self.metric:.4g} at {len(self)} taps>"
+
+
+def gradients(
+    model: Model,
+    prompt: Prompt,
+    metric: Target,
+    taps: Taps | None = None,
+    **options: Unpack[PassOptions],
+) -> Gradients:
+    """One backward pass, to the taps that names or patterns select.
+
+    `metric` is an answer, for its log-probability as the next token; a (right, wrong) pair, for the
+    difference of their logits; or a function from the logits, a [pos, vocab] tensor, to a scalar.
+    """
+    checks.keywords(options, PassOptions)
+    _require_torch(model)
+    if isinstance(metric, tuple | list):
+        if len(metric) != 2:
+            raise InputError(f"A pair of answers is like (' Mary', ' John'), not {metric!r}.")
+        metric = partial(
+            _at_the_end, _METRICS["logit_difference"], [one_token(model, a) for a in metric]
+        )
+    elif not callable(metric):
+        metric = partial(_at_the_end, _METRICS["logprob"], [one_token(model, metric)] * 2)
+    record, edits = (
+        matching(model.config, "*" if taps is None else taps),
+        checked_edits(options.get("edits") or ()),
+    )
+    return _backward(model, [model._read(prompt, options)], [metric], record, edits)[0]
+
+
+def saliency(
+    model: Model,
+    prompt: Prompt,
+    metric: Target,
+    *,
+    method: Literal["gradient_times_input", "norm"] = "gradient_times_input",
+    **options: Unpack[PassOptions],
+) -> Grid:
+    """How much each input token matters to the metric, by the gradient at its embedding: [pos]."""
+    is_signed = checks.choice("method", method, ("gradient_times_input", "norm")) != "norm"
+    found = gradients(model, prompt, metric, "embed", **options)
+    slopes = found["embed"]
+    return Grid(
+        values=(slopes * found.trace["embed"]).sum(-1)
+        if is_signed
+        else np.linalg.norm(slopes, axis=-1),
+        title="Saliency",
+        quantity="gradient × embedding" if is_signed else "length of the gradient",
+        row_axis="token",
+        rows=[visible(token) for token in found.trace.tokens],
+        column_axis="",
+        columns=["saliency"],
+        centre=0.0,
+    )
+
+
+def attribution_patch(
+    model: Model,
+    clean: Prompt | Sequence[Prompt],
+    corrupt: Prompt | Sequence[Prompt],
+    answers: Answers,
+    over: Literal["heads", "attention", "mlp", "residual"] = "heads",
+    *,
+    by_position: bool = False,
+    metric: str | Callable[[Array, int, int], Array] = "logit_difference",
+    direction: Literal["denoise", "noise"] = "denoise",
+    normalize: bool = False,
+    bos: bool = False,
+) -> Sweep:
+    """An estimate of `patch`, with the same arguments, from one backward pass.
+
+    Each cell is the unpatched metric plus its gradient times the patch's change. That is good for
+    small changes, such as one head's, and poor for large ones, such as an early residual stream's.
+    """
+    _require_torch(model)
+    ops, name = model._network.ops, TAPS[checks.choice("over", over, TAPS)]
+    measure = metric if callable(metric) else _METRICS[checks.choice("metric", metric, _METRICS)]
+
+    def function(logits: Floats, right: int, wrong: int) -> float:
+        return float(measure(ops.array(logits), right, wrong))
+
+    function.__name__ = getattr(metric, "__name__", str(metric))
+    experiment = Experiment(
+        model, clean, corrupt, answers, [f"*.{name}"], metric=function, direction=direction, bos=bos
+    )
+    pairs, (axis, columns) = experiment.pairs, columns_of(experiment, over, by_position)
+    metrics = [partial(_at_the_end, measure, pair.answers) for pair in pairs]
+    slopes = _backward(
+        model, [pair.ids for pair in pairs], metrics, matching(model.config, f"*.{name}"), ()
+    )
+    summed = {"head": (0, 2), "position": (1,), "": (0, 1)}[axis]
+
+    def row(layer: int) -> Floats:
+        tap = f"blocks.{layer}.{name}"
+        changes = [
+            (s[tap] * (p.donor[tap] - p.own[tap])).sum(summed)
+            for s, p in zip(slopes, pairs, strict=True)
+        ]
+        return np.atleast_1d(np.mean(changes, 0) + experiment.baseline.mean())
+
+    title = f"Patching {TITLES[over]}, estimated"
+    return experiment.sweep(
+        row, title=title, columns=columns, column_axis=axis, normalize=normalize, progress=False
+    )
+
+
+def _at_the_end(
+    metric: Callable[[Array, int, int], Array], answers: Sequence[int], logits: Array
+) -> Array:
+    return metric(logits[-1], *answers)
+
+
+def _require_torch(model: Model) -> None:
+    if model.backend != "torch":
+        raise InputError(
+            'Gradients need the torch extra, and a model from gf.load(..., backend="torch").'
+        )
+
+
+def _backward(
+    model: Model,
+    texts: list[list[int]],
+    metrics: Sequence[Callable[[Array], Array]],
+    taps: list[Tap],
+    edits: Sequence[Edit],
+) -> list[Gradients]:
+    """An edit adds zeros to each tap. The gradient by those zeros is the gradient by the tap."""
+    import torch
+
+    network, lengths = model._network, [len(ids) for ids in texts]
+    check_fits(model.config, taps, lengths * 4)  # values, zeros, gradients, and autograd's own
+    zeros: list[dict[str, Any]] = [{} for _ in texts]
+
+    def nudged(own: dict[str, Any], name: str, x: Array) -> Array:
+        own[name] = torch.zeros_like(x, requires_grad=True)
+        return x + own[name]
+
+    probes = [
+        Probe(
+            model.config,
+            network.ops,
+            length,
+            record=taps,
+            edits=[*edits, *(Apply(t.name, partial(nudged, own, t.name)) for t in taps)],
+        )
+        for length, own in zip(lengths, zeros, strict=True)
+    ]
+    segments = [
+        Segment(ids, 0, Cache(len(ids), transient=True), probe)
+        for ids, probe in zip(texts, probes, strict=True)
+    ]
+    with torch.enable_grad():
+        logits = network.family.forward(network.weights, Run(network.ops, segments))
+        values = [metric(own) for metric, own in zip(metrics, logits.split(lengths), strict=True)]
+        if not taps or not all(
+            torch.is_tensor(v) and v.numel() == 1 and v.requires_grad for v in values
+        ):
+            raise InputError(
+                "Give a tap, and a metric that makes one number, as a tensor, from the logits."
+            )
+        leaves = [leaf for own in zeros for leaf in own.values()]
+        found = iter(torch.autograd.grad(values, leaves, allow_unused=True, materialize_grads=True))
+    results = []
+    for ids, probe, own, value in zip(texts, probes, zeros, values, strict=True):
+        trace = replace(model._trace(ids, probe), edits=tuple(edits))
+        slopes = {name: network.ops.numpy(next(found)) for name in own}
+        results.append(Gradients(value.item(), trace, replace(trace, _values=slopes)))
+    return results

@@ -1,0 +1,78 @@
+"""Writes the config and tokenizer of the model that is to be trained, in the Hugging Face layout."""
+
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from ..checkpoints.folder import CONFIG, DESCRIBING_FILES, read_json
+from ..checkpoints.locate import locate
+from ..text.files import TextFile
+from .recipe import Recipe
+
+END = "<|endoftext|>"
+
+
+def copy_blueprint(source: Path, target: Path) -> None:
+    for name in DESCRIBING_FILES:
+        if (source / name).is_file():
+            shutil.copyfile(source / name, target / name)
+    config = {
+        key: value for key, value in read_json(source / CONFIG).items() if key != "torch_dtype"
+    }
+    _write(target / CONFIG, config | {"dtype": "float32"})
+
+
+def write_blueprint(recipe: Recipe, files: Sequence[TextFile], target: Path) -> None:
+    tokenizer = _tokenizer(recipe, (chunk for file in files for chunk in file.chunks()))
+    tokenizer.add_special_tokens([END])
+    tokenizer.save(str(target / "tokenizer.json"))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": END, "eos_token": END}
+    _write(
+        target / "tokenizer_config.json",
+        settings | {"model_max_length": recipe.context, "clean_up_tokenization_spaces": False},
+    )
+    config = {
+        "model_type": "gpt2",
+        "architectures": ["GPT2LMHeadModel"],
+        "dtype": "float32",
+        "n_layer": recipe.n_layers,
+        "n_head": recipe.n_heads,
+        "n_embd": recipe.d_model,
+        "n_inner": recipe.d_mlp,
+        "n_positions": recipe.context,
+        "vocab_size": tokenizer.get_vocab_size(),
+        **dict.fromkeys(("bos_token_id", "eos_token_id"), tokenizer.token_to_id(END)),
+        **dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), recipe.dropout),
+    }
+    _write(target / CONFIG, config)
+
+
+def _tokenizer(recipe: Recipe, chunks: Iterator[str]) -> tokenizers.Tokenizer:
+    if recipe.tokenizer == "gpt2":
+        return tokenizers.Tokenizer.from_file(str(locate("gpt2", "tokenizer") / "tokenizer.json"))
+    if recipe.tokenizer == "chars":
+        characters: set[str] = set()
+        for chunk in chunks:
+            characters.update(chunk)
+        tokenizer = tokenizers.Tokenizer(
+            tokenizers.models.BPE({c: i for i, c in enumerate(sorted(characters))}, [])
+        )
+        tokenizer.decoder = tokenizers.decoders.Fuse()
+        return tokenizer
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    alphabet = tokenizers.pre_tokenizers.ByteLevel.alphabet()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=recipe.vocab_size - 1, initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator(chunks, trainer)
+    return tokenizer
+
+
+def _write(path: Path, entries: dict[str, Any]) -> None:
+    path.write_text(json.dumps(entries, indent=2) + "\n", encoding="ascii")

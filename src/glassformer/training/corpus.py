@@ -1,0 +1,70 @@
+"""The text as one row of token ids on disk, and the windows that are cut from it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..core.errors import InputError
+from ..core.progress import progress_bar
+from ..core.weights import Ints
+from ..engine.prompts import PromptReader
+from ..text.files import TextFile
+from ..text.streaming import encodable_pieces
+from .recipe import Recipe
+
+
+def _dtype(reader: PromptReader) -> str:
+    return "<u2" if reader.config.vocab_size <= 2**16 else "<u4"
+
+
+def write_tokens(
+    files: Sequence[TextFile], reader: PromptReader, path: Path, progress: bool | None
+) -> None:
+    """An end-of-text token stands between files."""
+    between, size = (
+        sorted(reader.special_ids.ends)[:1],
+        sum(file.path.stat().st_size for file in files),
+    )
+    with (
+        path.open("wb") as tokens,
+        progress_bar("Tokenizing", size, "B", progress, scale=True) as bar,
+    ):
+        for number, file in enumerate(files):
+            tokens.write(np.array(between if number else [], _dtype(reader)).tobytes())
+            for piece, ids in encodable_pieces(reader.tokenizer, file.chunks()):
+                reader.checked([max(ids, default=0)])
+                tokens.write(np.array(ids, _dtype(reader)).tobytes())
+                bar.update(len(piece))
+
+
+class Corpus:
+    """The end is held out. A window has one token more than the context: the last target."""
+
+    def __init__(self, path: Path, reader: PromptReader, recipe: Recipe) -> None:
+        self._recipe, self._length = recipe, recipe.context + 1
+        self.size = path.stat().st_size // np.dtype(_dtype(reader)).itemsize
+        self.split = int(self.size * (1 - recipe.held_out))
+        if self.split < self._length or (recipe.held_out and self.size - self.split < 2):
+            raise InputError(
+                f"The corpus is too short: {self.size:,} tokens, of which {self.size - self.split:,} "
+                f"are held out. Training needs {self._length:,}, and testing 2. Give more text, or a "
+                "smaller --context."
+            )
+        self._tokens = np.memmap(path, _dtype(reader), "r")
+
+    def batch(self, step: int) -> Ints:
+        """[window, token]. It depends on the seed and the step alone, so a run can resume anywhere."""
+        random = np.random.default_rng([self._recipe.seed, step])
+        starts = random.integers(self.split - self._length + 1, size=self._recipe.batch_size)
+        return np.asarray(self._tokens[starts[:, None] + np.arange(self._length)], np.int64)
+
+    def held_out(self, most_tokens: int) -> list[list[int]]:
+        """Windows that score each held-out token once, or an even sample of them."""
+        starts = range(self.split, self.size - 1, self._recipe.context)
+        skip = -(-len(starts) * self._recipe.context // most_tokens) or 1
+        return [self._tokens[start : start + self._length].tolist() for start in starts[::skip]]
+
+    def opening(self) -> list[int]:
+        ids: list[int] = self._tokens[: min(6, self._recipe.context // 2)].tolist()
+        return ids

@@ -1,0 +1,97 @@
+"""Gets a folder ready for a run: a new one, or the one that it holds unfinished."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..checkpoints.locate import locate
+from ..core import machine
+from ..core.config import Config
+from ..core.errors import InputError
+from ..engine.loading import read_family, read_prompt_reader
+from ..text.display import quantity
+from ..text.files import TextFile
+from .blueprint import copy_blueprint, write_blueprint
+from .corpus import Corpus, write_tokens
+from .history import History
+from .output import Output, Progress
+from .recipe import Recipe
+
+
+def base_folder(start_from: str, revision: str | None) -> Path:
+    read_family(locate(start_from, "config", revision=revision))  # refuse before the large download
+    return locate(start_from, "config", "tokenizer", "weights", revision=revision)
+
+
+def plan(files: Sequence[TextFile], given: dict[str, Any]) -> Progress:
+    if not files:
+        raise InputError("Give at least one text file to learn from.")
+    if not any(chunk.strip() for file in files for chunk in file.chunks()):
+        raise InputError(
+            f"The corpus is empty: there is no text in {', '.join(f.name for f in files[:5])}."
+        )
+    base = (
+        base_folder(given["start_from"], given.get("revision")) if "start_from" in given else None
+    )
+    recipe = Recipe.checked(given, read_family(base)[1] if base else None)
+    return Progress(recipe, _inputs(files), History())
+
+
+def prepare(
+    output: Output,
+    files: Sequence[TextFile],
+    recipe: Recipe,
+    pieces: int,
+    on_cpu: bool,
+    progress: bool | None,
+) -> None:
+    """`pieces` is how many parts a batch is taken in."""
+    base = base_folder(recipe.start_from, recipe.revision) if recipe.start_from else None
+    doomed = [output.path.resolve(), *(path.resolve() for path in output.occupants())]
+    if (base and base.resolve() in doomed) or any(file.path.resolve() in doomed for file in files):
+        raise InputError(
+            f"Training in {output.path} would replace its own input. Choose another --out."
+        )
+    with output.preparing() as draft:
+        copy_blueprint(base, draft.work) if base else write_blueprint(recipe, files, draft.work)
+        config = read_family(draft.work)[1]
+        if on_cpu:
+            _check_memory(config, -(-recipe.batch_size // pieces) * recipe.context)
+        reader = read_prompt_reader(draft.work, config)
+        write_tokens(files, reader, draft.tokens, progress)
+        Corpus(draft.tokens, reader, recipe)  # refuses one that is too short
+
+
+def check_same_run(
+    saved: Mapping[str, Any], files: Sequence[TextFile], given: Mapping[str, Any]
+) -> None:
+    for name, value in given.items():
+        if saved["recipe"].get(name) != value:
+            raise InputError(
+                f"The run to resume has {name} {saved['recipe'].get(name)!r}, not {value!r}. Leave "
+                "that out, or begin a new run from its model with --from."
+            )
+    if files and [file.digest() for file in files] != [
+        entry["sha256"] for entry in saved["inputs"]
+    ]:
+        names = ", ".join(entry["file"] for entry in saved["inputs"][:5])
+        raise InputError(
+            f"The run to resume learned from other text ({names}, as it was then). "
+            "Name no file to go on with that."
+        )
+
+
+def _inputs(files: Sequence[TextFile]) -> list[dict[str, str]]:
+    return [{"file": file.name, "sha256": file.digest()} for file in files]
+
+
+def _check_memory(config: Config, rows: int) -> None:
+    """A low estimate: weights, gradients and two moments, and what a backward pass keeps."""
+    d = config.d_model
+    weights = config.vocab_size * d + config.n_layers * d * (2 * d + 2 * config.d_mlp)
+    kept = rows * (3 * config.vocab_size + config.n_layers * (8 * d + 2 * config.d_mlp))
+    if (needed := 4 * (4 * weights + kept)) > (free := machine.available_memory()):
+        raise InputError(
+            f"Training this would take over {quantity(needed, 'B')}, and {quantity(free, 'B')} of "
+            "memory is free. Use a smaller model or --context, or split each batch with --accumulate."
+        )

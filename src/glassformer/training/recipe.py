@@ -1,0 +1,119 @@
+"""Everything that decides a run's result."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypedDict
+
+from ..core import checks
+from ..core.config import Config
+from ..core.errors import InputError
+
+TOKENIZERS = ("chars", "bpe", "gpt2")
+SHAPE = ("n_layers", "n_heads", "d_model", "d_mlp", "tokenizer", "vocab_size")
+
+
+class RecipeOptions(TypedDict, total=False):
+    start_from: str | None
+    revision: str | None
+    tokenizer: Literal["chars", "bpe", "gpt2"]
+    vocab_size: int
+    n_layers: int
+    n_heads: int
+    d_model: int
+    d_mlp: int
+    context: int
+    steps: int
+    batch_size: int
+    learning_rate: float
+    warmup: int
+    weight_decay: float
+    clip: float
+    dropout: float
+    held_out: float
+    precision: Literal["f32", "bf16"]
+    seed: int
+    checkpoint_every: int
+    keep_every: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    start_from: str | None = None
+    revision: str | None = None
+    tokenizer: str = "chars"
+    vocab_size: int = 1024  # of a learned BPE
+    n_layers: int = 4
+    n_heads: int = 4
+    d_model: int = 128
+    d_mlp: int
+    context: int
+    steps: int = 1000
+    batch_size: int  # windows in a step, over all processes
+    learning_rate: float
+    warmup: int
+    weight_decay: float = 0.1
+    clip: float = 1.0
+    dropout: float = 0.0
+    held_out: float = 0.1
+    precision: str = "f32"
+    seed: int = 0
+    checkpoint_every: int
+    keep_every: int = 0
+
+    @staticmethod
+    def checked(given: dict[str, Any], base: Config | None) -> "Recipe":
+        """With defaults that suit the size of the model, or the `base` that is to be fine-tuned."""
+        if base and (fixed := [name for name in SHAPE if name in given]):
+            raise InputError(
+                f"A fine-tuned model keeps its shape and tokenizer, so {fixed[0]} cannot be set."
+            )
+        if "vocab_size" in given and given.get("tokenizer") != "bpe":
+            raise InputError("vocab_size goes with the bpe tokenizer.")
+        width = checks.whole("d_model", given.get("d_model", Recipe.d_model), 1, 2**16)
+        steps = checks.whole("steps", given.get("steps", Recipe.steps), 0, 10**8)
+        defaults: dict[str, Any] = {
+            "d_mlp": 4 * width,
+            "context": min(256, base.context) if base else 64,
+            "batch_size": 4 if base else 12,
+            "learning_rate": 5e-5 if base else min(3e-3, 3e-3 * 128 / width),  # wider needs gentler
+            "warmup": min(100, steps // 10),
+            "checkpoint_every": min(250, math.ceil(steps / 5) or 1),
+        }
+        recipe = Recipe(**defaults | given)
+        recipe._check(base.context if base else 2**20)
+        if base:
+            shape: dict[str, Any] = {name: getattr(base, name, "its own") for name in SHAPE}
+            return replace(recipe, **shape)
+        if width % recipe.n_heads:
+            raise InputError(f"A width of {width} does not divide into {recipe.n_heads} heads.")
+        return recipe
+
+    def _check(self, longest: int) -> None:
+        wholes = {
+            "n_layers": (1, 4096),
+            "n_heads": (1, 2**16),
+            "d_mlp": (1, 2**24),
+            "context": (2, longest),
+        }
+        wholes |= {"vocab_size": (257, 2**20), "batch_size": (1, 2**20), "seed": (0, 2**63 - 1)}
+        wholes |= {"warmup": (0, 10**8), "checkpoint_every": (1, 10**8), "keep_every": (0, 10**8)}
+        for name, limits in wholes.items():
+            object.__setattr__(self, name, checks.whole(name, getattr(self, name), *limits))
+        numbers = {
+            "learning_rate": 1e30,
+            "weight_decay": 1e3,
+            "clip": 1e30,
+            "dropout": 0.99,
+            "held_out": 0.9,
+        }
+        for name, highest in numbers.items():
+            object.__setattr__(self, name, checks.number(name, getattr(self, name), 0, highest))
+        checks.choice("tokenizer", self.tokenizer, TOKENIZERS)
+        checks.choice("precision", self.precision, ("f32", "bf16"))
+
+    def rate_at(self, step: int) -> float:
+        """For steps from 1: up in a line, then down a cosine to a tenth."""
+        if step <= self.warmup:
+            return self.learning_rate * step / self.warmup
+        progress = (step - self.warmup) / max(1, self.steps - self.warmup)
+        return self.learning_rate * (0.55 + 0.45 * math.cos(math.pi * progress))

@@ -1,0 +1,219 @@
+"""A whole run, from text files to a model's folder."""
+
+import math
+import os
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from ..backends import open_torch
+from ..checkpoints.tensors import open_tensor_file, open_tensors
+from ..core import checks
+from ..core.errors import GlassformerError, InputError
+from ..core.extras import require
+from ..core.progress import progress_bar
+from ..core.weights import Tensors
+from ..text.files import opened
+from .corpus import Corpus
+from .output import Output, Progress
+from .recipe import RecipeOptions
+from .trainable import Trainable, Untrained
+
+if TYPE_CHECKING:
+    from .learner import Learner
+    from .ranks import Ranks
+
+_TOKENS_TESTED_ON_THE_WAY, _TOKENS_TESTED_AT_THE_END = 8192, 2**20
+
+
+@dataclass(frozen=True)
+class TrainingReport:
+    """How a run stands at a checkpoint. Losses are in nats a token."""
+
+    step: int
+    steps: int
+    loss: float | None  # of the last batch
+    held_out_loss: float | None
+    sample: str | None  # None from a run that had already finished, or from a later process
+
+
+def train(
+    files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    out: str | os.PathLike[str],
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    accumulate: int = 1,
+    device: str | None = None,
+    threads: int | None = None,
+    encoding: str | None = None,
+    progress: bool | None = None,
+    report: Callable[[TrainingReport], object] | None = None,
+    **recipe: Unpack[RecipeOptions],
+) -> TrainingReport:
+    """Train a GPT-2 on text files, or fine-tune the model named by `start_from`, into the folder `out`.
+
+    resume       go on from the folder's last checkpoint, with the settings that it has
+    overwrite    replace a model that the folder holds
+    accumulate   take each batch in this many parts, to save memory
+    report       is called at each checkpoint
+
+    The other keywords are the flags of `glassformer train`.
+    """
+    checks.keywords(recipe, RecipeOptions)
+    checks.whole("accumulate", accumulate, 1)
+    if resume and overwrite:
+        raise InputError("resume and overwrite cannot go together.")
+    torch = require("torch", "torch", "Training")
+    from .preparation import check_same_run, plan, prepare
+    from .ranks import joined
+
+    given = {
+        key: os.fspath(v) if isinstance(v, os.PathLike) else v
+        for key, v in recipe.items()
+        if v is not None
+    }
+    output = Output(Path(os.path.expanduser(out)))  # noqa: PTH111 (Path's can raise)
+    with ExitStack() as stack:
+        ranks = stack.enter_context(joined(device))
+        open_torch("f32", threads, ranks.device)
+        names = [files] if isinstance(files, str | os.PathLike) else files
+        sources = [stack.enter_context(opened(name, encoding)) for name in names]
+        if ranks.is_first:
+            stack.enter_context(output.claimed())
+        if resume and (record := output.finished()):
+            check_same_run(record, sources, given)
+            return TrainingReport(
+                record["step"], record["step"], record["loss"], record["held_out_loss"], None
+            )
+        if is_resumed := resume and output.state.exists():
+            state = output.read_progress()
+            check_same_run(state.described(), sources, given)
+        else:
+            state = plan(sources, given)
+        if state.recipe.batch_size < (pieces := ranks.count * accumulate):
+            raise InputError(
+                f"A batch of {state.recipe.batch_size} windows cannot be split into {pieces} parts."
+            )
+        ranks.total(0)  # all have looked before the first writes
+        if ranks.is_first and not is_resumed:
+            _refuse_to_replace(output, overwrite)
+            prepare(output, sources, state.recipe, pieces, ranks.device == "cpu", progress)
+        ranks.total(0)
+        if not output.tokens.exists():
+            raise InputError(
+                f"{output.tokens} is missing. On several machines, all must see the same --out."
+            )
+        stack.enter_context(torch.random.fork_rng(devices=[]))  # dropout seeds torch's generator
+        try:
+            learner = _learner(output, state, ranks, accumulate, is_resumed)
+            return _Run(output, state, learner, ranks, report).complete(progress)
+        except torch.OutOfMemoryError:
+            raise InputError(
+                "The GPU's memory is full. Split each batch with --accumulate, or use --precision bf16."
+            ) from None
+
+
+def _refuse_to_replace(output: Output, overwrite: bool) -> None:
+    if not overwrite and (found := output.occupants()):
+        resumable = "Go on with --resume, replace" if output.state.exists() else "Replace"
+        raise InputError(
+            f"{output.path} already holds a model or a part of one ({found[0].name}). {resumable} it "
+            "with --overwrite, or choose another --out."
+        )
+
+
+def _learner(
+    output: Output, state: Progress, ranks: "Ranks", accumulate: int, is_resumed: bool
+) -> "Learner":
+    from .learner import Learner
+    from .preparation import base_folder
+
+    recipe, saved = state.recipe, open_tensor_file(output.state) if is_resumed else None
+    tensors: Tensors
+    if saved is not None:
+        tensors = saved
+    elif recipe.start_from:
+        tensors = open_tensors(base_folder(recipe.start_from, recipe.revision))
+    else:
+        tensors = Untrained(recipe.n_layers, recipe.seed)
+    model = Trainable._of(output.work, tensors, open_torch(recipe.precision, None, ranks.device))
+    learner = Learner(model, recipe, ranks, accumulate)
+    if saved is not None:
+        learner.restore(state.step, dict(saved.items()))
+    return learner
+
+
+class _Run:
+    def __init__(
+        self,
+        output: Output,
+        state: Progress,
+        learner: "Learner",
+        ranks: "Ranks",
+        report: Callable[[TrainingReport], Any] | None,
+    ) -> None:
+        self._output, self._state, self._learner = output, state, learner
+        self._ranks, self._report = ranks, report
+        self._corpus = Corpus(output.tokens, learner.model._reader, state.recipe)
+
+    def complete(self, progress: bool | None) -> TrainingReport:
+        state, recipe, is_first = self._state, self._state.recipe, self._ranks.is_first
+        self._keep()
+        latest = self._checkpoint()
+        with progress_bar("Training", recipe.steps, "step", is_first and progress) as bar:
+            bar.update(state.step)
+            for step in range(state.step + 1, recipe.steps + 1):
+                loss = self._finite(self._learner.learn(step, self._corpus.batch(step)), step)
+                state.history.losses.append(loss)
+                bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+                bar.update()
+                if step % recipe.checkpoint_every == 0 or step == recipe.steps:
+                    bar.clear()
+                    latest = self._checkpoint()
+                self._keep()
+        self._ranks.total(0)
+        if is_first:
+            self._output.finish()
+        return latest
+
+    def _keep(self) -> None:
+        every, step = self._state.recipe.keep_every, self._state.step
+        if (
+            self._ranks.is_first
+            and every
+            and (step % every == 0 or step == self._state.recipe.steps)
+        ):
+            self._output.keep(step, self._learner.weights())
+
+    def _checkpoint(self) -> TrainingReport:
+        """Only a model that still gives numbers takes the place of the last one."""
+        state, learner, step, sample = self._state, self._learner, self._state.step, None
+        is_last = step == state.recipe.steps
+        windows = self._corpus.held_out(
+            _TOKENS_TESTED_AT_THE_END if is_last else _TOKENS_TESTED_ON_THE_WAY
+        )
+        loss = self._finite(learner.test(windows or self._corpus.batch(step)[:1].tolist()), step)
+        if windows:
+            state.history.held_out[step] = loss
+        if self._ranks.is_first:
+            self._output.save(state, learner.weights(), learner.moments())
+            sample = learner.sample(self._corpus.opening()) if self._report or is_last else None
+        described = state.described()
+        latest = TrainingReport(
+            step, state.recipe.steps, described["loss"], described["held_out_loss"], sample
+        )
+        if self._report and self._ranks.is_first:
+            self._report(latest)
+        return latest
+
+    def _finite(self, loss: float, step: int) -> float:
+        if math.isfinite(loss):
+            return loss
+        raise GlassformerError(
+            f"The loss or its gradient became NaN or infinite at step {step:,}. The usual cause is too "
+            f"high a --learning-rate, here {self._state.recipe.learning_rate:g}. The last good "
+            f"checkpoint stays in {self._output.path}."
+        )
