@@ -61,7 +61,7 @@ def run(setup: Setup) -> dict[str, str]:
         for name, theirs in times.items()
     ]
     speeds = table(["transformers' activation", "Its step", "Glassformer's step", "As fast"], rows)
-    loss = f"2,000 steps took {seconds:.0f} s, and gave a held-out loss of **{last.held_out_loss:.3f}**."
+    loss = f"2,000 steps took {seconds:.0f} s, to a held-out loss of **{last.held_out_loss:.3f}**."
     return {"training": f"{speeds}\n\n{loss}"}
 
 

@@ -15,12 +15,12 @@ import torch
 
 import glassformer as gf
 
-STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 600
+STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 800
 VERBS = {"get": "stehe", "go": "gehe", "come": "komme", "look": "sehe", "drive": "fahre"}
 PARTICLES = {"up": "auf", "out": "aus", "back": "zurück", "away": "weg", "along": "mit"}
 ADVERBS = {"today": "heute", "often": "oft", "early": "früh", "gladly": "gern", "alone": "allein"}
 ADVERBS |= {"again": "wieder", "slowly": "langsam", "here": "hier", "now": "jetzt", "also": "auch"}
-HEADS, D_HEAD = 2, 16
+HEADS, D_HEAD = 4, 16
 
 
 def sentence(dice: random.Random) -> str:
@@ -49,8 +49,8 @@ def german_part(model: gf.Trainable, texts: list[str], edits: list[gf.Edit]):
 
 
 def learn(model: gf.Trainable, texts: list[str], edits: list[gf.Edit], more: list[torch.Tensor]):
-    optimizer = torch.optim.AdamW([*model.parameters.values(), *more], 1e-2)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=STEPS)
+    optimizer = torch.optim.AdamW([*model.parameters.values(), *more], 3e-3)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=STEPS)
     dice = random.Random(1)
     for _ in range(STEPS):
         logits, targets = zip(*german_part(model, dice.sample(texts, 16), edits), strict=True)

@@ -27,7 +27,7 @@ def check_every_tap(model, ids, monkeypatch):
     visits, original = [], Probe.visit
 
     def spy(self, name, x, *rest):
-        visits.append((name, x.shape, x.dtype))
+        visits.append((name, tuple(x.shape), model._network.ops.numpy(x).dtype))
         return original(self, name, x, *rest)
 
     with monkeypatch.context() as patch:

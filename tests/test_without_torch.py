@@ -13,5 +13,7 @@ def test_asking_for_torch_says_what_to_install(folder, tmp_path):
 
 
 def test_nothing_else_imports_it(folder):
-    code = "import sys, glassformer as g; g.load(sys.argv[1]).generate('a'); print('torch' in sys.modules)"
+    code = (
+        "import sys, glassformer as g; g.load(sys.argv[1]).next('a'); print('torch' in sys.modules)"
+    )
     assert python("-c", code, folder).stdout == "False\n"
