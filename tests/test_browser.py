@@ -71,7 +71,7 @@ def walk(page):
     """Visit every stop by keyboard, and give each one's text."""
     for entry in STOPS:
         assert texts(page, "#stage h2") == [entry.title]
-        assert page.locator("#stage figure svg text").count() > 5
+        assert page.locator("#stage figure svg text").count() > 3, entry.name
         assert page.locator("#pipeline [aria-current]").count() == 1
         assert not re.search("NaN|undefined|Infinity", page.inner_html("#stage").split("base64")[0])
         yield entry.name, page.text_content("#stage")

@@ -8,10 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import glassformer as gf
 from glassformer.cli.edits import parse_edits
+from glassformer.core.cache import Cache
 from glassformer.core.probe import Probe
+from glassformer.core.run import Segment
+from glassformer.models import layers
 
 from . import tiny
-from .conftest import command
+from .conftest import command, needs_native
 from .tiny import noise
 
 IDS = tiny.IDS[:7]
@@ -236,3 +239,16 @@ def test_edits_on_the_command_line(folder, tmp_path):
 def test_edits_that_cannot_be_parsed(text):
     with pytest.raises(gf.InputError):
         parse_edits(text)
+
+
+@needs_native
+def test_a_neighbours_edit_leaves_attention_fused(folder, monkeypatch):
+    network, lengths, original = gf.load(folder)._network, [], layers.attention_steps
+    monkeypatch.setattr(
+        layers, "attention_steps", lambda q, *rest: lengths.append(len(q)) or original(q, *rest)
+    )
+    edits = [gf.Zero(PATTERN, head=0), gf.Zero("blocks.0.attn.result", head=0)]
+    probe = Probe(network.config, network.ops, 2, edits=edits)
+    logits = network.forward([Segment(IDS[:2], 0, Cache(2), probe), Segment(IDS, 0, Cache(7))])
+    assert lengths == [2]
+    assert_array_equal(logits[2:], network.forward([Segment(IDS, 0, Cache(7))]))

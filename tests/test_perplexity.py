@@ -16,6 +16,7 @@ import glassformer as gf
 from glassformer.scoring.perplexity import score_windows
 from glassformer.text import streaming
 
+from . import tiny
 from .conftest import command, load, needs_native, wait_for_lines
 
 SCORE = "glassformer.scoring.perplexity.score_windows"
@@ -162,3 +163,16 @@ def test_a_wrong_scheduler_address(folder, tmp_path):
         gf.perplexity_files(
             load(folder), write_corpus(tmp_path / "c.jsonl", 2), scheduler="nonsense://"
         )
+
+
+def test_a_journal_is_not_resumed_with_other_weights(tmp_path, monkeypatch):
+    corpus, folder = write_corpus(tmp_path / "c.jsonl", 60), tiny.write(tmp_path / "model")
+    results = iter([score_windows])
+    with monkeypatch.context() as patch:
+        patch.setattr(SCORE, lambda *given: next(results, None)(*given))
+        with pytest.raises(TypeError):
+            gf.perplexity_files(gf.load(folder), corpus, tmp_path / "out.csv")
+    changed = gf.load(tiny.write(folder, n_inner=50))
+    with pytest.raises(gf.InputError, match="whose weights"):
+        gf.perplexity_files(changed, corpus, tmp_path / "out.csv")
+    assert gf.perplexity_files(changed, corpus, tmp_path / "out.csv", restart=True).documents == 60

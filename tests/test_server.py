@@ -1,6 +1,7 @@
 """A real server process, driven by OpenAI's own client and by plain HTTP."""
 
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -236,6 +237,9 @@ def test_bounds_and_clients_that_leave(roomy):
         "serve", "-m", roomy, "--batch-size", 1, "--queue", 1, "--cache-memory", 30
     ) as server:
         assert post(server.url, max_tokens=100_000).status_code == 503
+        assert (
+            "log-probabilities; the limit" in post(server.url, max_tokens=60_000, logprobs=20).text
+        )
         with httpx.stream("POST", f"{server.url}/completions", json=ENDLESS):
             with ThreadPoolExecutor() as pool, httpx.Client() as impatient:
                 waiting = pool.submit(
@@ -250,12 +254,24 @@ def test_bounds_and_clients_that_leave(roomy):
         assert post(server.url).status_code == 200
 
 
+def test_lost_text_is_reported_and_keeps_the_offsets(tmp_path):
+    tiny.tokenizer(without="~").save(str(tiny.write(tmp_path) / "tokenizer.json"))
+    with running("serve", "-m", tmp_path) as server:
+        reply = post(server.url, prompt="a~~ the", echo=True, logprobs=0, max_tokens=1).json()
+    assert "no token for '~'" in reply["warnings"][0]
+    assert reply["choices"][0]["logprobs"]["text_offset"] == [0, 3, 7]
+
+
 def test_sigterm_ends_cleanly(roomy):
-    with running("serve", "-m", roomy) as server:
+    with running("serve", "-m", roomy) as server, socket.socket() as stalled:
+        stalled.connect(("127.0.0.1", httpx.URL(server.url).port))
+        stalled.sendall(
+            b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{"
+        )
         with httpx.stream("POST", f"{server.url}/completions", json=ENDLESS) as reply:
             server.terminate()
             *_, error, done = filter(None, reply.iter_lines())
-        assert ("shutting down" in error, done, server.wait(30)) == (True, "data: [DONE]", 0)
+        assert ("shutting down" in error, done, server.wait(20)) == (True, "data: [DONE]", 0)
 
 
 def test_who_may_ask(url, llama):
@@ -325,7 +341,7 @@ def test_live_lm_eval_gets_its_own_log_likelihoods(tmp_path, monkeypatch):
         ours = answers(
             "local-completions", f"model=gpt2,base_url={server.url}/completions,max_length=1024"
         )
-    theirs = answers("hf", "pretrained=gpt2,dtype=float32,max_length=1023", "--device", "cpu")
+    theirs = answers("hf", "pretrained=gpt2,dtype=float32,max_length=1022", "--device", "cpu")
     differences = [abs(float(a) - float(b)) for (a, _), (b, _) in zip(ours, theirs, strict=True)]
     print(differences)
     assert len(differences) == 6

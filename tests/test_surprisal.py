@@ -146,7 +146,7 @@ def test_a_sentence_on_the_command_line(folder):
     assert "corrected" in shown
     assert "\x1b" not in shown
     assert command("surprisal", "in the", "-m", folder, "--json").stdout.count("\n") == 2
-    assert "There is no file typo.csv" in command("surprisal", "typo.csv").stderr
+    assert "There is no file typo.cvs" in command("surprisal", "typo.cvs").stderr
 
 
 def read(path):

@@ -69,6 +69,7 @@ def test_the_table_comes_back(score, tmp_path):
         CLEAN.replace("\n", "\r\n"),
         "sep=;\n" + separated(";"),
         "Experiment 1, sentence, list A\n\n" + CLEAN,
+        "Study 1: garden paths, March 2024, list A\n" + CLEAN,
         "Items,,\n" + CLEAN.replace("008", "\n,,\n008") + "\n\n",
     ],
 )
@@ -86,6 +87,7 @@ def test_every_way_of_saving_gives_the_clean_result(score, content, name):
             "no column 'txt'. Its columns are 'id', 'sentence' and 'note'",
         ),
         ("a,b\n1,x\n2,y\n", {"text_column": "x"}, "Its columns are 'a' and 'b'"),
+        (",stim,type\n0,a,sentence\n1,b,sentence\n", {}, "columns are '', 'stim' and 'type'"),
         ("text,sentence\na,b\n", {}, "--text-column"),
         ("id,text,text\n1,a,b\n", {"text_column": "text"}, "2 columns named"),
         ("id,text\n1,a\n2,b, c\n", {}, "line 3, has 3 cells"),
@@ -121,8 +123,27 @@ def test_a_failure_midway_keeps_the_old_output(score, tmp_path, monkeypatch):
 
 
 def test_quotation_marks_in_a_tsv_may_be_text(score):
-    rows = score('item\tword\n1\t"Go\n1\tin"\n', "in.tsv", group_by="item")
-    assert [row["word"] for row in rows] == ['"Go', 'in"']
+    def words(table, **options):
+        return [row["word"] for row in score(table, "in.tsv", group_by="item", **options)]
+
+    assert words('item\tword\n1\t"no"\n') == ['"no"']
+    assert words('"item"\t"word"\n1\t"no"\n') == ["no"]
+    assert words('item\tword\n1\t"\n1\t"Go,"\n1\tin\n') == ['"', '"Go,"', "in"]
+    for unclear in ('item\tword\trt\n1\t"Go\t2\n1\tin"\n', 'item,word\n1,"Go\n1,in"\n'):
+        with pytest.raises(gf.InputError, match="line 2: a quotation mark may be text"):
+            words(unclear)
+        assert words(unclear, quotes=False) == ['"Go', 'in"']
+
+
+@pytest.mark.parametrize(
+    "content", ["Study 1\nid\ttext\n1\tin\n", "Item ID,Sentence\n1,in\n", '{ "text": "in"}']
+)
+def test_a_table_saved_as_txt_is_noticed(score, content):
+    assert [row["word"] for row in score(content, "in.txt")] == ["in"]
+
+
+def test_a_long_text_need_not_be_repeated(score):
+    assert list(score("id,text\n1,a b\n", drop_text=True)[0])[:3] == ["id", "word_index", "word"]
 
 
 def test_groups_keep_their_rows_in_order(score, folder):

@@ -53,6 +53,8 @@ def test_the_default_preset_learns_in_200_steps(text, tmp_path):
     assert len(ElementTree.parse(out / "loss.svg").findall("{*}polyline")) == 2
     assert gf.load(out).generate("the owl sat", temperature=0, max_tokens=12).text == " in the café"
     assert gf.load(out / "step-0").score("the owl sat").perplexity > 15
+    with pytest.warns(gf.GlassformerWarning, match="no token for 'X'"):
+        assert [token.start for token in gf.load(out).tokenizer.tokens("aXXt")] == [0, 3]
     rates = column(out, "learning_rate")
     assert (rates[0], rates[19], rates[-1]) == pytest.approx((1.5e-4, 3e-3, 3e-4))
     deviations = [
@@ -114,6 +116,11 @@ def test_a_killed_run_ends_with_the_same_weights(text, tmp_path):
 
 def test_a_version_1_checkpoint_resumes(tmp_path):
     shutil.copytree(reference.RECORDED / "training-v1", tmp_path / "checkpoint")
+    tokens = (tmp_path / "checkpoint/tokens.bin").read_bytes()
+    (tmp_path / "checkpoint/tokens.bin").write_bytes(tokens[:100])
+    with pytest.raises(gf.InputError, match="has 50 of 72 tokens"):
+        gf.train([], tmp_path, resume=True)
+    (tmp_path / "checkpoint/tokens.bin").write_bytes(tokens)
     assert gf.train([], tmp_path, resume=True).step == 4
     assert len(column(tmp_path, "loss")) == 4
 
@@ -158,6 +165,14 @@ def test_fine_tuning_any_family(family_folder, text, tmp_path):
     assert after.chat_prompt([{"role": "user", "content": "a"}])
     with pytest.raises(gf.InputError, match="replace its own input"):
         gf.train(text, out, start_from=out, overwrite=True)
+    damaged = shutil.copytree(out, tmp_path / "damaged")
+    (damaged / "model.safetensors").write_bytes(b"cut")
+    with pytest.raises(gf.CheckpointError, match="damaged"):
+        gf.train(text, out, start_from=damaged, overwrite=True)
+    (out / "step-1").mkdir()
+    with pytest.raises(gf.InputError, match="replace its own input"):
+        gf.train(shutil.copy(text, out / "step-1"), out, overwrite=True)
+    assert weights(out)
 
 
 @pytest.mark.parametrize(

@@ -209,7 +209,7 @@ class TorchOps:
         return memory.keys, memory.values
 
     def _attend(self, queries: Array, spans: Sequence[Span], scale: float) -> Array:
-        if batch := spans[0][0].batch:
+        if (batch := spans[0][0].batch) and len(batch[0]) == len(queries):
             return self._mix(len(spans), scale, queries, *batch)
         parts = zip(queries.split([count for _, _, count in spans]), spans, strict=True)
         return torch.cat([self._mix(1, scale, q, *self.recall(span[0])) for q, span in parts])

@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 import warnings
 from importlib import import_module
@@ -27,7 +28,7 @@ COMMANDS = (
     "bench",
 )
 
-_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+_INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143  # as a shell reports those signals
 
 
 class _Commands(click.Group):
@@ -84,6 +85,7 @@ def main() -> None:
             show_others(message, category, *place, **more)
 
     warnings.showwarning = show
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))  # so that drafts are removed
     glassformer(prog_name="glassformer")
 
 

@@ -1,6 +1,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 
 import click
 
@@ -36,10 +37,19 @@ def command(
 ) -> None:
     """Talk to a model that has a chat template. Each line of input is a turn; MESSAGE is just one."""
     chat = Chat(load(**loading), system, **generation, **sampling)
-    if message is None and sys.stdin.isatty():
-        return _converse(chat, as_json)
-    for line in _piped_lines() if message is None else [message]:
-        _answer(chat, line, as_json)
+    if message is not None:
+        return _answer(chat, message, as_json)
+    opening, is_live = list(chat.messages), sys.stdin.isatty()
+    for line in takewhile("/quit".__ne__, _typed_lines() if is_live else _piped_lines()):
+        if line == "/reset":
+            chat.messages[:] = opening
+            continue
+        try:
+            _answer(chat, line, as_json)
+        except (KeyboardInterrupt, InputError) as error:
+            if not is_live:
+                raise
+            note(f"\n{error} (That turn is forgotten. /reset starts again.)")
     return None
 
 
@@ -48,22 +58,13 @@ def _piped_lines() -> Iterator[str]:
         yield from filter(None, map(str.strip, file.lines()))
 
 
-def _converse(chat: Chat, as_json: bool) -> None:
+def _typed_lines() -> Iterator[str]:
     with suppress(ImportError):
         import readline  # noqa: F401 (importing it gives `input` a line editor)
     note("/reset starts again, Ctrl-C drops a reply, and /quit or Ctrl-D leaves.")
-    opening = list(chat.messages)
     with suppress(EOFError):
-        while (line := input("\n> ").strip()) != "/quit":
-            if line == "/reset":
-                chat.messages[:] = opening
-            elif line:
-                try:
-                    _answer(chat, line, as_json)
-                except KeyboardInterrupt:
-                    note("\n(That turn is forgotten.)")
-                except InputError as error:
-                    note(f"{error} /reset starts again.")
+        while True:
+            yield from filter(None, [input("\n> ").strip()])
 
 
 def _answer(chat: Chat, text: str, as_json: bool) -> None:

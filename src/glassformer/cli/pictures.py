@@ -123,7 +123,7 @@ def _mlp(data: Data, focus: Focus) -> Picture:
         (str(n["neuron"]), *(f"{n[name]:.3f}" for name in names), bar(max(0, n["bent"]) / peak, 24))
         for n in data["top"]
     )
-    headers = [">before", f">after {data['name']}", ">× its partner"][: len(names)]
+    headers = [">before", f">after {data['name']}", ">after × its partner"][: len(names)]
     yield _rows([">neuron", *headers, ""], rows)
 
 

@@ -23,12 +23,23 @@ reading = options.group(
     option("--input-format", type=click.Choice(KINDS), help="[default: by the file's name]"),
     option("--encoding", help="[default: UTF-8, UTF-16 or Windows-1252, as found]"),
     option("--separator", help="Between the input's cells.  [default: as found]"),
+    option(
+        "--quotes/--no-quotes",
+        default=None,
+        help='Whether " encloses a cell, or is text.  [default: as found]',
+    ),
     option("--sheet", help="Of a workbook.  [default: the first]"),
 )
 
 writing = options.group(
     "writing",
-    option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .jsonl or .xlsx file to write."),
+    option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        callback=lambda _c, _p, name: None if name == "-" else name,
+        help="A .csv, .tsv, .jsonl or .xlsx file to write.",
+    ),
     option("--output-format", type=click.Choice(KINDS), help="[default: by the file's name]"),
     flag("--exact-csv", "Put no apostrophe before cells that a spreadsheet would run."),
     option("--progress/--no-progress", default=None, help="[default: on a terminal]"),

@@ -1,3 +1,5 @@
+import warnings
+
 import click
 
 from .. import InputError, load
@@ -40,7 +42,7 @@ _MOST_DEFAULT_MEMORY = 4_000_000_000
 )
 @click.option(
     "--cache-memory",
-    type=click.FloatRange(0, 1e9, min_open=True),
+    type=click.IntRange(1, 10**9),
     metavar="MB",
     help="For keys and values.  [default: half of what is free, up to 4,000]",
 )
@@ -52,7 +54,7 @@ def command(
     no_api_key: bool,
     batch_size: int,
     queue: int,
-    cache_memory: float | None,
+    cache_memory: int | None,
     loading: Keywords,
 ) -> None:
     """Serve the model to OpenAI's clients: /v1/completions and /v1/chat/completions."""
@@ -68,6 +70,8 @@ def command(
             f"Other machines can reach {host or 'that address'}. Set --api-key, or let anyone in "
             "with --no-api-key."
         )
+    # Each reply reports its own lost text.
+    warnings.filterwarnings("ignore", "The tokenizer has no token")
     listener, model = listen(host, port), load(**loading)
     memory = (
         cache_memory * 1e6 if cache_memory else min(available_memory() / 2, _MOST_DEFAULT_MEMORY)

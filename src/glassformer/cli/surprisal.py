@@ -1,5 +1,6 @@
 import math
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from ..scoring.table_surprisal import COLUMNS
 from ..scoring.tables import FOREIGN_SUFFIXES, SUFFIXES
 from ..scoring.words import CORRECTIONS, UNITS
 from ..text.display import inert
+from ..text.files import TextFile
 from . import drawing, options, scoring
 from .options import Keywords, flag, option
 
@@ -38,6 +40,7 @@ layout = options.group(
         type=click.Choice(list(COLUMNS)),
         help="A row for each.  [default: word; grouped: region]",
     ),
+    option("--drop-text", is_flag=True, default=None, help="Do not repeat the text for each word."),
     option("--whole", is_flag=True, default=None, help="A plain file is one text, not one a line."),
 )
 
@@ -75,12 +78,12 @@ def command(
 ) -> None:
     """Give each word's surprisal, for a sentence or a file of text, CSV, TSV, JSON Lines or xlsx."""
     is_file = source == "-" or os.path.exists(source)  # noqa: PTH110 (Path's can raise)
-    if not is_file and (reading or source.lower().endswith((*SUFFIXES, *FOREIGN_SUFFIXES))):
+    if not is_file and (reading or _looks_like_a_file(source)):
         raise InputError(f"There is no file {source}.")
     if not source.strip():
         raise InputError("The sentence is empty.")
     model = load(**loading)
-    if as_json:
+    if as_json and "output" not in writing:
         writing.setdefault("output_format", "jsonl")
     if not (is_file or layout or writing.keys() & {"output", "output_format"}):
         return _show(surprisal(model, source.strip(), **method))
@@ -89,12 +92,14 @@ def command(
         if not is_file:
             model.tokenizer.encode(source)  # refuses what is not text
             Path(folder, "sentence").write_text(source, encoding="utf-8")
-            source, layout["whole"], reading["input_format"] = (
-                str(Path(folder, "sentence")),
-                True,
-                "text",
-            )
-        return surprisal_file(model, source, **reading, **layout, **method, **writing)
+            layout["whole"], reading["input_format"] = True, "text"
+        file = source if is_file else TextFile(Path(folder, "sentence"), repr(source), None)
+        return surprisal_file(model, file, **reading, **layout, **method, **writing)
+
+
+def _looks_like_a_file(text: str) -> bool:
+    has_suffix = text.lower().endswith((*SUFFIXES, *FOREIGN_SUFFIXES))
+    return has_suffix or bool(re.fullmatch(r"\S*(/\S*|\w\.[a-z]{2,5})", text))
 
 
 def _show(result: Surprisal) -> None:

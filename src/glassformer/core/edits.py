@@ -121,7 +121,8 @@ class WithValue(Edit):
     def __post_init__(self) -> None:
         super().__post_init__()
         try:
-            value = np.asarray(self.value).astype(np.float32, casting="same_kind")
+            with np.errstate(over="ignore"):  # infinity is a value that scores can take
+                value = np.asarray(self.value).astype(np.float32, casting="same_kind")
         except (TypeError, ValueError):
             raise InputError("An edit's value must be a number or an array of numbers.") from None
         if np.isnan(value).any():

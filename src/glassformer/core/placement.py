@@ -1,6 +1,7 @@
 """Fits an edit to one tap of one sequence: which numbers it touches, and with what."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -145,14 +146,14 @@ class Placement:
 def _indices(name: str, selection: Selection, size: int, reach: int) -> Ints:
     """Negative numbers count back from `size`, and all must be under `reach`."""
     if selection is None:
-        return np.arange(reach)
+        return _counting(reach.bit_length())[:reach]
     if isinstance(selection, slice):
         start, stop = (
             max(0, end + size) if end is not None and end < 0 else end
             for end in (selection.start, selection.stop)
         )
         if indices := range(reach)[start:stop]:
-            return np.array(indices)
+            return _counting(reach.bit_length())[indices.start : indices.stop]
         raise InputError(f"{name} {selection} selects nothing: it runs from 0 to {reach - 1}.")
     numbers = [selection] if isinstance(selection, int) else selection
     for number in numbers:
@@ -162,6 +163,12 @@ def _indices(name: str, selection: Selection, size: int, reach: int) -> Ints:
                 f"from the {'end of the prompt' if name == 'pos' else 'end'}."
             )
     return np.array([number + size if number < 0 else number for number in numbers])
+
+
+@cache
+def _counting(bits: int) -> Ints:
+    """0, 1, 2 and on. Placements share it, so that a waiting edit takes no memory to speak of."""
+    return np.arange(2**bits)
 
 
 def _broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:

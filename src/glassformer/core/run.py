@@ -94,7 +94,9 @@ class Run:
     def sequences(self) -> Iterator[tuple[slice, "Run"]]:
         """Each sequence's rows of the batch, with a run of its own."""
         for rows, segment in self._rows():
-            yield rows, self._moved(self._layer, self._scope, [segment])
+            alone = self._moved(self._layer, self._scope, [segment])
+            alone._watched = segment.probe.names if segment.probe else frozenset()
+            yield rows, alone
 
     def _rows(self) -> Iterator[tuple[slice, Segment]]:
         start = 0

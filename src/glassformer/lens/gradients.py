@@ -124,8 +124,11 @@ def attribution_patch(
     direction: Literal["denoise", "noise"] = "denoise",
     normalize: bool = False,
     bos: bool = False,
+    progress: bool | None = False,
 ) -> Sweep:
     """An estimate of `patch`, with the same arguments, from one backward pass.
+
+    A metric that is a function gets its logits as a tensor, and must return one.
 
     Each cell is the unpatched metric plus its gradient times the patch's change. That is good for
     small changes, such as one head's, and poor for large ones, such as an early residual stream's.
@@ -158,7 +161,7 @@ def attribution_patch(
 
     title = f"Patching {TITLES[over]}, estimated"
     return experiment.sweep(
-        row, title=title, columns=columns, column_axis=axis, normalize=normalize, progress=False
+        row, title=title, columns=columns, column_axis=axis, normalize=normalize, progress=progress
     )
 
 

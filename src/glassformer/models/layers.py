@@ -80,8 +80,10 @@ def attend(q: Array, k: Array, v: Array, scale: float, run: Run) -> Array:
     if ops.fused_attention and not run.watches("scores", "pattern"):
         return ops.fused_attention(q, spans, scale)
     mixtures = [
-        attention_steps(q[rows], *ops.recall(memory), scale, alone)
-        for (rows, alone), (memory, _, _) in zip(run.sequences(), spans, strict=True)
+        ops.fused_attention(q[rows], [span], scale)
+        if ops.fused_attention and not alone.watches("scores", "pattern")
+        else attention_steps(q[rows], *ops.recall(span[0]), scale, alone)
+        for (rows, alone), span in zip(run.sequences(), spans, strict=True)
     ]
     return ops.concatenate(mixtures)  # [pos, head, d_head]
 
@@ -102,6 +104,10 @@ def attention_steps(q: Array, k: Array, v: Array, scale: float, run: Run) -> Arr
 
 def merge_heads(z: Array, w: Linear, run: Run) -> Array:
     """Project the heads' mixtures back to the residual stream, and add them up."""
+    if len(run.segments) > 1 and run.watches("result"):  # it is large, so only for those who ask
+        return run.ops.concatenate(
+            [merge_heads(z[rows], w, alone) for rows, alone in run.sequences()]
+        )
     positions, heads, _ = z.shape
     out = run.ops.linear(z.reshape(positions, -1), w)  # [pos, d_model]
     if not run.watches("result"):

@@ -1,14 +1,17 @@
 """The file beside an output that says how it was made, for a methods section."""
 
 import datetime
-import hashlib
 import json
+import zlib
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+
 from ..core.errors import InputError
 from ..core.files import replacing
+from ..core.weights import leaves
 from ..engine.model import Model
 from ..text.files import TextFile
 
@@ -33,8 +36,14 @@ def describe(model: Model) -> dict[str, object]:
 
 
 def fingerprint(model: Model) -> str:
-    """Tells apart two models of one name, as any training moves the final norm's gain."""
-    return hashlib.sha256(model._network.stored.ln_final.gain.read().tobytes()).hexdigest()[:16]
+    """Tells apart two models of one name: by the hub's commit, or else by all of the weights."""
+    if model.revision:
+        return model.revision
+    checksum = 0
+    for leaf in leaves(model._network.stored):
+        for stored in (value for value in vars(leaf).values() if hasattr(value, "read")):
+            checksum = zlib.crc32(np.ascontiguousarray(stored.read()).data, checksum)
+    return f"{checksum:08x}"
 
 
 def write_record(

@@ -15,6 +15,18 @@ REGION_NAMES = ("word", "region", "text")
 
 _ROWS_AT_ONCE = 4096
 _INVISIBLE = re.compile("[\xa0\xad\u2000-\u200b\u202f\u2060\ufeff]")
+_DISGUISED = (
+    "has a no-break space, an invisible character or a detached accent. It is scored as it is, and "
+    "the model finds those very surprising."
+)
+_NOT_TEXT = (
+    "has a number, date or truth value in {!r}. It is scored as its value, which may not be what the "
+    "sheet shows: 50% is 0.5. Format that column as text."
+)
+_SCATTERED = (
+    "continues a group from further up, and is joined to it. If it begins another text, add a column "
+    "such as the condition to --group-by."
+)
 
 
 @dataclass
@@ -37,28 +49,21 @@ class Stimuli:
         self.table, self.text, self.groups = table, text, groups
         self._context, self._strip = context, strip
         self._last_lines: dict[object, int] = {}
-        self.row_count, previous, scattered, disguised = 0, None, None, None
+        self.row_count = self.longest = 0
+        previous, doubts = None, dict[str, int]()  # each with the first line that raises it
         for row in table.rows():
-            self.row_count += 1
-            if any(map(_is_disguised, self._texts(row))):
-                disguised = disguised or row.line
+            key, texts = self._key(row), self._texts(row)
+            self.row_count, self.longest = self.row_count + 1, max(self.longest, len(texts[0]))
+            if any(map(_is_disguised, texts)):
+                doubts.setdefault(_DISGUISED, row.line)
+            if table.kind == "xlsx" and not isinstance(row.cells[text], str | None):
+                doubts.setdefault(_NOT_TEXT.format(table.columns[text]), row.line)
             if groups:
-                key = self._key(row)
                 if key != previous and key in self._last_lines:
-                    scattered = scattered or row.line
+                    doubts.setdefault(_SCATTERED, row.line)
                 self._last_lines[key], previous = row.line, key
-        if disguised:
-            message = (
-                f"{table.name}, line {disguised:,}, has a no-break space, an invisible character or a "
-                "detached accent. It is scored as it is, and the model finds those very surprising."
-            )
-            warnings.warn(message, GlassformerWarning, stacklevel=2)
-        if scattered:
-            message = (
-                f"{table.name}, line {scattered:,}, continues a group from further up, and is joined "
-                "to it. If it begins another text, add a column such as the condition to --group-by."
-            )
-            warnings.warn(message, GlassformerWarning, stacklevel=2)
+        for doubt, line in doubts.items():
+            warnings.warn(f"{table.name}, line {line:,}, {doubt}", GlassformerWarning, stacklevel=3)
 
     def batches(self) -> Iterator[list[Stimulus]]:
         """Stretches of the table that hold only whole texts."""

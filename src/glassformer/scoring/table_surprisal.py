@@ -2,13 +2,14 @@
 
 import math
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, TextIO, Unpack
 
 from ..core import checks
-from ..core.errors import InputError
+from ..core.errors import GlassformerWarning, InputError
 from ..core.progress import progress_bar
 from ..engine.model import Model
 from ..text.files import MOST_CHARACTERS, TextFile, opened
@@ -26,6 +27,8 @@ COLUMNS = {
     "text": ("words", "tokens", "surprisal", "surprisal_corrected"),
 }
 
+_LONG_TEXT = 10_000  # characters
+
 
 class FileOptions(SurprisalOptions, ReadingOptions, total=False):
     pass
@@ -41,6 +44,7 @@ def surprisal_file(
     context_column: str | None = None,
     per: Literal["word", "region", "token", "text"] | None = None,
     whole: bool = False,
+    drop_text: bool = False,
     output_format: str | None = None,
     exact_csv: bool = False,
     progress: bool | None = None,
@@ -53,9 +57,10 @@ def surprisal_file(
     context_column  read before the text, but not scored
     per             what a row of the output is: by default a word, or with `group_by` an input row
     whole           a plain file is one text, not a text a line
+    drop_text       leave out the text's column, which is otherwise repeated for each word
     exact_csv       do not put an apostrophe before cells that a spreadsheet would run
 
-    `input_format`, `encoding`, `separator`, `sheet` and `output_format` override what is detected.
+    `input_format`, `encoding`, `separator`, `quotes`, `sheet` and `output_format` override detection.
     The other keywords are those of `surprisal`. OUTPUT.meta.json records the model and settings.
     """
     checks.keywords(options, FileOptions)
@@ -82,7 +87,7 @@ def surprisal_file(
         path = target.target if isinstance(target.target, Path) else None
         if path:
             refuse_to_replace([source], path, record_path(path))
-        layout = _Layout(stimuli, level)
+        layout = _Layout(stimuli, level, drop_text)
         rows = _scored_rows(scorer, stimuli, layout, progress)
         target.write(layout.columns, rows, is_typed=table.kind in ("xlsx", "jsonl"))
         if path:
@@ -105,15 +110,23 @@ def _lines(file: TextFile, whole: bool) -> Table:
 class _Layout:
     """The output's columns: the user's, then the new ones."""
 
-    def __init__(self, stimuli: Stimuli, level: str) -> None:
+    def __init__(self, stimuli: Stimuli, level: str, drop_text: bool) -> None:
         self._level, self._text = level, stimuli.text
         table, added = stimuli.table, COLUMNS[level]
         self._own = list(range(len(table.columns)))
         if level == "text" and stimuli.groups:  # other columns may differ within a text
             self._own = sorted({*stimuli.groups, stimuli.text})
-        elif level != "text" and table.kind == "text":  # a long line is not repeated for each word
+        if drop_text or (level != "text" and table.kind == "text"):
             self._own.remove(stimuli.text)
-        has_word = level == "region" and folded(table.columns[stimuli.text]) == "word"
+        elif level in ("word", "token") and stimuli.longest > _LONG_TEXT:
+            message = (
+                f"A text of {stimuli.longest:,} characters will be repeated for each of its {level}s, "
+                "which makes a large file. --drop-text leaves that column out."
+            )
+            warnings.warn(message, GlassformerWarning, stacklevel=3)
+        has_word = (
+            level == "region" and not drop_text and folded(table.columns[stimuli.text]) == "word"
+        )
         self._added = [i for i, name in enumerate(added) if not (has_word and name == "word")]
         self._missing = ["" if name in ("word", "token") else math.nan for name in added]
         own = [table.columns[i] for i in self._own]

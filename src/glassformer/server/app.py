@@ -135,7 +135,12 @@ def _explained(error: Exception) -> tuple[int, str, str | None, Mapping[str, str
     """A status, a message, the field at fault and headers."""
     match error:
         case UnavailableError():
-            return error.status, str(error), None, {"Retry-After": "1"}
+            return (
+                error.status,
+                str(error),
+                None,
+                {"Retry-After": "1"} if error.status == 429 else None,
+            )
         case GlassformerError():
             return 400, str(error).replace(TRUNCATE_HINT, ""), None, None
         case HTTPException():

@@ -1,5 +1,6 @@
 """Opens a port, and serves an app on it until the process is told to stop."""
 
+import asyncio
 import errno
 import signal
 import socket
@@ -9,6 +10,8 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from ..core.errors import InputError
+
+_SECONDS_TO_FINISH = 4
 
 
 def listen(host: str, port: int, tries: int = 1) -> socket.socket:
@@ -39,9 +42,15 @@ def serve(
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             on_stop()
+            asyncio.get_running_loop().call_later(_SECONDS_TO_FINISH, self._hang_up)
             await super().shutdown(sockets)
 
-    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10, backlog=1024)
+        def _hang_up(self) -> None:
+            """On clients that have stopped sending or reading."""
+            for connection in list(self.server_state.connections):
+                connection.transport.abort()
+
+    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=30, backlog=1024)
     server = Server(config)
     # uvicorn raises the signal again once it has shut down, which by default would kill the process.
     signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))

@@ -1,8 +1,10 @@
 """From a request's body to checked work for the model."""
 
+import codecs
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from ..core import checks
 from ..core.edits import Edit
@@ -13,10 +15,12 @@ from ..engine.generation import Generation
 from ..engine.model import Model
 from ..engine.prompts import Prompt
 from ..engine.sampling import SamplingOptions
+from ..text.tokenizer import Tokenizer
 from .requests import MOST_SEQUENCES, Body, ChatBody, CompletionBody
 
 COMPLETION_TOKENS, CHAT_TOKENS = 16, 1024  # for a request with no max_tokens
 MOST_EDITED_TAPS = 4096  # over all of a request's prompts
+MOST_LOGPROBS = 1_000_000  # in one reply
 _LONGEST_TAP_NAME = 100
 _COPIES_OF_AN_EDITED_TAP = 4
 
@@ -25,6 +29,7 @@ _COPIES_OF_AN_EDITED_TAP = 4
 class Prompted:
     ids: list[int]
     text: str
+    offsets: list[int]  # where each id begins in the text
     probe: Probe
     memory: int  # the bytes that one sequence from it may come to hold
 
@@ -38,6 +43,7 @@ class Order:
     settings: Generation
     alternatives: int | None  # how many top tokens to report, if log-probabilities are wanted
     echo: bool
+    warnings: Sequence[str] = ()  # of text that has no token
 
     @property
     def size(self) -> int:
@@ -51,12 +57,15 @@ def completion_order(model: Model, body: CompletionBody) -> Order:
     is_one = isinstance(given, str) or isinstance(given[0], int)
     prompts: Sequence[Prompt] = [given] if is_one else given  # type: ignore[assignment, list-item]
     count = COMPLETION_TOKENS if body.max_tokens is None else body.max_tokens
-    return _order(model, body, prompts, count, body.logprobs, bool(body.echo))
+    order = _order(model, body, prompts, count, body.logprobs, bool(body.echo))
+    return _warned(model, order, (prompt for prompt in prompts if isinstance(prompt, str)))
 
 
 def chat_order(model: Model, body: ChatBody) -> Order:
-    if body.tools or (body.response_format or {}).get("type", "text") != "text":
-        raise InputError(f"{'tools' if body.tools else 'That response_format'} is not supported.")
+    if body.tools or body.functions:
+        raise InputError("Tools and functions are not supported.")
+    if (body.response_format or {}).get("type", "text") != "text":
+        raise InputError("Only a response_format of text is supported.")
     messages = [
         {
             "role": "system" if m.role == "developer" else m.role,
@@ -70,7 +79,14 @@ def chat_order(model: Model, body: ChatBody) -> Order:
         n for n in (body.max_completion_tokens, body.max_tokens, CHAT_TOKENS) if n is not None
     )
     alternatives = (body.top_logprobs or 0) if body.logprobs else None
-    return _order(model, body, [model.chat_prompt(messages)], count, alternatives, False)
+    order = _order(model, body, [model.chat_prompt(messages)], count, alternatives, False)
+    return _warned(model, order, (message["content"] for message in messages))
+
+
+def _warned(model: Model, order: Order, texts: Iterable[str]) -> Order:
+    return replace(
+        order, warnings=sorted({loss for text in texts if (loss := model.tokenizer._loss(text))})
+    )
 
 
 def _order(
@@ -106,13 +122,27 @@ def _order(
             (math.prod(t.shape(config, len(ids))) for t in taps if t.name != "logits"), default=0
         )
         memory = reach * config._cache_bytes_per_token + 4 * _COPIES_OF_AN_EDITED_TAP * edited
-        real = (
-            token
-            for token in prompt or ()
-            if not isinstance(token, str) and token < model.tokenizer.vocab_size
-        )
-        return Prompted(
-            ids, prompt if isinstance(prompt, str) else model.tokenizer.decode(real), probe, memory
-        )
+        return Prompted(ids, *_spelled_out(model.tokenizer, prompt), probe, memory)
 
-    return Order(list(map(prompted, prompts)), samples, settings, alternatives, echo)
+    read = list(map(prompted, prompts))
+    if alternatives is not None:
+        tokens = sum(
+            len(p.ids) * echo + min(max_tokens, config.context + 1 - len(p.ids)) for p in read
+        )
+        if (count := tokens * samples * (alternatives + 1)) > MOST_LOGPROBS:
+            raise InputError(
+                f"The reply could hold {count:,} log-probabilities; the limit is {MOST_LOGPROBS:,}."
+            )
+    return Order(read, samples, settings, alternatives, echo)
+
+
+def _spelled_out(tokenizer: Tokenizer, prompt: Prompt) -> tuple[str, list[int]]:
+    """A prompt's text, and where each token begins. An empty one is read as the start token."""
+    if isinstance(prompt, str):
+        return prompt, [token.start for token in tokenizer.tokens(prompt)] or [0]
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    pieces = [
+        decoder.decode(tokenizer.token_bytes(i) if i < tokenizer.vocab_size else b"")
+        for i in prompt
+    ]
+    return "".join(pieces) + decoder.decode(b"", True), [0, *accumulate(map(len, pieces[:-1]))]

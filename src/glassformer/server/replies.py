@@ -5,9 +5,11 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 from ..engine.model import Model
+from ..text.tokenizer import Tokenizer
 from .orders import Order
 from .worker import Scored, Step
 
@@ -21,12 +23,15 @@ class Reply(ABC):
 
     def __init__(self, model: Model, order: Order) -> None:
         self._model, self._order = model, order
-        self._head = {
+        self._head: Json = {
             "id": f"{self.id_prefix}-{uuid.uuid4().hex}",
             "created": int(time.time()),
             "model": model.name,
         }
         self._generated = 0
+        self._spelled = cache(partial(_spelled, model.tokenizer))
+        if order.warnings:
+            self._head["warnings"] = order.warnings
 
     def whole(self, steps: Sequence[Step]) -> Json:
         by_choice: list[list[Step]] = [[] for _ in range(self._order.size)]
@@ -63,21 +68,6 @@ class Reply(ABC):
             "total_tokens": read + self._generated,
         }
 
-    def _bytes(self, token: int) -> bytes:
-        tokenizer = self._model.tokenizer
-        return (
-            tokenizer.token_bytes(token)
-            if token < tokenizer.vocab_size
-            else tokenizer.token_text(token).encode()
-        )
-
-    def _spelled(self, token: int) -> str:
-        data = self._bytes(token)
-        try:
-            return data.decode()
-        except UnicodeDecodeError:  # part of a character
-            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data)
-
     @abstractmethod
     def _content(self, text: str, streamed: bool) -> Json: ...
 
@@ -90,8 +80,9 @@ class CompletionReply(Reply):
 
     def __init__(self, model: Model, order: Order) -> None:
         super().__init__(model, order)
-        prompts = (prompt for prompt in order.prompts for _ in range(order.samples))
-        self._offsets = [0 if order.echo else len(prompt.text) for prompt in prompts]
+        prompts = [prompt for prompt in order.prompts for _ in range(order.samples)]
+        self._echoed = [iter(prompt.offsets if order.echo else ()) for prompt in prompts]
+        self._offsets = [len(prompt.text) for prompt in prompts]
         self._decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in self._offsets]
 
     def _content(self, text: str, streamed: bool) -> Json:
@@ -114,11 +105,11 @@ class CompletionReply(Reply):
         return top | {self._spelled(token.id): token.logprob}
 
     def _offset(self, choice: int, token: Scored) -> int:
-        offset, prompt = self._offsets[choice], self._order.prompts[choice // self._order.samples]
-        if (
-            prompt.text or token.logprob is not None
-        ):  # an empty prompt's start token is not in the text
-            self._offsets[choice] += len(self._decoders[choice].decode(self._bytes(token.id)))
+        if (offset := next(self._echoed[choice], None)) is None:
+            offset = self._offsets[choice]
+            self._offsets[choice] += len(
+                self._decoders[choice].decode(_bytes(self._model.tokenizer, token.id))
+            )
         return offset
 
 
@@ -148,7 +139,7 @@ class ChatReply(Reply):
             return {
                 "token": self._spelled(token),
                 "logprob": logprob,
-                "bytes": list(self._bytes(token)),
+                "bytes": list(_bytes(self._model.tokenizer, token)),
             }
 
         ends = () if self._order.settings.ignore_eos else self._model._reader.special_ids.ends
@@ -167,3 +158,16 @@ def _merged(steps: Sequence[Step]) -> Step:
         tokens=[token for step in steps for token in step.tokens],
         generated=sum(step.generated for step in steps),
     )
+
+
+def _bytes(tokenizer: Tokenizer, token: int) -> bytes:
+    is_real = token < tokenizer.vocab_size
+    return tokenizer.token_bytes(token) if is_real else tokenizer.token_text(token).encode()
+
+
+def _spelled(tokenizer: Tokenizer, token: int) -> str:
+    data = _bytes(tokenizer, token)
+    try:
+        return data.decode()
+    except UnicodeDecodeError:  # part of a character
+        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data)

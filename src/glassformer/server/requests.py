@@ -65,4 +65,5 @@ class ChatBody(Body):
     logprobs: bool | None = None
     top_logprobs: Alternatives | None = None
     tools: list[Any] | None = Field(None, description="Not supported.")
+    functions: list[Any] | None = Field(None, description="Not supported.")
     response_format: dict[str, Any] | None = Field(None, description="Only text is supported.")

@@ -73,6 +73,9 @@ class TextFile:
     def __init__(self, path: Path, name: str, encoding: str | None) -> None:
         self.path, self.name, self._given_encoding = path, name, encoding
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def chunks(self) -> Iterator[str]:
         with self.path.open("rb") as file:
             yield from read_chunks(file, self.name, self._encoding)
@@ -115,6 +118,9 @@ class TextFile:
 @contextmanager
 def opened(name: str | os.PathLike[str], encoding: str | None = None) -> Iterator[TextFile]:
     """A pipe, or - for standard input, is copied to a temporary file."""
+    if isinstance(name, TextFile):
+        yield name
+        return
     if not isinstance(name, str | os.PathLike):
         raise InputError(f"A file is given by its path, not by {name!r:.60}.")
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's can raise)

@@ -71,11 +71,18 @@ class HuggingFaceTokenizer(Tokenizer):
         ]
 
     def _split(self, text: str, special: bool) -> tokenizers.Encoding:
+        encoding = self._split_quietly(text, special)
+        if loss := self._loss_in(text, encoding.ids):
+            warnings.warn(loss, GlassformerWarning, stacklevel=4)
+        return encoding
+
+    def _split_quietly(self, text: str, special: bool) -> tokenizers.Encoding:
         with self._lock:  # the library keeps this choice on the shared object
             self._inner.encode_special_tokens = not special
-            encoding = self._inner.encode(text, add_special_tokens=False)
-        self._report_loss(text, encoding.ids)
-        return encoding
+            return self._inner.encode(text, add_special_tokens=False)
+
+    def _loss(self, text: str) -> str | None:
+        return self._loss_in(text, self._split_quietly(text, False).ids)
 
     def _encode(self, text: str, special: bool) -> list[int]:
         return list(self._split(text, special).ids)
@@ -101,17 +108,19 @@ class HuggingFaceTokenizer(Tokenizer):
         once, twice = (self._inner.decode([token] * n, skip_special_tokens=False) for n in (1, 2))
         return str(twice[len(once) :]).encode()
 
-    def _report_loss(self, text: str, ids: list[int]) -> None:
+    def _loss_in(self, text: str, ids: list[int]) -> str | None:
         kept = self._inner.decode(ids, skip_special_tokens=False)
         if kept == text:
-            return
+            return None
         normalizer = self._inner.normalizer
         given = normalizer.normalize_str(text).replace("▁", " ") if normalizer else text
         lost = [c for c in Counter(given) - Counter(kept) if c != " " or self._is_byte_level]
-        if lost:
-            shown = ", ".join(f"{c!r} (U+{ord(c):04X})" for c in lost[:5])
-            message = f"The tokenizer has no token for {shown}, so the model will not see it."
-            warnings.warn(message, GlassformerWarning, stacklevel=5)
+        shown = ", ".join(f"{c!r} (U+{ord(c):04X})" for c in lost[:5])
+        return (
+            f"The tokenizer has no token for {shown}, so the model will not see it."
+            if lost
+            else None
+        )
 
 
 def _added_tokens(folder: Path, settings: Mapping[str, Any]) -> dict[int, Mapping[str, Any]]:

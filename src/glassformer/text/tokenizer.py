@@ -65,6 +65,10 @@ class Tokenizer(ABC):
     def __repr__(self) -> str:
         return f"<Tokenizer of {self.vocab_size:,} tokens>"
 
+    def _loss(self, text: str) -> str | None:
+        """A sentence that says what of the text has no token, if anything."""
+        return None
+
     @abstractmethod
     def _special_names(self) -> list[str]: ...
 

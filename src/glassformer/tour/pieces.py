@@ -75,7 +75,7 @@ def linear(lesson: Lesson, focus: Focus) -> Stop:
             + f" For {quoted(lesson.labels[at])}, output {neuron} comes to {result:.3f}.",
             "The map is linear: adding inputs adds the outputs, and doubling an input doubles them. "
             + (
-                "This model has no bias to add."
+                "This one has no bias to add."
                 if bias is None
                 else "The bias only shifts the result afterwards."
             ),
@@ -105,9 +105,7 @@ def norm(lesson: Lesson, focus: Focus) -> Stop:
     steps = {"The vector that arrives": x}
     if lesson.config.rms_norm:
         steps |= {"Divide by the root mean square": normalized, "Learned scale": out}
-        recipe = (
-            f"divide by the root of the mean square, {scale:.3f}. An RMS norm takes off no mean"
-        )
+        recipe = f"divide by the root mean square, {scale:.3f}. This RMS norm takes off no mean"
         learned, formula = "scale", "y = x / √mean(x²) · gain"
     else:
         mean = values["ln1.mean"][at, 0]

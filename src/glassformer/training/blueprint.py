@@ -61,6 +61,10 @@ def _tokenizer(recipe: Recipe, chunks: Iterator[str]) -> tokenizers.Tokenizer:
         tokenizer = tokenizers.Tokenizer(
             tokenizers.models.BPE({c: i for i, c in enumerate(sorted(characters))}, [])
         )
+        # Split first, or a character that is unknown later would shift the offsets of the rest.
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Split(
+            tokenizers.Regex(r"[\s\S]"), "isolated"
+        )
         tokenizer.decoder = tokenizers.decoders.Fuse()
         return tokenizer
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())

@@ -37,6 +37,7 @@ class Progress:
     recipe: Recipe
     inputs: list[dict[str, str]]  # each file's name and hash
     history: History
+    tokens: int = 0  # in the corpus, once that is known
 
     @property
     def step(self) -> int:
@@ -49,6 +50,7 @@ class Progress:
             "loss": self.history.losses[-1] if self.step else None,
             "held_out_loss": self.history.held_out.get(self.step),
             "inputs": self.inputs,
+            "tokens": self.tokens,
             "recipe": asdict(self.recipe),
         }
 
@@ -119,7 +121,7 @@ class Output:
                     )
                 held_out = {int(step): loss for step, loss in file.get_tensor("held_out").tolist()}
                 history = History(file.get_tensor("losses").tolist(), held_out)
-            return Progress(Recipe(**saved["recipe"]), saved["inputs"], history)
+            return Progress(Recipe(**saved["recipe"]), saved["inputs"], history, saved["tokens"])
         except InputError:
             raise
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..checkpoints.folder import CONFIG
 from ..checkpoints.locate import locate
+from ..checkpoints.tensors import open_tensors
 from ..core import machine
 from ..core.config import Config
 from ..core.errors import InputError
@@ -47,14 +49,17 @@ def prepare(
 ) -> None:
     """`pieces` is how many parts a batch is taken in."""
     base = base_folder(recipe.start_from, recipe.revision) if recipe.start_from else None
-    doomed = [output.path.resolve(), *(path.resolve() for path in output.occupants())]
-    if (base and base.resolve() in doomed) or any(file.path.resolve() in doomed for file in files):
+    doomed = [path.resolve() for path in (*output.occupants(), output.work)]
+    inputs = [*(file.path for file in files), *([base / CONFIG] if base else [])]
+    if any(path.resolve().is_relative_to(other) for path in inputs for other in doomed):
         raise InputError(
             f"Training in {output.path} would replace its own input. Choose another --out."
         )
     with output.preparing() as draft:
         copy_blueprint(base, draft.work) if base else write_blueprint(recipe, files, draft.work)
-        config = read_family(draft.work)[1]
+        family, config = read_family(draft.work)
+        if base:
+            family.read_weights(config, open_tensors(base))  # refuses damaged ones
         if on_cpu:
             _check_memory(config, -(-recipe.batch_size // pieces) * recipe.context)
         reader = read_prompt_reader(draft.work, config)

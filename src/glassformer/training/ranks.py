@@ -10,6 +10,7 @@ import torch
 import torch.distributed as distributed
 
 from ..backends.torch import open_device
+from ..core.errors import GlassformerError
 
 _PATIENCE = datetime.timedelta(hours=6)  # the others wait while the first tokenizes the corpus
 
@@ -29,7 +30,10 @@ class Ranks:
         if self.count == 1:
             return list(values)
         summed = torch.tensor(values, dtype=torch.float64, device=self.device)
-        distributed.all_reduce(summed)
+        try:
+            distributed.all_reduce(summed)
+        except RuntimeError as error:
+            raise GlassformerError("Another of the run's processes has stopped.") from error
         return list(summed.tolist())
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from ..backends import open_torch
 from ..checkpoints.tensors import open_tensor_file, open_tensors
 from ..core import checks
-from ..core.errors import GlassformerError, InputError
+from ..core.errors import GlassformerError, GlassformerWarning, InputError
 from ..core.extras import require
 from ..core.progress import progress_bar
 from ..core.weights import Tensors
@@ -100,6 +101,12 @@ def train(
         ranks.total(0)  # all have looked before the first writes
         if ranks.is_first and not is_resumed:
             _refuse_to_replace(output, overwrite)
+            if resume:
+                warnings.warn(
+                    f"{output.path} has no checkpoint, so the run starts afresh.",
+                    GlassformerWarning,
+                    stacklevel=2,
+                )
             prepare(output, sources, state.recipe, pieces, ranks.device == "cpu", progress)
         ranks.total(0)
         if not output.tokens.exists():
@@ -107,6 +114,7 @@ def train(
                 f"{output.tokens} is missing. On several machines, all must see the same --out."
             )
         stack.enter_context(torch.random.fork_rng(devices=[]))  # dropout seeds torch's generator
+        stack.enter_context(torch.enable_grad())
         try:
             learner = _learner(output, state, ranks, accumulate, is_resumed)
             return _Run(output, state, learner, ranks, report).complete(progress)
@@ -158,6 +166,11 @@ class _Run:
         self._output, self._state, self._learner = output, state, learner
         self._ranks, self._report = ranks, report
         self._corpus = Corpus(output.tokens, learner.model._reader, state.recipe)
+        if state.tokens not in (0, self._corpus.size):
+            raise InputError(
+                f"{output.tokens} is damaged: it has {self._corpus.size:,} of {state.tokens:,} tokens."
+            )
+        state.tokens = self._corpus.size
 
     def complete(self, progress: bool | None) -> TrainingReport:
         state, recipe, is_first = self._state, self._state.recipe, self._ranks.is_first

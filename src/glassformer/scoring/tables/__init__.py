@@ -1,6 +1,7 @@
 """Reads and writes tables as people keep them: plain text, CSV, TSV, JSON Lines and xlsx."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from ...core import checks
 from ...core.errors import InputError
 from ...core.files import replacing
 from ...text.files import TextFile
-from . import delimited, json_lines, xlsx
+from . import delimited, dialects, json_lines, xlsx
 from .table import Table, folded
 
 KINDS = ("text", "csv", "tsv", "jsonl", "xlsx")
@@ -23,6 +24,7 @@ class ReadingOptions(TypedDict, total=False):
     input_format: str | None
     encoding: str | None
     separator: str | None
+    quotes: bool | None
     sheet: str | None
 
 
@@ -43,9 +45,9 @@ def read_table(
             f"{file.name} is a {suffix} file. Unpack it, or save it as text, CSV or xlsx."
         )
     elif (kind := SUFFIXES.get(suffix, "text")) == "text":  # Excel saves TSV as .txt
-        if next((line for line in file.lines() if line.strip()), "").startswith('{"'):
+        if re.match(r'\s*{\s*"', next((line for line in file.lines() if line.strip()), "")):
             kind = "jsonl"
-        elif is_demanded or separator or delimited.is_table(file, names):
+        elif is_demanded or separator or dialects.is_table(file, names):
             kind = "csv"
     if kind == "text":
         if is_demanded:
@@ -54,7 +56,9 @@ def read_table(
     if kind == "xlsx":
         return xlsx.read(file.path, file.name, names, options.get("sheet"))
     return (
-        json_lines.read(file) if kind == "jsonl" else delimited.read(file, names, separator or None)
+        json_lines.read(file)
+        if kind == "jsonl"
+        else delimited.read(file, names, separator or None, options.get("quotes"))
     )
 
 

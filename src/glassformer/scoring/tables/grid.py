@@ -8,6 +8,7 @@ from ...core.errors import GlassformerWarning, InputError
 from .table import Row, Table, as_text, folded, is_blank
 
 TOP_ROWS = 100  # the header is among these
+_MOST_TITLE_ROWS = 30
 
 
 def filled(row: Row) -> int:
@@ -22,17 +23,27 @@ def find_header(top: Sequence[Row], names: Collection[str]) -> Row | None:
     """The row with one of the names, if all above it look like a title; else the first wide one."""
     rows = [row for row in top if filled(row)]
     named = [row for row in rows if has_any(row, names)]
-    if len(named) > 1 and named[:2] == rows[:2]:  # a title may name the column too
-        first, second = named[:2]
+    if len(named) > 1 and named[:2] == rows[:2] and len(named[1].cells) > 1:
+        first, second = named[:2]  # a title may name the column too
         if filled(first) < 2 <= filled(second) or second.line > first.line + 1:
-            named = named[1:] if len(second.cells) > 1 else named
-    for header in named[:2]:
-        above = [row for row in top if row.line < header.line]
-        is_set_apart = above and not filled(above[-1]) and len(above) <= 10
-        if is_set_apart or all(filled(row) < max(2, filled(header)) for row in above):
+            named = named[1:]
+    if named:
+        header, above = named[0], [row for row in top if row.line < named[0].line]
+        is_only = all(row.cells == header.cells for row in named)  # and so not a value in the data
+        is_set_apart = bool(above) and not filled(above[-1])
+        if len(above) <= _MOST_TITLE_ROWS and all(
+            filled(row) < 2
+            or is_set_apart
+            or (is_only and (filled(row) < filled(header) or _is_prose(row)))
+            for row in above
+        ):
             return header
     widest = max(map(filled, rows), default=0)
     return next((row for row in rows if filled(row) >= min(widest, max(2, widest - 1))), None)
+
+
+def _is_prose(row: Row) -> bool:
+    return all(" " in as_text(cell) for cell in row.cells if not is_blank(cell))
 
 
 def table_in(

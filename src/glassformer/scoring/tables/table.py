@@ -51,7 +51,7 @@ class Table:
             headless = " If the file is a text a line with no header, use --input-format text."
             raise InputError(
                 f"Say which column of {self.name} holds the text, with --text-column. "
-                f"{self._choices()}.{headless if len(self.columns) == 1 else ''}"
+                f"{self._choices()}.{headless if self.kind in ('csv', 'tsv') else ''}"
             )
         return found[0]
 
