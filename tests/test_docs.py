@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import glassformer as gf
 from glassformer.core import taps
 
 from .conftest import needs_native, python
@@ -53,3 +54,8 @@ def test_links_lead_somewhere(name):
     path, text = PAGES[name]
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", text)
     assert [target for target in targets if not (path.parent / target).exists()] == []
+
+
+def test_every_public_name_exists():
+    for module in (gf, gf.lens):
+        assert [name for name in module.__all__ if not hasattr(module, name)] == []

@@ -8,6 +8,9 @@
 The names here are the public interface. Modules below this one may change between releases.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from . import lens
 from .core.config import Config
 from .core.edits import Add, Apply, Edit, Replace, Scale, Zero
@@ -19,13 +22,36 @@ from .engine.model import Model
 from .engine.results import Candidate, Completion, Distribution, Piece, Scores
 from .engine.trace import Trace
 from .lens.parameters import Parameters, parameters
-from .scoring.perplexity import perplexity, perplexity_files
-from .scoring.results import Perplexity, SubwordSurprisal, Surprisal, WordSurprisal
-from .scoring.table_surprisal import surprisal_file
-from .scoring.words import surprisal
 from .text.tokenizer import Token, Tokenizer
-from .training.train import TrainingReport, train
-from .training.trainable import Trainable
+
+if TYPE_CHECKING:
+    from .scoring.perplexity import perplexity, perplexity_files
+    from .scoring.results import Perplexity, SubwordSurprisal, Surprisal, WordSurprisal
+    from .scoring.table_surprisal import surprisal_file
+    from .scoring.words import surprisal
+    from .training.train import TrainingReport, train
+    from .training.trainable import Trainable
+else:
+
+    def __getattr__(name: str) -> object:
+        """Scoring and training are imported on first use, so that the rest starts sooner."""
+        for module, names in _LATER.items():
+            if name in names:
+                return getattr(import_module(module, __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+_LATER = {
+    ".scoring.perplexity": ("perplexity", "perplexity_files"),
+    ".scoring.results": ("Perplexity", "SubwordSurprisal", "Surprisal", "WordSurprisal"),
+    ".scoring.table_surprisal": ("surprisal_file",),
+    ".scoring.words": ("surprisal",),
+    ".training.train": ("TrainingReport", "train"),
+    ".training.trainable": ("Trainable",),
+}
 
 __version__ = "0.1.0"
 

@@ -54,10 +54,8 @@ def block(x: Array, w: Block, run: Run) -> Array:
 
 def attention(x: Array, w: Attention, run: Run) -> Array:
     """In each head, a position asks (q), offers a label to match (k) and offers content (v)."""
-    qkv = run.ops.linear(x, w.qkv).reshape(len(x), 3, w.n_heads, -1)
-    q = run.tap("q", qkv[:, 0])  # [pos, head, d_head]
-    k = run.tap("k", qkv[:, 1])
-    v = run.tap("v", qkv[:, 2])
+    q, k, v = run.ops.linear(x, w.qkv).reshape(len(x), 3, w.n_heads, -1).swapaxes(0, 1)
+    q, k, v = run.tap("q", q), run.tap("k", k), run.tap("v", v)  # each [pos, head, d_head]
     z = run.tap("z", attend(q, k, v, w.scale, run))
     return merge_heads(z, w.out, run)  # [pos, d_model]
 

@@ -65,10 +65,8 @@ def block(x: Array, w: Block, run: Run) -> Array:
 
 def attention(x: Array, w: Attention, run: Run) -> Array:
     """Only the first part of each query and key is turned. The rest takes no note of position."""
-    qkv = run.ops.linear(x, w.qkv).reshape(len(x), 3, w.n_heads, -1)
-    q = run.tap("q", qkv[:, 0])  # [pos, head, d_head]
-    k = run.tap("k", qkv[:, 1])
-    v = run.tap("v", qkv[:, 2])
+    q, k, v = run.ops.linear(x, w.qkv).reshape(len(x), 3, w.n_heads, -1).swapaxes(0, 1)
+    q, k, v = run.tap("q", q), run.tap("k", k), run.tap("v", v)  # each [pos, head, d_head]
     q, k = run.tap("rot_q", rotate(q, w, run)), run.tap("rot_k", rotate(k, w, run))
     z = run.tap("z", attend(q, k, v, w.scale, run))
     return merge_heads(z, w.out, run)  # [pos, d_model]
