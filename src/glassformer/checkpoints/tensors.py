@@ -13,8 +13,10 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
 
 from ..core.errors import CheckpointError, GlassformerWarning
+from ..core.files import replacing
 from ..core.weights import Floats, Source, Stored
 from .folder import WEIGHT_FILES, shard_names
 
@@ -73,6 +75,21 @@ def open_tensor_file(source: Path) -> TensorTable:
         stamps.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
         tensors |= read(folder / name)
     return TensorTable(tensors, source, Source(tuple(files), repr(stamps)))
+
+
+def save_tensors(
+    path: str | os.PathLike[str],
+    tensors: Mapping[str, Any],
+    metadata: dict[str, str],
+    *,
+    draft: str | None = None,
+) -> None:
+    """Writes a safetensors file, whole or not at all."""
+    with replacing(path, draft=draft) as partial:
+        try:
+            save_file(dict(tensors), partial, metadata)
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
 
 
 class _File:

@@ -42,8 +42,7 @@ def load(
     device      for the torch backend: "cpu", "cuda", "cuda:1" or "mps"
     """
     ops = open_backend(backend, precision, threads, device)
-    read_family(locate(model, "config", revision=revision))  # refuse before the large download
-    folder = locate(model, "config", "tokenizer", "weights", revision=revision)
+    folder = locate_model(model, revision)
     family, config = read_family(folder)
     stored = family.read_weights(config, tensors := open_tensors(folder))
     tensors.warn_of_unused()
@@ -74,6 +73,11 @@ def load_tokenizer(
     if str(name).endswith(".json"):
         raise CheckpointError(f"There is no file {name}.")
     return _read_tokenizer(locate(name, "tokenizer", revision=revision))
+
+
+def locate_model(model: str | os.PathLike[str], revision: str | None) -> Path:
+    read_family(locate(model, "config", revision=revision))  # refuse before the large download
+    return locate(model, "config", "tokenizer", "weights", revision=revision)
 
 
 def read_family(folder: Path) -> tuple[Family, Config]:

@@ -7,12 +7,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
+from ..checkpoints.tensors import save_tensors
 from ..core.config import Config
 from ..core.edits import SELECTORS, Apply, Edit, Replace, WithValue
 from ..core.errors import InputError
-from ..core.files import replacing
 from ..core.weights import Floats
 from .trace import Trace
 
@@ -35,11 +34,7 @@ def save_trace(trace: Trace, path: str | os.PathLike[str], logits: bool) -> None
         ],
     }
     tensors = {name: np.asarray(value, order="C") for name, value in tensors.items()}
-    with replacing(path) as partial:
-        try:
-            save_file(tensors, partial, {_KEY: json.dumps(description)})
-        except SafetensorError as error:
-            raise OSError(str(error)) from error
+    save_tensors(path, tensors, {_KEY: json.dumps(description)})
 
 
 def load_trace(path: str | os.PathLike[str]) -> Trace:

@@ -17,9 +17,9 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from ..checkpoints.folder import DESCRIBING_FILES, WEIGHT_FILES, read_json
+from ..checkpoints.tensors import save_tensors
 from ..core.errors import InputError
 from ..core.files import lock, replacing
 from .history import History
@@ -136,8 +136,11 @@ class Output:
             "losses": np.array(history.losses),
             "held_out": np.array(list(history.held_out.items())),
         }
-        _save_tensors(
-            self.state, {**weights, **moments, **logs}, {_KEY: json.dumps(progress.described())}
+        save_tensors(
+            self.state,
+            {**weights, **moments, **logs},
+            {_KEY: json.dumps(progress.described())},
+            draft="draft",
         )
         self._write_model(self.path, weights)
         texts = (
@@ -166,12 +169,4 @@ class Output:
             if (self.work / name).exists() and not (folder / name).exists():
                 with replacing(folder / name, draft="draft") as partial:
                     shutil.copyfile(self.work / name, partial)
-        _save_tensors(folder / "model.safetensors", weights, {"format": "pt"})
-
-
-def _save_tensors(path: Path, tensors: Arrays, metadata: dict[str, str]) -> None:
-    with replacing(path, draft="draft") as partial:
-        try:
-            save_file(dict(tensors), partial, metadata)
-        except SafetensorError as error:
-            raise OSError(str(error)) from error
+        save_tensors(folder / "model.safetensors", weights, {"format": "pt"}, draft="draft")

@@ -1,16 +1,14 @@
 """Gets a folder ready for a run: a new one, or the one that it holds unfinished."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from ..checkpoints.folder import CONFIG
-from ..checkpoints.locate import locate
 from ..checkpoints.tensors import open_tensors
 from ..core import machine
 from ..core.config import Config
 from ..core.errors import InputError
-from ..engine.loading import read_family, read_prompt_reader
+from ..engine.loading import locate_model, read_family, read_prompt_reader
 from ..text.display import quantity
 from ..text.files import TextFile
 from .blueprint import copy_blueprint, write_blueprint
@@ -18,11 +16,6 @@ from .corpus import Corpus, write_tokens
 from .history import History
 from .output import Output, Progress
 from .recipe import Recipe
-
-
-def base_folder(start_from: str, revision: str | None) -> Path:
-    read_family(locate(start_from, "config", revision=revision))  # refuse before the large download
-    return locate(start_from, "config", "tokenizer", "weights", revision=revision)
 
 
 def plan(files: Sequence[TextFile], given: dict[str, Any]) -> Progress:
@@ -33,7 +26,7 @@ def plan(files: Sequence[TextFile], given: dict[str, Any]) -> Progress:
             f"The corpus is empty: there is no text in {', '.join(f.name for f in files[:5])}."
         )
     base = (
-        base_folder(given["start_from"], given.get("revision")) if "start_from" in given else None
+        locate_model(given["start_from"], given.get("revision")) if "start_from" in given else None
     )
     recipe = Recipe.checked(given, read_family(base)[1] if base else None)
     return Progress(recipe, _inputs(files), History())
@@ -48,7 +41,7 @@ def prepare(
     progress: bool | None,
 ) -> None:
     """`pieces` is how many parts a batch is taken in."""
-    base = base_folder(recipe.start_from, recipe.revision) if recipe.start_from else None
+    base = locate_model(recipe.start_from, recipe.revision) if recipe.start_from else None
     doomed = [path.resolve() for path in (*output.occupants(), output.work)]
     inputs = [*(file.path for file in files), *([base / CONFIG] if base else [])]
     if any(path.resolve().is_relative_to(other) for path in inputs for other in doomed):

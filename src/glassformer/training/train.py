@@ -16,6 +16,7 @@ from ..core.errors import GlassformerError, GlassformerWarning, InputError
 from ..core.extras import require
 from ..core.progress import progress_bar
 from ..core.weights import Tensors
+from ..engine.loading import locate_model
 from ..text.files import opened
 from .corpus import Corpus
 from .output import Output, Progress
@@ -137,14 +138,13 @@ def _learner(
     output: Output, state: Progress, ranks: "Ranks", accumulate: int, is_resumed: bool
 ) -> "Learner":
     from .learner import Learner
-    from .preparation import base_folder
 
     recipe, saved = state.recipe, open_tensor_file(output.state) if is_resumed else None
     tensors: Tensors
     if saved is not None:
         tensors = saved
     elif recipe.start_from:
-        tensors = open_tensors(base_folder(recipe.start_from, recipe.revision))
+        tensors = open_tensors(locate_model(recipe.start_from, recipe.revision))
     else:
         tensors = Untrained(recipe.n_layers, recipe.seed)
     model = Trainable._of(output.work, tensors, open_torch(recipe.precision, None, ranks.device))

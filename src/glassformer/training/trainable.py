@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ..backends import open_torch
-from ..checkpoints.locate import locate
 from ..checkpoints.tensors import open_tensors
 from ..core.cache import Cache
 from ..core.edits import Edit
@@ -16,7 +15,7 @@ from ..core.ops import Array
 from ..core.probe import Probe
 from ..core.run import Run, Segment
 from ..core.weights import Stored, Tensors
-from ..engine.loading import read_family, read_prompt_reader
+from ..engine.loading import locate_model, read_family, read_prompt_reader
 from ..engine.model import Model
 from ..engine.network import Network
 from ..engine.prompts import Prompt, listed
@@ -41,7 +40,7 @@ class Trainable:
         revision: str | None = None,
     ) -> None:
         ops = open_torch(precision, None, device)
-        folder = locate(model, "config", "tokenizer", "weights", revision=revision)
+        folder = locate_model(model, revision)
         self._fill(folder, open_tensors(folder), ops)
 
     @classmethod
