@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 
 import glassformer as gf
-from glassformer.explorer.view import Classroom, View
+from glassformer.explorer.view import LessonCache, View
 from glassformer.tour import STOPS
 from tests.serving import chromium, running, settle
 
@@ -81,7 +81,7 @@ def _bare_pass(model: gf.Model, text: str) -> float:
 
 
 def _most_blocks_rerun(model: gf.Model, text: str) -> int:
-    classroom, most = Classroom(model), 0
+    classroom, most = LessonCache(model), 0
     for stop in range(1, len(STOPS) + 1):
         classroom.answer(view := View(prompt=text, stop=stop))
         lesson, _ = classroom.open(view)

@@ -17,6 +17,7 @@ from glassformer.backends._kernels import instruction_sets
 from glassformer.checkpoints.locate import locate
 from glassformer.engine import speed
 from glassformer.engine.loading import read_family
+from glassformer.engine.model import runner_of
 
 from . import jobs
 from .report import Setup, progress, ratio, table
@@ -51,7 +52,7 @@ def _shares(setup: Setup) -> str:
 def _against_limits(engine: Any) -> list[float]:
     """The limits, and the share of them that the standard jobs reach."""
     shares = []
-    for job in speed.standard_jobs(engine.model):
+    for job in speed.standard_workloads(engine.model):
         hardware = speed.measure_hardware(engine.model)  # anew each time, as the machine drifts
         shares.append(speed.tokens_per_second(job, 1) / job.limit(hardware))
     return [hardware.bytes_per_second, hardware.flops_per_second, *shares]
@@ -59,7 +60,7 @@ def _against_limits(engine: Any) -> list[float]:
 
 def _where_time_goes(engine: Any, text: list[int]) -> list[float]:
     """Shares of decoding. The stopwatches' own cost is counted as Python's."""
-    ops, seconds = engine.model._network.ops, Counter()
+    ops, seconds = runner_of(engine.model).ops, Counter()
 
     class Timed:
         def __getattr__(self, name: str) -> Any:
@@ -75,9 +76,8 @@ def _where_time_goes(engine: Any, text: list[int]) -> list[float]:
             return call
 
     cpu, ops.cpu = ops.cpu, Timed()
-    ops.fused_attention = ops.cpu.attend
     total = jobs.NEW_TOKENS / jobs.decode(engine, text)
-    ops.cpu, ops.fused_attention = cpu, cpu.attend
+    ops.cpu = cpu
     return [seconds[True] / total, seconds[False] / total, 1 - seconds.total() / total]
 
 

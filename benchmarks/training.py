@@ -10,9 +10,12 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import glassformer as gf
+from glassformer.backends import open_torch
+from glassformer.checkpoints.tensors import open_tensors
 from glassformer.training.learner import Learner
 from glassformer.training.ranks import Ranks
 from glassformer.training.recipe import Recipe
+from glassformer.training.trainable import LiveModel
 
 from .report import Setup, progress, ratio, table
 
@@ -32,7 +35,7 @@ def run(setup: Setup) -> dict[str, str]:
             **SHAPE,
         )
         seconds = time.perf_counter() - start
-        model = gf.Trainable(folder)
+        model = LiveModel(folder, open_tensors(folder), open_torch("f32", None, "cpu"))
         learner = Learner(model, Recipe.checked(SHAPE, None), Ranks(0, 1, "cpu"), 1)
         steps = {"Glassformer": lambda batch: learner.learn(1, batch)}
         for activation in ("gelu_new", "gelu_pytorch_tanh"):

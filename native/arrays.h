@@ -6,6 +6,7 @@
 #include <nanobind/nanobind.h>
 #include <numpy/arrayobject.h>
 
+#include <algorithm>
 #include <memory>
 #include <span>
 
@@ -17,6 +18,14 @@ namespace glassformer {
 namespace nb = nanobind;
 
 using Shape = std::span<const npy_intp>;
+
+// A new float32 array, named as one in the generated stubs.
+struct Result : nb::object {
+  static constexpr auto Name = nb::detail::const_name("numpy.typing.NDArray[numpy.float32]");
+  using nb::object::object;
+  Result(nb::object array) : nb::object(std::move(array)) {}
+  static bool check_(nb::handle object) { return PyArray_Check(object.ptr()); }
+};
 
 inline nb::object checked(PyObject* made) {
   if (!made) throw nb::python_error();
@@ -49,6 +58,15 @@ class Array {
             PyArray_STRIDE(get(), 0) / sizeof(float)};
   }
 
+  // The same numbers as a row for each index of all axes but the last.
+  Input last_axis() const {
+    const size_t columns = shape().back();
+    require(columns > 0, "rows must not be empty");
+    if (shape().size() == 2) return rows();
+    if (!PyArray_IS_C_CONTIGUOUS(get())) array_ = checked(PyArray_NewCopy(get(), NPY_CORDER));
+    return {data(), PyArray_SIZE(get()) / columns, columns, columns};
+  }
+
   const float* vector(size_t length) const {
     require(shape().size() == 1 && static_cast<size_t>(shape()[0]) == length,
             "a vector has the wrong length");
@@ -68,12 +86,12 @@ class Array {
     return PyArray_ISALIGNED(get()) && PyArray_STRIDE(get(), 0) >= 0;
   }
 
-  nb::object array_;
+  mutable nb::object array_;  // may be replaced by a denser copy
 };
 
 // A new array of `rows` rows, filled by fill(Output) without the GIL. It may be given more axes.
 template <class Fill>
-nb::object compute(size_t rows, size_t columns, const Fill& fill, Shape shape = {}) {
+Result compute(size_t rows, size_t columns, const Fill& fill, Shape shape = {}) {
   require(rows <= (size_t{1} << 40) / columns, "the result would be too large");
   const npy_intp flat[] = {static_cast<npy_intp>(rows), static_cast<npy_intp>(columns)};
   if (shape.empty()) shape = flat;
@@ -98,11 +116,21 @@ nb::object compute(size_t rows, size_t columns, const Fill& fill, Shape shape = 
   return result;
 }
 
+// A new array like `like`, but with `columns` along its last axis, and a row for each of its own.
+template <class Fill>
+Result compute_rows(const Array& like, size_t columns, const Fill& fill) {
+  npy_intp shape[NPY_MAXDIMS];
+  const size_t axes = like.shape().size();
+  std::ranges::copy(like.shape(), shape);
+  shape[axes - 1] = columns;
+  return compute(like.last_axis().rows, columns, fill, {shape, axes});
+}
+
 }  // namespace glassformer
 
 template <>
 struct nanobind::detail::type_caster<glassformer::Array> {
-  NB_TYPE_CASTER(glassformer::Array, const_name("numpy.ndarray"))
+  NB_TYPE_CASTER(glassformer::Array, const_name("numpy.typing.NDArray[numpy.float32]"))
 
   bool from_python(handle source, uint8_t, cleanup_list*) noexcept {
     try {

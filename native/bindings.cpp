@@ -46,37 +46,38 @@ class Cpu {
     kernels_.pack(pool_, source, transposed, target, first);
   }
 
-  nb::object linear(const Array& array, const Matrix& matrix, const std::optional<Array>& offsets) {
-    const Input x = array.rows();
+  Result linear(const Array& array, const Matrix& matrix, const std::optional<Array>& offsets) {
+    const Input x = array.last_axis();
     const Packed& weights = matrix.packed();
     require(x.columns == weights.inputs, "the rows' length is not the matrix's number of inputs");
     const float* bias = offsets ? offsets->vector(weights.outputs) : nullptr;
-    return compute(x.rows, weights.outputs, [&](Output out) {
+    return compute_rows(array, weights.outputs, [&](Output out) {
       kernels_.linear(pool_, x, weights, bias, out);
       const Packed& next = matrix.next();
       if (next.weights) pool_.expect(next.weights, next.panels() * next.panel_bytes());
     });
   }
 
-  void remember(const Array& key_array, const Array& value_array,
-                const std::vector<Stretch>& stretches) {
+  void append_cache(const Array& key_array, const Array& value_array,
+                    const std::vector<Stretch>& stretches) {
     const Input keys = key_array.rows(), values = value_array.rows();
     require(keys.rows == values.rows && keys.columns == values.columns, "keys and values differ");
     const std::vector<Span> spans = spans_of(stretches, keys.rows);
-    const Memory& shape = spans.front().memory;
+    const CacheView& shape = spans.front().cache;
     require(keys.columns == shape.heads * shape.head_width, "the keys do not fit the cache");
     for (const auto& [cache, position, count] : stretches) cache->claim(position, count);
     nb::gil_scoped_release released;
-    kernels_.remember(pool_, keys, values, spans.data(), spans.size());
+    kernels_.append_cache(pool_, keys, values, spans.data(), spans.size());
   }
 
-  nb::object attend(const Array& array, const std::vector<Stretch>& stretches, float scale) {
+  Result attend(const Array& array, const std::vector<Stretch>& stretches, float scale,
+                size_t window, float soft_cap) {
     const Input queries = array.rows();
     const std::vector<Span> spans = spans_of(stretches, queries.rows);
-    const Memory& shape = spans.front().memory;
+    const CacheView& shape = spans.front().cache;
     require(queries.columns % (shape.heads * shape.head_width) == 0,
             "the queries do not fit the cache");
-    require(scale > 0, "the scale must be positive");
+    require(scale > 0 && soft_cap >= 0, "the scale and the cap must be positive");
     for (const auto& [cache, position, count] : stretches) {
       require(position <= cache->length() && count <= cache->length() - position,
               "the cache does not hold those positions");
@@ -84,52 +85,59 @@ class Cpu {
     return compute(
         queries.rows, queries.columns,
         [&](Output out) {
-          kernels_.attend(pool_, queries, spans.data(), spans.size(), scale, out);
+          kernels_.attend(pool_, queries, spans.data(), spans.size(), {scale, window, soft_cap},
+                          out);
         },
         array.shape());
   }
 
-  nb::object layer_norm(const Array& array, const Array& gains, const Array& offsets,
-                        float epsilon) {
-    const Input x = array.rows();
+  Result layer_norm(const Array& array, const Array& gains, const Array& offsets, float epsilon) {
+    const Input x = array.last_axis();
     const float *gain = gains.vector(x.columns), *bias = offsets.vector(x.columns);
-    return compute(x.rows, x.columns,
-                   [&](Output out) { kernels_.layer_norm(pool_, x, gain, bias, epsilon, out); });
+    return compute_rows(array, x.columns, [&](Output out) {
+      kernels_.layer_norm(pool_, x, gain, bias, epsilon, out);
+    });
   }
 
-  nb::object rms_norm(const Array& array, const Array& gains, float epsilon) {
-    const Input x = array.rows();
+  Result rms_norm(const Array& array, const Array& gains, float epsilon) {
+    const Input x = array.last_axis();
     const float* gain = gains.vector(x.columns);
-    return compute(x.rows, x.columns,
-                   [&](Output out) { kernels_.rms_norm(pool_, x, gain, epsilon, out); });
+    return compute_rows(array, x.columns,
+                        [&](Output out) { kernels_.rms_norm(pool_, x, gain, epsilon, out); });
   }
 
-  nb::object rotate(const Array& array, const Array& turn_array) {
-    const Input x = array.rows(), turns = turn_array.rows();
+  Result rotate(const Array& array, const Array& table) {
+    const Input x = array.rows(), cos_sin = table.rows();
     const size_t head_width = array.shape().back();
-    require(turns.rows == x.rows && turns.columns % 2 == 0 && turns.columns <= head_width,
-            "the turns do not fit the heads");
+    require(cos_sin.rows == x.rows && cos_sin.columns % 2 == 0 && cos_sin.columns <= head_width,
+            "the cosines and sines do not fit the heads");
     return compute(
-        x.rows, x.columns, [&](Output out) { kernels_.rotate(pool_, x, head_width, turns, out); },
+        x.rows, x.columns, [&](Output out) { kernels_.rotate(pool_, x, head_width, cos_sin, out); },
         array.shape());
   }
 
-  nb::object activate(const Array& array, Activation activation) {
-    const Input x = array.rows();
-    return compute(x.rows, x.columns,
-                   [&](Output out) { kernels_.activate(pool_, x, activation, out); });
+  Result activate(const Array& array, Activation activation) {
+    const Input x = array.last_axis();
+    return compute_rows(array, x.columns,
+                        [&](Output out) { kernels_.activate(pool_, x, activation, out); });
   }
 
-  nb::object softmax(const Array& array) {
-    const Input x = array.rows();
-    return compute(x.rows, x.columns, [&](Output out) { kernels_.softmax(pool_, x, out); });
+  Result soft_cap(const Array& array, float cap) {
+    const Input x = array.last_axis();
+    return compute_rows(array, x.columns,
+                        [&](Output out) { kernels_.soft_cap(pool_, x, cap, out); });
+  }
+
+  Result softmax(const Array& array) {
+    const Input x = array.last_axis();
+    return compute_rows(array, x.columns, [&](Output out) { kernels_.softmax(pool_, x, out); });
   }
 
   template <auto reduction, class... Settings>
-  nb::object reduce(const Array& array, Settings... settings) {
-    const Input x = array.rows();
-    return compute(x.rows, 1,
-                   [&](Output out) { (kernels_.*reduction)(pool_, x, settings..., out.data); });
+  Result reduce(const Array& array, Settings... settings) {
+    const Input x = array.last_axis();
+    return compute_rows(
+        array, 1, [&](Output out) { (kernels_.*reduction)(pool_, x, settings..., out.data); });
   }
 
   double read_memory(const Array& x) {
@@ -153,8 +161,8 @@ class Cpu {
     for (const auto& [cache, position, count] : stretches) {
       require(cache != nullptr, "a cache is missing");
       require(count <= rows - row, "the sequences have more rows than the array");
-      spans.push_back({cache->memory(), row, position, count});
-      const Memory &first = spans.front().memory, &last = spans.back().memory;
+      spans.push_back({cache->view(), row, position, count});
+      const CacheView &first = spans.front().cache, &last = spans.back().cache;
       require(first.heads == last.heads && first.head_width == last.head_width,
               "the caches differ in shape");
       row += count;
@@ -168,9 +176,13 @@ class Cpu {
 };
 
 template <bool keys>
-nb::object recall(const KeyValues& cache) {
-  const size_t columns = cache.memory().heads * cache.memory().head_width;
-  return compute(cache.length(), columns, [&](Output out) { cache.recall(out, keys); });
+Result read_cache(const KeyValues& cache) {
+  const CacheView& view = cache.view();
+  const npy_intp shape[] = {npy_intp(cache.length()), npy_intp(view.heads),
+                            npy_intp(view.head_width)};
+  return compute(
+      cache.length(), view.heads * view.head_width,
+      [&](Output out) { cache.read_cache(out, keys); }, shape);
 }
 
 std::vector<std::string> instruction_sets() {
@@ -220,21 +232,21 @@ NB_MODULE(_kernels, module) {
       });
   nb::class_<KeyValues>(module, "KeyValues")
       .def(nb::init<size_t, size_t, size_t>())
-      .def_prop_ro("heads", [](const KeyValues& self) { return self.memory().heads; })
       .def("copy", &KeyValues::copy)
-      .def("keys", recall<true>)
-      .def("values", recall<false>);
+      .def("keys", read_cache<true>)
+      .def("values", read_cache<false>);
 
   nb::class_<Cpu>(module, "Cpu")
       .def(nb::init<const std::string&, size_t>())
       .def("pack", &Cpu::pack)
       .def("linear", &Cpu::linear, "x"_a, "matrix"_a, "bias"_a.none())
-      .def("remember", &Cpu::remember)
+      .def("append_cache", &Cpu::append_cache)
       .def("attend", &Cpu::attend)
       .def("layer_norm", &Cpu::layer_norm)
       .def("rms_norm", &Cpu::rms_norm)
       .def("rotate", &Cpu::rotate)
       .def("activate", &Cpu::activate)
+      .def("soft_cap", &Cpu::soft_cap)
       .def("softmax", &Cpu::softmax)
       .def("mean", &Cpu::reduce<&Kernels::mean>)
       .def("root_mean_square", &Cpu::reduce<&Kernels::root_mean_square, float>)

@@ -68,7 +68,7 @@ struct Packed {
 
 // One layer's keys and values for one sequence. Both are packed float32 matrices, so attention's
 // two products run on the same tiles as every other.
-struct Memory {
+struct CacheView {
   size_t heads, head_width, capacity;
   float* data;
 
@@ -89,8 +89,15 @@ struct Memory {
 
 // `count` rows of a batch, from `row`, that continue one sequence from `position`.
 struct Span {
-  Memory memory;
+  CacheView cache;
   size_t row, position, count;
+};
+
+// How a query's dot product with a key becomes a score. Zero means no window, or no cap.
+struct AttentionRule {
+  float scale;
+  size_t window;  // a query sees only this many keys, its own included
+  float soft_cap;
 };
 
 enum class Activation { gelu, gelu_tanh, relu, silu };
@@ -105,16 +112,17 @@ struct Kernels {
   // out = x weights + bias. The bias may be null.
   void (*linear)(Pool&, Input x, const Packed& weights, const float* bias, Output out);
 
-  // Copies the spans' keys and values, each [row][head * head_width], into their memories.
-  void (*remember)(Pool&, Input keys, Input values, const Span* spans, size_t span_count);
-  // Causal attention of each span's queries over its memory.
-  void (*attend)(Pool&, Input queries, const Span* spans, size_t span_count, float scale, Output);
+  // Copies the spans' keys and values, each [row][head * head_width], into their caches.
+  void (*append_cache)(Pool&, Input keys, Input values, const Span* spans, size_t span_count);
+  // Causal attention of each span's queries over its cache.
+  void (*attend)(Pool&, Input queries, const Span* spans, size_t span_count, AttentionRule, Output);
 
   void (*layer_norm)(Pool&, Input x, const float* gain, const float* bias, float epsilon, Output);
   void (*rms_norm)(Pool&, Input x, const float* gain, float epsilon, Output);
-  // A row of `turns` is n cosines and n sines. They turn the pairs (i, i + n) of each head.
-  void (*rotate)(Pool&, Input x, size_t head_width, Input turns, Output);
+  // A row of `cos_sin` is n cosines and n sines. They turn the pairs (i, i + n) of each head.
+  void (*rotate)(Pool&, Input x, size_t head_width, Input cos_sin, Output);
   void (*activate)(Pool&, Input x, Activation, Output);
+  void (*soft_cap)(Pool&, Input x, float cap, Output);  // cap * tanh(x / cap)
   void (*softmax)(Pool&, Input x, Output);
 
   // Reductions: one number for each row.

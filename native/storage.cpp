@@ -68,21 +68,21 @@ Matrix Matrix::select(std::span<const size_t> outputs) const {
 }
 
 KeyValues::KeyValues(size_t heads, size_t head_width, size_t capacity)
-    : memory_{bounded(heads, 12), bounded(head_width, 16), bounded(capacity, 24), nullptr},
-      buffer_(heads * memory_.head_floats() * sizeof(float)) {
-  memory_.data = buffer_.as<float>();
+    : view_{bounded(heads, 12), bounded(head_width, 16), bounded(capacity, 24), nullptr},
+      buffer_(heads * view_.head_floats() * sizeof(float)) {
+  view_.data = buffer_.as<float>();
 }
 
 void KeyValues::claim(size_t position, size_t count) {
   require(position <= length_, "earlier positions are missing from the cache");
-  require(count <= memory_.capacity - position, "the cache is full");
+  require(count <= view_.capacity - position, "the cache is full");
   length_ = position + count;
 }
 
-void KeyValues::recall(Output out, bool keys) const {
-  for (size_t head = 0; head < memory_.heads; ++head) {
-    const Packed matrix = keys ? memory_.keys(head) : memory_.values(head);
-    const Output part = out.column_range(head * memory_.head_width, memory_.head_width);
+void KeyValues::read_cache(Output out, bool keys) const {
+  for (size_t head = 0; head < view_.heads; ++head) {
+    const Packed matrix = keys ? view_.keys(head) : view_.values(head);
+    const Output part = out.column_range(head * view_.head_width, view_.head_width);
     for (size_t position = 0; position < part.rows; ++position) {
       for (size_t d = 0; d < part.columns; ++d) {
         const std::byte* cell = keys ? matrix.cell(d, position) : matrix.cell(position, d);
@@ -93,15 +93,15 @@ void KeyValues::recall(Output out, bool keys) const {
 }
 
 void KeyValues::copy(const KeyValues& source, size_t length) {
-  const Memory& from = source.memory_;
-  require(&source != this && from.heads == memory_.heads && from.head_width == memory_.head_width,
+  const CacheView& from = source.view_;
+  require(&source != this && from.heads == view_.heads && from.head_width == view_.head_width,
           "the source must be another cache of the same shape");
   require(length <= source.length_, "the source cache is shorter than that");
   claim(0, length);
   for (size_t head = 0; head < from.heads; ++head) {
-    const Packed keys = from.keys(head), values = from.values(head), into = memory_.values(head);
+    const Packed keys = from.keys(head), values = from.values(head), into = view_.values(head);
     const size_t key_bytes = ceil_div(length, kFloatPanel) * keys.panel_bytes();
-    std::memcpy(memory_.keys(head).weights, keys.weights, key_bytes);
+    std::memcpy(view_.keys(head).weights, keys.weights, key_bytes);
     for (size_t panel = 0; panel < values.panels(); ++panel) {
       std::memcpy(into.weights + panel * into.panel_bytes(),
                   values.weights + panel * values.panel_bytes(), length * kLineBytes);

@@ -1,4 +1,4 @@
-// The owners of the memory that kernels see as Packed and Memory.
+// The owners of the memory that kernels see as Packed and CacheView.
 #pragma once
 
 #include <memory>
@@ -56,18 +56,18 @@ class KeyValues {
  public:
   KeyValues(size_t heads, size_t head_width, size_t capacity);
 
-  const Memory& memory() const { return memory_; }
+  const CacheView& view() const { return view_; }
   size_t length() const { return length_; }
 
   // Makes ready for `count` positions from `position`, and forgets any after them.
   void claim(size_t position, size_t count);
   // Copies out the first keys, or else values, as [position][head * head_width].
-  void recall(Output out, bool keys) const;
+  void read_cache(Output out, bool keys) const;
   // Starts again from another's first `length` positions.
   void copy(const KeyValues& source, size_t length);
 
  private:
-  Memory memory_;
+  CacheView view_;
   Buffer buffer_;
   size_t length_ = 0;
 };

@@ -1,5 +1,6 @@
 """Asks transformers for the right answers. `python -m tests.reference` records them again."""
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -48,11 +49,32 @@ def greedy(model, ids, count):
     return out[0, len(ids) :].numpy()
 
 
+# transformers' names for a family's modules, by Glassformer's.
+MODULES = {
+    "gpt2": {
+        "embed": "wte", "pos_embed": "wpe", "blocks": "h", "ln_final": "ln_f",
+        "ln1": "ln_1", "attn": "attn", "qkv": ["c_attn"], "out": "c_proj",
+        "ln2": "ln_2", "pre": "c_fc", "down": "c_proj",
+    },
+    "gpt_neox": {
+        "embed": "embed_in", "blocks": "layers", "ln_final": "final_layer_norm",
+        "ln1": "input_layernorm", "attn": "attention", "qkv": ["query_key_value"], "out": "dense",
+        "ln2": "post_attention_layernorm", "pre": "dense_h_to_4h", "down": "dense_4h_to_h",
+    },
+    "llama": {
+        "embed": "embed_tokens", "blocks": "layers", "ln_final": "norm",
+        "ln1": "input_layernorm", "attn": "self_attn", "qkv": ["q_proj", "k_proj", "v_proj"],
+        "out": "o_proj", "ln2": "post_attention_layernorm", "pre": "gate_proj",
+        "pre_linear": "up_proj", "down": "down_proj",
+    },
+}  # fmt: skip
+
+
 def taps(model, ids):
-    """Every tap of a GPT-2. Those that no module returns follow from those that one does."""
+    """Every tap. Those that no module returns follow from those that one does."""
     import torch
 
-    seen, body = {}, model.transformer
+    seen, body, names = {}, model.base_model, MODULES[model.config.model_type]
 
     def keep(module, inputs, output):
         seen[module] = (inputs[0] if inputs else None, output)
@@ -62,41 +84,73 @@ def taps(model, ids):
     for hook in hooks:
         hook.remove()
 
-    def norm(name, module):
-        x, out = seen[module]
-        mean, scale = x.mean(-1, True), (x.var(-1, False, True) + module.eps).sqrt()
-        steps = {"mean": mean, "scale": scale, "normalized": (x - mean) / scale, "out": out}
-        return {f"{name}.{step}": value for step, value in steps.items()}
-
-    values = {"embed": seen[body.wte][1], "pos_embed": seen[body.wpe][1]}
-    future = torch.ones(len(ids), len(ids), dtype=torch.bool).triu(1)
-    for layer, block in enumerate(body.h):
-        attn, mlp = block.attn, block.mlp
-        q, k, v = seen[attn.c_attn][1].unflatten(-1, (3, attn.num_heads, -1)).unbind(2)
-        z = seen[attn.c_proj][0].unflatten(-1, (attn.num_heads, -1))
-        writes = attn.c_proj.weight.unflatten(0, (attn.num_heads, -1))
-        scores = torch.einsum("bqhd,bkhd->bhqk", q, k) * attn.scaling
+    values = {n: seen[getattr(body, names[n])][1] for n in ("embed", "pos_embed") if n in names}
+    for layer, block in enumerate(getattr(body, names["blocks"])):
+        ln1, ln2 = getattr(block, names["ln1"]), getattr(block, names["ln2"])
+        output = seen[block][1]
         inside = {
-            "resid_pre": seen[block.ln_1][0],
-            **norm("ln1", block.ln_1),
-            "attn.q": q,
-            "attn.k": k,
-            "attn.v": v,
-            "attn.z": z,
-            "attn.scores": scores.masked_fill(future, -torch.inf),
-            "attn.pattern": seen[attn][1][1],
-            "attn.result": torch.einsum("bphd,hdm->bphm", z, writes),
-            "attn_out": seen[attn][1][0],
-            "resid_mid": seen[block.ln_2][0],
-            **norm("ln2", block.ln_2),
-            "mlp.pre": seen[mlp.c_fc][1],
-            "mlp.post": seen[mlp.c_proj][0],
-            "mlp_out": seen[mlp][1],
-            "resid_post": seen[block][1],
+            "resid_pre": seen[ln1][0],
+            **_norm_taps("ln1", ln1, seen),
+            **_attention_taps(model, block.get_submodule(names["attn"]), seen),
+            "resid_mid": seen[ln2][0],
+            **_norm_taps("ln2", ln2, seen),
+            **{
+                f"mlp.{n}": seen[getattr(block.mlp, names[n])][1]
+                for n in ("pre", "pre_linear")
+                if n in names
+            },
+            "mlp.post": seen[getattr(block.mlp, names["down"])][0],
+            "mlp_out": seen[block.mlp][1],
+            "resid_post": output[0] if isinstance(output, tuple) else output,
         }
+        if getattr(block, "use_parallel_residual", False):
+            del inside["resid_mid"]
         values |= {f"blocks.{layer}.{name}": value for name, value in inside.items()}
-    values |= norm("ln_final", body.ln_f) | {"logits": logits}
+    values |= _norm_taps("ln_final", getattr(body, names["ln_final"]), seen) | {"logits": logits}
     return {name: value[0].contiguous().numpy() for name, value in values.items()}
+
+
+def _norm_taps(name, module, seen):
+    x, out = seen[module]
+    steps = {}
+    if hasattr(module, "bias"):
+        steps["mean"] = x.mean(-1, True)
+        x = x - steps["mean"]
+    epsilon = getattr(module, "eps", None) or module.variance_epsilon
+    steps["scale"] = (x.square().mean(-1, True) + epsilon).sqrt()
+    steps |= {"normalized": x / steps["scale"], "out": out}
+    return {f"{name}.{step}": value for step, value in steps.items()}
+
+
+def _attention_taps(model, attn, seen):
+    import torch
+
+    family, heads = model.config.model_type, model.config.num_attention_heads
+    names = MODULES[family]
+    out = getattr(attn, names["out"])
+    z = seen[out][0].unflatten(-1, (heads, -1))
+    projections = [seen[getattr(attn, name)][1] for name in names["qkv"]]
+    if family == "gpt_neox":
+        q, k, v = projections[0].unflatten(-1, (heads, 3, -1)).unbind(3)
+    else:
+        parts = projections if len(projections) == 3 else projections[0].chunk(3, -1)
+        q, k, v = (part.unflatten(-1, (-1, z.shape[-1])) for part in parts)
+    values = {"q": q, "k": k, "v": v}
+    if hasattr(model.base_model, "rotary_emb"):
+        rotate = sys.modules[type(attn).__module__].apply_rotary_pos_emb
+        q, k = rotate(q, k, *seen[model.base_model.rotary_emb][1], unsqueeze_dim=2)
+        values |= {"rot_q": q, "rot_k": k}
+    attn_out, pattern = seen[attn][1][:2]
+    scores = torch.einsum("bqhd,bkhd->bhqk", q, k.repeat_interleave(heads // k.shape[2], 2))
+    writes = out.weight.T if isinstance(out, torch.nn.Linear) else out.weight
+    is_masked = (pattern == 0).all(1, keepdim=True)
+    values |= {
+        "scores": (scores * getattr(attn, "scaling", 1)).masked_fill(is_masked, -torch.inf),
+        "pattern": pattern,
+        "z": z,
+        "result": torch.einsum("bphd,hdm->bphm", z, writes.unflatten(0, (heads, -1))),
+    }
+    return {f"attn.{name}": value for name, value in values.items()} | {"attn_out": attn_out}
 
 
 def record():
@@ -107,7 +161,9 @@ def record():
         }
         answers = {name: logprobs(model, tiny.IDS)[TINY_ROWS] for name, model in models.items()}
         save_file(answers, RECORDED / "tiny.safetensors")
-        save_file(taps(models["base"], tiny.IDS[:TAP_LENGTH]), RECORDED / "taps.safetensors")
+        for family in tiny.BASES:
+            model = load(tiny.write(Path(scratch, family), model_type=family))
+            save_file(taps(model, tiny.IDS[:TAP_LENGTH]), RECORDED / f"taps-{family}.safetensors")
     for name, hub_name in REAL_MODELS.items():
         model = load(hub_name)
         scores = logprobs(model, LONG_IDS)[np.arange(1023), LONG_IDS[1:]]

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import glassformer as gf
-from glassformer.engine.network import Network
+from glassformer.engine.runner import Runner
 
 from . import reference, tiny
 from .conftest import command, load
@@ -28,14 +28,14 @@ def test_a_turn_reads_only_what_is_new(any_model, monkeypatch):
         "temperature": 0,
         "logit_bias": dict.fromkeys(any_model.tokenizer.encode("xyz"), 50),
     }
-    chat, rows, original = gf.Chat(any_model, "be brief", **options), [], Network.residuals
+    chat, rows, original = gf.Chat(any_model, "be brief", **options), [], Runner.predict
     first = chat.say("one")
 
-    def spy(self, segments, *rest):
-        rows.append(len(segments[0].ids))
-        return original(self, segments, *rest)
+    def spy(self, sequences, *rest):
+        rows.append(len(sequences[0].unread()))
+        return original(self, sequences, *rest)
 
-    monkeypatch.setattr(Network, "residuals", spy)
+    monkeypatch.setattr(Runner, "predict", spy)
     second = chat.say("two")
     assert rows[0] == len(["its last token", "end", *"u:two", "end", *"a:"])
     assert [m["content"] for m in chat.messages] == [

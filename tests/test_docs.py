@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import glassformer as gf
-from glassformer.core import taps
 
 from .conftest import needs_native, python
 
@@ -42,11 +41,10 @@ def test_examples(name, expected):
     assert expected in result.stdout, result.stderr
 
 
-def test_every_tap_is_documented():
-    for prefix, group in (("", taps.INPUT), ("blocks.N.", taps.BLOCK), ("", taps.OUTPUT)):
-        for tap in group:
-            row = f"| `{prefix}{tap.name}` | {', '.join(tap.axes)} | {tap.meaning} |"
-            assert row in PAGES["taps.md"][1]
+def test_every_tap_is_documented(family_folder):
+    for tap in gf.load(family_folder).taps.values():
+        name = tap.name.replace(f"blocks.{tap.layer}.", "blocks.N.")
+        assert f"| `{name}` | {', '.join(tap.axes)} | {tap.meaning} |" in PAGES["taps.md"][1]
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -8,9 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import glassformer as gf
 from glassformer.cli.edits import parse_edits
-from glassformer.core.cache import Cache
-from glassformer.core.probe import Probe
-from glassformer.core.run import Segment
+from glassformer.core.hooks import Hooks
 from glassformer.models import layers
 
 from . import tiny
@@ -27,14 +25,14 @@ def assert_same(model, first, second):
 
 
 def check_every_tap(model, ids, monkeypatch):
-    visits, original = [], Probe.visit
+    visits, original = [], Hooks.visit
 
     def spy(self, name, x, *rest):
-        visits.append((name, tuple(x.shape), model._network.ops.numpy(x).dtype))
+        visits.append((name, tuple(x.shape), model._runner.ops.numpy(x).dtype))
         return original(self, name, x, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Probe, "visit", spy)
+        patch.setattr(Hooks, "visit", spy)
         plain = model.trace(ids, list(model.taps)).logits
     shapes = {name: tap.shape(model.config, len(ids)) for name, tap in model.taps.items()}
     assert visits == [(name, shape, np.float32) for name, shape in shapes.items()]
@@ -243,12 +241,12 @@ def test_edits_that_cannot_be_parsed(text):
 
 @needs_native
 def test_a_neighbours_edit_leaves_attention_fused(folder, monkeypatch):
-    network, lengths, original = gf.load(folder)._network, [], layers.attention_steps
+    runner, lengths, original = gf.load(folder)._runner, [], layers.attention_steps
     monkeypatch.setattr(
         layers, "attention_steps", lambda q, *rest: lengths.append(len(q)) or original(q, *rest)
     )
     edits = [gf.Zero(PATTERN, head=0), gf.Zero("blocks.0.attn.result", head=0)]
-    probe = Probe(network.config, network.ops, 2, edits=edits)
-    logits = network.forward([Segment(IDS[:2], 0, Cache(2), probe), Segment(IDS, 0, Cache(7))])
-    assert lengths == [2]
-    assert_array_equal(logits[2:], network.forward([Segment(IDS, 0, Cache(7))]))
+    logits = runner.forward([runner.sequence(IDS[:2], edits), runner.sequence(IDS)])
+    assert lengths[-1:] == [2]
+    assert len(IDS) not in lengths
+    assert_array_equal(logits[2:], runner.forward([runner.sequence(IDS)]))

@@ -1,7 +1,5 @@
 """Looking never changes the answer: a position's logits are the same bit for bit."""
 
-from itertools import pairwise
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,8 +7,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import glassformer as gf
-from glassformer.core.cache import Cache
-from glassformer.core.run import Segment
 
 from . import reference, tiny
 from .conftest import load
@@ -44,15 +40,33 @@ def models(request, tmp_path_factory):
 
 
 def in_chunks(model, ids, cuts):
-    cache, ends = Cache(len(ids)), sorted({0, len(ids), *cuts})
-    chunks = [Segment(ids[start:stop], start, cache) for start, stop in pairwise(ends)]
-    return np.concatenate([model._network.forward([chunk]) for chunk in chunks])
+    runner, parts = model._runner, []
+    sequence = runner.sequence(ids, keep_cache=True)
+    for stop in sorted({len(ids), *cuts} - {0}):
+        sequence.ids = ids[:stop]
+        parts.append(runner.forward([sequence]))
+    return np.concatenate(parts)
 
 
 @given(ids=prompts, data=st.data())
 def test_chunks(models, ids, data):
     cuts = data.draw(st.sets(st.integers(0, len(ids))))
     assert_array_equal(in_chunks(models[0], ids, cuts), models[0].logits(ids))
+
+
+@given(ids=prompts, rows=st.integers(1, 30))
+def test_a_long_prompt_is_read_in_chunks(models, ids, rows):
+    model, edits = models[0], [gf.Scale("*.pattern", 0.5, head=1, pos=slice(len(ids) // 2, None))]
+
+    def results():
+        trace, scores = model.trace(ids, edits=edits), model.score(ids, edits=edits)
+        return [*trace.values(), scores.logprobs, model.next(ids).probs]
+
+    whole = results()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("glassformer.engine.runner.ROWS_PER_PASS", rows)
+        for chunked, expected in zip(results(), whole, strict=True):
+            assert_array_equal(chunked, expected)
 
 
 @given(ids=prompts)

@@ -6,8 +6,8 @@ import pytest
 from fastapi.testclient import TestClient
 
 from glassformer.explorer.app import MOST_BYTES, create_app
-from glassformer.explorer.view import Classroom, View
-from glassformer.tour import STOPS, outside
+from glassformer.explorer.view import LessonCache, View
+from glassformer.tour import STOPS, prediction
 from glassformer.tour.arithmetic import WORKINGS
 
 from .conftest import command
@@ -21,7 +21,7 @@ CHANGES = [
 
 @pytest.fixture(autouse=True)
 def _no_second_vocabulary(monkeypatch):
-    monkeypatch.setattr(outside, "_fetch_gpt35_tokenizer", list)
+    monkeypatch.setattr(prediction, "_fetch_gpt35_tokenizer", list)
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_arithmetic_owns_up_to_an_edit(client):
 
 
 def test_a_change_of_head_or_layer_reruns_at_most_one_block(model):
-    classroom = Classroom(model)
+    classroom = LessonCache(model)
     for stop in range(1, len(STOPS) + 1):
         view = View(prompt="a longer prompt", stop=stop, changes=CHANGES)
         classroom.answer(view)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import glassformer as gf
-from glassformer.engine.network import Network
+from glassformer.engine.runner import Runner
 
 from . import tiny
 from .conftest import log_softmax
@@ -20,13 +20,13 @@ def force(ids, start, vocab=tiny.VOCAB):
 @pytest.fixture
 def rows_read(monkeypatch):
     """For each pass through the model, the length of each of its segments."""
-    passes, original = [], Network.residuals
+    passes, original = [], Runner.predict
 
-    def spy(self, segments, *rest):
-        passes.append([len(segment.ids) for segment in segments])
-        return original(self, segments, *rest)
+    def spy(self, sequences, *rest):
+        passes.append([len(sequence.unread()) for sequence in sequences])
+        return original(self, sequences, *rest)
 
-    monkeypatch.setattr(Network, "residuals", spy)
+    monkeypatch.setattr(Runner, "predict", spy)
     return passes
 
 

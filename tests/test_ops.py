@@ -7,9 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from glassformer.backends import open_backend
-from glassformer.core.cache import Cache
+from glassformer.core.cache import KVCache
+from glassformer.core.ops import AttentionRule
 from glassformer.core.run import Run, Segment
-from glassformer.core.weights import Embedding, Head, Linear, Norm
+from glassformer.core.weights import Embedding, Linear, Norm, Unembedding
 from glassformer.models.layers import attend
 
 from .tiny import Tensor, noise
@@ -40,7 +41,7 @@ def test_linear_and_unembed(backend, precision, inputs):
     ops, tolerance = backend(precision), ERROR_PER_WEIGHT[precision] * inputs**0.5
     for outputs in (1, 15, 64, 97, 1030):
         linear = Linear(Tensor(noise("w", inputs, outputs)), Tensor(noise("b", outputs)))
-        head = Head(Tensor(noise("h", outputs, inputs) + 1))
+        head = Unembedding(Tensor(noise("h", outputs, inputs) + 1))
         for name, stored in (("linear", linear), ("unembed", head)):
             ours, theirs = ops.prepare(stored), NUMPY.prepare(stored)
             for rows in ROWS:
@@ -77,11 +78,13 @@ def test_ops_on_rows(backend, width):
         ("layer_norm", norm),
         ("rms_norm", norm),
         ("softmax",),
+        ("soft_cap", 30.0),
         ("mean",),
         ("root_mean_square", 1e-5),
     ]
     calls += [("log_sum_exp",), *(("activate", a) for a in ("gelu", "gelu_tanh", "relu", "silu"))]
-    for x in (noise("x", 1, width), noise("x", 9, width, spread=40), noise("x", width, 3).T):
+    rows = [noise("x", 1, width), noise("x", 9, width, spread=40), noise("x", width, 3).T]
+    for x in (*rows, noise("x", width), noise("x", 2, 5, width)[:, 1:4]):
         for name, *arguments in calls:
             actual, expected = (getattr(o, name)(x, *arguments) for o in (ops, NUMPY))
             assert_allclose(actual, expected, atol=2e-5, rtol=2e-5, err_msg=name, strict=True)
@@ -115,14 +118,17 @@ def test_embed(backend, entries):
 
 
 @pytest.mark.parametrize(("d_head", "groups"), [(1, 6), (12, 2), (64, 6), (80, 1)])
-def test_fused_attention_is_the_written_out_steps(backend, d_head, groups):
+@pytest.mark.parametrize(("window", "cap"), [(None, None), (1, None), (20, 0.5), (200, None)])
+def test_fused_attention_is_the_written_out_steps(backend, d_head, groups, window, cap):
+    rule = AttentionRule(0.2, window, cap)
+
     def run(ops):
-        caches, positions, outputs = [Cache(301), Cache(40)], [0, 0], []
+        caches, positions, outputs = [KVCache(301), KVCache(40)], [0, 0], []
         for counts in ([1, 13], [270, 1], [30, 26]):
             segments = list(map(Segment, [[0] * n for n in counts], positions, caches))
             q, k, v = noise(str(counts), 3, sum(counts), 6, d_head)
             k, v = k[:, :groups], v[:, :groups]
-            outputs.append(attend(q, k, v, 0.2, Run(ops, segments).in_block(0)))
+            outputs.append(attend(q, k, v, rule, Run(ops, segments, {}).in_block(0)))
             positions = [p + n for p, n in zip(positions, counts, strict=True)]
         return np.concatenate(outputs)
 
@@ -148,7 +154,7 @@ def test_any_layout_of_an_array_is_read_rightly():
         misaligned,
         repeated,
     ):
-        assert_allclose(cpu.mean(view)[:, 0], view.mean(tuple(range(1, view.ndim))), atol=1e-6)
+        assert_allclose(cpu.mean(view), view.mean(-1, keepdims=True), atol=1e-6)
     gain = x[0, :, 0]
     assert_array_equal(cpu.rms_norm(x[:, :, 0], gain, 0), cpu.rms_norm(x[:, :, 0], gain.copy(), 0))
 
@@ -174,7 +180,6 @@ def test_the_bindings_refuse_what_does_not_fit():
         lambda: cpu.pack(ones(4, 5), False, matrix, 16),
         lambda: cpu.pack(ones(4, 1), False, matrix, 3),
         lambda: cpu.linear(ones(1, 5), matrix, None),
-        lambda: cpu.linear(ones(4), matrix, None),
         lambda: cpu.linear(ones(1, 4), matrix, ones(19)),
         lambda: cpu.linear(np.ones((1, 4), np.int8), matrix, None),
         lambda: cpu.linear([[1.0] * 4], matrix, None),
@@ -185,16 +190,16 @@ def test_the_bindings_refuse_what_does_not_fit():
         lambda: cpu.rotate(ones(1, 2, 2), ones(1, 4)),
         lambda: cpu.rotate(ones(2, 2, 2), ones(1, 2)),
         lambda: cpu.softmax(ones(1, 0)),
-        lambda: cpu.remember(ones(4, 8), ones(4, 8), [(cache, 0, 4)]),
-        lambda: cpu.remember(ones(1, 8), ones(1, 8), [(cache, 1, 1)]),
-        lambda: cpu.remember(ones(1, 8), ones(1, 8), [(cache, 0, 2)]),
-        lambda: cpu.remember(ones(1, 8), ones(1, 7), [(cache, 0, 1)]),
-        lambda: cpu.remember(ones(1, 9), ones(1, 9), [(cache, 0, 1)]),
-        lambda: cpu.remember(ones(2, 8), ones(2, 8), [(cache, 0, 1), (other, 0, 1)]),
-        lambda: cpu.remember(ones(1, 8), ones(1, 8), [(None, 0, 1)]),
-        lambda: cpu.attend(ones(1, 8), [(cache, 0, 1)], 1.0),
-        lambda: cpu.attend(ones(1, 8), [(cache, 2**64 - 1, 1)], 1.0),
-        lambda: cpu.attend(ones(1, 8), [], 1.0),
+        lambda: cpu.append_cache(ones(4, 8), ones(4, 8), [(cache, 0, 4)]),
+        lambda: cpu.append_cache(ones(1, 8), ones(1, 8), [(cache, 1, 1)]),
+        lambda: cpu.append_cache(ones(1, 8), ones(1, 8), [(cache, 0, 2)]),
+        lambda: cpu.append_cache(ones(1, 8), ones(1, 7), [(cache, 0, 1)]),
+        lambda: cpu.append_cache(ones(1, 9), ones(1, 9), [(cache, 0, 1)]),
+        lambda: cpu.append_cache(ones(2, 8), ones(2, 8), [(cache, 0, 1), (other, 0, 1)]),
+        lambda: cpu.append_cache(ones(1, 8), ones(1, 8), [(None, 0, 1)]),
+        lambda: cpu.attend(ones(1, 8), [(cache, 0, 1)], 1.0, 0, 0.0),
+        lambda: cpu.attend(ones(1, 8), [(cache, 2**64 - 1, 1)], 1.0, 0, 0.0),
+        lambda: cpu.attend(ones(1, 8), [], 1.0, 0, 0.0),
         lambda: cache.copy(other, 0),
         lambda: cache.copy(kernels.KeyValues(2, 4, 3), 1),
     ]

@@ -25,9 +25,9 @@ def test_ignoring_an_option_would_be_noticed():
         assert np.abs(answers[variant][:, : tiny.VOCAB] - answers[base]).max() > 2 * 2e-4
 
 
-def test_every_tap_of_the_tiny_model(model):
-    expected = reference.recorded("taps")
-    trace = model.trace(tiny.IDS[: reference.TAP_LENGTH], ["*", "*.result"])
+def test_every_tap_of_every_family(any_model):
+    expected = reference.recorded(f"taps-{any_model.config.family}")
+    trace = any_model.trace(tiny.IDS[: reference.TAP_LENGTH], ["*", "*.result"])
     assert trace.keys() == expected.keys()
     for name, value in expected.items():
         assert_allclose(trace[name], value, atol=2e-5, rtol=0, err_msg=name, strict=True)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import glassformer as gf
 from glassformer.backends import open_backend
-from glassformer.engine.sampling import Dice, Sampling
+from glassformer.engine.sampling import Sampler, Sampling
 
 from .tiny import noise
 
@@ -59,7 +59,7 @@ def test_bad_settings_are_named(settings):
 def test_draws_follow_the_distribution():
     probs = np.zeros(1000, np.float32)
     probs[[0, 255, 256, 999]] = [0.1, 0.2, 0.3, 0.4]
-    dice = Dice(1, 0, [])
+    dice = Sampler(1, 0, [])
     counts = np.bincount([dice.draw(probs) for _ in range(10_000)], minlength=1000)
     assert_allclose(counts / 10_000, probs, rtol=0.1)
 

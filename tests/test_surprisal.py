@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import glassformer as gf
-from glassformer.engine.network import Network
+from glassformer.engine.runner import Runner
 from glassformer.scoring.windows import Sliding
 
 from . import tiny
@@ -130,13 +130,13 @@ def test_values_are_the_same_bits_in_any_company(folder, texts, bos):
 
 
 def test_a_shared_prefix_is_read_once(model, monkeypatch):
-    rows, original = [], Network.residuals
+    rows, original = [], Runner.predict
 
-    def spy(self, segments, *rest):
-        rows.extend(len(segment.ids) for segment in segments)
-        return original(self, segments, *rest)
+    def spy(self, sequences, *rest):
+        rows.extend(len(sequence.unread()) for sequence in sequences)
+        return original(self, sequences, *rest)
 
-    monkeypatch.setattr(Network, "residuals", spy)
+    monkeypatch.setattr(Runner, "predict", spy)
     gf.surprisal(model, ["12345a", "12345b", "123c", "123", "12345a"])
     assert sum(rows) == 1 + 5 + 3
 

@@ -1,5 +1,4 @@
 import codecs
-import io
 
 import pytest
 import tokenizers
@@ -8,7 +7,7 @@ from hypothesis import strategies as st
 
 import glassformer as gf
 from glassformer.text.display import inert, visible
-from glassformer.text.files import read_text
+from glassformer.text.files import opened
 from glassformer.text.huggingface import HuggingFaceTokenizer
 from glassformer.text.streaming import TextStream
 
@@ -117,33 +116,63 @@ def test_streamed_text_is_the_text_before_the_stop(pieces, stop):
     assert shown == "".join(pieces).partition(stop)[0]
 
 
+@pytest.fixture
+def read_text(tmp_path):
+    def read(saved, encoding=None, limit=10**6):
+        (tmp_path / "f").write_bytes(saved)
+        with opened(tmp_path / "f", encoding) as file:
+            return file.text(limit)
+
+    return read
+
+
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 )
-def test_files_as_people_save_them(encoding, ending):
+def test_files_as_people_save_them(read_text, encoding, ending):
     text = "A café,\n\nand 日本 🦙" * 9000  # longer than one read
     saved = (text + "\n").replace("\n", ending).encode(encoding)
-    assert read_text(io.BytesIO(saved), "f", limit=10**6) == text
+    assert read_text(saved) == text
 
 
 @pytest.mark.parametrize(
     ("saved", "encoding", "message"),
     [
-        (b"one\ncaf\xe9", None, "f is not UTF-8 text, at line 2.*--encoding"),
+        (
+            "one\nЖизнь прекрасна и удивительна как никогда прежде".encode("cp1251"),
+            None,
+            "f is not UTF-8 text, at line 2.*--encoding",
+        ),
         (codecs.BOM_UTF16_LE + b"a", None, "not UTF-16 text"),
         (b"\x7fELF\0\0\0\0", None, "not a text file"),
         (b"a", "hex", "no encoding 'hex'"),
         (b"a" * 101, None, "limit of 100 characters"),
     ],
 )
-def test_files_that_cannot_be_read(saved, encoding, message):
+def test_files_that_cannot_be_read(read_text, saved, encoding, message):
     with pytest.raises(gf.InputError, match=message):
-        read_text(io.BytesIO(saved), "f", encoding, limit=100)
+        read_text(saved, encoding, limit=100)
 
 
-def test_a_named_encoding():
-    assert read_text(io.BytesIO(b"caf\xe9"), "f", "cp1252", limit=9) == "café"
+def test_a_named_encoding(read_text):
+    assert read_text("Жизнь".encode("cp1251"), "cp1251") == "Жизнь"
+
+
+@pytest.mark.parametrize("lines_before", [0, 20_000])
+def test_windows_1252_is_read_with_a_warning(read_text, lines_before):
+    text = "plain words\n" * lines_before + "a “naïve” café"
+    with pytest.warns(gf.GlassformerWarning, match="Windows-1252"):
+        assert read_text(text.encode("cp1252")) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["é", "±§€€ ¶¶", "a\x1b[31m \x04 é", "1.5,2.5½\n3,4", "x" * 65535 + "é" * 70000],
+    ids=len,
+)
+def test_utf_8_is_never_taken_for_anything_else(read_text, text):
+    assert read_text(text.encode()) == text
 
 
 def test_text_cannot_command_a_terminal():

@@ -6,9 +6,10 @@ from numpy.testing import assert_allclose
 
 import glassformer as gf
 from glassformer.backends import open_backend
-from glassformer.core.cache import Cache
+from glassformer.core.cache import KVCache
+from glassformer.core.ops import AttentionRule
 from glassformer.core.run import Run, Segment
-from glassformer.core.weights import Embedding, Head, Linear, Norm
+from glassformer.core.weights import Embedding, Linear, Norm, Unembedding
 from glassformer.models.layers import attend
 
 from . import reference, tiny
@@ -27,7 +28,7 @@ def test_ops(device, width):
     table, vector = Tensor(noise("t", 9, width)), Tensor(noise("v", width))
     weighted = {
         "linear": Linear(Tensor(noise("w", width, 9)), Tensor(noise("b", 9))),
-        "unembed": Head(table),
+        "unembed": Unembedding(table),
         "layer_norm": Norm(vector, vector, 1e-5),
         "rms_norm": Norm(vector, None, 1e-5),
     }
@@ -35,6 +36,7 @@ def test_ops(device, width):
         ("embed", np.array([8, 0, 0]), Embedding(table))
     ]
     calls += [("softmax", x), ("mean", x), ("log_sum_exp", x), ("root_mean_square", x, 0.1)]
+    calls += [("soft_cap", x, 2.0), ("causal_mask", x[None, :2], 0.0, 1)]
     calls += [("activate", x, name) for name in ("gelu", "gelu_tanh", "relu", "silu")]
     calls += [("matmul", x[None], x.T[None]), ("causal_mask", x[None, :2], -np.inf)]
     calls += [("rotate", noise("q", 5, 3, width), noise("r", 5, width // 4 * 2 or 2))]
@@ -58,15 +60,20 @@ def test_ops(device, width):
 
 
 @pytest.mark.parametrize("groups", [1, 2, 6])
-def test_fused_attention(device, groups):
+@pytest.mark.parametrize(("window", "cap"), [(None, None), (3, None), (4, 0.5)])
+def test_fused_attention(device, groups, window, cap):
+    rule = AttentionRule(0.2, window, cap)
+
     def run(ops, passes):
-        caches, positions, outputs = [Cache(40), Cache(40)], [0, 0], []
+        caches, positions, outputs = [KVCache(40), KVCache(40)], [0, 0], []
         for counts in passes:
             segments = list(map(Segment, [[0] * n for n in counts], positions, caches))
             q, k, v = map(ops.array, noise(str(counts), 3, sum(counts), 6, 12))
             outputs.append(
                 ops.numpy(
-                    attend(q, k[:, :groups], v[:, :groups], 0.2, Run(ops, segments).in_block(0))
+                    attend(
+                        q, k[:, :groups], v[:, :groups], rule, Run(ops, segments, {}).in_block(0)
+                    )
                 )
             )
             positions = [p + n for p, n in zip(positions, counts, strict=True)]

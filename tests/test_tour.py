@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import glassformer as gf
-from glassformer.tour import STOPS, Lesson
+from glassformer.tour import STOPS, Lesson, prediction
 from glassformer.tour.arithmetic import WORKINGS
-from glassformer.tour.plain import plain
+from glassformer.tour.jsonable import jsonable
 
 from . import tiny
 from .conftest import command
@@ -16,8 +16,8 @@ EDITS = [gf.Scale("blocks.1.resid_pre", 2), gf.Zero("blocks.0.attn.z", head=1)]
 
 
 @pytest.fixture(autouse=True)
-def _no_download(data, monkeypatch):
-    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(data("tiktoken")))
+def _no_download(monkeypatch):
+    monkeypatch.setattr(prediction, "_gpt35_tokenizer", lambda: None)
 
 
 def visit(lesson, name, **focus):
@@ -39,7 +39,7 @@ def test_a_lesson_has_the_numbers_of_a_trace(model):
 def test_every_stop_at_every_length(any_model, length, position):
     lesson = Lesson(any_model, tiny.IDS[:length], EDITS)
     for entry in STOPS:
-        stop = plain(entry.visit(lesson, lesson.focus(position=position)))
+        stop = jsonable(entry.visit(lesson, lesson.focus(position=position)))
         assert all(sentence.endswith((".", ")")) for sentence in stop["sentences"])
         assert "nan" not in " ".join(stop["sentences"]).split()
         json.dumps(stop, allow_nan=False)
@@ -74,8 +74,13 @@ def test_explain():
     out = command("explain", "Canadians are friendly and", "--layer", 5, "--head", 1).stdout
     for number, entry in enumerate(STOPS, 1):
         assert f"{number}. {entry.title}" in out
-    for fact in ("6090", "6854", "5.62%", "124,439,808", "block 5", "5.1"):
+    for fact in ("6090", "5.62%", "124,439,808", "block 5", "5.1"):
         assert fact in out
+
+
+def test_explain_shows_gpt35s_tokens_too(data):
+    arguments = ("explain", "Canadians are friendly and", "--stop", 1)
+    assert "6854" in command(*arguments, TIKTOKEN_CACHE_DIR=data("tiktoken")).stdout
 
 
 def test_explain_on_each_family(family_folder):

@@ -50,7 +50,8 @@ def test_the_default_preset_learns_in_200_steps(text, tmp_path):
         "config.json loss.csv loss.svg model.safetensors step-0 step-100 step-200 tokenizer.json "
         "tokenizer_config.json training.json"
     )
-    assert len(ElementTree.parse(out / "loss.svg").findall("{*}polyline")) == 2
+    assert ElementTree.parse(out / "loss.svg").getroot().tag.endswith("svg")
+    assert "held out" in (out / "loss.svg").read_text(encoding="utf-8")
     assert gf.load(out).generate("the owl sat", temperature=0, max_tokens=12).text == " in the café"
     assert gf.load(out / "step-0").score("the owl sat").perplexity > 15
     with pytest.warns(gf.GlassformerWarning, match="no token for 'X'"):

@@ -8,13 +8,13 @@
 namespace glassformer {
 namespace {
 
-void remember(Pool& pool, Input keys, Input values, const Span* spans, size_t span_count) {
+void append_cache(Pool& pool, Input keys, Input values, const Span* spans, size_t span_count) {
   if (span_count == 0) return;
-  const size_t heads = spans[0].memory.heads, width = spans[0].memory.head_width;
+  const size_t heads = spans[0].cache.heads, width = spans[0].cache.head_width;
   pool.for_each(heads * span_count, [&](size_t task) {
     const size_t head = task / span_count;
     const Span& span = spans[task % span_count];
-    const Packed key_matrix = span.memory.keys(head), value_matrix = span.memory.values(head);
+    const Packed key_matrix = span.cache.keys(head), value_matrix = span.cache.values(head);
     for (size_t i = 0; i < span.count; ++i) {
       const size_t position = span.position + i;
       const float* key = keys[span.row + i] + head * width;
@@ -31,36 +31,45 @@ void remember(Pool& pool, Input keys, Input values, const Span* spans, size_t sp
 
 // One head's attention for consecutive queries, the first of which stands at `position`.
 void attend_tile(Input queries, const Packed& keys, const Packed& values, size_t position,
-                 float scale, Output out) {
+                 AttentionRule rule, Output out) {
   const size_t visible = position + queries.rows;
+  const auto first_key = [&](size_t row) {
+    const size_t past = position + row + 1;
+    return rule.window && past > rule.window ? past - rule.window : 0;
+  };
+  // Keys before the window are skipped in whole strips, so that each sum keeps its lanes.
+  const size_t skipped = first_key(0) / kStrip * kStrip;
   const size_t stride = round_up(visible, kFloatPanel) | kFloatPanel;  // an odd number of lines
   const Output weights{scratch(queries.rows * stride), queries.rows, visible, stride};
-  multiply<Float32>({queries, keys, nullptr, weights}, 0, visible);
+  multiply<Float32>({queries, keys, nullptr, weights}, skipped, visible);
   for (size_t row = 0; row < queries.rows; ++row) {
     const size_t past = position + row + 1;
-    row_softmax(weights[row], past, scale, weights[row]);
+    float* scores = weights[row] + skipped;
+    if (rule.soft_cap) row_soft_cap(scores, past - skipped, rule.scale, rule.soft_cap, scores);
+    for (size_t key = skipped; key < first_key(row); ++key) weights[row][key] = -kInfinity;
+    row_softmax(scores, past - skipped, rule.soft_cap ? 1 : rule.scale, scores);
     std::memset(weights[row] + past, 0, (visible - past) * sizeof(float));
   }
-  multiply<Float32>({weights, values, nullptr, out}, 0, out.columns);
+  multiply<Float32>({weights, values, nullptr, out, {}, skipped}, 0, out.columns);
 }
 
-void attend(Pool& pool, Input queries, const Span* spans, size_t span_count, float scale,
+void attend(Pool& pool, Input queries, const Span* spans, size_t span_count, AttentionRule rule,
             Output out) {
   if (span_count == 0) return;
   constexpr size_t kQueriesPerTile = 12;
-  const size_t width = spans[0].memory.head_width, heads = queries.columns / width;
-  const size_t heads_per_memory = heads / spans[0].memory.heads;
+  const size_t width = spans[0].cache.head_width, heads = queries.columns / width;
+  const size_t heads_per_group = heads / spans[0].cache.heads;
   // With fewer heads than keep the threads busy, each head's tiles are dealt among several tasks.
   const size_t deals = queries.rows > kQueriesPerTile * span_count
                            ? ceil_div(4 * pool.threads(), heads * span_count)
                            : 1;
   pool.for_each(heads * span_count * deals, [&](size_t task) {
-    const size_t head = task / deals / span_count, shared = head / heads_per_memory;
+    const size_t head = task / deals / span_count, shared = head / heads_per_group;
     const Span& span = spans[task / deals % span_count];
     for (size_t i = task % deals * kQueriesPerTile; i < span.count; i += deals * kQueriesPerTile) {
       const size_t row = span.row + i, rows = smaller(kQueriesPerTile, span.count - i);
       attend_tile(queries.row_range(row, rows).column_range(head * width, width),
-                  span.memory.keys(shared), span.memory.values(shared), span.position + i, scale,
+                  span.cache.keys(shared), span.cache.values(shared), span.position + i, rule,
                   out.row_range(row, rows).column_range(head * width, width));
     }
   });

@@ -49,6 +49,13 @@ inline Vec sigmoid(Vec x) {
   return select(x < 0.f, small, splat(1)) / (1.f + small);
 }
 
+// cap * tanh(x / cap)
+inline Vec capped(Vec x, float cap) {
+  const Vec small = exp_negative(abs(x) * (-2 / cap));
+  const Vec size = cap * (1.f - small) / (1.f + small);
+  return select(x < 0.f, -size, size);
+}
+
 // The standard normal distribution function, by Abramowitz and Stegun's formula 7.1.26.
 inline Vec normal_cdf(Vec x) {
   constexpr float kErfc[] = {1.061405429f,  -1.453152027f, 1.421413741f,

@@ -29,11 +29,12 @@ struct Product {
   Packed matrix;
   const float* bias;  // may be null
   Output out;
-  Input x_scales{};  // int8 only: [row][group]
+  Input x_scales{};       // int8 only: [row][group]
+  size_t first_line = 0;  // earlier inputs are zero, and are not read
 
   Product row_range(size_t first, size_t count) const {
-    return {x.row_range(first, count), matrix, bias, out.row_range(first, count),
-            x_scales.row_range(first, count)};
+    return {x.row_range(first, count),        matrix,    bias, out.row_range(first, count),
+            x_scales.row_range(first, count), first_line};
   }
 };
 
@@ -54,8 +55,8 @@ template <size_t Rows, size_t Vectors, class Body>
   }(std::make_index_sequence<Rows * Vectors>{});
 }
 
-// Adds lines [begin, end) to Rows x Width outputs. `begin` is the start of a group. A ragged tile
-// hangs over the last output.
+// Adds lines [begin, end) to Rows x Width outputs. `begin` is the start of a group, or the
+// first line. A ragged tile hangs over the last output.
 template <class Format, size_t Rows, size_t Width, bool Ragged = false>
 [[gnu::noinline, gnu::flatten]] void tile(const Product& p, size_t row, size_t output, size_t begin,
                                           size_t end, Prefetch ahead) {
@@ -68,9 +69,9 @@ template <class Format, size_t Rows, size_t Width, bool Ragged = false>
   const std::byte* cells = matrix.cell(begin, output);
   uintptr_t wanted = reinterpret_cast<uintptr_t>(cells) + ahead.offset;
 
-  for (size_t start = begin; start < end; start += Format::kGroupLines) {
+  for (size_t start = begin; start < end; start = round_up(start + 1, Format::kGroupLines)) {
     typename Format::Sums sums[Rows][kVectors] = {};
-    const size_t stop = smaller(start + Format::kGroupLines, end);
+    const size_t stop = smaller(round_up(start + 1, Format::kGroupLines), end);
     for (size_t line = start; line < stop; ++line, cells += kLineBytes, wanted += ahead.step) {
       for (size_t i = 0; i * kPanel < Width; ++i) prefetch(wanted + i * panel_bytes);
       unrolled<Rows, kVectors>([&](size_t r, size_t v) {
@@ -81,8 +82,9 @@ template <class Format, size_t Rows, size_t Width, bool Ragged = false>
     }
 
     static constexpr float kNoBias[Width] = {};
-    const Input so_far = start > 0 ? out.column_range(output, Width)
-                                   : Input{p.bias ? p.bias + output : kNoBias, Rows, Width, 0};
+    const Input so_far = start > part.first_line
+                             ? out.column_range(output, Width)
+                             : Input{p.bias ? p.bias + output : kNoBias, Rows, Width, 0};
     unrolled<Rows, kVectors>([&](size_t r, size_t v) {
       const size_t at = v * kLanes, lanes = Ragged ? larger(out.columns - output, at) - at : kLanes;
       if (lanes == 0) return;
@@ -118,7 +120,7 @@ template <class Format>
 void stream(const Product& p, size_t first, size_t last) {
   constexpr size_t kLinesInFlight = 24, kPanels = kStrip / kPanelWidth<Format>;
   const Prefetch ahead{kLinesInFlight / kPanels * kLineBytes, kLineBytes};
-  tiles<Format>(p, 0, p.x.rows, first, last, 0, p.x.columns, ahead);
+  tiles<Format>(p, 0, p.x.rows, first, last, p.first_line, p.x.columns, ahead);
 }
 
 // Many rows: a block of weights stays in cache while every tile of rows passes over
@@ -131,8 +133,8 @@ void reuse(const Product& p, size_t first, size_t last) {
   const auto offset = [&](size_t line, size_t output) {
     return output / kPanelWidth<Format> * p.matrix.panel_bytes() + line * kLineBytes;
   };
-  for (size_t begin = 0; begin < p.x.columns; begin += kDepth) {
-    const size_t end = smaller(begin + kDepth, p.x.columns);
+  for (size_t begin = p.first_line, end; begin < p.x.columns; begin = end) {
+    end = smaller(round_up(begin + 1, kDepth), p.x.columns);
     for (size_t output = first; output < last; output += kWidth) {
       const size_t next = output + kWidth < last ? offset(begin, output + kWidth)
                           : end < p.x.columns    ? offset(end, first)

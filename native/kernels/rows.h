@@ -98,15 +98,15 @@ void rms_norm(Pool& pool, Input x, const float* gain, float epsilon, Output out)
   });
 }
 
-void rotate(Pool& pool, Input x, size_t head_width, Input turns, Output out) {
-  const size_t pairs = turns.columns / 2;
+void rotate(Pool& pool, Input x, size_t head_width, Input cos_sin, Output out) {
+  const size_t pairs = cos_sin.columns / 2;
   for_each_row(pool, x, [&](size_t row) {
     for (size_t head = 0; head < x.columns; head += head_width) {
-      const float *from = x[row] + head, *turn = turns[row];
+      const float *from = x[row] + head, *table = cos_sin[row];
       float* to = out[row] + head;
       for_each_vector(pairs, [=](size_t i, size_t lanes) {
         const Vec a = load_some(from + i, lanes), b = load_some(from + pairs + i, lanes);
-        const Vec cos = load_some(turn + i, lanes), sin = load_some(turn + pairs + i, lanes);
+        const Vec cos = load_some(table + i, lanes), sin = load_some(table + pairs + i, lanes);
         store_some(to + i, lanes, a * cos - b * sin);
         store_some(to + pairs + i, lanes, b * cos + a * sin);
       });
@@ -135,6 +135,17 @@ void activate(Pool& pool, Input x, Activation activation, Output out) {
     case Activation::silu:
       return map<silu>(pool, x, out);
   }
+}
+
+// The soft cap of x * scale. `out` may be `x`.
+void row_soft_cap(const float* x, size_t count, float scale, float cap, float* out) {
+  for_each_vector(count, [=](size_t i, size_t lanes) {
+    store_some(out + i, lanes, capped(load_some(x + i, lanes) * scale, cap));
+  });
+}
+
+void soft_cap(Pool& pool, Input x, float cap, Output out) {
+  for_each_row(pool, x, [&](size_t row) { row_soft_cap(x[row], x.columns, 1, cap, out[row]); });
 }
 
 void softmax(Pool& pool, Input x, Output out) {

@@ -78,16 +78,16 @@ void check_linear(const Kernels& kernels, Pool& pool, Precision precision, size_
          "an output alone", rows, inputs, outputs);
 }
 
-void check_attention(const Kernels& kernels, Pool& pool, size_t length, size_t width) {
+void check_attention(const Kernels& kernels, Pool& pool, size_t length, size_t width,
+                     AttentionRule rule) {
   constexpr size_t kHeads = 4, kShared = 2;
-  constexpr float kScale = 0.4f;
   Table q(length, kHeads * width), k(length, kShared * width), v(length, kShared * width);
   const auto run = [&](KeyValues& cache, size_t position, size_t count, Table& out) {
     cache.claim(position, count);
-    const Span span{cache.memory(), 0, position, count};
+    const Span span{cache.view(), 0, position, count};
     const auto rows = [&](Table& table) { return table.grid().row_range(position, count); };
-    kernels.remember(pool, rows(k), rows(v), &span, 1);
-    kernels.attend(pool, rows(q), &span, 1, kScale, rows(out));
+    kernels.append_cache(pool, rows(k), rows(v), &span, 1);
+    kernels.attend(pool, rows(q), &span, 1, rule, rows(out));
   };
   Table whole(length, q.columns), stepwise(length, q.columns);
   KeyValues cache(kShared, width, length), fork(kShared, width, length + 5);
@@ -100,7 +100,9 @@ void check_attention(const Kernels& kernels, Pool& pool, size_t length, size_t w
       weights.assign(row + 1, 0);
       for (size_t key = 0; key <= row; ++key) {
         for (size_t d = 0; d < width; ++d) weights[key] += q[row][head + d] * k[key][shared + d];
-        weights[key] = std::exp(weights[key] * kScale);
+        double score = weights[key] * rule.scale;
+        if (rule.soft_cap) score = rule.soft_cap * std::tanh(score / rule.soft_cap);
+        weights[key] = rule.window && key + rule.window <= row ? 0 : std::exp(score);
       }
     }
     double total = 0, mixed = 0;
@@ -119,9 +121,10 @@ void check_attention(const Kernels& kernels, Pool& pool, size_t length, size_t w
   report(stepwise.values == whole.values, kernels, "attention from a cache", length, width);
 
   Table keys(length, k.columns), values(length, v.columns);
-  fork.recall(keys.grid(), true);
-  fork.recall(values.grid(), false);
-  report(keys.values == k.values && values.values == v.values, kernels, "recall", length, width);
+  fork.read_cache(keys.grid(), true);
+  fork.read_cache(values.grid(), false);
+  report(keys.values == k.values && values.values == v.values, kernels, "read_cache", length,
+         width);
 }
 
 void check_rows(const Kernels& kernels, Pool& pool, size_t rows, size_t n) {
@@ -145,6 +148,8 @@ void check_rows(const Kernels& kernels, Pool& pool, size_t rows, size_t n) {
         [&](size_t r, size_t) { return std::sqrt(squares[r] + 0.5); });
   kernels.log_sum_exp(pool, x.grid(), column[0]);
   check("log_sum_exp", column, 1e-5, [&](size_t r, size_t) { return std::log(totals[r]); });
+  kernels.soft_cap(pool, x.grid(), 5, out.grid());
+  check("soft_cap", out, 3e-6, [&](size_t r, size_t i) { return 5 * std::tanh(x[r][i] / 5.0); });
   kernels.softmax(pool, x.grid(), out.grid());
   check("softmax", out, 1e-6,
         [&](size_t r, size_t i) { return std::exp(double{x[r][i]}) / totals[r]; });
@@ -199,8 +204,14 @@ int main() {
       check_linear(*kernels, pool, precision, 101, 1601, 81);
     }
     for (const size_t length : {1, 2, 13, 16, 17, 70, 270}) {
-      for (const size_t width : {1, 5, 16, 64, 72}) check_attention(*kernels, pool, length, width);
+      for (const size_t width : {1, 5, 16, 64, 72}) {
+        check_attention(*kernels, pool, length, width, {0.4f, 0, 0});
+      }
+      for (const size_t window : {1, 7, 65}) {
+        check_attention(*kernels, pool, length, 16, {0.4f, window, window % 5 ? 0.7f : 0});
+      }
     }
+    check_attention(*kernels, pool, 900, 5, {0.4f, 100, 0});
     for (const size_t n : {1, 3, 8, 15, 16, 17, 100, 1601}) {
       for (const size_t rows : {1, 13}) check_rows(*kernels, pool, rows, n);
     }

@@ -1,12 +1,11 @@
 """The backends, each of which supplies the ops of `core.ops`."""
 
-import warnings
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from ..core import checks
-from ..core.errors import GlassformerWarning, InputError
+from ..core.errors import InputError, warn
 from ..core.extras import require
 from ..core.machine import usable_cores
 from ..core.ops import Ops
@@ -32,14 +31,10 @@ def open_backend(
     """The named backend, or the fastest that is installed and has this precision and device."""
     checks.choice("precision", precision, ALL_PRECISIONS)
     needs_torch = precision == "bf16" or device not in (None, "cpu")
-    if name is None:
-        name = (
-            "torch"
-            if needs_torch
-            else "native"
-            if has_native() or precision != "f32"
-            else _fall_back()
-        )
+    if name is None and needs_torch:
+        name = "torch"
+    elif name is None:
+        name = "native" if has_native() or precision != "f32" else _fall_back()
     if checks.choice("backend", name, BACKENDS) == "torch":
         return open_torch(precision, threads, device or "cpu")
     if needs_torch:
@@ -75,5 +70,5 @@ def has_native() -> bool:
 
 @cache  # so that it is said once
 def _fall_back() -> str:
-    warnings.warn(f"{_NOT_BUILT}, so it runs on NumPy. {_REMEDY}", GlassformerWarning, stacklevel=4)
+    warn(f"{_NOT_BUILT}, so it runs on NumPy. {_REMEDY}")
     return "numpy"

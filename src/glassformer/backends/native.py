@@ -4,14 +4,14 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from ..core.checks import listing
 from ..core.errors import InputError
-from ..core.ops import Activation, Array, Memory, Span
-from ..core.weights import Head, Linear, Norm, Source, map_leaves
+from ..core.ops import Activation, Array, AttentionRule, LayerCache, Span
+from ..core.trees import Tree, load_leaves
+from ..core.weights import Linear, Loaded, Norm, Source, Unembedding
 from . import _kernels
 from .numpy import NumpyOps
 from .packing import Packer, pack_floats
@@ -45,48 +45,53 @@ class NativeOps(NumpyOps):
         self.precision, self.threads = precision, threads
         self.instruction_set = instruction_set()
         self.cpu = _cpu(self.instruction_set, threads)
-        self.fused_attention = self.cpu.attend
+        self.fused_attention = self._attend
         self.weight_bytes = 0  # what a pass must read
 
-    def prepare(self, stored: Any, source: Source | None = None) -> Any:
-        packer = Packer(self.cpu, self.precision, stored, source)
-        prepared = map_leaves(lambda leaf: packer.pack(leaf) or self._prepare_leaf(leaf), stored)
+    def prepare(self, weights: Tree, source: Source | None = None) -> Tree:
+        packer = Packer(self.cpu, self.precision, weights, source)
+        prepared = load_leaves(lambda leaf: packer.pack(leaf) or self._load(leaf), weights)
         packer.save()
         self.weight_bytes = packer.bytes
         return prepared
 
     def linear(self, x: Array, w: Linear) -> Array:
-        return self.cpu.linear(x, w.weight, w.bias)
+        weight, bias = w.loaded
+        return self.cpu.linear(x, weight, bias)
 
-    def unembed(self, x: Array, w: Head) -> Array:
-        head = w.weight
-        if head.deviation is None:
-            return self.cpu.linear(x, head.matrix, None)
-        logits = self.cpu.linear(x * head.deviation, head.matrix, None)
-        logits += self.cpu.linear(x, head.mean, None)
+    def unembed(self, x: Array, w: Unembedding) -> Array:
+        packed = w.loaded.weight
+        if packed.deviation is None:
+            return self.cpu.linear(x, packed.matrix, None)
+        logits = self.cpu.linear(x * packed.deviation, packed.matrix, None)
+        logits += self.cpu.linear(x, packed.mean, None)
         return logits
 
-    def select(self, w: Head, ids: Sequence[int]) -> Head:
-        return Head(replace(w.weight, matrix=w.weight.matrix.select(ids)))
+    def select(self, w: Unembedding, ids: Sequence[int]) -> Unembedding:
+        packed = w.loaded.weight
+        return replace(w, loaded=Loaded(replace(packed, matrix=packed.matrix.select(ids))))
 
     def matmul(self, a: Array, b: Array) -> Array:
         pairs = zip(a, b, strict=True)
         return np.stack([self.cpu.linear(x, pack_floats(self.cpu, y), None) for x, y in pairs])
 
     def layer_norm(self, x: Array, w: Norm) -> Array:
-        return self.cpu.layer_norm(x, w.gain, w.bias, w.epsilon)
+        return self.cpu.layer_norm(x, w.loaded.weight, w.loaded.bias, w.epsilon)
 
     def rms_norm(self, x: Array, w: Norm) -> Array:
-        return self.cpu.rms_norm(x, w.gain, w.epsilon)
+        return self.cpu.rms_norm(x, w.loaded.weight, w.epsilon)
 
-    def rotate(self, x: Array, turns: Array) -> Array:
-        return self.cpu.rotate(x, turns)
+    def rotate(self, x: Array, cos_sin: Array) -> Array:
+        return self.cpu.rotate(x, cos_sin)
 
     def activate(self, x: Array, activation: Activation) -> Array:
         return self.cpu.activate(x, _ACTIVATIONS[activation])
 
+    def soft_cap(self, x: Array, cap: float) -> Array:
+        return self.cpu.soft_cap(x, cap)
+
     def softmax(self, x: Array) -> Array:
-        return self.cpu.softmax(x.reshape(-1, x.shape[-1])).reshape(x.shape)
+        return self.cpu.softmax(x)
 
     def mean(self, x: Array) -> Array:
         return self.cpu.mean(x)
@@ -97,16 +102,17 @@ class NativeOps(NumpyOps):
     def log_sum_exp(self, x: Array) -> Array:
         return self.cpu.log_sum_exp(x)
 
-    def new_memory(self, heads: int, d_head: int, capacity: int) -> Memory:
+    def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return _kernels.KeyValues(heads, d_head, capacity)
 
-    def copy_memory(self, target: Memory, source: Memory, length: int) -> None:
+    def copy_cache(self, target: LayerCache, source: LayerCache, length: int) -> None:
         target.copy(source, length)
 
-    def remember(self, keys: Array, values: Array, spans: Sequence[Span]) -> None:
-        self.cpu.remember(keys, values, spans)
+    def append_cache(self, keys: Array, values: Array, spans: Sequence[Span]) -> None:
+        self.cpu.append_cache(keys, values, spans)
 
-    def recall(self, memory: Memory) -> tuple[Array, Array]:
-        keys, values = memory.keys(), memory.values()
-        shape = (len(keys), memory.heads, -1)
-        return keys.reshape(shape), values.reshape(shape)
+    def read_cache(self, cache: LayerCache) -> tuple[Array, Array]:
+        return cache.keys(), cache.values()
+
+    def _attend(self, queries: Array, spans: Sequence[Span], rule: AttentionRule) -> Array:
+        return self.cpu.attend(queries, spans, rule.scale, rule.window or 0, rule.soft_cap or 0.0)

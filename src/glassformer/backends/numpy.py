@@ -1,15 +1,15 @@
 """Every op as its formula: for reading, for checking the other backends, and for any machine."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..core.machine import usable_cores
-from ..core.ops import Activation, Array, Memory, Span
-from ..core.weights import Embedding, Floats, Head, Ints, Leaf, Linear, Norm, Source, map_leaves
+from ..core.ops import Activation, Array, FusedAttention, LayerCache, Span
+from ..core.trees import Tree, load_leaves
+from ..core.weights import Embedding, Floats, Ints, Leaf, Linear, Loaded, Norm, Source, Unembedding
 
 
 def gelu(x: Array) -> Array:
@@ -42,24 +42,18 @@ class KeyValues:
 class NumpyOps:
     name = "numpy"
     precision = "f32"
-    fused_attention: Callable[[Array, Sequence[Span], float], Array] | None = None
+    fused_attention: FusedAttention | None = None
 
     def __init__(self) -> None:
         self.threads = usable_cores()  # NumPy's BLAS library chooses for itself
 
-    def prepare(self, stored: Any, source: Source | None = None) -> Any:
-        return map_leaves(self._prepare_leaf, stored)
+    def prepare(self, weights: Tree, source: Source | None = None) -> Tree:
+        return load_leaves(self._load, weights)
 
-    def _prepare_leaf(self, stored: Leaf) -> Leaf:
-        match stored:
-            case Linear(weight, bias):
-                return Linear(weight.read(), None if bias is None else bias.read())
-            case Norm(gain, bias, epsilon):
-                return Norm(gain.read(), None if bias is None else bias.read(), epsilon)
-            case Head(weight):
-                return Head(weight.read())
-            case Embedding(weight):  # a pass needs only a few rows, so a large table stays on disk
-                return stored if math.prod(weight.shape) > 2**21 else Embedding(weight.read())
+    def _load(self, leaf: Leaf) -> Loaded:
+        if isinstance(leaf, Embedding) and math.prod(leaf.weight.shape) > 2**21:
+            return Loaded()  # a pass needs only a few rows, so a large table stays on disk
+        return Loaded(leaf.weight.read(), leaf.bias.read() if leaf.bias else None)
 
     def array(self, values: Floats) -> Array:
         return values
@@ -74,45 +68,55 @@ class NumpyOps:
         return np.concatenate(parts)
 
     def embed(self, ids: Ints, w: Embedding) -> Array:
-        if isinstance(w.weight, np.ndarray):
-            return w.weight[ids]
+        if w.loaded.weight is not None:
+            return w.loaded.weight[ids]
         return np.concatenate([w.weight.read(i, i + 1) for i in ids.tolist()])
 
     def linear(self, x: Array, w: Linear) -> Array:
-        return x @ w.weight if w.bias is None else x @ w.weight + w.bias
+        weight, bias = w.loaded
+        return x @ weight if bias is None else x @ weight + bias
 
-    def unembed(self, x: Array, w: Head) -> Array:
-        return x @ w.weight.T
+    def unembed(self, x: Array, w: Unembedding) -> Array:
+        return x @ w.loaded.weight.T
 
-    def select(self, w: Head, ids: Sequence[int]) -> Head:
-        return Head(w.weight[list(ids)])
+    def select(self, w: Unembedding, ids: Sequence[int]) -> Unembedding:
+        return replace(w, loaded=Loaded(w.loaded.weight[list(ids)]))
 
     def matmul(self, a: Array, b: Array) -> Array:
         return a @ b
 
     def layer_norm(self, x: Array, w: Norm) -> Array:
         centred = x - self.mean(x)
-        return centred / self.root_mean_square(centred, w.epsilon) * w.gain + w.bias
+        return centred / self.root_mean_square(centred, w.epsilon) * w.loaded.weight + w.loaded.bias
 
     def rms_norm(self, x: Array, w: Norm) -> Array:
-        return x / self.root_mean_square(x, w.epsilon) * w.gain
+        return x / self.root_mean_square(x, w.epsilon) * w.loaded.weight
 
-    def rotate(self, x: Array, turns: Array) -> Array:
-        pairs = turns.shape[1] // 2
-        cos, sin = turns[:, None, :pairs], turns[:, None, pairs:]
+    def rotate(self, x: Array, cos_sin: Array) -> Array:
+        pairs = cos_sin.shape[1] // 2
+        cos, sin = cos_sin[:, None, :pairs], cos_sin[:, None, pairs:]
         a, b, rest = x[..., :pairs], x[..., pairs : 2 * pairs], x[..., 2 * pairs :]
         return np.concatenate([a * cos - b * sin, b * cos + a * sin, rest], -1)
 
     def activate(self, x: Array, activation: Activation) -> Array:
         return _ACTIVATIONS[activation](x)
 
+    def soft_cap(self, x: Array, cap: float) -> Array:
+        return cap * np.tanh(x / cap)
+
     def softmax(self, x: Array) -> Array:
         weights = np.exp(x - x.max(-1, keepdims=True))  # the shift only prevents overflow
         return weights / weights.sum(-1, keepdims=True)
 
-    def causal_mask(self, x: Array, fill: float) -> Array:
+    def log_softmax(self, x: Array) -> Array:
+        return x - self.log_sum_exp(x)
+
+    def causal_mask(self, x: Array, fill: float, window: int | None = None) -> Array:
         queries, keys = x.shape[-2:]
-        return np.where(np.tri(queries, keys, keys - queries, dtype=bool), x, np.float32(fill))
+        is_visible = np.tri(queries, keys, keys - queries, dtype=bool)
+        if window:
+            is_visible &= ~np.tri(queries, keys, keys - queries - window, dtype=bool)
+        return np.where(is_visible, x, np.float32(fill))
 
     def mean(self, x: Array) -> Array:
         return x.mean(-1, keepdims=True)
@@ -120,23 +124,24 @@ class NumpyOps:
     def root_mean_square(self, x: Array, epsilon: float) -> Array:
         return np.sqrt(self.mean(x * x) + epsilon)
 
+    @np.errstate(invalid="ignore")  # callers report logits that are not finite
     def log_sum_exp(self, x: Array) -> Array:
         peak = x.max(-1, keepdims=True)
         return peak + np.log(np.exp(x - peak).sum(-1, keepdims=True))
 
-    def new_memory(self, heads: int, d_head: int, capacity: int) -> Memory:
+    def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return KeyValues(*np.empty((2, capacity, heads, d_head), np.float32))
 
-    def copy_memory(self, target: Memory, source: Memory, length: int) -> None:
-        self.remember(source.keys[:length], source.values[:length], [(target, 0, length)])
+    def copy_cache(self, target: LayerCache, source: LayerCache, length: int) -> None:
+        self.append_cache(source.keys[:length], source.values[:length], [(target, 0, length)])
 
-    def remember(self, keys: Array, values: Array, spans: Sequence[Span]) -> None:
+    def append_cache(self, keys: Array, values: Array, spans: Sequence[Span]) -> None:
         row = 0
-        for memory, position, count in spans:
-            memory.length = position + count
-            memory.keys[position : memory.length] = keys[row : row + count]
-            memory.values[position : memory.length] = values[row : row + count]
+        for cache, position, count in spans:
+            cache.length = position + count
+            cache.keys[position : cache.length] = keys[row : row + count]
+            cache.values[position : cache.length] = values[row : row + count]
             row += count
 
-    def recall(self, memory: Memory) -> tuple[Array, Array]:
-        return memory.keys[: memory.length], memory.values[: memory.length]
+    def read_cache(self, cache: LayerCache) -> tuple[Array, Array]:
+        return cache.keys[: cache.length], cache.values[: cache.length]

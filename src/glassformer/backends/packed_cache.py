@@ -45,9 +45,8 @@ class Entry:
             return None
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
         name = hashlib.sha256(ascii(source.files).encode()).hexdigest()[:24]
-        return Entry(
-            Path(setting or Path(home, "glassformer"), f"{name}.{precision}.packed"), source, size
-        )
+        folder = Path(setting or Path(home, "glassformer"))
+        return Entry(folder / f"{name}.{precision}.packed", source, size)
 
     def read(self) -> Bytes | None:
         """The mapped arena, unless it is absent, damaged, or from other weights or another version."""

@@ -4,17 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.weights import Floats, Head, Leaf, Linear, Source, Stored, leaves, matrix_shapes
+from ..core.trees import leaves, matrix_shapes
+from ..core.weights import Floats, Leaf, Linear, Loaded, Source, Stored, Unembedding
 from . import _kernels
 from .packed_cache import Entry
 
 _F32 = _kernels.Precision.f32
-_HEAD_ROWS_PER_READ = 1024  # few enough to be still in the processor's cache when they are packed
+_ROWS_PER_READ = 1024  # few enough to be still in the processor's cache when they are packed
 
 
 @dataclass(frozen=True)
-class PackedHead:
-    """An output head, and for int8 the mean and deviation that were taken out of its columns.
+class PackedUnembedding:
+    """An unembedding, and for int8 the mean and deviation that were taken out of its columns.
 
     A few channels dominate GPT-2's final vector, and plain rounding of their columns changes the
     top token a tenth of the time. Standardized columns round well, and the shift is exact:
@@ -33,13 +34,13 @@ class Packer:
     """
 
     def __init__(
-        self, cpu: _kernels.Cpu, precision: str, stored: object, source: Source | None
+        self, cpu: _kernels.Cpu, precision: str, weights: object, source: Source | None
     ) -> None:
         self._cpu, self._format = cpu, _kernels.Precision[precision]
         self._is_int8 = precision == "int8"
-        layout = [(self._format, *shape) for shape in matrix_shapes(leaves(stored))]
-        for leaf in leaves(stored):
-            if isinstance(leaf, Head) and self._is_int8:
+        layout = [(self._format, *shape) for shape in matrix_shapes(weights)]
+        for leaf in leaves(weights):
+            if isinstance(leaf, Unembedding) and self._is_int8:
                 layout += [(_F32, leaf.weight.shape[1], 1), (_F32, 1, leaf.weight.shape[1])]
         self.bytes = sum(_kernels.Matrix.bytes_for(*matrix) for matrix in layout)
         self._entry = Entry.find(source, precision, self.bytes)
@@ -48,14 +49,14 @@ class Packer:
         self._arena = _kernels.Arena(self.bytes) if cached is None else _kernels.Arena.over(cached)
         self._matrices: list[_kernels.Matrix] = []
 
-    def pack(self, leaf: Leaf) -> Leaf | None:
+    def pack(self, leaf: Leaf) -> Loaded | None:
         """The packed form of a leaf that holds a matrix."""
         if isinstance(leaf, Linear):
             matrix = self._next_matrix(*leaf.weight.shape)
             if not self._is_packed:
                 pack_floats(self._cpu, leaf.weight.read(), matrix)
-            return Linear(matrix, None if leaf.bias is None else leaf.bias.read())
-        return Head(self._head(leaf.weight)) if isinstance(leaf, Head) else None
+            return Loaded(matrix, leaf.bias.read() if leaf.bias else None)
+        return Loaded(self._unembedding(leaf.weight)) if isinstance(leaf, Unembedding) else None
 
     def save(self) -> None:
         if self._entry and not self._is_packed:
@@ -70,13 +71,14 @@ class Packer:
         self._matrices.append(matrix)
         return matrix
 
-    def _head(self, weight: Stored) -> PackedHead:
+    def _unembedding(self, weight: Stored) -> PackedUnembedding:
         vocab, width = weight.shape
-        matrix, starts = self._next_matrix(width, vocab), range(0, vocab, _HEAD_ROWS_PER_READ)
+        matrix = self._next_matrix(width, vocab)
+        starts = range(0, 0 if self._is_packed else vocab, _ROWS_PER_READ)
         if not self._is_int8:
-            for start in () if self._is_packed else starts:
+            for start in starts:
                 self._cpu.pack(weight.read(start, start + starts.step), True, matrix, start)
-            return PackedHead(matrix)
+            return PackedUnembedding(matrix)
 
         means = _kernels.Matrix(_F32, width, 1, self._arena)
         deviations = _kernels.Matrix(_F32, 1, width, self._arena)  # a matrix, so that it is cached
@@ -89,9 +91,8 @@ class Packer:
                 rows -= mean
                 rows /= deviation
                 self._cpu.pack(rows, True, matrix, start)
-        return PackedHead(
-            matrix, self._cpu.linear(np.ones((1, 1), np.float32), deviations, None), means
-        )
+        deviation = self._cpu.linear(np.ones((1, 1), np.float32), deviations, None)
+        return PackedUnembedding(matrix, deviation, means)
 
 
 def pack_floats(

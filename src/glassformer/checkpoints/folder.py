@@ -53,9 +53,8 @@ def read_special_ids(
     folder: Path, vocab_size: int, start: int | None, end: int | None
 ) -> SpecialIds:
     """generation_config.json overrides config.json. Ids past the vocabulary count as absent."""
-    entries = read_json(folder / CONFIG) | read_json(
-        folder / "generation_config.json", optional=True
-    )
+    entries = read_json(folder / CONFIG)
+    entries |= read_json(folder / "generation_config.json", optional=True)
 
     def ids(key: str, default: int | None) -> list[int]:
         value = entries.get(key, default)
@@ -76,10 +75,8 @@ def read_chat_template(folder: Path) -> tuple[str, dict[str, str]] | None:
     if (path := folder / "chat_template.jinja").is_file():
         source = path.read_text(encoding="utf-8-sig", errors="replace")
     elif isinstance(source, list):
-        named = (entry for entry in source if isinstance(entry, dict))
-        source = next(
-            (entry.get("template") for entry in named if entry.get("name") == "default"), None
-        )
+        named = {e.get("name"): e.get("template") for e in source if isinstance(e, dict)}
+        source = named.get("default")
     values = {key: v.get("content") if isinstance(v, dict) else v for key, v in entries.items()}
     names = {key: v for key, v in values.items() if key.endswith("_token") and isinstance(v, str)}
     return (source, names) if isinstance(source, str) else None

@@ -4,7 +4,6 @@ import json
 import math
 import os
 import threading
-import warnings
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -15,9 +14,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from ..core.errors import CheckpointError, GlassformerWarning
+from ..core.errors import CheckpointError, warn
 from ..core.files import replacing
-from ..core.weights import Floats, Source, Stored
+from ..core.weights import Floats, Source, Stored, TorchTensor
 from .folder import WEIGHT_FILES, shard_names
 
 _DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F64": "<f8"}
@@ -49,17 +48,33 @@ class TensorTable:
 
     def warn_of_unused(self) -> None:
         if self._unused:
-            message = (
+            warn(
                 f"{self._source} has {len(self._unused)} weights, such as {min(self._unused)}, that "
                 "the model in config.json does not use."
             )
-            warnings.warn(message, GlassformerWarning, stacklevel=3)
+
+
+@dataclass(frozen=True)
+class _Shape:
+    shape: tuple[int, ...]
+
+    def read(self, start: int = 0, stop: int | None = None) -> Floats:
+        raise TypeError("a shape has no values")
+
+
+class NoTensors:
+    """Stands in for a checkpoint, so that a family's own reader says what tensors it has."""
+
+    def __contains__(self, name: str) -> bool:
+        return False
+
+    def get(self, name: str, *shape: int) -> Stored:
+        return _Shape(shape)
 
 
 def open_tensors(folder: Path) -> TensorTable:
-    return open_tensor_file(
-        next(folder / name for name in WEIGHT_FILES if (folder / name).is_file())
-    )
+    found = (folder / name for name in WEIGHT_FILES if (folder / name).is_file())
+    return open_tensor_file(next(found))
 
 
 def open_tensor_file(source: Path) -> TensorTable:
@@ -100,7 +115,9 @@ class _File:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path, self._handle, self._lock = path, path.open("rb"), threading.Lock()
+        self.path = path
+        self._handle = path.open("rb")
+        self._lock = threading.Lock()
         weakref.finalize(self, self._handle.close)
 
     def read(self, offset: int, count: int, dtype: str) -> Any:
@@ -121,13 +138,11 @@ class _File:
             return self._handle.readinto(into)
 
 
-@dataclass(frozen=True)
 class _FileTensor:
-    file: _File
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-    offset: int
+    def __init__(self, file: _File, name: str, data_start: int, entry: dict[str, Any]) -> None:
+        self.file, self.name, self.dtype = file, name, entry["dtype"]
+        self.shape: tuple[int, ...] = tuple(entry["shape"])
+        self.offset = data_start + entry["data_offsets"][0]
 
     def read(self, start: int = 0, stop: int | None = None) -> Floats:
         if self.dtype not in _DTYPES:
@@ -135,25 +150,14 @@ class _FileTensor:
                 f"{self.file.path}: the tensor {self.name} is {self.dtype}, and Glassformer reads "
                 f"only {', '.join(_DTYPES)}."
             )
-        rows, width = len(range(self.shape[0])[start:stop]), math.prod(self.shape[1:])
+        rows = len(range(self.shape[0])[start:stop])
+        width = math.prod(self.shape[1:])
         dtype = _DTYPES[self.dtype]
         offset = self.offset + start * width * np.dtype(dtype).itemsize
         values = self.file.read(offset, rows * width, dtype).reshape(rows, *self.shape[1:])
         if self.dtype == "BF16":  # the upper half of a float32
             values = (values.astype(np.uint32) << 16).view(np.float32)
         return np.asarray(values, np.float32)
-
-
-@dataclass(frozen=True)
-class _TorchTensor:
-    tensor: Any
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.tensor.shape)
-
-    def read(self, start: int = 0, stop: int | None = None) -> Floats:
-        return np.array(self.tensor[start:stop].detach().float().numpy(), order="C")
 
 
 def _open_safetensors(path: Path) -> dict[str, Stored]:
@@ -167,12 +171,7 @@ def _open_safetensors(path: Path) -> dict[str, Stored]:
         ) from None
     header = json.loads(file.read(8, size, "u1").tobytes())
     header.pop("__metadata__", None)
-    return {
-        name: _FileTensor(
-            file, name, e["dtype"], tuple(e["shape"]), 8 + size + e["data_offsets"][0]
-        )
-        for name, e in header.items()
-    }
+    return {name: _FileTensor(file, name, 8 + size, entry) for name, entry in header.items()}
 
 
 def _open_torch_file(path: Path) -> dict[str, Stored]:
@@ -192,9 +191,7 @@ def _open_torch_file(path: Path) -> dict[str, Stored]:
         )
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
-        return {
-            name: _TorchTensor(value) for name, value in state.items() if torch.is_tensor(value)
-        }
+        return {name: TorchTensor(value) for name, value in state.items() if torch.is_tensor(value)}
     except Exception as error:  # a damaged pickle can raise anything
         raise CheckpointError(
             f"{path} is damaged, or holds more than weights and so is not safe to open. Download "

@@ -20,7 +20,7 @@ def command(repeats: int, loading: Keywords, as_json: bool) -> None:
     model = load(**loading)
     hardware = speed.measure_hardware(model)
     rows = []
-    for job in speed.standard_jobs(model):
+    for job in speed.standard_workloads(model):
         note(f"{job.name}...")
         rows.append((job.name, speed.tokens_per_second(job, repeats), job.limit(hardware)))
 

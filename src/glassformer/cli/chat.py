@@ -39,7 +39,8 @@ def command(
     chat = Chat(load(**loading), system, **generation, **sampling)
     if message is not None:
         return _answer(chat, message, as_json)
-    opening, is_live = list(chat.messages), sys.stdin.isatty()
+    opening = list(chat.messages)
+    is_live = sys.stdin.isatty()
     for line in takewhile("/quit".__ne__, _typed_lines() if is_live else _piped_lines()):
         if line == "/reset":
             chat.messages[:] = opening
@@ -71,13 +72,8 @@ def _answer(chat: Chat, text: str, as_json: bool) -> None:
     for piece in chat.stream(text):
         write("" if as_json else piece)
     if as_json:
-        write_json(
-            {
-                "message": text,
-                "text": chat.messages[-1]["content"],
-                "finish_reason": piece.finish_reason,
-            }
-        )
+        reply = chat.messages[-1]["content"]
+        write_json({"message": text, "text": reply, "finish_reason": piece.finish_reason})
         return
     write("\n")
     if piece.finish_reason == "length":

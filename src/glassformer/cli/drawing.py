@@ -10,6 +10,7 @@ from ..lens.parameters import Parameters
 from ..text.display import inert, percent, visible
 
 ACCENT = "dodger_blue2"
+SHOWN_PARTS = ("embeddings", "feed_forward", "attention")  # of the parameters
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
@@ -53,8 +54,6 @@ def sizes_table(counts: Sequence[Parameters]) -> Table:
     )
     for count in counts:
         sizes = (f"{n:,}" for n in (count.config.n_layers, count.config.d_model, count.total))
-        shares = (
-            f"{count.shares[part]:.1%}" for part in ("embeddings", "feed_forward", "attention")
-        )
+        shares = (f"{count.shares[part]:.1%}" for part in SHOWN_PARTS)
         result.add_row(inert(count.name), *sizes, *shares)
     return result

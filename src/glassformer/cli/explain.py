@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, cast
 
 import click
 from rich.padding import Padding
@@ -6,9 +6,11 @@ from rich.rule import Rule
 from rich.text import Text
 
 from .. import load
+from ..engine.model import reader_of
+from ..engine.prompts import PromptOptions
 from ..engine.sampling import Sampling
 from ..tour import STOPS, Lesson
-from ..tour.plain import plain
+from ..tour.jsonable import jsonable
 from . import drawing, options
 from .inputs import read_source, warn_of_trailing_space
 from .options import Keywords, option
@@ -53,10 +55,11 @@ def command(
     """Follow one prediction for TEXT through the model, in 16 stops, with the real numbers."""
     if html and (numbers or as_json):
         raise click.UsageError("--html writes every stop, so it cannot go with --stop or --json.")
-    prompt, edits = read_source(**source), reading.pop("edits")
+    prompt = read_source(**source)
+    edits = reading.pop("edits")
     warn_of_trailing_space(prompt)
     model = load(**loading)
-    lesson = Lesson(model, model._reader.read(prompt, **reading), edits)
+    lesson = Lesson(model, reader_of(model).read(prompt, cast("PromptOptions", reading)), edits)
     focus = lesson.focus(**looking, sampling=Sampling(**sampling))
     if html:
         from ..explorer.export import write_page
@@ -77,12 +80,11 @@ def command(
         name, title, visit = STOPS[number - 1]
         stop = visit(lesson, focus)
         if as_json:
-            write_json({"number": number, "name": name, "title": title, **plain(stop)})
+            write_json({"number": number, "name": name, "title": title, **jsonable(stop)})
             continue
         parts: list[Any] = [" ".join(stop.sentences), Text(stop.formula, "italic")]
         console.print()
-        console.print(
-            Rule(Text(f"{number}. {title}", "bold"), align="left", style="dim"), width=width
-        )
+        heading = Text(f"{number}. {title}", "bold")
+        console.print(Rule(heading, align="left", style="dim"), width=width)
         for part in [*parts, *PICTURES[name](stop.data, focus)]:
             console.print(Padding(part, (1, 0, 0, 2), expand=False), width=width)

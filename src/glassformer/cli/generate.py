@@ -53,7 +53,8 @@ def command(
     if len(lines) * samples > _MOST_TEXTS:
         raise InputError(f"That is {len(lines) * samples:,} texts; the limit is {_MOST_TEXTS:,}.")
     warn_of_trailing_space(*lines)
-    model, keywords = load(**loading), generation | sampling | reading
+    model = load(**loading)
+    keywords = generation | sampling | reading
     texts = [line for line in lines for _ in range(samples)]
     if len(texts) == 1 and not as_json:
         completions = [_stream(model, texts[0], keywords, echo)]

@@ -1,19 +1,16 @@
 """Gets a command's text from its argument, a file or standard input."""
 
 import sys
-from pathlib import Path
 
 import click
 
-from ..text.files import MOST_CHARACTERS, read_text
+from ..text.files import opened
 from .terminal import note
 
 
 def read_file(file: str, encoding: str | None = None) -> str:
-    if file == "-":
-        return read_text(sys.stdin.buffer, "Standard input", encoding, limit=MOST_CHARACTERS)
-    with Path(file).open("rb") as handle:
-        return read_text(handle, file, encoding, limit=MOST_CHARACTERS)
+    with opened(file, encoding) as source:
+        return source.text()
 
 
 def read_source(

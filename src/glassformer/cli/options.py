@@ -31,7 +31,8 @@ def group(name: str, *parameters: click.Parameter) -> Decorator:
 
 
 def option(*names: str, **settings: Any) -> click.Option:
-    return click.Option(names, **settings)
+    has_default = type(settings.get("default")) in (int, str)
+    return click.Option(names, show_default=has_default, **settings)
 
 
 def flag(name: str, help: str) -> click.Option:
@@ -44,7 +45,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print the result
 def loading_of(default: str) -> Decorator:
     return group(
         "loading",
-        option("--model", "-m", default=default, show_default=True, help="A hub name or a folder."),
+        option("--model", "-m", default=default, help="A hub name or a folder."),
         option(
             "--revision", help="A branch, tag or commit of a hub model, such as Pythia's step1000."
         ),
@@ -72,7 +73,7 @@ source = group(
     "source",
     click.Argument(["text"], required=False),
     option("--file", "-f", metavar="FILE", help="Read the text from a file; - is standard input."),
-    option("--encoding", help="The file's encoding, if it is not UTF-8 or UTF-16."),
+    option("--encoding", help="[default: UTF-8, UTF-16 or Windows-1252, as found]"),
 )
 
 reading = group(

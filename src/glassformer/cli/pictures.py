@@ -11,12 +11,13 @@ from rich.text import Text
 from ..core.weights import Floats
 from ..text.display import inert, percent
 from ..tour import Focus
-from .drawing import ACCENT, bar, table
+from .drawing import ACCENT, SHOWN_PARTS, bar, table
 
 Data = dict[str, Any]
 Picture = Iterator[RenderableType]
 
 _SHADES = "·░▒▓█"
+_SHADES_KEY = "·· under 3%   ░░ under 15%   ▒▒ under 35%   ▓▓ under 65%   ██ more"
 
 
 def _rows(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
@@ -57,11 +58,11 @@ def _function(data: Data, focus: Focus) -> Picture:
 
 
 def _iteration(data: Data, focus: Focus) -> Picture:
-    rows = (
-        (s["context"][-36:], Text(s["label"], ACCENT), percent(s["prob"]), f"{s['rank']:,}")
-        for s in data["steps"]
-    )
-    yield _rows([">text so far", "drawn", ">its chance", ">rank"], rows)
+    result = table(">text so far", "drawn", ">its chance", ">rank")
+    for step in data["steps"]:
+        drawn = Text(step["label"], ACCENT)
+        result.add_row(step["context"][-36:], drawn, percent(step["prob"]), f"{step['rank']:,}")
+    yield result
 
 
 def _latent(data: Data, focus: Focus) -> Picture:
@@ -76,11 +77,9 @@ def _linear(data: Data, focus: Focus) -> Picture:
         {"inputs": data["x"], "× weights": data["column"], "= products": data["products"]}
     )
     total, mapped = data["products"].sum(), data["mapped"]
-    biased = (
-        ""
-        if data["bias"] is None
-        else f"; with the bias, {data['bias']:+.3f}, {data['result']:.3f}"
-    )
+    biased = ""
+    if data["bias"] is not None:
+        biased = f"; with the bias, {data['bias']:+.3f}, {data['result']:.3f}"
     yield f"The products sum to {total:.3f}{biased}."
     yield (
         f"With a = {data['pair'][0]} and b = {data['pair'][1]}, and no bias:\n"
@@ -90,34 +89,26 @@ def _linear(data: Data, focus: Focus) -> Picture:
 
 
 def _norm(data: Data, focus: Focus) -> Picture:
-    rows = (
-        (
-            step["name"],
-            " ".join(f"{value:+7.3f}" for value in step["values"][:3]) + " …",
-            f"{step['mean']:z.3f}",
-            f"{step['deviation']:.3f}",
+    result = table("", "", ">mean", ">deviation")
+    for step in data["steps"]:
+        first = " ".join(f"{value:+7.3f}" for value in step["values"][:3])
+        result.add_row(
+            step["name"], f"{first} …", f"{step['mean']:z.3f}", f"{step['deviation']:.3f}"
         )
-        for step in data["steps"]
-    )
-    yield _rows(["", "", ">mean", ">deviation"], rows)
+    yield result
 
 
 def _softmax(data: Data, focus: Focus) -> Picture:
     flat, plain, sharp = data["columns"]
-    rows = (
-        (
-            label,
-            f"{plain['x'][i]:.3f}",
-            f"{plain['exp'][i]:.3f}",
-            *(percent(column["probs"][i]) for column in (plain, sharp, flat)),
-        )
-        for i, label in enumerate(data["labels"])
-    )
-    yield _rows(["token", ">x", ">exp(x)", ">softmax(x)", ">of 6x", ">of x/6"], rows)
+    result = table("token", ">x", ">exp(x)", ">softmax(x)", ">of 6x", ">of x/6")
+    for i, label in enumerate(data["labels"]):
+        probs = (percent(column["probs"][i]) for column in (plain, sharp, flat))
+        result.add_row(label, f"{plain['x'][i]:.3f}", f"{plain['exp'][i]:.3f}", *probs)
+    yield result
 
 
 def _mlp(data: Data, focus: Focus) -> Picture:
-    names = ["pre", "bent", "post"][: 2 + data["gated"]]
+    names = ["pre", "bent", "post"] if data["gated"] else ["pre", "bent"]
     peak = max(1e-9, *(neuron["bent"] for neuron in data["top"]))
     rows: Iterable[Sequence[str | Text]] = (
         (str(n["neuron"]), *(f"{n[name]:.3f}" for name in names), bar(max(0, n["bent"]) / peak, 24))
@@ -132,9 +123,8 @@ def _why(data: Data, focus: Focus) -> Picture:
     english, german = (Text(" ".join(example[language])) for language in ("english", "german"))
     english.highlight_words(["get up"], f"bold {ACCENT}")
     german.highlight_words(["stehe", "auf"], f"bold {ACCENT}")
-    yield Text("\n").join(
-        [Text("An illustration, not the model's numbers:", "dim"), english, german]
-    )
+    caption = Text("An illustration, not the model's numbers:", "dim")
+    yield Text("\n").join([caption, english, german])
     if real := data["real"]:
         shares = real["pattern"][real["query"] - real["start"]][: real["query"] - real["start"] + 1]
         yield _shares(f"head {real['layer']}.{real['head']} reads", real["labels"], shares)
@@ -152,40 +142,32 @@ def _hull(data: Data, focus: Focus) -> Picture:
 
 
 def _weights(data: Data, focus: Focus) -> Picture:
-    rows = (
-        (
-            row["label"],
-            f"{data['length']:.2f}",
-            *(f"{row[name]:.2f}" for name in ("length", "cosine", "dot", "score")),
-            percent(row["weight"]),
-        )
-        for row in data["rows"]
-    )
-    yield _rows(["key", ">|q|", ">|k|", ">cos θ", ">dot", ">score", ">weight"], rows)
+    result = table("key", ">|q|", ">|k|", ">cos θ", ">dot", ">score", ">weight")
+    for row in data["rows"]:
+        numbers = (f"{row[name]:.2f}" for name in ("length", "cosine", "dot", "score"))
+        result.add_row(row["label"], f"{data['length']:.2f}", *numbers, percent(row["weight"]))
+    yield result
 
 
 def _causality(data: Data, focus: Focus) -> Picture:
-    rows = (
-        (label, Text(" ").join(map(_shade, row[: i + 1])))
-        for i, (label, row) in enumerate(zip(data["labels"], data["weights"], strict=True))
-    )
-    yield _rows([">query", "keys, in the same order"], rows)
-    yield Text("·· under 3%   ░░ under 15%   ▒▒ under 35%   ▓▓ under 65%   ██ more", "dim")
+    positions, rows = data["positions"], []
+    for query, label, weights in zip(positions, data["labels"], data["weights"], strict=True):
+        first = query + 1 - (data["window"] or query + 1)
+        pairs = zip(positions, weights, strict=True)
+        cells = [_shade(w) if key >= first else Text("××") for key, w in pairs if key <= query]
+        rows.append((str(query), label, Text(" ").join(cells)))
+    yield _rows([">", ">query", "keys, in the same order"], rows)
+    outside = "   ×× before the band" if data["window"] else ""
+    yield Text(_SHADES_KEY + outside, "dim")
 
 
 def _heads(data: Data, focus: Focus) -> Picture:
     peak = max(write["length"] for write in data["writes"]) or 1
-    rows = (
-        (
-            str(head),
-            w["label"],
-            f"{w['weight']:.0%}",
-            f"{w['length']:.2f}",
-            bar(w["length"] / peak, 20),
-        )
-        for head, w in enumerate(data["writes"])
-    )
-    yield _rows([">head", "looks most at", ">weight", ">write", ""], rows)
+    result = table(">head", "looks most at", ">weight", ">write", "")
+    for head, write in enumerate(data["writes"]):
+        numbers = f"{write['weight']:.0%}", f"{write['length']:.2f}"
+        result.add_row(str(head), write["label"], *numbers, bar(write["length"] / peak, 20))
+    yield result
 
 
 def _stack(data: Data, focus: Focus) -> Picture:
@@ -200,21 +182,19 @@ def _stack(data: Data, focus: Focus) -> Picture:
 def _output(data: Data, focus: Focus) -> Picture:
     rows = ((row["label"], f"{row['logit']:.3f}", percent(row["prob"])) for row in data["rows"])
     yield _rows(["token", ">logit", ">probability"], rows)
-    every = (
-        (e["label"], e["guess"], percent(e["prob"]))
-        + ((e["actual"], percent(e["actual_prob"])) if e["actual"] else ())
-        for e in data["every"]
-    )
-    yield _rows(["after", "best guess", ">", "what came", ">"], every)
+    result = table("after", "best guess", ">", "what came", ">")
+    for row in data["every"]:
+        came = (row["actual"], percent(row["actual_prob"])) if row["actual"] else ()
+        result.add_row(row["label"], row["guess"], percent(row["prob"]), *came)
+    yield result
 
 
 def _parameters(data: Data, focus: Focus) -> Picture:
-    parts = ("embeddings", "feed_forward", "attention")
-    rows = (
-        (inert(m["name"]), f"{m['total']:,}", *(f"{m['shares'][part]:.1%}" for part in parts))
-        for m in data["models"]
-    )
-    yield _rows(["model", ">parameters", ">embeddings", ">feed-forward", ">attention"], rows)
+    result = table("model", ">parameters", ">embeddings", ">feed-forward", ">attention")
+    for model in data["models"]:
+        shares = (f"{model['shares'][part]:.1%}" for part in SHOWN_PARTS)
+        result.add_row(inert(model["name"]), f"{model['total']:,}", *shares)
+    yield result
 
 
 PICTURES: dict[str, Callable[[Data, Focus], Picture]] = {

@@ -5,20 +5,35 @@ import click
 from .. import InputError, load
 from ..core.machine import available_memory
 from . import options
-from .options import Keywords
+from .options import Keywords, option
 from .terminal import note, write
 
 _GRACE_SECONDS = 3
 _MOST_DEFAULT_MEMORY = 4_000_000_000
 
 
+limits = options.group(
+    "limits",
+    option("--batch-size", type=click.IntRange(1), default=32, help="Sequences that run at once."),
+    option(
+        "--queue", type=click.IntRange(0), default=256, help="Sequences that may wait; then 429."
+    ),
+    option(
+        "--cache-memory",
+        type=click.IntRange(1, 10**9),
+        metavar="MB",
+        help="For keys and values.  [default: half of what is free, up to 4,000]",
+    ),
+)
+listening = options.group(
+    "listening",
+    option("--host", default="127.0.0.1", help="Any other than loopback needs a key."),
+    option("--port", type=click.IntRange(0, 65535), default=8000, help="0 is any."),
+)
+
+
 @click.command("serve")
-@click.option(
-    "--host", default="127.0.0.1", show_default=True, help="Any other than loopback needs a key."
-)
-@click.option(
-    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 is any."
-)
+@listening
 @click.option(
     "--api-key",
     envvar="GLASSFORMER_API_KEY",
@@ -26,36 +41,10 @@ _MOST_DEFAULT_MEMORY = 4_000_000_000
     help="Clients must send it as a bearer token.",
 )
 @click.option("--no-api-key", is_flag=True, help="Let anyone who can reach --host use the server.")
-@click.option(
-    "--batch-size",
-    type=click.IntRange(1),
-    default=32,
-    show_default=True,
-    help="Sequences that run at once.",
-)
-@click.option(
-    "--queue",
-    type=click.IntRange(0),
-    default=256,
-    show_default=True,
-    help="Sequences that may wait; past that, 429.",
-)
-@click.option(
-    "--cache-memory",
-    type=click.IntRange(1, 10**9),
-    metavar="MB",
-    help="For keys and values.  [default: half of what is free, up to 4,000]",
-)
+@limits
 @options.loading
 def command(
-    host: str,
-    port: int,
-    api_key: str | None,
-    no_api_key: bool,
-    batch_size: int,
-    queue: int,
-    cache_memory: int | None,
-    loading: Keywords,
+    listening: Keywords, api_key: str | None, no_api_key: bool, limits: Keywords, loading: Keywords
 ) -> None:
     """Serve the model to OpenAI's clients: /v1/completions and /v1/chat/completions."""
     from ..server.app import create_app
@@ -63,6 +52,7 @@ def command(
     from ..server.listening import address_of, listen, serve
     from ..server.worker import Limits, Worker
 
+    host, cache_memory = listening["host"], limits.get("cache_memory")
     if api_key is not None and not api_key.strip():
         raise InputError("The API key is empty.")
     if not (is_loopback(host) or api_key or no_api_key):
@@ -72,11 +62,11 @@ def command(
         )
     # Each reply reports its own lost text.
     warnings.filterwarnings("ignore", "The tokenizer has no token")
-    listener, model = listen(host, port), load(**loading)
-    memory = (
-        cache_memory * 1e6 if cache_memory else min(available_memory() / 2, _MOST_DEFAULT_MEMORY)
-    )
-    worker = Worker(model, Limits(batch_size, queue, int(memory)))
+    listener = listen(**listening)
+    model = load(**loading)
+    default = min(available_memory() / 2, _MOST_DEFAULT_MEMORY)
+    memory = cache_memory * 1e6 if cache_memory else default
+    worker = Worker(model, Limits(limits["batch_size"], limits["queue"], int(memory)))
     app = create_app(model, worker, api_key=api_key, local_only=not (api_key or no_api_key))
     write(f"{address_of(listener)}/v1\n")
     note(f"Serving {model.name} at that base URL. Press Ctrl-C to stop.")

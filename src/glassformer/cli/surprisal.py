@@ -107,9 +107,8 @@ def _show(result: Surprisal) -> None:
     line = []
     table = drawing.table("word", ">tokens", ">surprisal", ">corrected", ">entropy", "")
     for word in result.words:
-        share = (
-            0.0 if math.isnan(word.surprisal) else min(1, max(0, word.surprisal_corrected / full))
-        )
+        share = 0.0 if math.isnan(word.surprisal) else word.surprisal_corrected / full
+        share = min(1, max(0, share))
         tint = f"rgb(255,{round(250 - 140 * share)},{round(240 - 240 * share)})"
         line.append(Text(inert(word.word), style=f"black on {tint}"))
         numbers = (word.surprisal, word.surprisal_corrected, word.entropy)

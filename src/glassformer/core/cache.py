@@ -1,37 +1,27 @@
-"""The key/value cache: what later positions need to know of earlier ones."""
+"""The KV cache: the keys and values that later positions need of earlier ones."""
 
-from .ops import Memory, Ops
+from .ops import LayerCache, Ops
 
 
-class Cache:
+class KVCache:
     """One sequence's keys and values, layer by layer. The caller owns it; the model keeps nothing.
 
     A `transient` cache serves a single pass, so it holds only the layer in use.
     """
 
     def __init__(self, capacity: int, *, transient: bool = False) -> None:
-        self.capacity = capacity
-        self._transient = transient
-        self._layers: dict[int, Memory] = {}
-        self._prefix: tuple[Cache, int] | None = None
+        self.capacity, self.transient = capacity, transient
+        self._layers: dict[int, LayerCache] = {}
+        # Another cache, and how many of its positions begin this one. They are copied on first use.
+        self.prefix: tuple[KVCache, int] | None = None
 
-    def fork(self, length: int, capacity: int, *, transient: bool = False) -> "Cache":
-        """A cache that starts from this one's first positions. Layers are copied on first use."""
-        child = Cache(capacity, transient=transient)
-        child._prefix = (self, length) if length else None
-        return child
-
-    def detach(self) -> None:
-        """Let go of the cache that this was forked from, once a whole pass has copied from it."""
-        self._prefix = None
-
-    def memory(self, layer: int, ops: Ops, heads: int, d_head: int) -> Memory:
-        memory = self._layers.get(layer)
-        if memory is None:
-            if self._transient:
+    def layer(self, layer: int, ops: Ops, heads: int, d_head: int) -> LayerCache:
+        cache = self._layers.get(layer)
+        if cache is None:
+            if self.transient:
                 self._layers.clear()
-            memory = self._layers[layer] = ops.new_memory(heads, d_head, self.capacity)
-            if self._prefix:
-                parent, length = self._prefix
-                ops.copy_memory(memory, parent.memory(layer, ops, heads, d_head), length)
-        return memory
+            cache = self._layers[layer] = ops.new_cache(heads, d_head, self.capacity)
+            if self.prefix:
+                parent, length = self.prefix
+                ops.copy_cache(cache, parent.layer(layer, ops, heads, d_head), length)
+        return cache

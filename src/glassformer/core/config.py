@@ -1,6 +1,6 @@
 """A model's shape, and the checked reading of the file that states it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """A model's sizes, and the ways in which it differs from GPT-2."""
+    """A model's sizes, and a summary for its users of how it differs from GPT-2."""
 
     family: str
     n_layers: int
@@ -20,7 +20,7 @@ class Config:
     d_model: int
     d_head: int
     d_mlp: int
-    vocab_size: int  # rows of the output head, which may be padded past the tokenizer's last id
+    vocab_size: int  # rows of the unembedding, which may be padded past the tokenizer's last id
     context: int  # the most tokens in one sequence
     n_kv_heads: int = 0  # groups of heads that share a key and a value; by default, n_heads
     d_rotary: int = 0  # how much of a head is turned by its position; 0 with position embeddings
@@ -31,9 +31,9 @@ class Config:
     def __post_init__(self) -> None:
         object.__setattr__(self, "n_kv_heads", self.n_kv_heads or self.n_heads)
 
-    @property
-    def _cache_bytes_per_token(self) -> int:
-        return 2 * 4 * self.n_layers * self.n_kv_heads * self.d_head
+
+def cache_bytes_per_token(config: Config) -> int:
+    return 2 * 4 * config.n_layers * config.n_kv_heads * config.d_head
 
 
 class Settings:
@@ -47,14 +47,14 @@ class Settings:
         return default if value is None else value
 
     def size(self, key: str, default: int, high: int = 2**24) -> int:
-        try:
-            return checks.whole(key, self.get(key, default), 1, high)
-        except InputError as error:
-            raise self.error(str(error)) from None
+        return self._checked(checks.whole, key, default, 1, high)
 
     def number(self, key: str, default: float | None, low: float = 0) -> float:
+        return self._checked(checks.number, key, default, low)
+
+    def _checked(self, check: Callable[..., T], key: str, default: object, *limits: float) -> T:
         try:
-            return checks.number(key, self.get(key, default), low)
+            return check(key, self.get(key, default), *limits)
         except InputError as error:
             raise self.error(str(error)) from None
 

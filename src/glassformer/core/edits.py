@@ -80,10 +80,9 @@ class Edit:
 
     def __repr__(self) -> str:
         def show(value: Any) -> str:
-            is_array = isinstance(value, np.ndarray)
-            return (
-                f"<array {list(value.shape)}>" if is_array and value.ndim else repr(_plain(value))
-            )
+            if isinstance(value, np.ndarray) and value.ndim:
+                return f"<array {list(value.shape)}>"
+            return repr(_plain(value))
 
         words = [
             f"{name}={value!r}" if name in SELECTORS else show(value)
@@ -176,6 +175,15 @@ class Apply(Edit):
 
 
 _OPS: dict[str, type[Edit]] = {"zero": Zero, "scale": Scale, "add": Add, "replace": Replace}
+
+
+def checked_edits(edits: Edit | Iterable[Edit] | None) -> tuple[Edit, ...]:
+    edits = edits or ()
+    listed = tuple(edits) if isinstance(edits, Iterable) else (edits,)
+    for edit in listed:
+        if not isinstance(edit, Edit):
+            raise InputError(f"edits takes Zero, Scale, Add, Replace and Apply, not {edit!r}.")
+    return listed
 
 
 def _checked_selection(name: str, selection: Any) -> Selection:

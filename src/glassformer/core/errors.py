@@ -1,5 +1,7 @@
 """What Glassformer raises and warns. Every message names the cause and, if there is one, a way out."""
 
+import warnings
+
 
 class GlassformerError(Exception):
     """The base of every error that a user can cause."""
@@ -25,3 +27,7 @@ class CheckpointError(GlassformerError):
 
 class GlassformerWarning(UserWarning):
     """The work goes on, but perhaps not as the user expects."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, GlassformerWarning, stacklevel=3)

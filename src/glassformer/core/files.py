@@ -1,11 +1,10 @@
 """Writes files whole or not at all."""
 
+import errno
 import os
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
 
 from .errors import InputError
 
@@ -41,14 +40,22 @@ def replacing(
             partial.unlink()
 
 
-def lock(file: IO[Any], refusal: str) -> None:
-    """Keep other runs out until the file is closed, where the system has such locks."""
-    if sys.platform != "win32":
-        import fcntl
+@contextmanager
+def locked(marker: Path, refusal: str) -> Iterator[None]:
+    """Keeps other runs out, by a lock on a file that exists only meanwhile."""
+    from filelock import FileLock, Timeout
 
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(refusal) from None
-        except OSError:  # some network file systems have none
-            pass
+    lock = FileLock(marker, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(refusal) from None
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, errno.ENOTSUP):  # a network disk may have no locks
+            raise InputError(f"Cannot write in {marker.parent}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            marker.unlink()
+        lock.release()

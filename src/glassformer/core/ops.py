@@ -1,34 +1,50 @@
 """The operations that a forward pass may use. A backend supplies them, and knows no model."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
-from .weights import Embedding, Floats, Head, Ints, Linear, Norm, Source
+from .trees import Tree
+from .weights import Embedding, Floats, Ints, Linear, Norm, Source, Unembedding
 
 # A backend's own float32 array. Model code uses only ops, arithmetic, reshapes and slices on it.
 Array: TypeAlias = Any
 
 # A backend's own store for one layer's keys and values of one sequence.
-Memory: TypeAlias = Any
+LayerCache: TypeAlias = Any
 
-# Consecutive rows of a batch that continue one sequence: its memory, first position and row count.
-Span: TypeAlias = tuple[Memory, int, int]
+# Consecutive rows of a batch that continue one sequence: its cache, first position and row count.
+Span: TypeAlias = tuple[LayerCache, int, int]
 
 Activation: TypeAlias = Literal["gelu", "gelu_tanh", "relu", "silu"]
 
 
+@dataclass(frozen=True)
+class AttentionRule:
+    """How a query's dot product with a key becomes a score."""
+
+    scale: float
+    window: int | None = None  # a query sees only this many keys, its own included
+    soft_cap: float | None = None  # scores are bent to lie within this, by tanh
+
+
+# Attention's steps in one call: queries [row, head, d_head] -> mixtures of the same shape.
+FusedAttention: TypeAlias = Callable[[Array, Sequence[Span], AttentionRule], Array]
+
+
 class Ops(Protocol):
-    """Every op returns a fresh array. Only `remember` and `copy_memory` write in place."""
+    """Every op returns a fresh array. Only `append_cache` and `copy_cache` write in place.
+
+    An op on rows works along the last axis of an array of any shape.
+    """
 
     name: str
     precision: str
     threads: int
 
-    # Attention's steps in one call, if the backend has such a shortcut:
-    # (queries [row, head, d_head], spans, scale) -> [row, head, d_head]
-    fused_attention: Callable[[Array, Sequence[Span], float], Array] | None
+    fused_attention: FusedAttention | None  # if the backend has such a shortcut
 
-    def prepare(self, stored: Any, source: Source | None = None) -> Any:
+    def prepare(self, weights: Tree, source: Source | None = None) -> Tree:
         """Read a tree of weights into the form that this backend computes with."""
 
     def array(self, values: Floats) -> Array: ...
@@ -44,13 +60,13 @@ class Ops(Protocol):
         """[row] -> [row, d_model]"""
 
     def linear(self, x: Array, w: Linear) -> Array:
-        """[row, inputs] -> [row, outputs]"""
+        """[..., inputs] -> [..., outputs]"""
 
-    def unembed(self, x: Array, w: Head) -> Array:
-        """[row, d_model] -> [row, vocab]"""
+    def unembed(self, x: Array, w: Unembedding) -> Array:
+        """[..., d_model] -> [..., vocab]"""
 
-    def select(self, w: Head, ids: Sequence[int]) -> Head:
-        """A head that gives these tokens' logits alone."""
+    def select(self, w: Unembedding, ids: Sequence[int]) -> Unembedding:
+        """An unembedding that gives these tokens' logits alone."""
 
     def matmul(self, a: Array, b: Array) -> Array:
         """[head, m, k], [head, k, n] -> [head, m, n]"""
@@ -59,33 +75,37 @@ class Ops(Protocol):
 
     def rms_norm(self, x: Array, w: Norm) -> Array: ...
 
-    def rotate(self, x: Array, turns: Array) -> Array:
+    def rotate(self, x: Array, cos_sin: Array) -> Array:
         """Turn each head's pairs (i, i + n) in [row, head, d_head] by a row's n cosines and sines."""
 
     def activate(self, x: Array, activation: Activation) -> Array: ...
 
-    def softmax(self, x: Array) -> Array:
-        """Over the last axis."""
+    def soft_cap(self, x: Array, cap: float) -> Array:
+        """cap * tanh(x / cap)"""
 
-    def causal_mask(self, x: Array, fill: float) -> Array:
-        """Fill each query's future in [head, query, key]. The queries are the last of the keys."""
+    def softmax(self, x: Array) -> Array: ...
+
+    def log_softmax(self, x: Array) -> Array: ...
+
+    def causal_mask(self, x: Array, fill: float, window: int | None = None) -> Array:
+        """Fill what each query may not see in [head, query, key]. The queries are the last keys."""
 
     def mean(self, x: Array) -> Array:
-        """[row, n] -> [row, 1]"""
+        """[..., n] -> [..., 1]"""
 
     def root_mean_square(self, x: Array, epsilon: float) -> Array:
-        """[row, n] -> [row, 1], with epsilon added under the root."""
+        """[..., n] -> [..., 1], with epsilon added under the root."""
 
     def log_sum_exp(self, x: Array) -> Array:
-        """[row, n] -> [row, 1]"""
+        """[..., n] -> [..., 1]"""
 
-    def new_memory(self, heads: int, d_head: int, capacity: int) -> Memory: ...
+    def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache: ...
 
-    def copy_memory(self, target: Memory, source: Memory, length: int) -> None:
+    def copy_cache(self, target: LayerCache, source: LayerCache, length: int) -> None:
         """Start `target` from the first positions of `source`."""
 
-    def remember(self, keys: Array, values: Array, spans: Sequence[Span]) -> None:
-        """Store [row, head, d_head] keys and values. Each span then ends its memory."""
+    def append_cache(self, keys: Array, values: Array, spans: Sequence[Span]) -> None:
+        """Store [row, head, d_head] keys and values. Each span then ends its cache."""
 
-    def recall(self, memory: Memory) -> tuple[Array, Array]:
-        """All of a memory's keys and values, each [pos, head, d_head]."""
+    def read_cache(self, cache: LayerCache) -> tuple[Array, Array]:
+        """All of a cache's keys and values, each [pos, head, d_head]."""

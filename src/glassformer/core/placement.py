@@ -88,11 +88,9 @@ class Placement:
                 f"{_brackets(given.shape)}, not {got}."
             )
         whole = ops.copy(given.reshape(-1)).reshape(given.shape)
-        whole[...] = (
-            ops.array(np.asarray(changed, np.float32))
-            if isinstance(changed, np.ndarray)
-            else changed
-        )
+        if isinstance(changed, np.ndarray):
+            changed = ops.array(np.asarray(changed, np.float32))
+        whole[...] = changed
         return whole.reshape(part.shape)
 
     def _fit(self, value: Floats) -> Floats:

@@ -1,14 +1,18 @@
 """One pass through the model, as the model code sees it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from .cache import Cache
+from .cache import KVCache
+from .hooks import Hooks
 from .ops import Array, Ops, Span
-from .probe import Probe
 from .weights import Ints, Rotary
+
+# Code from outside the family, which takes a tap's value and gives the one to go on with. It may
+# name taps of its own, which come out under that tap's name.
+Attachment = Callable[[Array, "Run"], Array]
 
 
 @dataclass(frozen=True)
@@ -17,24 +21,36 @@ class Segment:
 
     ids: Sequence[int]
     position: int
-    cache: Cache
-    probe: Probe | None = None
+    cache: KVCache
+    hooks: Hooks | None = None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def part(self, start: int, stop: int) -> "Segment":
+        return Segment(self.ids[start:stop], self.position + start, self.cache, self.hooks)
 
 
-class Remembered(Exception):  # noqa: N818 (not an error)
+class KeysCached(Exception):  # noqa: N818 (not an error)
     """Ends a block as soon as its keys and values are cached, when nothing else is wanted of it."""
 
 
 class Run:
     """The ops to compute with, the sequences in the batch, and the place in the model."""
 
-    __slots__ = ("_keys_only", "_layer", "_scope", "_turns", "_watched", "ops", "segments")
-
-    def __init__(self, ops: Ops, segments: Sequence[Segment], *, keys_only: bool = False) -> None:
-        self.ops, self.segments, self._keys_only = ops, segments, keys_only
-        self._watched = frozenset[str]().union(*(s.probe.names for s in segments if s.probe))
+    def __init__(
+        self,
+        ops: Ops,
+        segments: Sequence[Segment],
+        attachments: Mapping[str, Attachment],
+        *,
+        keys_only: bool = False,
+    ) -> None:
+        self.ops, self.segments = ops, segments
+        self._attachments, self._keys_only = attachments, keys_only
+        self._watched = frozenset(attachments).union(*(s.hooks.names for s in segments if s.hooks))
         self._layer, self._scope = -1, ""
-        self._turns: dict[int, Array] = {}
+        self._rotary_tables: dict[int, Array] = {}
 
     @property
     def ids(self) -> Ints:
@@ -44,11 +60,11 @@ class Run:
     def positions(self) -> Ints:
         return np.array([s.position + i for s in self.segments for i in range(len(s.ids))])
 
-    def turns(self, rotary: Rotary) -> Array:
+    def rotary_table(self, rotary: Rotary) -> Array:
         """Each row's cosines and sines, which all layers share."""
-        if (turns := self._turns.get(id(rotary))) is None:
-            turns = self._turns[id(rotary)] = self.ops.array(rotary.turns(self.positions))
-        return turns
+        if id(rotary) not in self._rotary_tables:
+            self._rotary_tables[id(rotary)] = self.ops.array(rotary.table(self.positions))
+        return self._rotary_tables[id(rotary)]
 
     def in_block(self, layer: int) -> "Run":
         return self._moved(layer, f"blocks.{layer}.", self.segments)
@@ -63,40 +79,48 @@ class Run:
         """Name a value. The caller may record it, or change what the model goes on with."""
         if not self._watched or (name := self._scope + name) not in self._watched:
             return x
-        result = x
-        for rows, segment in self._rows():
-            if segment.probe and name in segment.probe.names:
-                if len(self.segments) == 1:
-                    return segment.probe.visit(name, x, segment.position, after_edit)
-                part = x[rows]
-                edited = segment.probe.visit(name, part, segment.position, after_edit)
-                if edited is not part:
-                    result = self.ops.copy(x) if result is x else result
-                    result[rows] = edited
-        return result
+        x = self._visit(name, x, after_edit)
+        if name in self._attachments:
+            x = self._attachments[name](x, self._moved(self._layer, f"{name}.", self.segments))
+        return x
 
     def watches(self, *names: str) -> bool:
         """Whether any of these taps is read or edited, and so must be computed by itself."""
         return bool(self._watched) and any(self._scope + name in self._watched for name in names)
 
-    def remember(self, keys: Array, values: Array) -> list[Span]:
-        """Add this layer's new keys and values to each sequence's cache."""
+    def append_cache(self, keys: Array, values: Array) -> list[Span]:
+        """Add this layer's keys and values to each sequence's cache. May raise `KeysCached`."""
         _, heads, d_head = keys.shape
         spans = [
-            (s.cache.memory(self._layer, self.ops, heads, d_head), s.position, len(s.ids))
+            (s.cache.layer(self._layer, self.ops, heads, d_head), s.position, len(s.ids))
             for s in self.segments
         ]
-        self.ops.remember(keys, values, spans)
+        self.ops.append_cache(keys, values, spans)
         if self._keys_only:
-            raise Remembered
+            raise KeysCached
         return spans
 
     def sequences(self) -> Iterator[tuple[slice, "Run"]]:
         """Each sequence's rows of the batch, with a run of its own."""
         for rows, segment in self._rows():
             alone = self._moved(self._layer, self._scope, [segment])
-            alone._watched = segment.probe.names if segment.probe else frozenset()
+            alone._watched = frozenset(self._attachments)
+            if segment.hooks:
+                alone._watched |= segment.hooks.names
             yield rows, alone
+
+    def _visit(self, name: str, x: Array, after_edit: Callable[[Array], Array] | None) -> Array:
+        result = x
+        for rows, segment in self._rows():
+            if segment.hooks and name in segment.hooks.names:
+                if len(self.segments) == 1:
+                    return segment.hooks.visit(name, x, segment.position, after_edit)
+                part = x[rows]
+                edited = segment.hooks.visit(name, part, segment.position, after_edit)
+                if edited is not part:
+                    result = self.ops.copy(x) if result is x else result
+                    result[rows] = edited
+        return result
 
     def _rows(self) -> Iterator[tuple[slice, Segment]]:
         start = 0
@@ -106,7 +130,8 @@ class Run:
 
     def _moved(self, layer: int, scope: str, segments: Sequence[Segment]) -> "Run":
         run = Run.__new__(type(self))
-        run.ops, run._watched, run._keys_only = self.ops, self._watched, self._keys_only
-        run._layer, run._scope, run.segments = layer, scope, segments
-        run._turns = self._turns if segments is self.segments else {}
+        run.__dict__ = self.__dict__.copy()  # copy.copy is slow enough to show in a token's time
+        run._layer, run._scope = layer, scope
+        if segments is not self.segments:
+            run.segments, run._rotary_tables = segments, {}
         return run

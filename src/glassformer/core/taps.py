@@ -1,11 +1,10 @@
-"""The name, axes and meaning of every value inside the model."""
+"""Taps: the values that a forward pass names, with their axes and meanings."""
 
 import difflib
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import lru_cache
 
 from .checks import listing
 from .config import Config
@@ -25,8 +24,9 @@ class Tap:
 
     def shape(self, config: Config, positions: int) -> tuple[int, ...]:
         heads = config.n_kv_heads if self.name.endswith(CACHED) else config.n_heads
-        sizes = {"1": 1, "head": heads, "vocab": config.vocab_size}
+        sizes = {"head": heads, "vocab": config.vocab_size}
         sizes |= dict.fromkeys(("pos", "query", "key"), positions)
+        sizes |= {axis: int(axis) for axis in self.axes if axis.isdigit()}
         return tuple(sizes[axis] if axis in sizes else getattr(config, axis) for axis in self.axes)
 
 
@@ -35,74 +35,65 @@ CACHED = (".k", ".v", ".rot_k")  # their heads are the groups that share a key a
 _STREAM = ("pos", "d_model")
 _HEADS = ("pos", "head", "d_head")
 _PAIRS = ("head", "query", "key")
+_NEURONS = ("pos", "d_mlp")
+_COLUMN = ("pos", "1")
+
+# What the usual names mean. A model's taps are whichever its forward pass names, here or not.
+_GLOSSARY = {
+    "embed": (_STREAM, "Each token's embedding"),
+    "pos_embed": (_STREAM, "Each position's embedding"),
+    "resid_pre": (_STREAM, "The residual stream entering the block"),
+    "norm.mean": (_COLUMN, "The mean of the norm's input"),
+    "norm.scale": (_COLUMN, "The standard deviation, or root mean square, that it is divided by"),
+    "norm.normalized": (_STREAM, "The input centred and divided, before gain and bias"),
+    "norm.out": (_STREAM, "The norm's output"),
+    "attn.q": (_HEADS, "Queries"),
+    "attn.k": (_HEADS, "Keys"),
+    "attn.v": (_HEADS, "Values"),
+    "attn.rot_q": (_HEADS, "Queries, turned by their positions"),
+    "attn.rot_k": (_HEADS, "Keys, turned by their positions"),
+    "attn.scores": (_PAIRS, "Query times key, scaled and masked"),
+    "attn.pattern": (_PAIRS, "Attention weights: the softmax of the scores"),
+    "attn.z": (_HEADS, "Each head's mixture of values"),
+    "attn.result": (("pos", "head", "d_model"), "Each head's write to the residual stream"),
+    "attn_out": (_STREAM, "All heads' writes, plus the bias"),
+    "resid_mid": (_STREAM, "The residual stream after attention"),
+    "mlp.pre": (_NEURONS, "The neurons before the activation function"),
+    "mlp.pre_linear": (_NEURONS, "What a gated layer multiplies the activations by"),
+    "mlp.post": (_NEURONS, "The neurons' outputs"),
+    "mlp_out": (_STREAM, "The feed-forward layer's write to the residual stream"),
+    "resid_post": (_STREAM, "The residual stream leaving the block"),
+    "logits": (("pos", "vocab"), "A score for every next token"),
+}
+# Why a model would lack a tap that others have.
+_ABSENCES = {
+    "pos_embed": "turns queries and keys instead of embedding positions: see attn.rot_q",
+    "rot_q": "embeds positions instead of turning queries and keys: see pos_embed",
+    "rot_k": "embeds positions instead of turning queries and keys: see pos_embed",
+    "mean": "has RMS norms, which subtract no mean",
+    "resid_mid": "runs attention and the MLP side by side, with no stream between them",
+    "pre_linear": "has no gate in its MLP",
+}
+_BLOCK = re.compile(r"^blocks\.(-?\d{1,9}|\*)\.")
 
 
-def _norm(name: str) -> tuple[Tap, ...]:
-    return (
-        Tap(f"{name}.mean", ("pos", "1"), "The mean of the norm's input"),
-        Tap(
-            f"{name}.scale",
-            ("pos", "1"),
-            "The standard deviation, or root mean square, that it is divided by",
-        ),
-        Tap(f"{name}.normalized", _STREAM, "The input centred and divided, before gain and bias"),
-        Tap(f"{name}.out", _STREAM, "The norm's output"),
-    )
-
-
-INPUT = (
-    Tap("embed", _STREAM, "Each token's embedding"),
-    Tap("pos_embed", _STREAM, "Each position's embedding"),
-)
-BLOCK = (
-    Tap("resid_pre", _STREAM, "The residual stream entering the block"),
-    *_norm("ln1"),
-    Tap("attn.q", _HEADS, "Queries"),
-    Tap("attn.k", _HEADS, "Keys"),
-    Tap("attn.v", _HEADS, "Values"),
-    Tap("attn.rot_q", _HEADS, "Queries, turned by their positions"),
-    Tap("attn.rot_k", _HEADS, "Keys, turned by their positions"),
-    Tap("attn.scores", _PAIRS, "Query times key, scaled and masked"),
-    Tap("attn.pattern", _PAIRS, "Attention weights: the softmax of the scores"),
-    Tap("attn.z", _HEADS, "Each head's mixture of values"),
-    Tap("attn.result", ("pos", "head", "d_model"), "Each head's write to the residual stream"),
-    Tap("attn_out", _STREAM, "All heads' writes, plus the bias"),
-    Tap("resid_mid", _STREAM, "The residual stream after attention"),
-    *_norm("ln2"),
-    Tap("mlp.pre", ("pos", "d_mlp"), "The neurons before the activation function"),
-    Tap("mlp.pre_linear", ("pos", "d_mlp"), "What a gated layer multiplies the activations by"),
-    Tap("mlp.post", ("pos", "d_mlp"), "The neurons' outputs"),
-    Tap("mlp_out", _STREAM, "The feed-forward layer's write to the residual stream"),
-    Tap("resid_post", _STREAM, "The residual stream leaving the block"),
-)
-OUTPUT = (*_norm("ln_final"), Tap("logits", ("pos", "vocab"), "A score for every next token"))
-
-
-@lru_cache(maxsize=16)
-def all_taps(config: Config) -> Mapping[str, Tap]:
-    """Every tap of a model, in the order of the forward pass."""
-    blocks = (
-        replace(tap, name=f"blocks.{layer}.{tap.name}", layer=layer)
-        for layer in range(config.n_layers)
-        for tap in BLOCK
-    )
-    return {tap.name: tap for tap in (*INPUT, *blocks, *OUTPUT) if not _lack(config, tap.name)}
-
-
-def _lack(config: Config, name: str) -> str | None:
-    """Why this model has no such tap, if others do."""
-    match name.rpartition(".")[2]:
-        case "pos_embed" if config.d_rotary:
-            return "turns queries and keys instead of embedding positions: see attn.rot_q"
-        case "rot_q" | "rot_k" if not config.d_rotary:
-            return "embeds positions instead of turning queries and keys: see pos_embed"
-        case "mean" if config.rms_norm:
-            return "has RMS norms, which subtract no mean"
-        case "resid_mid" if config.parallel:
-            return "runs attention and the MLP side by side, with no stream between them"
-        case "pre_linear" if not config.gated:
-            return "has no gate in its MLP"
-    return None
+def describe(name: str, shape: tuple[int, ...], config: Config) -> Tap:
+    """The tap of this name, given one of its values' shapes."""
+    block = _BLOCK.match(name)
+    layer = int(block[1]) if block else None
+    kind = re.sub(r"^ln\w*\.", "norm.", _BLOCK.sub("", name))
+    axes, meaning = _GLOSSARY.get(kind, ((), "A value that this model names"))
+    usual = Tap(name, axes, meaning, layer)
+    if usual.shape(config, shape[usual.position_axis]) == shape:
+        return usual
+    # Its axes are known only by their sizes. One that fits no name is called by its size.
+    names = {config.vocab_size: "vocab", config.d_mlp: "d_mlp", config.d_model: "d_model"}
+    if len(shape) > 2:
+        names = {config.d_model: "d_model", config.d_head: "d_head"}
+    later = [names.get(size, str(size)) for size in shape[1:]]
+    if len(shape) > 2 and shape[1] == config.n_heads and not name.endswith(CACHED):
+        later[0] = "head"
+    return Tap(name, ("pos", *later), meaning, layer)
 
 
 def canonical(name: object) -> str:
@@ -112,34 +103,32 @@ def canonical(name: object) -> str:
     return name.replace("hook_", "").replace("attn.attn_scores", "attn.scores")
 
 
-def matching(config: Config, patterns: str | Iterable[str]) -> list[Tap]:
+def matching(taps: Mapping[str, Tap], patterns: str | Iterable[str]) -> list[Tap]:
     """The taps that names or `*` patterns select. `attn.result` is large, so it must be named."""
-    taps = all_taps(config)
     found: dict[str, Tap] = {}
     is_one = isinstance(patterns, str) or not isinstance(patterns, Iterable)
     for pattern in map(canonical, [patterns] if is_one else patterns):
         names = [pattern] if pattern in taps else [n for n in taps if _matches(n, pattern)]
         if not names:
-            raise MissingNameError(f"No tap matches {pattern!r}. {_advice(config, pattern)}")
+            raise MissingNameError(f"No tap matches {pattern!r}. {_advice(taps, pattern)}")
         found |= {name: taps[name] for name in names}
     return list(found.values())
 
 
 def _matches(name: str, pattern: str) -> bool:
-    return fnmatchcase(name, pattern) and (
-        pattern.endswith("result") or not name.endswith("result")
-    )
+    is_hidden = name.endswith("result") and not pattern.endswith("result")
+    return fnmatchcase(name, pattern) and not is_hidden
 
 
-def _advice(config: Config, pattern: str) -> str:
-    if lack := _lack(config, pattern):
-        return f"This model {lack}."
-    block = re.match(r"blocks\.(-?\d{1,9}|\*)\.", pattern)
-    if block and block[1] != "*" and not 0 <= int(block[1]) < config.n_layers:
-        return f"This model's blocks are numbered from 0 to {config.n_layers - 1}."
-    prefix = block[0] if block else "blocks.*."
-    names = [tap.name for tap in (*INPUT, *OUTPUT)] + [prefix + tap.name for tap in BLOCK]
+def _advice(taps: Mapping[str, Tap], pattern: str) -> str:
     word = pattern.rpartition(".")[2]
+    if word in _ABSENCES and not any(name.rpartition(".")[2] == word for name in taps):
+        return f"This model {_ABSENCES[word]}."
+    block = _BLOCK.match(pattern)
+    last = max(tap.layer or 0 for tap in taps.values())
+    if block and block[1] != "*" and not 0 <= int(block[1]) <= last:
+        return f"This model's blocks are numbered from 0 to {last}."
+    names = list(dict.fromkeys(_BLOCK.sub(block[0] if block else "blocks.*.", n) for n in taps))
     near = [name for name in names if word in name.split(".")]
     near = near[:4] or difflib.get_close_matches(pattern[:100], names, n=3, cutoff=0.5)
     if near:

@@ -1,12 +1,11 @@
 """The kinds of weight that a model is made of.
 
 A family describes its weights as a tree of frozen dataclasses with these at the leaves. As read,
-the tree holds `Stored` tensors and no numbers. A backend prepares the same tree in its own form.
+a leaf points to tensors in the checkpoint. A backend then fills in its `loaded`.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,14 +26,9 @@ class Stored(Protocol):
 
 @dataclass(frozen=True)
 class Joined:
-    """Tensors that are each stored [outputs, inputs] or [outputs], as one with the outputs last.
-
-    With `heads`, the stored outputs are grouped by head, and are regrouped as all of the queries,
-    then the keys, then the values.
-    """
+    """Tensors that are each stored [outputs, inputs] or [outputs], as one with the outputs last."""
 
     parts: tuple[Stored, ...]
-    heads: int = 0
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,9 +40,21 @@ class Joined:
 
     def arrange(self, stacked: Any) -> Any:
         """From the parts laid end to end, in any backend's arrays."""
-        if self.heads:
-            stacked = stacked.reshape(self.heads, 3, -1).swapaxes(0, 1).reshape(stacked.shape)
         return stacked.swapaxes(0, -1)
+
+
+@dataclass(frozen=True)
+class TorchTensor:
+    """A tensor that is in memory already. If it is a parameter, gradients reach it."""
+
+    tensor: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape)
+
+    def read(self, start: int = 0, stop: int | None = None) -> Floats:
+        return np.array(self.tensor[start:stop].detach().float().cpu().numpy(), order="C")
 
 
 @dataclass(frozen=True)
@@ -68,76 +74,50 @@ class Tensors(Protocol):
         """The tensor, if it is there and has this shape."""
 
 
-@dataclass(frozen=True)
-class Linear:
-    weight: Any  # [inputs, outputs]
-    bias: Any  # [outputs], or None
+class Loaded(NamedTuple):
+    """A leaf's numbers, in whatever form its backend computes with."""
+
+    weight: Any = None
+    bias: Any = None
 
 
 @dataclass(frozen=True)
-class Norm:
-    gain: Any  # [d_model]
-    bias: Any  # [d_model], or None
-    epsilon: float
+class Leaf:
+    weight: Stored
+    bias: Stored | None = None
+    loaded: Loaded = field(default=Loaded(), kw_only=True)
 
 
 @dataclass(frozen=True)
-class Embedding:
-    weight: Any  # [entries, d_model]
+class Linear(Leaf):
+    """The weight is [inputs, outputs]."""
+
+    def without_bias(self) -> "Linear":
+        return Linear(self.weight, loaded=Loaded(self.loaded.weight))
 
 
 @dataclass(frozen=True)
-class Head:
-    weight: Any  # [vocab, d_model]
+class Norm(Leaf):
+    """The weight is the gain."""
+
+    epsilon: float = 0.0
+
+
+class Embedding(Leaf):
+    """The weight is [entries, d_model]."""
+
+
+class Unembedding(Leaf):
+    """The weight is [vocab, d_model]."""
 
 
 @dataclass(frozen=True)
 class Rotary:
-    """Not learned: how far each pair of a head's numbers turns for each position, in radians."""
+    """RoPE, which is not learned: the radians that each pair of a head's numbers turns a position."""
 
     frequencies: tuple[float, ...]
 
-    def turns(self, positions: Ints) -> Floats:
+    def table(self, positions: Ints) -> Floats:
         """[row] -> [row, 2 * pairs]: the cosines, then the sines."""
         angles = np.outer(positions.astype(np.float32), np.array(self.frequencies, np.float32))
         return np.hstack([f(angles, dtype=np.float64) for f in (np.cos, np.sin)], dtype=np.float32)
-
-
-Leaf = Linear | Norm | Embedding | Head
-
-
-def leaves(tree: object) -> Iterator[Leaf]:
-    if isinstance(tree, Leaf):
-        yield tree
-    else:
-        for branch in _branches(tree).values():
-            yield from leaves(branch)
-
-
-def matrix_shapes(stored: Iterable[Leaf]) -> Iterator[tuple[int, int]]:
-    """The inputs and outputs of each weight that a pass multiplies by."""
-    for leaf in stored:
-        if isinstance(leaf, Linear):
-            yield leaf.weight.shape
-        elif isinstance(leaf, Head):
-            yield leaf.weight.shape[::-1]
-
-
-def flops_per_token(stored: object) -> int:
-    """A multiplication and an addition for each such weight. Attention's own are left out."""
-    return 2 * sum(inputs * outputs for inputs, outputs in matrix_shapes(leaves(stored)))
-
-
-def map_leaves(function: Callable[[Leaf], Leaf], tree: Any) -> Any:
-    if isinstance(tree, Leaf):
-        return function(tree)
-    if not any(leaves(tree)):
-        return tree
-    mapped = {name: map_leaves(function, branch) for name, branch in _branches(tree).items()}
-    return tuple(mapped.values()) if isinstance(tree, tuple) else replace(tree, **mapped)
-
-
-def _branches(tree: object) -> dict[str, Any]:
-    if isinstance(tree, tuple):
-        return {str(index): branch for index, branch in enumerate(tree)}
-    return {f.name: getattr(tree, f.name) for f in fields(tree)} if is_dataclass(tree) else {}

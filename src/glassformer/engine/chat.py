@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Unpack
 
-from .generation import History
+from .generation import PrefixCache
 from .model import GenerateOptions, Model
 from .results import Completion, Piece
 
@@ -19,7 +19,7 @@ class Chat:
     ) -> None:
         model._reader.require_chat()
         self.messages = [] if system is None else [{"role": "system", "content": system}]
-        self._model, self._history = model, History()
+        self._model, self._prefix = model, PrefixCache()
         self._options: GenerateOptions = {"max_tokens": 512, **options}
 
     def say(self, text: str) -> Completion:
@@ -31,7 +31,7 @@ class Chat:
     def stream(self, text: str) -> Iterator[Piece]:
         """The reply, a token at a time. `messages` gains both sides when the reply is whole."""
         asked = [*self.messages, {"role": "user", "content": text}]
-        pieces = self._model._stream(self._model.chat_prompt(asked), self._options, self._history)
+        pieces = self._model._stream(self._model.chat_prompt(asked), self._options, self._prefix)
 
         def noted(piece: Piece) -> Piece:
             if piece.completion:

@@ -2,21 +2,20 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TypedDict
 
 from ..core import checks
-from ..core.cache import Cache
 from ..core.errors import InputError
-from ..core.ops import Ops
-from ..core.probe import Probe
-from ..core.run import Segment
+from ..core.weights import Floats
 from ..text.streaming import TextStream
-from .network import ROWS_PER_PASS, Network, Prediction
 from .prompts import PromptReader
-from .results import REASONS, Completion, FinishCause, Piece
-from .sampling import Dice, Sampling
+from .results import Completion, FinishCause, FinishReason, Piece
+from .runner import ROWS_PER_PASS, Runner
+from .sampling import Sampler, Sampling
+from .sequences import Prediction, TokenSequence
 from .trace import Trace
 
 
@@ -56,110 +55,118 @@ class Generation:
 
 
 @dataclass
-class Prefill:
-    """The pass over a prompt, which several samples of it share."""
+class PrefixCache:
+    """What one job has read, for later ones: other samples of its prompt, or a chat's next turn."""
 
-    cache: Cache | None = None
-    prediction: Prediction | None = None
-
-
-@dataclass
-class History:
-    """What an earlier job has read. A later one takes as much of it as begins its own prompt."""
-
-    ids: Sequence[int] = ()
-    cache: Cache | None = None
-
-    def shared(self, prompt: Sequence[int]) -> int:
-        """Never the whole prompt, whose last position must be read for its logits."""
-        pairs = list(zip(self.ids, prompt[:-1], strict=False))
-        return next((i for i, (a, b) in enumerate(pairs) if a != b), len(pairs))
+    sequence: TokenSequence | None = None
+    prediction: Prediction | None = None  # after the prompt
 
 
 class Job:
-    """One sequence being generated."""
+    """One sequence being generated. A later `sample` of a prompt waits for the first's `prefix`.
+
+    `on_prompt` is given each of the prompt's tokens but the first, with the prediction before it.
+    """
 
     def __init__(
         self,
-        prompt: Sequence[int],
-        settings: Generation,
+        runner: Runner,
         reader: PromptReader,
-        probe: Probe | None = None,
-        *,
+        sequence: TokenSequence,
+        settings: Generation,
         sample: int = 0,
-        prefill: Prefill | None = None,
-        history: History | None = None,
-        make_trace: Callable[[list[int], Probe], Trace] | None = None,
+        prefix: PrefixCache | None = None,
+        make_trace: Callable[[list[int], TokenSequence], Trace] | None = None,
+        on_prompt: Callable[[int, Prediction], object] | None = None,
     ) -> None:
         self.completion: Completion | None = None
-        self._settings, self._reader, self._probe = settings, reader, probe
-        self._prefill, self._make_trace = prefill, make_trace
-        self._ids, self._prompt_length = list(prompt), len(prompt)
+        self.sequence = sequence  # holds only the ids that the model has been given so far
+        self._ops, self._reader, self._settings = runner.ops, reader, settings
+        self._prefix, self._on_prompt, self._make_trace = prefix, on_prompt, make_trace
+        self._ids = list(sequence.ids)
+        self._prompt_length = len(sequence)
         self._window = 0  # where in the ids the model's context begins
-        self._cached = 0  # how many positions of the context are in the cache
-        self._cache: Cache | None = None
-        self._capacity = settings.reach(len(prompt), reader.config.context)
+        self._follows = prefix is not None and sample > 0
         seed = int.from_bytes(os.urandom(8)) if settings.seed is None else int(settings.seed)
-        self._dice, self._text = Dice(seed, sample, prompt), TextStream(settings.stops)
+        self._sampler = Sampler(seed, sample, self._ids)
+        self._text = TextStream(settings.stops)
         self._pieces: list[str] = []
         self._logprobs: list[float] = []
-        self._history = history
-        if history and history.cache:
-            self._cached = history.shared(prompt)
-            self._cache = history.cache.fork(self._cached, self._capacity)
-        if settings.max_tokens == 0:
+        if prefix and prefix.sequence and not self._follows:
+            sequence.start_from(prefix.sequence)
+        del sequence.ids[sequence.position :]
+        if settings.max_tokens == 0 and not on_prompt:
             self._finish("max_tokens")
 
     @property
     def unread(self) -> int:
-        """How many rows its next pass will have."""
-        shares = self._prefill and self._prefill.cache
-        return 0 if shares else len(self._ids) - self._window - self._cached
+        """How many tokens the model must read before the next draw."""
+        return 0 if self._follows else len(self._ids) - self._window - self.sequence.position
 
-    def segment(self) -> Segment | None:
-        """What the model must read before the next draw; None if another sample has read it."""
-        if self._prefill and self._prefill.cache:
-            self._cache = self._prefill.cache.fork(self._prompt_length, self._capacity)
-            self._cached = self._prompt_length
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._logprobs)
+
+    def feed(self, count: int) -> int:
+        """Give the sequence that many of the unread tokens. Returns how many predictions it wants."""
+        start = self._window + len(self.sequence)
+        is_last = count == self.unread
+        self.sequence.ids += self._ids[start : start + count]
+        return count if self._on_prompt and not self.has_begun else int(is_last)
+
+    def receive(self, predictions: Iterator[Prediction], count: int) -> Prediction | None:
+        """Take what `feed` asked for. Returns the prediction to draw from, once there is one."""
+        if self._follows:
+            return self._follow()
+        end, prediction = len(self.sequence), None
+        for position, prediction in enumerate(islice(predictions, count), end - count + 1):
+            if self._on_prompt and position < self._prompt_length and not self.has_begun:
+                self._on_prompt(self._ids[position], prediction)
+        if self.unread or prediction is None:
             return None
-        context = self._reader.config.context
-        if len(self._ids) - self._window > context:
-            self._window, self._cache = len(self._ids) - (context + 1) // 2, None
-        if self._cache is None or not self._settings.cache:
-            self._cache, self._cached = Cache(self._capacity, transient=not self._settings.cache), 0
-        if self._prefill:
-            self._prefill.cache = self._cache
-        ids, position = self._ids[self._window + self._cached :], self._cached
-        self._cached += len(ids) if self._settings.cache else 0
-        return Segment(ids, position, self._cache, self._probe)
-
-    def receive(self, prediction: Prediction | None) -> Prediction:
-        """Take the model's answer to `segment`, or if there was none, the shared one."""
-        if prediction and self._cache:
-            self._cache.detach()
-            if self._history:
-                self._history.ids, self._history.cache = self._ids[self._window :], self._cache
-        if self._prefill:
-            prediction = self._prefill.prediction = prediction or self._prefill.prediction
-            self._prefill = None
-        assert prediction is not None
+        if self._prefix:
+            self._prefix.sequence = self.sequence
+            self._prefix.prediction = prediction._replace(logits=prediction.logits.copy())
+            self._prefix = None
         return prediction
 
-    def advance(self, prediction: Prediction, ops: Ops) -> Piece:
+    def _follow(self) -> Prediction | None:
+        prefix = self._prefix
+        if prefix is None or prefix.sequence is None:
+            return None
+        self.sequence.ids += self._ids
+        self.sequence.start_from(prefix.sequence, self._prompt_length)
+        self._follows, self._prefix = False, None
+        return prefix.prediction
+
+    def probabilities(self, prediction: Prediction) -> Floats:
+        """What the next token is drawn from. The unembedding's padding rows are left out."""
+        logits = prediction.checked().logits[: self._reader.tokenizer.vocab_size]
+        sampling = self._settings.sampling
+        return sampling.probabilities(logits, self._ids, self._ops, len(self._logprobs))
+
+    def advance(self, prediction: Prediction) -> Piece:
         """Draw one token."""
-        logits, normalizer = prediction
-        settings, tokenizer = self._settings, self._reader.tokenizer
-        real = logits[: tokenizer.vocab_size]  # without the head's padding rows
-        probs = settings.sampling.probabilities(real, self._ids, ops, len(self._logprobs))
-        token = self._dice.draw(probs)
+        if self._settings.max_tokens == 0:
+            self._finish("max_tokens")
+            return make_piece("", [], [], self.completion)
+        token = self._sampler.draw(self.probabilities(prediction))
         self._ids.append(token)
-        self._logprobs.append(float(logits[token] - normalizer))
+        self._logprobs.append(prediction.logprob(token))
 
         cause = self._limit_reached(token)
-        data = b"" if cause == "end_of_text" else tokenizer.token_bytes(token)
+        data = b"" if cause == "end_of_text" else self._reader.tokenizer.token_bytes(token)
         self._pieces.append(self._text.push(data, final=cause is not None))
-        if cause := "stop_string" if self._text.stopped else cause:
+        if self._text.stopped:
+            cause = "stop_string"
+        context = self._reader.config.context
+        if cause:
             self._finish(cause)
+        elif len(self._ids) - self._window > context:
+            self._window = len(self._ids) - (context + 1) // 2
+            self.sequence = self.sequence.restarted([])
+        elif not self._settings.cache:
+            self.sequence = self.sequence.restarted([])
         return make_piece(self._pieces[-1], [token], self._logprobs[-1:], self.completion)
 
     def _limit_reached(self, token: int) -> FinishCause | None:
@@ -173,11 +180,12 @@ class Job:
 
     def _finish(self, cause: FinishCause) -> None:
         new, trace = self._ids[self._prompt_length :], None
-        if self._make_trace and self._probe and new:
-            trace = self._make_trace(self._ids[:-1], self._probe)
+        if self._make_trace and new:
+            trace = self._make_trace(self._ids[:-1], self.sequence)
         text = "".join(self._pieces)
-        self.completion = Completion(text, new, self._logprobs, REASONS[cause], cause, trace)
-        self._cache = self._probe = None
+        reason: FinishReason = "stop" if cause in ("end_of_text", "stop_string") else "length"
+        self.completion = Completion(text, new, self._logprobs, reason, cause, trace)
+        self.sequence, self._prefix = self.sequence.restarted([]), None  # lets the cache go
 
 
 def make_piece(
@@ -188,45 +196,27 @@ def make_piece(
     return piece
 
 
-class Batch:
-    """Jobs that advance together, one pass a step. They may join and leave between steps."""
+def step(runner: Runner, quotas: Mapping[Job, int]) -> list[tuple[Job, Prediction]]:
+    """One pass, over that many of each job's unread tokens. Returns the jobs that can now draw."""
+    wanted = {job: job.feed(count) for job, count in quotas.items() if count}
+    predictions: Iterator[Prediction] = iter(())
+    if wanted:
+        predictions = runner.predict([job.sequence for job in wanted], list(wanted.values()))
+    received = ((job, job.receive(predictions, wanted.get(job, 0))) for job in quotas)
+    return [(job, prediction) for job, prediction in received if prediction]
 
-    def __init__(self, network: Network, size: int) -> None:
-        self._network, self._size = network, size
-        self._waiting: deque[Job] = deque()
-        self._running: list[Job] = []
 
-    def __len__(self) -> int:
-        return len(self._waiting) + sum(job.completion is None for job in self._running)
-
-    def add(self, job: Job) -> None:
-        if job.completion is None:
-            self._waiting.append(job)
-
-    def remove(self, job: Job) -> None:
-        for jobs in (self._waiting, self._running):
-            if job in jobs:
-                jobs.remove(job)
-
-    def predict(self) -> list[tuple[Job, Prediction]]:
-        """One pass for the running jobs, and for those that there is room to let in.
-
-        The caller then advances each of them, or removes it.
-        """
-        segments = {job: job.segment() for job in self._running if job.completion is None}
+def generate(runner: Runner, jobs: Iterable[Job], batch_size: int) -> Iterator[Piece]:
+    """Continuous batching: a waiting job takes the place of each one that ends."""
+    waiting = deque(job for job in jobs if job.completion is None)
+    running: list[Job] = []
+    while waiting or running:
         rows = 0
-        while self._waiting and len(segments) < self._size:
-            if rows and rows + self._waiting[0].unread > ROWS_PER_PASS:
+        while waiting and len(running) < batch_size:
+            if rows and rows + waiting[0].unread > ROWS_PER_PASS:
                 break
-            job = self._waiting.popleft()
-            rows += job.unread
-            segments[job] = job.segment()
-        predictions = self._predict({job: s for job, s in segments.items() if s})
-        self._running = list(segments)
-        return [(job, job.receive(predictions.get(job))) for job in segments]
-
-    def _predict(self, segments: dict[Job, Segment]) -> dict[Job, Prediction]:
-        if not segments:
-            return {}
-        logits = self._network.next_logits(list(segments.values()))
-        return dict(zip(segments, self._network.predictions(logits), strict=True))
+            rows += waiting[0].unread
+            running.append(waiting.popleft())
+        for job, prediction in step(runner, {job: job.unread for job in running}):
+            yield job.advance(prediction)
+        running = [job for job in running if job.completion is None]

@@ -1,27 +1,24 @@
 """Puts a checkpoint, its family and a backend together."""
 
 import os
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
 from ..backends import open_backend
 from ..checkpoints.folder import read_chat_template, read_json, read_settings, read_special_ids
 from ..checkpoints.locate import locate
-from ..checkpoints.tensors import open_tensors
-from ..core.config import Config
-from ..core.errors import CheckpointError, GlassformerWarning
-from ..models import FAMILIES, Family
+from ..checkpoints.tensors import NoTensors, open_tensors
+from ..core.config import Config, Settings
+from ..core.errors import CheckpointError, warn
+from ..models import FAMILIES
+from ..models.family import Family, Weights
 from ..text.chat_template import ChatTemplate
 from ..text.huggingface import HuggingFaceTokenizer
 from ..text.openai import ENCODINGS, OpenAiTokenizer
 from ..text.tokenizer import Tokenizer
 from .model import Model
-from .network import Network
 from .prompts import PromptReader
-
-# The start and end tokens that transformers takes for a config that names none.
-_DEFAULT_SPECIAL_IDS = {"gpt2": (50256, 50256), "gpt_neox": (0, 2), "llama": (1, 2)}
+from .runner import Runner
 
 
 def load(
@@ -44,19 +41,16 @@ def load(
     ops = open_backend(backend, precision, threads, device)
     folder = locate_model(model, revision)
     family, config = read_family(folder)
-    stored = family.read_weights(config, tensors := open_tensors(folder))
+    tensors = open_tensors(folder)
+    weights = family.read_weights(config, tensors)
     tensors.warn_of_unused()
-    if precision == "int8" and config.family == "gpt_neox":
-        message = (
-            "GPT-NeoX models round poorly: at int8, Pythia-70m's best token changes about one time "
-            "in twenty. Use f16, which is exact for Pythia, where the numbers matter."
-        )
-        warnings.warn(message, GlassformerWarning, stacklevel=2)
+    if precision == "int8" and hasattr(family, "INT8_WARNING"):
+        warn(family.INT8_WARNING)
     reader = read_prompt_reader(folder, config)
     source = replace(tensors.origin, stamp=f"{tensors.origin.stamp} {config}")
-    network = Network(family, config, ops, ops.prepare(stored, source), stored)
+    runner = Runner(family, config, ops, ops.prepare(weights, source))
     commit = None if folder == Path(os.path.expanduser(model)) else folder.name  # noqa: PTH111
-    return Model(str(model), commit, network, reader)
+    return Model(str(model), commit, runner, reader)
 
 
 def load_tokenizer(
@@ -80,21 +74,28 @@ def locate_model(model: str | os.PathLike[str], revision: str | None) -> Path:
     return locate(model, "config", "tokenizer", "weights", revision=revision)
 
 
-def read_family(folder: Path) -> tuple[Family, Config]:
-    settings = read_settings(folder)
+def read_family(folder: Path) -> tuple[Family[Config, Weights], Config]:
+    return family_of(read_settings(folder))
+
+
+def family_of(settings: Settings) -> tuple[Family[Config, Weights], Config]:
     # The earliest GPT-2 checkpoints were saved before configs had a model_type.
     family = settings.choice("model_type", "gpt2" if settings.get("n_embd") else None, FAMILIES)
     return family, family.read_config(settings)
 
 
 def read_prompt_reader(folder: Path, config: Config) -> PromptReader:
-    special_ids = read_special_ids(
-        folder, config.vocab_size, *_DEFAULT_SPECIAL_IDS.get(config.family, (None, None))
-    )
-    tokenizer, template = _read_tokenizer(folder), read_chat_template(folder)
-    return PromptReader(
-        tokenizer, config, special_ids, template and ChatTemplate(*template, tokenizer)
-    )
+    defaults = FAMILIES[config.family].START_AND_END_IDS
+    special_ids = read_special_ids(folder, config.vocab_size, *defaults)
+    tokenizer = _read_tokenizer(folder)
+    template = read_chat_template(folder)
+    chat = ChatTemplate(*template, tokenizer) if template else None
+    return PromptReader(tokenizer, config, special_ids, chat)
+
+
+def weights_of_shape(config: Config) -> Weights:
+    """A model's tree of weights with shapes and no numbers, for counting."""
+    return FAMILIES[config.family].read_weights(config, NoTensors())
 
 
 def _read_tokenizer(folder: Path) -> Tokenizer:

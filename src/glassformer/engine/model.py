@@ -9,22 +9,18 @@ from typing import Unpack
 import numpy as np
 
 from ..core import checks
-from ..core.cache import Cache
-from ..core.edits import Edit
+from ..core.edits import Apply, Edit
 from ..core.errors import InputError
-from ..core.ops import Array
-from ..core.probe import Probe
-from ..core.run import Segment
-from ..core.taps import OUTPUT, Tap, all_taps, matching
+from ..core.taps import Tap
 from ..core.weights import Floats
 from ..text.chat_template import Message
-from .generation import Batch, Generation, GenerationOptions, History, Job, Prefill, make_piece
+from .generation import Generation, GenerationOptions, Job, PrefixCache, generate, make_piece
 from .named_weights import NamedWeights
-from .network import ROWS_PER_PASS, Network, grouped, last_rows
 from .prompts import Prompt, PromptOptions, PromptReader, listed
 from .results import Completion, Distribution, Piece, Scores
-from .sampling import Sampling, SamplingOptions
-from .scoring import score
+from .runner import ROWS_PER_PASS, Runner, grouped
+from .sampling import SamplingOptions
+from .sequences import TokenSequence
 from .trace import Trace, check_fits
 
 Taps = str | Iterable[str]
@@ -54,13 +50,13 @@ class Model:
     """
 
     def __init__(
-        self, name: str, revision: str | None, network: Network, reader: PromptReader
+        self, name: str, revision: str | None, runner: Runner, reader: PromptReader
     ) -> None:
         self.name, self.revision = name, revision
-        self.config, self.tokenizer = network.config, reader.tokenizer
-        self.backend, self.precision = network.ops.name, network.ops.precision
-        self.threads = network.ops.threads
-        self._network, self._reader = network, reader
+        self.config, self.tokenizer = runner.config, reader.tokenizer
+        self.backend, self.precision = runner.ops.name, runner.ops.precision
+        self.threads = runner.ops.threads
+        self._runner, self._reader = runner, reader
 
     def __repr__(self) -> str:
         return f"<Model {self.name}: {self.backend}, {self.precision}, {self.threads} threads>"
@@ -68,17 +64,17 @@ class Model:
     @property
     def taps(self) -> Mapping[str, Tap]:
         """Every value that can be read or edited, by name, in the order of the forward pass."""
-        return MappingProxyType(all_taps(self.config))
+        return MappingProxyType(self._runner.anatomy.taps)
 
     @cached_property
     def weights(self) -> Mapping[str, Floats]:
         """The checkpoint's weights by name, such as "W_E" or "blocks.0.attn.W_Q"."""
-        return NamedWeights(self._network.stored, self.config)
+        return NamedWeights(self._runner.anatomy.weights)
 
     def logits(self, prompt: Prompt, **options: Unpack[PassOptions]) -> Floats:
         """Each position's score for every token that could follow it: [pos, vocab]."""
         checks.keywords(options, PassOptions)
-        return self._network.forward([self._segment(self._read(prompt, options), options)])
+        return self._logits(self._reader.read(prompt, options), options.get("edits"))
 
     def next(self, prompt: Prompt, **options: Unpack[NextOptions]) -> Distribution:
         """The distribution of the next token. By default it is the model's own.
@@ -87,10 +83,12 @@ class Model:
         that order.
         """
         checks.keywords(options, NextOptions)
-        sampling, ops = self._sampling(options), self._network.ops
-        ids = self._read(prompt, options)
-        (logits,) = ops.numpy(self._network.next_logits([self._segment(ids, options)]))
-        probs = sampling.probabilities(logits[: self.tokenizer.vocab_size], ids, ops)
+        sampling = self._reader.sampling(options)
+        ids = self._reader.read(prompt, options)
+        sequence = self._runner.sequence(ids, options.get("edits"))
+        (prediction,) = self._runner.predict([sequence], [1])
+        logits = prediction.checked().logits
+        probs = sampling.probabilities(logits[: self.tokenizer.vocab_size], ids, self._runner.ops)
         return Distribution(np.pad(probs, (0, len(logits) - len(probs))), self.tokenizer)
 
     def score(self, prompt: Prompt, **options: Unpack[PassOptions]) -> Scores:
@@ -100,8 +98,9 @@ class Model:
     def score_many(self, prompts: Iterable[Prompt], **options: Unpack[PassOptions]) -> list[Scores]:
         """`score` for each prompt, in batches."""
         checks.keywords(options, PassOptions)
-        texts = [self._read(prompt, options) for prompt in listed(prompts)]
-        scored = score(self._network, [(ids, self._probe(len(ids), options)) for ids in texts])
+        texts = self._reader.read_many(prompts, options)
+        edits = options.get("edits")
+        scored = self._runner.logprobs(self._runner.sequence(ids, edits) for ids in texts)
         return [Scores(*pair, self.tokenizer) for pair in zip(texts, scored, strict=True)]
 
     def trace(
@@ -118,23 +117,13 @@ class Model:
     ) -> list[Trace]:
         """`trace` for each prompt, in batches."""
         checks.keywords(options, PassOptions)
-        record = matching(self.config, "*" if taps is None else taps)
-        texts = [self._read(prompt, options) for prompt in listed(prompts)]
+        record = self._runner.taps("*" if taps is None else taps)
+        texts = self._reader.read_many(prompts, options)
+        edits = options.get("edits")
         check_fits(self.config, record, [len(ids) for ids in texts])
-        probes = [self._new_probe(len(ids), len(ids), record, options) for ids in texts]
-        segments = [
-            Segment(ids, 0, Cache(len(ids), transient=True), probe)
-            for ids, probe in zip(texts, probes, strict=True)
-        ]
-        unembeds: list[Callable[[], Floats]] = []
-        for group in grouped(segments, lambda segment: len(segment.ids), ROWS_PER_PASS):
-            x, _ = self._network.residuals(group, [len(segment.ids) for segment in group])
-            for segment, last in zip(group, last_rows(group), strict=True):
-                rows = self._network.ops.copy(x[last + 1 - len(segment.ids) : last + 1])
-                unembeds.append(partial(self._unembed, rows, segment.ids, segment.probe))
-                if set(record) & set(OUTPUT):
-                    unembeds[-1]()
-        return list(map(self._trace, texts, probes, unembeds))
+        sequences = (self._runner.sequence(ids, edits, record) for ids in texts)
+        batches = grouped(sequences, len, ROWS_PER_PASS)
+        return [trace for batch in batches for trace in self._traces(batch, record)]
 
     def generate(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Completion:
         """Continue the prompt. Beside the keywords of `next`, it takes:
@@ -161,14 +150,6 @@ class Model:
         """
         return self._reader.require_chat().encode(messages, reply=reply)
 
-    def _stream(
-        self, prompt: Prompt, options: GenerateOptions, history: History | None = None
-    ) -> Iterator[Piece]:
-        (job,) = self._jobs([prompt], options, history)
-        if job.completion:
-            return iter([make_piece("", [], [], job.completion)])
-        return self._pieces([job], 1)
-
     def generate_many(
         self, prompts: Iterable[Prompt], *, batch_size: int = 32, **options: Unpack[GenerateOptions]
     ) -> list[Completion]:
@@ -177,85 +158,98 @@ class Model:
         Repeats of a prompt are separate samples, and share one pass over it.
         """
         jobs = self._jobs(listed(prompts), options)
-        for _ in self._pieces(jobs, checks.whole("batch_size", batch_size, 1)):
+        for _ in generate(self._runner, jobs, checks.whole("batch_size", batch_size, 1)):
             pass
         return [job.completion for job in jobs if job.completion]
 
-    def _pieces(self, jobs: Iterable[Job], batch_size: int) -> Iterator[Piece]:
-        batch = Batch(self._network, batch_size)
-        for job in jobs:
-            batch.add(job)
-        while batch:
-            yield from (job.advance(answer, self._network.ops) for job, answer in batch.predict())
+    def _stream(
+        self, prompt: Prompt, options: GenerateOptions, prefix: PrefixCache | None = None
+    ) -> Iterator[Piece]:
+        (job,) = self._jobs([prompt], options, prefix)
+        if job.completion:
+            return iter([make_piece("", [], [], job.completion)])
+        return generate(self._runner, [job], 1)
 
     def _jobs(
-        self, prompts: Sequence[Prompt], options: GenerateOptions, history: History | None = None
+        self,
+        prompts: Sequence[Prompt],
+        options: GenerateOptions,
+        earlier: PrefixCache | None = None,
     ) -> list[Job]:
         checks.keywords(options, GenerateOptions)
-        settings = Generation(self._sampling(options), **checks.only(options, GenerationOptions))
-        record = matching(self.config, options.get("taps") or ())
-        texts = [tuple(self._read(prompt, options)) for prompt in prompts]
+        runner = self._runner
+        reader = self._reader
+        edits = options.get("edits")
+        settings = Generation(reader.sampling(options), **checks.only(options, GenerationOptions))
+        record = runner.taps(options["taps"]) if options.get("taps") else []
+        texts = [tuple(ids) for ids in reader.read_many(prompts, options)]
         reaches = [settings.reach(len(ids), self.config.context) for ids in texts]
         check_fits(self.config, record, reaches)
         samples = Counter[tuple[int, ...]]()
-        prefills = defaultdict[tuple[int, ...], Prefill](Prefill)
+        prefixes = defaultdict[tuple[int, ...], PrefixCache](PrefixCache)
+        make_trace = partial(trace_of, self) if record else None
         jobs = []
         for ids, reach in zip(texts, reaches, strict=True):
-            probe = self._new_probe(len(ids), reach, record, options)
-            if settings.slide and (record or probe.depends_on_position):
+            sequence = runner.sequence(ids, edits, record, reach=reach, keep_cache=settings.cache)
+            if settings.slide and (record or sequence.depends_on_position):
                 raise InputError(
                     "slide moves positions, so it cannot go with taps or edits of them."
                 )
-            shares = settings.cache and not probe.is_observed
-            job = Job(
-                ids,
-                settings,
-                self._reader,
-                probe,
-                sample=samples[ids],
-                prefill=prefills[ids] if shares else None,
-                history=history if shares and not probe.depends_on_position else None,
-                make_trace=self._trace if record else None,
-            )
-            jobs.append(job)
+            prefix = None
+            if settings.cache and not sequence.is_observed:
+                prefix = earlier if earlier and not sequence.depends_on_position else prefixes[ids]
+            jobs.append(Job(runner, reader, sequence, settings, samples[ids], prefix, make_trace))
             samples[ids] += 1
         return jobs
 
-    def _sampling(self, options: SamplingOptions) -> Sampling:
-        sampling = Sampling(**checks.only(options, SamplingOptions))
-        sampling.check_fits(min(self.tokenizer.vocab_size, self.config.vocab_size))
-        return sampling
+    def _traces(self, batch: Sequence[TokenSequence], record: Sequence[Tap]) -> Iterator[Trace]:
+        runner, everything = self._runner, range(self.config.n_layers)
+        reads_out = any(runner.anatomy.depths[tap.name] > len(everything) for tap in record)
+        # An Apply's function must see each value once, so then the pass cannot be made again.
+        has_function = any(isinstance(edit, Apply) for edit in batch[0].edits)
+        x = runner.run(batch, everything if reads_out or has_function else None)
+        for sequence in batch:
+            own, x = x[: len(sequence)], x[len(sequence) :]
+            if reads_out:
+                runner.logits(own, sequence)
+            logits = partial(self._logits, sequence.ids, sequence.edits)
+            if has_function:
+                again = sequence.restarted(sequence.ids)
+                logits = partial(runner.logits, runner.ops.copy(own), again)
+            yield trace_of(self, sequence.ids, sequence, logits)
 
-    def _read(self, prompt: Prompt, options: PromptOptions) -> list[int]:
-        return self._reader.read(prompt, **checks.only(options, PromptOptions))
+    def _logits(self, ids: Sequence[int], edits: Sequence[Edit] | None) -> Floats:
+        return self._runner.ops.numpy(self._runner.forward([self._runner.sequence(ids, edits)]))
 
-    def _new_probe(
-        self, length: int, reach: int, record: Sequence[Tap], options: PassOptions
-    ) -> Probe:
-        edits = options.get("edits") or ()
-        return Probe(self.config, self._network.ops, length, reach, record=record, edits=edits)
 
-    def _probe(self, length: int, options: PassOptions) -> Probe:
-        return self._new_probe(length, length, (), options)
+# The packages above the engine reach a model's insides through these, and in no other way.
 
-    def _segment(self, ids: list[int], options: PassOptions) -> Segment:
-        return Segment(ids, 0, Cache(len(ids), transient=True), self._probe(len(ids), options))
 
-    def _unembed(self, x: Array, ids: Sequence[int], probe: Probe | None) -> Floats:
-        return self._network.ops.numpy(self._network.unembed(x, [Segment(ids, 0, Cache(0), probe)]))
+def runner_of(model: Model) -> Runner:
+    return model._runner
 
-    def _trace(
-        self, ids: list[int], probe: Probe, unembed: Callable[[], Floats] | None = None
-    ) -> Trace:
-        return Trace(
-            model=self.name,
-            revision=self.revision,
-            precision=self.precision,
-            config=self.config,
-            ids=ids,
-            tokens=[self.tokenizer.token_text(token) for token in ids],
-            prompt=self.tokenizer.decode(i for i in ids if i < self.tokenizer.vocab_size),
-            edits=probe.edits,
-            _values=probe.values(),
-            _unembed=unembed,
-        )
+
+def reader_of(model: Model) -> PromptReader:
+    return model._reader
+
+
+def trace_of(
+    model: Model,
+    ids: list[int],
+    sequence: TokenSequence,
+    logits: Callable[[], Floats] | None = None,
+) -> Trace:
+    """What a sequence has recorded. `logits` computes those, if they are asked for."""
+    return Trace(
+        model=model.name,
+        revision=model.revision,
+        precision=model.precision,
+        config=model.config,
+        ids=list(ids),
+        tokens=[model.tokenizer.token_text(token) for token in ids],
+        prompt=model.tokenizer.decode(i for i in ids if i < model.tokenizer.vocab_size),
+        edits=sequence.edits,
+        _values=sequence.recorded(),
+        _unembed=logits,
+        _taps=model.taps,
+    )

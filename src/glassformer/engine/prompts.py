@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import TypeAlias, TypedDict
 
 from ..checkpoints.folder import SpecialIds
-from ..core.checks import is_whole, whole
+from ..core.checks import is_whole, only, whole
 from ..core.config import Config
 from ..core.errors import InputError
 from ..text.chat_template import ChatTemplate
 from ..text.tokenizer import Tokenizer
+from .sampling import Sampling, SamplingOptions
 
 Prompt: TypeAlias = str | Sequence[int]
 
@@ -40,20 +41,22 @@ class PromptReader:
             )
         return self.chat
 
-    def read(
-        self, prompt: Prompt, *, bos: bool = False, special: bool = False, truncate: bool = False
-    ) -> list[int]:
-        context = self.config.context
+    def read_many(self, prompts: Iterable[Prompt], options: PromptOptions) -> list[list[int]]:
+        return [self.read(prompt, options) for prompt in listed(prompts)]
+
+    def read(self, prompt: Prompt, options: PromptOptions | None = None) -> list[int]:
+        options = options or {}
+        context, truncate = self.config.context, options.get("truncate")
         if isinstance(prompt, str):
             most = context * _MOST_CHARACTERS_PER_TOKEN
             if len(prompt) > most and not truncate:
                 raise self._too_long(f"{len(prompt):,} characters")
-            ids = self.tokenizer.encode(prompt[-most:], special=special)
+            ids = self.tokenizer.encode(prompt[-most:], special=options.get("special", False))
         elif isinstance(prompt, Iterable) and not isinstance(prompt, bytes | Mapping | Set):
             ids = list(prompt)
         else:
             raise InputError(f"A prompt is a str or a list of token ids, not {prompt!r:.60}.")
-        start = [self._start_token()] if bos or not ids else []
+        start = [self._start_token()] if options.get("bos") or not ids else []
         if (excess := len(start) + len(ids) - context) > 0:
             if not truncate:
                 raise self._too_long(f"{context + excess:,} tokens")
@@ -62,6 +65,16 @@ class PromptReader:
 
     def checked(self, ids: Iterable[int]) -> list[int]:
         return [self._checked(token) for token in ids]
+
+    def sampling(self, options: SamplingOptions) -> Sampling:
+        """The sampling settings among these, checked against the vocabulary."""
+        sampling = Sampling(**only(options, SamplingOptions))
+        sampling.check_fits(min(self.tokenizer.vocab_size, self.config.vocab_size))
+        return sampling
+
+    def lost_text(self, text: str) -> str | None:
+        """A sentence that says what of the text has no token, if anything."""
+        return self.tokenizer._loss(text)
 
     def _start_token(self) -> int:
         if self.special_ids.start is None:
@@ -92,7 +105,7 @@ def listed(prompts: Iterable[Prompt]) -> list[Prompt]:
     return list(prompts)
 
 
-def one_token(reader: PromptReader, given: str | int, role: str = "answer") -> int:
+def one_token(reader: PromptReader, given: object, role: str = "answer") -> int:
     """The id of a token that is given as its id or as its text."""
     if not isinstance(given, str):
         return whole(f"The {role}'s id", given, 0, reader.config.vocab_size - 1)

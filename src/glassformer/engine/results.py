@@ -16,13 +16,6 @@ from .trace import Trace
 FinishReason: TypeAlias = Literal["stop", "length"]
 FinishCause: TypeAlias = Literal["end_of_text", "stop_string", "max_tokens", "context"]
 
-REASONS: dict[FinishCause, FinishReason] = {
-    "end_of_text": "stop",
-    "stop_string": "stop",
-    "max_tokens": "length",
-    "context": "length",
-}
-
 
 class Candidate(NamedTuple):
     """A possible next token."""
@@ -42,11 +35,8 @@ class Distribution:
     def top(self, count: int = 5) -> list[Candidate]:
         """The most likely tokens, best first. Tokens that were filtered out are not among them."""
         best = top_indices(self.probs, checks.whole("count", count, 0))
-        return [
-            Candidate(token, self._tokenizer.token_text(token), float(self.probs[token]))
-            for token in best
-            if self.probs[token] > 0
-        ]
+        kept = [token for token in best if self.probs[token] > 0]
+        return [Candidate(i, self._tokenizer.token_text(i), float(self.probs[i])) for i in kept]
 
     @property
     def entropy(self) -> float:

@@ -11,6 +11,7 @@ from ..core import checks
 from ..core.errors import InputError
 from ..core.ops import Ops
 from ..core.weights import Floats
+from .sequences import NOT_FINITE
 
 _GREEDY_BELOW = 1e-30  # dividing by less could overflow float32
 _ROUNDING = 1e-7  # so that .5 and .25 reach a top_p of .75 even if each was rounded down
@@ -62,17 +63,15 @@ class Sampling:
     ) -> Floats:
         """[vocab] -> [vocab], after the ids in `seen`, the last of which were `generated`."""
         if not np.isfinite(logits.max()):
-            raise InputError(
-                "The model's logits are not finite numbers. An edit is too large, or the "
-                "checkpoint's weights are damaged."
-            )
+            raise InputError(NOT_FINITE)
         if self.repetition_penalty != 1:
             logits = _penalized(logits, seen, float(self.repetition_penalty))
         if self.logit_bias:
             logits = logits.copy()
             logits[list(self.logit_bias)] += np.array(list(self.logit_bias.values()), np.float32)
         if generated and (self.presence_penalty or self.frequency_penalty):
-            (ids, counts), logits = np.unique(seen[-generated:], return_counts=True), logits.copy()
+            ids, counts = np.unique(seen[-generated:], return_counts=True)
+            logits = logits.copy()
             logits[ids] -= self.presence_penalty + self.frequency_penalty * counts
         if self.temperature < _GREEDY_BELOW:
             probs = np.zeros_like(logits)
@@ -94,7 +93,8 @@ class Sampling:
 
 def _penalized(logits: Floats, seen: Sequence[int], penalty: float) -> Floats:
     ids = np.array(seen)
-    ids, logits = ids[ids < len(logits)], logits.copy()
+    ids = ids[ids < len(logits)]
+    logits = logits.copy()
     logits[ids] = np.where(logits[ids] < 0, logits[ids] * penalty, logits[ids] / penalty)
     return logits
 
@@ -116,7 +116,7 @@ def _only(probs: Floats, keep: np.ndarray) -> Floats:
     return kept
 
 
-class Dice:
+class Sampler:
     """Random numbers that depend only on a seed, a sample's number and the tokens so far.
 
     So a seeded text is the same in any batch, and whether it is made at once or token by token.

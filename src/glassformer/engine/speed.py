@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from ..core.errors import InputError
-from ..core.weights import flops_per_token
+from ..core.trees import flops_per_token
 from .model import Model
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Hardware:
 
 
 @dataclass(frozen=True)
-class Job:
+class Workload:
     name: str
     tokens: int
     run: Callable[[], object]
@@ -46,20 +46,16 @@ def measure_hardware(model: Model) -> Hardware:
     return Hardware(ops.instruction_set, max(reads), max(flops))
 
 
-def standard_jobs(model: Model) -> list[Job]:
-    config, stored = model.config, model._network.stored
-    body, head, last = (
-        flops_per_token(stored.blocks),
-        flops_per_token(stored.head),
-        flops_per_token(stored.blocks[-1]),
-    )
+def standard_workloads(model: Model) -> list[Workload]:
+    config, weights = model.config, model._runner.weights
+    body, head = flops_per_token(weights.blocks), flops_per_token(weights.unembed)
     size = _native(model).weight_bytes
     long, new = min(512, config.context), min(128, max(1, config.context - 8))
     ids = np.random.default_rng(0).integers(config.vocab_size, size=max(long, 23)).tolist()
     prompts = [ids[i : i + min(8, config.context)] for i in range(16)]
 
-    def decode(count: int) -> Job:
-        return Job(
+    def decode(count: int) -> Workload:
+        return Workload(
             f"Decode {new} tokens" + (f", {count} sequences at once" if count > 1 else ""),
             count * new,
             lambda: model.generate_many(prompts[:count], max_tokens=new, ignore_eos=True),
@@ -67,20 +63,23 @@ def standard_jobs(model: Model) -> list[Job]:
             count * new * (body + head),
         )
 
-    text, skipped = ids[:long], last - flops_per_token(stored.blocks[-1].attn.qkv)
+    text, last = ids[:long], weights.blocks[-1]
+    skipped = flops_per_token(last) - flops_per_token(last.attn.qkv)  # for all but the last token
     prefill_flops = long * (body - skipped) + skipped + head
     return [
         decode(1),
         decode(16),
-        Job(f"Prefill {long} tokens", long, lambda: model.next(text), size, prefill_flops),
-        Job(f"Score {long} tokens", long, lambda: model.score(text), size, long * (body + head)),
+        Workload(f"Prefill {long} tokens", long, lambda: model.next(text), size, prefill_flops),
+        Workload(
+            f"Score {long} tokens", long, lambda: model.score(text), size, long * (body + head)
+        ),
     ]
 
 
-def tokens_per_second(job: Job, repeats: int) -> float:
+def tokens_per_second(workload: Workload, repeats: int) -> float:
     def run() -> float:
-        job.run()
-        return job.tokens
+        workload.run()
+        return workload.tokens
 
     return median(_rate(run) for _ in range(repeats))
 
@@ -88,7 +87,7 @@ def tokens_per_second(job: Job, repeats: int) -> float:
 def _native(model: Model) -> "NativeOps":
     if model.backend != "native":
         raise InputError("Measuring speed against the hardware's limits needs the native backend.")
-    return cast("NativeOps", model._network.ops)
+    return cast("NativeOps", model._runner.ops)
 
 
 def _rate(work: Callable[[], float]) -> float:

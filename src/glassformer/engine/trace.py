@@ -13,7 +13,7 @@ from ..core import machine
 from ..core.config import Config
 from ..core.edits import Edit
 from ..core.errors import InputError, MissingNameError
-from ..core.taps import Tap, all_taps, canonical, matching
+from ..core.taps import Tap, canonical, describe, matching
 from ..core.weights import Floats
 from ..text import notebook
 from ..text.display import quantity
@@ -33,6 +33,7 @@ class Trace(Mapping[str, Floats]):
     edits: tuple[Edit, ...]
     _values: Mapping[str, Floats]
     _unembed: Callable[[], Floats] | None = None
+    _taps: Mapping[str, Tap] | None = None  # all of the model's, unless the trace is from a file
 
     @cached_property
     def logits(self) -> Floats:
@@ -60,7 +61,8 @@ class Trace(Mapping[str, Floats]):
         name = canonical(name)
         if name in self._values:
             return self._values[name]
-        matching(self.config, name)  # its error suggests near names
+        if self._taps:
+            matching(self._taps, name)  # its error suggests near names
         if any(fnmatchcase(recorded, name) for recorded in self):
             raise MissingNameError(f"{name!r} is a pattern. Read one tap at a time.")
         raise MissingNameError(f"This trace did not record {name}. Name it in taps=[...].")
@@ -86,17 +88,11 @@ class Trace(Mapping[str, Floats]):
         for name, value in self.items():  # a row for each kind of tap
             kind = re.sub(r"\d+\.", "N.", name, count=1) if name.startswith("blocks.") else name
             shapes.setdefault((kind, value.shape), []).append(name)
-        taps = all_taps(self.config)
-        rows = [
-            (
-                kind if len(names) > 1 else names[0],
-                ", ".join(
-                    f"{axis} {size}" for axis, size in zip(taps[names[0]].axes, shape, strict=True)
-                ),
-                taps[names[0]].meaning,
-            )
-            for (kind, shape), names in shapes.items()
-        ]
+        rows = []
+        for (kind, shape), names in shapes.items():
+            tap = describe(names[0], shape, self.config)
+            axes = ", ".join(f"{axis} {size}" for axis, size in zip(tap.axes, shape, strict=True))
+            rows.append((kind if len(names) > 1 else tap.name, axes, tap.meaning))
         return notebook.table(repr(self)[1:-1], ["tap", "axes", "meaning"], rows)
 
 
@@ -106,7 +102,8 @@ def check_fits(config: Config, taps: Sequence[Tap], lengths: Sequence[int]) -> N
         return
     counts = Counter(lengths).items()
     floats = sum(count * math.prod(tap.shape(config, n)) for tap in taps for n, count in counts)
-    needed, free = 4 * floats, machine.available_memory()
+    needed = 4 * floats
+    free = machine.available_memory()
     if needed > 0.9 * free:
         raise InputError(
             f"This trace would take {quantity(needed, 'B')}, and {quantity(free, 'B')} of memory is "

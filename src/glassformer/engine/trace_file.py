@@ -2,7 +2,6 @@
 
 import json
 import os
-from dataclasses import fields
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,6 +17,9 @@ from .trace import Trace
 VERSION = 1
 _KEY = "glassformer.trace"
 _DESCRIBED = ("model", "revision", "precision", "prompt", "ids", "tokens")
+# The format's own list, so that a new field of Config changes no file.
+_CONFIG = ("family", "n_layers", "n_heads", "d_model", "d_head", "d_mlp", "vocab_size", "context")
+_CONFIG_SUMMARY = ("n_kv_heads", "d_rotary", "rms_norm", "gated", "parallel")
 
 
 def save_trace(trace: Trace, path: str | os.PathLike[str], logits: bool) -> None:
@@ -27,7 +29,7 @@ def save_trace(trace: Trace, path: str | os.PathLike[str], logits: bool) -> None
     description = {
         "version": VERSION,
         **{name: getattr(trace, name) for name in _DESCRIBED},
-        "config": {field.name: getattr(trace.config, field.name) for field in fields(Config)},
+        "config": {name: getattr(trace.config, name) for name in _CONFIG + _CONFIG_SUMMARY},
         "taps": list(trace),
         "edits": [
             _described(edit, f"edits.{i}.value", tensors) for i, edit in enumerate(trace.edits)
@@ -74,9 +76,8 @@ def _described(edit: Edit, name: str, tensors: dict[str, Any]) -> dict[str, Any]
 
 def _restored(entry: dict[str, Any], tensors: dict[str, Floats]) -> Edit:
     if entry["op"] != "apply":
-        return Edit.from_json(
-            entry | ({"value": tensors[entry["value"]]} if "value" in entry else {})
-        )
+        value = {"value": tensors[entry["value"]]} if "value" in entry else {}
+        return Edit.from_json(entry | value)
 
     def missing(*_: object) -> NoReturn:
         raise InputError(
@@ -86,11 +87,5 @@ def _restored(entry: dict[str, Any], tensors: dict[str, Floats]) -> Edit:
     missing.__name__ = entry["value"]
     selection = {selector: entry.get(selector) for selector in SELECTORS}
     place = Edit.from_json({"op": "zero", "tap": entry["tap"], **selection})
-    return Apply(
-        place.tap,
-        missing,
-        reads=entry["reads"],
-        pos=place.pos,
-        head=place.head,
-        neuron=place.neuron,
-    )
+    selection = {selector: getattr(place, selector) for selector in SELECTORS}
+    return Apply(place.tap, missing, reads=entry["reads"], **selection)

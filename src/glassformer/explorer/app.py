@@ -16,8 +16,8 @@ from ..engine.model import Model
 from ..engine.prompts import TRUNCATE_HINT
 from ..server.guards import BodyLimit, LocalOnly
 from ..tour.arithmetic import WORKINGS
-from ..tour.plain import plain
-from .view import Classroom, Index, Strict, View, outline
+from ..tour.jsonable import jsonable
+from .view import Index, LessonCache, Strict, View, outline
 
 WEB = Path(__file__).parent / "web"
 MOST_BYTES = 256_000
@@ -37,7 +37,7 @@ class Question(Strict):
 
 def create_app(model: Model) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    classroom, turn = Classroom(model), threading.Lock()  # one at a time, to bound the memory
+    lessons, turn = LessonCache(model), threading.Lock()  # one at a time, to bound the memory
 
     @app.get("/api/model")
     def describe_model() -> Response:
@@ -46,14 +46,14 @@ def create_app(model: Model) -> FastAPI:
     @app.post("/api/view")
     def show(view: View) -> Response:
         with turn:
-            return JSONResponse(classroom.answer(view))
+            return JSONResponse(lessons.answer(view))
 
     @app.post("/api/arithmetic")
     def work_out(question: Question) -> Response:
         work = WORKINGS[checks.choice("kind", question.kind, WORKINGS)]
         with turn:
-            working = work(*classroom.open(question.view), question.index)
-        return JSONResponse(plain(working) | {"agrees": working.agrees})
+            working = work(*lessons.open(question.view), question.index)
+        return JSONResponse(jsonable(working) | {"agrees": working.agrees})
 
     @app.exception_handler(GlassformerError)
     def explain_mistake(_: Request, error: GlassformerError) -> Response:

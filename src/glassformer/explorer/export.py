@@ -36,10 +36,9 @@ def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> No
         lambda link: f"<style>{_text(_WEB / link[1])}</style>",
         _text(_WEB / "index.html"),
     )
+    page = page.replace('<script type="module" src="main.js"></script>', scripts)
     with replacing(path) as partial:
-        partial.write_text(
-            page.replace('<script type="module" src="main.js"></script>', scripts), "utf-8"
-        )
+        partial.write_text(page, "utf-8")
 
 
 def _module(file: Path) -> str:

@@ -62,8 +62,10 @@ _STOPS: dict[str, tuple[list[str], str]] = {
 def script(lesson: Lesson, focus: Focus, stop: str, prompt: str, added: list[int]) -> str:
     model, (taps, ending) = lesson.model, _STOPS[stop]
     settings = [repr(model.name)]
-    settings += [f"revision={model.revision!r}"] * bool(model.revision)
-    settings += [f"precision={model.precision!r}"] * (model.precision != "f32")
+    if model.revision:
+        settings.append(f"revision={model.revision!r}")
+    if model.precision != "f32":
+        settings.append(f"precision={model.precision!r}")
     defaults = {"temperature": 1, "top_k": 0, "top_p": 1}
     chosen = {name: getattr(focus.sampling, name) for name in defaults}
     link = lesson.survey.longest if stop == "why" else None
@@ -72,13 +74,12 @@ def script(lesson: Lesson, focus: Focus, stop: str, prompt: str, added: list[int
         seed=focus.seed,
         sampling="".join(f", {k}={v!r}" for k, v in chosen.items() if v != defaults[k]),
         neuron=lesson.neuron(focus) if stop == "linear" else None,
-        widening="gate" if model.config.gated else "in",
+        widening=lesson.widening_name(focus.layer),
         group="head" if sharers == 1 else f"head // {sharers}",
         far=f"{link.layer}, {link.head}" if link else "layer, head",
     )
     start = f"model.tokenizer.encode({prompt!r})" if prompt else repr(lesson.ids[:1])
     lines = [
-        *["import numpy as np"] * ("np." in ending),
         "import glassformer as gf",
         "",
         f"model = gf.load({', '.join(settings)})",
@@ -91,6 +92,8 @@ def script(lesson: Lesson, focus: Focus, stop: str, prompt: str, added: list[int
         '    print(f"{candidate.prob:.2%} {candidate.text!r}")',
         "",
     ]
+    if "np." in ending:
+        lines.insert(0, "import numpy as np")
     if taps:
         names = ", ".join(f'f"blocks.{{layer}}.{tap}"' for tap in taps)
         lines += [f"trace = model.trace(ids, [{names}], edits=edits)"]

@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..core.edits import Edit, Scale
-from ..engine.model import Model
+from ..engine.model import Model, reader_of, runner_of
 from ..engine.results import top_indices
-from ..engine.sampling import Dice, Sampling
+from ..engine.sampling import Sampler, Sampling
 from ..tour import STOPS, Focus, Lesson
+from ..tour.jsonable import jsonable
 from ..tour.lesson import MOST_TOKENS
-from ..tour.outside import distribution
-from ..tour.plain import plain
+from ..tour.prediction import distribution
 from .script import script
 
 _CANDIDATES = 10
@@ -55,7 +55,7 @@ class View(Strict):
     seed: Index = 1
 
 
-class Classroom:
+class LessonCache:
     """Answers views of one model, keeping the last passes so that looking around costs little."""
 
     def __init__(self, model: Model) -> None:
@@ -63,7 +63,8 @@ class Classroom:
         self._lessons: list[Lesson] = []  # the most recently used last
 
     def open(self, view: View) -> tuple[Lesson, Focus]:
-        reader, edits = self.model._reader, [e for change in view.changes for e in change.edits()]
+        reader = reader_of(self.model)
+        edits = [edit for change in view.changes for edit in change.edits()]
         sampling = Sampling(view.temperature, view.top_k, view.top_p)
         lesson = self._lesson(reader.read(reader.read(view.prompt) + view.added), edits)
         position = None if view.position is None else min(view.position, len(lesson.ids) - 1)
@@ -74,10 +75,8 @@ class Classroom:
         lesson, focus = self.open(view)
         unedited = self._lesson(lesson.ids, []) if lesson.edits else None
         code = script(lesson, focus, STOPS[view.stop - 1].name, view.prompt, view.added)
-        return scene(lesson, focus, unedited) | {
-            "stop": stop(lesson, focus, view.stop),
-            "python": code,
-        }
+        shown = scene(lesson, focus, unedited)
+        return shown | {"stop": stop(lesson, focus, view.stop), "python": code}
 
     def _lesson(self, ids: list[int], edits: list[Edit]) -> Lesson:
         found = next((x for x in self._lessons if (x.ids, list(x.edits)) == (ids, edits)), None)
@@ -98,13 +97,13 @@ def outline(model: Model) -> dict[str, Any]:
         "heads": config.n_heads,
         "neurons": config.d_mlp,
         "context": min(config.context, MOST_TOKENS),
-        "parallel": config.parallel,
+        "parallel": runner_of(model).anatomy.is_parallel(0),
         "stops": [{"name": entry.name, "title": entry.title} for entry in STOPS],
     }
 
 
 def stop(lesson: Lesson, focus: Focus, number: int) -> Any:
-    return {"number": number, **plain(STOPS[number - 1].visit(lesson, focus))}
+    return {"number": number, **jsonable(STOPS[number - 1].visit(lesson, focus))}
 
 
 def scene(lesson: Lesson, focus: Focus, unedited: Lesson | None) -> Any:
@@ -120,14 +119,11 @@ def scene(lesson: Lesson, focus: Focus, unedited: Lesson | None) -> Any:
         shown.sort(key=lambda i: -real[i])
 
     def row(share: Any) -> dict[str, Any]:
-        return {
-            "prob": share(probs),
-            "chance": share(chances),
-            "before": None if before is None else share(before),
-        }
+        earlier = None if before is None else share(before)
+        return {"prob": share(probs), "chance": share(chances), "before": earlier}
 
-    drawn = Dice(focus.seed, 0, lesson.ids).draw(chances)
-    return plain(
+    drawn = Sampler(focus.seed, 0, lesson.ids).draw(chances)
+    return jsonable(
         {
             "tokens": lesson.labels,
             "ids": lesson.ids,
@@ -141,7 +137,7 @@ def scene(lesson: Lesson, focus: Focus, unedited: Lesson | None) -> Any:
                 "kept": int((chances > 0).sum()),
                 "cut": real[chances == 0].sum(dtype=float),
                 "drawn": drawn,
-                "ends": drawn in lesson.model._reader.special_ids.ends,
+                "ends": drawn in reader_of(lesson.model).special_ids.ends,
             },
         }
     )

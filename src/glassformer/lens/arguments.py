@@ -1,13 +1,19 @@
 """Checks of the arguments that several lenses take."""
 
+from typing import TypeAlias
+
+import numpy as np
+
 from ..core import checks
 from ..engine import prompts
-from ..engine.model import Model
+from ..engine.model import Model, reader_of
+
+Answer: TypeAlias = str | int
 
 
-def one_token(model: Model, answer: str | int) -> int:
+def one_token(model: Model, answer: Answer | np.integer) -> int:
     """The id of an answer, given as an id or as the text of exactly one token."""
-    return prompts.one_token(model._reader, answer)
+    return prompts.one_token(reader_of(model), answer)
 
 
 def index(name: str, value: int, size: int) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core import checks
 from ..core.weights import Floats
-from ..engine.model import Model, PassOptions
+from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts import Prompt
 from ..engine.trace import Trace
 from ..text import notebook
@@ -16,7 +16,6 @@ from .figures import BLUE, ORANGE, Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _SHOWN = 15
 
@@ -43,7 +42,8 @@ class Attribution(Result):
         return [Part(self.labels[i], float(self.values[i])) for i in order]
 
     def _summary(self) -> list[Part]:
-        parts, others = self.top(_SHOWN), len(self.values) - _SHOWN
+        parts = self.top(_SHOWN)
+        others = len(self.values) - _SHOWN
         rest = float(self.values.sum(dtype=np.float64)) - sum(part.value for part in parts)
         return [*parts, Part(f"the other {others:,}", rest)] if others > 0 else parts
 
@@ -55,7 +55,7 @@ class Attribution(Result):
         rows = [(label, notebook.Shaded(f"{v:+.3f}", v / peak)) for label, v in self._summary()]
         return notebook.table(self.title, ["part", "adds"], rows)
 
-    def _draw(self, figure: "Figure", axes: "Axes") -> None:
+    def _draw(self, axes: "Axes") -> None:
         labels, values = zip(*reversed(self._summary()), strict=True)
         bars = axes.barh(labels, values, color=[BLUE if v >= 0 else ORANGE for v in values])
         axes.bar_label(bars, fmt="{:+.2f}", padding=3, size=11)
@@ -80,45 +80,40 @@ def attribute(
     """
     checks.choice("by", by, ("layer", "head", "neuron"))
     tokens = [one_token(model, text) for text in (answer, wrong) if text is not None]
-    signs, layers = np.array([1, -1][: len(tokens)]), range(model.config.n_layers)
-    taps = ["*embed", "*.attn.z", "*.attn_out", "*.mlp.post", "*.mlp_out", "ln_final.scale"]
+    signs = np.array([1, -1][: len(tokens)])
+    layers = range(model.config.n_layers)
+    taps = ["*embed", "*.attn.z", "*.mlp.post", "*_out", "ln_final.scale", "logits"]
     trace = model.trace(prompt, taps, **options)
     pos = index("pos", pos, len(trace.ids))
     logit = float(trace.logits[pos, tokens].astype(np.float64) @ signs)
-    answer_row = signs @ _head_rows(model, tokens)
+    answer_row = signs @ _unembedding_rows(model, tokens)
     direction = answer_row * model.weights["ln_final.w"] / trace["ln_final.scale"][pos]
-    if (
-        not model.config.rms_norm
-    ):  # the norm centres its input, so a write's mean counts for nothing
+    if runner_of(model).anatomy.centres("ln_final"):  # so a write's mean counts for nothing
         direction -= direction.mean()
 
     def through(name: str, weight: str) -> np.ndarray:
-        return np.array(
-            [
-                trace[f"blocks.{n}.{name}"][pos]
-                * np.einsum("...d,d", model.weights[f"blocks.{n}.{weight}"], direction)
-                for n in layers
-            ]
-        )
+        """Each unit's activation times what its outgoing weights add along the direction."""
+        weights = (model.weights[f"blocks.{n}.{weight}"] for n in layers)
+        reads = (np.einsum("...d,d", outgoing, direction) for outgoing in weights)
+        return np.array([trace[f"blocks.{n}.{name}"][pos] * read for n, read in enumerate(reads)])
 
-    heads, neurons = through("attn.z", "attn.W_O").sum(-1), through("mlp.post", "mlp.W_out")
+    heads = through("attn.z", "attn.W_O").sum(-1)
+    neurons = through("mlp.post", "mlp.W_out")
     parts = {name: _write(trace, name, pos, direction) for name in trace if name.endswith("embed")}
     for n in layers:
-        attn, mlp = (_write(trace, f"blocks.{n}.{s}_out", pos, direction) for s in ("attn", "mlp"))
-        parts |= _split(
-            f"attn {n}",
-            attn,
-            f"head {n}",
-            heads[n] if by != "layer" else None,
-            f"blocks.{n}.attn.b_O" in model.weights or bool(trace.edits),
-        )
-        parts |= _split(
-            f"mlp {n}",
-            mlp,
-            f"neuron {n}",
-            neurons[n] if by == "neuron" else None,
-            f"blocks.{n}.mlp.b_out" in model.weights or bool(trace.edits),
-        )
+        for sublayer, unit, shares, bias in (
+            ("attn", "head", heads[n], f"blocks.{n}.attn.b_O"),
+            ("mlp", "neuron", neurons[n], f"blocks.{n}.mlp.b_out"),
+        ):
+            whole = _write(trace, f"blocks.{n}.{sublayer}_out", pos, direction)
+            if by not in (unit, "neuron"):
+                parts[f"{sublayer} {n}"] = whole
+                continue
+            parts |= {f"{unit} {n}.{i}": share for i, share in enumerate(shares.tolist())}
+            if trace.edits:
+                parts[f"{sublayer} {n} bias"] = whole - float(shares.sum())
+            elif bias in model.weights:
+                parts[f"{sublayer} {n} bias"] = float(model.weights[bias] @ direction)
     if "ln_final.b" in model.weights:
         parts["ln_final bias"] = float(answer_row @ model.weights["ln_final.b"])
     if trace.edits:
@@ -134,22 +129,12 @@ def attribute(
     )
 
 
-def _head_rows(model: Model, tokens: list[int]) -> np.ndarray:
-    """The head's rows as the backend holds them, which below f32 is not as the file does."""
-    ops, head = model._network.ops, model._network.weights.head
+def _unembedding_rows(model: Model, tokens: list[int]) -> np.ndarray:
+    """The unembedding's rows as the backend holds them, which below f32 is not as the file does."""
+    ops, unembed = runner_of(model).ops, runner_of(model).weights.unembed
     identity = ops.array(np.eye(model.config.d_model, dtype=np.float32))
-    return ops.numpy(ops.unembed(identity, ops.select(head, tokens))).T.astype(np.float64)
+    return ops.numpy(ops.unembed(identity, ops.select(unembed, tokens))).T.astype(np.float64)
 
 
 def _write(trace: Trace, name: str, pos: int, direction: np.ndarray) -> float:
     return float(trace[name][pos] @ direction)
-
-
-def _split(
-    name: str, total: float, unit: str, shares: np.ndarray | None, has_bias: bool
-) -> dict[str, float]:
-    """A sublayer whole, or as its units and the remainder, which is its bias."""
-    if shares is None:
-        return {name: total}
-    units = {f"{unit}.{i}": share for i, share in enumerate(shares.tolist())}
-    return units | ({f"{name} bias": total - float(shares.sum())} if has_bias else {})

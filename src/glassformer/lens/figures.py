@@ -46,7 +46,7 @@ class Result(ABC):
             from matplotlib.figure import Figure
 
             figure = Figure(figsize=(10, 5.6), layout="constrained")
-            self._draw(figure, figure.add_subplot())
+            self._draw(figure.add_subplot())
         return figure
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -58,7 +58,7 @@ class Result(ABC):
             figure.savefig(partial, dpi=160)
 
     @abstractmethod
-    def _draw(self, figure: "Figure", axes: "Axes") -> None: ...
+    def _draw(self, axes: "Axes") -> None: ...
 
 
 def label_axis(axis: Any, name: str, labels: Sequence[str]) -> None:

@@ -8,32 +8,23 @@ from typing import Any, Literal, TypeAlias, Unpack
 import numpy as np
 
 from ..core import checks
-from ..core.cache import Cache
-from ..core.edits import Apply, Edit
+from ..core.edits import Apply, Edit, checked_edits
 from ..core.errors import InputError
 from ..core.ops import Array
-from ..core.probe import Probe, checked_edits
-from ..core.run import Run, Segment
-from ..core.taps import Tap, matching
+from ..core.taps import Tap
 from ..core.weights import Floats
-from ..engine.model import Model, PassOptions, Taps
+from ..engine.model import Model, PassOptions, Taps, reader_of, runner_of, trace_of
 from ..engine.prompts import Prompt
 from ..engine.trace import Trace, check_fits
 from ..text.display import visible
-from .arguments import one_token
+from .arguments import Answer, one_token
 from .grid import Grid
+from .metrics import METRICS
 from .patching import TAPS, TITLES, columns_of
-from .sweep import Answer, Answers, Experiment, Sweep
+from .sweep import Answers, Experiment, Sweep
 
 # An answer means its log-probability after the prompt, and a pair the difference of their logits.
 Target: TypeAlias = Answer | tuple[Answer, Answer] | Callable[[Array], Array]
-
-_METRICS: dict[str, Callable[[Array, int, int], Array]] = {
-    "logit_difference": lambda logits, right, wrong: logits[right] - logits[wrong],
-    "logit": lambda logits, right, wrong: logits[right],
-    "logprob": lambda logits, right, wrong: logits.log_softmax(-1)[right],
-    "prob": lambda logits, right, wrong: logits.softmax(-1)[right],
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,19 +62,18 @@ def gradients(
     """
     checks.keywords(options, PassOptions)
     _require_torch(model)
+    runner = runner_of(model)
     if isinstance(metric, tuple | list):
         if len(metric) != 2:
             raise InputError(f"A pair of answers is like (' Mary', ' John'), not {metric!r}.")
-        metric = partial(
-            _at_the_end, _METRICS["logit_difference"], [one_token(model, a) for a in metric]
-        )
+        answers = [one_token(model, answer) for answer in metric]
+        metric = partial(_at_the_end, partial(METRICS["logit_difference"], runner.ops), answers)
     elif not callable(metric):
-        metric = partial(_at_the_end, _METRICS["logprob"], [one_token(model, metric)] * 2)
-    record, edits = (
-        matching(model.config, "*" if taps is None else taps),
-        checked_edits(options.get("edits") or ()),
-    )
-    return _backward(model, [model._read(prompt, options)], [metric], record, edits)[0]
+        answers = [one_token(model, metric)] * 2
+        metric = partial(_at_the_end, partial(METRICS["logprob"], runner.ops), answers)
+    ids = reader_of(model).read(prompt, options)
+    edits = checked_edits(options.get("edits"))
+    return _backward(model, [ids], [metric], runner.taps("*" if taps is None else taps), edits)[0]
 
 
 def saliency(
@@ -97,11 +87,9 @@ def saliency(
     """How much each input token matters to the metric, by the gradient at its embedding: [pos]."""
     is_signed = checks.choice("method", method, ("gradient_times_input", "norm")) != "norm"
     found = gradients(model, prompt, metric, "embed", **options)
-    slopes = found["embed"]
+    slopes, embeddings = found["embed"], found.trace["embed"]
     return Grid(
-        values=(slopes * found.trace["embed"]).sum(-1)
-        if is_signed
-        else np.linalg.norm(slopes, axis=-1),
+        values=(slopes * embeddings).sum(-1) if is_signed else np.linalg.norm(slopes, axis=-1),
         title="Saliency",
         quantity="gradient × embedding" if is_signed else "length of the gradient",
         row_axis="token",
@@ -134,35 +122,32 @@ def attribution_patch(
     small changes, such as one head's, and poor for large ones, such as an early residual stream's.
     """
     _require_torch(model)
-    ops, name = model._network.ops, TAPS[checks.choice("over", over, TAPS)]
-    measure = metric if callable(metric) else _METRICS[checks.choice("metric", metric, _METRICS)]
+    ops = runner_of(model).ops
+    name = TAPS[checks.choice("over", over, TAPS)]
+    if callable(metric):
+        measure = metric
+    else:
+        measure = partial(METRICS[checks.choice("metric", metric, METRICS)], ops)
 
     def function(logits: Floats, right: int, wrong: int) -> float:
         return float(measure(ops.array(logits), right, wrong))
 
     function.__name__ = getattr(metric, "__name__", str(metric))
-    experiment = Experiment(
-        model, clean, corrupt, answers, [f"*.{name}"], metric=function, direction=direction, bos=bos
-    )
+    experiment = Experiment(model, clean, corrupt, answers, [f"*.{name}"], function, direction, bos)
     pairs, (axis, columns) = experiment.pairs, columns_of(experiment, over, by_position)
     metrics = [partial(_at_the_end, measure, pair.answers) for pair in pairs]
-    slopes = _backward(
-        model, [pair.ids for pair in pairs], metrics, matching(model.config, f"*.{name}"), ()
-    )
+    taps = runner_of(model).taps(f"*.{name}")
+    slopes = _backward(model, [pair.ids for pair in pairs], metrics, taps, ())
     summed = {"head": (0, 2), "position": (1,), "": (0, 1)}[axis]
 
     def row(layer: int) -> Floats:
         tap = f"blocks.{layer}.{name}"
-        changes = [
-            (s[tap] * (p.donor[tap] - p.own[tap])).sum(summed)
-            for s, p in zip(slopes, pairs, strict=True)
-        ]
+        moves = (pair.donor[tap] - pair.own[tap] for pair in pairs)
+        changes = [(s[tap] * move).sum(summed) for s, move in zip(slopes, moves, strict=True)]
         return np.atleast_1d(np.mean(changes, 0) + experiment.baseline.mean())
 
     title = f"Patching {TITLES[over]}, estimated"
-    return experiment.sweep(
-        row, title=title, columns=columns, column_axis=axis, normalize=normalize, progress=progress
-    )
+    return experiment.sweep(row, title, axis, columns, normalize, progress)
 
 
 def _at_the_end(
@@ -188,7 +173,8 @@ def _backward(
     """An edit adds zeros to each tap. The gradient by those zeros is the gradient by the tap."""
     import torch
 
-    network, lengths = model._network, [len(ids) for ids in texts]
+    runner = runner_of(model)
+    lengths = [len(ids) for ids in texts]
     check_fits(model.config, taps, lengths * 4)  # values, zeros, gradients, and autograd's own
     zeros: list[dict[str, Any]] = [{} for _ in texts]
 
@@ -196,22 +182,12 @@ def _backward(
         own[name] = torch.zeros_like(x, requires_grad=True)
         return x + own[name]
 
-    probes = [
-        Probe(
-            model.config,
-            network.ops,
-            length,
-            record=taps,
-            edits=[*edits, *(Apply(t.name, partial(nudged, own, t.name)) for t in taps)],
-        )
-        for length, own in zip(lengths, zeros, strict=True)
-    ]
-    segments = [
-        Segment(ids, 0, Cache(len(ids), transient=True), probe)
-        for ids, probe in zip(texts, probes, strict=True)
-    ]
+    sequences = []
+    for ids, own in zip(texts, zeros, strict=True):
+        nudges = [Apply(tap.name, partial(nudged, own, tap.name)) for tap in taps]
+        sequences.append(runner.sequence(ids, [*edits, *nudges], taps))
     with torch.enable_grad():
-        logits = network.family.forward(network.weights, Run(network.ops, segments))
+        logits = runner.forward(sequences)
         values = [metric(own) for metric, own in zip(metrics, logits.split(lengths), strict=True)]
         if not taps or not all(
             torch.is_tensor(v) and v.numel() == 1 and v.requires_grad for v in values
@@ -222,8 +198,8 @@ def _backward(
         leaves = [leaf for own in zeros for leaf in own.values()]
         found = iter(torch.autograd.grad(values, leaves, allow_unused=True, materialize_grads=True))
     results = []
-    for ids, probe, own, value in zip(texts, probes, zeros, values, strict=True):
-        trace = replace(model._trace(ids, probe), edits=tuple(edits))
-        slopes = {name: network.ops.numpy(next(found)) for name in own}
+    for sequence, own, value in zip(sequences, zeros, values, strict=True):
+        trace = replace(trace_of(model, sequence.ids, sequence), edits=tuple(edits))
+        slopes = {name: runner.ops.numpy(next(found)) for name in own}
         results.append(Gradients(value.item(), trace, replace(trace, _values=slopes)))
     return results

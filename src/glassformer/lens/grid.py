@@ -12,7 +12,6 @@ from .figures import BLUE, ORANGE, Result, label_axis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _MOST_SHOWN = 64  # rows or columns, as text or HTML
 
@@ -63,14 +62,10 @@ class Grid(Result):
     def _shown(self) -> tuple[str, list[str], list[list[notebook.Shaded]]]:
         """A title, a header, and rows that begin with their labels."""
         strengths = (self._table[:_MOST_SHOWN, :_MOST_SHOWN] - (self.centre or 0)) / self._spread
-        rows = [
-            [notebook.Shaded(self.rows[r], 0)]
-            + [
-                notebook.Shaded(self._text(r, c), s, f"{self._table[r, c]:.4f}")
-                for c, s in enumerate(row)
-            ]
-            for r, row in enumerate(strengths)
-        ]
+        rows = [[notebook.Shaded(label, 0)] for label in self.rows[:_MOST_SHOWN]]
+        for (row, column), strength in np.ndenumerate(strengths):
+            hint = f"{self._table[row, column]:.4f}"
+            rows[row].append(notebook.Shaded(self._text(row, column), float(strength), hint))
         cut = f" (the first {_MOST_SHOWN})" if strengths.size < self.values.size else ""
         corner = " \\ ".join(filter(None, [self.row_axis, self.column_axis]))
         return f"{self.title}: {self.quantity}{cut}", [corner, *self.columns[:_MOST_SHOWN]], rows
@@ -84,17 +79,18 @@ class Grid(Result):
     def _repr_html_(self) -> str:
         return notebook.table(*self._shown())
 
-    def _draw(self, figure: "Figure", axes: "Axes") -> None:
+    def _draw(self, axes: "Axes") -> None:
         from matplotlib.colors import LinearSegmentedColormap
 
         centre, spread = self.centre or 0, self._spread
         is_signed = self.centre is not None
-        colours = LinearSegmentedColormap.from_list("", [ORANGE] * is_signed + ["#f7f8fa", BLUE])
-        limits = (centre - spread * is_signed, centre + spread)
+        scale = [ORANGE, "#f7f8fa", BLUE] if is_signed else ["#f7f8fa", BLUE]
+        colours = LinearSegmentedColormap.from_list("", scale)
+        limits = (centre - spread if is_signed else centre, centre + spread)
         image = axes.imshow(
             self._table, colours, aspect="auto", interpolation="nearest", clim=limits
         )
-        figure.colorbar(image, label=self.quantity, pad=0.02).ax.set_frame_on(False)
+        axes.figure.colorbar(image, label=self.quantity, pad=0.02).ax.set_frame_on(False)
         axes.set(title=self.title, frame_on=False)
         label_axis(axes.xaxis, self.column_axis, self.columns)
         label_axis(axes.yaxis, self.row_axis, self.rows)
@@ -102,10 +98,8 @@ class Grid(Result):
             for (row, column), value in np.ndenumerate(self._table):
                 strength = abs(float(value) - centre) / spread
                 if self._is_notable(strength):
-                    text, colour = (
-                        self._text(row, column),
-                        "white" if strength > 0.65 else "#1c2330",
-                    )
+                    text = self._text(row, column)
+                    colour = "white" if strength > 0.65 else "#1c2330"
                     size = min(11, 800 / len(self.columns) / max(len(text), 1))
                     axes.text(column, row, text, ha="center", va="center", color=colour, size=size)
 

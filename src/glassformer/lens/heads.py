@@ -7,7 +7,7 @@ import numpy as np
 from ..core import checks
 from ..core.edits import Apply
 from ..core.ops import Array
-from ..engine.model import Model, PassOptions
+from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts import Prompt
 from ..text.display import visible
 from .arguments import index
@@ -26,7 +26,8 @@ def attention(
     """One head's attention weights: [query, key]."""
     layer = index("layer", layer, model.config.n_layers)
     head = index("head", head, model.config.n_heads)
-    trace = model.trace(prompt, tap := f"blocks.{layer}.attn.pattern", **options)
+    tap = f"blocks.{layer}.attn.pattern"
+    trace = model.trace(prompt, tap, **options)
     tokens = [visible(token) for token in trace.tokens]
     return Grid(
         values=trace[tap][head].copy(),
@@ -61,7 +62,7 @@ def head_scores(
     scores = []
 
     def measure(pattern: Array) -> Array:  # reducing on the way keeps one pattern in memory
-        scores.append(model._network.ops.numpy(pattern[:, queries, queries - back]).mean(-1))
+        scores.append(runner_of(model).ops.numpy(pattern[:, queries, queries - back]).mean(-1))
         return pattern
 
     random = np.random.default_rng(checks.whole("seed", seed, 0))

@@ -6,11 +6,9 @@ from typing import Unpack
 
 import numpy as np
 
-from ..core.cache import Cache
 from ..core.errors import InputError
-from ..core.run import Segment
 from ..core.weights import Floats, Ints
-from ..engine.model import Model, PassOptions
+from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts import Prompt
 from ..engine.results import Distribution
 from ..text.display import visible
@@ -32,11 +30,12 @@ class LogitLens(Grid):
     def logits(self, depth: int = -1) -> Floats:
         """[position, vocab]. At the last depth, these are the model's own."""
         x = self._residuals[index("depth", depth, len(self._residuals))]
-        network = self._model._network
-        return network.ops.numpy(network.unembed(network.ops.array(x), [_untapped(len(x))]))
+        runner = runner_of(self._model)
+        return runner.logits(runner.ops.array(x))
 
     def distribution(self, depth: int = -1, column: int = -1) -> Distribution:
-        ops, logits = self._model._network.ops, self.logits(depth)
+        ops = runner_of(self._model).ops
+        logits = self.logits(depth)
         row = logits[index("column", column, len(logits))]
         return Distribution(ops.numpy(ops.softmax(ops.array(row))), self._model.tokenizer)
 
@@ -76,13 +75,13 @@ def read_out(
     model: Model, residuals: Floats, tokens: Sequence[str], token: int | None = None
 ) -> LogitLens:
     """The lens on residual streams that are already at hand."""
-    network, (depths, count, width) = model._network, residuals.shape
-    ops, x = network.ops, network.ops.array(residuals.reshape(-1, width))
-    ids, probs = np.empty(len(x), np.int64), np.empty(len(x), np.float32)
-    for rows, logits in network.logit_blocks(x, [_untapped(len(x))]):
-        totals, logits = ops.numpy(ops.log_sum_exp(logits))[:, 0], ops.numpy(logits)
-        ids[rows] = logits.argmax(-1) if token is None else token
-        probs[rows] = np.exp(logits[np.arange(len(logits)), ids[rows]] - totals)
+    runner, (depths, count, width) = runner_of(model), residuals.shape
+    ids, probs = np.empty(depths * count, np.int64), np.empty(depths * count, np.float32)
+    for row, prediction in enumerate(
+        runner.read_out(runner.ops.array(residuals.reshape(-1, width)))
+    ):
+        ids[row] = prediction.logits.argmax() if token is None else token
+        probs[row] = np.exp(np.float32(prediction.logprob(ids[row])))
     subject = "the best token" if token is None else repr(model.tokenizer.token_text(token))
     return LogitLens(
         values=probs.reshape(depths, count),
@@ -96,7 +95,3 @@ def read_out(
         _model=model,
         _residuals=residuals,
     )
-
-
-def _untapped(rows: int) -> Segment:
-    return Segment([0] * rows, 0, Cache(0))

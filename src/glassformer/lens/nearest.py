@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ..core import checks
 from ..core.errors import InputError
 from ..core.weights import Floats
-from ..engine.model import Model
+from ..engine.model import Model, runner_of
 from ..engine.results import top_indices
 from .arguments import one_token
 
@@ -33,9 +33,7 @@ def nearest(
     checks.whole("count", count, 0)
     width = model.config.d_model
     if isinstance(vector, str | int | np.integer):
-        vector = embeddings(
-            model, [one_token(model, vector if isinstance(vector, str) else int(vector))]
-        )[0]
+        vector = embeddings(model, [one_token(model, vector)])[0]
     values = np.asarray(vector)
     if values.shape != (width,) or values.dtype.kind not in "fiu" or not np.isfinite(values).all():
         raise InputError(
@@ -46,13 +44,13 @@ def nearest(
 
 
 def embeddings(model: Model, ids: list[int]) -> Floats:
-    network = model._network
-    return network.ops.numpy(network.ops.embed(np.array(ids), network.weights.embed))
+    runner = runner_of(model)
+    return runner.ops.numpy(runner.ops.embed(np.array(ids), runner.weights.embed))
 
 
 def similarities(model: Model, vectors: Floats, by: str = "cosine") -> Floats:
     """[vector, d_model] -> [vector, token], with the table read a block at a time."""
-    ops, table = model._network.ops, model._network.stored.embed.weight
+    ops, table = runner_of(model).ops, runner_of(model).weights.embed.weight
     size = min(model.tokenizer.vocab_size, model.config.vocab_size)
     columns, blocks = ops.array((vectors / _lengths(vectors, by)).T[None]), []
     for start in range(0, size, _ROWS_PER_READ):

@@ -2,19 +2,18 @@
 
 import math
 import os
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from ..backends import PRECISIONS
 from ..checkpoints.locate import locate
 from ..core import checks
-from ..core.config import Config, Settings
+from ..core.config import Config, Settings, cache_bytes_per_token
 from ..core.errors import CheckpointError, InputError
-from ..core.weights import flops_per_token, leaves
-from ..engine.loading import read_family
-from ..engine.model import Model
-from ..models import FAMILIES, gpt2
+from ..core.trees import flops_per_token, stored_tensors
+from ..engine.loading import family_of, read_family, weights_of_shape
+from ..engine.model import Model, runner_of
 from ..text import notebook
 
 # Layers, width, heads and context. GPT-3's are from table 2.1 of Brown et al. (2020), where two rows
@@ -40,7 +39,7 @@ _BYTES_PER_WEIGHT = {"f32": 4, "f16": 2, "int8": 1 + 4 / 64}
 
 @dataclass(frozen=True, repr=False)
 class Parameters:
-    """Exact counts, biases included. `embeddings` covers tokens, positions and any untied head."""
+    """Exact counts, biases included. `embeddings` covers tokens, positions and an untied W_U."""
 
     name: str
     config: Config
@@ -64,13 +63,12 @@ class Parameters:
 
     @property
     def cache_bytes_per_token(self) -> int:
-        return self.config._cache_bytes_per_token
+        return cache_bytes_per_token(self.config)
 
     def memory(self, precision: str = "f32") -> int:
         """Bytes for the weights, with every parameter at that precision."""
-        return round(
-            self.total * _BYTES_PER_WEIGHT[checks.choice("precision", precision, PRECISIONS)]
-        )
+        checks.choice("precision", precision, PRECISIONS)
+        return round(self.total * _BYTES_PER_WEIGHT[precision])
 
     def __repr__(self) -> str:
         shares = ", ".join(f"{part} {share:.1%}" for part, share in self.shares.items())
@@ -81,9 +79,8 @@ class Parameters:
             (part, f"{getattr(self, part):,}", notebook.Shaded(f"{share:.1%}", share))
             for part, share in self.shares.items()
         ]
-        return notebook.table(
-            f"{self.name}: {self.total:,} parameters", ["part", "count", ""], rows
-        )
+        title = f"{self.name}: {self.total:,} parameters"
+        return notebook.table(title, ["part", "count", ""], rows)
 
 
 def parameters(
@@ -105,23 +102,22 @@ def parameters(
     given |= {"vocab_size": vocab_size, "context": context}
     if changes := {key: size for key, size in given.items() if size is not None}:
         name, config = "this shape", _reshaped(config, changes)
-    stored = FAMILIES[config.family].read_weights(config, _Shapes())
+    weights = weights_of_shape(config)
     if isinstance(model, Model) and not changes:
-        stored = model._network.stored  # which knows of a head that the config does not mention
-    attention = _count(tuple(block.attn for block in stored.blocks))
-    feed_forward = _count(tuple(block.mlp for block in stored.blocks))
-    norms = _count((stored.blocks, stored.ln_final)) - attention - feed_forward
-    embeddings = _count(stored) - attention - feed_forward - norms
-    return Parameters(
-        name, config, embeddings, attention, feed_forward, norms, flops_per_token(stored)
-    )
+        weights = runner_of(model).weights  # it may have a table that the config does not mention
+    attention = _count(tuple(block.attn for block in weights.blocks))
+    feed_forward = _count(tuple(block.mlp for block in weights.blocks))
+    norms = _count((weights.blocks, weights.ln_final)) - attention - feed_forward
+    embeddings = _count(weights) - attention - feed_forward - norms
+    flops = flops_per_token(weights)
+    return Parameters(name, config, embeddings, attention, feed_forward, norms, flops)
 
 
 def _shape_of(model: str | os.PathLike[str]) -> tuple[str, Config]:
     name = str(model).lower()
     if name in SIZES and not Path(model, "config.json").is_file():
         keys = ("n_layer", "n_embd", "n_head", "n_positions")
-        return name, gpt2.read_config(Settings(dict(zip(keys, SIZES[name], strict=True))))
+        return name, family_of(Settings(dict(zip(keys, SIZES[name], strict=True))))[1]
     if name.startswith(("gpt3", "gpt-3")) and "/" not in name and not Path(model).is_dir():
         raise CheckpointError(f"The named sizes are {checks.listing(list(SIZES), 'and')}.")
     return str(model), read_family(locate(model, "config"))[1]
@@ -142,25 +138,6 @@ def _reshaped(config: Config, changes: dict[str, int]) -> Config:
 
 
 def _count(tree: object) -> int:
-    """A tensor that serves twice, as a tied head does, counts once."""
-    values = (getattr(leaf, field.name) for leaf in leaves(tree) for field in fields(leaf))
-    tensors = {id(value): value.shape for value in values if hasattr(value, "shape")}
-    return sum(map(math.prod, tensors.values()))
-
-
-@dataclass(frozen=True)
-class _Shape:
-    shape: tuple[int, ...]
-
-    def read(self, start: int = 0, stop: int | None = None) -> NoReturn:
-        raise TypeError("a shape has no values")
-
-
-class _Shapes:
-    """Stands in for a checkpoint, so that a family's own reader says what tensors it has."""
-
-    def __contains__(self, name: str) -> bool:
-        return False
-
-    def get(self, name: str, *shape: int) -> _Shape:
-        return _Shape(shape)
+    """A tensor that serves twice, as a tied embedding does, counts once."""
+    shapes = {id(tensor): tensor.shape for tensor in stored_tensors(tree)}
+    return sum(map(math.prod, shapes.values()))

@@ -8,9 +8,8 @@ import numpy as np
 from ..core import checks
 from ..core.edits import Edit, Replace
 from ..core.errors import InputError
-from ..core.taps import matching
 from ..core.weights import Floats
-from ..engine.model import Model
+from ..engine.model import Model, runner_of
 from ..engine.prompts import Prompt
 from ..text.display import visible
 from .arguments import index
@@ -51,9 +50,7 @@ def patch(
     normalize     rescales so that the corrupt runs are 0 and the clean runs 1
     """
     name = TAPS[checks.choice("over", over, TAPS)]
-    experiment = Experiment(
-        model, clean, corrupt, answers, [f"*.{name}"], metric=metric, direction=direction, bos=bos
-    )
+    experiment = Experiment(model, clean, corrupt, answers, [f"*.{name}"], metric, direction, bos)
     axis, columns = columns_of(experiment, over, by_position)
 
     def row(layer: int) -> Floats:
@@ -62,21 +59,15 @@ def patch(
             for number, pair in enumerate(experiment.pairs):
                 start = column if axis == "position" else pair.first_difference
                 if start >= pair.first_difference:
-                    head, pos = (column if axis == a else None for a in ("head", "position"))
+                    head = column if axis == "head" else None
+                    pos = column if axis == "position" else None
                     edit = Replace(tap, pair.donor[tap], head=head, pos=pos)
                     trials[column, number] = Trial(pair, start, [edit])
         values = np.tile(experiment.baseline, (len(columns), 1))
         values[tuple(np.transpose(list(trials)))] = experiment.run(layer, list(trials.values()))[0]
         return _mean(values)
 
-    return experiment.sweep(
-        row,
-        title=f"Patching {TITLES[over]}",
-        columns=columns,
-        column_axis=axis,
-        normalize=normalize,
-        progress=progress,
-    )
+    return experiment.sweep(row, f"Patching {TITLES[over]}", axis, columns, normalize, progress)
 
 
 def columns_of(experiment: Experiment, over: str, by_position: bool) -> tuple[str, list[str]]:
@@ -114,14 +105,12 @@ def path_patch(
     """
     config = model.config
     receivers = _receivers(model, to, checks.choice("into", into, ("q", "k", "v")))
-    record = matching(config, list(receivers))
+    record = runner_of(model).taps(receivers)
     layers = [tap.layer or 0 for tap in record]
     end = max(layers, default=config.n_layers)  # nothing from here on can reach a receiver
     frozen = ["attn.z"] if through_mlps else ["attn.z", "mlp_out"]
     taps = [f"*.{name}" for name in frozen]
-    experiment = Experiment(
-        model, clean, corrupt, answers, taps, metric=metric, direction=direction, bos=bos
-    )
+    experiment = Experiment(model, clean, corrupt, answers, taps, metric, direction, bos)
 
     def send(pair: Pair, layer: int) -> list[Trial]:
         names = [f"blocks.{n}.{name}" for n in range(layer, end) for name in frozen]
@@ -149,14 +138,8 @@ def path_patch(
 
     heads = [f"{n}.{h}" for n, name in zip(layers, receivers, strict=True) for h in receivers[name]]
     target = f"{into} of {checks.listing(heads, 'and')}" if receivers else "logits"
-    return experiment.sweep(
-        row,
-        title=f"Paths from each head to the {target}",
-        columns=numbered(config.n_heads),
-        column_axis="head",
-        normalize=normalize,
-        progress=progress,
-    )
+    title = f"Paths from each head to the {target}"
+    return experiment.sweep(row, title, "head", numbered(config.n_heads), normalize, progress)
 
 
 def _receivers(model: Model, to: object, into: str) -> dict[str, list[int]]:
@@ -170,7 +153,8 @@ def _receivers(model: Model, to: object, into: str) -> dict[str, list[int]]:
     config = model.config
     for layer, head in pairs:
         name = f"blocks.{index('layer', layer, config.n_layers)}.attn.{into}"
-        head, sharers = index("head", head, config.n_heads), config.n_heads // config.n_kv_heads
+        head = index("head", head, config.n_heads)
+        sharers = config.n_heads // config.n_kv_heads
         receivers.setdefault(name, []).append(head if into == "q" else head // sharers)
     return {name: sorted(set(heads)) for name, heads in receivers.items()}
 

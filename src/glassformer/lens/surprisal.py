@@ -15,7 +15,6 @@ from .figures import BLUE, Result, label_axis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +31,7 @@ class TokenSurprisal(Result):
     def _repr_html_(self) -> str:
         return notebook.tokens("Surprisal", self.tokens, [None, *self.values[1:].tolist()], "bits")
 
-    def _draw(self, figure: "Figure", axes: "Axes") -> None:
+    def _draw(self, axes: "Axes") -> None:
         axes.bar(range(len(self.tokens)), np.nan_to_num(self.values), color=BLUE)
         axes.set(title="Surprisal of each token", ylabel="bits")
         axes.margins(x=0.01)

@@ -1,47 +1,33 @@
 """Runs many edited copies of a few prompts, computing only what an edit can change."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..backends.numpy import NumpyOps
 from ..core import checks
-from ..core.cache import Cache
 from ..core.edits import Edit
 from ..core.errors import InputError
-from ..core.probe import Probe
 from ..core.progress import progress_bar
-from ..core.run import Segment
-from ..core.taps import Tap, matching
+from ..core.taps import Tap
 from ..core.weights import Floats
-from ..engine.model import Model
-from ..engine.network import Network, grouped, last_rows
+from ..engine.model import Model, reader_of, runner_of
 from ..engine.prompts import Prompt
-from .arguments import one_token
+from ..engine.runner import grouped
+from ..engine.sequences import Prediction, TokenSequence, shared_length
+from .arguments import Answer, one_token
 from .grid import Grid
+from .metrics import METRICS, NEED_ONLY_THE_ANSWERS
 
-Answer: TypeAlias = str | int
 Answers: TypeAlias = Sequence[tuple[Answer, Answer]] | tuple[Answer, Answer]
 
 # From the last position's logits [vocab], and the ids of the right and the wrong answer.
 Metric: TypeAlias = Callable[[Floats, int, int], float]
 
 _ROWS_PER_PASS = 480
-
-
-def _logprob(logits: Floats, right: int, wrong: int) -> float:
-    shifted = logits.astype(np.float64) - logits.max()
-    return float(shifted[right] - np.log(np.exp(shifted).sum()))
-
-
-# Each with whether it needs the whole vocabulary.
-METRICS: dict[str, tuple[Metric, bool]] = {
-    "logit_difference": (lambda logits, right, wrong: float(logits[right] - logits[wrong]), False),
-    "logit": (lambda logits, right, wrong: float(logits[right]), False),
-    "logprob": (_logprob, True),
-    "prob": (lambda *arguments: float(np.exp(_logprob(*arguments))), True),
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -59,7 +45,7 @@ class Pair:
     ids: list[int]
     answers: tuple[int, int]  # as columns of the logits
     first_difference: int  # earlier positions are the same in both, so no patch changes them
-    cache: Cache
+    sequence: TokenSequence  # the unpatched run, with its keys and values
     own: dict[str, Floats]
     donor: dict[str, Floats]
 
@@ -84,7 +70,6 @@ class Experiment:
         corrupt: Prompt | Sequence[Prompt],
         answers: Answers,
         taps: Sequence[str],
-        *,
         metric: str | Metric,
         direction: str,
         bos: bool,
@@ -92,55 +77,48 @@ class Experiment:
         self.model, self.config = model, model.config
         self._denoises = checks.choice("direction", direction, ("denoise", "noise")) == "denoise"
         self._quantity = (getattr(metric, "__name__", None) or str(metric)).replace("_", " ")
-        self._metric, needs_all = (
-            (metric, True)
-            if callable(metric)
-            else METRICS[checks.choice("metric", metric, METRICS)]
-        )
+        self._metric = metric if callable(metric) else checks.choice("metric", metric, METRICS)
         cleans, corrupts, tokens = _read(model, clean, corrupt, answers, bos)
-        self._network = model._network
-        if not needs_all:
-            self._network, tokens = _only_answers(model._network, tokens)
+        self._runner = runner_of(model)
+        self._numpy = NumpyOps()
+        if metric in NEED_ONLY_THE_ANSWERS:
+            kept = sorted({token for pair in tokens for token in pair})
+            self._runner = self._runner.only(kept)
+            tokens = [(kept.index(right), kept.index(wrong)) for right, wrong in tokens]
 
         own_ids, donor_ids = (corrupts, cleans) if self._denoises else (cleans, corrupts)
-        record = matching(self.config, [*taps, "*.resid_pre"])
-        caches, own, self.baseline = self._plain_runs(own_ids, tokens, record, keep=True)
-        _, donor, self.donor_baseline = self._plain_runs(donor_ids, tokens, record, keep=False)
-        differences = map(_first_difference, cleans, corrupts)
-        self.pairs = list(map(Pair, own_ids, tokens, differences, caches, own, donor))
+        record = self._runner.taps([*taps, "*.resid_pre"])
+        own = [self._runner.sequence(ids, record=record, keep_cache=True) for ids in own_ids]
+        donors = [self._runner.sequence(ids, record=record) for ids in donor_ids]
+        self.baseline = self._plain_runs(own, tokens)
+        self.donor_baseline = self._plain_runs(donors, tokens)
+        self.pairs = [
+            Pair(a.ids, pair, shared_length(a.ids, b.ids[:-1]), a, a.recorded(), b.recorded())
+            for a, b, pair in zip(own, donors, tokens, strict=True)
+        ]
         self._tokens = [model.tokenizer.token_text(token) for token in cleans[0]]
 
     def run(self, layer: int, trials: Sequence[Trial]) -> tuple[Floats, list[dict[str, Floats]]]:
         """Each trial's metric and recorded taps, resuming at `layer`."""
-        ops, values, recorded = self._network.ops, [], []
+        runner = self._runner
+        values = list[float]()
+        recorded = []
         for group in grouped(trials, lambda t: len(t.pair.ids) - t.start, _ROWS_PER_PASS):
-            probes = [
-                Probe(self.config, ops, len(t.pair.ids), record=t.record, edits=t.edits)
-                for t in group
-            ]
-            segments = [
-                Segment(
-                    t.pair.ids[t.start :],
-                    t.start,
-                    t.pair.cache.fork(t.start, len(t.pair.ids), transient=True),
-                    probe,
-                )
-                for t, probe in zip(group, probes, strict=True)
-            ]
+            sequences = [runner.sequence(t.pair.ids, t.edits, t.record) for t in group]
+            for trial, sequence in zip(group, sequences, strict=True):
+                sequence.start_from(trial.pair.sequence, trial.start)
             x = np.concatenate([t.pair.own[f"blocks.{layer}.resid_pre"][t.start :] for t in group])
-            values += self._measure(
-                segments, [t.pair.answers for t in group], (layer, ops.array(x))
-            )
-            recorded += [probe.values() for probe in probes]
+            predictions = runner.predict(sequences, [1] * len(group), layer, runner.ops.array(x))
+            values += map(self._measure, predictions, [trial.pair.answers for trial in group])
+            recorded += [sequence.recorded() for sequence in sequences]
         return np.array(values, np.float32), recorded
 
     def sweep(
         self,
         row: Callable[[int], Iterable[float]],
-        *,
         title: str,
-        columns: list[str],
         column_axis: str,
+        columns: list[str],
         normalize: bool,
         progress: bool | None,
     ) -> Sweep:
@@ -158,10 +136,8 @@ class Experiment:
                 bar.update()
         values, quantity = np.array(rows, np.float32), self._quantity
         if normalize:
-            values, own = (
-                (values - corrupt) / (clean - corrupt),
-                (own - corrupt) / (clean - corrupt),
-            )
+            values = (values - corrupt) / (clean - corrupt)
+            own = (own - corrupt) / (clean - corrupt)
             quantity += " (0 corrupt, 1 clean)"
         return Sweep(
             values=values if column_axis else values[:, 0],
@@ -186,41 +162,25 @@ class Experiment:
             )
         return self._tokens
 
-    def _plain_runs(
-        self,
-        prompts: list[list[int]],
-        answers: list[tuple[int, int]],
-        record: Sequence[Tap],
-        keep: bool,
-    ) -> tuple[list[Cache], list[dict[str, Floats]], Floats]:
-        caches = [Cache(len(ids), transient=not keep) for ids in prompts]
-        probes = [Probe(self.config, self._network.ops, len(ids), record=record) for ids in prompts]
-        runs = zip(map(Segment, prompts, [0] * len(prompts), caches, probes), answers, strict=True)
-        values: list[float] = []
-        for group in grouped(runs, lambda run: len(run[0].ids), _ROWS_PER_PASS):
-            values += self._measure([segment for segment, _ in group], [pair for _, pair in group])
-        return caches, [probe.values() for probe in probes], np.array(values, np.float32)
+    def _plain_runs(self, sequences: list[TokenSequence], answers: list[tuple[int, int]]) -> Floats:
+        batches = grouped(sequences, len, _ROWS_PER_PASS)
+        predictions = (
+            p for batch in batches for p in self._runner.predict(batch, [1] * len(batch))
+        )
+        return np.array(list(map(self._measure, predictions, answers)), np.float32)
 
-    def _measure(
-        self, segments: list[Segment], answers: list[tuple[int, int]], resume: Any = None
-    ) -> list[float]:
-        x, tails = self._network.residuals(segments, [1] * len(segments), resume)
-        ends, values = [Segment([0] * len(tails), 0, Cache(0))], []
-        for rows, block in self._network.logit_blocks(x[last_rows(tails)], ends):
-            logits = self._network.ops.numpy(block)
-            values += [
-                self._metric(row, *pair) for row, pair in zip(logits, answers[rows], strict=True)
-            ]
-        return values
+    def _measure(self, prediction: Prediction, answers: tuple[int, int]) -> float:
+        if callable(self._metric):
+            return self._metric(prediction.logits, *answers)
+        return float(METRICS[self._metric](self._numpy, prediction.logits.astype(float), *answers))
 
 
 def _read(
     model: Model, clean: Any, corrupt: Any, answers: Any, bos: bool
 ) -> tuple[list[list[int]], list[list[int]], list[tuple[int, int]]]:
-    cleans, corrupts = (
-        [model._reader.read(prompt, bos=bos) for prompt in _listed(prompts, checks.is_whole)]
-        for prompts in (clean, corrupt)
-    )
+    read = partial(reader_of(model).read_many, options={"bos": bos})
+    cleans = read(_listed(clean, checks.is_whole))
+    corrupts = read(_listed(corrupt, checks.is_whole))
     answers = _listed(answers, lambda first: isinstance(first, str) or checks.is_whole(first))
     if not len(cleans) == len(corrupts) == len(answers) > 0:
         raise InputError(
@@ -245,18 +205,3 @@ def _listed(items: Any, is_member_of_one: Callable[[Any], bool]) -> list[Any]:
         return [items]
     listed = list(items)
     return [listed] if listed and is_member_of_one(listed[0]) else listed
-
-
-def _only_answers(
-    network: Network, answers: list[tuple[int, int]]
-) -> tuple[Network, list[tuple[int, int]]]:
-    """A network whose head has only these tokens, and their places in it."""
-    tokens = sorted({token for pair in answers for token in pair})
-    head = network.ops.select(network.weights.head, tokens)
-    places = [(tokens.index(right), tokens.index(wrong)) for right, wrong in answers]
-    return replace(network, weights=replace(network.weights, head=head)), places
-
-
-def _first_difference(first: list[int], second: list[int]) -> int:
-    differs = (i for i, (a, b) in enumerate(zip(first, second, strict=True)) if a != b)
-    return next(differs, len(first) - 1)

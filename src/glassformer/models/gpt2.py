@@ -6,10 +6,11 @@
 from dataclasses import dataclass
 
 from ..core.config import Config, Settings
-from ..core.ops import Activation, Array
+from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, Head, Linear, Norm, Tensors
-from .layers import ACTIVATIONS, Attention, Mlp, attend, embedding_and_head, layer_norm, merge_heads
+from ..core.weights import Embedding, Linear, Norm, Tensors, Unembedding
+from .layers import Attention, Mlp, attend, layer_norm, merge_heads
+from .reading import ACTIVATIONS, read_tables
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,15 @@ class Weights:
     pos_embed: Embedding
     blocks: tuple[Block, ...]
     ln_final: Norm
-    head: Head
+    unembed: Unembedding
 
 
 def forward(w: Weights, run: Run) -> Array:
+    """The whole pass, as `Model.logits` and training run it.
+
+    `next`, `generate`, `score` and `trace` do not come through here. They call `embed`, `block` and
+    `unembed` themselves, to skip what nobody will read. So make your changes in those three.
+    """
     x = embed(w, run)  # [pos, d_model]
     for layer, weights in enumerate(w.blocks):
         x = block(x, weights, run.in_block(layer))
@@ -56,7 +62,7 @@ def attention(x: Array, w: Attention, run: Run) -> Array:
     """In each head, a position asks (q), offers a label to match (k) and offers content (v)."""
     q, k, v = run.ops.linear(x, w.qkv).reshape(len(x), 3, w.n_heads, -1).swapaxes(0, 1)
     q, k, v = run.tap("q", q), run.tap("k", k), run.tap("v", v)  # each [pos, head, d_head]
-    z = run.tap("z", attend(q, k, v, w.scale, run))
+    z = run.tap("z", attend(q, k, v, w.rule, run))
     return merge_heads(z, w.out, run)  # [pos, d_model]
 
 
@@ -70,10 +76,12 @@ def mlp(x: Array, w: Mlp, run: Run) -> Array:
 def unembed(x: Array, w: Weights, run: Run) -> Array:
     """A token's logit is the dot product of the final vector with that token's embedding."""
     x = layer_norm(x, w.ln_final, run.at("ln_final"))
-    return run.tap("logits", run.ops.unembed(x, w.head))
+    return run.tap("logits", run.ops.unembed(x, w.unembed))
 
 
 # The rest of this file reads a checkpoint, with the names and defaults that transformers uses.
+
+START_AND_END_IDS = (50256, 50256)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +90,7 @@ class Gpt2Config(Config):
     epsilon: float
     scale_by_width: bool
     scale_by_depth: bool
-    tied: bool  # whether the head is the token embedding
+    tied: bool  # whether the unembedding is the token embedding
 
 
 def read_config(settings: Settings) -> Gpt2Config:
@@ -120,16 +128,17 @@ def read_weights(config: Gpt2Config, tensors: Tensors) -> Weights:
     def read_block(layer: int) -> Block:
         h = f"h.{layer}"
         scale = config.d_head**-0.5 if config.scale_by_width else 1.0
-        scale /= layer + 1 if config.scale_by_depth else 1
+        if config.scale_by_depth:
+            scale /= layer + 1
         qkv, out = linear(f"{h}.attn.c_attn", d, 3 * d), linear(f"{h}.attn.c_proj", d, d)
         up = linear(f"{h}.mlp.c_fc", d, config.d_mlp)
         down = linear(f"{h}.mlp.c_proj", config.d_mlp, d)
-        attn = Attention(qkv, out, config.n_heads, scale)
+        attn = Attention(qkv, out, config.n_heads, AttentionRule(scale))
         return Block(norm(f"{h}.ln_1"), attn, norm(f"{h}.ln_2"), Mlp(up, down, config.activation))
 
-    tokens, head = embedding_and_head(
+    tokens, unembedding = read_tables(
         config, tensors, config.tied, f"{root}wte.weight", "lm_head.weight"
     )
     positions = Embedding(tensors.get(f"{root}wpe.weight", config.context, d))
     blocks = tuple(map(read_block, range(config.n_layers)))
-    return Weights(tokens, positions, blocks, norm("ln_f"), head)
+    return Weights(tokens, positions, blocks, norm("ln_f"), unembedding)

@@ -1,27 +1,18 @@
 """GPT-NeoX (Black et al., 2022), the design of Pythia. It differs from GPT-2 in two ways.
 
-Positions turn the queries and keys instead of being added to the tokens. And attention and the MLP
-both read the block's input, side by side.
+Positions turn the queries and keys (RoPE) instead of being added to the tokens. And attention and the
+MLP both read the block's input, side by side.
 """
 
 from dataclasses import dataclass
 
 from ..core.config import Config, Settings
-from ..core.ops import Activation, Array
+from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, Head, Joined, Linear, Norm, Rotary, Tensors
+from ..core.weights import Embedding, Joined, Linear, Norm, Rotary, Tensors, Unembedding
 from .gpt2 import mlp
-from .layers import (
-    ACTIVATIONS,
-    Attention,
-    Mlp,
-    attend,
-    embedding_and_head,
-    layer_norm,
-    merge_heads,
-    rotate,
-)
-from .rotary import read_rotary
+from .layers import Attention, Mlp, attend, layer_norm, merge_heads, rotate
+from .reading import ACTIVATIONS, read_rotary, read_tables
 
 
 @dataclass(frozen=True)
@@ -38,10 +29,11 @@ class Weights:
     embed: Embedding
     blocks: tuple[Block, ...]
     ln_final: Norm
-    head: Head
+    unembed: Unembedding
 
 
 def forward(w: Weights, run: Run) -> Array:
+    """The whole pass. Make your changes in the three steps, which the engine also calls itself."""
     x = embed(w, run)  # [pos, d_model]
     for layer, weights in enumerate(w.blocks):
         x = block(x, weights, run.in_block(layer))
@@ -68,16 +60,33 @@ def attention(x: Array, w: Attention, run: Run) -> Array:
     q, k, v = run.ops.linear(x, w.qkv).reshape(len(x), 3, w.n_heads, -1).swapaxes(0, 1)
     q, k, v = run.tap("q", q), run.tap("k", k), run.tap("v", v)  # each [pos, head, d_head]
     q, k = run.tap("rot_q", rotate(q, w, run)), run.tap("rot_k", rotate(k, w, run))
-    z = run.tap("z", attend(q, k, v, w.scale, run))
+    z = run.tap("z", attend(q, k, v, w.rule, run))
     return merge_heads(z, w.out, run)  # [pos, d_model]
 
 
 def unembed(x: Array, w: Weights, run: Run) -> Array:
     x = layer_norm(x, w.ln_final, run.at("ln_final"))
-    return run.tap("logits", run.ops.unembed(x, w.head))
+    return run.tap("logits", run.ops.unembed(x, w.unembed))
 
 
 # The rest of this file reads a checkpoint, with the names and defaults that transformers uses.
+
+START_AND_END_IDS = (0, 2)
+INT8_WARNING = (
+    "GPT-NeoX models round poorly: at int8, Pythia-70m's best token changes about one time in "
+    "twenty. Use f16, which is exact for Pythia, where the numbers matter."
+)
+
+
+@dataclass(frozen=True)
+class ByHead(Joined):
+    """Stored as a query, key and value for each head; read as all queries, all keys, all values."""
+
+    heads: int
+
+    def arrange(self, stacked: Array) -> Array:
+        regrouped = stacked.reshape(self.heads, 3, -1).swapaxes(0, 1)
+        return super().arrange(regrouped.reshape(stacked.shape))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,30 +130,30 @@ def read_weights(config: NeoxConfig, tensors: Tensors) -> Weights:
         gain, bias = (tensors.get(f"{root}{name}.{part}", d) for part in ("weight", "bias"))
         return Norm(gain, bias, config.epsilon)
 
-    def linear(
-        name: str, inputs: int, outputs: int, has_bias: bool = True, heads: int = 0
-    ) -> Linear:
-        weight = Joined((tensors.get(f"{root}{name}.weight", outputs, inputs),), heads)
-        bias = Joined((tensors.get(f"{root}{name}.bias", outputs),), heads) if has_bias else None
-        return Linear(weight, bias)
+    def linear(name: str, inputs: int, outputs: int, has_bias: bool = True) -> Linear:
+        def part(kind: str, *shape: int) -> Joined:
+            stored = (tensors.get(f"{root}{name}.{kind}", *shape),)
+            return ByHead(stored, config.n_heads) if "query_key_value" in name else Joined(stored)
+
+        return Linear(part("weight", outputs, inputs), part("bias", outputs) if has_bias else None)
 
     def read_block(layer: int) -> Block:
         h, has_bias = f"layers.{layer}", config.attention_bias
-        qkv = linear(f"{h}.attention.query_key_value", d, 3 * d, has_bias, config.n_heads)
+        qkv = linear(f"{h}.attention.query_key_value", d, 3 * d, has_bias)
         out = linear(f"{h}.attention.dense", d, d, has_bias)
         up = linear(f"{h}.mlp.dense_h_to_4h", d, config.d_mlp)
         down = linear(f"{h}.mlp.dense_4h_to_h", config.d_mlp, d)
         return Block(
             norm(f"{h}.input_layernorm"),
-            Attention(qkv, out, config.n_heads, config.d_head**-0.5, config.rotary),
+            Attention(qkv, out, config.n_heads, AttentionRule(config.d_head**-0.5), config.rotary),
             norm(f"{h}.post_attention_layernorm"),
             Mlp(up, down, config.activation),
             config.parallel,
         )
 
-    head_name = "lm_head.weight" if "lm_head.weight" in tensors else "embed_out.weight"
-    tokens, head = embedding_and_head(
-        config, tensors, config.tied, f"{root}embed_in.weight", head_name
+    unembed_name = "lm_head.weight" if "lm_head.weight" in tensors else "embed_out.weight"
+    tokens, unembedding = read_tables(
+        config, tensors, config.tied, f"{root}embed_in.weight", unembed_name
     )
     blocks = tuple(map(read_block, range(config.n_layers)))
-    return Weights(tokens, blocks, norm("final_layer_norm"), head)
+    return Weights(tokens, blocks, norm("final_layer_norm"), unembedding)

@@ -10,24 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from ..core.config import Config
-from ..core.ops import Activation, Array
+from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, Head, Linear, Norm, Rotary, Tensors
-
-# By the names that transformers gives them.
-ACTIVATIONS: dict[str, Activation] = {
-    "gelu_new": "gelu_tanh",
-    "gelu_fast": "gelu_tanh",
-    "gelu_accurate": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "gelu_python_tanh": "gelu_tanh",
-    "gelu": "gelu",
-    "gelu_python": "gelu",
-    "relu": "relu",
-    "silu": "silu",
-    "swish": "silu",
-}
+from ..core.weights import Linear, Norm, Rotary
+from .naming import Named, split_outputs
 
 
 @dataclass(frozen=True)
@@ -35,16 +21,33 @@ class Attention:
     qkv: Linear  # its outputs are every head's query, then the keys, then the values
     out: Linear
     n_heads: int
-    scale: float  # of the scores
+    rule: AttentionRule
     rotary: Rotary | None = None
-    n_groups: int = 0  # of heads that share a key and a value, in a family that has such groups
+    n_groups: int = 0  # of heads that share a key and a value, in grouped-query attention
+
+    @property
+    def compared(self) -> tuple[str, str]:
+        """The taps of the queries and keys that feed the scores."""
+        return ("rot_q", "rot_k") if self.rotary else ("q", "k")
+
+    def named_weights(self) -> dict[str, Named]:
+        groups, d_head = self.n_groups or self.n_heads, self.out.weight.shape[0] // self.n_heads
+        named = split_outputs(self.qkv, {"Q": self.n_heads, "K": groups, "V": groups}, d_head)
+        named |= split_outputs(self.out, {"O": 1})
+        named["W_O"] = Named(self.out.weight, lambda w: w.reshape(self.n_heads, d_head, -1))
+        return named
 
 
 @dataclass(frozen=True)
 class Mlp:
-    up: Linear  # in a gated MLP, its outputs are the gate's and then as many again
+    up: Linear
     down: Linear
     activation: Activation
+    gated: bool = False  # then `up` gives the gate's outputs, and as many again
+
+    def named_weights(self) -> dict[str, Named]:
+        widened = {"gate": 1, "in": 1} if self.gated else {"in": 1}
+        return split_outputs(self.up, widened) | split_outputs(self.down, {"out": 1})
 
 
 def layer_norm(x: Array, w: Norm, run: Run) -> Array:
@@ -53,8 +56,8 @@ def layer_norm(x: Array, w: Norm, run: Run) -> Array:
         return run.tap("out", run.ops.layer_norm(x, w))
     centred = x - run.tap("mean", run.ops.mean(x))
     scale = run.tap("scale", run.ops.root_mean_square(centred, w.epsilon))  # [pos, 1]
-    normalized = run.tap("normalized", centred / scale)
-    return run.tap("out", normalized * w.gain + w.bias)
+    gain, bias = w.loaded
+    return run.tap("out", run.tap("normalized", centred / scale) * gain + bias)
 
 
 def rms_norm(x: Array, w: Norm, run: Run) -> Array:
@@ -62,71 +65,63 @@ def rms_norm(x: Array, w: Norm, run: Run) -> Array:
     if not run.watches("scale", "normalized"):
         return run.tap("out", run.ops.rms_norm(x, w))
     scale = run.tap("scale", run.ops.root_mean_square(x, w.epsilon))  # [pos, 1]
-    return run.tap("out", run.tap("normalized", x / scale) * w.gain)
+    gain, _ = w.loaded
+    return run.tap("out", run.tap("normalized", x / scale) * gain)
 
 
 def rotate(x: Array, w: Attention, run: Run) -> Array:
-    """Turn pairs of each head's numbers, each at its own rate, by an angle that grows with position.
+    """RoPE: turn pairs of each head's numbers, each at its own rate, further at each position.
 
     A turned query's dot product with a turned key then depends only on how far apart they stand.
     """
     assert w.rotary is not None
-    return run.ops.rotate(x, run.turns(w.rotary))
+    return run.ops.rotate(x, run.rotary_table(w.rotary))
 
 
-def attend(q: Array, k: Array, v: Array, scale: float, run: Run) -> Array:
-    """Each position reads from itself and from its own sequence's past, which the cache holds."""
-    ops, spans = run.ops, run.remember(k, v)
+def attend(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run) -> Array:
+    """Each position reads from itself and from its own sequence's past, which the KV cache holds.
+
+    If only the keys and values are wanted of this block, it ends here, by raising `KeysCached`.
+    """
+    ops, spans = run.ops, run.append_cache(k, v)
     if ops.fused_attention and not run.watches("scores", "pattern"):
-        return ops.fused_attention(q, spans, scale)
+        return ops.fused_attention(q, spans, rule)
     mixtures = [
-        ops.fused_attention(q[rows], [span], scale)
+        ops.fused_attention(q[rows], [span], rule)
         if ops.fused_attention and not alone.watches("scores", "pattern")
-        else attention_steps(q[rows], *ops.recall(span[0]), scale, alone)
+        else attention_steps(q[rows], *ops.read_cache(span[0]), rule, alone)
         for (rows, alone), span in zip(run.sequences(), spans, strict=True)
     ]
     return ops.concatenate(mixtures)  # [pos, head, d_head]
 
 
-def attention_steps(q: Array, k: Array, v: Array, scale: float, run: Run) -> Array:
-    """Attention for one sequence. No edit can make a position see its future."""
+def attention_steps(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run) -> Array:
+    """Attention for one sequence. No edit can make a position see its future, or past its window."""
     ops = run.ops
-    hide_future = partial(ops.causal_mask, fill=-math.inf)
+    mask = partial(ops.causal_mask, window=rule.window)
     if k.shape[1] < q.shape[1]:  # give each head its group's keys and values
         groups = np.arange(q.shape[1]) // (q.shape[1] // k.shape[1])
         k, v = k[:, groups], v[:, groups]
     q, k, v = (x.swapaxes(0, 1) for x in (q, k, v))  # [head, pos, d_head]
-    scores = ops.matmul(q, k.swapaxes(1, 2)) * scale  # [head, query, key]
-    scores = run.tap("scores", hide_future(scores), after_edit=hide_future)
-    pattern = run.tap("pattern", ops.softmax(scores), after_edit=partial(ops.causal_mask, fill=0))
+    scores = ops.matmul(q, k.swapaxes(1, 2)) * rule.scale  # [head, query, key]
+    if rule.soft_cap:
+        scores = ops.soft_cap(scores, rule.soft_cap)
+    scores = run.tap("scores", mask(scores, -math.inf), after_edit=partial(mask, fill=-math.inf))
+    pattern = run.tap("pattern", ops.softmax(scores), after_edit=partial(mask, fill=0))
     return ops.matmul(pattern, v).swapaxes(0, 1)  # [query, head, d_head]
 
 
 def merge_heads(z: Array, w: Linear, run: Run) -> Array:
     """Project the heads' mixtures back to the residual stream, and add them up."""
     if len(run.segments) > 1 and run.watches("result"):  # it is large, so only for those who ask
-        return run.ops.concatenate(
-            [merge_heads(z[rows], w, alone) for rows, alone in run.sequences()]
-        )
+        merged = [merge_heads(z[rows], w, alone) for rows, alone in run.sequences()]
+        return run.ops.concatenate(merged)
     positions, heads, _ = z.shape
     out = run.ops.linear(z.reshape(positions, -1), w)  # [pos, d_model]
     if not run.watches("result"):
         return out
     # A head's own write is what the projection gives when all the other heads are silent.
     solos = z[:, None] * run.ops.array(np.eye(heads, dtype=np.float32)[:, :, None])
-    result = run.ops.linear(solos.reshape(positions * heads, -1), Linear(w.weight, None))
-    result = result.reshape(positions, heads, -1)  # [pos, head, d_model]
-    edited = run.tap("result", result)
+    result = run.ops.linear(solos.reshape(positions, heads, -1), w.without_bias())
+    edited = run.tap("result", result)  # [pos, head, d_model]
     return out if edited is result else out + (edited - result).sum(1)
-
-
-def embedding_and_head(
-    config: Config, tensors: Tensors, tied: bool, embed_name: str, head_name: str
-) -> tuple[Embedding, Head]:
-    """Tied weights are saved once, under either name."""
-    shape = (config.vocab_size, config.d_model)
-    if tied and head_name in tensors and embed_name not in tensors:
-        embed_name = head_name
-    tokens = tensors.get(embed_name, *shape)
-    has_own_head = head_name != embed_name and (not tied or head_name in tensors)
-    return Embedding(tokens), Head(tensors.get(head_name, *shape) if has_own_head else tokens)

@@ -1,26 +1,17 @@
 """Llama (Touvron et al., 2023), the design of SmolLM2 and of most models since.
 
-Beside GPT-2: norms do not centre, positions turn the queries and keys, several heads share one key
-and value, and the MLP has a gate.
+Beside GPT-2: norms do not centre, positions turn the queries and keys (RoPE), several heads share
+one key and value (grouped-query attention), and the MLP has a gate.
 """
 
 from dataclasses import dataclass
 
 from ..core.config import Config, Settings
-from ..core.ops import Activation, Array
+from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, Head, Joined, Linear, Norm, Rotary, Tensors
-from .layers import (
-    ACTIVATIONS,
-    Attention,
-    Mlp,
-    attend,
-    embedding_and_head,
-    merge_heads,
-    rms_norm,
-    rotate,
-)
-from .rotary import read_rotary
+from ..core.weights import Embedding, Joined, Linear, Norm, Rotary, Tensors, Unembedding
+from .layers import Attention, Mlp, attend, merge_heads, rms_norm, rotate
+from .reading import ACTIVATIONS, read_rotary, read_tables
 
 
 @dataclass(frozen=True)
@@ -36,10 +27,11 @@ class Weights:
     embed: Embedding
     blocks: tuple[Block, ...]
     ln_final: Norm
-    head: Head
+    unembed: Unembedding
 
 
 def forward(w: Weights, run: Run) -> Array:
+    """The whole pass. Make your changes in the three steps, which the engine also calls itself."""
     x = embed(w, run)  # [pos, d_model]
     for layer, weights in enumerate(w.blocks):
         x = block(x, weights, run.in_block(layer))
@@ -65,7 +57,7 @@ def attention(x: Array, w: Attention, run: Run) -> Array:
     k = run.tap("k", qkv[:, w.n_heads : -w.n_groups])  # [pos, group, d_head]
     v = run.tap("v", qkv[:, -w.n_groups :])
     q, k = run.tap("rot_q", rotate(q, w, run)), run.tap("rot_k", rotate(k, w, run))
-    z = run.tap("z", attend(q, k, v, w.scale, run))
+    z = run.tap("z", attend(q, k, v, w.rule, run))
     return merge_heads(z, w.out, run)  # [pos, d_model]
 
 
@@ -80,10 +72,12 @@ def mlp(x: Array, w: Mlp, run: Run) -> Array:
 
 def unembed(x: Array, w: Weights, run: Run) -> Array:
     x = rms_norm(x, w.ln_final, run.at("ln_final"))
-    return run.tap("logits", run.ops.unembed(x, w.head))
+    return run.tap("logits", run.ops.unembed(x, w.unembed))
 
 
 # The rest of this file reads a checkpoint, with the names and defaults that transformers uses.
+
+START_AND_END_IDS = (1, 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,11 +130,9 @@ def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
     def linear(layer: str, has_bias: bool, inputs: int, **outputs: int) -> Linear:
         """Several maps of one input are joined, so that they take one product."""
         sizes = {f"{root}{layer}.{name}_proj": size for name, size in outputs.items()}
-        weight = Joined(
-            tuple(tensors.get(f"{name}.weight", n, inputs) for name, n in sizes.items())
-        )
+        weights = (tensors.get(f"{name}.weight", n, inputs) for name, n in sizes.items())
         biases = (tensors.get(f"{name}.bias", n) for name, n in sizes.items())
-        return Linear(weight, Joined(tuple(biases)) if has_bias else None)
+        return Linear(Joined(tuple(weights)), Joined(tuple(biases)) if has_bias else None)
 
     def read_block(layer: int) -> Block:
         h = f"layers.{layer}"
@@ -148,15 +140,16 @@ def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
         out = linear(f"{h}.self_attn", config.attention_bias, wide, o=d)
         up = linear(f"{h}.mlp", config.mlp_bias, d, gate=config.d_mlp, up=config.d_mlp)
         down = linear(f"{h}.mlp", config.mlp_bias, config.d_mlp, down=d)
-        scale = config.d_head**-0.5
+        rule = AttentionRule(config.d_head**-0.5)
         return Block(
             norm(f"{h}.input_layernorm"),
-            Attention(qkv, out, config.n_heads, scale, config.rotary, config.n_kv_heads),
+            Attention(qkv, out, config.n_heads, rule, config.rotary, config.n_kv_heads),
             norm(f"{h}.post_attention_layernorm"),
-            Mlp(up, down, config.activation),
+            Mlp(up, down, config.activation, gated=True),
         )
 
-    tokens, head = embedding_and_head(
+    tokens, unembedding = read_tables(
         config, tensors, config.tied, f"{root}embed_tokens.weight", "lm_head.weight"
     )
-    return Weights(tokens, tuple(map(read_block, range(config.n_layers))), norm("norm"), head)
+    blocks = tuple(map(read_block, range(config.n_layers)))
+    return Weights(tokens, blocks, norm("norm"), unembedding)

@@ -27,7 +27,9 @@ class Document:
     def ids(self, tokenizer: Tokenizer) -> Iterator[int]:
         is_in_word = False
         for piece, ids in encodable_pieces(tokenizer, self.chunks):
-            self.words += len(piece.split()) - (is_in_word and bool(re.match(r"\S", piece)))
+            self.words += len(piece.split())
+            if is_in_word and re.match(r"\S", piece):  # the word was counted in the piece before
+                self.words -= 1
             self.bytes += len(piece.encode())
             is_in_word = bool(piece[-1:].strip())
             yield from ids

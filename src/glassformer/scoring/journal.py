@@ -10,13 +10,13 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
 from ..core.errors import InputError
-from ..core.files import lock
+from ..core.files import locked
 from ..engine.model import Model
 from .record import describe, fingerprint
 from .windows import Window
@@ -35,20 +35,19 @@ class Journal:
     def __init__(
         self, output: Path, model: Model, settings: Mapping[str, object], *, restart: bool
     ) -> None:
-        self._path, self._synced = journal_path(output), time.monotonic()
+        self._path = journal_path(output)
+        self._synced = time.monotonic()
         basis = describe(model) | {"weights": fingerprint(model), **settings}
-        try:
-            self._file = self._path.open("a+b")
-        except OSError as error:
-            raise InputError(f"Cannot write {output}: {error.strerror}.") from None
-        try:
-            lock(
-                self._file, f"Another run is writing {output}. Wait for it, or choose another name."
-            )
+        marker = output.with_name(f".{output.name}.lock")
+        refusal = f"Another run is writing {output}. Wait for it, or choose another name."
+        with ExitStack() as stack:
+            try:
+                self._file = stack.enter_context(self._path.open("a+b"))
+            except OSError as error:
+                raise InputError(f"Cannot write {output}: {error.strerror}.") from None
+            stack.enter_context(locked(marker, refusal))
             self._begin({"glassformer_journal": VERSION, **basis}, restart)
-        except InputError:
-            self._file.close()
-            raise
+            self._held = stack.pop_all()
         self._header_end = self._file.tell()
 
     def __enter__(self) -> Self:
@@ -60,6 +59,7 @@ class Journal:
             self._file.close()
         if is_spent:
             self._path.unlink(missing_ok=True)
+        self._held.close()
 
     def remembering(
         self,
@@ -94,11 +94,9 @@ class Journal:
             self._append(header)
         elif (found := self._read()) != header:
             key = next((key for key in header if found.get(key) != header[key]), "settings")
-            why = (
-                "is not a journal that this version can resume"
-                if key == "glassformer_journal"
-                else f"is from a run whose {key} was {found.get(key)!r}, not {header.get(key)!r}"
-            )
+            why = f"is from a run whose {key} was {found.get(key)!r}, not {header.get(key)!r}"
+            if key == "glassformer_journal":
+                why = "is not a journal that this version can resume"
             raise InputError(
                 f"{self._path} {why}. Repeat that run, or discard its work with --restart."
             )

@@ -32,7 +32,8 @@ class Passage:
 def compose(regions: Sequence[str], context: str, *, join: str, leading_space: bool) -> Passage:
     """A word is a run of characters without white space that lies within one region."""
     parts, words = [context], list[Word]()
-    length, quotes = len(context), context.count('"')
+    length = len(context)
+    quotes = context.count('"')
     for index, region in enumerate(regions):
         if not region or (region.isspace() and (join != "none" or not words)):
             continue
@@ -43,10 +44,13 @@ def compose(regions: Sequence[str], context: str, *, join: str, leading_space: b
         found = re.finditer(r"\S+", region)
         words += [Word(length + word.start(), length + word.end(), index) for word in found]
         parts.append(region)
-        length, quotes = length + len(region), quotes + region.count('"')
-    text, context_end = "".join(parts), len(context.rstrip())
+        length += len(region)
+        quotes += region.count('"')
+    text = "".join(parts)
+    context_end = len(context.rstrip())
     if leading_space and not text.startswith(" "):
-        text, context_end = f" {text}", context_end + bool(context_end)
+        text = f" {text}"
+        context_end = context_end + 1 if context_end else 0
         words = [Word(word.start + 1, word.end + 1, word.region) for word in words]
     return Passage(text, context_end, words, len(regions))
 

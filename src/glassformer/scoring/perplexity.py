@@ -15,15 +15,15 @@ import numpy as np
 from ..core import checks
 from ..core.errors import InputError
 from ..core.progress import progress_bar
-from ..engine.model import Model
-from ..engine.network import ROWS_PER_PASS, grouped
+from ..engine.model import Model, reader_of, runner_of
+from ..engine.runner import ROWS_PER_PASS, grouped
 from ..text.files import opened
 from .documents import Corpus, Document
 from .journal import Journal, journal_path
 from .predictions import LOGPROB, predict
 from .record import record_path, refuse_to_replace, write_record
 from .results import Perplexity
-from .tables import Output, ReadingOptions, beside
+from .tables import ReadingOptions, TableWriter, beside
 from .tables.json_lines import finite
 from .windows import Sliding, Window
 from .words import start_ids
@@ -81,15 +81,19 @@ def perplexity_files(
     The other keywords are those of `perplexity` and `surprisal_file`.
     """
     checks.keywords(options, CorpusOptions)
-    method, total = _Method(model, options), Perplexity()
+    method = _Method(model, options)
+    total = Perplexity()
     with ExitStack() as stack:
         names = [files] if isinstance(files, str | os.PathLike) else files
         sources = [stack.enter_context(opened(name, options.get("encoding"))) for name in names]
-        target = None if output is None else Output.checked(output, output_format, "tsv", exact_csv)
+        target = (
+            None if output is None else TableWriter.checked(output, output_format, "tsv", exact_csv)
+        )
         path = target.target if target and isinstance(target.target, Path) else None
         if path:
             refuse_to_replace(sources, path, record_path(path), journal_path(path))
-        corpus, scorer = Corpus(sources, text_column, options), _on(model)
+        corpus = Corpus(sources, text_column, options)
+        scorer = _on(model)
         if scheduler is not None:
             from .cluster import on_cluster
 
@@ -113,9 +117,8 @@ def perplexity_files(
             target.write(columns, rows(), is_typed=corpus.is_typed, draft="draft")
         if path:
             summary = {name: finite(value) for name, value in described(total).items()}
-            write_record(
-                path, "perplexity", model, sources, settings=method.settings, total=summary
-            )
+            more = {"settings": method.settings, "total": summary}
+            write_record(path, "perplexity", model, sources, **more)
     return total
 
 
@@ -126,7 +129,7 @@ def described(result: Perplexity) -> dict[str, float]:
 
 def score_windows(model: Model, windows: Sequence[Window]) -> list[float]:
     """Nothing follows a text's last position, which has NaN."""
-    return [float(np.nansum(values[:, LOGPROB])) for values in predict(model._network, windows)]
+    return [float(np.nansum(values[:, LOGPROB])) for values in predict(runner_of(model), windows)]
 
 
 def _on(model: Model) -> Scorer:
@@ -162,10 +165,9 @@ class _Method:
                     yield item, Perplexity(1, tokens, item.words, item.bytes, logprob)
                     tokens, logprob = 0, 0.0
                     continue
-                scored = [
-                    *item.ids[item.first + 1 :],
-                    *([] if item.following is None else [item.following]),
-                ]
+                scored = item.ids[item.first + 1 :]
+                if item.following is not None:
+                    scored.append(item.following)
                 tokens, logprob = tokens + len(scored), logprob + next(totals)
                 if advance:
                     advance(sum(len(self._model.tokenizer.token_bytes(token)) for token in scored))
@@ -176,7 +178,7 @@ class _Method:
             for window in self._sliding.over(
                 chain(self._start, document.ids(self._model.tokenizer))
             ):
-                self._model._reader.checked([max(*window.ids, window.following or 0)])
+                reader_of(self._model).checked([max(*window.ids, window.following or 0)])
                 yield window
             yield document
 

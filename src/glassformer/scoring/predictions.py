@@ -1,18 +1,17 @@
 """What the model expects at each position of many windows. A shared beginning is read only once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.cache import Cache
-from ..core.errors import InputError
-from ..core.ops import Array, Ops
-from ..core.run import Segment
+from ..core.ops import Ops
 from ..core.weights import Floats
-from ..engine.network import Network, grouped
+from ..engine.runner import Runner, grouped
+from ..engine.sequences import Prediction, TokenSequence
 from .windows import Window
 
 # [position, 4]: the columns below. The last three are NaN unless a vocabulary is given.
@@ -51,18 +50,13 @@ class _Branch:
         length = len(self.window.ids)
         return length if self.children else max(length - self.shared, length // 8)
 
-    def questions(self) -> Iterator[tuple[int, "_Branch"]]:
-        """Each position of its own at which some branch needs its next token's log-probability."""
-        yield from ((position, self) for position in range(self.first_row, len(self.values)))
-        yield from ((child.shared - 1, child) for child in self.children)
-
     def token_after(self, position: int) -> int | None:
         ids = self.window.ids
         return ids[position + 1] if position + 1 < len(ids) else self.window.following
 
 
 def predict(
-    network: Network,
+    runner: Runner,
     windows: Sequence[Window],
     vocabulary: Vocabulary | None = None,
     report: Callable[[float], object] | None = None,
@@ -72,15 +66,15 @@ def predict(
     pending = _passes([(branch, None) for branch in branches if branch.parent is None])
     while pending:  # depth first, so that few caches are alive at once
         group = pending.pop()
-        caches = _read(network, group, vocabulary)
-        pending += _passes([(child, caches[b]) for b, _ in group for child in b.children])
+        sequences = _read(runner, group, vocabulary)
+        pending += _passes([(child, sequences[b]) for b, _ in group for child in b.children])
         done += len(group)
         if report:
             report(done / len(branches))
     return [branch.values[branch.window.first :] for branch in branches]
 
 
-_Pass: TypeAlias = list[tuple[_Branch, Cache | None]]  # each with its parent's cache
+_Pass: TypeAlias = list[tuple[_Branch, TokenSequence | None]]  # each with its parent's sequence
 
 
 def _passes(ready: _Pass) -> list[_Pass]:
@@ -106,58 +100,39 @@ def _branches(windows: Sequence[Window]) -> list[_Branch]:
     return branches
 
 
-def _read(network: Network, group: _Pass, vocabulary: Vocabulary | None) -> dict[_Branch, Cache]:
+def _read(
+    runner: Runner, group: _Pass, vocabulary: Vocabulary | None
+) -> dict[_Branch, TokenSequence]:
     """One pass, which fills in its branches' values."""
-    caches: dict[_Branch, Cache] = {}
+    sequences: dict[_Branch, TokenSequence] = {}
     for branch, inherited in group:
-        length, transient = len(branch.values), not branch.children
         if branch.parent:
             last = branch.values[branch.shared - 1, LOGPROB]  # where their next tokens differ
             branch.values[: branch.shared] = branch.parent.values[: branch.shared]
             branch.values[branch.shared - 1, LOGPROB] = last
-        if branch.shared < length:
-            caches[branch] = (inherited or Cache(0)).fork(
-                branch.shared, length, transient=transient
-            )
-    if not caches:
-        return caches
-    segments = [Segment(b.window.ids[b.shared :], b.shared, cache) for b, cache in caches.items()]
-    x, tails = network.residuals(segments, [len(b.values) - b.first_row for b in caches])
-    for cache in caches.values():
-        cache.detach()
-
-    places = [(b, position) for b in caches for position in range(b.first_row, len(b.values))]
-    askers: dict[tuple[_Branch, int], list[_Branch]] = {place: [] for place in places}
-    for branch in caches:
-        for position, asker in branch.questions():
-            askers[branch, position].append(asker)
-    for rows, logits in network.logit_blocks(x, tails):
-        distributions = _distributions(network.ops, logits, vocabulary)
-        for (branch, position), (row, total, summary) in zip(
-            places[rows], distributions, strict=True
-        ):
-            branch.values[position, ENTROPY:] = summary
-            for asker in askers[branch, position]:
+        if branch.shared < len(branch.values):
+            sequences[branch] = runner.sequence(branch.window.ids, keep_cache=bool(branch.children))
+            if inherited:
+                sequences[branch].start_from(inherited, branch.shared)
+    if not sequences:
+        return sequences
+    rows = [len(branch.values) - branch.first_row for branch in sequences]
+    predictions = runner.predict(list(sequences.values()), rows)
+    for branch in sequences:
+        leaving = defaultdict(list)  # the children, by the last position that they share
+        for child in branch.children:
+            leaving[child.shared - 1].append(child)
+        for position in range(branch.first_row, len(branch.values)):
+            prediction = next(predictions).checked()
+            if vocabulary:
+                branch.values[position, ENTROPY:] = _summary(runner.ops, prediction, vocabulary)
+            for asker in (branch, *leaving[position]):
                 if (token := asker.token_after(position)) is not None:
-                    asker.values[position, LOGPROB] = row[token] - total
-    return caches
+                    asker.values[position, LOGPROB] = prediction.logprob(token)
+    return sequences
 
 
-def _distributions(
-    ops: Ops, logits: Array, vocabulary: Vocabulary | None
-) -> Iterator[tuple[Floats, np.float32, tuple[float, ...]]]:
-    """Each row's logits, the log of their exponentials' total, and its last three columns."""
-    totals = ops.numpy(ops.log_sum_exp(logits))[:, 0]
-    if not np.isfinite(totals).all():
-        raise InputError("The model's logits are not finite numbers: its weights may be damaged.")
-    if vocabulary is None:
-        for row, total in zip(ops.numpy(logits), totals, strict=True):
-            yield row, total, (np.nan,) * 3
-        return
-    # A row at a time, so that no sum depends on the other rows.
-    for row, probs, total in zip(
-        ops.numpy(logits), ops.numpy(ops.softmax(logits)), totals, strict=True
-    ):
-        entropy = (probs * (total - row)).sum()
-        space, end = (probs * vocabulary.begins_with_space).sum(), probs[vocabulary.ends].sum()
-        yield row, total, (entropy, space, end)
+def _summary(ops: Ops, prediction: Prediction, vocabulary: Vocabulary) -> tuple[float, ...]:
+    probs = ops.numpy(ops.softmax(ops.array(prediction.logits)))
+    entropy = (probs * (prediction.normalizer - prediction.logits)).sum()
+    return entropy, (probs * vocabulary.begins_with_space).sum(), probs[vocabulary.ends].sum()

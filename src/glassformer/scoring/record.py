@@ -11,8 +11,8 @@ import numpy as np
 
 from ..core.errors import InputError
 from ..core.files import replacing
-from ..core.weights import leaves
-from ..engine.model import Model
+from ..core.trees import stored_tensors
+from ..engine.model import Model, runner_of
 from ..text.files import TextFile
 
 VERSION = 1
@@ -40,9 +40,8 @@ def fingerprint(model: Model) -> str:
     if model.revision:
         return model.revision
     checksum = 0
-    for leaf in leaves(model._network.stored):
-        for stored in (value for value in vars(leaf).values() if hasattr(value, "read")):
-            checksum = zlib.crc32(np.ascontiguousarray(stored.read()).data, checksum)
+    for stored in stored_tensors(runner_of(model).weights):
+        checksum = zlib.crc32(np.ascontiguousarray(stored.read()).data, checksum)
     return f"{checksum:08x}"
 
 

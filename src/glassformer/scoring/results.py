@@ -1,7 +1,8 @@
 """What scoring returns. A missing value is NaN."""
 
 import math
-from dataclasses import dataclass
+import operator
+from dataclasses import astuple, dataclass
 from typing import NamedTuple
 
 from ..text import notebook
@@ -61,9 +62,8 @@ class Surprisal:
 
     def _repr_html_(self) -> str:
         values = [None if math.isnan(w.surprisal) else w.surprisal_corrected for w in self.words]
-        return notebook.tokens(
-            "Corrected surprisal", [w.word for w in self.words], values, self.unit
-        )
+        words = [word.word for word in self.words]
+        return notebook.tokens("Corrected surprisal", words, values, self.unit)
 
 
 @dataclass(frozen=True)
@@ -92,9 +92,7 @@ class Perplexity:
         return -self.logprob / count if count and self.tokens else math.nan
 
     def __add__(self, other: "Perplexity") -> "Perplexity":
-        return Perplexity(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        return Perplexity(*map(operator.add, astuple(self), astuple(other)))
 
     def __radd__(self, other: int) -> "Perplexity":
         return self if other == 0 else NotImplemented

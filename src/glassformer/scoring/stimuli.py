@@ -2,11 +2,10 @@
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..core.errors import GlassformerWarning, InputError
+from ..core.errors import InputError, warn
 from .tables.table import Row, Table
 from .words import CHARACTERS_AT_ONCE
 
@@ -52,8 +51,10 @@ class Stimuli:
         self.row_count = self.longest = 0
         previous, doubts = None, dict[str, int]()  # each with the first line that raises it
         for row in table.rows():
-            key, texts = self._key(row), self._texts(row)
-            self.row_count, self.longest = self.row_count + 1, max(self.longest, len(texts[0]))
+            key = self._key(row)
+            texts = self._texts(row)
+            self.row_count += 1
+            self.longest = max(self.longest, len(texts[0]))
             if any(map(_is_disguised, texts)):
                 doubts.setdefault(_DISGUISED, row.line)
             if table.kind == "xlsx" and not isinstance(row.cells[text], str | None):
@@ -61,16 +62,18 @@ class Stimuli:
             if groups:
                 if key != previous and key in self._last_lines:
                     doubts.setdefault(_SCATTERED, row.line)
-                self._last_lines[key], previous = row.line, key
+                self._last_lines[key] = row.line
+                previous = key
         for doubt, line in doubts.items():
-            warnings.warn(f"{table.name}, line {line:,}, {doubt}", GlassformerWarning, stacklevel=3)
+            warn(f"{table.name}, line {line:,}, {doubt}")
 
     def batches(self) -> Iterator[list[Stimulus]]:
         """Stretches of the table that hold only whole texts."""
         batch: dict[object, Stimulus] = {}
         size = rows = needed = 0
         for row in self.table.rows():
-            key, (region, context) = self._key(row), self._texts(row)
+            key = self._key(row)
+            (region, context) = self._texts(row)
             stimulus = batch.setdefault(key, Stimulus())
             if context and stimulus.context not in ("", context):
                 raise InputError(
@@ -79,7 +82,8 @@ class Stimuli:
             stimulus.rows.append(row)
             stimulus.regions.append(region)
             stimulus.context = context or stimulus.context
-            size, rows = size + len(region) + len(context), rows + 1
+            size += len(region) + len(context)
+            rows += 1
             needed = max(needed, self._last_lines.get(key, 0))
             if row.line >= needed and (size > CHARACTERS_AT_ONCE / 2 or rows >= _ROWS_AT_ONCE):
                 yield list(batch.values())

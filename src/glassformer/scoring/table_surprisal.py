@@ -2,21 +2,20 @@
 
 import math
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, TextIO, Unpack
 
 from ..core import checks
-from ..core.errors import GlassformerWarning, InputError
+from ..core.errors import InputError, warn
 from ..core.progress import progress_bar
 from ..engine.model import Model
-from ..text.files import MOST_CHARACTERS, TextFile, opened
+from ..text.files import TextFile, opened
 from .record import record_path, refuse_to_replace, write_record
 from .results import SubwordSurprisal, Surprisal, WordSurprisal
 from .stimuli import REGION_NAMES, TEXT_NAMES, Stimuli, Stimulus
-from .tables import Output, ReadingOptions, beside, read_table
+from .tables import ReadingOptions, TableWriter, beside, read_table
 from .tables.table import Row, Table, folded
 from .words import SurprisalOptions, WordScorer
 
@@ -83,7 +82,7 @@ def surprisal_file(
             None if context_column is None else table.column(context_column),
             strip=not (groups and scorer.join == "none"),
         )
-        target = Output.checked(output, output_format, table.kind, exact_csv)
+        target = TableWriter.checked(output, output_format, table.kind, exact_csv)
         path = target.target if isinstance(target.target, Path) else None
         if path:
             refuse_to_replace([source], path, record_path(path))
@@ -98,7 +97,7 @@ def surprisal_file(
 
 def _lines(file: TextFile, whole: bool) -> Table:
     def rows() -> Iterator[Row]:
-        lines = enumerate([file.text(MOST_CHARACTERS)] if whole else file.lines(), 1)
+        lines = enumerate([file.text()] if whole else file.lines(), 1)
         texts = ((number, line.strip()) for number, line in lines if line.strip())
         yield from (Row(number, [index, text]) for index, (number, text) in enumerate(texts))
 
@@ -119,14 +118,12 @@ class _Layout:
         if drop_text or (level != "text" and table.kind == "text"):
             self._own.remove(stimuli.text)
         elif level in ("word", "token") and stimuli.longest > _LONG_TEXT:
-            message = (
+            warn(
                 f"A text of {stimuli.longest:,} characters will be repeated for each of its {level}s, "
                 "which makes a large file. --drop-text leaves that column out."
             )
-            warnings.warn(message, GlassformerWarning, stacklevel=3)
-        has_word = (
-            level == "region" and not drop_text and folded(table.columns[stimuli.text]) == "word"
-        )
+        is_word = folded(table.columns[stimuli.text]) == "word"
+        has_word = is_word and level == "region" and not drop_text
         self._added = [i for i, name in enumerate(added) if not (has_word and name == "word")]
         self._missing = ["" if name in ("word", "token") else math.nan for name in added]
         own = [table.columns[i] for i in self._own]

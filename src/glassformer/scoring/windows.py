@@ -24,12 +24,10 @@ class Sliding:
 
     @staticmethod
     def checked(config: Config, window: int | None, stride: int | None) -> "Sliding":
-        window = checks.whole(
-            "window", config.context if window is None else window, 2, config.context
-        )
-        return Sliding(
-            window, checks.whole("stride", window // 2 if stride is None else stride, 1, window)
-        )
+        window = config.context if window is None else window
+        window = checks.whole("window", window, 2, config.context)
+        stride = window // 2 if stride is None else stride
+        return Sliding(window, checks.whole("stride", stride, 1, window))
 
     def over(self, tokens: Iterable[int]) -> Iterator[Window]:
         """Every position predicts exactly once. Only a window's tokens are held at a time.
@@ -38,10 +36,11 @@ class Sliding:
         not overlap, the token that opens one is scored at the end of the one before.
         """
         stream, first = iter(tokens), 0
-        read = self.window - (self.stride < self.window)
+        read = self.window - 1 if self.stride < self.window else self.window
         ids = list(islice(stream, self.window + 1))
         while len(ids) > self.window:
             yield Window(ids[:read], first, ids[read])
-            ids, first = [*ids[self.stride :], *islice(stream, self.stride)], read - self.stride
+            ids = [*ids[self.stride :], *islice(stream, self.stride)]
+            first = read - self.stride
         if ids:
             yield Window(ids, first, None)

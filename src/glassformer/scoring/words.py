@@ -11,9 +11,9 @@ import numpy as np
 
 from ..core import checks
 from ..core.errors import InputError
-from ..engine.model import Model
-from ..engine.network import grouped
+from ..engine.model import Model, reader_of, runner_of
 from ..engine.prompts import one_token
+from ..engine.runner import grouped
 from ..text.tokenizer import Token
 from .passages import JOINS, Passage, compose
 from .predictions import END, ENTROPY, LOGPROB, SPACE, Predictions, Vocabulary, predict
@@ -84,9 +84,8 @@ class WordScorer:
         checks.keywords(options, SurprisalOptions)
         self._model = model
         self._unit = checks.choice("unit", options.get("unit", "bits"), UNITS)
-        self._correction = checks.choice(
-            "correction", options.get("correction", CORRECTIONS[0]), CORRECTIONS
-        )
+        correction = options.get("correction", CORRECTIONS[0])
+        self._correction = checks.choice("correction", correction, CORRECTIONS)
         self.join = checks.choice("join", options.get("join", "auto"), JOINS)
         self._leading_space = bool(options.get("leading_space"))
         self._start = start_ids(model, options.get("bos", True), options.get("start_token"))
@@ -114,13 +113,14 @@ class WordScorer:
             tokens = [self._model.tokenizer.tokens(p.text) if p.words else [] for p in group]
             windows = [list(self._sliding.over(self._ids(text))) for text in tokens]
             flat = [window for text in windows for window in text]
-            predicted = iter(predict(self._model._network, flat, _vocabulary(self._model), report))
+            runner = runner_of(self._model)
+            vocabulary = _vocabulary(self._model)
+            predicted = iter(predict(runner, flat, vocabulary, report))
             for passage, pieces, own in zip(group, tokens, windows, strict=True):
                 # Row i is to be the prediction of token i. With no start token, the first has none.
                 none = np.full((0 if self._start and own else 1, 4), np.nan)
-                yield self._measure(
-                    passage, pieces, np.concatenate([none, *(next(predicted) for _ in own)])
-                )
+                before = np.concatenate([none, *(next(predicted) for _ in own)])
+                yield self._measure(passage, pieces, before)
 
     def _compose(self, regions: Sequence[str], context: str) -> Passage:
         for part in (*regions, context):
@@ -129,23 +129,18 @@ class WordScorer:
         return compose(regions, context, join=self.join, leading_space=self._leading_space)
 
     def _ids(self, tokens: Sequence[Token]) -> list[int]:
-        return (
-            self._model._reader.checked([*self._start, *(t.id for t in tokens)]) if tokens else []
-        )
+        ids = [*self._start, *(token.id for token in tokens)]
+        return reader_of(self._model).checked(ids) if tokens else []
 
     def _measure(self, passage: Passage, tokens: list[Token], before: Predictions) -> Surprisal:
         scale = UNITS[self._unit]
-        raw, entropy = (
-            ((-before[:, LOGPROB] + 0.0) / scale).tolist(),
-            (before[:, ENTROPY] / scale).tolist(),
-        )
+        raw = ((-before[:, LOGPROB] + 0.0) / scale).tolist()  # adding zero turns -0 into 0
+        entropy = (before[:, ENTROPY] / scale).tolist()
         opening, closing = (factor / scale for factor in self._boundaries(tokens, before))
         # A token belongs to the first word that ends after it starts.
         starts = [token.start for token in tokens]
-        cuts = [
-            bisect_left(starts, end)
-            for end in (passage.context_end, *(w.end for w in passage.words))
-        ]
+        ends = [passage.context_end, *(word.end for word in passage.words)]
+        cuts = [bisect_left(starts, end) for end in ends]
         words, subwords = [], list[SubwordSurprisal]()
         for index, (span, (first, end)) in enumerate(
             zip(passage.words, pairwise(cuts), strict=True)
@@ -157,12 +152,9 @@ class WordScorer:
             total = math.fsum(raw[first:end])
             corrected = total + float(opening[first] - closing[end])
             words.append(WordSurprisal(index, word, end - first, total, corrected, entropy[first]))
-            subwords += [
-                SubwordSurprisal(
-                    index, word, i - cuts[0], tokens[i].text, tokens[i].id, raw[i], entropy[i]
-                )
-                for i in range(first, end)
-            ]
+            for i, token in enumerate(tokens[first:end], first):
+                place = (index, word, i - cuts[0])
+                subwords.append(SubwordSurprisal(*place, token.text, token.id, raw[i], entropy[i]))
         text = passage.text[passage.words[0].start : passage.words[-1].end] if words else ""
         return Surprisal(text, self._unit, words, _regions(passage, words), subwords)
 
@@ -187,12 +179,12 @@ class WordScorer:
 def start_ids(model: Model, bos: bool, start_token: str | int | None) -> list[int]:
     """What the model reads before a text."""
     if start_token is None:
-        return model._reader.read([]) if bos else []
+        return reader_of(model).read([]) if bos else []
     if not bos:
         raise InputError(
             "start_token names a token to start from, so it cannot go with bos=False (--no-bos)."
         )
-    return [one_token(model._reader, start_token, "start token")]
+    return [one_token(reader_of(model), start_token, "start token")]
 
 
 def _regions(passage: Passage, words: Sequence[WordSurprisal]) -> list[WordSurprisal | None]:
@@ -220,7 +212,7 @@ def _vocabulary(model: Model) -> Vocabulary:
         spaces = np.zeros(model.config.vocab_size, np.float32)
         for token in range(min(len(spaces), model.tokenizer.vocab_size)):
             spaces[token] = model.tokenizer.token_bytes(token).startswith(b" ")
-        _VOCABULARIES[model] = Vocabulary(spaces, sorted(model._reader.special_ids.ends))
+        _VOCABULARIES[model] = Vocabulary(spaces, sorted(reader_of(model).special_ids.ends))
     return _VOCABULARIES[model]
 
 

@@ -16,11 +16,11 @@ from starlette.exceptions import HTTPException
 from ..core.errors import GlassformerError
 from ..engine.model import Model
 from ..engine.prompts import TRUNCATE_HINT
+from .bodies import Body, ChatBody, CompletionBody
 from .delivery import steps_of
 from .guards import BodyLimit, LocalOnly, RequireKey
-from .orders import Order, chat_order, completion_order
 from .replies import ChatReply, CompletionReply, Json, Reply
-from .requests import Body, ChatBody, CompletionBody
+from .requests import GenerationRequest, read_chat, read_completion
 from .worker import Step, UnavailableError, Worker
 
 MOST_BYTES = 2_000_000
@@ -55,39 +55,32 @@ def create_app(model: Model, worker: Worker, *, api_key: str | None, local_only:
         redoc_url=None,
         responses={"4XX": {"model": Error}, 503: {"model": Error}},
     )
-    card = {
-        "id": model.name,
-        "object": "model",
-        "created": int(time.time()),
-        "owned_by": "glassformer",
-    }
+    created = int(time.time())
+    card = {"id": model.name, "object": "model", "created": created, "owned_by": "glassformer"}
 
     async def answer(
-        request: Request, body: B, read: Callable[[Model, B], Order], kind: type[Reply]
+        client: Request, body: B, read: Callable[[Model, B], GenerationRequest], kind: type[Reply]
     ) -> Response:
         worker.check_room()  # before the work of reading it
-        order = await run_in_threadpool(read, model, body)
-        reply, steps = (
-            kind(model, order),
-            steps_of(worker, order, request, streamed=bool(body.stream)),
-        )
+        request = await run_in_threadpool(read, model, body)
+        reply = kind(model, request)
+        steps = steps_of(worker, request, client, streamed=bool(body.stream))
         if not body.stream:
             finished = [step async for step in steps]
             return await run_in_threadpool(lambda: _json(reply.whole(finished)))
         first = await anext(steps)  # until then, a failure can still have its own status
         wants_usage = bool(body.stream_options and body.stream_options.include_usage)
         events = (f"data: {data}\n\n" async for data in _events(reply, first, steps, wants_usage))
-        return StreamingResponse(
-            events, media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
-        )
+        headers = {"Cache-Control": "no-cache"}
+        return StreamingResponse(events, media_type="text/event-stream", headers=headers)
 
     @app.post("/v1/completions")
-    async def complete(request: Request, body: CompletionBody) -> Response:
-        return await answer(request, body, completion_order, CompletionReply)
+    async def complete(client: Request, body: CompletionBody) -> Response:
+        return await answer(client, body, read_completion, CompletionReply)
 
     @app.post("/v1/chat/completions")
-    async def chat(request: Request, body: ChatBody) -> Response:
-        return await answer(request, body, chat_order, ChatReply)
+    async def chat(client: Request, body: ChatBody) -> Response:
+        return await answer(client, body, read_chat, ChatReply)
 
     @app.get("/v1/models")
     async def list_models() -> Response:
@@ -95,11 +88,9 @@ def create_app(model: Model, worker: Worker, *, api_key: str | None, local_only:
 
     @app.get("/v1/models/{name:path}")
     async def describe_model(name: str) -> Response:
-        return (
-            _json(card)
-            if name == model.name
-            else _refuse(404, f"This server has only {model.name}.")
-        )
+        if name != model.name:
+            return _refuse(404, f"This server has only {model.name}.")
+        return _json(card)
 
     @app.get("/health")
     async def health() -> Response:
@@ -135,12 +126,8 @@ def _explained(error: Exception) -> tuple[int, str, str | None, Mapping[str, str
     """A status, a message, the field at fault and headers."""
     match error:
         case UnavailableError():
-            return (
-                error.status,
-                str(error),
-                None,
-                {"Retry-After": "1"} if error.status == 429 else None,
-            )
+            headers = {"Retry-After": "1"} if error.status == 429 else None
+            return error.status, str(error), None, headers
         case GlassformerError():
             return 400, str(error).replace(TRUNCATE_HINT, ""), None, None
         case HTTPException():
@@ -156,14 +143,8 @@ def _explained(error: Exception) -> tuple[int, str, str | None, Mapping[str, str
 
 def _error(status: int, message: str, param: str | None) -> Json:
     kind = _TYPES.get(status, "invalid_request_error")
-    return {
-        "error": {
-            "message": message[:1000],
-            "type": kind,
-            "param": param,
-            "code": _CODES.get(status),
-        }
-    }
+    detail = {"message": message[:1000], "type": kind, "param": param, "code": _CODES.get(status)}
+    return {"error": detail}
 
 
 def _refuse(

@@ -6,17 +6,18 @@ from contextlib import suppress
 
 from starlette.requests import Request
 
-from .orders import Order
-from .worker import Step, Ticket, UnavailableError, Worker
+from .requests import GenerationRequest
+from .worker import Step, Submission, UnavailableError, Worker
 
 _CLIENT_LEFT = 499  # nginx's status for this; nobody receives it
 
 
 async def steps_of(
-    worker: Worker, order: Order, request: Request, *, streamed: bool
+    worker: Worker, request: GenerationRequest, client: Request, *, streamed: bool
 ) -> AsyncIterator[Step]:
-    """Submits the order, and cancels it as soon as the client leaves."""
-    loop, arrived = asyncio.get_running_loop(), asyncio.Queue[list[Step] | Exception]()
+    """Submits the request, and cancels it as soon as the client leaves."""
+    loop = asyncio.get_running_loop()
+    arrived = asyncio.Queue[list[Step] | Exception]()
     held: list[Step] = []
 
     def deliver(event: Step | Exception) -> None:
@@ -30,13 +31,13 @@ async def steps_of(
                 held.clear()
 
     async def watch() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
+        while (await client.receive())["type"] != "http.disconnect":
             pass
-        worker.cancel(ticket)
+        worker.cancel(submission)
         arrived.put_nowait(UnavailableError(_CLIENT_LEFT, "The client has left."))
 
-    ticket, unfinished = Ticket(order, deliver), order.size
-    worker.submit(ticket)
+    submission, unfinished = Submission(request, deliver), request.size
+    worker.submit(submission)
     watcher = asyncio.create_task(watch())
     try:
         while unfinished:
@@ -47,4 +48,4 @@ async def steps_of(
                 yield step
     finally:
         watcher.cancel()
-        worker.cancel(ticket)
+        worker.cancel(submission)

@@ -69,7 +69,8 @@ class BodyLimit:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        declared, body = int(Headers(scope=scope).get("content-length", 0)), bytearray()
+        declared = int(Headers(scope=scope).get("content-length", 0))
+        body = bytearray()
         while max(declared, len(body)) <= self._limit:
             message = await receive()
             if message["type"] == "http.disconnect":
@@ -77,10 +78,8 @@ class BodyLimit:
             body += message.get("body", b"")
             if not message.get("more_body") and len(body) <= self._limit:
                 return await self._app(scope, _replaying(bytes(body), receive), send)
-        refusal = self._refuse(
-            413, f"The request is larger than the limit of {self._limit:,} bytes."
-        )
-        return await refusal(scope, receive, send)
+        problem = f"The request is larger than the limit of {self._limit:,} bytes."
+        return await self._refuse(413, problem)(scope, receive, send)
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
-from ..engine.model import Model
+from ..engine.model import Model, reader_of
 from ..text.tokenizer import Tokenizer
-from .orders import Order
+from .requests import GenerationRequest
 from .worker import Scored, Step
 
 Json = dict[str, Any]
@@ -21,20 +21,17 @@ class Reply(ABC):
     whole_kind: str
     chunk_kind: str
 
-    def __init__(self, model: Model, order: Order) -> None:
-        self._model, self._order = model, order
-        self._head: Json = {
-            "id": f"{self.id_prefix}-{uuid.uuid4().hex}",
-            "created": int(time.time()),
-            "model": model.name,
-        }
+    def __init__(self, model: Model, request: GenerationRequest) -> None:
+        self._model, self._request = model, request
+        name = f"{self.id_prefix}-{uuid.uuid4().hex}"
+        self._head: Json = {"id": name, "created": int(time.time()), "model": model.name}
         self._generated = 0
         self._spelled = cache(partial(_spelled, model.tokenizer))
-        if order.warnings:
-            self._head["warnings"] = order.warnings
+        if request.warnings:
+            self._head["warnings"] = request.warnings
 
     def whole(self, steps: Sequence[Step]) -> Json:
-        by_choice: list[list[Step]] = [[] for _ in range(self._order.size)]
+        by_choice: list[list[Step]] = [[] for _ in range(self._request.size)]
         for step in steps:
             by_choice[step.choice].append(step)
         choices = [self._choice(_merged(own), streamed=False) for own in by_choice]
@@ -51,22 +48,15 @@ class Reply(ABC):
 
     def _choice(self, step: Step, *, streamed: bool) -> Json:
         self._generated += step.generated
-        logprobs = None if self._order.alternatives is None else self._logprobs(step)
+        logprobs = None if self._request.alternatives is None else self._logprobs(step)
         content = self._content(step.text, streamed)
-        return {
-            "index": step.choice,
-            **content,
-            "logprobs": logprobs,
-            "finish_reason": step.finish_reason,
-        }
+        ending = {"logprobs": logprobs, "finish_reason": step.finish_reason}
+        return {"index": step.choice, **content, **ending}
 
     def _usage(self) -> Json:
-        read = sum(len(prompt.ids) for prompt in self._order.prompts)
-        return {
-            "prompt_tokens": read,
-            "completion_tokens": self._generated,
-            "total_tokens": read + self._generated,
-        }
+        read = sum(len(prompt.ids) for prompt in self._request.prompts)
+        counts = {"prompt_tokens": read, "completion_tokens": self._generated}
+        return counts | {"total_tokens": sum(counts.values())}
 
     @abstractmethod
     def _content(self, text: str, streamed: bool) -> Json: ...
@@ -78,10 +68,10 @@ class Reply(ABC):
 class CompletionReply(Reply):
     id_prefix, whole_kind, chunk_kind = "cmpl", "text_completion", "text_completion"
 
-    def __init__(self, model: Model, order: Order) -> None:
-        super().__init__(model, order)
-        prompts = [prompt for prompt in order.prompts for _ in range(order.samples)]
-        self._echoed = [iter(prompt.offsets if order.echo else ()) for prompt in prompts]
+    def __init__(self, model: Model, request: GenerationRequest) -> None:
+        super().__init__(model, request)
+        prompts = [prompt for prompt in request.prompts for _ in range(request.samples)]
+        self._echoed = [iter(prompt.offsets if request.echo else ()) for prompt in prompts]
         self._offsets = [len(prompt.text) for prompt in prompts]
         self._decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in self._offsets]
 
@@ -116,17 +106,16 @@ class CompletionReply(Reply):
 class ChatReply(Reply):
     id_prefix, whole_kind, chunk_kind = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, model: Model, order: Order) -> None:
-        super().__init__(model, order)
+    def __init__(self, model: Model, request: GenerationRequest) -> None:
+        super().__init__(model, request)
         self._begun: set[int] = set()
 
     def chunks(self, step: Step) -> Iterator[Json]:
         if step.choice not in self._begun:
             self._begun.add(step.choice)
             role = {"role": "assistant", "content": ""}
-            yield self._chunk(
-                [{"index": step.choice, "delta": role, "logprobs": None, "finish_reason": None}]
-            )
+            opening = {"index": step.choice, "delta": role, "logprobs": None, "finish_reason": None}
+            yield self._chunk([opening])
         yield from super().chunks(step)
 
     def _content(self, text: str, streamed: bool) -> Json:
@@ -136,13 +125,10 @@ class ChatReply(Reply):
 
     def _logprobs(self, step: Step) -> Json:
         def entry(token: int, logprob: float | None) -> Json:
-            return {
-                "token": self._spelled(token),
-                "logprob": logprob,
-                "bytes": list(_bytes(self._model.tokenizer, token)),
-            }
+            data = list(_bytes(self._model.tokenizer, token))
+            return {"token": self._spelled(token), "logprob": logprob, "bytes": data}
 
-        ends = () if self._order.settings.ignore_eos else self._model._reader.special_ids.ends
+        ends = () if self._request.settings.ignore_eos else reader_of(self._model).special_ids.ends
         content = [
             entry(token.id, token.logprob)
             | {"top_logprobs": [entry(*other) for other in token.top]}

@@ -5,21 +5,20 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ..core.cache import Cache
 from ..core.errors import GlassformerError, InputError
-from ..core.run import Segment
-from ..engine.generation import Batch, Job, Prefill
-from ..engine.model import Model
-from ..engine.network import ROWS_PER_PASS, Prediction
+from ..engine.generation import Job, PrefixCache, step
+from ..engine.model import Model, reader_of, runner_of
 from ..engine.results import FinishReason, top_indices
+from ..engine.runner import ROWS_PER_PASS
+from ..engine.sequences import Prediction
 from ..text.display import quantity
-from .orders import Order, Prompted
+from .requests import GenerationRequest, PreparedPrompt
 
 _LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity
 
@@ -47,21 +46,21 @@ class Step(NamedTuple):
 
 
 @dataclass(eq=False)
-class Ticket:
-    """An order in the worker's hands. `deliver` is called on the worker's thread."""
+class Submission:
+    """A request in the worker's hands. `deliver` is called on the worker's thread."""
 
-    order: Order
+    request: GenerationRequest
     deliver: Callable[[Step | Exception], None]
     is_cancelled: bool = False
 
 
 @dataclass(eq=False)
 class _Choice:
-    ticket: Ticket
+    submission: Submission
     index: int
-    prompt: Prompted
-    prefill: Prefill  # these two are shared by the samples of a prompt
-    echoed: list[Scored] = field(default_factory=list)
+    prompt: PreparedPrompt
+    prefix: PrefixCache | None  # these two are shared by the samples of a prompt
+    echoed: list[Scored]
 
 
 @dataclass(frozen=True)
@@ -73,8 +72,9 @@ class Limits:
 
 class Worker:
     def __init__(self, model: Model, limits: Limits) -> None:
-        self._model, self._limits = model, limits
-        self._batch = Batch(model._network, limits.batch_size)
+        self._runner = runner_of(model)
+        self._reader = reader_of(model)
+        self._limits = limits
         self._running: dict[Job, _Choice] = {}
         self._queue = deque[_Choice]()
         self._changed = threading.Condition()  # guards the queue; all else is the thread's alone
@@ -95,35 +95,34 @@ class Worker:
                 429, f"The server's queue has no room for {size} more. Try again shortly."
             )
 
-    def submit(self, ticket: Ticket) -> None:
-        order, limits = ticket.order, self._limits
-        if (most := max(prompt.memory for prompt in order.prompts)) > limits.memory:
+    def submit(self, submission: Submission) -> None:
+        request, limits = submission.request, self._limits
+        if (most := max(prompt.memory for prompt in request.prompts)) > limits.memory:
             raise UnavailableError(
                 503,
                 f"This request needs {quantity(most, 'B')} of cache, and the server has "
                 f"{quantity(limits.memory, 'B')}. Lower max_tokens, or shorten the prompt.",
             )
-        if order.size > limits.queue + limits.batch_size:
+        if request.size > limits.queue + limits.batch_size:
             raise InputError(
                 f"This server holds at most {limits.queue + limits.batch_size} choices at once."
             )
         with self._changed:
-            self.check_room(order.size)
-            for number, prompt in enumerate(order.prompts):
-                prefill, echoed, first = Prefill(), list[Scored](), number * order.samples
-                self._queue += (
-                    _Choice(ticket, first + i, prompt, prefill, echoed)
-                    for i in range(order.samples)
-                )
+            self.check_room(request.size)
+            for number, prompt in enumerate(request.prompts):
+                prefix = PrefixCache()
+                echoed = [Scored(prompt.ids[0], None, [])]
+                indices = range(number * request.samples, (number + 1) * request.samples)
+                self._queue += (_Choice(submission, i, prompt, prefix, echoed) for i in indices)
             self._changed.notify()
 
-    def cancel(self, ticket: Ticket) -> None:
+    def cancel(self, submission: Submission) -> None:
         with self._changed:
-            ticket.is_cancelled = True
-            self._queue = deque(choice for choice in self._queue if choice.ticket is not ticket)
+            submission.is_cancelled = True
+            self._queue = deque(c for c in self._queue if c.submission is not submission)
 
     def stop(self, grace: float) -> None:
-        """Take no more orders, and fail those that are unfinished after `grace` seconds."""
+        """Take no more requests, and fail those that are unfinished after `grace` seconds."""
         with self._changed:
             self._deadline = min(self._deadline, time.monotonic() + grace)
             self._changed.notify()
@@ -140,9 +139,8 @@ class Worker:
                 is_idle = not (self._queue or self._running)
                 if self._deadline < (math.inf if is_idle else time.monotonic()):
                     for choice in [*self._queue, *self._running.values()]:
-                        self._fail(
-                            choice.ticket, UnavailableError(503, "The server is shutting down.")
-                        )
+                        stopped = UnavailableError(503, "The server is shutting down.")
+                        self._fail(choice.submission, stopped)
                     return
             try:
                 with np.errstate(all="ignore"):  # an edit that overflows is reported to its sender
@@ -150,7 +148,7 @@ class Worker:
                     self._step()
             except Exception as error:  # the thread outlives any one pass
                 for choice in self._running.values():
-                    self._fail(choice.ticket, error)
+                    self._fail(choice.submission, error)
             self._retire()
 
     def _admit(self) -> None:
@@ -160,96 +158,80 @@ class Worker:
             try:
                 rows += self._start(choice)
             except Exception as error:
-                self._fail(choice.ticket, error)
+                self._fail(choice.submission, error)
 
     def _next_that_fits(self) -> _Choice | None:
         free = self._limits.memory - sum(choice.prompt.memory for choice in self._running.values())
         with self._changed:
             has_slot = self._queue and len(self._running) < self._limits.batch_size
-            return (
-                self._queue.popleft() if has_slot and self._queue[0].prompt.memory <= free else None
-            )
+            fits = has_slot and self._queue[0].prompt.memory <= free
+            return self._queue.popleft() if fits else None
 
     def _start(self, choice: _Choice) -> int:
         """Returns the rows that its prompt takes."""
-        order, prompt, sample = (
-            choice.ticket.order,
-            choice.prompt,
-            choice.index % choice.ticket.order.samples,
-        )
-        if order.echo and order.alternatives is not None and sample == 0:
-            choice.echoed += self._score_prompt(choice, order.alternatives)
-        job = Job(
-            prompt.ids,
-            order.settings,
-            self._model._reader,
-            prompt.probe,
-            sample=sample,
-            prefill=choice.prefill,
-        )
-        if order.echo or job.completion:
-            reason = job.completion.finish_reason if job.completion else None
-            choice.ticket.deliver(
-                Step(choice.index, prompt.text if order.echo else "", choice.echoed, 0, reason)
-            )
-        if not job.completion:
-            self._batch.add(job)
-            self._running[job] = choice
-        choice.prefill = Prefill()  # the job lets go of the shared one when it can
-        return len(prompt.ids) if sample == 0 else 1
+        request, prompt = choice.submission.request, choice.prompt
+        sample = choice.index % request.samples
 
-    def _score_prompt(self, choice: _Choice, alternatives: int) -> Iterator[Scored]:
-        """The pass also serves as the prompt's prefill."""
-        network, ids = self._model._network, choice.prompt.ids
-        cache = Cache(len(ids), transient=choice.ticket.order.settings.max_tokens == 0)
-        x, tails = network.residuals([Segment(ids, 0, cache, choice.prompt.probe)], [len(ids)])
-        yield Scored(ids[0], None, [])
-        for rows, logits in network.logit_blocks(x, tails):
-            predictions = network.predictions(logits)
-            for token, prediction in zip(ids[1:][rows], predictions, strict=False):
-                yield _scored(token, prediction, alternatives)
-        last, normalizer = predictions[-1]
-        choice.prefill.cache, choice.prefill.prediction = cache, (last.copy(), normalizer)
+        def note(token: int, prediction: Prediction) -> None:
+            if sample == 0:
+                choice.echoed.append(_scored(token, prediction, request.alternatives or 0))
+
+        job = Job(
+            self._runner,
+            self._reader,
+            prompt.sequence.restarted(prompt.ids),
+            request.settings,
+            sample=sample,
+            prefix=choice.prefix,
+            on_prompt=note if request.echo and request.alternatives is not None else None,
+        )
+        choice.prefix = None  # the job lets go of it when it can
+        self._running[job] = choice
+        if job.completion:
+            self._echo(choice, job.completion.finish_reason)
+        return job.unread + 1
 
     def _step(self) -> None:
-        for job, prediction in self._batch.predict():
+        quotas = {job: job.unread for job in self._running if not job.completion}
+        for job, prediction in step(self._runner, quotas):
             choice = self._running[job]
-            ticket, alternatives = choice.ticket, choice.ticket.order.alternatives
             try:
-                piece = job.advance(prediction, self._model._network.ops)
-                tokens = (
-                    []
-                    if alternatives is None
-                    else [_scored(piece.ids[0], prediction, alternatives)]
-                )
-                ticket.deliver(Step(choice.index, piece.text, tokens, 1, piece.finish_reason))
+                self._draw(job, prediction, choice)
             except GlassformerError as error:
-                self._fail(ticket, error)
+                self._fail(choice.submission, error)
+
+    def _draw(self, job: Job, prediction: Prediction, choice: _Choice) -> None:
+        request, is_first = choice.submission.request, not job.has_begun
+        piece = job.advance(prediction)
+        if not piece.ids or (is_first and request.echo):
+            self._echo(choice, None if piece.ids else piece.finish_reason)
+        for token in piece.ids:
+            wanted = request.alternatives
+            tokens = [] if wanted is None else [_scored(token, prediction, wanted)]
+            drawn = Step(choice.index, piece.text, tokens, 1, piece.finish_reason)
+            choice.submission.deliver(drawn)
+
+    def _echo(self, choice: _Choice, reason: FinishReason | None) -> None:
+        is_echoed = choice.submission.request.echo
+        text, tokens = (choice.prompt.text, choice.echoed) if is_echoed else ("", [])
+        choice.submission.deliver(Step(choice.index, text, tokens, 0, reason))
 
     def _retire(self) -> None:
         for job, choice in list(self._running.items()):
-            if job.completion or choice.ticket.is_cancelled:
-                self._batch.remove(job)
+            if job.completion or choice.submission.is_cancelled:
                 del self._running[job]
 
-    def _fail(self, ticket: Ticket, error: Exception) -> None:
+    def _fail(self, submission: Submission, error: Exception) -> None:
         if isinstance(error, MemoryError):
             error = UnavailableError(503, "The server is out of memory. Try again shortly.")
-        if not ticket.is_cancelled:
+        if not submission.is_cancelled:
             if not isinstance(error, GlassformerError):
                 logging.getLogger(__name__).error("A request failed.", exc_info=error)
-            self.cancel(ticket)
-            ticket.deliver(error.with_traceback(None))
+            self.cancel(submission)
+            submission.deliver(error.with_traceback(None))
 
 
 def _scored(token: int, prediction: Prediction, alternatives: int) -> Scored:
-    logits, normalizer = prediction
-    if not math.isfinite(normalizer):
-        raise InputError("The model's logits are not finite numbers: an edit is too large.")
-
-    def logprob(token: int) -> float:
-        return max(_LEAST_LOGPROB, float(logits[token] - normalizer))
-
-    return Scored(
-        token, logprob(token), [(i, logprob(i)) for i in top_indices(logits, alternatives)]
-    )
+    ids = [token, *top_indices(prediction.checked().logits, alternatives)]
+    (_, own), *top = ((i, max(_LEAST_LOGPROB, prediction.logprob(i))) for i in ids)
+    return Scored(token, own, top)

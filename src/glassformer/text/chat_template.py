@@ -25,9 +25,8 @@ class ChatTemplate:
 
     def encode(self, messages: Iterable[Message], *, reply: bool = True) -> list[int]:
         """Only the template can write a special token. In a message, its name is plain text."""
-        text = self._render(
-            [m | {"content": self._broken(m["content"])} for m in _checked(messages)], reply
-        )
+        guarded = [m | {"content": self._broken(m["content"])} for m in _checked(messages)]
+        text = self._render(guarded, reply)
         if _BREAK not in text:
             return self._tokenizer.encode(text, special=True)
         ids: list[int] = []
@@ -41,9 +40,8 @@ class ChatTemplate:
         return re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
 
     def _broken(self, content: str) -> str:
-        return self._special_names.sub(
-            lambda name: _BREAK.join(name[0]), content.replace(_BREAK, "")
-        )
+        content = content.replace(_BREAK, "")
+        return self._special_names.sub(lambda name: _BREAK.join(name[0]), content)
 
     def _render(self, messages: Sequence[Message], reply: bool) -> str:
         parts, size = [], 0
@@ -52,7 +50,8 @@ class ChatTemplate:
                 messages=messages, add_generation_prompt=reply, **self._token_names
             ):
                 parts.append(part)
-                if (size := size + len(part)) > MOST_CHARACTERS:
+                size += len(part)
+                if size > MOST_CHARACTERS:
                     raise InputError(
                         f"The chat is longer than the limit of {MOST_CHARACTERS:,} characters."
                     )

@@ -1,70 +1,23 @@
 """Reads text files as people really save them."""
 
-import codecs
 import hashlib
-import io
+import json
 import os
-import re
 import shutil
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
+from typing import TextIO
 
-from ..core.errors import GlassformerWarning, InputError
+from ..core.errors import InputError, warn
 
 MOST_CHARACTERS = 16_000_000  # in a file that is read whole, or in one line or cell
 
 _CHUNK_BYTES = 1 << 16
-_MARKS = {  # UTF-32's come first, as one of them begins like UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-
-
-def read_chunks(file: BinaryIO, name: str, encoding: str | None = None) -> Iterator[str]:
-    """The text a stretch at a time, with no byte order mark and every line ending as LF."""
-    data = file.read(_CHUNK_BYTES)
-    encoding = _marked_encoding(data) or encoding or _unmarked_encoding(data)
-    try:
-        "".encode(encoding)  # refuses codecs that are not for text
-        decoder = codecs.getincrementaldecoder(encoding)()
-    except LookupError:
-        raise InputError(f"There is no encoding {encoding!r}. Try utf-8 or cp1252.") from None
-    decoder_of_lines = io.IncrementalNewlineDecoder(decoder, translate=True)
-    line, is_first = 1, True
-    while True:
-        try:
-            text = decoder_of_lines.decode(data, final=not data)
-        except UnicodeError as error:
-            line += data[: getattr(error, "start", 0)].count(b"\n")
-            raise InputError(
-                f"{name} is not {encoding.upper()} text, at line {line:,}. Save it as UTF-8, or name "
-                "its encoding: --encoding cp1252 suits most files from Western Windows."
-            ) from None
-        if "\0" in text:
-            raise InputError(f"{name} holds NUL bytes, so it is not a text file.")
-        yield text.removeprefix("\ufeff") if is_first else text
-        if not data:
-            return
-        line, is_first, data = line + text.count("\n"), False, file.read(_CHUNK_BYTES)
-
-
-def read_text(file: BinaryIO, name: str, encoding: str | None = None, *, limit: int) -> str:
-    """The whole text, less the line ending that editors and `echo` put at its end."""
-    chunks, size = [], 0
-    for chunk in read_chunks(file, name, encoding):
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > limit:
-            raise InputError(f"{name} is longer than the limit of {limit:,} characters.")
-    return "".join(chunks).removesuffix("\n")
+_MOST_CHAOS = 0.9  # by charset-normalizer's measure; past it, the text is in another script
 
 
 class TextFile:
@@ -77,12 +30,29 @@ class TextFile:
         return str(self.path)
 
     def chunks(self) -> Iterator[str]:
-        with self.path.open("rb") as file:
-            yield from read_chunks(file, self.name, self._encoding)
+        """The text a stretch at a time, with no byte order mark and every line ending as LF."""
+        try:
+            file = self.path.open(encoding=self._encoding, errors="surrogateescape")
+        except LookupError:
+            raise InputError(
+                f"There is no encoding {self._encoding!r}. Try utf-8 or cp1252."
+            ) from None
+        with file:
+            line, text = 1, self._checked(file, 1).removeprefix("\ufeff")
+            while text:
+                yield text
+                line += text.count("\n")
+                text = self._checked(file, line)
 
-    def text(self, limit: int) -> str:
-        with self.path.open("rb") as file:
-            return read_text(file, self.name, self._encoding, limit=limit)
+    def text(self, limit: int = MOST_CHARACTERS) -> str:
+        """The whole text, less the line ending that editors and `echo` put at its end."""
+        chunks, size = [], 0
+        for chunk in self.chunks():
+            chunks.append(chunk)
+            size += len(chunk)
+            if size > limit:
+                raise InputError(f"{self.name} is longer than the limit of {limit:,} characters.")
+        return "".join(chunks).removesuffix("\n")
 
     def lines(self) -> Iterator[str]:
         """Each with its line ending, if it has one."""
@@ -104,15 +74,29 @@ class TextFile:
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
+    def _checked(self, file: TextIO, line: int) -> str:
+        text = ""
+        try:
+            text = file.read(_CHUNK_BYTES)
+            text.encode()  # fails at the first byte that was not understood
+        except UnicodeError as error:
+            line += text.count("\n", 0, getattr(error, "start", 0))
+            raise InputError(
+                f"{self.name} is not {self._encoding.upper()} text, at line "
+                f"{line:,}. Save it as UTF-8, or name its encoding with --encoding."
+            ) from None
+        if "\0" in text:
+            raise InputError(f"{self.name} holds NUL bytes, so it is not a text file.")
+        return text
+
     @cached_property
-    def _encoding(self) -> str | None:
-        if self._given_encoding or not _is_windows_1252(self.path):
-            return self._given_encoding
-        message = (
-            f"{self.name} is not UTF-8, and is read as Windows-1252. --encoding names another."
-        )
-        warnings.warn(message, GlassformerWarning, stacklevel=2)
-        return "cp1252"
+    def _encoding(self) -> str:
+        encoding = self._given_encoding or _encoding_of(self.path)
+        if encoding == "cp1252" and not self._given_encoding:
+            warn(
+                f"{self.name} is not UTF-8, and is read as Windows-1252. --encoding names another."
+            )
+        return encoding
 
 
 @contextmanager
@@ -131,40 +115,26 @@ def opened(name: str | os.PathLike[str], encoding: str | None = None) -> Iterato
     with tempfile.TemporaryDirectory() as folder:
         with source as file:
             if name == "-" or not path.is_file():
-                with (path := Path(folder, "copy")).open("wb") as copy:
+                path = Path(folder, "copy")
+                with path.open("wb") as copy:
                     shutil.copyfileobj(file, copy)
         yield TextFile(path, "Standard input" if name == "-" else os.fspath(name), encoding)
 
 
-def _is_windows_1252(path: Path) -> bool:
-    """Whether it has bytes that are not UTF-8, and they look like the accents of Western text.
+def _encoding_of(path: Path) -> str:
+    """The form of Unicode that the file begins as, unless only Windows-1252 can read it.
 
-    Among real UTF-8 such bytes are damage, and long runs of them are another script.
+    The library's own ranking is not used: it takes one UTF-8 file in twenty for something else.
     """
-    decoder, strays, valid = codecs.getincrementaldecoder("utf-8")("surrogateescape"), 0, 0
+    from charset_normalizer import from_bytes
+
     with path.open("rb") as file:
-        data = file.read(_CHUNK_BYTES)
-        if _marked_encoding(data) or _unmarked_encoding(data) != "utf-8":
-            return False
-        while True:
-            if not (text := decoder.decode(data, final=not data)).isascii():
-                if re.search("[\udcc0-\udcff]{5}|[\udc81\udc8d\udc8f\udc90\udc9d]", text):
-                    return False
-                count = len(text) - len(text.encode("utf-8", "ignore").decode())
-                strays += count
-                valid += len(text) - len(text.encode("ascii", "ignore")) - count
-            if not data:
-                return strays > 20 * valid
-            data = file.read(_CHUNK_BYTES)
-
-
-def _marked_encoding(data: bytes) -> str | None:
-    return next((encoding for mark, encoding in _MARKS.items() if data.startswith(mark)), None)
-
-
-def _unmarked_encoding(data: bytes) -> str:
-    """UTF-16 gives itself away by a NUL in every other byte of its spaces and Latin letters."""
-    even, odd = data[0::2].count(0), data[1::2].count(0)
-    if max(even, odd) > 8 * min(even, odd) and max(even, odd) > len(data) / 32:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
+        unicode = json.detect_encoding(file.peek(4))
+        stretches = iter(lambda: file.read(_CHUNK_BYTES), b"")
+        sample = next((data for data in stretches if not data.isascii()), b"")
+        sample += file.readline(_CHUNK_BYTES)  # so that no character is cut in two
+    fits = from_bytes(sample, cp_isolation=["utf_8", "cp1252"], threshold=100)
+    is_western = [
+        fit.encoding for fit in fits if fit.chaos < _MOST_CHAOS or fit.encoding == "utf_8"
+    ] == ["cp1252"]
+    return "cp1252" if is_western and unicode == "utf-8" else unicode

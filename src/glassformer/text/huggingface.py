@@ -3,7 +3,6 @@
 import json
 import re
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 
 import tokenizers
 
-from ..core.errors import CheckpointError, GlassformerWarning
+from ..core.errors import CheckpointError, warn
 from .tokenizer import Token, Tokenizer
 
 
@@ -64,16 +63,13 @@ class HuggingFaceTokenizer(Tokenizer):
         return cls(_parse(f"{folder / 'vocab.json'} with merges.txt", build))
 
     def _special_names(self) -> list[str]:
-        return [
-            token.content
-            for token in self._inner.get_added_tokens_decoder().values()
-            if token.special
-        ]
+        added = self._inner.get_added_tokens_decoder().values()
+        return [token.content for token in added if token.special]
 
     def _split(self, text: str, special: bool) -> tokenizers.Encoding:
         encoding = self._split_quietly(text, special)
         if loss := self._loss_in(text, encoding.ids):
-            warnings.warn(loss, GlassformerWarning, stacklevel=4)
+            warn(loss)
         return encoding
 
     def _split_quietly(self, text: str, special: bool) -> tokenizers.Encoding:
@@ -116,11 +112,9 @@ class HuggingFaceTokenizer(Tokenizer):
         given = normalizer.normalize_str(text).replace("▁", " ") if normalizer else text
         lost = [c for c in Counter(given) - Counter(kept) if c != " " or self._is_byte_level]
         shown = ", ".join(f"{c!r} (U+{ord(c):04X})" for c in lost[:5])
-        return (
-            f"The tokenizer has no token for {shown}, so the model will not see it."
-            if lost
-            else None
-        )
+        if not lost:
+            return None
+        return f"The tokenizer has no token for {shown}, so the model will not see it."
 
 
 def _added_tokens(folder: Path, settings: Mapping[str, Any]) -> dict[int, Mapping[str, Any]]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from . import attention, outside, pieces, whole
+from . import attention, positionwise, prediction, stack
 from .lesson import Focus, Lesson, Stop
 
 
@@ -14,22 +14,22 @@ class Entry(NamedTuple):
 
 
 STOPS = (
-    Entry("tokens", "Tokens", outside.tokens),
-    Entry("function", "The function", outside.function),
-    Entry("iteration", "The iteration", outside.iteration),
-    Entry("latent", "Latent space", pieces.latent),
-    Entry("linear", "Linear maps", pieces.linear),
-    Entry("norm", "Layer norm", pieces.norm),
-    Entry("softmax", "Softmax", pieces.softmax),
-    Entry("mlp", "Feed-forward", pieces.mlp),
+    Entry("tokens", "Tokens", prediction.tokens),
+    Entry("function", "The function", prediction.function),
+    Entry("iteration", "The iteration", prediction.iteration),
+    Entry("latent", "Latent space", positionwise.latent),
+    Entry("linear", "Linear maps", positionwise.linear),
+    Entry("norm", "Layer norm", positionwise.norm),
+    Entry("softmax", "Softmax", positionwise.softmax),
+    Entry("mlp", "Feed-forward", positionwise.mlp),
     Entry("why", "Why attention", attention.why),
     Entry("hull", "Convex combinations", attention.hull),
     Entry("weights", "Attention weights", attention.weights),
     Entry("causality", "Causality", attention.causality),
     Entry("heads", "Many heads", attention.heads),
-    Entry("stack", "A block, and the stack", whole.stack),
-    Entry("output", "Final output", whole.output),
-    Entry("parameters", "Parameter counts", whole.parameter_counts),
+    Entry("stack", "A block, and the stack", stack.stack),
+    Entry("output", "Final output", stack.output),
+    Entry("parameters", "Parameter counts", stack.parameter_counts),
 )
 
 __all__ = ["STOPS", "Focus", "Lesson", "Stop"]

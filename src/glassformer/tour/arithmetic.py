@@ -40,7 +40,7 @@ def linear(lesson: Lesson, focus: Focus, neuron: int) -> Working:
         steps += [("The bias", float(bias[neuron])), ("Together", total + float(bias[neuron]))]
     return Working(
         f"Output {neuron} of block {focus.layer}'s widening map, for {quoted(lesson.labels[at])}",
-        "Σ input × weight" + " + bias" * (bias is not None),
+        "Σ input × weight" if bias is None else "Σ input × weight + bias",
         steps,
         float(values["mlp.pre"][at, neuron]),
         ["i", "input", "× weight", "= product"],
@@ -51,15 +51,17 @@ def linear(lesson: Lesson, focus: Focus, neuron: int) -> Working:
 def norm(lesson: Lesson, focus: Focus, index: int) -> Working:
     checks.whole("index", index, 0, lesson.config.d_model - 1)
     values, at = lesson.block(focus.layer), focus.position
-    x, w = values["resid_pre"][at].astype(float), lesson.network.stored.blocks[focus.layer].ln1
-    steps, gain, is_rms = [("It arrives as", x[index])], float(w.gain.read()[index]), w.bias is None
+    x, w = values["resid_pre"][at].astype(float), lesson.anatomy.blocks[focus.layer].ln1
+    is_rms = not lesson.anatomy.centres(f"blocks.{focus.layer}.ln1")
+    gain = float(w.weight.read()[index])
+    steps = [("It arrives as", x[index])]
     if not is_rms:
         steps.append((f"Less the mean of all {len(x):,}, {x.mean():.4f}", x[index] - x.mean()))
     size = math.sqrt((np.mean(x**2) if is_rms else x.var()) + w.epsilon)
     name = "root mean square" if is_rms else "standard deviation"
     steps.append((f"Divided by the vector's {name}, {size:.4f}", steps[-1][1] / size))
     steps.append((f"Times its learned gain, {gain:.4f}", steps[-1][1] * gain))
-    if not is_rms:
+    if w.bias:
         bias = float(w.bias.read()[index])
         steps.append((f"Plus its learned bias, {bias:.4f}", steps[-1][1] + bias))
     return Working(
@@ -71,9 +73,9 @@ def norm(lesson: Lesson, focus: Focus, index: int) -> Working:
 
 
 def score(lesson: Lesson, focus: Focus, key: int) -> Working:
-    checks.whole("key", key, 0, focus.position)
+    checks.whole("key", key, lesson.first_key(focus), focus.position)
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
-    scale = lesson.network.weights.blocks[focus.layer].attn.scale
+    scale = lesson.anatomy.blocks[focus.layer].attn.rule.scale
     queries, keys, _ = lesson.compared(focus)
     rows, total = _products(queries[at], keys[key])
     return Working(
@@ -87,14 +89,14 @@ def score(lesson: Lesson, focus: Focus, key: int) -> Working:
 
 
 def weight(lesson: Lesson, focus: Focus, key: int) -> Working:
-    checks.whole("key", key, 0, focus.position)
+    first = lesson.first_key(focus)
+    checks.whole("key", key, first, focus.position)
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
     scores = values["attn.scores"][head, at, : at + 1]
     powers = np.exp(scores.astype(float) - scores.max())
-    shown = sorted({key, *top_indices(scores, _TERMS_SHOWN)})
-    rows: list[Row] = [
-        [lesson.labels[i], scores[i], scores[i] - scores.max(), powers[i]] for i in shown
-    ]
+    shown = sorted({key, *(i for i in top_indices(scores, _TERMS_SHOWN) if i >= first)})
+    best = scores.max()
+    rows: list[Row] = [[lesson.labels[i], scores[i], scores[i] - best, powers[i]] for i in shown]
     return Working(
         f"The weight of {_pair(lesson, focus, key)}",
         "exp(score − best) / Σ exp(score − best)",
@@ -127,7 +129,7 @@ def mix(lesson: Lesson, focus: Focus, index: int) -> Working:
 def logit(lesson: Lesson, focus: Focus, token: int) -> Working:
     checks.whole("token", token, 0, lesson.config.vocab_size - 1)
     values = lesson.output(range(focus.position, focus.position + 1))
-    embedding = lesson.network.stored.head.weight.read(token, token + 1)[0]
+    embedding = lesson.runner.weights.unembed.weight.read(token, token + 1)[0]
     rows, total = _products(values["ln_final.out"][0], embedding)
     return Working(
         f"The logit of {quoted(lesson.label(token))} after {quoted(lesson.labels[focus.position])}",

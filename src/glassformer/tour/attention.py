@@ -5,7 +5,6 @@ from dataclasses import asdict
 
 import numpy as np
 
-from ..core.config import Config
 from ..engine.results import top_indices
 from ..text.display import percent
 from .lesson import Focus, Lesson, Stop, flattened, length, quoted
@@ -75,9 +74,10 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
     queries, keys, _ = lesson.compared(focus)
     query, shares = queries[at], values["attn.pattern"][head, at, : at + 1]
-    divisor, width = 1 / lesson.network.weights.blocks[focus.layer].attn.scale, lesson.config.d_head
-    rows = []
-    for key in sorted(top_indices(shares, 10)):
+    divisor, width = 1 / lesson.anatomy.blocks[focus.layer].attn.rule.scale, lesson.config.d_head
+    first, rows = lesson.first_key(focus), []
+    shown = sorted(first + key for key in top_indices(shares[first:], 10))
+    for key in shown:
         vector = keys[key]
         dot = float(query.astype(np.float64) @ vector)
         rows.append(
@@ -92,15 +92,19 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
                 "weight": shares[key],
             }
         )
-    is_usual = math.isclose(divisor, math.sqrt(width))
-    reason = f": the square root of the head's width, {width}, not of the model's" * is_usual
+    scaling = f"That is divided by {divisor:.4g}."
+    if math.isclose(divisor, math.sqrt(width)):
+        reason = f"the square root of the head's width, {width}, not of the model's"
+        scaling = f"That is divided by {divisor:.4g}: {reason}."
+    elif divisor == 1:
+        scaling = f"Most models divide that by the square root of {width}; this one does not."
     return Stop(
         [
             "Three linear maps give each position a query (what it looks for), a key (what it can be "
-            "found by) and a value (what it hands over)." + _turning(lesson.config),
+            "found by) and a value (what it hands over)." + _turning(lesson, focus),
             f"The query of {quoted(lesson.labels[at])} meets each key in a dot product: their lengths "
-            "times the cosine of the angle between them, large when they point the same way. That is "
-            f"divided by {divisor:.4g}{reason}. Softmax turns these scores into the weights.",
+            "times the cosine of the angle between them, large when they point the same way. "
+            f"{scaling} Softmax turns these scores into the weights.",
         ],
         f"score = |q|·|k|·cos θ / {divisor:.4g},  weights = softmax(scores)",
         {
@@ -109,16 +113,18 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
             "length": length(query),
             "divisor": divisor,
             "rows": rows,
-            "others": len(shares) - len(rows),
-            "rest": max(0.0, 1 - sum(float(shares[key]) for key in top_indices(shares, 10))),
+            "others": len(shares) - first - len(rows),
+            "rest": max(0.0, 1 - sum(float(shares[key]) for key in shown)),
         },
     )
 
 
-def _turning(config: Config) -> str:
-    if not config.d_rotary:
+def _turning(lesson: Lesson, focus: Focus) -> str:
+    rotary = lesson.anatomy.blocks[focus.layer].attn.rotary
+    if not rotary:
         return ""
-    part = "" if config.d_rotary == config.d_head else f"the first {config.d_rotary} numbers of "
+    turned = 2 * len(rotary.frequencies)
+    part = "" if turned == lesson.config.d_head else f"the first {turned} numbers of "
     return (
         f" This model then turns {part}each query and key by an angle that grows with its position, so "
         "that a score can depend on how far apart two tokens stand. They are shown turned."
@@ -127,10 +133,13 @@ def _turning(config: Config) -> str:
 
 def causality(lesson: Lesson, focus: Focus) -> Stop:
     values, head = lesson.block(focus.layer), focus.head
-    shown = sorted({0, *lesson.window(focus.position, 14)})  # most weight is often on the first
-    scale = lesson.network.weights.blocks[focus.layer].attn.scale
+    rule, first = lesson.anatomy.blocks[focus.layer].attn.rule, lesson.first_key(focus)
+    edge = range(max(0, first - 2), first + 2) if first else []  # where the window begins
+    near = lesson.window(focus.position, 14 - len(edge))
+    shown = sorted({0, *edge, *near} & set(range(near.stop)))  # most weight is often on the first
     queries, keys, _ = lesson.compared(focus)
     pairs = np.einsum("qd,kd->qk", queries[shown], keys[shown])
+    formula = "score(i, j) = −∞ wherever j > i"
     return Stop(
         [
             "Every query could be scored against every key, but a position must not see the token "
@@ -138,24 +147,48 @@ def causality(lesson: Lesson, focus: Focus) -> Stop:
             "softmax turns into a weight of exactly 0.",
             "Each row then sums to 1 over the position itself and its past. Nothing that comes later "
             "can change an earlier position's numbers, which is also why the cache works.",
+            *_band(lesson, focus),
         ],
-        "score(i, j) = −∞ wherever j > i",
+        f"{formula} or j ≤ i − {rule.window}" if rule.window else formula,
         {
+            "window": rule.window,
             "positions": shown,
             "labels": [lesson.labels[p] for p in shown],
-            "scores": pairs * scale,
+            "scores": pairs * rule.scale,
             "weights": values["attn.pattern"][head][np.ix_(shown, shown)],
         },
     )
 
 
+def _band(lesson: Lesson, focus: Focus) -> list[str]:
+    """What there is to say of sliding windows, if the model has any."""
+    windows = [block.attn.rule.window for block in lesson.anatomy.blocks]
+    banded = [layer for layer, window in enumerate(windows) if window]
+    if not banded:
+        return []
+    if focus.layer not in banded:
+        return [
+            f"Block {focus.layer} sees the whole past, but {len(banded)} of the {len(windows)} see "
+            f"only a band of the latest {windows[banded[0]]:,} positions. Block {banded[0]} is one."
+        ]
+    first = lesson.first_key(focus)
+    label = quoted(lesson.labels[focus.position])
+    effect = f"So {label} sees nothing before position {first:,}."
+    return [
+        f"Block {focus.layer} also masks the distant past: a position sees only a band of the latest "
+        f"{windows[focus.layer]:,}, which saves work on long texts. Older words reach it only "
+        "through other blocks. " + (effect if first else f"All before {label} fits in the band.")
+    ]
+
+
 def heads(lesson: Lesson, focus: Focus) -> Stop:
     values, at, config = lesson.block(focus.layer), focus.position, lesson.config
     shares, writes = values["attn.pattern"][:, at], values["attn.result"][at]
-    lengths, sharers = [length(write) for write in writes], config.n_heads // config.n_kv_heads
-    sharing = f" Here each {sharers} heads share their keys and values, to save memory." * (
-        sharers > 1
-    )
+    lengths = [length(write) for write in writes]
+    sharers = config.n_heads // config.n_kv_heads
+    sharing = ""
+    if sharers > 1:
+        sharing = f" Here each {sharers} heads share their keys and values, to save memory."
     biased = f"blocks.{focus.layer}.attn.b_O" in lesson.model.weights
     return Stop(
         [
@@ -167,7 +200,7 @@ def heads(lesson: Lesson, focus: Focus) -> Stop:
             f"these writes are added up. For {quoted(lesson.labels[at])} in block {focus.layer}, head "
             f"{int(np.argmax(lengths))} writes the most.",
         ],
-        "out = z₁·W_O₁ + z₂·W_O₂ + …" + " + b" * biased,
+        "out = z₁·W_O₁ + z₂·W_O₂ + … + b" if biased else "out = z₁·W_O₁ + z₂·W_O₂ + …",
         {
             "thumbnails": (lesson.survey.thumbnails * 255).round().clip(0, 255).astype(np.uint8),
             "pooled": len(lesson.ids) > lesson.survey.thumbnails.shape[-1],

@@ -8,14 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..core import checks
-from ..core.cache import Cache
 from ..core.edits import Edit
 from ..core.errors import InputError
-from ..core.probe import Probe
-from ..core.run import Run, Segment
-from ..core.taps import matching
 from ..core.weights import Floats
-from ..engine.model import Model
+from ..engine.model import Model, runner_of
 from ..engine.sampling import Sampling
 from ..lens.arguments import index
 from ..text.display import visible
@@ -57,21 +53,23 @@ class Lesson:
             raise InputError(
                 f"The prompt has {len(ids):,} tokens, and the tour takes up to {MOST_TOKENS:,}."
             )
-        self.model, self.config, self.network = model, model.config, model._network
-        self.ids, self.edits = list(ids), tuple(edits)
+        self.model, self.config, self.runner = model, model.config, runner_of(model)
+        self.anatomy = self.runner.anatomy
+        self.ids = list(ids)
+        self.edits = tuple(edits)
         self.labels = [self.label(token) for token in ids]
-        self.cache = Cache(len(ids))
         self.blocks_rerun = 0
         self._open_block: tuple[int, Values] | None = None
 
-        family, weights = self.network.family, self.network.weights
-        probe = self.probe("*embed", *["*.pattern"] * (len(ids) <= _SHORT))
-        run = Run(self.network.ops, [Segment(ids, 0, self.cache, probe)])
-        streams = [family.embed(weights, run)]  # the residual stream at each depth
-        for layer, block in enumerate(weights.blocks):
-            streams.append(family.block(streams[-1], block, run.in_block(layer)))
-        self.streams = [run.ops.numpy(stream) for stream in streams]
-        self.kept = probe.values()  # the embeddings, and a short prompt's patterns
+        taps = ["*embed", "*.resid_post"]
+        if len(ids) <= _SHORT:
+            taps.append("*.pattern")
+        self.sequence = self.runner.sequence(ids, edits, self.runner.taps(taps), keep_cache=True)
+        embedded = self.runner.run([self.runner.sequence(ids, edits)], range(0))
+        self.runner.run([self.sequence])
+        self.kept = self.sequence.recorded()
+        self.streams = [self.runner.ops.numpy(embedded)]  # the residual stream at each depth
+        self.streams += [self.kept[f"blocks.{n}.resid_post"] for n in range(self.config.n_layers)]
 
     def focus(
         self,
@@ -99,10 +97,6 @@ class Lesson:
         start = max(0, min(position + 3, len(self.ids)) - size)
         return range(start, min(start + size, len(self.ids)))
 
-    def probe(self, *taps: str, reach: int | None = None) -> Probe:
-        record, ops = matching(self.config, taps), self.network.ops
-        return Probe(self.config, ops, len(self.ids), reach, record=record, edits=self.edits)
-
     def block(self, layer: int) -> Values:
         """Every tap of one block, by its name within the block."""
         if self._open_block is None or self._open_block[0] != layer:
@@ -110,19 +104,25 @@ class Lesson:
             self._open_block = (layer, self._rerun(layer, "*", "attn.result"))
         return self._open_block[1]
 
+    def first_key(self, focus: Focus) -> int:
+        """The earliest position that the focus can attend to."""
+        window = self.anatomy.blocks[focus.layer].attn.rule.window
+        return max(0, focus.position + 1 - window) if window else 0
+
     def compared(self, focus: Focus) -> tuple[Floats, Floats, Floats]:
         """The head's queries and keys as they meet, and its values: each [pos, d_head]."""
         values, config = self.block(focus.layer), self.config
-        turned, group = (
-            "rot_" * bool(config.d_rotary),
-            focus.head * config.n_kv_heads // config.n_heads,
-        )
-        q, k, v = (values[f"attn.{name}"] for name in (f"{turned}q", f"{turned}k", "v"))
+        group = focus.head * config.n_kv_heads // config.n_heads
+        names = (*self.anatomy.blocks[focus.layer].attn.compared, "v")
+        q, k, v = (values[f"attn.{name}"] for name in names)
         return q[:, focus.head], k[:, group], v[:, group]
+
+    def widening_name(self, layer: int) -> str:
+        return "gate" if self.anatomy.blocks[layer].mlp.gated else "in"
 
     def widening(self, layer: int) -> tuple[Floats, Floats | None]:
         """The weights and bias that make a block's mlp.pre."""
-        weights, name = self.model.weights, "gate" if self.config.gated else "in"
+        weights, name = self.model.weights, self.widening_name(layer)
         return weights[f"blocks.{layer}.mlp.W_{name}"], weights.get(f"blocks.{layer}.mlp.b_{name}")
 
     def neuron(self, focus: Focus) -> int:
@@ -132,10 +132,10 @@ class Lesson:
 
     def output(self, positions: range) -> Values:
         """ln_final.out and logits at these positions."""
-        rows, probe = slice(positions.start, positions.stop), self.probe("ln_final.out", "logits")
-        segment = Segment(self.ids[rows], positions.start, Cache(0), probe)
-        self.network.unembed(self.network.ops.array(self.streams[-1][rows]), [segment])
-        return probe.values()
+        runner = self.runner
+        sequence = runner.sequence(self.ids, self.edits, runner.taps(["ln_final.out", "logits"]))
+        runner.logits(runner.ops.array(self.streams[-1][positions]), sequence, positions)
+        return sequence.recorded()
 
     def logits(self, position: int) -> Floats:
         if position == len(self.ids) - 1:
@@ -147,7 +147,7 @@ class Lesson:
         return self.output(range(len(self.ids) - 1, len(self.ids)))["logits"][0, :]
 
     def softmax(self, x: Floats) -> Floats:
-        ops = self.network.ops
+        ops = self.runner.ops
         return ops.numpy(ops.softmax(ops.array(np.asarray(x, np.float32))))
 
     @cached_property
@@ -160,16 +160,18 @@ class Lesson:
 
     def _rerun(self, layer: int, *taps: str) -> Values:
         self.blocks_rerun += 1
-        prefix = f"blocks.{layer}."
-        probe = self.probe(*(prefix + name for name in taps))
-        run = Run(self.network.ops, [Segment(self.ids, 0, Cache(len(self.ids)), probe)])
-        weights = self.network.weights.blocks[layer]
-        self.network.family.block(run.ops.array(self.streams[layer]), weights, run.in_block(layer))
-        return {name.removeprefix(prefix): value for name, value in probe.values().items()}
+        runner, prefix = self.runner, f"blocks.{layer}."
+        sequence = runner.sequence(self.ids, self.edits, runner.taps([prefix + t for t in taps]))
+        runner.run([sequence], range(layer, layer + 1), runner.ops.array(self.streams[layer]))
+        return {name.removeprefix(prefix): value for name, value in sequence.recorded().items()}
 
 
 def quoted(label: str) -> str:
     return f"“{label}”"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def length(vector: Floats) -> float:

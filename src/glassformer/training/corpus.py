@@ -22,10 +22,8 @@ def write_tokens(
     files: Sequence[TextFile], reader: PromptReader, path: Path, progress: bool | None
 ) -> None:
     """An end-of-text token stands between files."""
-    between, size = (
-        sorted(reader.special_ids.ends)[:1],
-        sum(file.path.stat().st_size for file in files),
-    )
+    between = sorted(reader.special_ids.ends)[:1]
+    size = sum(file.path.stat().st_size for file in files)
     with (
         path.open("wb") as tokens,
         progress_bar("Tokenizing", size, "B", progress, scale=True) as bar,
@@ -38,7 +36,7 @@ def write_tokens(
                 bar.update(len(piece))
 
 
-class Corpus:
+class TokenFile:
     """The end is held out. A window has one token more than the context: the last target."""
 
     def __init__(self, path: Path, reader: PromptReader, recipe: Recipe) -> None:

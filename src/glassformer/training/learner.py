@@ -15,33 +15,38 @@ from ..core.ops import Array
 from ..core.weights import Ints
 from .ranks import Ranks
 from .recipe import Recipe
-from .trainable import Trainable
+from .trainable import LiveModel
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
-_SAMPLE_TOKENS = 120
+_SAMPLING: Any = {
+    "max_tokens": 120,
+    "temperature": 0.8,
+    "seed": 0,
+    "slide": True,
+    "ignore_eos": True,
+}
 
 
 class _Loss(torch.nn.Module):  # type: ignore[misc]
     """The total over some windows, as a module, which is what DistributedDataParallel wraps."""
 
-    def __init__(self, model: Trainable, ops: TorchOps) -> None:
+    def __init__(self, model: LiveModel, ops: TorchOps) -> None:
         super().__init__()
         self.weights = torch.nn.ParameterList(model.parameters.values())
         self._model, self._ops = model, ops
 
     def forward(self, windows: Sequence[list[int]]) -> Array:
-        logits = self._model._forward([ids[:-1] for ids in windows], self._ops)
+        logits = self._model.logits([ids[:-1] for ids in windows], self._ops)
         targets = torch.from_numpy(np.concatenate([ids[1:] for ids in windows])).to(logits.device)
         return cross_entropy(logits, targets, reduction="sum")
 
 
 class Learner:
-    def __init__(self, model: Trainable, recipe: Recipe, ranks: Ranks, accumulate: int) -> None:
+    def __init__(self, model: LiveModel, recipe: Recipe, ranks: Ranks, accumulate: int) -> None:
         self.model, self._recipe, self._ranks, self._accumulate = model, recipe, ranks, accumulate
-        self._testing_loss = _Loss(model, model._ops)
-        self._loss: Any = _Loss(
-            model, TorchOps(recipe.precision, None, ranks.device, recipe.dropout)
-        )
+        self._testing_loss = _Loss(model, model.ops)
+        ops = TorchOps(recipe.precision, None, ranks.device, recipe.dropout)
+        self._loss: Any = _Loss(model, ops)
         if ranks.count > 1:
             self._loss = DistributedDataParallel(self._loss)
         self._parameters = parameters = list(model.parameters.values())
@@ -55,14 +60,10 @@ class Learner:
         """The batch's mean loss. If that or its gradient is not finite: NaN, and no weight changes."""
         recipe, ranks = self._recipe, self._ranks
         if recipe.dropout:
-            torch.manual_seed(
-                int(np.random.SeedSequence([recipe.seed, step, ranks.rank]).generate_state(1)[0])
-            )
-        parts, targets, total = (
-            np.array_split(batch[ranks.rank :: ranks.count], self._accumulate),
-            batch[:, 1:].size,
-            0.0,
-        )
+            seeds = np.random.SeedSequence([recipe.seed, step, ranks.rank])
+            torch.manual_seed(int(seeds.generate_state(1)[0]))
+        parts = np.array_split(batch[ranks.rank :: ranks.count], self._accumulate)
+        targets, total = batch[:, 1:].size, 0.0
         for number, part in enumerate(parts, 1):
             with self._loss.no_sync() if ranks.count > 1 and number < len(parts) else nullcontext():
                 loss = self._loss(part.tolist()) / targets
@@ -84,41 +85,34 @@ class Learner:
         own = windows[self._ranks.rank :: self._ranks.count]
         size = max(1, self._recipe.batch_size // (self._ranks.count * self._accumulate))
         with torch.no_grad():
-            total = sum(
-                float(self._testing_loss(own[i : i + size])) for i in range(0, len(own), size)
-            )
+            batches = (own[start : start + size] for start in range(0, len(own), size))
+            total = sum(float(self._testing_loss(batch)) for batch in batches)
         return self._ranks.total(total)[0] / sum(len(ids) - 1 for ids in windows)
 
     def sample(self, opening: list[int]) -> str:
         with torch.no_grad():
-            made = self.model._model().generate(
-                opening,
-                max_tokens=_SAMPLE_TOKENS,
-                temperature=0.8,
-                seed=0,
-                slide=True,
-                ignore_eos=True,
-            )
-        return self.model.tokenizer.decode(opening) + made.text
+            made = self.model.model().generate(opening, **_SAMPLING)
+        return self.model.reader.tokenizer.decode(opening) + made.text
 
     def weights(self) -> dict[str, np.ndarray]:
-        return {name: self.model._ops.numpy(p) for name, p in self.model.parameters.items()}
+        return {name: self.model.ops.numpy(p) for name, p in self.model.parameters.items()}
 
     def moments(self) -> dict[str, np.ndarray]:
         """AdamW's running means, which it has from its first step."""
         states = {name: self._optimizer.state.get(p) for name, p in self.model.parameters.items()}
         return {
-            f"{kind}:{name}": self.model._ops.numpy(s[kind])
+            f"{kind}:{name}": self.model.ops.numpy(s[kind])
             for name, s in states.items()
             if s
             for kind in _MOMENTS
         }
 
     def restore(self, step: int, tensors: Mapping[str, Any]) -> None:
-        for name, parameter in self.model.parameters.items() if step else ():
-            moments = {
-                kind: self.model._ops.array(tensors[f"{kind}:{name}"].read()) for kind in _MOMENTS
-            }
+        if step == 0:
+            return
+        for name, parameter in self.model.parameters.items():
+            saved = {kind: tensors[f"{kind}:{name}"].read() for kind in _MOMENTS}
+            moments = {kind: self.model.ops.array(values) for kind, values in saved.items()}
             self._optimizer.state[parameter] = moments | {
                 "step": torch.tensor(float(step), device=parameter.device)
             }

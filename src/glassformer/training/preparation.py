@@ -11,11 +11,11 @@ from ..core.errors import InputError
 from ..engine.loading import locate_model, read_family, read_prompt_reader
 from ..text.display import quantity
 from ..text.files import TextFile
-from .blueprint import copy_blueprint, write_blueprint
-from .corpus import Corpus, write_tokens
-from .history import History
-from .output import Output, Progress
+from .corpus import TokenFile, write_tokens
+from .losses import Losses
+from .model_files import copy_model_files, write_model_files
 from .recipe import Recipe
+from .run_folder import Progress, RunFolder
 
 
 def plan(files: Sequence[TextFile], given: dict[str, Any]) -> Progress:
@@ -25,15 +25,14 @@ def plan(files: Sequence[TextFile], given: dict[str, Any]) -> Progress:
         raise InputError(
             f"The corpus is empty: there is no text in {', '.join(f.name for f in files[:5])}."
         )
-    base = (
-        locate_model(given["start_from"], given.get("revision")) if "start_from" in given else None
-    )
+    start_from = given.get("start_from")
+    base = None if start_from is None else locate_model(start_from, given.get("revision"))
     recipe = Recipe.checked(given, read_family(base)[1] if base else None)
-    return Progress(recipe, _inputs(files), History())
+    return Progress(recipe, _inputs(files), Losses())
 
 
 def prepare(
-    output: Output,
+    folder: RunFolder,
     files: Sequence[TextFile],
     recipe: Recipe,
     pieces: int,
@@ -42,14 +41,17 @@ def prepare(
 ) -> None:
     """`pieces` is how many parts a batch is taken in."""
     base = locate_model(recipe.start_from, recipe.revision) if recipe.start_from else None
-    doomed = [path.resolve() for path in (*output.occupants(), output.work)]
+    doomed = [path.resolve() for path in (*folder.occupants(), folder.work)]
     inputs = [*(file.path for file in files), *([base / CONFIG] if base else [])]
     if any(path.resolve().is_relative_to(other) for path in inputs for other in doomed):
         raise InputError(
-            f"Training in {output.path} would replace its own input. Choose another --out."
+            f"Training in {folder.path} would replace its own input. Choose another --out."
         )
-    with output.preparing() as draft:
-        copy_blueprint(base, draft.work) if base else write_blueprint(recipe, files, draft.work)
+    with folder.preparing() as draft:
+        if base:
+            copy_model_files(base, draft.work)
+        else:
+            write_model_files(recipe, files, draft.work)
         family, config = read_family(draft.work)
         if base:
             family.read_weights(config, open_tensors(base))  # refuses damaged ones
@@ -57,7 +59,7 @@ def prepare(
             _check_memory(config, -(-recipe.batch_size // pieces) * recipe.context)
         reader = read_prompt_reader(draft.work, config)
         write_tokens(files, reader, draft.tokens, progress)
-        Corpus(draft.tokens, reader, recipe)  # refuses one that is too short
+        TokenFile(draft.tokens, reader, recipe)  # refuses one that is too short
 
 
 def check_same_run(

@@ -46,9 +46,11 @@ def joined(device: str | None) -> Iterator[Ranks]:
         return
     if device == "cuda":
         device = f"cuda:{os.environ.get('LOCAL_RANK', '0')}"
-    if is_cuda := open_device(device).type == "cuda":
+    is_cuda = open_device(device).type == "cuda"
+    is_ours = not distributed.is_initialized()
+    if is_cuda:
         torch.cuda.set_device(device)
-    if is_ours := not distributed.is_initialized():
+    if is_ours:
         distributed.init_process_group("nccl" if is_cuda else "gloo", timeout=_PATIENCE)
     try:
         yield Ranks(distributed.get_rank(), distributed.get_world_size(), device)

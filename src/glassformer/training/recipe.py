@@ -10,6 +10,11 @@ from ..core.errors import InputError
 
 TOKENIZERS = ("chars", "bpe", "gpt2")
 SHAPE = ("n_layers", "n_heads", "d_model", "d_mlp", "tokenizer", "vocab_size")
+_WHOLE_NUMBERS = {"n_layers": (1, 4096), "n_heads": (1, 2**16), "d_mlp": (1, 2**24)}
+_WHOLE_NUMBERS |= {"vocab_size": (257, 2**20), "batch_size": (1, 2**20), "seed": (0, 2**63 - 1)}
+_WHOLE_NUMBERS |= {"warmup": (0, 10**8), "checkpoint_every": (1, 10**8), "keep_every": (0, 10**8)}
+_HIGHEST = {"learning_rate": 1e30, "weight_decay": 1e3, "clip": 1e30}
+_HIGHEST |= {"dropout": 0.99, "held_out": 0.9}
 
 
 class RecipeOptions(TypedDict, total=False):
@@ -89,24 +94,9 @@ class Recipe:
         return recipe
 
     def _check(self, longest: int) -> None:
-        wholes = {
-            "n_layers": (1, 4096),
-            "n_heads": (1, 2**16),
-            "d_mlp": (1, 2**24),
-            "context": (2, longest),
-        }
-        wholes |= {"vocab_size": (257, 2**20), "batch_size": (1, 2**20), "seed": (0, 2**63 - 1)}
-        wholes |= {"warmup": (0, 10**8), "checkpoint_every": (1, 10**8), "keep_every": (0, 10**8)}
-        for name, limits in wholes.items():
+        for name, limits in (_WHOLE_NUMBERS | {"context": (2, longest)}).items():
             object.__setattr__(self, name, checks.whole(name, getattr(self, name), *limits))
-        numbers = {
-            "learning_rate": 1e30,
-            "weight_decay": 1e3,
-            "clip": 1e30,
-            "dropout": 0.99,
-            "held_out": 0.9,
-        }
-        for name, highest in numbers.items():
+        for name, highest in _HIGHEST.items():
             object.__setattr__(self, name, checks.number(name, getattr(self, name), 0, highest))
         checks.choice("tokenizer", self.tokenizer, TOKENIZERS)
         checks.choice("precision", self.precision, ("f32", "bf16"))

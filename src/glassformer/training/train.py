@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -12,16 +11,16 @@ from typing import TYPE_CHECKING, Any, Unpack
 from ..backends import open_torch
 from ..checkpoints.tensors import open_tensor_file, open_tensors
 from ..core import checks
-from ..core.errors import GlassformerError, GlassformerWarning, InputError
+from ..core.errors import GlassformerError, InputError, warn
 from ..core.extras import require
 from ..core.progress import progress_bar
 from ..core.weights import Tensors
 from ..engine.loading import locate_model
 from ..text.files import opened
-from .corpus import Corpus
-from .output import Output, Progress
+from .corpus import TokenFile
 from .recipe import RecipeOptions
-from .trainable import Trainable, Untrained
+from .run_folder import Progress, RunFolder
+from .trainable import LiveModel, Untrained
 
 if TYPE_CHECKING:
     from .learner import Learner
@@ -69,29 +68,29 @@ def train(
     if resume and overwrite:
         raise InputError("resume and overwrite cannot go together.")
     torch = require("torch", "torch", "Training")
+    require("matplotlib", "torch", "Training")
     from .preparation import check_same_run, plan, prepare
     from .ranks import joined
 
-    given = {
-        key: os.fspath(v) if isinstance(v, os.PathLike) else v
-        for key, v in recipe.items()
-        if v is not None
-    }
-    output = Output(Path(os.path.expanduser(out)))  # noqa: PTH111 (Path's can raise)
+    given = {key: value for key, value in recipe.items() if value is not None}
+    if isinstance(given.get("start_from"), os.PathLike):
+        given["start_from"] = str(given["start_from"])
+    folder = RunFolder(Path(os.path.expanduser(out)))  # noqa: PTH111 (Path's can raise)
     with ExitStack() as stack:
         ranks = stack.enter_context(joined(device))
         open_torch("f32", threads, ranks.device)
         names = [files] if isinstance(files, str | os.PathLike) else files
         sources = [stack.enter_context(opened(name, encoding)) for name in names]
         if ranks.is_first:
-            stack.enter_context(output.claimed())
-        if resume and (record := output.finished()):
+            stack.enter_context(folder.claimed())
+        if resume and (record := folder.finished()):
             check_same_run(record, sources, given)
             return TrainingReport(
                 record["step"], record["step"], record["loss"], record["held_out_loss"], None
             )
-        if is_resumed := resume and output.state.exists():
-            state = output.read_progress()
+        is_resumed = resume and folder.state.exists()
+        if is_resumed:
+            state = folder.read_progress()
             check_same_run(state.described(), sources, given)
         else:
             state = plan(sources, given)
@@ -101,45 +100,41 @@ def train(
             )
         ranks.total(0)  # all have looked before the first writes
         if ranks.is_first and not is_resumed:
-            _refuse_to_replace(output, overwrite)
+            _refuse_to_replace(folder, overwrite)
             if resume:
-                warnings.warn(
-                    f"{output.path} has no checkpoint, so the run starts afresh.",
-                    GlassformerWarning,
-                    stacklevel=2,
-                )
-            prepare(output, sources, state.recipe, pieces, ranks.device == "cpu", progress)
+                warn(f"{folder.path} has no checkpoint, so the run starts afresh.")
+            prepare(folder, sources, state.recipe, pieces, ranks.device == "cpu", progress)
         ranks.total(0)
-        if not output.tokens.exists():
+        if not folder.tokens.exists():
             raise InputError(
-                f"{output.tokens} is missing. On several machines, all must see the same --out."
+                f"{folder.tokens} is missing. On several machines, all must see the same --out."
             )
         stack.enter_context(torch.random.fork_rng(devices=[]))  # dropout seeds torch's generator
         stack.enter_context(torch.enable_grad())
         try:
-            learner = _learner(output, state, ranks, accumulate, is_resumed)
-            return _Run(output, state, learner, ranks, report).complete(progress)
+            learner = _learner(folder, state, ranks, accumulate, is_resumed)
+            return _Run(folder, state, learner, ranks, report).complete(progress)
         except torch.OutOfMemoryError:
             raise InputError(
                 "The GPU's memory is full. Split each batch with --accumulate, or use --precision bf16."
             ) from None
 
 
-def _refuse_to_replace(output: Output, overwrite: bool) -> None:
-    if not overwrite and (found := output.occupants()):
-        resumable = "Go on with --resume, replace" if output.state.exists() else "Replace"
+def _refuse_to_replace(folder: RunFolder, overwrite: bool) -> None:
+    if not overwrite and (found := folder.occupants()):
+        resumable = "Go on with --resume, replace" if folder.state.exists() else "Replace"
         raise InputError(
-            f"{output.path} already holds a model or a part of one ({found[0].name}). {resumable} it "
+            f"{folder.path} already holds a model or a part of one ({found[0].name}). {resumable} it "
             "with --overwrite, or choose another --out."
         )
 
 
 def _learner(
-    output: Output, state: Progress, ranks: "Ranks", accumulate: int, is_resumed: bool
+    folder: RunFolder, state: Progress, ranks: "Ranks", accumulate: int, is_resumed: bool
 ) -> "Learner":
     from .learner import Learner
 
-    recipe, saved = state.recipe, open_tensor_file(output.state) if is_resumed else None
+    recipe, saved = state.recipe, open_tensor_file(folder.state) if is_resumed else None
     tensors: Tensors
     if saved is not None:
         tensors = saved
@@ -147,7 +142,7 @@ def _learner(
         tensors = open_tensors(locate_model(recipe.start_from, recipe.revision))
     else:
         tensors = Untrained(recipe.n_layers, recipe.seed)
-    model = Trainable._of(output.work, tensors, open_torch(recipe.precision, None, ranks.device))
+    model = LiveModel(folder.work, tensors, open_torch(recipe.precision, None, ranks.device))
     learner = Learner(model, recipe, ranks, accumulate)
     if saved is not None:
         learner.restore(state.step, dict(saved.items()))
@@ -157,18 +152,18 @@ def _learner(
 class _Run:
     def __init__(
         self,
-        output: Output,
+        folder: RunFolder,
         state: Progress,
         learner: "Learner",
         ranks: "Ranks",
         report: Callable[[TrainingReport], Any] | None,
     ) -> None:
-        self._output, self._state, self._learner = output, state, learner
+        self._folder, self._state, self._learner = folder, state, learner
         self._ranks, self._report = ranks, report
-        self._corpus = Corpus(output.tokens, learner.model._reader, state.recipe)
+        self._corpus = TokenFile(folder.tokens, learner.model.reader, state.recipe)
         if state.tokens not in (0, self._corpus.size):
             raise InputError(
-                f"{output.tokens} is damaged: it has {self._corpus.size:,} of {state.tokens:,} tokens."
+                f"{folder.tokens} is damaged: it has {self._corpus.size:,} of {state.tokens:,} tokens."
             )
         state.tokens = self._corpus.size
 
@@ -189,7 +184,7 @@ class _Run:
                 self._keep()
         self._ranks.total(0)
         if is_first:
-            self._output.finish()
+            self._folder.finish()
         return latest
 
     def _keep(self) -> None:
@@ -199,20 +194,19 @@ class _Run:
             and every
             and (step % every == 0 or step == self._state.recipe.steps)
         ):
-            self._output.keep(step, self._learner.weights())
+            self._folder.keep(step, self._learner.weights())
 
     def _checkpoint(self) -> TrainingReport:
         """Only a model that still gives numbers takes the place of the last one."""
         state, learner, step, sample = self._state, self._learner, self._state.step, None
         is_last = step == state.recipe.steps
-        windows = self._corpus.held_out(
-            _TOKENS_TESTED_AT_THE_END if is_last else _TOKENS_TESTED_ON_THE_WAY
-        )
+        most = _TOKENS_TESTED_AT_THE_END if is_last else _TOKENS_TESTED_ON_THE_WAY
+        windows = self._corpus.held_out(most)
         loss = self._finite(learner.test(windows or self._corpus.batch(step)[:1].tolist()), step)
         if windows:
             state.history.held_out[step] = loss
         if self._ranks.is_first:
-            self._output.save(state, learner.weights(), learner.moments())
+            self._folder.save(state, learner.weights(), learner.moments())
             sample = learner.sample(self._corpus.opening()) if self._report or is_last else None
         described = state.described()
         latest = TrainingReport(
@@ -228,5 +222,5 @@ class _Run:
         raise GlassformerError(
             f"The loss or its gradient became NaN or infinite at step {step:,}. The usual cause is too "
             f"high a --learning-rate, here {self._state.recipe.learning_rate:g}. The last good "
-            f"checkpoint stays in {self._output.path}."
+            f"checkpoint stays in {self._folder.path}."
         )

@@ -2,23 +2,20 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from ..backends import open_torch
 from ..checkpoints.tensors import open_tensors
-from ..core.cache import Cache
 from ..core.edits import Edit
 from ..core.errors import InputError
 from ..core.ops import Array
-from ..core.probe import Probe
-from ..core.run import Run, Segment
-from ..core.weights import Stored, Tensors
+from ..core.weights import Stored, Tensors, TorchTensor
 from ..engine.loading import locate_model, read_family, read_prompt_reader
 from ..engine.model import Model
-from ..engine.network import Network
-from ..engine.prompts import Prompt, listed
+from ..engine.prompts import Prompt
+from ..engine.runner import Runner
 
 if TYPE_CHECKING:
     from ..backends.torch import TorchOps
@@ -41,64 +38,45 @@ class Trainable:
     ) -> None:
         ops = open_torch(precision, None, device)
         folder = locate_model(model, revision)
-        self._fill(folder, open_tensors(folder), ops)
-
-    @classmethod
-    def _of(cls, blueprint: Path, tensors: Tensors, ops: "TorchOps") -> Self:
-        trainable = cls.__new__(cls)
-        trainable._fill(blueprint, tensors, ops)
-        return trainable
-
-    def _fill(self, blueprint: Path, tensors: Tensors, ops: "TorchOps") -> None:
-        self._family, self.config = read_family(blueprint)
-        self._reader, self._ops = read_prompt_reader(blueprint, self.config), ops
-        self.tokenizer = self._reader.tokenizer
-        self.parameters: dict[str, Array] = {}
-        self._stored = self._family.read_weights(
-            self.config, _Collecting(tensors, ops, self.parameters)
-        )
+        self._live = LiveModel(folder, open_tensors(folder), ops)
+        self.config, self.tokenizer = self._live.config, self._live.reader.tokenizer
+        self.parameters = self._live.parameters
 
     def logits(self, prompts: Iterable[Prompt], *, edits: Sequence[Edit] = ()) -> list[Array]:
         """A [pos, vocab] tensor for each prompt."""
-        texts = [self._reader.read(prompt) for prompt in listed(prompts)]
+        texts = self._live.reader.read_many(prompts, {})
         if not texts:
             raise InputError("Give at least one prompt.")
-        return list(self._forward(texts, self._ops, edits).split([len(ids) for ids in texts]))
+        logits = self._live.logits(texts, self._live.ops, edits)
+        return list(logits.split([len(ids) for ids in texts]))
 
-    def _forward(
+
+class LiveModel:
+    """The config and tokenizer in a folder, with a parameter made from each of these tensors."""
+
+    def __init__(self, folder: Path, tensors: Tensors, ops: "TorchOps") -> None:
+        self._family, self.config = read_family(folder)
+        self.reader, self.ops = read_prompt_reader(folder, self.config), ops
+        self.parameters: dict[str, Array] = {}
+        collecting = _Collecting(tensors, ops, self.parameters)
+        self._weights = self._family.read_weights(self.config, collecting)
+
+    def logits(
         self, texts: Sequence[list[int]], ops: "TorchOps", edits: Sequence[Edit] = ()
     ) -> Array:
-        segments = [
-            Segment(
-                ids,
-                0,
-                Cache(len(ids), transient=True),
-                Probe(self.config, ops, len(ids), edits=edits) if edits else None,
-            )
-            for ids in texts
-        ]
-        run = (_DroppingRun if ops.dropout else Run)(ops, segments)
-        return self._family.forward(ops.prepare(self._stored), run)
+        runner = self._runner(ops)
+        if ops.dropout:  # where GPT-2 had it. That of the attention weights is the backend's.
+            layers = range(self.config.n_layers)
+            sites = [f"blocks.{n}.{name}" for n in layers for name in ("attn_out", "mlp_out")]
+            runner = runner.attach(dict.fromkeys(["blocks.0.resid_pre", *sites], ops.drop))
+        return runner.forward([runner.sequence(ids, edits) for ids in texts])
 
-    def _model(self) -> Model:
+    def model(self) -> Model:
         """For use with gradients off, until the parameters next change."""
-        network = Network(
-            self._family, self.config, self._ops, self._ops.prepare(self._stored), self._stored
-        )
-        return Model("a model in training", None, network, self._reader)
+        return Model("a model in training", None, self._runner(self.ops), self.reader)
 
-
-class _DroppingRun(Run):
-    """Dropout where GPT-2 had it. That of the attention weights is the backend's."""
-
-    __slots__ = ()
-
-    def tap(self, name: str, x: Array, after_edit: Callable[[Array], Array] | None = None) -> Array:
-        if name in ("attn_out", "mlp_out") or (name == "resid_pre" and self._layer == 0):
-            from torch.nn.functional import dropout
-
-            x = dropout(x, self.ops.dropout)  # type: ignore[attr-defined]
-        return super().tap(name, x, after_edit)
+    def _runner(self, ops: "TorchOps") -> Runner:
+        return Runner(self._family, self.config, ops, ops.prepare(self._weights))
 
 
 class _Collecting:
@@ -113,12 +91,9 @@ class _Collecting:
     def get(self, name: str, *shape: int) -> Stored:
         import torch
 
-        from ..backends.torch import Live
-
-        self._parameters[name] = torch.nn.Parameter(
-            self._ops.array(self._tensors.get(name, *shape).read())
-        )
-        return Live(self._parameters[name])
+        values = self._tensors.get(name, *shape).read()
+        self._parameters[name] = torch.nn.Parameter(self._ops.array(values))
+        return TorchTensor(self._parameters[name])
 
 
 class Untrained:
@@ -135,10 +110,8 @@ class Untrained:
     def get(self, name: str, *shape: int) -> Any:
         import torch
 
-        from ..backends.torch import Live
-
         if len(shape) == 1:  # a bias, or a norm's gain
-            return Live(torch.full(shape, 0.0 if name.endswith("bias") else 1.0))
+            return TorchTensor(torch.full(shape, 0.0 if name.endswith("bias") else 1.0))
         # Each block writes to the residual stream twice, and the writes must not pile up.
         deviation = 0.02 / (math.sqrt(2 * self._n_layers) if "c_proj" in name else 1)
-        return Live(deviation * torch.randn(shape, generator=self._random))
+        return TorchTensor(deviation * torch.randn(shape, generator=self._random))

@@ -32,8 +32,11 @@ def read_table(
     file: TextFile, names: Collection[str], is_demanded: bool, options: ReadingOptions
 ) -> Table | None:
     """The table with one of these columns, or None for plain text, unless a table `is_demanded`."""
-    names, suffix = [folded(name) for name in names], Path(file.name).suffix.lower()
-    separator = {"tab": "\t", "\\t": "\t"}.get(given := options.get("separator") or "", given)
+    names = [folded(name) for name in names]
+    suffix = Path(file.name).suffix.lower()
+    separator = options.get("separator") or ""
+    if separator in ("tab", "\\t"):
+        separator = "\t"
     if len(separator) > 1 or separator in ('"', "\n", "\r"):
         raise InputError(
             f"separator must be one character, such as ';', or 'tab', not {separator!r}."
@@ -55,15 +58,13 @@ def read_table(
         return None
     if kind == "xlsx":
         return xlsx.read(file.path, file.name, names, options.get("sheet"))
-    return (
-        json_lines.read(file)
-        if kind == "jsonl"
-        else delimited.read(file, names, separator or None, options.get("quotes"))
-    )
+    if kind == "jsonl":
+        return json_lines.read(file)
+    return delimited.read(file, names, separator or None, options.get("quotes"))
 
 
 @dataclass(frozen=True)
-class Output:
+class TableWriter:
     """A file or a stream, and the kind of table to put there."""
 
     target: Path | TextIO
@@ -73,7 +74,7 @@ class Output:
     @staticmethod
     def checked(
         target: str | os.PathLike[str] | TextIO, kind: str | None, usual: str, exact: bool
-    ) -> "Output":
+    ) -> "TableWriter":
         if isinstance(target, str | os.PathLike):
             target = Path(os.path.expanduser(target))  # noqa: PTH111 (Path's can raise)
             if not kind and target.suffix.lower() in (*FOREIGN_SUFFIXES, ".xlsm"):
@@ -86,7 +87,7 @@ class Output:
         kind = checks.choice("output_format", kind or usual.replace("xlsx", "csv"), KINDS)
         if kind == "xlsx":
             xlsx.check_installed()
-        return Output(target, "tsv" if kind == "text" else kind, exact)
+        return TableWriter(target, "tsv" if kind == "text" else kind, exact)
 
     def write(
         self,

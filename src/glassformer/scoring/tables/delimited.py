@@ -40,9 +40,8 @@ def write(
     for row in rows:
         cells = list(map(spell, row))
         # A spreadsheet set to semicolons would split there, and might find a formula after one.
-        needs_quotes = any(
-            "\r" in c or (not exact and re.search(r"[;\t]\s*[-+=@]", c)) for c in cells
-        )
+        is_risky = not exact and any(re.search(r"[;\t]\s*[-+=@]", cell) for cell in cells)
+        needs_quotes = is_risky or any("\r" in cell for cell in cells)
         (quoter if needs_quotes else writer).writerow(cells)
 
 

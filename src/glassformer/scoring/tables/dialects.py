@@ -79,14 +79,14 @@ def find_dialect(
     header = headers[separator]
     is_spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     quoted = Dialect(separator if len(header.cells) > 1 else _NO_SEPARATOR, is_spaced=is_spaced)
-    return replace(
-        quoted, has_quotes=_has_quotes(file, quoted, header) if quotes is None else quotes
-    )
+    has_quotes = _has_quotes(file, quoted, header) if quotes is None else quotes
+    return replace(quoted, has_quotes=has_quotes)
 
 
 def _has_quotes(file: TextFile, quoted: Dialect, header: Row) -> bool:
     """Some programs quote a TSV file's cells, and to others quotation marks are text."""
-    is_csv, literal = quoted.separator in ",;|", replace(quoted, has_quotes=False)
+    is_csv = quoted.separator in ",;|"
+    literal = replace(quoted, has_quotes=False)
     spanning, is_needed, swallows_cells = None, False, False
     try:
         for line, cells in split_rows(file, quoted):

@@ -1,10 +1,9 @@
 """Finds the table in a grid of cells, below any title and among empty rows and columns."""
 
-import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
-from ...core.errors import GlassformerWarning, InputError
+from ...core.errors import InputError, warn
 from .table import Row, Table, as_text, folded, is_blank
 
 TOP_ROWS = 100  # the header is among these
@@ -54,7 +53,8 @@ def table_in(
     header = find_header(top, names)
     if header is None:
         raise InputError(f"{name} is empty.")
-    width, columns = len(header.cells), [as_text(cell) for cell in header.cells]
+    width = len(header.cells)
+    columns = [as_text(cell) for cell in header.cells]
 
     def body() -> Iterator[Row]:
         for row in grid():
@@ -73,10 +73,7 @@ def table_in(
             )
     if titles := [row for row in top if row.line < header.line and filled(row)]:
         lines = "1 line" if len(titles) == 1 else f"{len(titles)} lines"
-        message = (
-            f"{name}: the header is on line {header.line}; {lines} above it left out as a title."
-        )
-        warnings.warn(message, GlassformerWarning, stacklevel=2)
+        warn(f"{name}: the header is on line {header.line}; {lines} above it left out as a title.")
 
     kept = sorted(used)
 

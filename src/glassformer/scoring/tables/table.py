@@ -31,9 +31,8 @@ class Table:
     def column(self, name: str) -> int:
         """By its exact name, or else regardless of case and surrounding space."""
         found = [i for i, column in enumerate(self.columns) if column == name]
-        found = found or [
-            i for i, column in enumerate(self.columns) if folded(column) == folded(name)
-        ]
+        if not found:
+            found = [i for i, column in enumerate(self.columns) if folded(column) == folded(name)]
         if len(found) > 1:
             raise InputError(
                 f"{self.name} has {len(found)} columns named {name!r}. Rename all but one."
@@ -79,9 +78,8 @@ def folded(name: object) -> str:
 def as_text(cell: object) -> str:
     if cell is None or cell is ABSENT:
         return ""
-    return (
-        json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict | bool) else str(cell)
-    )
+    is_json = isinstance(cell, list | dict | bool)
+    return json.dumps(cell, ensure_ascii=False) if is_json else str(cell)
 
 
 def is_blank(cell: object) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.checks import listing
-from ...core.errors import GlassformerWarning, InputError
+from ...core.errors import InputError, warn
 from ...core.extras import require
 from .grid import table_in
 from .table import ABSENT, Row, Table, as_text
@@ -35,10 +35,7 @@ def read(path: Path, name: str, names: Collection[str], sheet: str | None) -> Ta
         choices = listing([repr(title) for title in titles], "and")
         raise InputError(f"{name} has no sheet {sheet!r}. Its sheets are {choices}.")
     if sheet is None and len(titles) > 1:
-        message = (
-            f"{name} has {len(titles)} sheets. Only {titles[0]!r} is read; --sheet picks another."
-        )
-        warnings.warn(message, GlassformerWarning, stacklevel=2)
+        warn(f"{name} has {len(titles)} sheets. Only {titles[0]!r} is read; --sheet picks another.")
 
     def grid() -> Iterator[Row]:
         try:

@@ -7,10 +7,13 @@ const SIDE = 204;
 const TOP = 104;
 
 /**
- * @param {{positions: number[], labels: string[], scores: number[][], weights: number[][]}} data
+ * @param {{positions: number[], labels: string[], scores: number[][], weights: number[][],
+ *   window: number | null}} data
  * @param {import("../types.js").Context} context
  */
-export function causality({ positions, labels, scores, weights }, { focus, live, explain }) {
+export function causality(data, { focus, live, explain }) {
+  const { positions, labels, scores, weights } = data;
+  const band = data.window ?? Infinity;
   const size = SIDE / labels.length;
   const limit = Math.max(...scores.flat().map(Math.abs)) || 1;
   const chosen = positions.indexOf(focus.position);
@@ -21,15 +24,16 @@ export function causality({ positions, labels, scores, weights }, { focus, live,
     /** @type {(content: string, style: string) => SVGElement | false} */
     const writing = (content, style) =>
       size > 28 && text(left + size / 2, top + size / 2, content, `small middle ${style}`);
-    if (step > 0 && j > i) {
+    const isMasked = j > i || positions[i] - positions[j] >= band;
+    if (step > 0 && isMasked) {
       const mask = box(left, top, size - 1, size - 1, step === 1 ? "grey" : "clear", 2);
       return [mask, writing(step === 1 ? "−∞" : "0", "quiet")];
     }
     const isWeight = step === 2;
     const strength = isWeight ? weights[i][j] : scores[i][j] / limit;
     const reading = isWeight ? percent(weights[i][j]) : fixed(scores[i][j]);
-    const action =
-      j <= i ? explain(isWeight ? "weight" : "score", positions[j], positions[i]) : undefined;
+    const kind = isWeight ? "weight" : "score";
+    const action = isMasked ? undefined : explain(kind, positions[j], positions[i]);
     const name = `${labels[i]} on ${labels[j]}: ${reading}`;
     return [
       box(left, top, size - 1, size - 1, "wash", 2),
@@ -47,9 +51,10 @@ export function causality({ positions, labels, scores, weights }, { focus, live,
     ];
   }
 
-  const titles = ["1. Score every pair", "2. Mask the future", "3. Softmax each row"];
+  const masking = data.window ? "2. Mask all but the band" : "2. Mask the future";
+  const titles = ["1. Score every pair", masking, "3. Softmax each row"];
   const skipped = positions[positions.length - 1] + 1 - positions.length;
-  const earlier = skipped ? ` ${skipped} tokens after the first are left out.` : "";
+  const earlier = skipped ? ` ${skipped} tokens are left out, at the lines.` : "";
   return [
     figure(
       {
@@ -68,6 +73,11 @@ export function causality({ positions, labels, scores, weights }, { focus, live,
             slantedToken(x + size * (j + 0.5), TOP - 7, label, "small quiet"),
           ),
           labels.flatMap((_, i) => labels.flatMap((_, j) => square(step, x, i, j))),
+          positions.map(
+            (position, j) =>
+              position > positions[j - 1] + 1 &&
+              line(`M${x + size * j - 0.5} ${TOP - 4}v${SIDE + 8}`, "quiet", 1.5),
+          ),
           line(
             `M${x - 1} ${TOP + size * chosen - 0.5}h${SIDE + 1}v${size}H${x - 1}z`,
             "quiet",

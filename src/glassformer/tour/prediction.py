@@ -1,7 +1,6 @@
 """Stops 1 to 3: the model from outside. Text becomes tokens, and tokens a distribution."""
 
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -9,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import GlassformerError
-from ..core.run import Segment
 from ..core.weights import Floats
+from ..engine.generation import Generation, Job, PrefixCache, step
 from ..engine.loading import load_tokenizer
+from ..engine.model import reader_of
 from ..engine.results import top_indices
-from ..engine.sampling import Dice
 from ..text.display import percent, visible
 from ..text.tokenizer import Tokenizer
-from .lesson import Focus, Lesson, Stop, quoted
+from .lesson import Focus, Lesson, Stop, counted, quoted
 
 _MOST_TOKENS = 40
 _STEPS = 4
@@ -25,7 +24,8 @@ _STEPS = 4
 def tokens(lesson: Lesson, focus: Focus) -> Stop:
     own, count = lesson.model.tokenizer, len(lesson.ids)
     ids = [token for token in lesson.ids if token < own.vocab_size]
-    text, other = own.decode(ids), _gpt35_tokenizer()
+    text = own.decode(ids)
+    other = _gpt35_tokenizer()
     vocabularies = [_vocabulary(lesson.model.name, own, ids)]
     if other:
         vocabularies.append(_vocabulary("GPT-3.5 (cl100k_base)", other, other.encode(text)))
@@ -40,8 +40,8 @@ def tokens(lesson: Lesson, focus: Focus) -> Stop:
         )
     return Stop(
         [
-            f"The model never sees letters. The text is cut into {count:,} "
-            f"token{'s' * (count != 1)}, from a fixed list of {own.vocab_size:,}, and each is "
+            f"The model never sees letters. The text is cut into "
+            f"{counted(count, 'token')}, from a fixed list of {own.vocab_size:,}, and each is "
             "replaced by its number in that list.",
             "A token is a run of bytes, usually with its leading space (␣). Joining the bytes gives "
             "the text back.",
@@ -64,7 +64,7 @@ def function(lesson: Lesson, focus: Focus) -> Stop:
             f"The whole model is one function. Up to {context:,} tokens go in, and {len(probs):,} "
             "numbers come out: for every token, the probability that it comes next.",
             f"Here {quoted(lesson.label(int(probs.argmax())))} leads with {percent(ordered[0])}, "
-            f"and it takes {half:,} token{'s' * (half != 1)} to reach half of the probability.",
+            f"and it takes {counted(half, 'token')} to reach half of the probability.",
             "Nothing in it is random: the same tokens always give the same numbers.",
         ],
         "f(token₁, …, tokenₙ) = (p₁, p₂, …),  p₁ + p₂ + … = 1",
@@ -82,11 +82,12 @@ def function(lesson: Lesson, focus: Focus) -> Stop:
 
 
 def iteration(lesson: Lesson, focus: Focus) -> Stop:
-    steps, last = list(_steps(lesson, focus)), len(lesson.ids) - 1
-    again = Segment(lesson.ids[last:], last, lesson.cache.fork(last, last + 1), lesson.probe())
-    cached = lesson.network.ops.numpy(lesson.network.next_logits([again]))[0]
-    finite = np.isfinite(cached)
-    difference = float(np.abs(cached[finite] - lesson.last_logits[finite]).max())
+    steps, first_logits = _steps(lesson, focus)
+    finite = np.isfinite(first_logits)
+    difference = float(np.abs(first_logits[finite] - lesson.last_logits[finite]).max())
+    verdict = (
+        f"differ by at most {difference:.1g}, from rounding" if difference else "are identical"
+    )
     return Stop(
         [
             "To write, draw one token by those probabilities, add it to the text, and run the "
@@ -94,11 +95,7 @@ def iteration(lesson: Lesson, focus: Focus) -> Stop:
             f"{quoted(''.join(step['label'] for step in steps))}.",
             "By definition each run starts from scratch. In practice a cache keeps the work on "
             "earlier tokens, which is an exact shortcut: done both ways just now, the outputs "
-            + (
-                f"differ by at most {difference:.1g}, from rounding."
-                if difference
-                else "are identical."
-            ),
+            f"{verdict}.",
         ],
         "tokenₙ₊₁ ~ f(token₁, …, tokenₙ)",
         {"steps": steps, "difference": difference},
@@ -108,43 +105,47 @@ def iteration(lesson: Lesson, focus: Focus) -> Stop:
 def distribution(lesson: Lesson, focus: Focus, logits: Floats, ids: list[int]) -> Floats:
     """What the next token is drawn from, after temperature and filters."""
     real = logits[: lesson.model.tokenizer.vocab_size]
-    return focus.sampling.probabilities(real, ids, lesson.network.ops)
+    return focus.sampling.probabilities(real, ids, lesson.runner.ops)
 
 
-def _steps(lesson: Lesson, focus: Focus) -> Iterator[dict[str, Any]]:
-    ids, logits, network = list(lesson.ids), lesson.last_logits, lesson.network
-    reach = min(len(ids) + _STEPS - 1, lesson.config.context)
-    cache, probe = lesson.cache.fork(len(ids), reach), lesson.probe(reach=reach)
-    dice = Dice(focus.seed, 0, ids)
-    while True:
-        probs = distribution(lesson, focus, logits, ids)
-        token = dice.draw(probs)
-        best = [i for i in top_indices(probs, 12) if probs[i] > 0]
-        yield {
-            "context": "".join(map(lesson.label, ids[-12:])),
-            "label": lesson.label(token),
-            "prob": probs[token],
-            "rank": int((probs > probs[token]).sum()) + 1,
-            "above": probs[probs > probs[token]].sum(dtype=np.float64),
-            "top": [{"label": lesson.label(i), "prob": probs[i]} for i in best],
-        }
-        if len(ids) == reach:
-            return
-        logits = network.ops.numpy(network.next_logits([Segment([token], len(ids), cache, probe)]))[
-            0
-        ]
+def _steps(lesson: Lesson, focus: Focus) -> tuple[list[dict[str, Any]], Floats]:
+    """The next few draws, and the logits of the first, which are made with the cache."""
+    runner, ids = lesson.runner, list(lesson.ids)
+    settings = Generation(focus.sampling, _STEPS, focus.seed, ignore_eos=True)
+    reach = settings.reach(len(ids), lesson.config.context)
+    sequence = runner.sequence(ids, lesson.edits, reach=reach, keep_cache=True)
+    prefix = PrefixCache(lesson.sequence)
+    job = Job(runner, reader_of(lesson.model), sequence, settings, prefix=prefix)
+    steps, logits = [], []
+    while not job.completion:
+        ((_, prediction),) = step(runner, {job: job.unread})
+        probs = job.probabilities(prediction)
+        (token,) = job.advance(prediction).ids
+        steps.append(_draw(lesson, ids, token, probs))
+        logits.append(prediction.logits)
         ids.append(token)
+    return steps, logits[0]
+
+
+def _draw(lesson: Lesson, ids: list[int], token: int, probs: Floats) -> dict[str, Any]:
+    likelier = probs[probs > probs[token]]
+    best = [i for i in top_indices(probs, 12) if probs[i] > 0]
+    return {
+        "context": "".join(map(lesson.label, ids[-12:])),
+        "label": lesson.label(token),
+        "prob": probs[token],
+        "rank": len(likelier) + 1,
+        "above": likelier.sum(dtype=np.float64),
+        "top": [{"label": lesson.label(i), "prob": probs[i]} for i in best],
+    }
 
 
 def _vocabulary(name: str, tokenizer: Tokenizer, ids: list[int]) -> dict[str, Any]:
-    pieces = [
-        {
-            "id": i,
-            "label": visible(tokenizer.token_text(i)),
-            "bytes": tokenizer.token_bytes(i).hex(),
-        }
-        for i in ids[:_MOST_TOKENS]
-    ]
+    pieces = []
+    for token in ids[:_MOST_TOKENS]:
+        label = visible(tokenizer.token_text(token))
+        data = tokenizer.token_bytes(token)
+        pieces.append({"id": token, "label": label, "bytes": data.hex()})
     return {"name": name, "size": tokenizer.vocab_size, "count": len(ids), "tokens": pieces}
 
 

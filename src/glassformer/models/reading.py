@@ -1,22 +1,48 @@
-"""Reads a config's settings for rotary positions, in their older and newer spellings."""
+"""What families read from a checkpoint alike: activations, token tables and RoPE's settings."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from ..core.config import Settings
-from ..core.weights import Floats, Rotary
+from ..core.config import Config, Settings
+from ..core.ops import Activation
+from ..core.weights import Embedding, Floats, Rotary, Tensors, Unembedding
+
+# By the names that transformers gives them.
+ACTIVATIONS: dict[str, Activation] = {
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu_accurate": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "gelu_python_tanh": "gelu_tanh",
+    "gelu": "gelu",
+    "gelu_python": "gelu",
+    "relu": "relu",
+    "silu": "silu",
+    "swish": "silu",
+}
+
+
+def read_tables(
+    config: Config, tensors: Tensors, tied: bool, embed_name: str, unembed_name: str
+) -> tuple[Embedding, Unembedding]:
+    """Tied weights are saved once, under either name."""
+    shape = (config.vocab_size, config.d_model)
+    if tied and unembed_name in tensors and embed_name not in tensors:
+        embed_name = unembed_name
+    tokens = tensors.get(embed_name, *shape)
+    if unembed_name != embed_name and (not tied or unembed_name in tensors):
+        return Embedding(tokens), Unembedding(tensors.get(unembed_name, *shape))
+    return Embedding(tokens), Unembedding(tokens)
 
 
 def read_rotary(settings: Settings, d_head: int, base: float, share: float | None) -> Rotary:
     """`base` and `share` hold unless the rope settings have their own. With no `share`, all turns."""
     rope = settings.within("rope_scaling" if settings.get("rope_scaling") else "rope_parameters")
     base = rope.number("rope_theta", base)
-    turned = rope.number(
-        "partial_rotary_factor",
-        settings.number("partial_rotary_factor", 1) if share is None else share,
-    )
+    default = settings.number("partial_rotary_factor", 1) if share is None else share
+    turned = rope.number("partial_rotary_factor", default)
     width = int(d_head * turned)
     if width % 2 or not 0 < width <= d_head or (share is None and width != d_head) or not base:
         raise settings.error(

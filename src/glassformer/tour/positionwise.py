@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.weights import Floats, Linear
+from ..core.weights import Floats
 from ..engine.results import top_indices
 from ..lens.nearest import embeddings, neighbours, similarities
 from ..text.display import percent, visible
@@ -40,7 +40,9 @@ def latent(lesson: Lesson, focus: Focus) -> Stop:
             "No single number means anything, but tokens that are used alike lie close together. "
             f"The nearest here is {quoted(visible(close[0].text))}.",
         ],
-        "x = token_table[id]" + " + position_table[position]" * (places is not None),
+        "x = token_table[id]"
+        if places is None
+        else "x = token_table[id] + position_table[position]",
         {
             "label": lesson.labels[at],
             "token": lesson.kept["embed"][at],
@@ -57,30 +59,31 @@ def latent(lesson: Lesson, focus: Focus) -> Stop:
 
 
 def linear(lesson: Lesson, focus: Focus) -> Stop:
-    values, at, neuron = lesson.block(focus.layer), focus.position, lesson.neuron(focus)
+    values = lesson.block(focus.layer)
+    at = focus.position
+    neuron = lesson.neuron(focus)
     weight, bias = lesson.widening(focus.layer)
     x, result = values["ln2.out"][at], float(values["mlp.pre"][at, neuron])
     other = at - 1 if at else min(1, len(lesson.ids) - 1)
-    y, ops = values["ln2.out"][other], lesson.network.ops
-    unbiased = Linear(lesson.network.weights.blocks[focus.layer].mlp.up.weight, None)
+    y, ops = values["ln2.out"][other], lesson.runner.ops
+    unbiased = lesson.anatomy.blocks[focus.layer].mlp.up.without_bias()
     mapped = ops.numpy(ops.linear(ops.array(np.stack([x, y, x + y, 2 * x])), unbiased))[:, neuron]
     first = max(0, min(neuron - 4, weight.shape[1] - 9))
+    adding, remark, bias_term = "and add them up.", "This one has no bias to add.", ""
+    if bias is not None:
+        adding, bias_term = "add them up, and add a bias.", " + bⱼ"
+        remark = "The bias only shifts the result afterwards."
     return Stop(
         [
             f"Nearly all of the model is tables of weights. This one, in block {focus.layer}, has "
             f"{weight.shape[0]:,} rows and {weight.shape[1]:,} columns, and turns that many inputs "
             "into that many outputs.",
-            "Each output has its own column: multiply every input by its weight, "
-            + ("and add them up." if bias is None else "add them up, and add a bias.")
-            + f" For {quoted(lesson.labels[at])}, output {neuron} comes to {result:.3f}.",
+            f"Each output has its own column: multiply every input by its weight, {adding} "
+            f"For {quoted(lesson.labels[at])}, output {neuron} comes to {result:.3f}.",
             "The map is linear: adding inputs adds the outputs, and doubling an input doubles them. "
-            + (
-                "This one has no bias to add."
-                if bias is None
-                else "The bias only shifts the result afterwards."
-            ),
+            + remark,
         ],
-        "yⱼ = x₁·W₁ⱼ + x₂·W₂ⱼ + …" + " + bⱼ" * (bias is not None),
+        f"yⱼ = x₁·W₁ⱼ + x₂·W₂ⱼ + …{bias_term}",
         {
             "x": x,
             "neuron": neuron,
@@ -103,7 +106,7 @@ def norm(lesson: Lesson, focus: Focus) -> Stop:
     x, scale = values["resid_pre"][at], values["ln1.scale"][at, 0]
     normalized, out = values["ln1.normalized"][at], values["ln1.out"][at]
     steps = {"The vector that arrives": x}
-    if lesson.config.rms_norm:
+    if not lesson.anatomy.centres(f"blocks.{focus.layer}.ln1"):
         steps |= {"Divide by the root mean square": normalized, "Learned scale": out}
         recipe = f"divide by the root mean square, {scale:.3f}. This RMS norm takes off no mean"
         learned, formula = "scale", "y = x / √mean(x²) · gain"
@@ -164,15 +167,15 @@ def softmax(lesson: Lesson, focus: Focus) -> Stop:
 
 
 def mlp(lesson: Lesson, focus: Focus) -> Stop:
-    values, at, ops = lesson.block(focus.layer), focus.position, lesson.network.ops
+    values, at, ops = lesson.block(focus.layer), focus.position, lesson.runner.ops
     pre, post = values["mlp.pre"][at], values["mlp.post"][at]
-    activation = lesson.network.weights.blocks[focus.layer].mlp.activation
+    activation = lesson.anatomy.blocks[focus.layer].mlp.activation
     name, firing = _FORMULAS[activation], int((pre > 0).sum())
     inputs: Floats = np.linspace(-4, max(3, pre.max()), 81, dtype=np.float32)
-    gates = values["mlp.pre_linear"][at] if lesson.config.gated else None
+    gates = values["mlp.pre_linear"][at] if lesson.anatomy.blocks[focus.layer].mlp.gated else None
     bent = ops.numpy(ops.activate(ops.array(pre[None]), activation))[0]
     biased = f"blocks.{focus.layer}.mlp.b_out" in lesson.model.weights
-    gate, wide, narrow = (f"·W_{n}" + f" + b_{n}" * biased for n in ("gate", "in", "out"))
+    gate, wide, narrow = (f"·W_{n} + b_{n}" if biased else f"·W_{n}" for n in ("gate", "in", "out"))
     ending = (
         "A second map narrows them again."
         if gates is None

@@ -1,7 +1,8 @@
 """What one call does to one sequence's taps: the edits that it makes and the values that it keeps."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,43 +11,37 @@ from .edits import Apply, Edit
 from .errors import InputError
 from .ops import Array, Ops
 from .placement import Placement
-from .taps import CACHED, INPUT, Tap, all_taps, matching
+from .taps import CACHED, Tap, matching
 from .weights import Floats, Ints
 
 
-class Probe:
+class Hooks:
     """For a prompt of `length` tokens, which generation may extend to `reach`."""
 
     def __init__(
         self,
+        taps: Mapping[str, Tap],
         config: Config,
         ops: Ops,
         length: int,
-        reach: int | None = None,
-        *,
-        record: Sequence[Tap] = (),
-        edits: Iterable[Edit] = (),
+        reach: int,
+        record: Sequence[Tap],
+        edits: Sequence[Edit],
     ) -> None:
-        self._ops, self._taps = ops, all_taps(config)
-        self.recorded = [tap.name for tap in record]
-        self.edits = checked_edits(edits)
+        self._ops, self._taps = ops, taps
+        self.recorded, self.edits = record, tuple(edits)
         self._placements: dict[str, list[tuple[Placement, list[Tap]]]] = defaultdict(list)
-        self._chunks: dict[str, dict[int, Array]] = {name: {} for name in self.recorded}
-        seen_whole = list(record)
-        for edit in self.edits:
-            for tap in matching(config, edit.tap):
-                placement = Placement(edit, tap, config, length, reach or length)
-                reads = [_earlier(config, tap, name) for name in getattr(edit, "reads", ())]
+        self._chunks: dict[str, dict[int, Array]] = {tap.name: {} for tap in record}
+        self.applied: list[Tap] = []  # those that an Apply's function sees
+        for edit in edits:
+            for tap in matching(taps, edit.tap):
+                reads = [_earlier(taps, tap, name) for name in getattr(edit, "reads", ())]
+                placement = Placement(edit, tap, config, length, reach)
                 self._placements[tap.name].append((placement, reads))
                 self._chunks |= {read.name: {} for read in reads}
                 if isinstance(edit, Apply):
-                    seen_whole.append(tap)
+                    self.applied.append(tap)
         self.names = frozenset(self._chunks) | frozenset(self._placements)
-
-        # Someone is looking at the values, so no pass may be shared, and perhaps no row skipped.
-        self.is_observed = bool(seen_whole)
-        last = (None, config.n_layers - 1)
-        self.needs_every_row = any(tap.layer in last and tap not in INPUT for tap in seen_whole)
 
     @property
     def depends_on_position(self) -> bool:
@@ -73,7 +68,7 @@ class Probe:
 
     def values(self) -> dict[str, Floats]:
         """The recorded taps that have been reached, in the order of the forward pass."""
-        reached = {name for name in self.recorded if self._chunks[name]}
+        reached = {tap.name for tap in self.recorded if self._chunks[tap.name]}
         return {name: self._joined(tap) for name, tap in self._taps.items() if name in reached}
 
     def _joined(self, tap: Tap) -> Floats:
@@ -82,10 +77,8 @@ class Probe:
             return chunks[0]
         if "key" in tap.axes:  # earlier queries never saw the later keys
             keys, fill = chunks[-1].shape[2], -np.inf if tap.name.endswith("scores") else 0
-            chunks = [
-                np.pad(chunk, [(0, 0), (0, 0), (0, keys - chunk.shape[2])], constant_values=fill)
-                for chunk in chunks
-            ]
+            paddings = ([(0, 0), (0, 0), (0, keys - chunk.shape[2])] for chunk in chunks)
+            chunks = list(map(partial(np.pad, constant_values=fill), chunks, paddings))
         return np.concatenate(chunks, tap.position_axis)
 
     def _read(self, tap: Tap, placement: Placement, positions: Ints, end: int) -> Array:
@@ -98,19 +91,10 @@ class Probe:
         return self._ops.copy(chunks[start][(slice(None),) * tap.position_axis + (index,)])
 
 
-def checked_edits(edits: Edit | Iterable[Edit]) -> tuple[Edit, ...]:
-    listed = tuple(edits) if isinstance(edits, Iterable) else (edits,)
-    for edit in listed:
-        if not isinstance(edit, Edit):
-            raise InputError(f"edits takes Zero, Scale, Add, Replace and Apply, not {edit!r}.")
-    return listed
-
-
-def _earlier(config: Config, edited: Tap, name: str) -> Tap:
+def _earlier(taps: Mapping[str, Tap], edited: Tap, name: str) -> Tap:
     """The tap that an Apply reads, by its full name or its name within the edited block."""
-    taps = all_taps(config)
     local = f"blocks.{edited.layer}.{name}"
-    read, *others = matching(config, local if local in taps else name)
+    read, *others = matching(taps, local if local in taps else name)
     order = list(taps)
     if others or order.index(read.name) >= order.index(edited.name):
         raise InputError(

@@ -3,7 +3,7 @@
 config.json, model.safetensors, tokenizer files    the model at the last checkpoint
 loss.csv, loss.svg, training.json                  its losses, and how it was made
 step-N/                                            snapshots, each a model of its own
-checkpoint/                                        the blueprint, tokens.bin, state.safetensors
+checkpoint/                                        config and tokenizer, tokens.bin, state.safetensors
 """
 
 import json
@@ -21,8 +21,8 @@ from safetensors import SafetensorError, safe_open
 from ..checkpoints.folder import DESCRIBING_FILES, WEIGHT_FILES, read_json
 from ..checkpoints.tensors import save_tensors
 from ..core.errors import InputError
-from ..core.files import lock, replacing
-from .history import History
+from ..core.files import locked, replacing
+from .losses import Losses
 from .recipe import Recipe
 
 VERSION = 1  # of state.safetensors, tokens.bin and training.json
@@ -36,7 +36,7 @@ Arrays = Mapping[str, np.ndarray]
 class Progress:
     recipe: Recipe
     inputs: list[dict[str, str]]  # each file's name and hash
-    history: History
+    history: Losses
     tokens: int = 0  # in the corpus, once that is known
 
     @property
@@ -55,7 +55,7 @@ class Progress:
         }
 
 
-class Output:
+class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.work = path, path / "checkpoint"
         self.state, self.tokens = self.work / "state.safetensors", self.work / "tokens.bin"
@@ -63,45 +63,37 @@ class Output:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Keeps other runs out. A new folder that stays empty is removed."""
-        is_new, marker = not self.path.exists(), self.path / ".training.lock"
+        is_new = not self.path.exists()
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            file = marker.open("w")
-        except OSError as error:
-            raise InputError(f"Cannot write in {self.path}: {error.strerror}.") from None
-        with file:
-            lock(file, f"Another run is training in {self.path}.")
-            try:
+            with locked(self.path / ".training.lock", f"Another run is training in {self.path}."):
                 yield
-            finally:
-                file.close()
-                marker.unlink(missing_ok=True)
-                if is_new and not any(self.path.iterdir()):
-                    self.path.rmdir()
+        finally:
+            if is_new and self.path.is_dir() and not any(self.path.iterdir()):
+                self.path.rmdir()
 
     def occupants(self) -> list[Path]:
         """What a new run would replace."""
         names = (*DESCRIBING_FILES, *WEIGHT_FILES, *_RESULTS)
-        found = [
-            p
-            for p in sorted(self.path.iterdir())
-            if p.name in names or re.fullmatch(r"step-\d+|model-\d+-of-\d+\.safetensors", p.name)
-        ]
+        numbered = re.compile(r"step-\d+|model-\d+-of-\d+\.safetensors")
+        found = sorted(
+            p for p in self.path.iterdir() if p.name in names or numbered.fullmatch(p.name)
+        )
         is_unused = self.tokens.exists() and not self.state.exists()  # killed before any checkpoint
         return found + ([self.work] if self.work.exists() and not is_unused else [])
 
     @contextmanager
-    def preparing(self) -> Iterator["Output"]:
+    def preparing(self) -> Iterator["RunFolder"]:
         """A place to get ready. What the folder held goes only once the new run is sure to start."""
-        draft = Output(self.path / ".preparing")
+        draft = RunFolder(self.path / ".preparing")
         shutil.rmtree(draft.path, ignore_errors=True)
         draft.work.mkdir(parents=True)
         try:
             yield draft
             for path in {*self.occupants(), self.work}:
-                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(
-                    missing_ok=True
-                )
+                if path.is_dir() and not path.is_symlink():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink(missing_ok=True)
             draft.work.rename(self.work)
         finally:
             shutil.rmtree(draft.path, ignore_errors=True)
@@ -120,7 +112,7 @@ class Output:
                         f"{self.state} was saved by a later Glassformer. Upgrade to resume it."
                     )
                 held_out = {int(step): loss for step, loss in file.get_tensor("held_out").tolist()}
-                history = History(file.get_tensor("losses").tolist(), held_out)
+                history = Losses(file.get_tensor("losses").tolist(), held_out)
             return Progress(Recipe(**saved["recipe"]), saved["inputs"], history, saved["tokens"])
         except InputError:
             raise
@@ -132,22 +124,12 @@ class Output:
     def save(self, progress: Progress, weights: Arrays, moments: Arrays) -> None:
         """The state is one file, so a kill leaves the old checkpoint or the new one."""
         history = progress.history
-        logs = {
-            "losses": np.array(history.losses),
-            "held_out": np.array(list(history.held_out.items())),
-        }
-        save_tensors(
-            self.state,
-            {**weights, **moments, **logs},
-            {_KEY: json.dumps(progress.described())},
-            draft="draft",
-        )
+        held_out = np.array(list(history.held_out.items()))
+        tensors = {**weights, **moments, "losses": np.array(history.losses), "held_out": held_out}
+        save_tensors(self.state, tensors, {_KEY: json.dumps(progress.described())}, draft="draft")
         self._write_model(self.path, weights)
-        texts = (
-            history.table(progress.recipe),
-            history.curve(progress.recipe),
-            json.dumps(progress.described(), indent=2) + "\n",
-        )
+        record = json.dumps(progress.described(), indent=2) + "\n"
+        texts = (history.table(progress.recipe), history.curve(progress.recipe), record)
         for name, text in zip(_RESULTS, texts, strict=True):
             with replacing(self.path / name, draft="draft") as partial:
                 partial.write_text(text, encoding="utf-8")

@@ -12,25 +12,20 @@ _COMPARED = ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl", "gpt3-6.7b", "gpt3-
 
 
 def stack(lesson: Lesson, focus: Focus) -> Stop:
-    values, at, window = lesson.block(focus.layer), focus.position, lesson.window(focus.position, 7)
+    values = lesson.block(focus.layer)
+    at = focus.position
+    window = lesson.window(focus.position, 7)
     streams = np.stack([stream[window.start : window.stop] for stream in lesson.streams])
     lens = read_out(lesson.model, streams, [lesson.labels[p] for p in window])
     guesses = lens.ids[:, at - window.start]
     settled = max((depth + 1 for depth, i in enumerate(guesses) if i != guesses[-1]), default=0)
-    names = [
-        n for n in ("resid_pre", "attn_out", "resid_mid", "mlp_out", "resid_post") if n in values
-    ]
-    steps, formula = (
-        (
-            "side by side: attention and feed-forward each read a norm of the same input",
-            "x ← x + attention(norm(x)) + feed_forward(norm(x))",
-        )
-        if lesson.config.parallel
-        else (
-            "in turn: norm, attention, add; then norm, feed-forward, add",
-            "x ← x + attention(norm(x));  x ← x + feed_forward(norm(x))",
-        )
-    )
+    stages = ("resid_pre", "attn_out", "resid_mid", "mlp_out", "resid_post")
+    names = [name for name in stages if name in values]
+    steps = "in turn: norm, attention, add; then norm, feed-forward, add"
+    formula = "x ← x + attention(norm(x));  x ← x + feed_forward(norm(x))"
+    if lesson.anatomy.is_parallel(focus.layer):
+        steps = "side by side: attention and feed-forward each read a norm of the same input"
+        formula = "x ← x + attention(norm(x)) + feed_forward(norm(x))"
     return Stop(
         [
             f"A block is two steps {steps}. Each step adds "
@@ -53,11 +48,12 @@ def stack(lesson: Lesson, focus: Focus) -> Stop:
 
 
 def output(lesson: Lesson, focus: Focus) -> Stop:
-    at, window, stored = focus.position, lesson.window(focus.position, 8), lesson.network.stored
-    values, row = lesson.output(window), at - window.start
+    at, window = focus.position, lesson.window(focus.position, 8)
+    values = lesson.output(window)
+    row = at - window.start
     logits, probs = values["logits"][row], lesson.softmax(values["logits"])
     best = top_indices(logits, 5)
-    is_tied = stored.head.weight is stored.embed.weight
+    is_tied = lesson.anatomy.is_tied
     table = (
         "embedding, from the same table that it came in by" if is_tied else "row in a last table"
     )
@@ -88,7 +84,7 @@ def output(lesson: Lesson, focus: Focus) -> Stop:
                 {
                     "id": i,
                     "label": lesson.label(i),
-                    "vector": stored.head.weight.read(i, i + 1)[0],
+                    "vector": lesson.runner.weights.unembed.weight.read(i, i + 1)[0],
                     "logit": logits[i],
                     "prob": probs[row, i],
                 }
@@ -100,18 +96,20 @@ def output(lesson: Lesson, focus: Focus) -> Stop:
 
 
 def parameter_counts(lesson: Lesson, focus: Focus) -> Stop:
-    own, named = parameters(lesson.model), [parameters(name) for name in _COMPARED]
+    own = parameters(lesson.model)
+    named = [parameters(name) for name in _COMPARED]
     counts = sorted([own, *(c for c in named if c.total != own.total)], key=lambda c: c.total)
     shares, largest = own.shares, named[-1]
-    config, stored = lesson.config, lesson.network.stored
+    config = lesson.config
     per_block = (own.attention + own.feed_forward) / (config.n_layers * config.d_model**2)
-    tables = "" if stored.head.weight is stored.embed.weight else "2 · "
+    tables = "" if lesson.anatomy.is_tied else "2 · "
+    likeness = "the same" if "pos_embed" in lesson.anatomy.taps else "a similar"
     return Stop(
         [
             f"Every weight in those tables is a parameter that training set. This model has "
             f"{own.total:,}: {shares['embeddings']:.1%} in embeddings, {shares['feed_forward']:.1%} in "
             f"feed-forward layers and {shares['attention']:.1%} in attention.",
-            f"GPT-3 is {'the same' if lesson.config.family == 'gpt2' else 'a similar'} design with "
+            f"GPT-3 is {likeness} design with "
             f"{largest.total / own.total:,.0f} times as many. Blocks "
             "grow with the square of the width and embeddings only in step with it, so at that size "
             f"embeddings are {largest.shares['embeddings']:.1%}. Rounder shares are often quoted; "

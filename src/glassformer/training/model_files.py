@@ -16,25 +16,23 @@ from .recipe import Recipe
 END = "<|endoftext|>"
 
 
-def copy_blueprint(source: Path, target: Path) -> None:
+def copy_model_files(source: Path, target: Path) -> None:
     for name in DESCRIBING_FILES:
         if (source / name).is_file():
             shutil.copyfile(source / name, target / name)
-    config = {
-        key: value for key, value in read_json(source / CONFIG).items() if key != "torch_dtype"
-    }
+    config = read_json(source / CONFIG)
+    config.pop("torch_dtype", None)
     _write(target / CONFIG, config | {"dtype": "float32"})
 
 
-def write_blueprint(recipe: Recipe, files: Sequence[TextFile], target: Path) -> None:
+def write_model_files(recipe: Recipe, files: Sequence[TextFile], target: Path) -> None:
     tokenizer = _tokenizer(recipe, (chunk for file in files for chunk in file.chunks()))
     tokenizer.add_special_tokens([END])
     tokenizer.save(str(target / "tokenizer.json"))
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": END, "eos_token": END}
-    _write(
-        target / "tokenizer_config.json",
-        settings | {"model_max_length": recipe.context, "clean_up_tokenization_spaces": False},
-    )
+    settings: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    settings |= {"bos_token": END, "eos_token": END}
+    settings |= {"model_max_length": recipe.context, "clean_up_tokenization_spaces": False}
+    _write(target / "tokenizer_config.json", settings)
     config = {
         "model_type": "gpt2",
         "architectures": ["GPT2LMHeadModel"],
@@ -62,9 +60,8 @@ def _tokenizer(recipe: Recipe, chunks: Iterator[str]) -> tokenizers.Tokenizer:
             tokenizers.models.BPE({c: i for i, c in enumerate(sorted(characters))}, [])
         )
         # Split first, or a character that is unknown later would shift the offsets of the rest.
-        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Split(
-            tokenizers.Regex(r"[\s\S]"), "isolated"
-        )
+        each = tokenizers.Regex(r"[\s\S]")
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Split(each, "isolated")
         tokenizer.decoder = tokenizers.decoders.Fuse()
         return tokenizer
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())

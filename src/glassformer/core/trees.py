@@ -1,0 +1,52 @@
+"""Walks a family's tree of weights."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass, replace
+from typing import TypeVar, cast
+
+from .weights import Leaf, Linear, Loaded, Stored, Unembedding
+
+Tree = TypeVar("Tree")
+
+
+def branches(tree: object) -> dict[str, object]:
+    if isinstance(tree, tuple):
+        return {str(index): branch for index, branch in enumerate(tree)}
+    return {f.name: getattr(tree, f.name) for f in fields(tree)} if is_dataclass(tree) else {}
+
+
+def leaves(tree: object) -> Iterator[Leaf]:
+    if isinstance(tree, Leaf):
+        yield tree
+    else:
+        for branch in branches(tree).values():
+            yield from leaves(branch)
+
+
+def stored_tensors(tree: object) -> Iterator[Stored]:
+    for leaf in leaves(tree):
+        yield from filter(None, (leaf.weight, leaf.bias))
+
+
+def matrix_shapes(tree: object) -> Iterator[tuple[int, int]]:
+    """The inputs and outputs of each weight that a pass multiplies by."""
+    for leaf in leaves(tree):
+        if isinstance(leaf, Linear):
+            yield leaf.weight.shape[0], leaf.weight.shape[1]
+        elif isinstance(leaf, Unembedding):
+            yield leaf.weight.shape[1], leaf.weight.shape[0]
+
+
+def flops_per_token(tree: object) -> int:
+    """A multiplication and an addition for each such weight. Attention's own are left out."""
+    return 2 * sum(inputs * outputs for inputs, outputs in matrix_shapes(tree))
+
+
+def load_leaves(load: Callable[[Leaf], Loaded], tree: Tree) -> Tree:
+    """The same tree, with each leaf's `loaded` filled in."""
+    if isinstance(tree, Leaf):
+        return replace(tree, loaded=load(tree))
+    if not any(leaves(tree)):
+        return tree
+    done = {name: load_leaves(load, branch) for name, branch in branches(tree).items()}
+    return cast("Tree", tuple(done.values()) if isinstance(tree, tuple) else type(tree)(**done))

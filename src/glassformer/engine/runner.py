@@ -1,0 +1,236 @@
+"""The one way to run a model: these sequences, from this layer to that, and then the read-out.
+
+It composes a family's `embed`, `block` and `unembed`, and skips what nobody will read.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import compress, groupby, islice
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from ..core.cache import KVCache
+from ..core.config import Config
+from ..core.edits import Edit, checked_edits
+from ..core.hooks import Hooks
+from ..core.ops import Array, Ops
+from ..core.run import Attachment, KeysCached, Run, Segment
+from ..core.taps import Tap, matching
+from ..core.weights import Floats
+from ..models.family import Family, Weights
+from .anatomy import Anatomy
+from .sequences import Prediction, TokenSequence
+
+T = TypeVar("T")
+
+ROWS_PER_PASS = 1024  # more rows than this are no faster, and take more memory
+_LOGIT_ROWS = 96  # a block of logits for GPT-2 is 19 MB
+
+
+class Runner:
+    """A family's forward pass with its weights and a backend. It speaks in token ids.
+
+    The methods that take sequences read each one's unread tokens, as one batch.
+    """
+
+    def __init__(
+        self,
+        family: Family[Config, Weights],
+        config: Config,
+        ops: Ops,
+        weights: Weights,
+        attachments: Mapping[str, Attachment] | None = None,
+    ) -> None:
+        self.family, self.config, self.ops, self.weights = family, config, ops, weights
+        self._attachments = dict(attachments or {})
+        self.anatomy = Anatomy(family, config, weights, self._attachments)
+
+    def attach(self, attachments: Mapping[str, Attachment]) -> "Runner":
+        """A runner that also passes these taps' values through these functions."""
+        attached = self._attachments | dict(attachments)
+        return Runner(self.family, self.config, self.ops, self.weights, attached)
+
+    def only(self, tokens: Sequence[int]) -> "Runner":
+        """A runner whose logits are these tokens' alone, which is far less work."""
+        runner = copy.copy(self)
+        unembed = self.ops.select(self.weights.unembed, tokens)
+        runner.weights = replace(cast("Any", self.weights), unembed=unembed)
+        return runner
+
+    def taps(self, patterns: str | Iterable[str]) -> list[Tap]:
+        return matching(self.anatomy.taps, patterns)
+
+    def sequence(
+        self,
+        ids: Sequence[int],
+        edits: Edit | Iterable[Edit] | None = (),
+        record: Sequence[Tap] = (),
+        *,
+        reach: int | None = None,
+        keep_cache: bool = False,
+    ) -> TokenSequence:
+        """A prompt to be read. With `keep_cache`, it may go on, up to `reach` tokens, or be shared."""
+        edits = checked_edits(edits)
+        reach = reach or len(ids)
+        hooks = None
+        if edits or record:
+            hooks = Hooks(self.anatomy.taps, self.config, self.ops, len(ids), reach, record, edits)
+        return TokenSequence(list(ids), KVCache(reach, transient=not keep_cache), hooks)
+
+    def forward(self, sequences: Sequence[TokenSequence]) -> Array:
+        """All logits, [row, vocab], by the family's own `forward`."""
+        logits = self.family.forward(self.weights, self._run([s.unread() for s in sequences]))
+        for sequence in sequences:
+            sequence.mark_read()
+        return logits
+
+    def run(
+        self, sequences: Sequence[TokenSequence], layers: range | None = None, x: Array = None
+    ) -> Array:
+        """The residual stream after `layers`, given the one before them, or from the tokens.
+
+        By default it stops after the last layer that is recorded, or that a function looks at.
+        """
+        segments = [sequence.unread() for sequence in sequences]
+        if layers is None:
+            layers = range(max(self._depth(segment.hooks) for segment in segments))
+        x = self._blocks(self._embed(segments) if x is None else x, segments, layers)
+        for sequence in sequences:
+            sequence.mark_read()
+        return x
+
+    def predict(
+        self,
+        sequences: Sequence[TokenSequence],
+        rows: Sequence[int],
+        first: int = 0,
+        x: Array = None,
+    ) -> Iterator[Prediction]:
+        """What follows each of a sequence's last `rows` tokens. `x` is what enters layer `first`."""
+        segments = [sequence.unread() for sequence in sequences]
+        last = self.config.n_layers - 1
+        x = self._blocks(self._embed(segments) if x is None else x, segments, range(first, last))
+
+        # Of the last block, the other positions need only their keys and values.
+        early, late, is_late, is_wanted = [], [], [], []
+        for segment, count in zip(segments, rows, strict=True):
+            length = len(segment)
+            cut = 0 if self._depth(segment.hooks) > last else length - count
+            early.append(segment.part(0, cut))
+            late.append(segment.part(cut, length))
+            is_late += [False] * cut + [True] * (length - cut)
+            is_wanted += [False] * (length - count - cut) + [True] * count
+        if not all(is_late):
+            self._blocks(x[~np.array(is_late)], early, [last], keys_only=True)
+            x = x[np.array(is_late)]
+        x = self._blocks(x, late, [last])
+        for sequence in sequences:
+            sequence.mark_read()
+        return compress(self._predictions(x, late), is_wanted)
+
+    def read_out(
+        self, x: Array, sequence: TokenSequence | None = None, positions: Sequence[int] = ()
+    ) -> Iterator[Prediction]:
+        """The final norm and the unembedding of any residual vectors, [row, d_model].
+
+        With a sequence, each row stands at one of its `positions`, where its edits and taps hold.
+        """
+        return self._predictions(x, self._segments_at(len(x), sequence, positions))
+
+    def logits(
+        self, x: Array, sequence: TokenSequence | None = None, positions: Sequence[int] = ()
+    ) -> Floats:
+        """`read_out`, as one array: [row, vocab]."""
+        run = self._run(self._segments_at(len(x), sequence, positions))
+        return self.ops.numpy(self.family.unembed(x, self.weights, run))
+
+    def logprobs(self, sequences: Iterable[TokenSequence]) -> Iterator[Floats]:
+        """For each sequence, the log-probability of every token but its first."""
+        for batch in grouped(sequences, len, ROWS_PER_PASS):
+            targets = [sequence.ids[1:] for sequence in batch]
+            for sequence in batch:
+                # Nothing follows the last token, so it is read only for the sake of an Apply.
+                if len(sequence) > 1 and not sequence.is_observed:
+                    sequence.ids.pop()
+            predictions = self.predict(batch, [len(sequence) for sequence in batch])
+            for sequence, tokens in zip(batch, targets, strict=True):
+                own = zip(islice(predictions, len(sequence)), [*tokens, 0], strict=False)
+                logprobs = [prediction.logprob(token) for prediction, token in own]
+                yield np.array(logprobs[: len(tokens)], np.float32)
+
+    def _depth(self, hooks: Hooks | None) -> int:
+        """How many blocks must run on every row, for the taps that someone sees."""
+        seen = [*hooks.recorded, *hooks.applied] if hooks else []
+        depths = (self.anatomy.depths[tap.name] for tap in seen)
+        return min(max(depths, default=0), self.config.n_layers)
+
+    def _segments_at(
+        self, rows: int, sequence: TokenSequence | None, positions: Sequence[int]
+    ) -> list[Segment]:
+        sequence, segments = sequence or self.sequence([0] * rows), []
+        whole = Segment(sequence.ids, 0, sequence.cache, sequence.hooks)
+        for _, stretch in groupby(enumerate(positions or range(rows)), lambda p: p[1] - p[0]):
+            consecutive = [position for _, position in stretch]
+            segments.append(whole.part(consecutive[0], consecutive[-1] + 1))
+        return segments
+
+    def _run(self, segments: Sequence[Segment], keys_only: bool = False) -> Run:
+        return Run(self.ops, segments, self._attachments, keys_only=keys_only)
+
+    def _embed(self, segments: Sequence[Segment]) -> Array:
+        return self.family.embed(self.weights, self._run(segments))
+
+    def _blocks(
+        self, x: Array, segments: Sequence[Segment], layers: Sequence[int], keys_only: bool = False
+    ) -> Array:
+        """Each layer takes a long prompt a chunk at a time, which bounds what a block holds."""
+        chunks = list(self._chunks(x, segments, ROWS_PER_PASS, 0))
+        runs = [self._run(chunk, keys_only) for _, chunk in chunks]
+        streams = [stream for stream, _ in chunks]
+        for layer in layers:
+            block = self.weights.blocks[layer]
+            for i, run in enumerate(runs):
+                try:  # noqa: SIM105 (suppress would show in a token's time)
+                    streams[i] = self.family.block(streams[i], block, run.in_block(layer))
+                except KeysCached:
+                    pass
+        return streams[0] if len(streams) == 1 else self.ops.concatenate(streams or [x])
+
+    def _predictions(self, x: Array, segments: Sequence[Segment]) -> Iterator[Prediction]:
+        """A few rows at a time, so that the logits never exist all at once."""
+        for stream, chunk in self._chunks(x, segments, _LOGIT_ROWS, self.config.n_layers):
+            logits = self.family.unembed(stream, self.weights, self._run(chunk))
+            normalizers = self.ops.numpy(self.ops.log_sum_exp(logits))[:, 0].tolist()
+            yield from map(Prediction, self.ops.numpy(logits), normalizers)
+
+    def _chunks(
+        self, x: Array, segments: Sequence[Segment], limit: int, depth: int
+    ) -> Iterator[tuple[Array, list[Segment]]]:
+        """The rows in batches of at most `limit`. An Apply past `depth` gets its prompt whole."""
+        pieces = []
+        for segment in filter(len, segments):
+            applied = segment.hooks.applied if segment.hooks else []
+            is_whole = any(self.anatomy.depths[tap.name] > depth for tap in applied)
+            step = len(segment) if is_whole else limit
+            pieces += [segment.part(i, i + step) for i in range(0, len(segment), step)]
+        start = 0
+        for chunk in grouped(pieces, len, limit):
+            stop = start + sum(map(len, chunk))
+            yield x[start:stop], chunk
+            start = stop
+
+
+def grouped(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:
+    """Consecutive items whose sizes total at most `limit`. A larger item stands alone."""
+    group: list[T] = []
+    total = 0
+    for item in items:
+        if group and total + size(item) > limit:
+            yield group
+            group, total = [], 0
+        group.append(item)
+        total += size(item)
+    if group:
+        yield group

@@ -1,0 +1,57 @@
+"""What a family's file provides, as types that mypy holds it to."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeVar
+
+from ..core.config import Config, Settings
+from ..core.ops import Array
+from ..core.run import Run
+from ..core.weights import Embedding, Norm, Tensors, Unembedding
+from .layers import Attention, Mlp
+
+
+class Block(Protocol):
+    @property
+    def ln1(self) -> Norm: ...
+    @property
+    def attn(self) -> Attention: ...
+    @property
+    def mlp(self) -> Mlp: ...
+
+
+class Weights(Protocol):
+    @property
+    def embed(self) -> Embedding: ...
+    @property
+    def blocks(self) -> Sequence[Block]: ...
+    @property
+    def ln_final(self) -> Norm: ...
+    @property
+    def unembed(self) -> Unembedding: ...
+
+
+C = TypeVar("C", bound=Config)
+W = TypeVar("W", bound=Weights)
+
+
+class Family(Protocol[C, W]):
+    """A file may also have an `INT8_WARNING`, which is shown when it is loaded at that precision."""
+
+    START_AND_END_IDS: tuple[int, int]  # for a config that names none
+
+    def read_config(self, settings: Settings) -> C: ...
+
+    def read_weights(self, config: C, tensors: Tensors) -> W: ...
+
+    def embed(self, w: W, run: Run) -> Array: ...
+
+    def block(self, x: Array, w: Any, run: Run) -> Array: ...
+
+    def unembed(self, x: Array, w: W, run: Run) -> Array: ...
+
+    def forward(self, w: W, run: Run) -> Array: ...
+
+
+def checked(family: Family[C, W]) -> Family[Config, Weights]:
+    """For callers that give a family only the config and the weights that it made."""
+    return family  # type: ignore[return-value]

@@ -1,0 +1,55 @@
+"""Names for a tree's weights, which are TransformerLens's where it has one."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.trees import branches
+from ..core.weights import Embedding, Floats, Leaf, Norm, Stored, Unembedding
+
+_TABLES = {"embed": "W_E", "pos_embed": "W_pos"}
+
+
+class Named(NamedTuple):
+    """A stored tensor, or the part of it that `view` takes."""
+
+    stored: Stored
+    view: Callable[[Floats], Floats] = np.asarray
+
+
+def named_weights(tree: object, path: str = "") -> dict[str, Named]:
+    """A weight is named for its place in the tree, unless its layer names its own."""
+    if isinstance(tree, Unembedding):
+        return {"W_U": Named(tree.weight, np.transpose)}
+    if isinstance(tree, Embedding):
+        return {_TABLES.get(path, path): Named(tree.weight)}
+    if isinstance(tree, Leaf):
+        parts = {"w" if isinstance(tree, Norm) else "W": tree.weight, "b": tree.bias}
+        return {f"{path}.{name}": Named(stored) for name, stored in parts.items() if stored}
+    named: dict[str, Named] = {}
+    if hasattr(tree, "named_weights"):
+        named = {f"{path}.{name}": weight for name, weight in tree.named_weights().items()}
+    taken = {id(weight.stored) for weight in named.values()}
+    for name, branch in branches(tree).items():
+        if not (isinstance(branch, Leaf) and id(branch.weight) in taken):
+            named |= named_weights(branch, f"{path}.{name}".lstrip("."))
+    return named
+
+
+def split_outputs(fused: Leaf, shares: Mapping[str, int], d_head: int = 0) -> dict[str, Named]:
+    """W_name and b_name for each share of a fused map's outputs; with `d_head`, head by head."""
+
+    def view(start: int, stop: int, whole: Floats) -> Floats:
+        part = whole[..., start:stop]
+        return np.moveaxis(part.reshape(*part.shape[:-1], -1, d_head), -2, 0) if d_head else part
+
+    named, start = {}, 0
+    for name, share in shares.items():
+        stop = start + share * fused.weight.shape[-1] // sum(shares.values())
+        named[f"W_{name}"] = Named(fused.weight, partial(view, start, stop))
+        if fused.bias:
+            named[f"b_{name}"] = Named(fused.bias, partial(view, start, stop))
+        start = stop
+    return named
