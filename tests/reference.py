@@ -11,7 +11,11 @@ from . import tiny
 
 RECORDED = Path(__file__).parent / "recorded"
 REAL_MODELS = {"gpt2": "gpt2", "distilgpt2": "distilbert/distilgpt2"}
-LATER_MODELS = {"pythia": "EleutherAI/pythia-70m", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+LATER_MODELS = {
+    "pythia": "EleutherAI/pythia-70m",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "gpt-neo": "EleutherAI/gpt-neo-125m",
+}
 TINY_ROWS = [0, 1, 17, 79]
 TAP_LENGTH = 7
 
@@ -55,6 +59,11 @@ MODULES = {
         "embed": "wte", "pos_embed": "wpe", "blocks": "h", "ln_final": "ln_f",
         "ln1": "ln_1", "attn": "attn", "qkv": ["c_attn"], "out": "c_proj",
         "ln2": "ln_2", "pre": "c_fc", "down": "c_proj",
+    },
+    "gpt_neo": {
+        "embed": "wte", "pos_embed": "wpe", "blocks": "h", "ln_final": "ln_f",
+        "ln1": "ln_1", "attn": "attn.attention", "qkv": ["q_proj", "k_proj", "v_proj"],
+        "out": "out_proj", "ln2": "ln_2", "pre": "c_fc", "down": "c_proj",
     },
     "gpt_neox": {
         "embed": "embed_in", "blocks": "layers", "ln_final": "final_layer_norm",

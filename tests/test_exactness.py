@@ -21,12 +21,14 @@ prompts = st.integers(1, 70).flatmap(
 
 WIDE = {  # enough that sums have several groups
     "gpt2": {"n_embd": 78, "n_layer": 2},
+    "gpt_neo": {"hidden_size": 72, "window_size": 3},
     "gpt_neox": {"hidden_size": 96, "num_hidden_layers": 2},
     "llama": {"hidden_size": 88, "num_hidden_layers": 2},
 }
 SETS = kernels.instruction_sets()
 CASES = [("gpt2", name, precision) for name in SETS for precision in PRECISIONS]
 CASES += [("gpt_neox", SETS[0], "f16"), ("llama", SETS[0], "int8"), ("llama", SETS[-1], "f32")]
+CASES += [("gpt_neo", SETS[0], "f32"), ("gpt_neo", SETS[-1], "int8")]
 
 
 @pytest.fixture(scope="module", params=CASES, ids="-".join)
@@ -119,3 +121,11 @@ def test_real_gpt2(precision):
     assert_array_equal(in_chunks(model, ids, [1, 4, 100, 257, 298, 299]), whole)
     assert_array_equal(model.trace_many([ids[:9], ids])[1].logits, whole)
     assert_array_equal(gf.load(precision=precision, threads=1).logits(ids[:40]), whole[:40])
+
+
+def test_a_window_that_skips_whole_groups_of_keys(tmp_path):
+    folder = tiny.write(tmp_path, model_type="gpt_neo", max_position_embeddings=900, window_size=70)
+    model, ids = gf.load(folder), (tiny.IDS * 12)[:900]
+    whole = model.logits(ids)
+    assert_array_equal(model.trace(ids, ["*.pattern", "logits"]).logits, whole)
+    assert_array_equal(in_chunks(model, ids, [1, 133, 134, 325, 326, 837, 838, 899]), whole)

@@ -1,4 +1,4 @@
-"""GPT-NeoX and Llama: real checkpoints, and that the tools work on every family."""
+"""The later families: real checkpoints, and that the tools work on every family."""
 
 import json
 
@@ -26,9 +26,10 @@ def test_scores_follow_from_named_weights_and_turned_taps(any_model):
             f"blocks.1.attn.b_{name}", 0
         )
         assert_allclose(made, trace[f"blocks.1.attn.{name.lower()}"], atol=1e-5)
-    q, k = (trace[f"blocks.1.attn.{'rot_' * bool(config.d_rotary)}{name}"] for name in "qk")
-    scores = np.einsum("hd,khd->hk", q[-1], k[:, groups]) / config.d_head**0.5
-    assert_allclose(scores, trace["blocks.1.attn.scores"][:, -1], atol=1e-5)
+    attn = any_model._runner.anatomy.blocks[1].attn
+    q, k = (trace[f"blocks.1.attn.{name}"] for name in attn.compared)
+    scores = np.einsum("hd,khd->hk", q[-1], k[:, groups]) * attn.rule.scale
+    assert_allclose(scores[:, -5:], trace["blocks.1.attn.scores"][:, -1, -5:], atol=1e-5)
 
 
 def test_lenses(any_model):
@@ -82,6 +83,40 @@ def test_refusals(tmp_path, changes, message):
         gf.load(tmp_path)
 
 
+@pytest.mark.parametrize(
+    "types", [[[["global"], 2]], [[["banded"], 3]], "local", [[["local"], 10**12]]]
+)
+def test_each_block_needs_a_kind_of_attention(tmp_path, types):
+    with pytest.raises(gf.CheckpointError, match="for each of the 3 blocks"):
+        gf.load(tiny.write(tmp_path, model_type="gpt_neo", attention_types=types))
+
+
+def test_no_edit_lets_a_position_see_past_its_window(tmp_path):
+    model, tap = gf.load(tiny.write(tmp_path, model_type="gpt_neo")), "blocks.1.attn.pattern"
+    for edit in (gf.Replace("blocks.1.attn.scores", 0), gf.Replace(tap, 1)):
+        assert (model.trace(IDS, tap, edits=[edit])[tap][0, -1] > 0).tolist() == [
+            0,
+            0,
+            1,
+            1,
+            1,
+            1,
+            1,
+        ]
+
+
+@pytest.mark.oracle
+def test_live_gpt_neo_past_its_window(data):
+    name = reference.LATER_MODELS["gpt-neo"]
+    text = data("wikitext2-test.txt").read_text(encoding="utf-8")[:4000]
+    ids = gf.load_tokenizer(name).encode(text)[:600]
+    expected = reference.logprobs(reference.load(name), ids)
+    for backend in ("native", "numpy", "torch"):
+        error = np.abs(log_softmax(gf.load(name, backend=backend).logits(ids)) - expected).max()
+        print(f"{backend}: {error:.1e}")
+        assert error <= 5e-3
+
+
 def test_a_tap_of_another_family_is_explained(tmp_path):
     with pytest.raises(gf.InputError, match="side by side"):
         gf.load(tiny.write(tmp_path, model_type="gpt_neox")).trace(IDS, "*.resid_mid")
@@ -112,7 +147,7 @@ def test_live_real_checkpoints(name, data):
 
 @pytest.mark.oracle
 def test_live_lost_and_normalized_text():
-    pythia, smollm2 = map(gf.load_tokenizer, reference.LATER_MODELS.values())
+    pythia, smollm2 = (gf.load_tokenizer(reference.LATER_MODELS[n]) for n in ("pythia", "smollm2"))
     text = "cafe\u0301 bar"
     assert [text[token.start : token.end] for token in pythia.tokens(text)][-1] == " bar"
     with pytest.warns(gf.GlassformerWarning, match=r"U\+0004"):

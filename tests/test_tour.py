@@ -48,7 +48,7 @@ def test_every_stop_at_every_length(any_model, length, position):
 def test_the_stops_add_up(any_model):
     model, lesson = any_model, Lesson(any_model, tiny.IDS[:9])
     for work in WORKINGS.values():
-        assert work(lesson, lesson.focus(head=2), 3).agrees
+        assert work(lesson, lesson.focus(head=2), 5).agrees
     linear = visit(lesson, "linear").data
     assert linear["products"].sum() + (linear["bias"] or 0) == pytest.approx(
         linear["result"], abs=1e-5
@@ -68,6 +68,17 @@ def test_the_stops_add_up(any_model):
         lesson.survey.thumbnails[1], model.trace(lesson.ids)["blocks.1.attn.pattern"], atol=1e-6
     )
     assert_allclose(np.sum(Lesson(model, tiny.IDS).survey.thumbnails, -1), 1, atol=1e-5)
+
+
+def test_the_band_is_drawn_and_explained(tmp_path):
+    lesson = Lesson(gf.load(tiny.write(tmp_path, model_type="gpt_neo", window_size=30)), tiny.IDS)
+    stop = visit(lesson, "causality", layer=1)
+    seen = [p for p, w in zip(stop.data["positions"], stop.data["weights"][-1], strict=True) if w]
+    assert min(seen) == 50
+    assert {0, 49} < set(stop.data["positions"])
+    assert "nothing before position 50" in stop.sentences[-1]
+    assert "Block 1 is one" in visit(lesson, "causality", layer=0).sentences[-1]
+    assert min(row["key"] for row in visit(lesson, "weights", layer=1).data["rows"]) >= 50
 
 
 def test_explain():
@@ -94,7 +105,8 @@ def test_explain_on_each_family(family_folder):
         == ("share their keys" in out)
         == (config.family == "llama")
     )
-    assert ("shown turned" in out) == ("second table" not in out) == (config.family != "gpt2")
+    assert ("shown turned" in out) == ("second table" not in out) == bool(config.d_rotary)
+    assert ("a band of the latest 5" in out) == (config.family == "gpt_neo")
     assert ("two steps side by side" in out) == (config.family == "gpt_neox")
 
 

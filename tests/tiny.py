@@ -49,6 +49,13 @@ _COMMON = {
 }
 BASES = {
     "gpt2": BASE,
+    "gpt_neo": _COMMON
+    | {
+        "model_type": "gpt_neo",
+        "num_layers": 3,
+        "attention_types": [[["global", "local", "local"], 1]],
+        "window_size": 5,
+    },
     "gpt_neox": _COMMON | {"model_type": "gpt_neox"},
     "llama": _COMMON | {"model_type": "llama", "num_key_value_heads": 2},
 }
@@ -59,6 +66,15 @@ _LLAMA3 = {
     "original_max_position_embeddings": 70,
 }
 _LATER_VARIANTS = {
+    "gpt_neo": {
+        "base": {},
+        "window_size": {"window_size": 17},
+        "attention_types": {"attention_types": [[["local"], 2], [["global"], 1]]},
+        "attention_layers": {"attention_layers": ["local", "global", "local"]},
+        "relu": {"activation_function": "relu"},
+        "epsilon": {"layer_norm_epsilon": 0.1},
+        "untied": {"tie_word_embeddings": False},
+    },
     "gpt_neox": {
         "base": {},
         "sequential": {"use_parallel_residual": False},
@@ -152,6 +168,26 @@ def weights(config):
     return tensors
 
 
+def neo_weights(config):
+    """GPT-2's, with the matrices transposed, and queries, keys and values apart."""
+    sizes = {
+        "n_embd": "hidden_size",
+        "n_inner": "intermediate_size",
+        "n_layer": "num_hidden_layers",
+    }
+    sizes["n_positions"] = "max_position_embeddings"
+    as_gpt2 = config | {ours: config[own] for ours, own in sizes.items()}
+    tensors = {}
+    for name, tensor in weights(as_gpt2).items():
+        if name.endswith("c_attn.weight"):
+            for letter, part in zip("qkv", np.split(tensor.T, 3), strict=True):
+                tensors[name.replace("c_attn", f"attention.{letter}_proj")] = part * 0.6
+        elif "c_attn" not in name:
+            name = name.replace("attn.c_proj", "attn.attention.out_proj")
+            tensors[name] = tensor.T if ".h." in name else tensor
+    return {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+
+
 def later_weights(config):
     """GPT-NeoX's and Llama's, whose matrices are [outputs, inputs]."""
     d, wide, heads = (
@@ -208,9 +244,6 @@ def write(folder, template=None, **changes):
     if template:
         settings = {"chat_template": template, "eos_token": {"content": "<|endoftext|>"}}
         (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    save_file(
-        (weights if "n_embd" in config else later_weights)(config),
-        folder / "model.safetensors",
-        {"format": "pt"},
-    )
+    make = {"gpt2": weights, "gpt_neo": neo_weights}.get(config["model_type"], later_weights)
+    save_file(make(config), folder / "model.safetensors", {"format": "pt"})
     return folder

@@ -1,0 +1,102 @@
+"""GPT-Neo (Black et al., 2021), the open model of GPT-3's design, and the family of TinyStories.
+
+Its forward pass is GPT-2's. But in every other block, attention is banded: a position sees only a
+sliding window of the latest ones. And scores are not divided by the root of a head's width.
+"""
+
+from dataclasses import dataclass
+
+from ..core.config import Config, Settings
+from ..core.ops import Activation, AttentionRule
+from ..core.weights import Embedding, Joined, Linear, Norm, Tensors
+from .gpt2 import Block, Weights, block, embed, forward, unembed
+from .layers import Attention, Mlp
+from .reading import ACTIVATIONS, read_tables
+
+__all__ = [
+    "START_AND_END_IDS",
+    "block",
+    "embed",
+    "forward",
+    "read_config",
+    "read_weights",
+    "unembed",
+]
+
+START_AND_END_IDS = (50256, 50256)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeoConfig(Config):
+    activation: Activation
+    epsilon: float
+    windows: tuple[int | None, ...]  # for each block; None sees the whole past
+    tied: bool
+
+
+def read_config(settings: Settings) -> NeoConfig:
+    settings.refuse("quantization_config")
+    d_model = settings.size("hidden_size", 2048)
+    n_heads = settings.size("num_attention_heads", settings.size("num_heads", 16))
+    n_layers = settings.size("num_hidden_layers", settings.size("num_layers", 24, 4096), 4096)
+    return NeoConfig(
+        family="gpt_neo",
+        n_layers=n_layers,
+        n_heads=n_heads,
+        d_model=d_model,
+        d_head=settings.head_width(d_model, n_heads),
+        d_mlp=settings.size("intermediate_size", 4 * d_model),
+        vocab_size=settings.size("vocab_size", 50257),
+        context=settings.size("max_position_embeddings", 2048),
+        activation=settings.choice("activation_function", "gelu_new", ACTIVATIONS),
+        epsilon=settings.number("layer_norm_epsilon", 1e-5),
+        windows=_read_windows(settings, n_layers),
+        tied=settings.flag("tie_word_embeddings", True),
+    )
+
+
+def _read_windows(settings: Settings, n_layers: int) -> tuple[int | None, ...]:
+    """attention_layers has each block's kind. attention_types has runs of them, with counts."""
+    windows = {"global": None, "local": settings.size("window_size", 256)}
+    runs = settings.get("attention_types", [[["global", "local"], 12]])
+    try:
+        spelled_out = (kind for kinds, count in runs for kind in kinds * min(count, n_layers + 1))
+        chosen = tuple(windows[kind] for kind in settings.get("attention_layers", spelled_out))
+    except (KeyError, TypeError, ValueError):
+        chosen = ()
+    if len(chosen) != n_layers:
+        raise settings.error(
+            f"attention_layers, or else attention_types, must give 'global' or 'local' for each of "
+            f"the {n_layers} blocks."
+        )
+    return chosen
+
+
+def read_weights(config: NeoConfig, tensors: Tensors) -> Weights:
+    d, root = config.d_model, "" if "wpe.weight" in tensors else "transformer."
+
+    def norm(name: str) -> Norm:
+        gain, bias = (tensors.get(f"{root}{name}.{part}", d) for part in ("weight", "bias"))
+        return Norm(gain, bias, config.epsilon)
+
+    def linear(name: str, inputs: int, outputs: int) -> Linear:
+        weight = Joined((tensors.get(f"{root}{name}.weight", outputs, inputs),))
+        return Linear(weight, tensors.get(f"{root}{name}.bias", outputs))
+
+    def read_block(layer: int) -> Block:
+        h = f"h.{layer}"
+        parts = (tensors.get(f"{root}{h}.attn.attention.{x}_proj.weight", d, d) for x in "qkv")
+        qkv = Linear(Joined(tuple(parts)), bias=None)
+        out = linear(f"{h}.attn.attention.out_proj", d, d)
+        up = linear(f"{h}.mlp.c_fc", d, config.d_mlp)
+        down = linear(f"{h}.mlp.c_proj", config.d_mlp, d)
+        window = config.windows[layer % len(config.windows)]  # `params` may ask for more blocks
+        attn = Attention(qkv, out, config.n_heads, AttentionRule(scale=1.0, window=window))
+        return Block(norm(f"{h}.ln_1"), attn, norm(f"{h}.ln_2"), Mlp(up, down, config.activation))
+
+    tokens, unembedding = read_tables(
+        config, tensors, config.tied, f"{root}wte.weight", "lm_head.weight"
+    )
+    positions = Embedding(tensors.get(f"{root}wpe.weight", config.context, d))
+    blocks = tuple(map(read_block, range(config.n_layers)))
+    return Weights(tokens, positions, blocks, norm("ln_f"), unembedding)
