@@ -56,8 +56,7 @@ class NativeOps(NumpyOps):
         return prepared
 
     def linear(self, x: Array, w: Linear) -> Array:
-        weight, bias = w.loaded
-        return self.cpu.linear(x, weight, bias)
+        return self.cpu.linear(x, w.loaded.weight, w.loaded.bias)
 
     def unembed(self, x: Array, w: Unembedding) -> Array:
         packed = w.loaded.weight

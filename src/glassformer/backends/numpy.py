@@ -73,7 +73,7 @@ class NumpyOps:
         return np.concatenate([w.weight.read(i, i + 1) for i in ids.tolist()])
 
     def linear(self, x: Array, w: Linear) -> Array:
-        weight, bias = w.loaded
+        weight, bias = w.loaded.weight, w.loaded.bias
         return x @ weight if bias is None else x @ weight + bias
 
     def unembed(self, x: Array, w: Unembedding) -> Array:

@@ -113,23 +113,23 @@ class TorchOps:
         return functional.embedding(torch.as_tensor(ids, device=self.device), w.loaded.weight)
 
     def linear(self, x: Array, w: Linear) -> Array:
-        weight, bias = w.loaded
+        weight, bias = w.loaded.weight, w.loaded.bias
         return functional.linear(x.to(self._dtype), weight.T, bias).float()
 
     def unembed(self, x: Array, w: Unembedding) -> Array:
-        rows, mean = w.loaded
+        rows, mean = w.loaded.weight, w.loaded.bias
         logits = (x.to(self._dtype) @ rows.T).float()
         return logits if mean is None else logits + x @ mean.T
 
     def select(self, w: Unembedding, ids: Sequence[int]) -> Unembedding:
-        rows, mean = w.loaded
+        rows, mean = w.loaded.weight, w.loaded.bias
         return replace(w, loaded=Loaded(rows[list(ids)], mean))
 
     def matmul(self, a: Array, b: Array) -> Array:
         return a @ b
 
     def layer_norm(self, x: Array, w: Norm) -> Array:
-        return functional.layer_norm(x, x.shape[-1:], *w.loaded, w.epsilon)
+        return functional.layer_norm(x, x.shape[-1:], w.loaded.weight, w.loaded.bias, w.epsilon)
 
     def rms_norm(self, x: Array, w: Norm) -> Array:
         return functional.rms_norm(x, x.shape[-1:], w.loaded.weight, w.epsilon)

@@ -62,9 +62,10 @@ class Run:
 
     def rotary_table(self, rotary: Rotary) -> Array:
         """Each row's cosines and sines, which all layers share."""
-        if id(rotary) not in self._rotary_tables:
-            self._rotary_tables[id(rotary)] = self.ops.array(rotary.table(self.positions))
-        return self._rotary_tables[id(rotary)]
+        table = self._rotary_tables.get(id(rotary))
+        if table is None:
+            table = self._rotary_tables[id(rotary)] = self.ops.array(rotary.table(self.positions))
+        return table
 
     def in_block(self, layer: int) -> "Run":
         return self._moved(layer, f"blocks.{layer}.", self.segments)
@@ -130,8 +131,8 @@ class Run:
 
     def _moved(self, layer: int, scope: str, segments: Sequence[Segment]) -> "Run":
         run = Run.__new__(type(self))
-        run.__dict__ = self.__dict__.copy()  # copy.copy is slow enough to show in a token's time
+        run.ops, run.segments, run._watched = self.ops, segments, self._watched
+        run._attachments, run._keys_only = self._attachments, self._keys_only
         run._layer, run._scope = layer, scope
-        if segments is not self.segments:
-            run.segments, run._rotary_tables = segments, {}
+        run._rotary_tables = self._rotary_tables if segments is self.segments else {}
         return run

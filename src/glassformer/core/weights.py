@@ -5,7 +5,7 @@ a leaf points to tensors in the checkpoint. A backend then fills in its `loaded`
 """
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,7 +74,8 @@ class Tensors(Protocol):
         """The tensor, if it is there and has this shape."""
 
 
-class Loaded(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Loaded:
     """A leaf's numbers, in whatever form its backend computes with."""
 
     weight: Any = None

@@ -1,7 +1,8 @@
 """What a model is made of, as its family's own code states it. Nothing above knows one by name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -22,6 +23,11 @@ class _DryRun(Run):
     """Looks at every tap, and notes its shape."""
 
     shapes: dict[str, tuple[int, ...]]
+
+    def _moved(self, layer: int, scope: str, segments: Sequence[Segment]) -> Run:
+        run = cast("_DryRun", super()._moved(layer, scope, segments))
+        run.shapes = self.shapes
+        return run
 
     def at(self, name: str) -> Run:
         return self._moved(self._layer, f"{self._scope}{name}.", self.segments)

@@ -111,7 +111,7 @@ class Runner:
         """What follows each of a sequence's last `rows` tokens. `x` is what enters layer `first`."""
         segments = [sequence.unread() for sequence in sequences]
         last = self.config.n_layers - 1
-        x = self._blocks(self._embed(segments) if x is None else x, segments, range(first, last))
+        x = self._embed(segments) if x is None else x
 
         # Of the last block, the other positions need only their keys and values.
         early, late, is_late, is_wanted = [], [], [], []
@@ -123,9 +123,10 @@ class Runner:
             is_late += [False] * cut + [True] * (length - cut)
             is_wanted += [False] * (length - count - cut) + [True] * count
         if not all(is_late):
+            x = self._blocks(x, segments, range(first, last))
             self._blocks(x[~np.array(is_late)], early, [last], keys_only=True)
-            x = x[np.array(is_late)]
-        x = self._blocks(x, late, [last])
+            x, first = x[np.array(is_late)], last
+        x = self._blocks(x, late, range(first, last + 1))
         for sequence in sequences:
             sequence.mark_read()
         return compress(self._predictions(x, late), is_wanted)
@@ -209,6 +210,9 @@ class Runner:
         self, x: Array, segments: Sequence[Segment], limit: int, depth: int
     ) -> Iterator[tuple[Array, list[Segment]]]:
         """The rows in batches of at most `limit`. An Apply past `depth` gets its prompt whole."""
+        if 0 < len(x) <= limit:
+            yield x, [segment for segment in segments if segment.ids]
+            return
         pieces = []
         for segment in filter(len, segments):
             applied = segment.hooks.applied if segment.hooks else []

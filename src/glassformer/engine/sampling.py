@@ -11,7 +11,6 @@ from ..core import checks
 from ..core.errors import InputError
 from ..core.ops import Ops
 from ..core.weights import Floats
-from .sequences import NOT_FINITE
 
 _GREEDY_BELOW = 1e-30  # dividing by less could overflow float32
 _ROUNDING = 1e-7  # so that .5 and .25 reach a top_p of .75 even if each was rounded down
@@ -61,9 +60,7 @@ class Sampling:
     def probabilities(
         self, logits: Floats, seen: Sequence[int], ops: Ops, generated: int = 0
     ) -> Floats:
-        """[vocab] -> [vocab], after the ids in `seen`, the last of which were `generated`."""
-        if not np.isfinite(logits.max()):
-            raise InputError(NOT_FINITE)
+        """Checked logits [vocab] -> [vocab], after `seen`, the last of which were `generated`."""
         if self.repetition_penalty != 1:
             logits = _penalized(logits, seen, float(self.repetition_penalty))
         if self.logit_bias:

@@ -12,8 +12,6 @@ from ..core.hooks import Hooks
 from ..core.run import Segment
 from ..core.weights import Floats
 
-NOT_FINITE = "The logits are not finite numbers. An edit is too large, or the weights are damaged."
-
 
 @dataclass(eq=False)
 class TokenSequence:
@@ -78,7 +76,10 @@ class Prediction(NamedTuple):
 
     def checked(self) -> "Prediction":
         if not math.isfinite(self.normalizer):
-            raise InputError(NOT_FINITE)
+            raise InputError(
+                "The model's logits are not finite numbers. An edit is too large, or the "
+                "checkpoint's weights are damaged."
+            )
         return self
 
 

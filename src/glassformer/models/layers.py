@@ -56,8 +56,7 @@ def layer_norm(x: Array, w: Norm, run: Run) -> Array:
         return run.tap("out", run.ops.layer_norm(x, w))
     centred = x - run.tap("mean", run.ops.mean(x))
     scale = run.tap("scale", run.ops.root_mean_square(centred, w.epsilon))  # [pos, 1]
-    gain, bias = w.loaded
-    return run.tap("out", run.tap("normalized", centred / scale) * gain + bias)
+    return run.tap("out", run.tap("normalized", centred / scale) * w.loaded.weight + w.loaded.bias)
 
 
 def rms_norm(x: Array, w: Norm, run: Run) -> Array:
@@ -65,8 +64,7 @@ def rms_norm(x: Array, w: Norm, run: Run) -> Array:
     if not run.watches("scale", "normalized"):
         return run.tap("out", run.ops.rms_norm(x, w))
     scale = run.tap("scale", run.ops.root_mean_square(x, w.epsilon))  # [pos, 1]
-    gain, _ = w.loaded
-    return run.tap("out", run.tap("normalized", x / scale) * gain)
+    return run.tap("out", run.tap("normalized", x / scale) * w.loaded.weight)
 
 
 def rotate(x: Array, w: Attention, run: Run) -> Array:

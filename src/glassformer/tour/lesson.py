@@ -144,7 +144,8 @@ class Lesson:
 
     @cached_property
     def last_logits(self) -> Floats:
-        return self.output(range(len(self.ids) - 1, len(self.ids)))["logits"][0, :]
+        last, x = len(self.ids) - 1, self.runner.ops.array(self.streams[-1][-1:])
+        return next(self.runner.read_out(x, self.sequence, [last])).checked().logits
 
     def softmax(self, x: Floats) -> Floats:
         ops = self.runner.ops
