@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import glassformer as gf
 from glassformer.engine.model import reader_of, runner_of
-from glassformer.models import gpt2
+from glassformer.models import gpt2, layers
 
 from . import tiny
 from .conftest import BACKENDS
@@ -33,6 +33,20 @@ def test_a_tap_added_in_a_family_file(folder, backend, monkeypatch, tmp_path):
     again = gf.Trace.load(tmp_path / "trace")
     assert_array_equal(again["blocks.1.mlp.mine"], expected)
     assert "blocks.N.mlp.mine" in again._repr_html_()
+
+
+def test_a_tap_added_behind_a_shortcut(folder, monkeypatch):
+    def steps(q, k, v, rule, run):
+        run.tap("raw", np.einsum("qhd,khd->hqk", q, k))
+        return original(q, k, v, rule, run) * run.tap("gate", np.ones(q.shape[:2], "f"))[..., None]
+
+    original, plain = layers.attention_steps, gf.load(folder)
+    expected = plain.logits(IDS, edits=[gf.Zero("blocks.1.attn.z", head=2)])
+    monkeypatch.setattr(layers, "attention_steps", steps)
+    model = gf.load(folder)
+    assert_array_equal(model.logits(IDS, edits=[gf.Zero("blocks.1.attn.gate", head=2)]), expected)
+    trace = model.generate(IDS, max_tokens=3, ignore_eos=True, taps="*.raw").trace
+    assert trace["blocks.0.attn.raw"].shape == (3, 9, 9)
 
 
 def test_two_taps_of_one_name_are_refused(folder, monkeypatch):

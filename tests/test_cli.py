@@ -125,3 +125,11 @@ def test_text_cannot_command_the_terminal(folder):
     assert os.read(screen, 100).startswith(b"a\\x1b[2J")
     os.close(screen)
     os.close(terminal)
+
+
+def test_an_error_in_a_file_of_prompts_names_its_line(folder, tmp_path):
+    (tmp_path / "p.txt").write_text("in the\n\nhall\n" + "x" * 81)
+    arguments = ("generate", "-m", folder, "--prompts", tmp_path / "p.txt", "--samples", 2)
+    assert "p.txt, line 4: The prompt has 81 tokens" in command(*arguments).stderr
+    edit = ("--truncate", "--edit", "zero embed pos=-4")
+    assert "p.txt, line 1: pos -4 is out of range" in command(*arguments, *edit).stderr

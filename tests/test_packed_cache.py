@@ -40,7 +40,9 @@ def test_a_second_load_packs_nothing(folder, cache, precision, monkeypatch):
         lambda data: data[:-100],
         lambda data: data[1000:],
         lambda data: data[:5000] + bytes([data[5000] ^ 1]) + data[5001:],
-        lambda data: data.replace(b'"version": 1', b'"version": 0'),
+        lambda data: data.replace(b'"version": 2', b'"version": 1'),
+        lambda data: data[4096:8192] + data[:4096] + data[8192:],  # two pages swapped
+        lambda data: bytes(b ^ 0x80 if i in (7, 15) else b for i, b in enumerate(data)),  # signs
     ],
 )
 def test_a_damaged_file_is_rebuilt(folder, cache, damage):
@@ -75,3 +77,12 @@ def test_entries_go_when_their_checkpoint_has(tmp_path, folder, cache):
     logits(folder)
     assert len(list(cache.iterdir())) == 1
     assert not orphan.exists()
+
+
+def test_changed_weights_get_a_new_file_in_place_of_the_old(tmp_path, cache):
+    """Windows could not replace the old one while a process has it mapped."""
+    logits(tiny.write(tmp_path / "model"))
+    (old,) = cache.iterdir()
+    logits(tiny.write(tmp_path / "model", layer_norm_epsilon=0.1))
+    (new,) = cache.iterdir()
+    assert new != old

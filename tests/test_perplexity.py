@@ -1,8 +1,10 @@
 """Perplexity: its sums, streaming, resuming, and a real cluster."""
 
+import hashlib
 import json
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,7 +18,7 @@ import glassformer as gf
 from glassformer.scoring.perplexity import score_windows
 from glassformer.text import streaming
 
-from . import tiny
+from . import reference, tiny
 from .conftest import command, load, needs_native, wait_for_lines
 
 SCORE = "glassformer.scoring.perplexity.score_windows"
@@ -113,7 +115,7 @@ def test_a_resumed_run_notices_changed_input(folder, tmp_path, monkeypatch):
         gf.perplexity_files(model, corpus, tmp_path / "out.csv")
     assert (
         json.loads((tmp_path / "out.csv.partial").read_text().split("\n")[0])["glassformer_journal"]
-        == 1
+        == 2
     )
     corpus.write_text(corpus.read_text().replace("79190 ", "changed "))
     assert gf.perplexity_files(model, corpus, tmp_path / "out.csv") == gf.perplexity_files(
@@ -176,3 +178,72 @@ def test_a_journal_is_not_resumed_with_other_weights(tmp_path, monkeypatch):
     with pytest.raises(gf.InputError, match="whose weights"):
         gf.perplexity_files(changed, corpus, tmp_path / "out.csv")
     assert gf.perplexity_files(changed, corpus, tmp_path / "out.csv", restart=True).documents == 60
+
+
+def stop_after(batches, monkeypatch, *arguments, **options):
+    calls = iter(range(batches))
+
+    def interrupted(*given):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        return score_windows(*given)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SCORE, interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            gf.perplexity_files(*arguments, **options)
+
+
+def test_a_resumed_run_notices_a_changed_config(tmp_path, monkeypatch):
+    corpus, out = write_corpus(tmp_path / "c.jsonl", 60), tmp_path / "out.csv"
+    stop_after(2, monkeypatch, gf.load(tiny.write(tmp_path / "m")), corpus, out)
+    with pytest.raises(gf.InputError, match="whose activation was 'gelu_tanh', not 'relu'"):
+        gf.perplexity_files(
+            gf.load(tiny.write(tmp_path / "m", activation_function="relu")), corpus, out
+        )
+
+
+@needs_native
+def test_a_version_1_journal_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "text.txt").write_text("in the hall, " * 400)
+    shutil.copy(reference.RECORDED / "journal-v1.jsonl", "out.csv.partial")
+    tiny.write(tmp_path / "model", activation_function="relu")
+    with pytest.raises(gf.InputError, match="gave other scores"):
+        gf.perplexity_files(gf.load("model"), "text.txt", "out.csv")
+    tiny.write(tmp_path / "model")
+    batches, model = [], gf.load("model")
+    monkeypatch.setattr(SCORE, lambda *given: batches.append(1) or score_windows(*given))
+    whole, count = gf.perplexity_files(model, "text.txt"), len(batches)
+    monkeypatch.setattr("glassformer.scoring.windows.MOST_BY_DEFAULT", 20)  # it had no such bound
+    resumed = gf.perplexity_files(model, "text.txt", "out.csv")
+    assert resumed.logprob == pytest.approx(whole.logprob, rel=1e-6)
+    assert len(batches) - count == count - 2  # it has three, of which one is checked
+
+
+def test_the_record_has_the_hash_of_what_was_read(folder, tmp_path, monkeypatch):
+    (tmp_path / "a.txt").write_text("in the hall")
+
+    def changing(*given):
+        (tmp_path / "a.txt").write_text("another text")
+        return score_windows(*given)
+
+    monkeypatch.setattr(SCORE, changing)
+    gf.perplexity_files(load(folder), tmp_path / "a.txt", tmp_path / "out.csv")
+    (recorded,) = json.loads((tmp_path / "out.csv.meta.json").read_text())["inputs"]
+    assert recorded["sha256"] == hashlib.sha256(b"in the hall").hexdigest()
+
+
+def test_a_special_tokens_name_gets_a_warning_or_is_that_token(folder):
+    with pytest.warns(gf.GlassformerWarning, match="--special"):
+        assert gf.perplexity(load(folder), "a<|endoftext|>b").tokens == 14
+    assert gf.perplexity(load(folder), "a<|endoftext|>b", special=True).tokens == 2
+
+
+def test_what_xlsx_cannot_hold_is_refused_before_any_work(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("glassformer.engine.runner.Runner.predict", None)
+    rows = [{"text": "in the", "note": ""}] * 5000 + [{"text": "hall", "note": "x" * 40_000}]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    for score in (gf.perplexity_files, gf.surprisal_file):
+        with pytest.raises(gf.InputError, match="'note' has 40,000 characters"):
+            score(load(folder), tmp_path / "a.jsonl", tmp_path / "out.xlsx")

@@ -193,7 +193,7 @@ OVERFLOW = [{"op": "scale", "tap": "*.resid_post", "factor": 1e38}]
     [
         ({"prompt": [-1]}, 400, "no token -1"),
         ({"prompt": [60000]}, 400, "no token 60000"),
-        ({"prompt": "x" * 81}, 400, "81 tokens, and the model's context is 80"),
+        ({"prompt": "x" * 81}, 400, "maximum context length is 80 tokens"),
         ({"prompt": "\ud83d"}, 400, "surrogate"),
         ({"prompt": ["a"] * 65, "n": 2}, 400, "limit is 128"),
         ({"temperature": -1}, 400, "temperature"),

@@ -170,9 +170,8 @@ def test_fine_tuning_any_family(family_folder, text, tmp_path):
     (damaged / "model.safetensors").write_bytes(b"cut")
     with pytest.raises(gf.CheckpointError, match="damaged"):
         gf.train(text, out, start_from=damaged, overwrite=True)
-    (out / "step-1").mkdir()
     with pytest.raises(gf.InputError, match="replace its own input"):
-        gf.train(shutil.copy(text, out / "step-1"), out, overwrite=True)
+        gf.train(shutil.copy(text, out / "loss.csv"), out, overwrite=True)
     assert weights(out)
 
 
@@ -253,3 +252,69 @@ def test_the_example_of_why_attention(tmp_path, monkeypatch):
     assert len(accuracies) == 2, result.stderr
     assert min(accuracies) > 90
     assert (tmp_path / "why_attention.png").stat().st_size > 10_000
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def stopped(*arguments, at, **options):
+    def report(progress):
+        if progress.step == at:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        gf.train(*arguments, report=report, **SMALL, **options)
+
+
+def test_overwriting_replaces_only_our_own_files_and_only_at_the_end(text, tmp_path):
+    out = tmp_path / "out"
+    gf.train(text, out, steps=3, keep_every=1, seed=1, **SMALL)
+    (out / "checkpoint").mkdir()
+    for name in ("checkpoint/config.json", "checkpoint/model.safetensors", "step-3/notes.txt"):
+        (out / name).write_text("mine")
+    before = contents(out)
+    stopped(text, out, at=1, steps=np.int64(2), keep_every=np.int8(2), overwrite=True)
+    assert before.items() <= contents(out).items()
+
+    gf.train([], out, resume=True)
+    gf.train(text, tmp_path / "fresh", steps=2, keep_every=2, **SMALL)
+    mine = {name: data for name, data in before.items() if data == b"mine"}
+    assert contents(out) == contents(tmp_path / "fresh") | mine
+
+
+def test_a_users_own_snapshots_are_not_replaced(folder, text, tmp_path):
+    shutil.copytree(folder, tmp_path / "out" / "step-0")
+    with pytest.raises(gf.InputError, match="not from a run of Glassformer's"):
+        gf.train(text, tmp_path / "out", steps=1, keep_every=1, overwrite=True, **SMALL)
+    gf.train(text, tmp_path / "out", steps=1, overwrite=True, **SMALL)
+    assert contents(tmp_path / "out" / "step-0") == contents(folder)
+
+
+def test_a_run_that_stopped_before_its_first_checkpoint_resumes(folder, text, tmp_path):
+    out = tmp_path / "out"
+    shutil.copytree(reference.RECORDED / "training-v1", out / "checkpoint")
+    (out / "checkpoint/state.safetensors").unlink()
+    shutil.copytree(folder, out / "step-0")
+    with pytest.warns(gf.GlassformerWarning, match="starts afresh"):
+        gf.train(text, out, steps=1, keep_every=1, resume=True, **SMALL)
+    assert gf.load(out / "step-0").config.d_model == 32
+
+
+@pytest.mark.parametrize("name", ["tokens.bin", "state.safetensors"])
+def test_a_zeroed_page_is_noticed(text, tmp_path, name):
+    stopped(text, tmp_path / "out", at=1, steps=2)
+    with (tmp_path / "out/checkpoint" / name).open("r+b") as file:
+        file.seek(-4096, 2)
+        file.write(bytes(4096))
+    with pytest.raises(gf.InputError, match=f"{name} is damaged.*checksum"):
+        gf.train([], tmp_path / "out", resume=True)
+
+
+def test_the_end_of_text_between_examples(tmp_path):
+    (tmp_path / "text.txt").write_text("the owl sat<|endoftext|>" * 300)
+    with pytest.warns(gf.GlassformerWarning, match="--special"):
+        gf.train(tmp_path / "text.txt", tmp_path / "plain", steps=0, **SMALL)
+    gf.train(tmp_path / "text.txt", tmp_path / "out", steps=150, special=True, **SMALL)
+    completion = gf.load(tmp_path / "out").generate("the owl", temperature=0)
+    assert (completion.text, completion.finish_cause) == (" sat", "end_of_text")

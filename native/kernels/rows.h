@@ -52,14 +52,15 @@ float row_max(const float* x, size_t count) {
   return lane_max(peaks);
 }
 
-// softmax(x * scale), for a positive scale. `out` may be `x`.
+// softmax(x * scale), for a positive scale, or zeros if all are minus infinity. `out` may be `x`.
 void row_softmax(const float* x, size_t count, float scale, float* out) {
-  const float peak = row_max(x, count) * scale;
+  const float largest = row_max(x, count), peak = largest == -kInfinity ? 0 : largest * scale;
   const float total = sum(count, [&](size_t i, size_t lanes) {
     const Vec weight = exp_negative(load_some(x + i, lanes, -kInfinity) * scale - peak);
     store_some(out + i, lanes, weight);
     return weight;
   });
+  if (total == 0) return;
   for_each_vector(count, [&](size_t i, size_t lanes) {
     store_some(out + i, lanes, load_some(out + i, lanes) / total);
   });

@@ -19,7 +19,10 @@ PRECISIONS = ("f32", "f16", "int8")  # the native backend's
 ALL_PRECISIONS = (*PRECISIONS, "bf16")
 
 _NOT_BUILT = "Glassformer was installed without its native kernels"
-_REMEDY = "For full speed, install a C++20 compiler (GCC or Clang) and install Glassformer again."
+_REMEDY = (
+    "For full speed, install a C++20 compiler (GCC or Clang; on Windows, Visual Studio's Clang tools) "
+    "and install Glassformer again."
+)
 
 
 def open_backend(

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.machine import usable_cores
+from ..core.foreign import as_numpy
+from ..core.machine import available_memory, usable_cores
 from ..core.ops import Activation, Array, FusedAttention, LayerCache, Span
 from ..core.trees import Tree, load_leaves
 from ..core.weights import Embedding, Floats, Ints, Leaf, Linear, Loaded, Norm, Source, Unembedding
@@ -42,6 +43,7 @@ class KeyValues:
 class NumpyOps:
     name = "numpy"
     precision = "f32"
+    device = "cpu"
     fused_attention: FusedAttention | None = None
 
     def __init__(self) -> None:
@@ -57,6 +59,12 @@ class NumpyOps:
 
     def array(self, values: Floats) -> Array:
         return values
+
+    def adopt(self, values: object) -> Array:
+        return as_numpy(values).astype(np.float32, copy=False)
+
+    def free_memory(self) -> float:
+        return available_memory()
 
     def numpy(self, x: Array) -> Floats:
         return np.asarray(x)
@@ -105,8 +113,9 @@ class NumpyOps:
         return cap * np.tanh(x / cap)
 
     def softmax(self, x: Array) -> Array:
-        weights = np.exp(x - x.max(-1, keepdims=True))  # the shift only prevents overflow
-        return weights / weights.sum(-1, keepdims=True)
+        peak = x.max(-1, keepdims=True, initial=np.finfo(np.float32).min)
+        weights = np.exp(x - peak)  # the shift only prevents overflow
+        return weights / np.maximum(weights.sum(-1, keepdims=True), 1)  # under 1 only if all are 0
 
     def log_softmax(self, x: Array) -> Array:
         return x - self.log_sum_exp(x)

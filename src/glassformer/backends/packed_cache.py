@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from ..core.errors import InputError
@@ -24,7 +25,7 @@ from ..core.weights import Source
 
 Bytes = NDArray[np.uint8]
 
-VERSION = 1  # of the file, of the panels' layout and of the rounding. Raise it if any changes.
+VERSION = 2  # of the file, of the panels' layout and of the rounding. Raise it if any changes.
 FOLDER_VARIABLE = "GLASSFORMER_CACHE"
 SMALLEST = 32_000_000  # bytes; anything smaller packs in no time
 _SPARE_DISK = 2_000_000_000
@@ -44,9 +45,10 @@ class Entry:
         if source is None or size < SMALLEST or setting == "off":
             return None
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-        name = hashlib.sha256(ascii(source.files).encode()).hexdigest()[:24]
+        # Changed weights get another name, as Windows cannot replace a file while it is mapped.
+        name, edition = (_digest(part) for part in (source.files, (source.stamp, VERSION)))
         folder = Path(setting or Path(home, "glassformer"))
-        return Entry(folder / f"{name}.{precision}.packed", source, size)
+        return Entry(folder / f"{name}.{precision}.{edition}.packed", source, size)
 
     def read(self) -> Bytes | None:
         """The mapped arena, unless it is absent, damaged, or from other weights or another version."""
@@ -67,6 +69,10 @@ class Entry:
         with suppress(OSError, InputError):  # a read-only or full disk only makes loading slower
             self.path.parent.mkdir(parents=True, exist_ok=True)
             _prune(self.path.parent)
+            name, precision, _ = self.path.name.split(".", 2)
+            for outdated in self.path.parent.glob(f"{name}.{precision}.*packed"):
+                with suppress(OSError):
+                    outdated.unlink()
             if shutil.disk_usage(self.path.parent).free < self.bytes + _SPARE_DISK:
                 return
             description = json.dumps(self._described(_checksum(arena))).encode()
@@ -93,11 +99,12 @@ def _description(file: BinaryIO) -> dict[str, Any]:
     return description if isinstance(description, dict) else {}
 
 
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
+
+
 def _checksum(arena: Bytes) -> str:
-    """A hash of each block's sum: that runs at the speed of memory, and notices accidents."""
-    words = arena.view(np.uint64)
-    sums = np.add.reduceat(words, np.arange(0, len(words), 8192))
-    return hashlib.sha256(sums.tobytes()).hexdigest()
+    return xxhash.xxh3_128_hexdigest(arena.data)
 
 
 def _prune(folder: Path) -> None:

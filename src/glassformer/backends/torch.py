@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import functional
 
 from ..core.errors import InputError
+from ..core.foreign import as_numpy
+from ..core.machine import available_memory
 from ..core.ops import Activation, Array, AttentionRule, FusedAttention, LayerCache, Span
 from ..core.trees import Tree, load_leaves
 from ..core.weights import (
@@ -64,7 +67,7 @@ class TorchOps:
         if threads:
             torch.set_num_threads(threads)
         self.precision, self.threads = precision, torch.get_num_threads()
-        self.device = open_device(device)
+        self.device = str(open_device(device))
         self.dropout = dropout  # of attention weights, in training
         self.fused_attention: FusedAttention | None = self._attend
         self._dtype = _DTYPES[precision]  # of the products; all else is float32
@@ -98,6 +101,16 @@ class TorchOps:
 
     def array(self, values: Floats) -> Array:
         return torch.from_numpy(values.copy()).to(self.device)
+
+    def adopt(self, values: object) -> Array:
+        if isinstance(values, torch.Tensor):
+            return values.to(self.device, torch.float32)
+        return self.array(as_numpy(values).astype(np.float32))
+
+    def free_memory(self) -> float:
+        if self.device.startswith("cuda"):
+            return float(torch.cuda.mem_get_info(self.device)[0])
+        return available_memory()  # which Apple's GPU shares
 
     def numpy(self, x: Array) -> Floats:
         values: Floats = x.detach().cpu().numpy()
@@ -146,7 +159,8 @@ class TorchOps:
         return cap * (x / cap).tanh()
 
     def softmax(self, x: Array) -> Array:
-        return x.softmax(-1)
+        is_empty = x.isneginf().all(-1, keepdim=True)
+        return x.masked_fill(is_empty, 0).softmax(-1).masked_fill(is_empty, 0)
 
     def log_softmax(self, x: Array) -> Array:
         return x.log_softmax(-1)
@@ -195,9 +209,11 @@ class TorchOps:
         queries = q.shape[2]
         keys = k.shape[2]
         sharers = q.shape[1] // k.shape[1]
-        if rule.soft_cap:  # which torch's own kernel lacks
+        # On a GPU, only the kernel that builds every score takes groups in float32 or with a mask.
+        if sharers > 1 and (rule.soft_cap or self.device != "cpu"):
             k = k.repeat_interleave(sharers, 1)
             v = v.repeat_interleave(sharers, 1)
+        if rule.soft_cap:  # which torch's own kernel lacks
             scores = self.soft_cap((q @ k.mT).float() * rule.scale, rule.soft_cap)
             pattern = self.softmax(self.causal_mask(scores, -torch.inf, rule.window))
             mixed = functional.dropout(pattern, self.dropout).to(v.dtype) @ v
@@ -211,7 +227,7 @@ class TorchOps:
                 self.dropout,
                 is_causal=queries == keys and not needs_mask,
                 scale=rule.scale,
-                enable_gqa=sharers > 1,
+                enable_gqa=k.shape[1] < q.shape[1],
             )
         return mixed.transpose(1, 2).flatten(0, 1).float()
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
-from ..core.errors import GlassformerError, GlassformerWarning
+from ..core.errors import GlassformerError, GlassformerWarning, is_out_of_memory
 from .terminal import note
 
 COMMANDS = (
@@ -53,10 +53,14 @@ class _Commands(click.Group):
         except BrokenPipeError:
             _discard_output()
             sys.exit(_PIPE_CLOSED)
-        except MemoryError:
-            _fail("There is not enough memory. Try --precision int8, or a smaller model or input.")
         except GlassformerError as error:
             _fail(str(error))
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            _fail(
+                "There is not enough memory. Try a lower --precision, or a smaller model or input."
+            )
         except OSError as error:
             _discard_output()
             _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
@@ -86,7 +90,7 @@ def main() -> None:
 
     warnings.showwarning = show
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))  # so that drafts are removed
-    glassformer(prog_name="glassformer")
+    glassformer(prog_name="glassformer", windows_expand_args=False)  # it would change prompts
 
 
 def _fail(message: str) -> NoReturn:

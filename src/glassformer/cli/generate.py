@@ -49,22 +49,31 @@ def command(
     as_json: bool,
 ) -> None:
     """Continue TEXT, one token at a time."""
-    lines = _read_prompts(source, prompts)
+    numbered = _read_prompts(source, prompts)
+    lines = list(numbered.values())
     if len(lines) * samples > _MOST_TEXTS:
         raise InputError(f"That is {len(lines) * samples:,} texts; the limit is {_MOST_TEXTS:,}.")
     warn_of_trailing_space(*lines)
     model = load(**loading)
     keywords = generation | sampling | reading
     texts = [line for line in lines for _ in range(samples)]
-    if len(texts) == 1 and not as_json:
-        completions = [_stream(model, texts[0], keywords, echo)]
-    else:
-        completions = model.generate_many(texts, batch_size=batch_size, **keywords)
-        for number, (text, completion) in enumerate(zip(texts, completions, strict=True), 1):
-            if as_json:
-                write_json(_described(text, completion))
-            else:
-                write(f"--- {number} ---\n{text if echo else ''}{completion.text}\n")
+    is_streamed = len(texts) == 1 and not as_json
+    try:
+        if is_streamed:
+            completions = [_stream(model, texts[0], keywords, echo)]
+        else:
+            completions = model.generate_many(texts, batch_size=batch_size, **keywords)
+    except InputError as error:
+        if error.prompt_index is None:
+            raise
+        problem = str(error).removeprefix(f"Prompt {error.prompt_index}: ")
+        line = list(numbered)[error.prompt_index // samples]
+        raise InputError(f"{prompts}, line {line:,}: {problem}" if prompts else problem) from None
+    for number, (text, completion) in enumerate(zip(texts, completions, strict=True), 1):
+        if as_json:
+            write_json(_described(text, completion))
+        elif not is_streamed:
+            write(f"--- {number} ---\n{text if echo else ''}{completion.text}\n")
     if any(completion.finish_cause == "context" for completion in completions):
         note(
             f"Stopped at the end of the model's context, {model.config.context:,} tokens. With "
@@ -72,12 +81,14 @@ def command(
         )
 
 
-def _read_prompts(source: Keywords, file: str | None) -> list[str]:
+def _read_prompts(source: Keywords, file: str | None) -> dict[int, str]:
+    """By their lines."""
     if file is None:
-        return [read_source(**source)]
+        return {1: read_source(**source)}
     if source.keys() - {"encoding"}:
         raise click.UsageError("Give --prompts or a single text, not both.")
-    lines = [line for line in read_file(file, **source).split("\n") if line.strip()]
+    numbered = enumerate(read_file(file, **source).split("\n"), 1)
+    lines = {number: line for number, line in numbered if line.strip()}
     if not lines:
         raise InputError(f"{file} has no prompts. Write one on each line.")
     return lines

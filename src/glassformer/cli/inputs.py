@@ -1,6 +1,8 @@
 """Gets a command's text from its argument, a file or standard input."""
 
+import glob
 import sys
+from collections.abc import Sequence
 
 import click
 
@@ -11,6 +13,13 @@ from .terminal import note
 def read_file(file: str, encoding: str | None = None) -> str:
     with opened(file, encoding) as source:
         return source.text()
+
+
+def expand_wildcards(_context: object, _parameter: object, names: Sequence[str]) -> Sequence[str]:
+    """For arguments that are files. Other systems' shells have done it, and Windows's do not."""
+    if sys.platform != "win32":
+        return names
+    return [path for name in names for path in sorted(glob.glob(name)) or [name]]  # noqa: PTH207
 
 
 def read_source(

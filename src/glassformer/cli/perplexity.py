@@ -4,12 +4,14 @@ from .. import Perplexity, load, perplexity_files
 from ..scoring.perplexity import described
 from ..scoring.tables.json_lines import finite
 from . import options, scoring
+from .inputs import expand_wildcards
 from .options import Keywords, flag, option
 from .terminal import note, write, write_json
 
 method = options.group(
     "method",
     option("--bos/--no-bos", default=None, help="Read a start token first.  [default: no]"),
+    flag("--special", "Read <|endoftext|> in the text as that token."),
     *scoring.WINDOWS,
     option("--scheduler", metavar="ADDRESS", help="Score on the workers of this Dask scheduler."),
     flag("--restart", "Discard what an earlier run left unfinished."),
@@ -17,7 +19,7 @@ method = options.group(
 
 
 @click.command("perplexity")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.argument("files", metavar="FILE...", nargs=-1, callback=expand_wildcards, required=True)
 @scoring.reading
 @method
 @scoring.writing

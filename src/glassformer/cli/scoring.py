@@ -47,7 +47,7 @@ writing = options.group(
 
 WINDOWS = (
     option("--start-token", metavar="TEXT|ID", callback=_token, help="Start from this token."),
-    option("--window", type=int, help="Tokens read at once.  [default: the model's context]"),
+    option("--window", type=int, help="Tokens read at once.  [default: the context, up to 8,192]"),
     option("--stride", type=int, help="How far the window moves.  [default: half of it]"),
 )
 

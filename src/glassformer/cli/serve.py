@@ -3,7 +3,7 @@ import warnings
 import click
 
 from .. import InputError, load
-from ..core.machine import available_memory
+from ..engine.model import runner_of
 from . import options
 from .options import Keywords, option
 from .terminal import note, write
@@ -41,10 +41,22 @@ listening = options.group(
     help="Clients must send it as a bearer token.",
 )
 @click.option("--no-api-key", is_flag=True, help="Let anyone who can reach --host use the server.")
+@click.option(
+    "--allow-origin",
+    "origins",
+    multiple=True,
+    metavar="ORIGIN",
+    help="Let pages from this origin, such as http://localhost:3000, call the server. Repeatable.",
+)
 @limits
 @options.loading
 def command(
-    listening: Keywords, api_key: str | None, no_api_key: bool, limits: Keywords, loading: Keywords
+    listening: Keywords,
+    api_key: str | None,
+    no_api_key: bool,
+    origins: tuple[str, ...],
+    limits: Keywords,
+    loading: Keywords,
 ) -> None:
     """Serve the model to OpenAI's clients: /v1/completions and /v1/chat/completions."""
     from ..server.app import create_app
@@ -64,10 +76,12 @@ def command(
     warnings.filterwarnings("ignore", "The tokenizer has no token")
     listener = listen(**listening)
     model = load(**loading)
-    default = min(available_memory() / 2, _MOST_DEFAULT_MEMORY)
+    default = min(runner_of(model).ops.free_memory() / 2, _MOST_DEFAULT_MEMORY)
     memory = cache_memory * 1e6 if cache_memory else default
     worker = Worker(model, Limits(limits["batch_size"], limits["queue"], int(memory)))
-    app = create_app(model, worker, api_key=api_key, local_only=not (api_key or no_api_key))
+    allowed = [origin.rstrip("/") for origin in origins]
+    local_only = not (api_key or no_api_key)
+    app = create_app(model, worker, api_key=api_key, local_only=local_only, origins=allowed)
     write(f"{address_of(listener)}/v1\n")
     note(f"Serving {model.name} at that base URL. Press Ctrl-C to stop.")
     try:

@@ -6,6 +6,7 @@ import click
 from .. import TrainingReport, train
 from ..training.recipe import TOKENIZERS
 from . import options
+from .inputs import expand_wildcards
 from .options import Keywords, flag, option
 from .terminal import note, write, write_json
 
@@ -23,6 +24,12 @@ model = options.group(
     option("--n-heads", "--heads", type=int, help="[default: 4]"),
     option("--d-model", "--width", type=int, help="[default: 128]"),
     option("--d-mlp", type=int, help="[default: 4 times the width]"),
+    option(
+        "--special",
+        is_flag=True,
+        default=None,
+        help="Read <|endoftext|> in the text as that token.",
+    ),
     option("--context", type=int, help="Tokens in a window.  [default: 64; fine-tuning: 256]"),
 )
 
@@ -76,7 +83,7 @@ running = options.group(
 
 
 @click.command("train")
-@click.argument("files", metavar="FILE...", nargs=-1)
+@click.argument("files", metavar="FILE...", nargs=-1, callback=expand_wildcards)
 @model
 @learning
 @running

@@ -15,6 +15,12 @@ class KVCache:
         # Another cache, and how many of its positions begin this one. They are copied on first use.
         self.prefix: tuple[KVCache, int] | None = None
 
+    def end_pass(self) -> None:
+        """Let go of the other cache, which has been copied, and of what no later pass will read."""
+        self.prefix = None
+        if self.transient:
+            self._layers.clear()
+
     def layer(self, layer: int, ops: Ops, heads: int, d_head: int) -> LayerCache:
         cache = self._layers.get(layer)
         if cache is None:

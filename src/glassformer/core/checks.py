@@ -7,30 +7,36 @@ from numbers import Integral, Real
 from typing import Any
 
 from .errors import InputError, UnknownKeywordError
+from .foreign import as_python
 
 
 def is_whole(value: object) -> bool:
+    if type(value) is int:
+        return True
+    value = as_python(value)
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def whole(name: str, value: object, low: int, high: float = math.inf) -> int:
+    value = as_python(value)
     if isinstance(value, Integral) and is_whole(value) and low <= int(value) <= high:
         return int(value)
-    raise InputError(f"{name} must be a whole number {_between(low, high)}, not {value!r}.")
+    raise InputError(f"{name} must be a whole number {_between(low, high)}, not {value!r:.200}.")
 
 
 def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
+    value = as_python(value)
     with suppress(OverflowError):
         if isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high:
             return float(value)
     kind = "a finite number" if low == -math.inf else f"a number {_between(low, high)}"
-    raise InputError(f"{name} must be {kind}, not {value!r}.")
+    raise InputError(f"{name} must be {kind}, not {value!r:.200}.")
 
 
 def choice(name: str, value: object, options: Collection[str]) -> str:
     if isinstance(value, str) and value in options:
         return value
-    raise InputError(f"{name} must be {listing([repr(o) for o in options])}, not {value!r}.")
+    raise InputError(f"{name} must be {listing([repr(o) for o in options])}, not {value!r:.200}.")
 
 
 def keywords(options: Mapping[str, Any], kind: Any) -> None:

@@ -1,7 +1,7 @@
 """Edits: immutable descriptions of a change to a tap, and their JSON form."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, MISSING, dataclass, fields
+from dataclasses import KW_ONLY, MISSING, dataclass, fields, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from . import checks
 from .errors import InputError
+from .foreign import as_numpy, as_python, is_list, is_tensor
 from .ops import Array
 from .taps import canonical
 
@@ -80,7 +81,7 @@ class Edit:
 
     def __repr__(self) -> str:
         def show(value: Any) -> str:
-            if isinstance(value, np.ndarray) and value.ndim:
+            if getattr(value, "ndim", 0):
                 return f"<array {list(value.shape)}>"
             return repr(_plain(value))
 
@@ -107,10 +108,11 @@ class Scale(Edit):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("factor", checks.number("factor", self.factor))
+        factor = checks.number("factor", self.factor)
+        self._set("factor", self.factor if is_learned(self.factor) else factor)
 
     def _change(self, part: Array, *operands: Array) -> Array:
-        return part * self.factor
+        return part * (self.factor if is_tensor(part) else float(as_python(self.factor)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,13 +123,13 @@ class WithValue(Edit):
         super().__post_init__()
         try:
             with np.errstate(over="ignore"):  # infinity is a value that scores can take
-                value = np.asarray(self.value).astype(np.float32, casting="same_kind")
+                value = as_numpy(self.value).astype(np.float32, casting="same_kind")
         except (TypeError, ValueError):
             raise InputError("An edit's value must be a number or an array of numbers.") from None
         if np.isnan(value).any():
             raise InputError("An edit's value must not hold NaN.")
         value.flags.writeable = False
-        self._set("value", value)
+        self._set("value", self.value if is_learned(self.value) else value)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -177,6 +179,21 @@ class Apply(Edit):
 _OPS: dict[str, type[Edit]] = {"zero": Zero, "scale": Scale, "add": Add, "replace": Replace}
 
 
+def is_learned(value: object) -> bool:
+    """A tensor that takes gradients is kept itself, so that they reach it and its changes count."""
+    return bool(getattr(value, "requires_grad", False))
+
+
+def frozen(edits: Iterable[Edit]) -> tuple[Edit, ...]:
+    """With the present values of any learned tensors, for a result that will outlive them."""
+
+    def freeze(edit: Edit) -> Edit:
+        learned = {key: as_numpy(v) for key, v in edit._arguments().items() if is_learned(v)}
+        return replace(edit, **learned) if learned else edit  # type: ignore[arg-type]
+
+    return tuple(map(freeze, edits))
+
+
 def checked_edits(edits: Edit | Iterable[Edit] | None) -> tuple[Edit, ...]:
     edits = edits or ()
     listed = tuple(edits) if isinstance(edits, Iterable) else (edits,)
@@ -189,29 +206,28 @@ def checked_edits(edits: Edit | Iterable[Edit] | None) -> tuple[Edit, ...]:
 def _checked_selection(name: str, selection: Any) -> Selection:
     if selection is None:
         return None
+    selection = as_python(selection)
     if checks.is_whole(selection):
         return int(selection)
     if isinstance(selection, slice) and selection.step is None:
         ends = (selection.start, selection.stop)
         if all(end is None or checks.is_whole(end) for end in ends):
             return slice(*(None if end is None else int(end) for end in ends))
-    elif isinstance(selection, Iterable) and not isinstance(selection, str | Mapping):
+    elif is_list(selection):
         indices = tuple(selection)
         if indices and all(map(checks.is_whole, indices)):
             return tuple(map(int, indices))
     raise InputError(
-        f"{name} must be a whole number, a list of them or a slice with no step, not {selection!r}."
+        f"{name} must be a whole number, a list of them or a slice with no step, not {selection!r:.80}."
     )
 
 
 def _plain(value: Any) -> Any:
     match value:
-        case np.ndarray():
-            return value.tolist()
         case tuple():
             return list(value)
         case slice():
             return {"start": value.start, "stop": value.stop}
         case dict():
             return {key: _plain(entry) for key, entry in value.items()}
-    return value
+    return as_python(value)

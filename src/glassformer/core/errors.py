@@ -10,6 +10,8 @@ class GlassformerError(Exception):
 class InputError(GlassformerError, ValueError):
     """A prompt, setting, tap, edit or file that cannot be used as given."""
 
+    prompt_index: int | None = None  # if it is about one of several
+
 
 class MissingNameError(InputError, KeyError):
     """A lookup that failed in one of Glassformer's mappings."""
@@ -21,12 +23,24 @@ class UnknownKeywordError(InputError, TypeError):
     """A keyword that a function does not take."""
 
 
+class TooLongError(InputError):
+    """A prompt that does not fit the model's context. `tokens` may be only as many as were counted."""
+
+    tokens = 0
+
+
 class CheckpointError(GlassformerError):
     """A model that cannot be found, read or run."""
 
 
 class GlassformerWarning(UserWarning):
     """The work goes on, but perhaps not as the user expects."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Torch has an error of its own for a GPU's memory, and a plain RuntimeError for Apple's."""
+    is_torchs = isinstance(error, RuntimeError) and "out of memory" in str(error)
+    return isinstance(error, MemoryError) or is_torchs
 
 
 def warn(message: str) -> None:

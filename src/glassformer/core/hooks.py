@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from .edits import Apply, Edit
 from .errors import InputError
 from .ops import Array, Ops
 from .placement import Placement
-from .taps import CACHED, Tap, matching
+from .taps import CACHED, LARGE, OWN_MEANING, Tap, matching
 from .weights import Floats, Ints
 
 
@@ -33,15 +32,21 @@ class Hooks:
         self._placements: dict[str, list[tuple[Placement, list[Tap]]]] = defaultdict(list)
         self._chunks: dict[str, dict[int, Array]] = {tap.name: {} for tap in record}
         self.applied: list[Tap] = []  # those that an Apply's function sees
+        self._read_by_functions: set[str] = set()
         for edit in edits:
             for tap in matching(taps, edit.tap):
                 reads = [_earlier(taps, tap, name) for name in getattr(edit, "reads", ())]
                 placement = Placement(edit, tap, config, length, reach)
                 self._placements[tap.name].append((placement, reads))
                 self._chunks |= {read.name: {} for read in reads}
+                self._read_by_functions |= {read.name for read in reads}
                 if isinstance(edit, Apply):
                     self.applied.append(tap)
         self.names = frozenset(self._chunks) | frozenset(self._placements)
+        # No shortcut knows of a tap that someone has added, so none is taken in that tap's scope.
+        own = [name for name in self.names if taps[name].meaning == OWN_MEANING]
+        self.names |= {f"{name.rpartition('.')[0]}.*" for name in own}
+        self.has_large_taps = any(name.endswith(LARGE) for name in self.names)
 
     @property
     def depends_on_position(self) -> bool:
@@ -67,19 +72,25 @@ class Hooks:
         return x
 
     def values(self) -> dict[str, Floats]:
-        """The recorded taps that have been reached, in the order of the forward pass."""
+        """Hands over the recorded taps that were reached, in the order of the forward pass."""
         reached = {tap.name for tap in self.recorded if self._chunks[tap.name]}
         return {name: self._joined(tap) for name, tap in self._taps.items() if name in reached}
 
     def _joined(self, tap: Tap) -> Floats:
         chunks = [self._ops.numpy(chunk) for chunk in self._chunks[tap.name].values()]
+        if tap.name not in self._read_by_functions:
+            self._chunks[tap.name] = {}
         if len(chunks) == 1:
             return chunks[0]
-        if "key" in tap.axes:  # earlier queries never saw the later keys
-            keys, fill = chunks[-1].shape[2], -np.inf if tap.name.endswith("scores") else 0
-            paddings = ([(0, 0), (0, 0), (0, keys - chunk.shape[2])] for chunk in chunks)
-            chunks = list(map(partial(np.pad, constant_values=fill), chunks, paddings))
-        return np.concatenate(chunks, tap.position_axis)
+        if "key" not in tap.axes:
+            return np.concatenate(chunks)
+        heads, _, keys = chunks[-1].shape  # earlier queries never saw the later keys
+        fill = -np.inf if tap.name.endswith("scores") else 0
+        joined, start = np.full((heads, sum(c.shape[1] for c in chunks), keys), fill, np.float32), 0
+        for chunk in chunks:
+            joined[:, start : start + chunk.shape[1], : chunk.shape[2]] = chunk
+            start += chunk.shape[1]
+        return joined
 
     def _read(self, tap: Tap, placement: Placement, positions: Ints, end: int) -> Array:
         chunks = self._chunks[tap.name]

@@ -2,8 +2,10 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 
@@ -15,7 +17,7 @@ def usable_cores(root: Path = Path("/")) -> int:
         cpus = os.sched_getaffinity(0)
         cores = len({_text(root / topology.format(cpu)) or cpu for cpu in cpus})
     else:
-        cores = os.cpu_count() or 1
+        cores = _fast_cores()
     for group in _control_groups(root, "cpu"):
         words = _text(group / "cpu.max").split() or [
             _text(group / f"cpu.cfs_{name}_us") for name in ("quota", "period")
@@ -27,16 +29,31 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 def available_memory(root: Path = Path("/")) -> float:
     """Bytes that can be allocated without swapping; infinite where the system does not say."""
-    available = math.inf
-    with suppress(AttributeError, ValueError, OSError):
-        available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    available = _table(root / "proc/meminfo").get("MemAvailable:", available / 1024) * 1024
+    if sys.platform != "linux":
+        import psutil
+
+        return psutil.virtual_memory().available
+    available = _table(root / "proc/meminfo").get("MemAvailable:", math.inf) * 1024
     for group in _control_groups(root, "memory"):
         limit = _text(group / "memory.max") or _text(group / "memory.limit_in_bytes")
         if limit.isdigit():
             use = _table(group / "memory.stat")  # cached files can be dropped, so they don't count
             available = min(available, int(limit) - use.get("anon", use.get("total_rss", 0)))
     return available
+
+
+@cache
+def _fast_cores() -> int:
+    """On Windows and macOS: physical cores, and of Apple's, only the performance ones."""
+    import subprocess
+
+    import psutil
+
+    if sys.platform == "darwin":
+        query = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
+        with suppress(OSError, ValueError):  # older Macs have only one kind, and no such entry
+            return int(subprocess.run(query, capture_output=True, check=False).stdout)
+    return psutil.cpu_count(logical=False) or os.cpu_count() or 1
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:

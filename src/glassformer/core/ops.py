@@ -41,6 +41,7 @@ class Ops(Protocol):
     name: str
     precision: str
     threads: int
+    device: str  # "cpu", or the name of a GPU
 
     fused_attention: FusedAttention | None  # if the backend has such a shortcut
 
@@ -48,6 +49,12 @@ class Ops(Protocol):
         """Read a tree of weights into the form that this backend computes with."""
 
     def array(self, values: Floats) -> Array: ...
+
+    def adopt(self, values: object) -> Array:
+        """A user's number, array or tensor as this backend's array, keeping any gradient."""
+
+    def free_memory(self) -> float:
+        """Bytes, where this backend keeps its arrays."""
 
     def numpy(self, x: Array) -> Floats: ...
 
@@ -83,7 +90,8 @@ class Ops(Protocol):
     def soft_cap(self, x: Array, cap: float) -> Array:
         """cap * tanh(x / cap)"""
 
-    def softmax(self, x: Array) -> Array: ...
+    def softmax(self, x: Array) -> Array:
+        """A row that is all minus infinity gives zeros."""
 
     def log_softmax(self, x: Array) -> Array: ...
 

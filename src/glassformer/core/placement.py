@@ -6,11 +6,12 @@ from functools import cache
 import numpy as np
 
 from .config import Config
-from .edits import SELECTORS, Apply, Edit, Selection, WithValue
-from .errors import InputError
+from .edits import SELECTORS, Apply, Edit, Selection, WithValue, is_learned
+from .errors import InputError, warn
+from .foreign import as_numpy
 from .ops import Array, Ops
 from .taps import Tap
-from .weights import Floats, Ints
+from .weights import Ints
 
 _SELECTOR_OF_AXIS = {"pos": "pos", "query": "pos", "head": "head", "d_mlp": "neuron"}
 
@@ -30,11 +31,23 @@ class Placement:
                 )
         # The axes that can be selected are always the leading ones.
         self._single = [isinstance(getattr(edit, name), int) for name in selectors]
+        self._listed = [isinstance(getattr(edit, name), tuple) for name in selectors]
         self._chosen = [
             _indices(name, getattr(edit, name), size, reach if name == "pos" else size)
             for name, size in zip(selectors, self._shape, strict=False)
         ]
-        self._value = self._fit(np.asarray(edit.value)) if isinstance(edit, WithValue) else None
+        self._value: np.ndarray | None = None
+        self._learned: Array = None
+        if isinstance(edit, WithValue):
+            value = as_numpy(edit.value)
+            if is_learned(
+                edit.value
+            ):  # then what is fitted is where to look in it, counting from 1
+                self._learned = edit.value
+                value = np.arange(1, value.size + 1).reshape(value.shape)
+            self._value = self._fit(value)
+        if not isinstance(edit, Apply):
+            self._drop_repeats()
 
     @property
     def depends_on_position(self) -> bool:
@@ -55,7 +68,7 @@ class Placement:
         if isinstance(self.edit, Apply):
             changed = self._call(x[index], reads, ops)
         else:
-            operands = [] if self._value is None else [ops.array(self._operand(within, x.shape))]
+            operands = [] if self._value is None else [self._operand(within, x.shape, ops)]
             with np.errstate(invalid="ignore", over="ignore"):  # masked scores are infinite
                 changed = self.edit._change(x[index], *operands)
         x = ops.copy(x)
@@ -66,7 +79,7 @@ class Placement:
         positions = self._chosen[self.tap.position_axis]
         return np.flatnonzero((positions >= start) & (positions < start + count))
 
-    def _operand(self, within: Ints, shape: tuple[int, ...]) -> Floats:
+    def _operand(self, within: Ints, shape: tuple[int, ...], ops: Ops) -> Array:
         value, axis = self._value, self.tap.position_axis
         assert value is not None
         if value.shape[axis] > 1:
@@ -74,7 +87,20 @@ class Placement:
         if "key" in self.tap.axes and value.shape[2] > 1:  # keys past the prompt get zeros
             value = np.pad(value, [(0, 0), (0, 0), (0, max(0, shape[2] - value.shape[2]))])
             value = value[..., : shape[2]]
-        return value
+        if self._learned is None:
+            return ops.array(value)
+        zero = ops.array(np.zeros(1, np.float32))
+        return ops.concatenate([zero, ops.adopt(self._learned).reshape(-1)])[value]
+
+    def _drop_repeats(self) -> None:
+        """Of an index that is given twice, the last counts, as in NumPy's assignment."""
+        for axis, chosen in enumerate(self._chosen):
+            if self._listed[axis] and len(set(chosen.tolist())) < len(chosen):
+                _, from_end = np.unique(chosen[::-1], return_index=True)
+                kept = len(chosen) - 1 - from_end
+                self._chosen[axis] = chosen[kept]
+                if self._value is not None and self._value.shape[axis] > 1:
+                    self._value = self._value.take(kept, axis)
 
     def _call(self, part: Array, reads: Sequence[Array], ops: Ops) -> Array:
         """Run an Apply's function on the selection as NumPy would index it, and check the result."""
@@ -88,12 +114,10 @@ class Placement:
                 f"{_brackets(given.shape)}, not {got}."
             )
         whole = ops.copy(given.reshape(-1)).reshape(given.shape)
-        if isinstance(changed, np.ndarray):
-            changed = ops.array(np.asarray(changed, np.float32))
-        whole[...] = changed
+        whole[...] = ops.adopt(changed)
         return whole.reshape(part.shape)
 
-    def _fit(self, value: Floats) -> Floats:
+    def _fit(self, value: np.ndarray) -> np.ndarray:
         """The value with every axis of the tap, each either 1 or as long as its selection."""
         rank = len(self._shape)
         kept = [a for a in range(rank) if a >= len(self._single) or not self._single[a]]
@@ -117,11 +141,20 @@ class Placement:
                 f"selection {_brackets(selection)}, or a shape that broadcasts to either."
             )
         (value,) = readings.values()
+        is_whole_tap = _broadcasts(value.shape, self._shape)
         for axis, chosen in enumerate(self._chosen):
-            if value.shape[axis] > 1:
-                self._chosen[axis] = chosen = chosen[: self._selected(axis)]
-                if value.shape[axis] != len(chosen):
+            size = value.shape[axis]
+            if size > 1:
+                chosen = self._chosen[axis] = chosen[: self._selected(axis)]
+                spans_axis = size == self._shape[axis] and chosen.max() < size
+                if size != len(chosen) or (spans_axis and is_whole_tap):
                     value = value.take(chosen, axis)
+                elif spans_axis and (chosen != np.arange(size)).any():
+                    warn(
+                        f"The value for {self.tap.name} has the selection's shape, so its "
+                        f"{self.tap.axes[axis]} axis is read in the order that you listed. To read "
+                        "it in the model's order, sort the list."
+                    )
         return value
 
     def _selected(self, axis: int) -> int:
@@ -154,13 +187,14 @@ def _indices(name: str, selection: Selection, size: int, reach: int) -> Ints:
             return _counting(reach.bit_length())[indices.start : indices.stop]
         raise InputError(f"{name} {selection} selects nothing: it runs from 0 to {reach - 1}.")
     numbers = [selection] if isinstance(selection, int) else selection
-    for number in numbers:
+    for number in (min(numbers), max(numbers)):
         if not -size <= number < reach:
             raise InputError(
                 f"{name} {number} is out of range: use 0 to {reach - 1}, or -{size} to -1 to count "
                 f"from the {'end of the prompt' if name == 'pos' else 'end'}."
             )
-    return np.array([number + size if number < 0 else number for number in numbers])
+    chosen = np.array(numbers)
+    return np.where(chosen < 0, chosen + size, chosen)
 
 
 @cache

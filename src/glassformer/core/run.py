@@ -85,9 +85,15 @@ class Run:
             x = self._attachments[name](x, self._moved(self._layer, f"{name}.", self.segments))
         return x
 
+    @property
+    def is_edited(self) -> bool:
+        return bool(self._watched) and any(s.hooks and s.hooks.edits for s in self.segments)
+
     def watches(self, *names: str) -> bool:
         """Whether any of these taps is read or edited, and so must be computed by itself."""
-        return bool(self._watched) and any(self._scope + name in self._watched for name in names)
+        if not self._watched:
+            return False
+        return any(self._scope + name in self._watched for name in (*names, "*"))
 
     def append_cache(self, keys: Array, values: Array) -> list[Span]:
         """Add this layer's keys and values to each sequence's cache. May raise `KeysCached`."""

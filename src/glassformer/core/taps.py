@@ -31,6 +31,7 @@ class Tap:
 
 
 CACHED = (".k", ".v", ".rot_k")  # their heads are the groups that share a key and a value
+LARGE = (".scores", ".pattern", ".result")  # many times the size of the residual stream
 
 _STREAM = ("pos", "d_model")
 _HEADS = ("pos", "head", "d_head")
@@ -65,6 +66,7 @@ _GLOSSARY = {
     "resid_post": (_STREAM, "The residual stream leaving the block"),
     "logits": (("pos", "vocab"), "A score for every next token"),
 }
+OWN_MEANING = "A value that this model names"
 # Why a model would lack a tap that others have.
 _ABSENCES = {
     "pos_embed": "turns queries and keys instead of embedding positions: see attn.rot_q",
@@ -77,21 +79,23 @@ _ABSENCES = {
 _BLOCK = re.compile(r"^blocks\.(-?\d{1,9}|\*)\.")
 
 
-def describe(name: str, shape: tuple[int, ...], config: Config) -> Tap:
-    """The tap of this name, given one of its values' shapes."""
+def describe(name: str, shape: tuple[int, ...], config: Config, positions: int) -> Tap:
+    """The tap of this name, given its shape for that many positions."""
     block = _BLOCK.match(name)
     layer = int(block[1]) if block else None
     kind = re.sub(r"^ln\w*\.", "norm.", _BLOCK.sub("", name))
-    axes, meaning = _GLOSSARY.get(kind, ((), "A value that this model names"))
+    axes, meaning = _GLOSSARY.get(kind, ((), OWN_MEANING))
     usual = Tap(name, axes, meaning, layer)
-    if usual.shape(config, shape[usual.position_axis]) == shape:
+    if usual.shape(config, positions) == shape:
         return usual
+    if shape == (config.n_heads, positions, positions):
+        return Tap(name, _PAIRS, meaning, layer)
     # Its axes are known only by their sizes. One that fits no name is called by its size.
     names = {config.vocab_size: "vocab", config.d_mlp: "d_mlp", config.d_model: "d_model"}
     if len(shape) > 2:
         names = {config.d_model: "d_model", config.d_head: "d_head"}
     later = [names.get(size, str(size)) for size in shape[1:]]
-    if len(shape) > 2 and shape[1] == config.n_heads and not name.endswith(CACHED):
+    if later and shape[1] == config.n_heads and (len(shape) > 2 or later[0].isdigit()):
         later[0] = "head"
     return Tap(name, ("pos", *later), meaning, layer)
 
@@ -116,7 +120,7 @@ def matching(taps: Mapping[str, Tap], patterns: str | Iterable[str]) -> list[Tap
 
 
 def _matches(name: str, pattern: str) -> bool:
-    is_hidden = name.endswith("result") and not pattern.endswith("result")
+    is_hidden = name.endswith(".result") and not pattern.endswith("result")
     return fnmatchcase(name, pattern) and not is_hidden
 
 

@@ -1,7 +1,6 @@
 """What a model is made of, as its family's own code states it. Nothing above knows one by name."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -10,13 +9,14 @@ from ..backends.shapes import ShapeOps
 from ..core.cache import KVCache
 from ..core.config import Config
 from ..core.errors import CheckpointError
+from ..core.lazy import lazy
 from ..core.ops import Array
 from ..core.run import Attachment, Run, Segment
-from ..core.taps import Tap, describe
+from ..core.taps import Tap, canonical, describe
 from ..models.family import Family, Weights
 from ..models.naming import Named, named_weights
 
-_POSITIONS = 3  # in the dry run
+_POSITIONS = 5  # in the dry run
 
 
 class _DryRun(Run):
@@ -36,9 +36,14 @@ class _DryRun(Run):
         return True
 
     def tap(self, name: str, x: Array, after_edit: object = None) -> Array:
-        if self._scope + name in self.shapes:
-            raise CheckpointError(f"The forward pass names two values {self._scope + name}.")
-        self.shapes[self._scope + name] = x.shape
+        whole = self._scope + name
+        if whole in self.shapes:
+            raise CheckpointError(f"The forward pass names two values {whole}.")
+        if whole != canonical(whole):
+            raise CheckpointError(f"The tap {whole} must be called {canonical(whole)}.")
+        if x.shape[:1] != (_POSITIONS,) and x.shape[1:] != (_POSITIONS, _POSITIONS):
+            raise CheckpointError(f"The tap {whole} must be [pos, ...] or [head, query, key].")
+        self.shapes[whole] = x.shape
         return super().tap(name, x)
 
 
@@ -57,7 +62,7 @@ class Anatomy:
         self.blocks = weights.blocks
         self.is_tied = weights.unembed.weight is weights.embed.weight
 
-    @cached_property
+    @lazy
     def taps(self) -> Mapping[str, Tap]:
         """Whatever the forward pass names, in its order, found by running it on shapes alone."""
         ops, family = ShapeOps(), self._family
@@ -70,9 +75,12 @@ class Anatomy:
             for layer, block in enumerate(weights.blocks):
                 x = family.block(x, block, run.in_block(layer))
             family.unembed(x, weights, run)
-        return {name: describe(name, shape, self._config) for name, shape in run.shapes.items()}
+        return {
+            name: describe(name, shape, self._config, _POSITIONS)
+            for name, shape in run.shapes.items()
+        }
 
-    @cached_property
+    @lazy
     def depths(self) -> Mapping[str, int]:
         """How many blocks must run to reach each tap. The read-out counts as one more."""
         depths, outside = {}, 0
@@ -82,7 +90,7 @@ class Anatomy:
             depths[name] = outside if tap.layer is None else tap.layer + 1
         return depths
 
-    @cached_property
+    @lazy
     def weights(self) -> Mapping[str, Named]:
         return named_weights(self._weights)
 

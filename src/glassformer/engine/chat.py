@@ -22,6 +22,10 @@ class Chat:
         self._model, self._prefix = model, PrefixCache()
         self._options: GenerateOptions = {"max_tokens": 512, **options}
 
+    def __getstate__(self) -> dict[str, object]:
+        """A copy has the messages, and reads them afresh."""
+        return vars(self) | {"_prefix": PrefixCache()}
+
     def say(self, text: str) -> Completion:
         """The model's reply."""
         *_, last = self.stream(text)

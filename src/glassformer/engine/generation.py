@@ -9,6 +9,7 @@ from typing import TypedDict
 
 from ..core import checks
 from ..core.errors import InputError
+from ..core.foreign import is_list
 from ..core.weights import Floats
 from ..text.streaming import TextStream
 from .prompts import PromptReader
@@ -40,11 +41,11 @@ class Generation:
     stops: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
-        checks.whole("max_tokens", self.max_tokens, 0)
+        object.__setattr__(self, "max_tokens", checks.whole("max_tokens", self.max_tokens, 0))
         if self.seed is not None:
             checks.whole("seed", self.seed, -(2**64), 2**64)
         stop = () if self.stop is None else self.stop
-        stops = tuple(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else (stop,)
+        stops = tuple(stop) if is_list(stop) else (stop,)
         if not all(isinstance(text, str) for text in stops):
             raise InputError(f"stop must be a string or a list of strings, not {self.stop!r}.")
         object.__setattr__(self, "stops", stops)
@@ -65,7 +66,7 @@ class PrefixCache:
 class Job:
     """One sequence being generated. A later `sample` of a prompt waits for the first's `prefix`.
 
-    `on_prompt` is given each of the prompt's tokens but the first, with the prediction before it.
+    `on_prompt` is given each position of the prompt but the first, with the prediction of it.
     """
 
     def __init__(
@@ -109,6 +110,7 @@ class Job:
 
     def feed(self, count: int) -> int:
         """Give the sequence that many of the unread tokens. Returns how many predictions it wants."""
+        del self.sequence.ids[self.sequence.position :]  # in case a pass failed
         start = self._window + len(self.sequence)
         is_last = count == self.unread
         self.sequence.ids += self._ids[start : start + count]
@@ -116,12 +118,10 @@ class Job:
 
     def receive(self, predictions: Iterator[Prediction], count: int) -> Prediction | None:
         """Take what `feed` asked for. Returns the prediction to draw from, once there is one."""
-        if self._follows:
-            return self._follow()
         end, prediction = len(self.sequence), None
         for position, prediction in enumerate(islice(predictions, count), end - count + 1):
             if self._on_prompt and position < self._prompt_length and not self.has_begun:
-                self._on_prompt(self._ids[position], prediction)
+                self._on_prompt(position, prediction)
         if self.unread or prediction is None:
             return None
         if self._prefix:
@@ -130,9 +130,10 @@ class Job:
             self._prefix = None
         return prediction
 
-    def _follow(self) -> Prediction | None:
+    def follow(self) -> Prediction | None:
+        """For a later sample: the first one's prediction, once that has read the prompt."""
         prefix = self._prefix
-        if prefix is None or prefix.sequence is None:
+        if not self._follows or prefix is None or prefix.sequence is None:
             return None
         self.sequence.ids += self._ids
         self.sequence.start_from(prefix.sequence, self._prompt_length)
@@ -141,7 +142,7 @@ class Job:
 
     def probabilities(self, prediction: Prediction) -> Floats:
         """What the next token is drawn from. The unembedding's padding rows are left out."""
-        logits = prediction.checked().logits[: self._reader.tokenizer.vocab_size]
+        logits = prediction.checked(self.sequence.edits).logits[: self._reader.tokenizer.vocab_size]
         sampling = self._settings.sampling
         return sampling.probabilities(logits, self._ids, self._ops, len(self._logprobs))
 
@@ -197,13 +198,31 @@ def make_piece(
 
 
 def step(runner: Runner, quotas: Mapping[Job, int]) -> list[tuple[Job, Prediction]]:
-    """One pass, over that many of each job's unread tokens. Returns the jobs that can now draw."""
+    """One pass, over that many of each job's unread tokens. Returns the jobs that can now draw.
+
+    If it fails, no job has moved, and any of them may be tried again.
+    """
+    positions = {job.sequence: job.sequence.position for job in quotas}
     wanted = {job: job.feed(count) for job, count in quotas.items() if count}
     predictions: Iterator[Prediction] = iter(())
-    if wanted:
-        predictions = runner.predict([job.sequence for job in wanted], list(wanted.values()))
-    received = ((job, job.receive(predictions, wanted.get(job, 0))) for job in quotas)
-    return [(job, prediction) for job, prediction in received if prediction]
+    try:
+        if wanted:
+            predictions = runner.predict([job.sequence for job in wanted], list(wanted.values()))
+        received = {job: job.receive(predictions, count) for job, count in wanted.items()}
+    except Exception:
+        for sequence, position in positions.items():
+            sequence.position = position
+        raise
+    ready = ((job, received[job] if job in wanted else job.follow()) for job in quotas)
+    return [(job, prediction) for job, prediction in ready if prediction]
+
+
+def samples_together(jobs: Sequence[Job]) -> list[Job]:
+    """The same jobs, with each prompt's samples side by side, so that its cache can soon go."""
+    groups: dict[int, list[Job]] = {}
+    for job in jobs:
+        groups.setdefault(id(job._prefix or job), []).append(job)
+    return [job for group in groups.values() for job in group]
 
 
 def generate(runner: Runner, jobs: Iterable[Job], batch_size: int) -> Iterator[Piece]:

@@ -18,6 +18,7 @@ from ..text.openai import ENCODINGS, OpenAiTokenizer
 from ..text.tokenizer import Tokenizer
 from .model import Model
 from .prompts import PromptReader
+from .reloading import LOADED, Origin
 from .runner import Runner
 
 
@@ -50,7 +51,13 @@ def load(
     source = replace(tensors.origin, stamp=f"{tensors.origin.stamp} {config}")
     runner = Runner(family, config, ops, ops.prepare(weights, source))
     commit = None if folder == Path(os.path.expanduser(model)) else folder.name  # noqa: PTH111
-    return Model(str(model), commit, runner, reader)
+    loaded = Model(str(model), commit, runner, reader)
+    options = {"precision": precision, "backend": backend, "threads": threads, "device": device}
+    location = str(model) if commit else str(folder.absolute())
+    given = (*options.items(), ("revision", commit))
+    loaded._origin = Origin(str(model), location, given, repr(config), source.stamp)
+    LOADED[loaded._origin] = loaded
+    return loaded
 
 
 def load_tokenizer(
@@ -91,6 +98,10 @@ def read_prompt_reader(folder: Path, config: Config) -> PromptReader:
     template = read_chat_template(folder)
     chat = ChatTemplate(*template, tokenizer) if template else None
     return PromptReader(tokenizer, config, special_ids, chat)
+
+
+def family_named(name: str) -> Family[Config, Weights]:
+    return FAMILIES[name]
 
 
 def weights_of_shape(config: Config) -> Weights:

@@ -2,26 +2,40 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import partial
 from types import MappingProxyType
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from ..core import checks
-from ..core.edits import Apply, Edit
+from ..core.edits import Apply, Edit, checked_edits, frozen
 from ..core.errors import InputError
+from ..core.foreign import as_python
+from ..core.lazy import lazy
+from ..core.ops import Array
 from ..core.taps import Tap
 from ..core.weights import Floats
 from ..text.chat_template import Message
-from .generation import Generation, GenerationOptions, Job, PrefixCache, generate, make_piece
+from .generation import (
+    Generation,
+    GenerationOptions,
+    Job,
+    PrefixCache,
+    generate,
+    make_piece,
+    samples_together,
+)
+from .memory import check_fits
 from .named_weights import NamedWeights
-from .prompts import Prompt, PromptOptions, PromptReader, listed
+from .prompts import Prompt, PromptOptions, PromptReader, about_prompt
+from .reloading import Origin
 from .results import Completion, Distribution, Piece, Scores
 from .runner import ROWS_PER_PASS, Runner, grouped
 from .sampling import SamplingOptions
 from .sequences import TokenSequence
-from .trace import Trace, check_fits
+from .trace import Trace
 
 Taps = str | Iterable[str]
 
@@ -57,6 +71,19 @@ class Model:
         self.backend, self.precision = runner.ops.name, runner.ops.precision
         self.threads = runner.ops.threads
         self._runner, self._reader = runner, reader
+        self._origin: Origin | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the way to load the model again, not its weights."""
+        if self._origin is None:
+            raise InputError(f"{self!r} was not loaded from files, so it cannot be pickled.")
+        return Origin.load, (self._origin,)
+
+    def __copy__(self) -> "Model":
+        return self  # it never changes
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        return self
 
     def __repr__(self) -> str:
         return f"<Model {self.name}: {self.backend}, {self.precision}, {self.threads} threads>"
@@ -66,7 +93,7 @@ class Model:
         """Every value that can be read or edited, by name, in the order of the forward pass."""
         return MappingProxyType(self._runner.anatomy.taps)
 
-    @cached_property
+    @lazy
     def weights(self) -> Mapping[str, Floats]:
         """The checkpoint's weights by name, such as "W_E" or "blocks.0.attn.W_Q"."""
         return NamedWeights(self._runner.anatomy.weights)
@@ -87,7 +114,7 @@ class Model:
         ids = self._reader.read(prompt, options)
         sequence = self._runner.sequence(ids, options.get("edits"))
         (prediction,) = self._runner.predict([sequence], [1])
-        logits = prediction.checked().logits
+        logits = prediction.checked(sequence.edits).logits
         probs = sampling.probabilities(logits[: self.tokenizer.vocab_size], ids, self._runner.ops)
         return Distribution(np.pad(probs, (0, len(logits) - len(probs))), self.tokenizer)
 
@@ -99,8 +126,7 @@ class Model:
         """`score` for each prompt, in batches."""
         checks.keywords(options, PassOptions)
         texts = self._reader.read_many(prompts, options)
-        edits = options.get("edits")
-        scored = self._runner.logprobs(self._runner.sequence(ids, edits) for ids in texts)
+        scored = self._runner.logprobs(self._sequences(texts, checked_edits(options.get("edits"))))
         return [Scores(*pair, self.tokenizer) for pair in zip(texts, scored, strict=True)]
 
     def trace(
@@ -119,10 +145,10 @@ class Model:
         checks.keywords(options, PassOptions)
         record = self._runner.taps("*" if taps is None else taps)
         texts = self._reader.read_many(prompts, options)
-        edits = options.get("edits")
-        check_fits(self.config, record, [len(ids) for ids in texts])
-        sequences = (self._runner.sequence(ids, edits, record) for ids in texts)
-        batches = grouped(sequences, len, ROWS_PER_PASS)
+        edits = frozen(checked_edits(options.get("edits")))
+        applied = self._runner.taps(edit.tap for edit in edits if isinstance(edit, Apply))
+        check_fits(self.config, record, [len(ids) for ids in texts], applied)
+        batches = grouped(self._sequences(texts, edits, record), len, ROWS_PER_PASS)
         return [trace for batch in batches for trace in self._traces(batch, record)]
 
     def generate(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Completion:
@@ -143,12 +169,21 @@ class Model:
         """`generate`, one token at a time. The pieces join to the same text."""
         return self._stream(prompt, options)
 
-    def chat_prompt(self, messages: Iterable[Message], *, reply: bool = True) -> list[int]:
+    def chat_prompt(
+        self,
+        messages: Iterable[Message],
+        *,
+        reply: bool = True,
+        continue_final_message: bool = False,
+    ) -> list[int]:
         """The ids that the model's chat template makes of [{"role": ..., "content": ...}, ...].
 
-        With `reply`, they end where the assistant's answer is to begin.
+        With `reply`, they end where the assistant's answer is to begin. With
+        `continue_final_message`, they end inside the last message, which the model goes on with.
         """
-        return self._reader.require_chat().encode(messages, reply=reply)
+        return self._reader.require_chat().encode(
+            messages, reply=reply, continued=continue_final_message
+        )
 
     def generate_many(
         self, prompts: Iterable[Prompt], *, batch_size: int = 32, **options: Unpack[GenerateOptions]
@@ -157,8 +192,10 @@ class Model:
 
         Repeats of a prompt are separate samples, and share one pass over it.
         """
-        jobs = self._jobs(listed(prompts), options)
-        for _ in generate(self._runner, jobs, checks.whole("batch_size", batch_size, 1)):
+        jobs = self._jobs(prompts, options)
+        for _ in generate(
+            self._runner, samples_together(jobs), checks.whole("batch_size", batch_size, 1)
+        ):
             pass
         return [job.completion for job in jobs if job.completion]
 
@@ -172,16 +209,16 @@ class Model:
 
     def _jobs(
         self,
-        prompts: Sequence[Prompt],
+        prompts: Iterable[Prompt],
         options: GenerateOptions,
         earlier: PrefixCache | None = None,
     ) -> list[Job]:
         checks.keywords(options, GenerateOptions)
         runner = self._runner
         reader = self._reader
-        edits = options.get("edits")
+        edits = frozen(checked_edits(options.get("edits")))
         settings = Generation(reader.sampling(options), **checks.only(options, GenerationOptions))
-        record = runner.taps(options["taps"]) if options.get("taps") else []
+        record = runner.taps(taps) if (taps := as_python(options.get("taps"))) else []
         texts = [tuple(ids) for ids in reader.read_many(prompts, options)]
         reaches = [settings.reach(len(ids), self.config.context) for ids in texts]
         check_fits(self.config, record, reaches)
@@ -189,8 +226,11 @@ class Model:
         prefixes = defaultdict[tuple[int, ...], PrefixCache](PrefixCache)
         make_trace = partial(trace_of, self) if record else None
         jobs = []
-        for ids, reach in zip(texts, reaches, strict=True):
-            sequence = runner.sequence(ids, edits, record, reach=reach, keep_cache=settings.cache)
+        for index, (ids, reach) in enumerate(zip(texts, reaches, strict=True)):
+            with about_prompt(index, len(texts)):
+                sequence = runner.sequence(
+                    ids, edits, record, reach=reach, keep_cache=settings.cache
+                )
             if settings.slide and (record or sequence.depends_on_position):
                 raise InputError(
                     "slide moves positions, so it cannot go with taps or edits of them."
@@ -202,6 +242,16 @@ class Model:
             samples[ids] += 1
         return jobs
 
+    def _sequences(
+        self, texts: Sequence[list[int]], edits: Sequence[Edit], record: Sequence[Tap] = ()
+    ) -> list[TokenSequence]:
+        """All are checked before any is run."""
+        sequences = []
+        for index, ids in enumerate(texts):
+            with about_prompt(index, len(texts)):
+                sequences.append(self._runner.sequence(ids, edits, record))
+        return sequences
+
     def _traces(self, batch: Sequence[TokenSequence], record: Sequence[Tap]) -> Iterator[Trace]:
         runner, everything = self._runner, range(self.config.n_layers)
         reads_out = any(runner.anatomy.depths[tap.name] > len(everything) for tap in record)
@@ -212,14 +262,49 @@ class Model:
             own, x = x[: len(sequence)], x[len(sequence) :]
             if reads_out:
                 runner.logits(own, sequence)
-            logits = partial(self._logits, sequence.ids, sequence.edits)
+            logits: Callable[[], Floats] = _Rerun(self, sequence.ids, sequence.edits)
             if has_function:
                 again = sequence.restarted(sequence.ids)
-                logits = partial(runner.logits, runner.ops.copy(own), again)
+                logits = _ReadOut(runner, runner.ops.copy(own), again)
             yield trace_of(self, sequence.ids, sequence, logits)
 
     def _logits(self, ids: Sequence[int], edits: Sequence[Edit] | None) -> Floats:
         return self._runner.ops.numpy(self._runner.forward([self._runner.sequence(ids, edits)]))
+
+
+@dataclass(frozen=True)
+class _Rerun:
+    """A trace's logits, by another pass. Once unpickled, it loads the model only if it is called."""
+
+    model: Model | Origin
+    ids: Sequence[int]
+    edits: Sequence[Edit]
+
+    def __call__(self) -> Floats:
+        model = self.model.load() if isinstance(self.model, Origin) else self.model
+        return model._logits(self.ids, self.edits)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        origin = self.model._origin if isinstance(self.model, Model) else None
+        return _Rerun, (origin or self.model, self.ids, self.edits)
+
+    def __deepcopy__(self, memo: object) -> "_Rerun":
+        return self
+
+
+@dataclass(frozen=True)
+class _ReadOut:
+    """A trace's logits, from its final residual stream. It is pickled as those logits."""
+
+    runner: Runner
+    x: Array
+    sequence: TokenSequence
+
+    def __call__(self) -> Floats:
+        return self.runner.logits(self.x, self.sequence)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (np.asarray, self())
 
 
 # The packages above the engine reach a model's insides through these, and in no other way.
@@ -248,8 +333,8 @@ def trace_of(
         ids=list(ids),
         tokens=[model.tokenizer.token_text(token) for token in ids],
         prompt=model.tokenizer.decode(i for i in ids if i < model.tokenizer.vocab_size),
-        edits=sequence.edits,
+        edits=frozen(sequence.edits),
         _values=sequence.recorded(),
         _unembed=logits,
-        _taps=model.taps,
+        _taps=model._runner.anatomy.taps,
     )

@@ -10,7 +10,7 @@ from ..models.naming import Named
 
 
 class NamedWeights(Mapping[str, Floats]):
-    """Names and axes are TransformerLens's. Each lookup reads a fresh float32 copy from disk."""
+    """Names and axes are TransformerLens's. Each lookup reads float32 values from disk, read-only."""
 
     def __init__(self, weights: Mapping[str, Named]) -> None:
         self._weights = weights
@@ -25,7 +25,9 @@ class NamedWeights(Mapping[str, Floats]):
         stored, view = self._weights[name]
         whole = stored.read()
         part = view(whole)
-        return part if part.size == whole.size else part.copy()
+        part = part if part.size == whole.size else part.copy()
+        part.flags.writeable = False  # a change would not reach the model
+        return part
 
     def __contains__(self, name: object) -> bool:
         return name in self._weights

@@ -1,13 +1,15 @@
 """From what a user passes as a prompt to ids that the model can take."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias, TypedDict
 
 from ..checkpoints.folder import SpecialIds
 from ..core.checks import is_whole, only, whole
 from ..core.config import Config
-from ..core.errors import InputError
+from ..core.errors import InputError, MissingNameError, TooLongError
+from ..core.foreign import as_list, as_python, is_list
 from ..text.chat_template import ChatTemplate
 from ..text.tokenizer import Tokenizer
 from .sampling import Sampling, SamplingOptions
@@ -42,26 +44,43 @@ class PromptReader:
         return self.chat
 
     def read_many(self, prompts: Iterable[Prompt], options: PromptOptions) -> list[list[int]]:
-        return [self.read(prompt, options) for prompt in listed(prompts)]
+        listed, texts = as_list(prompts, "a list of prompts"), []
+        for index, prompt in enumerate(listed):
+            with about_prompt(index, len(listed)):
+                texts.append(self.read(prompt, options))
+        return texts
 
     def read(self, prompt: Prompt, options: PromptOptions | None = None) -> list[int]:
         options = options or {}
         context, truncate = self.config.context, options.get("truncate")
         if isinstance(prompt, str):
-            most = context * _MOST_CHARACTERS_PER_TOKEN
-            if len(prompt) > most and not truncate:
-                raise self._too_long(f"{len(prompt):,} characters")
-            ids = self.tokenizer.encode(prompt[-most:], special=options.get("special", False))
-        elif isinstance(prompt, Iterable) and not isinstance(prompt, bytes | Mapping | Set):
-            ids = list(prompt)
+            if not truncate:
+                self.refuse_far_too_long(prompt)
+            ids = self.tokenizer.encode(
+                prompt[-context * _MOST_CHARACTERS_PER_TOKEN :],
+                special=options.get("special", False),
+            )
+        elif is_list(prompt) and not isinstance(prompt, Set):
+            ids = list(as_python(prompt))
         else:
             raise InputError(f"A prompt is a str or a list of token ids, not {prompt!r:.60}.")
         start = [self._start_token()] if options.get("bos") or not ids else []
         if (excess := len(start) + len(ids) - context) > 0:
             if not truncate:
-                raise self._too_long(f"{context + excess:,} tokens")
+                raise self._too_long(f"{context + excess:,} tokens", context + excess)
             ids = ids[excess:]
         return start + self.checked(ids)
+
+    def refuse_far_too_long(self, text: str) -> None:
+        """Without the work of splitting all of it."""
+        context = self.config.context
+        counted = self.tokenizer._count(text[: 16 * context]) if len(text) > 16 * context else 0
+        if counted > 2 * context or len(text) > context * _MOST_CHARACTERS_PER_TOKEN:
+            raise self._too_long(f"{len(text):,} characters", max(counted, context + 1))
+
+    def special_name_in(self, text: str) -> str | None:
+        """The name of a special token, such as <|endoftext|>, if the text holds one."""
+        return next((name for name in self.tokenizer._special_names() if name in text), None)
 
     def checked(self, ids: Iterable[int]) -> list[int]:
         return [self._checked(token) for token in ids]
@@ -92,17 +111,26 @@ class PromptReader:
             raise InputError(f"There is no token {token}: this model's ids run from 0 to {last}.")
         return int(token)
 
-    def _too_long(self, length: str) -> InputError:
-        return InputError(
+    def _too_long(self, length: str, tokens: int) -> TooLongError:
+        error = TooLongError(
             f"The prompt has {length}, and the model's context is {self.config.context:,} tokens. "
             f"Shorten it{TRUNCATE_HINT}."
         )
+        error.tokens = tokens
+        return error
 
 
-def listed(prompts: Iterable[Prompt]) -> list[Prompt]:
-    if isinstance(prompts, str) or not isinstance(prompts, Iterable):
-        raise InputError(f"Give a list of prompts, not {prompts!r:.60}.")
-    return list(prompts)
+@contextmanager
+def about_prompt(index: int, count: int) -> Iterator[None]:
+    """Makes an error say which of several prompts it is about."""
+    try:
+        yield
+    except InputError as error:
+        if not isinstance(error, MissingNameError):  # a tap is missing for all alike
+            error.prompt_index = index
+            if count > 1:
+                error.args = (f"Prompt {index}: {error}",)
+        raise
 
 
 def one_token(reader: PromptReader, given: object, role: str = "answer") -> int:

@@ -21,12 +21,16 @@ from ..core.taps import Tap, matching
 from ..core.weights import Floats
 from ..models.family import Family, Weights
 from .anatomy import Anatomy
+from .memory import check_fits
 from .sequences import Prediction, TokenSequence
 
 T = TypeVar("T")
 
 ROWS_PER_PASS = 1024  # more rows than this are no faster, and take more memory
+_ROWS_WITH_LARGE_TAPS = 128  # attention's steps hold several copies of a chunk's scores
 _LOGIT_ROWS = 96  # a block of logits for GPT-2 is 19 MB
+
+_quietly = np.errstate(all="ignore")  # what is not finite is reported once, where it is used
 
 
 class Runner:
@@ -77,8 +81,10 @@ class Runner:
         hooks = None
         if edits or record:
             hooks = Hooks(self.anatomy.taps, self.config, self.ops, len(ids), reach, record, edits)
+            check_fits(self.config, (), [len(ids)], hooks.applied)
         return TokenSequence(list(ids), KVCache(reach, transient=not keep_cache), hooks)
 
+    @_quietly
     def forward(self, sequences: Sequence[TokenSequence]) -> Array:
         """All logits, [row, vocab], by the family's own `forward`."""
         logits = self.family.forward(self.weights, self._run([s.unread() for s in sequences]))
@@ -144,8 +150,7 @@ class Runner:
         self, x: Array, sequence: TokenSequence | None = None, positions: Sequence[int] = ()
     ) -> Floats:
         """`read_out`, as one array: [row, vocab]."""
-        run = self._run(self._segments_at(len(x), sequence, positions))
-        return self.ops.numpy(self.family.unembed(x, self.weights, run))
+        return self.ops.numpy(self._unembed(x, self._segments_at(len(x), sequence, positions)))
 
     def logprobs(self, sequences: Iterable[TokenSequence]) -> Iterator[Floats]:
         """For each sequence, the log-probability of every token but its first."""
@@ -157,9 +162,13 @@ class Runner:
                     sequence.ids.pop()
             predictions = self.predict(batch, [len(sequence) for sequence in batch])
             for sequence, tokens in zip(batch, targets, strict=True):
-                own = zip(islice(predictions, len(sequence)), [*tokens, 0], strict=False)
-                logprobs = [prediction.logprob(token) for prediction, token in own]
-                yield np.array(logprobs[: len(tokens)], np.float32)
+                own = zip(islice(predictions, len(sequence)), [*tokens, None], strict=False)
+                logprobs = [
+                    prediction.checked(sequence.edits, position).logprob(token)
+                    for position, (prediction, token) in enumerate(own)
+                    if token is not None
+                ]
+                yield np.array(logprobs, np.float32)
 
     def _depth(self, hooks: Hooks | None) -> int:
         """How many blocks must run on every row, for the taps that someone sees."""
@@ -183,11 +192,21 @@ class Runner:
     def _embed(self, segments: Sequence[Segment]) -> Array:
         return self.family.embed(self.weights, self._run(segments))
 
+    @_quietly
+    def _unembed(self, x: Array, segments: Sequence[Segment]) -> Array:
+        return self.family.unembed(x, self.weights, self._run(segments))
+
+    @_quietly
     def _blocks(
         self, x: Array, segments: Sequence[Segment], layers: Sequence[int], keys_only: bool = False
     ) -> Array:
         """Each layer takes a long prompt a chunk at a time, which bounds what a block holds."""
-        chunks = list(self._chunks(x, segments, ROWS_PER_PASS, 0))
+        limit = ROWS_PER_PASS
+        if any(
+            s.hooks and s.hooks.has_large_taps and len(s) > _ROWS_WITH_LARGE_TAPS for s in segments
+        ):
+            limit = min(limit, _ROWS_WITH_LARGE_TAPS)
+        chunks = list(self._chunks(x, segments, limit, 0))
         runs = [self._run(chunk, keys_only) for _, chunk in chunks]
         streams = [stream for stream, _ in chunks]
         for layer in layers:
@@ -202,7 +221,7 @@ class Runner:
     def _predictions(self, x: Array, segments: Sequence[Segment]) -> Iterator[Prediction]:
         """A few rows at a time, so that the logits never exist all at once."""
         for stream, chunk in self._chunks(x, segments, _LOGIT_ROWS, self.config.n_layers):
-            logits = self.family.unembed(stream, self.weights, self._run(chunk))
+            logits = self._unembed(stream, chunk)
             normalizers = self.ops.numpy(self.ops.log_sum_exp(logits))[:, 0].tolist()
             yield from map(Prediction, self.ops.numpy(logits), normalizers)
 

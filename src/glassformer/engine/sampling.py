@@ -1,6 +1,7 @@
 """From logits to a distribution, and from that to one token. Order and ties are transformers'."""
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
@@ -9,11 +10,20 @@ import numpy as np
 
 from ..core import checks
 from ..core.errors import InputError
+from ..core.foreign import as_python
 from ..core.ops import Ops
 from ..core.weights import Floats
 
 _GREEDY_BELOW = 1e-30  # dividing by less could overflow float32
 _ROUNDING = 1e-7  # so that .5 and .25 reach a top_p of .75 even if each was rounded down
+_LIMITS: dict[str, tuple[float, float]] = {
+    "presence_penalty": (-1000, 1000),
+    "frequency_penalty": (-1000, 1000),
+    "temperature": (0, math.inf),
+    "repetition_penalty": (1e-6, 10**6),
+    "top_p": (0, 1),
+    "min_p": (0, 1),
+}
 
 
 class SamplingOptions(TypedDict, total=False):
@@ -39,19 +49,19 @@ class Sampling:
     logit_bias: Mapping[int, float] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("presence_penalty", "frequency_penalty"):
-            checks.number(name, getattr(self, name), -1000, 1000)
+        """Checks each setting, and keeps it as a plain Python number."""
+        for name, limits in _LIMITS.items():
+            if getattr(self, name) is not None or name not in ("top_p", "min_p"):
+                object.__setattr__(self, name, checks.number(name, getattr(self, name), *limits))
+        if self.top_k is not None:
+            object.__setattr__(self, "top_k", checks.whole("top_k", self.top_k, 0))
         if not isinstance(self.logit_bias or {}, Mapping):
             raise InputError(f"logit_bias maps token ids to numbers, not {self.logit_bias!r:.60}.")
-        for bias in (self.logit_bias or {}).values():
-            checks.number("A logit_bias", bias, -(10**6), 10**6)
-        checks.number("temperature", self.temperature, 0)
-        checks.number("repetition_penalty", self.repetition_penalty, 1e-6, 10**6)
-        if self.top_k is not None:
-            checks.whole("top_k", self.top_k, 0)
-        for name in ("top_p", "min_p"):
-            if getattr(self, name) is not None:
-                checks.number(name, getattr(self, name), 0, 1)
+        biases = {
+            as_python(token): checks.number("A logit_bias", bias, -(10**6), 10**6)
+            for token, bias in (self.logit_bias or {}).items()
+        }
+        object.__setattr__(self, "logit_bias", biases)
 
     def check_fits(self, vocab_size: int) -> None:
         for token in self.logit_bias or ():
@@ -60,7 +70,7 @@ class Sampling:
     def probabilities(
         self, logits: Floats, seen: Sequence[int], ops: Ops, generated: int = 0
     ) -> Floats:
-        """Checked logits [vocab] -> [vocab], after `seen`, the last of which were `generated`."""
+        """[vocab] -> [vocab], after `seen`, the last of which were `generated`."""
         if self.repetition_penalty != 1:
             logits = _penalized(logits, seen, float(self.repetition_penalty))
         if self.logit_bias:
@@ -70,6 +80,8 @@ class Sampling:
             ids, counts = np.unique(seen[-generated:], return_counts=True)
             logits = logits.copy()
             logits[ids] -= self.presence_penalty + self.frequency_penalty * counts
+        if not math.isfinite(logits.max()):
+            raise InputError("After the edits and penalties, the logits are not finite numbers.")
         if self.temperature < _GREEDY_BELOW:
             probs = np.zeros_like(logits)
             probs[logits.argmax()] = 1
@@ -88,6 +100,7 @@ class Sampling:
         return probs
 
 
+@np.errstate(over="ignore")
 def _penalized(logits: Floats, seen: Sequence[int], penalty: float) -> Floats:
     ids = np.array(seen)
     ids = ids[ids < len(logits)]

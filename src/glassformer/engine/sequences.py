@@ -9,6 +9,7 @@ from ..core.cache import KVCache
 from ..core.edits import Edit
 from ..core.errors import InputError
 from ..core.hooks import Hooks
+from ..core.ops import Array
 from ..core.run import Segment
 from ..core.weights import Floats
 
@@ -39,8 +40,12 @@ class TokenSequence:
         return bool(self.hooks and self.hooks.depends_on_position)
 
     def recorded(self) -> dict[str, Floats]:
-        """The recorded taps that have been reached, in the order of the forward pass."""
+        """Hands over the recorded taps that were reached, in the order of the forward pass."""
         return self.hooks.values() if self.hooks else {}
+
+    def edited(self, tap: str, x: Array, position: int) -> Array:
+        """What the edits make of a value of that tap, which begins at this position."""
+        return self.hooks.visit(tap, x, position) if self.hooks else x
 
     def start_from(self, other: "TokenSequence", length: int | None = None) -> None:
         """Take the first positions' keys and values from another, instead of computing them.
@@ -62,7 +67,7 @@ class TokenSequence:
 
     def mark_read(self) -> None:
         self.position = len(self.ids)
-        self.cache.prefix = None  # it has been copied, so the other cache can go
+        self.cache.end_pass()
 
 
 class Prediction(NamedTuple):
@@ -74,13 +79,16 @@ class Prediction(NamedTuple):
     def logprob(self, token: int) -> float:
         return float(self.logits[token] - self.normalizer)
 
-    def checked(self) -> "Prediction":
-        if not math.isfinite(self.normalizer):
-            raise InputError(
-                "The model's logits are not finite numbers. An edit is too large, or the "
-                "checkpoint's weights are damaged."
-            )
-        return self
+    def checked(self, edits: Sequence[Edit] = (), position: int | None = None) -> "Prediction":
+        """Itself, if its logits make a distribution. The edits and the position are for the error."""
+        if math.isfinite(self.normalizer):
+            return self
+        place = "" if position is None else f" at position {position:,}"
+        cause = "An edit is too large, or the checkpoint's weights are damaged."
+        if edits:
+            listed = ", ".join(map(repr, edits))
+            cause = f"An edit overflows, divides by zero or rules out every token: {listed:.300}."
+        raise InputError(f"The model's logits{place} are not finite numbers. {cause}")
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:

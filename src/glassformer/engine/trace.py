@@ -1,18 +1,16 @@
 """The values that a call recorded inside the model."""
 
-import math
 import os
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from functools import cached_property
 
-from ..core import machine
 from ..core.config import Config
 from ..core.edits import Edit
-from ..core.errors import InputError, MissingNameError
+from ..core.errors import MissingNameError
+from ..core.lazy import lazy
 from ..core.taps import Tap, canonical, describe, matching
 from ..core.weights import Floats
 from ..text import notebook
@@ -35,10 +33,14 @@ class Trace(Mapping[str, Floats]):
     _unembed: Callable[[], Floats] | None = None
     _taps: Mapping[str, Tap] | None = None  # all of the model's, unless the trace is from a file
 
-    @cached_property
+    @lazy
     def logits(self) -> Floats:
         """[pos, vocab]. Unless they were among the taps, they are computed when first read."""
         return self._unembed() if self._unembed and "logits" not in self else self["logits"]
+
+    def __getstate__(self) -> dict[str, object]:
+        """A trace whose logits are at hand needs no way to compute them."""
+        return vars(self) | ({"_unembed": None} if "logits" in self else {})
 
     @property
     def has_logits(self) -> bool:
@@ -65,7 +67,9 @@ class Trace(Mapping[str, Floats]):
             matching(self._taps, name)  # its error suggests near names
         if any(fnmatchcase(recorded, name) for recorded in self):
             raise MissingNameError(f"{name!r} is a pattern. Read one tap at a time.")
-        raise MissingNameError(f"This trace did not record {name}. Name it in taps=[...].")
+        near = [] if self._taps else get_close_matches(name[:100], self._values, n=1, cutoff=0.8)
+        advice = f"It has {near[0]!r}." if near else "Name it in taps=[...], if the model has it."
+        raise MissingNameError(f"This trace did not record {name}. {advice}")
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and canonical(name) in self._values
@@ -90,23 +94,7 @@ class Trace(Mapping[str, Floats]):
             shapes.setdefault((kind, value.shape), []).append(name)
         rows = []
         for (kind, shape), names in shapes.items():
-            tap = describe(names[0], shape, self.config)
+            tap = describe(names[0], shape, self.config, len(self.ids))
             axes = ", ".join(f"{axis} {size}" for axis, size in zip(tap.axes, shape, strict=True))
             rows.append((kind if len(names) > 1 else tap.name, axes, tap.meaning))
         return notebook.table(repr(self)[1:-1], ["tap", "axes", "meaning"], rows)
-
-
-def check_fits(config: Config, taps: Sequence[Tap], lengths: Sequence[int]) -> None:
-    """Refuse, before any work, to record more than the memory that is free."""
-    if not taps:
-        return
-    counts = Counter(lengths).items()
-    floats = sum(count * math.prod(tap.shape(config, n)) for tap in taps for n, count in counts)
-    needed = 4 * floats
-    free = machine.available_memory()
-    if needed > 0.9 * free:
-        raise InputError(
-            f"This trace would take {quantity(needed, 'B')}, and {quantity(free, 'B')} of memory is "
-            "free. Select less, as with taps=['blocks.*.resid_pre'] or taps=['blocks.5.*'], or use "
-            "fewer tokens. Scores and patterns grow with the square of the length."
-        )

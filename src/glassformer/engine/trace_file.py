@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -51,7 +52,7 @@ def load_trace(path: str | os.PathLike[str]) -> Trace:
             config=Config(**description["config"]),
             edits=tuple(_restored(entry, tensors) for entry in description["edits"]),
             _values={name: tensors[name] for name in description["taps"]},
-            _unembed=(lambda: tensors["logits"]) if "logits" in tensors else None,
+            _unembed=partial(np.asarray, tensors["logits"]) if "logits" in tensors else None,
         )
     except InputError:
         raise
@@ -74,18 +75,20 @@ def _described(edit: Edit, name: str, tensors: dict[str, Any]) -> dict[str, Any]
     return edit.to_json()
 
 
+class _Unsaved:
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, *_: object) -> NoReturn:
+        raise InputError(f"A saved trace keeps only the name of Apply's function, {self.__name__}.")
+
+
 def _restored(entry: dict[str, Any], tensors: dict[str, Floats]) -> Edit:
     if entry["op"] != "apply":
         value = {"value": tensors[entry["value"]]} if "value" in entry else {}
         return Edit.from_json(entry | value)
 
-    def missing(*_: object) -> NoReturn:
-        raise InputError(
-            f"A saved trace keeps only the name of Apply's function, {entry['value']}."
-        )
-
-    missing.__name__ = entry["value"]
     selection = {selector: entry.get(selector) for selector in SELECTORS}
     place = Edit.from_json({"op": "zero", "tap": entry["tap"], **selection})
     selection = {selector: getattr(place, selector) for selector in SELECTORS}
-    return Apply(place.tap, missing, reads=entry["reads"], **selection)
+    return Apply(place.tap, _Unsaved(entry["value"]), reads=entry["reads"], **selection)

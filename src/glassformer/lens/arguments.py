@@ -2,8 +2,6 @@
 
 from typing import TypeAlias
 
-import numpy as np
-
 from ..core import checks
 from ..engine import prompts
 from ..engine.model import Model, reader_of
@@ -11,11 +9,11 @@ from ..engine.model import Model, reader_of
 Answer: TypeAlias = str | int
 
 
-def one_token(model: Model, answer: Answer | np.integer) -> int:
+def one_token(model: Model, answer: object) -> int:
     """The id of an answer, given as an id or as the text of exactly one token."""
     return prompts.one_token(reader_of(model), answer)
 
 
-def index(name: str, value: int, size: int) -> int:
+def index(name: str, value: object, size: int) -> int:
     """A layer, head or position. A negative one counts from the end."""
     return checks.whole(name, value, -size, size - 1) % size

@@ -1,11 +1,14 @@
 """Direct logit attribution: how much each part of the model added to one logit."""
 
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Literal, NamedTuple, Unpack, cast
 
 import numpy as np
 
 from ..core import checks
+from ..core.edits import Add, Apply, Replace, Zero, checked_edits
+from ..core.errors import InputError
 from ..core.weights import Floats
 from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts import Prompt
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SHOWN = 15
+# For each sublayer: its units, their activations, their outgoing weights, and its bias.
+_SUBLAYERS = {"attn": ("head", "z", "W_O", "b_O"), "mlp": ("neuron", "post", "W_out", "b_out")}
 
 
 class Part(NamedTuple):
@@ -76,47 +81,27 @@ def attribute(
     """Split the answer's logit at `pos`, less the wrong answer's if one is given, among the parts.
 
     The residual stream is a sum of writes, and with the final norm's scale held at its true value,
-    the logit is linear in it. Biases are parts too, and so is whatever an edit put there directly.
+    the logit is linear in it. A part counts as far as later edits let it through. Biases are parts
+    too, and so is whatever the edits put in themselves.
     """
     checks.choice("by", by, ("layer", "head", "neuron"))
     tokens = [one_token(model, text) for text in (answer, wrong) if text is not None]
-    signs = np.array([1, -1][: len(tokens)])
-    layers = range(model.config.n_layers)
+    checks.keywords(options, PassOptions)
+    runner, edits = runner_of(model), checked_edits(options.get("edits"))
+    edited = [tap.name for tap in runner.taps(edit.tap for edit in edits)]
     taps = ["*embed", "*.attn.z", "*.mlp.post", "*_out", "ln_final.scale", "logits"]
-    trace = model.trace(prompt, taps, **options)
+    taps += [name for name in edited if name.endswith("attn.result")]
+    trace = model.trace(prompt, taps, **cast("PassOptions", {**options, "edits": edits}))
     pos = index("pos", pos, len(trace.ids))
-    logit = float(trace.logits[pos, tokens].astype(np.float64) @ signs)
-    answer_row = signs @ _unembedding_rows(model, tokens)
-    direction = answer_row * model.weights["ln_final.w"] / trace["ln_final.scale"][pos]
-    if runner_of(model).anatomy.centres("ln_final"):  # so a write's mean counts for nothing
-        direction -= direction.mean()
+    signs = np.array([1, -1][: len(tokens)])
+    with np.errstate(invalid="ignore"):
+        logit = float(trace.logits[pos, tokens].astype(np.float64) @ signs)
+    if not math.isfinite(logit):
+        raise InputError(f"That logit is {logit}, which has no parts. The edits are {list(edits)}.")
 
-    def through(name: str, weight: str) -> np.ndarray:
-        """Each unit's activation times what its outgoing weights add along the direction."""
-        weights = (model.weights[f"blocks.{n}.{weight}"] for n in layers)
-        reads = (np.einsum("...d,d", outgoing, direction) for outgoing in weights)
-        return np.array([trace[f"blocks.{n}.{name}"][pos] * read for n, read in enumerate(reads)])
-
-    heads = through("attn.z", "attn.W_O").sum(-1)
-    neurons = through("mlp.post", "mlp.W_out")
-    parts = {name: _write(trace, name, pos, direction) for name in trace if name.endswith("embed")}
-    for n in layers:
-        for sublayer, unit, shares, bias in (
-            ("attn", "head", heads[n], f"blocks.{n}.attn.b_O"),
-            ("mlp", "neuron", neurons[n], f"blocks.{n}.mlp.b_out"),
-        ):
-            whole = _write(trace, f"blocks.{n}.{sublayer}_out", pos, direction)
-            if by not in (unit, "neuron"):
-                parts[f"{sublayer} {n}"] = whole
-                continue
-            parts |= {f"{unit} {n}.{i}": share for i, share in enumerate(shares.tolist())}
-            if trace.edits:
-                parts[f"{sublayer} {n} bias"] = whole - float(shares.sum())
-            elif bias in model.weights:
-                parts[f"{sublayer} {n} bias"] = float(model.weights[bias] @ direction)
-    if "ln_final.b" in model.weights:
-        parts["ln_final bias"] = float(answer_row @ model.weights["ln_final.b"])
-    if trace.edits:
+    readout = _Readout(model, trace, pos, tokens, signs)
+    heads, neurons, parts = readout.split(by)
+    if edits:
         parts["edits"] = logit - sum(parts.values())
     names = " over ".join(repr(model.tokenizer.token_text(token)) for token in tokens)
     return Attribution(
@@ -129,12 +114,78 @@ def attribute(
     )
 
 
+class _Readout:
+    """Follows a logit back through the model, as a direction in the residual stream."""
+
+    def __init__(
+        self, model: Model, trace: Trace, pos: int, tokens: list[int], signs: np.ndarray
+    ) -> None:
+        self._model, self._trace, self._pos = model, trace, pos
+        self._runner = runner_of(model)
+        # Each edit is x -> a * x + b, or for an Apply is taken to be x + b. This keeps only the a.
+        scalings = [
+            Zero(e.tap, pos=e.pos, head=e.head, neuron=e.neuron) if isinstance(e, Replace) else e
+            for e in trace.edits
+            if not isinstance(e, Add | Apply)
+        ]
+        self._scaled = self._runner.sequence(trace.ids, scalings)
+
+        row = (signs * self._passed("logits")[tokens]) @ _unembedding_rows(model, tokens)
+        self._row = row * self._passed("ln_final.out")
+        direction = self._row * model.weights["ln_final.w"] * self._passed("ln_final.normalized")
+        direction /= trace["ln_final.scale"][pos]
+        if self._runner.anatomy.centres("ln_final"):  # so a write's mean counts for nothing
+            direction -= direction.mean() * self._passed("ln_final.mean")
+        self._direction = direction
+
+    def split(self, by: str) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
+        """Each head's share, each neuron's, and the parts by their labels."""
+        direction, heads, neurons, parts = self._direction, [], [], dict[str, float]()
+        for layer in reversed(range(self._model.config.n_layers)):
+            direction = direction * self._passed(f"blocks.{layer}.resid_post")
+            shares, mlp = self._sublayer(layer, "mlp", direction, by == "neuron")
+            neurons.append(shares)
+            direction = direction * self._passed(f"blocks.{layer}.resid_mid")
+            shares, attn = self._sublayer(layer, "attn", direction, by != "layer")
+            heads.append(shares)
+            direction = direction * self._passed(f"blocks.{layer}.resid_pre")
+            parts = attn | mlp | parts
+        tables = [name for name in self._trace if name.endswith("embed")]
+        parts = {name: float(self._trace[name][self._pos] @ direction) for name in tables} | parts
+        if "ln_final.b" in self._model.weights:
+            parts["ln_final bias"] = float(self._row @ self._model.weights["ln_final.b"])
+        return np.array(heads[::-1]), np.array(neurons[::-1]), parts
+
+    def _sublayer(
+        self, layer: int, kind: str, direction: np.ndarray, by_unit: bool
+    ) -> tuple[np.ndarray, dict[str, float]]:
+        unit, activations, outgoing, bias = _SUBLAYERS[kind]
+        prefix, weights, trace = f"blocks.{layer}.{kind}", self._model.weights, self._trace
+        inner = direction * self._passed(f"{prefix}_out")
+        if f"{prefix}.result" in trace:
+            shares = trace[f"{prefix}.result"][self._pos] @ inner
+        else:
+            reads = np.einsum("...d,d", weights[f"{prefix}.{outgoing}"], inner)
+            shares = trace[f"{prefix}.{activations}"][self._pos] * reads
+            shares = shares.reshape(len(shares), -1).sum(-1)
+        if not by_unit:
+            return shares, {f"{kind} {layer}": float(trace[f"{prefix}_out"][self._pos] @ direction)}
+        parts = {f"{unit} {layer}.{i}": share for i, share in enumerate(shares.tolist())}
+        if f"{prefix}.{bias}" in weights:
+            parts[f"{kind} {layer} bias"] = float(weights[f"{prefix}.{bias}"] @ inner)
+        return shares, parts
+
+    def _passed(self, name: str) -> np.ndarray:
+        """How much of each of a tap's numbers the edits let through."""
+        if name not in self._model.taps:
+            return np.ones(1)
+        ops = self._runner.ops
+        ones = np.ones(self._model.taps[name].shape(self._model.config, 1), np.float32)
+        return np.asarray(ops.numpy(self._scaled.edited(name, ops.array(ones), self._pos))[0])
+
+
 def _unembedding_rows(model: Model, tokens: list[int]) -> np.ndarray:
     """The unembedding's rows as the backend holds them, which below f32 is not as the file does."""
     ops, unembed = runner_of(model).ops, runner_of(model).weights.unembed
     identity = ops.array(np.eye(model.config.d_model, dtype=np.float32))
     return ops.numpy(ops.unembed(identity, ops.select(unembed, tokens))).T.astype(np.float64)
-
-
-def _write(trace: Trace, name: str, pos: int, direction: np.ndarray) -> float:
-    return float(trace[name][pos] @ direction)

@@ -8,14 +8,16 @@ from typing import Any, Literal, TypeAlias, Unpack
 import numpy as np
 
 from ..core import checks
-from ..core.edits import Apply, Edit, checked_edits
+from ..core.edits import Apply, Edit, checked_edits, frozen
 from ..core.errors import InputError
+from ..core.foreign import as_python
 from ..core.ops import Array
 from ..core.taps import Tap
 from ..core.weights import Floats
+from ..engine.memory import check_fits
 from ..engine.model import Model, PassOptions, Taps, reader_of, runner_of, trace_of
-from ..engine.prompts import Prompt
-from ..engine.trace import Trace, check_fits
+from ..engine.prompts import Prompt, PromptOptions
+from ..engine.trace import Trace
 from ..text.display import visible
 from .arguments import Answer, one_token
 from .grid import Grid
@@ -63,6 +65,7 @@ def gradients(
     checks.keywords(options, PassOptions)
     _require_torch(model)
     runner = runner_of(model)
+    metric = as_python(metric)
     if isinstance(metric, tuple | list):
         if len(metric) != 2:
             raise InputError(f"A pair of answers is like (' Mary', ' John'), not {metric!r}.")
@@ -112,6 +115,8 @@ def attribution_patch(
     direction: Literal["denoise", "noise"] = "denoise",
     normalize: bool = False,
     bos: bool = False,
+    special: bool = False,
+    truncate: bool = False,
     progress: bool | None = False,
 ) -> Sweep:
     """An estimate of `patch`, with the same arguments, from one backward pass.
@@ -133,7 +138,10 @@ def attribution_patch(
         return float(measure(ops.array(logits), right, wrong))
 
     function.__name__ = getattr(metric, "__name__", str(metric))
-    experiment = Experiment(model, clean, corrupt, answers, [f"*.{name}"], function, direction, bos)
+    reading: PromptOptions = {"bos": bos, "special": special, "truncate": truncate}
+    experiment = Experiment(
+        model, clean, corrupt, answers, [f"*.{name}"], function, direction, reading
+    )
     pairs, (axis, columns) = experiment.pairs, columns_of(experiment, over, by_position)
     metrics = [partial(_at_the_end, measure, pair.answers) for pair in pairs]
     taps = runner_of(model).taps(f"*.{name}")
@@ -175,7 +183,9 @@ def _backward(
 
     runner = runner_of(model)
     lengths = [len(ids) for ids in texts]
-    check_fits(model.config, taps, lengths * 4)  # values, zeros, gradients, and autograd's own
+    check_fits(
+        model.config, taps, lengths * 4, taps
+    )  # values, zeros, gradients, and autograd's own
     zeros: list[dict[str, Any]] = [{} for _ in texts]
 
     def nudged(own: dict[str, Any], name: str, x: Array) -> Array:
@@ -199,7 +209,7 @@ def _backward(
         found = iter(torch.autograd.grad(values, leaves, allow_unused=True, materialize_grads=True))
     results = []
     for sequence, own, value in zip(sequences, zeros, values, strict=True):
-        trace = replace(trace_of(model, sequence.ids, sequence), edits=tuple(edits))
+        trace = replace(trace_of(model, sequence.ids, sequence), edits=frozen(edits))
         slopes = {name: runner.ops.numpy(next(found)) for name in own}
         results.append(Gradients(value.item(), trace, replace(trace, _values=slopes)))
     return results

@@ -55,8 +55,8 @@ def head_scores(
     """
     config = model.config
     checks.choice("kind", kind, _SEEN_BY)
-    checks.whole("length", length, 2, (config.context - 1) // 2)
-    checks.whole("samples", samples, 1)
+    length = checks.whole("length", length, 2, (config.context - 1) // 2)
+    samples = checks.whole("samples", samples, 1)
     back = {"induction": length - 1, "duplicate_token": length, "previous_token": 1}[kind]
     queries = np.arange(1 + length, 1 + 2 * length)
     scores = []

@@ -1,19 +1,62 @@
 """What the model would predict if it stopped after each block."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
 import numpy as np
 
+from ..core.edits import Apply, Edit
 from ..core.errors import InputError
+from ..core.foreign import as_list, is_list
 from ..core.weights import Floats, Ints
 from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts import Prompt
 from ..engine.results import Distribution
+from ..engine.sequences import Prediction
 from ..text.display import visible
 from .arguments import index, one_token
 from .grid import Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Streams:
+    """An edited prompt's residual stream at every depth, and the positions to read it out at."""
+
+    model: Model
+    ids: Sequence[int]
+    edits: Sequence[Edit]
+    positions: Sequence[int]
+    held: Sequence[int]  # those positions, or all if an Apply's function must see them
+    residuals: Floats  # [depth, held position, d_model]
+
+    @staticmethod
+    def of(
+        model: Model,
+        ids: Sequence[int],
+        edits: Sequence[Edit],
+        positions: Sequence[int],
+        streams: Iterable[Floats],
+    ) -> "Streams":
+        has_function = any(isinstance(edit, Apply) for edit in edits)
+        held = range(len(ids)) if has_function else sorted(set(positions))
+        return Streams(model, ids, edits, positions, held, np.stack([x[held] for x in streams]))
+
+    def read_out(self, depths: Sequence[int]) -> Iterator[tuple[int, list[int], Prediction]]:
+        """Each with its depth and its columns. Edits of the final norm and the logits hold."""
+        runner = runner_of(self.model)
+        sequence = runner.sequence(self.ids, self.edits)
+        if any(isinstance(edit, Apply) and edit.reads for edit in self.edits):
+            runner.run([sequence], range(self.model.config.n_layers))  # for the taps that it reads
+        columns: dict[int, list[int]] = {}
+        for column, position in enumerate(self.positions):
+            columns.setdefault(position, []).append(column)
+        x = runner.ops.array(np.concatenate(self.residuals[list(depths)]))
+        places = [(depth, position) for depth in depths for position in self.held]
+        predictions = runner.read_out(x, sequence, [position for _, position in places])
+        for (depth, position), prediction in zip(places, predictions, strict=True):
+            if position in columns:
+                yield depth, columns[position], prediction.checked(self.edits, position)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -24,25 +67,27 @@ class LogitLens(Grid):
     """
 
     ids: Ints
-    _model: Model
-    _residuals: Floats  # [depth, position, d_model]
+    _streams: Streams
 
     def logits(self, depth: int = -1) -> Floats:
         """[position, vocab]. At the last depth, these are the model's own."""
-        x = self._residuals[index("depth", depth, len(self._residuals))]
-        runner = runner_of(self._model)
-        return runner.logits(runner.ops.array(x))
+        logits = np.empty((len(self.columns), self._streams.model.config.vocab_size), np.float32)
+        for _, columns, prediction in self._streams.read_out(
+            [index("depth", depth, len(self.rows))]
+        ):
+            logits[columns] = prediction.logits
+        return logits
 
     def distribution(self, depth: int = -1, column: int = -1) -> Distribution:
-        ops = runner_of(self._model).ops
-        logits = self.logits(depth)
-        row = logits[index("column", column, len(logits))]
-        return Distribution(ops.numpy(ops.softmax(ops.array(row))), self._model.tokenizer)
+        model = self._streams.model
+        row = self.logits(depth)[index("column", column, len(self.columns))]
+        ops = runner_of(model).ops
+        return Distribution(ops.numpy(ops.softmax(ops.array(row))), model.tokenizer)
 
     def _text(self, row: int, column: int) -> str:
         if (self.ids == self.ids[0, 0]).all():
             return super()._text(row, column)
-        return visible(self._model.tokenizer.token_text(int(self.ids[row, column])))
+        return visible(self._streams.model.tokenizer.token_text(int(self.ids[row, column])))
 
     def _is_notable(self, strength: float) -> bool:
         return True
@@ -56,42 +101,38 @@ def logit_lens(
     pos: int | Iterable[int] | None = None,
     **options: Unpack[PassOptions],
 ) -> LogitLens:
-    """Put the residual stream at every depth through the final norm, afresh, and the head.
+    """Put the residual stream at every depth through the final norm, afresh, and the unembedding.
 
     `pos` selects positions, and `answer` follows one token instead of each cell's best.
     """
     token = None if answer is None else one_token(model, answer)
     trace = model.trace(prompt, ["blocks.0.resid_pre", "blocks.*.resid_post"], **options)
     length = len(trace.ids)
-    wanted = range(length) if pos is None else pos if isinstance(pos, Iterable) else [pos]
-    positions = [index("pos", position, length) for position in wanted]
+    positions = list(range(length))
+    if pos is not None:
+        wanted = as_list(pos, "positions") if is_list(pos) else [pos]
+        positions = [index("pos", position, length) for position in wanted]
     if not positions:
         raise InputError(f"pos selects nothing. Positions run from 0 to {length - 1}.")
-    residuals = np.stack([stream[positions] for stream in trace.values()])
-    return read_out(model, residuals, [trace.tokens[p] for p in positions], token)
+    return lens_on(Streams.of(model, trace.ids, trace.edits, positions, trace.values()), token)
 
 
-def read_out(
-    model: Model, residuals: Floats, tokens: Sequence[str], token: int | None = None
-) -> LogitLens:
-    """The lens on residual streams that are already at hand."""
-    runner, (depths, count, width) = runner_of(model), residuals.shape
-    ids, probs = np.empty(depths * count, np.int64), np.empty(depths * count, np.float32)
-    for row, prediction in enumerate(
-        runner.read_out(runner.ops.array(residuals.reshape(-1, width)))
-    ):
-        ids[row] = prediction.logits.argmax() if token is None else token
-        probs[row] = np.exp(np.float32(prediction.logprob(ids[row])))
-    subject = "the best token" if token is None else repr(model.tokenizer.token_text(token))
+def lens_on(streams: Streams, token: int | None = None) -> LogitLens:
+    shape = (len(streams.residuals), len(streams.positions))
+    ids, probs = np.empty(shape, np.int64), np.empty(shape, np.float32)
+    for depth, columns, prediction in streams.read_out(range(shape[0])):
+        chosen = int(prediction.logits.argmax()) if token is None else token
+        ids[depth, columns] = chosen
+        probs[depth, columns] = np.exp(np.float32(prediction.logprob(chosen)))
+    spell = streams.model.tokenizer.token_text
     return LogitLens(
-        values=probs.reshape(depths, count),
-        ids=ids.reshape(depths, count),
+        values=probs,
+        ids=ids,
         title="Logit lens",
-        quantity=f"probability of {subject}",
+        quantity=f"probability of {'the best token' if token is None else repr(spell(token))}",
         row_axis="after",
-        rows=["embed", *(f"block {layer}" for layer in range(depths - 1))],
+        rows=["embed", *(f"block {layer}" for layer in range(shape[0] - 1))],
         column_axis="input token",
-        columns=[visible(text) for text in tokens],
-        _model=model,
-        _residuals=residuals,
+        columns=[visible(spell(streams.ids[position])) for position in streams.positions],
+        _streams=streams,
     )

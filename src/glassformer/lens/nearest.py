@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from ..core import checks
 from ..core.errors import InputError
+from ..core.foreign import as_numpy
 from ..core.weights import Floats
 from ..engine.model import Model, runner_of
 from ..engine.results import top_indices
@@ -30,11 +31,11 @@ def nearest(
 ) -> list[Neighbour]:
     """The closest tokens to a vector of d_model numbers, or to a token given as text or id."""
     checks.choice("by", by, ("cosine", "dot"))
-    checks.whole("count", count, 0)
+    count = checks.whole("count", count, 0)
     width = model.config.d_model
-    if isinstance(vector, str | int | np.integer):
+    if isinstance(vector, str) or checks.is_whole(vector):
         vector = embeddings(model, [one_token(model, vector)])[0]
-    values = np.asarray(vector)
+    values = as_numpy(vector)
     if values.shape != (width,) or values.dtype.kind not in "fiu" or not np.isfinite(values).all():
         raise InputError(
             f"nearest needs a vector of {width} finite numbers, such as "

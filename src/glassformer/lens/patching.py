@@ -1,16 +1,17 @@
 """Activation patching and path patching: which parts carry the difference between two prompts."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
 from ..core import checks
 from ..core.edits import Edit, Replace
 from ..core.errors import InputError
+from ..core.foreign import as_python, is_list
 from ..core.weights import Floats
 from ..engine.model import Model, runner_of
-from ..engine.prompts import Prompt
+from ..engine.prompts import Prompt, PromptOptions
 from ..text.display import visible
 from .arguments import index
 from .grid import numbered
@@ -37,6 +38,8 @@ def patch(
     direction: Literal["denoise", "noise"] = "denoise",
     normalize: bool = False,
     bos: bool = False,
+    special: bool = False,
+    truncate: bool = False,
     progress: bool | None = None,
 ) -> Sweep:
     """Each cell is the mean metric of the corrupt runs, with one activation from the clean runs.
@@ -50,7 +53,10 @@ def patch(
     normalize     rescales so that the corrupt runs are 0 and the clean runs 1
     """
     name = TAPS[checks.choice("over", over, TAPS)]
-    experiment = Experiment(model, clean, corrupt, answers, [f"*.{name}"], metric, direction, bos)
+    reading: PromptOptions = {"bos": bos, "special": special, "truncate": truncate}
+    experiment = Experiment(
+        model, clean, corrupt, answers, [f"*.{name}"], metric, direction, reading
+    )
     axis, columns = columns_of(experiment, over, by_position)
 
     def row(layer: int) -> Floats:
@@ -94,6 +100,8 @@ def path_patch(
     direction: Literal["denoise", "noise"] = "denoise",
     normalize: bool = False,
     bos: bool = False,
+    special: bool = False,
+    truncate: bool = False,
     progress: bool | None = None,
 ) -> Sweep:
     """Each head's effect along the paths to `to` that pass through no other head: [layer, head].
@@ -110,7 +118,8 @@ def path_patch(
     end = max(layers, default=config.n_layers)  # nothing from here on can reach a receiver
     frozen = ["attn.z"] if through_mlps else ["attn.z", "mlp_out"]
     taps = [f"*.{name}" for name in frozen]
-    experiment = Experiment(model, clean, corrupt, answers, taps, metric, direction, bos)
+    reading: PromptOptions = {"bos": bos, "special": special, "truncate": truncate}
+    experiment = Experiment(model, clean, corrupt, answers, taps, metric, direction, reading)
 
     def send(pair: Pair, layer: int) -> list[Trial]:
         names = [f"blocks.{n}.{name}" for n in range(layer, end) for name in frozen]
@@ -146,7 +155,7 @@ def _receivers(model: Model, to: object, into: str) -> dict[str, list[int]]:
     """The receiving heads, by tap. For a key or value, that is the whole group that shares it."""
     if isinstance(to, str) and to == "logits":
         return {}
-    pairs = list(to) if isinstance(to, Iterable) else []
+    pairs = [as_python(pair) for pair in cast("Iterable[object]", to)] if is_list(to) else []
     if not pairs or not all(isinstance(p, tuple | list) and len(p) == 2 for p in pairs):
         raise InputError(f"to must be 'logits' or (layer, head) pairs like [(9, 9)], not {to!r}.")
     receivers: dict[str, list[int]] = {}

@@ -11,11 +11,12 @@ from ..backends.numpy import NumpyOps
 from ..core import checks
 from ..core.edits import Edit
 from ..core.errors import InputError
+from ..core.foreign import as_list, as_python, is_list
 from ..core.progress import progress_bar
 from ..core.taps import Tap
 from ..core.weights import Floats
 from ..engine.model import Model, reader_of, runner_of
-from ..engine.prompts import Prompt
+from ..engine.prompts import Prompt, PromptOptions
 from ..engine.runner import grouped
 from ..engine.sequences import Prediction, TokenSequence, shared_length
 from .arguments import Answer, one_token
@@ -72,13 +73,13 @@ class Experiment:
         taps: Sequence[str],
         metric: str | Metric,
         direction: str,
-        bos: bool,
+        reading: PromptOptions,
     ) -> None:
         self.model, self.config = model, model.config
         self._denoises = checks.choice("direction", direction, ("denoise", "noise")) == "denoise"
         self._quantity = (getattr(metric, "__name__", None) or str(metric)).replace("_", " ")
         self._metric = metric if callable(metric) else checks.choice("metric", metric, METRICS)
-        cleans, corrupts, tokens = _read(model, clean, corrupt, answers, bos)
+        cleans, corrupts, tokens = _read(model, clean, corrupt, answers, reading)
         self._runner = runner_of(model)
         self._numpy = NumpyOps()
         if metric in NEED_ONLY_THE_ANSWERS:
@@ -176,9 +177,9 @@ class Experiment:
 
 
 def _read(
-    model: Model, clean: Any, corrupt: Any, answers: Any, bos: bool
+    model: Model, clean: Any, corrupt: Any, answers: Any, reading: PromptOptions
 ) -> tuple[list[list[int]], list[list[int]], list[tuple[int, int]]]:
-    read = partial(reader_of(model).read_many, options={"bos": bos})
+    read = partial(reader_of(model).read_many, options=reading)
     cleans = read(_listed(clean, checks.is_whole))
     corrupts = read(_listed(corrupt, checks.is_whole))
     answers = _listed(answers, lambda first: isinstance(first, str) or checks.is_whole(first))
@@ -194,14 +195,14 @@ def _read(
                 f"Clean prompt {number} has {len(a)} tokens and its corrupt one has {len(b)}. They "
                 f"must be of equal length, so that positions line up: {first!r} against {second!r}."
             )
-        if isinstance(pair, str) or not isinstance(pair, Iterable) or len(list(pair)) != 2:
+        if not is_list(pair) or len(list(pair)) != 2:
             raise InputError(f"Answers are pairs such as (' Mary', ' John'), not {pair!r}.")
     return cleans, corrupts, [(one_token(model, a), one_token(model, b)) for a, b in answers]
 
 
 def _listed(items: Any, is_member_of_one: Callable[[Any], bool]) -> list[Any]:
     """A list of items, given that or a single item, which may itself be a sequence."""
-    if isinstance(items, str) or not isinstance(items, Iterable):
+    if isinstance(items, str) or checks.is_whole(items):
         return [items]
-    listed = list(items)
+    listed = list(map(as_python, as_list(items, "a list of prompts, or of answers")))
     return [listed] if listed and is_member_of_one(listed[0]) else listed

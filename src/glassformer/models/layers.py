@@ -5,12 +5,13 @@ On the native backend, both ways give the same bits.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from ..core.ops import Activation, Array, AttentionRule
+from ..core.ops import Activation, Array, AttentionRule, Ops, Span
 from ..core.run import Run
 from ..core.weights import Linear, Norm, Rotary
 from .naming import Named, split_outputs
@@ -82,15 +83,24 @@ def attend(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run) -> Array
     If only the keys and values are wanted of this block, it ends here, by raising `KeysCached`.
     """
     ops, spans = run.ops, run.append_cache(k, v)
-    if ops.fused_attention and not run.watches("scores", "pattern"):
-        return ops.fused_attention(q, spans, rule)
-    mixtures = [
-        ops.fused_attention(q[rows], [span], rule)
-        if ops.fused_attention and not alone.watches("scores", "pattern")
-        else attention_steps(q[rows], *ops.read_cache(span[0]), rule, alone)
-        for (rows, alone), span in zip(run.sequences(), spans, strict=True)
-    ]
+    z = _fused(q, spans, rule, run)
+    if z is not None:
+        return z
+    mixtures = []
+    for (rows, alone), span in zip(run.sequences(), spans, strict=True):
+        z = _fused(q[rows], [span], rule, alone)
+        if z is None:
+            z = attention_steps(q[rows], *ops.read_cache(span[0]), rule, alone)
+        mixtures.append(z)
     return ops.concatenate(mixtures)  # [pos, head, d_head]
+
+
+def _fused(q: Array, spans: Sequence[Span], rule: AttentionRule, run: Run) -> Array | None:
+    """The backend's shortcut, unless someone looks at the steps or an edit has made a NaN."""
+    if not run.ops.fused_attention or run.watches("scores", "pattern"):
+        return None
+    z = run.ops.fused_attention(q, spans, rule)
+    return None if run.is_edited and (z != z).any() else z
 
 
 def attention_steps(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run) -> Array:
@@ -106,7 +116,19 @@ def attention_steps(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run)
         scores = ops.soft_cap(scores, rule.soft_cap)
     scores = run.tap("scores", mask(scores, -math.inf), after_edit=partial(mask, fill=-math.inf))
     pattern = run.tap("pattern", ops.softmax(scores), after_edit=partial(mask, fill=0))
-    return ops.matmul(pattern, v).swapaxes(0, 1)  # [query, head, d_head]
+    return _mix(pattern, v, ops).swapaxes(0, 1)  # [query, head, d_head]
+
+
+def _mix(pattern: Array, v: Array, ops: Ops) -> Array:
+    """pattern @ v. But zero times NaN is NaN, and a broken value must reach only those who read it."""
+    is_broken = ~(abs(v) < math.inf)
+    if not is_broken.any():
+        return ops.matmul(pattern, v)
+    whole = ops.copy(v)
+    whole[is_broken] = 0
+    z = ops.matmul(pattern, whole)
+    z[ops.matmul(abs(pattern), ops.adopt(is_broken)) > 0] = math.nan
+    return z
 
 
 def merge_heads(z: Array, w: Linear, run: Run) -> Array:

@@ -13,7 +13,7 @@ from ..core.errors import GlassformerError, InputError
 from ..core.extras import require
 from ..core.machine import usable_cores
 from ..engine.loading import load
-from ..engine.model import Model
+from ..engine.model import Model, runner_of
 from .record import fingerprint
 from .windows import Window
 
@@ -32,8 +32,7 @@ def on_cluster(
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address!r}: {error}.") from None
-    name = model.name if model.revision else str(Path(model.name).expanduser().resolve())
-    recipe = (name, model.revision, model.precision, model.backend, fingerprint(model))
+    recipe = _recipe(model)
 
     def result(future: Any) -> list[float]:
         try:
@@ -55,6 +54,17 @@ def on_cluster(
         yield score
 
 
+def _recipe(model: Model) -> tuple[Any, ...]:
+    """The arguments of `_model`."""
+    name = model.name if model.revision else str(Path(model.name).expanduser().resolve())
+    device = runner_of(model).ops.device.partition(":")[0]  # each worker has its own GPUs
+    return name, model.revision, model.precision, model.backend, device, _stamp(model)
+
+
+def _stamp(model: Model) -> str:
+    return f"{fingerprint(model)} {model.config}"
+
+
 class _Opaque:
     """Keeps Dask from searching every token of a batch for tasks."""
 
@@ -71,11 +81,22 @@ def _run(work: Work, recipe: tuple[Any, ...], batch: _Opaque) -> list[float]:
 
 
 @lru_cache(maxsize=1)
-def _model(name: str, revision: str | None, precision: str, backend: str, stamp: str) -> Model:
+def _model(
+    name: str, revision: str | None, precision: str, backend: str, device: str, stamp: str
+) -> Model:
     from distributed import get_worker
 
     threads = min(get_worker().state.nthreads, usable_cores())
-    model = load(name, revision=revision, precision=precision, backend=backend, threads=threads)
-    if fingerprint(model) != stamp:
-        raise InputError(f"A worker's copy of {name} has other weights than this machine's.")
+    model = load(
+        name,
+        revision=revision,
+        precision=precision,
+        backend=backend,
+        threads=threads,
+        device=device,
+    )
+    if _stamp(model) != stamp:
+        raise InputError(
+            f"A worker's copy of {name} has other weights or settings than this machine's."
+        )
     return model

@@ -24,9 +24,9 @@ class Document:
     words: int = 0
     bytes: int = 0
 
-    def ids(self, tokenizer: Tokenizer) -> Iterator[int]:
+    def ids(self, tokenizer: Tokenizer, special: bool) -> Iterator[int]:
         is_in_word = False
-        for piece, ids in encodable_pieces(tokenizer, self.chunks):
+        for piece, ids in encodable_pieces(tokenizer, self.chunks, special):
             self.words += len(piece.split())
             if is_in_word and re.match(r"\S", piece):  # the word was counted in the piece before
                 self.words -= 1

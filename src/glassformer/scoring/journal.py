@@ -15,18 +15,31 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from ..core.errors import InputError
 from ..core.files import locked
 from ..engine.model import Model
-from .record import describe, fingerprint
+from .record import config_of, describe, fingerprint
 from .windows import Window
 
-VERSION = 1
+VERSION = 2  # version 1 lacks the model's config
 _SECONDS_BETWEEN_SYNCS = 10
 
 
 def journal_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.partial")
+
+
+def window_of(output: Path) -> int | None:
+    """The window of an unfinished run of version 1, whose default was the whole context."""
+    with (
+        suppress(OSError, ValueError, KeyError, TypeError),
+        journal_path(output).open("rb") as file,
+    ):
+        header = json.loads(file.readline(2**20))
+        return int(header["window"]) if header["glassformer_journal"] == 1 else None
+    return None
 
 
 class Journal:
@@ -38,6 +51,7 @@ class Journal:
         self._path = journal_path(output)
         self._synced = time.monotonic()
         basis = describe(model) | {"weights": fingerprint(model), **settings}
+        self._config, self._is_unproven = config_of(model), False
         marker = output.with_name(f".{output.name}.lock")
         refusal = f"Another run is writing {output}. Wait for it, or choose another name."
         with ExitStack() as stack:
@@ -46,7 +60,7 @@ class Journal:
             except OSError as error:
                 raise InputError(f"Cannot write {output}: {error.strerror}.") from None
             stack.enter_context(locked(marker, refusal))
-            self._begin({"glassformer_journal": VERSION, **basis}, restart)
+            self._begin(basis, restart)
             self._held = stack.pop_all()
         self._header_end = self._file.tell()
 
@@ -72,6 +86,10 @@ class Journal:
             entry = self._read()
             if entry.get("batch") != _digest(batch):
                 break
+            if self._is_unproven:  # nothing says that the model is the same, so see that it is
+                if not np.allclose(next(scorer(iter([batch]))), entry["scores"], rtol=1e-5):
+                    raise self._refusal("is from a run whose model gave other scores")
+                self._is_unproven = not entry["scores"]
             yield entry["scores"]
         else:
             return
@@ -87,19 +105,28 @@ class Journal:
             self._append({"batch": digests.popleft(), "scores": scores})
             yield scores
 
-    def _begin(self, header: dict[str, object], restart: bool) -> None:
+    def _begin(self, basis: dict[str, object], restart: bool) -> None:
         self._file.seek(0)
         if restart or not self._path.stat().st_size:
             self._file.truncate(0)
-            self._append(header)
-        elif (found := self._read()) != header:
-            key = next((key for key in header if found.get(key) != header[key]), "settings")
-            why = f"is from a run whose {key} was {found.get(key)!r}, not {header.get(key)!r}"
-            if key == "glassformer_journal":
-                why = "is not a journal that this version can resume"
-            raise InputError(
-                f"{self._path} {why}. Repeat that run, or discard its work with --restart."
-            )
+            self._append({"glassformer_journal": VERSION, **basis, "config": self._config})
+            return
+        found = self._read()
+        if found.pop("glassformer_journal", None) not in (1, VERSION):
+            raise self._refusal("is not a journal that this version can resume")
+        self._is_unproven = "config" not in found and not found.get("revision")
+        config = found.pop("config", {})
+        before = found | config
+        now = basis | {key: self._config.get(key) for key in config}  # it may have gained fields
+        for key in (*now, *before):
+            if before.get(key) != now.get(key):
+                was = f"{before.get(key)!r:.80}, not {now.get(key)!r:.80}"
+                raise self._refusal(f"is from a run whose {key} was {was}")
+
+    def _refusal(self, why: str) -> InputError:
+        return InputError(
+            f"{self._path} {why}. Repeat that run, or discard its work with --restart."
+        )
 
     def _read(self) -> dict[str, Any]:
         """The next entry, or nothing if a kill cut it short."""

@@ -19,7 +19,7 @@ from ..engine.model import Model, reader_of, runner_of
 from ..engine.runner import ROWS_PER_PASS, grouped
 from ..text.files import opened
 from .documents import Corpus, Document
-from .journal import Journal, journal_path
+from .journal import Journal, journal_path, window_of
 from .predictions import LOGPROB, predict
 from .record import record_path, refuse_to_replace, write_record
 from .results import Perplexity
@@ -36,6 +36,7 @@ Scorer: TypeAlias = Callable[[Iterator[list[Window]]], Iterator[list[float]]]
 
 class PerplexityOptions(TypedDict, total=False):
     bos: bool
+    special: bool
     start_token: str | int | None
     window: int | None
     stride: int | None
@@ -49,8 +50,9 @@ def perplexity(model: Model, text: str, **options: Unpack[PerplexityOptions]) ->
     """The perplexity of a text of any length.
 
     bos             read the start token first, so that the text's first token is scored too
+    special         read "<|endoftext|>" in the text as that token
     start_token     the text or id of another token to start from
-    window, stride  by default the model's context, and half of the window
+    window, stride  by default the model's context, up to 8,192, and half of the window
     """
     checks.keywords(options, PerplexityOptions)
     if not isinstance(text, str):
@@ -81,7 +83,6 @@ def perplexity_files(
     The other keywords are those of `perplexity` and `surprisal_file`.
     """
     checks.keywords(options, CorpusOptions)
-    method = _Method(model, options)
     total = Perplexity()
     with ExitStack() as stack:
         names = [files] if isinstance(files, str | os.PathLike) else files
@@ -92,7 +93,13 @@ def perplexity_files(
         path = target.target if target and isinstance(target.target, Path) else None
         if path:
             refuse_to_replace(sources, path, record_path(path), journal_path(path))
+            if not restart and window_of(path) == model.config.context:
+                options["window"] = options.get("window") or model.config.context
+        method = _Method(model, options)
         corpus = Corpus(sources, text_column, options)
+        columns = [*corpus.columns, *beside(corpus.columns, COLUMNS)]
+        if target:
+            target.check(columns, (document.cells for document in corpus))
         scorer = _on(model)
         if scheduler is not None:
             from .cluster import on_cluster
@@ -112,7 +119,6 @@ def perplexity_files(
         if target is None:
             deque(rows(), maxlen=0)
         else:
-            columns = [*corpus.columns, *beside(corpus.columns, COLUMNS)]
             # The journal's lock makes one name safe for the draft, so that kills leave no litter.
             target.write(columns, rows(), is_typed=corpus.is_typed, draft="draft")
         if path:
@@ -143,6 +149,9 @@ class _Method:
         self._sliding = Sliding.checked(model.config, options.get("window"), options.get("stride"))
         start_token = next(map(model.tokenizer.token_text, self._start), None)
         self.settings: dict[str, object] = {"start_token": start_token, **vars(self._sliding)}
+        self._special = bool(options.get("special"))
+        if self._special:
+            self.settings["special"] = True
 
     def measure(
         self,
@@ -176,7 +185,7 @@ class _Method:
         """Each document's windows, and then the document to mark its end."""
         for document in documents:
             for window in self._sliding.over(
-                chain(self._start, document.ids(self._model.tokenizer))
+                chain(self._start, document.ids(self._model.tokenizer, self._special))
             ):
                 reader_of(self._model).checked([max(*window.ids, window.following or 0)])
                 yield window

@@ -50,6 +50,7 @@ class Stimuli:
         self._last_lines: dict[object, int] = {}
         self.row_count = self.longest = 0
         previous, doubts = None, dict[str, int]()  # each with the first line that raises it
+        contexts: dict[object, int] = {}
         for row in table.rows():
             key = self._key(row)
             texts = self._texts(row)
@@ -59,6 +60,10 @@ class Stimuli:
                 doubts.setdefault(_DISGUISED, row.line)
             if table.kind == "xlsx" and not isinstance(row.cells[text], str | None):
                 doubts.setdefault(_NOT_TEXT.format(table.columns[text]), row.line)
+            if groups and texts[1] and contexts.setdefault(key, hash(texts[1])) != hash(texts[1]):
+                raise InputError(
+                    f"{table.name}, line {row.line:,}: its group already has another context."
+                )
             if groups:
                 if key != previous and key in self._last_lines:
                     doubts.setdefault(_SCATTERED, row.line)
@@ -75,10 +80,6 @@ class Stimuli:
             key = self._key(row)
             (region, context) = self._texts(row)
             stimulus = batch.setdefault(key, Stimulus())
-            if context and stimulus.context not in ("", context):
-                raise InputError(
-                    f"{self.table.name}, line {row.line:,}: its group already has another context."
-                )
             stimulus.rows.append(row)
             stimulus.regions.append(region)
             stimulus.context = context or stimulus.context

@@ -87,6 +87,7 @@ def surprisal_file(
         if path:
             refuse_to_replace([source], path, record_path(path))
         layout = _Layout(stimuli, level, drop_text)
+        target.check(layout.columns, _unscored_rows(scorer, stimuli, layout))
         rows = _scored_rows(scorer, stimuli, layout, progress)
         target.write(layout.columns, rows, is_typed=table.kind in ("xlsx", "jsonl"))
         if path:
@@ -154,6 +155,13 @@ class _Layout:
         for part in filter(None, getattr(result, f"{self._level}s")):
             values[owners[part.word_index]].append(part)
         return values
+
+
+def _unscored_rows(scorer: WordScorer, stimuli: Stimuli, layout: _Layout) -> Iterator[list[Any]]:
+    for batch in stimuli.batches():
+        results = scorer.score(((s.regions, s.context) for s in batch), dry_run=True)
+        for stimulus, result in zip(batch, results, strict=True):
+            yield from (cells for _, cells in layout.rows(stimulus, result))
 
 
 def _scored_rows(

@@ -8,6 +8,10 @@ from typing import NamedTuple
 from ..core import checks
 from ..core.config import Config
 
+MOST_BY_DEFAULT = (
+    8192  # tokens in a window; the time for each grows with the window, as does memory
+)
+
 
 class Window(NamedTuple):
     """The model reads `ids`, and its predictions count from position `first` on."""
@@ -24,7 +28,7 @@ class Sliding:
 
     @staticmethod
     def checked(config: Config, window: int | None, stride: int | None) -> "Sliding":
-        window = config.context if window is None else window
+        window = min(config.context, MOST_BY_DEFAULT) if window is None else window
         window = checks.whole("window", window, 2, config.context)
         stride = window // 2 if stride is None else stride
         return Sliding(window, checks.whole("stride", stride, 1, window))

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core import checks
 from ..core.errors import InputError
+from ..core.foreign import as_list
 from ..engine.model import Model, reader_of, runner_of
 from ..engine.prompts import one_token
 from ..engine.runner import grouped
@@ -66,7 +67,7 @@ def surprisal(
     start_token     the text or id of a token to start from, in place of the model's own
     leading_space   put a space before the first word
     join            "auto" puts a space between regions except at punctuation; or "space", "none"
-    window, stride  for long texts: by default the model's context, and half of the window
+    window, stride  for long texts: by default the model's context, up to 8,192, and half of the window
     """
     scorer = WordScorer(model, **options)
     texts = _listed("text", text, 1)
@@ -106,16 +107,20 @@ class WordScorer:
         self,
         texts: Iterable[tuple[Sequence[str], str]],
         report: Callable[[float], object] | None = None,
+        *,
+        dry_run: bool = False,
     ) -> Iterator[Surprisal]:
-        """For each pair of regions and a context."""
+        """For each pair of regions and a context. A dry run has the words and tokens, and NaN."""
         passages = (self._compose(regions, context) for regions, context in texts)
         for group in grouped(passages, lambda passage: len(passage.text) + 1, CHARACTERS_AT_ONCE):
             tokens = [self._model.tokenizer.tokens(p.text) if p.words else [] for p in group]
             windows = [list(self._sliding.over(self._ids(text))) for text in tokens]
             flat = [window for text in windows for window in text]
-            runner = runner_of(self._model)
-            vocabulary = _vocabulary(self._model)
-            predicted = iter(predict(runner, flat, vocabulary, report))
+            if dry_run:
+                predicted = iter([np.full((len(w.ids) - w.first, 4), np.nan) for w in flat])
+            else:
+                vocabulary = _vocabulary(self._model)
+                predicted = iter(predict(runner_of(self._model), flat, vocabulary, report))
             for passage, pieces, own in zip(group, tokens, windows, strict=True):
                 # Row i is to be the prediction of token i. With no start token, the first has none.
                 none = np.full((0 if self._start and own else 1, 4), np.nan)
@@ -219,6 +224,4 @@ def _vocabulary(model: Model) -> Vocabulary:
 def _listed(name: str, items: object, copies: int) -> list[str]:
     if isinstance(items, str):
         return [items] * copies
-    if not isinstance(items, Iterable):
-        raise InputError(f"{name} must be a str or a list of them, not {items!r:.60}.")
-    return list(items)
+    return as_list(items, f"a str or a list of them as the {name}")

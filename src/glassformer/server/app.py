@@ -2,13 +2,14 @@
 
 import json
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any, TypeVar
 
 from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
@@ -17,13 +18,20 @@ from ..core.errors import GlassformerError
 from ..engine.model import Model
 from ..engine.prompts import TRUNCATE_HINT
 from .bodies import Body, ChatBody, CompletionBody
+from .choices import Step
 from .delivery import steps_of
 from .guards import BodyLimit, LocalOnly, RequireKey
 from .replies import ChatReply, CompletionReply, Json, Reply
-from .requests import GenerationRequest, read_chat, read_completion
-from .worker import Step, UnavailableError, Worker
+from .requests import ContextError, GenerationRequest, read_chat, read_completion
+from .worker import UnavailableError, Worker
 
 MOST_BYTES = 2_000_000
+
+_ROUTES = "POST /v1/completions, POST /v1/chat/completions, GET /v1/models and GET /health"
+_HOW_TO_ALLOW = {
+    "host": "To reach it by another name, start it with --api-key.",
+    "origin": "To allow this one, start it with --allow-origin {}.",
+}
 
 B = TypeVar("B", bound=Body)
 
@@ -47,7 +55,14 @@ class Error(BaseModel):
     error: ErrorDetail
 
 
-def create_app(model: Model, worker: Worker, *, api_key: str | None, local_only: bool) -> FastAPI:
+def create_app(
+    model: Model,
+    worker: Worker,
+    *,
+    api_key: str | None,
+    local_only: bool,
+    origins: Sequence[str] = (),
+) -> FastAPI:
     app = FastAPI(
         title="Glassformer",
         version=version("glassformer"),
@@ -102,7 +117,14 @@ def create_app(model: Model, worker: Worker, *, api_key: str | None, local_only:
     if api_key:
         app.add_middleware(RequireKey, key=api_key, open_paths=["/health"], refuse=_refuse)
     if local_only:
-        app.add_middleware(LocalOnly, refuse=_refuse)
+        app.add_middleware(LocalOnly, refuse=_refuse, origins=origins, advice=_HOW_TO_ALLOW)
+    if origins:  # outermost, so that a page can read a refusal too, and ask first without the key
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+        )
     return app
 
 
@@ -128,8 +150,13 @@ def _explained(error: Exception) -> tuple[int, str, str | None, Mapping[str, str
         case UnavailableError():
             headers = {"Retry-After": "1"} if error.status == 429 else None
             return error.status, str(error), None, headers
+        case ContextError():
+            return 400, str(error), error.param, None
         case GlassformerError():
             return 400, str(error).replace(TRUNCATE_HINT, ""), None, None
+        case HTTPException(status_code=404 | 405):
+            message = f"{error.detail}. The routes are {_ROUTES}."
+            return error.status_code, message, None, error.headers
         case HTTPException():
             return error.status_code, f"{error.detail}.", None, error.headers
         case RequestValidationError():
@@ -143,7 +170,12 @@ def _explained(error: Exception) -> tuple[int, str, str | None, Mapping[str, str
 
 def _error(status: int, message: str, param: str | None) -> Json:
     kind = _TYPES.get(status, "invalid_request_error")
-    detail = {"message": message[:1000], "type": kind, "param": param, "code": _CODES.get(status)}
+    code = (
+        "context_length_exceeded"
+        if message.startswith(ContextError.OPENING)
+        else _CODES.get(status)
+    )
+    detail = {"message": message[:1000], "type": kind, "param": param, "code": code}
     return {"error": detail}
 
 

@@ -1,16 +1,25 @@
 """The bodies of OpenAI's requests. Unknown fields are ignored, and null means the default."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, TypeAdapter, field_validator
 
 MOST_SEQUENCES = 128  # prompts times `n`, in one request
 
 Alternatives = Annotated[int, Field(ge=0, le=20)]
 Count = Annotated[int, Field(ge=0)]
+CountOrAll = Annotated[int, Field(ge=-1, description="-1 means no limit.")]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Stop = Annotated[str, Field(max_length=1000)]
+T = TypeVar("T")
+List = Annotated[
+    list[T], Field(fail_fast=True)
+]  # or else each of a million bad entries gets its own error
+
+_BIASES = TypeAdapter(
+    List[tuple[int, Annotated[float, Field(ge=-100, le=100, allow_inf_nan=False)]]]
+)
 
 
 class StreamOptions(BaseModel):
@@ -21,7 +30,7 @@ class Body(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     model: str | None = Field(None, description="Ignored: a server has one model.")
-    max_tokens: Count | None = None
+    max_tokens: CountOrAll | None = None
     n: Annotated[int, Field(ge=1, le=MOST_SEQUENCES)] | None = None
     temperature: Annotated[float, Field(ge=0)] | None = None
     top_p: Share | None = None
@@ -29,20 +38,28 @@ class Body(BaseModel):
     frequency_penalty: Penalty | None = None
     logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] | None = None
     seed: int | None = None
-    stop: Stop | Annotated[list[Stop], Field(max_length=64)] | None = None
+    stop: Stop | Annotated[List[Stop], Field(max_length=64)] | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
 
     # Beyond OpenAI's:
-    top_k: Count | None = None
+    top_k: CountOrAll | None = None
     min_p: Share | None = None
     repetition_penalty: float | None = None
     ignore_eos: bool | None = None
-    edits: Annotated[list[dict[str, Any]], Field(max_length=256)] | None = None
+    edits: Annotated[List[dict[str, Any]], Field(max_length=256)] | None = None
+
+    @field_validator("logit_bias", mode="before")
+    @classmethod
+    def _stop_at_the_first_bad_bias(cls, given: object) -> object:
+        return (
+            dict(_BIASES.validate_python(list(given.items()))) if isinstance(given, dict) else given
+        )
 
 
 class CompletionBody(Body):
-    prompt: str | list[StrictInt] | list[str] | list[list[StrictInt]] | None = None
+    prompt: str | List[StrictInt] | List[str] | List[List[StrictInt]] | None = None
+    special: bool | None = Field(None, description="Read <|endoftext|> in a text as that token.")
     echo: bool | None = None
     logprobs: Alternatives | None = None
     best_of: int | None = Field(None, description="Supported only up to n.")
@@ -54,15 +71,29 @@ class TextPart(BaseModel):
     text: str
 
 
+class RefusalPart(BaseModel):
+    type: Literal["refusal"]
+    refusal: str
+
+
 class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[TextPart] | None = None
+    content: str | List[TextPart | RefusalPart] | None = None
+    refusal: str | None = None
+
+    @property
+    def text(self) -> str:
+        if not isinstance(self.content, list):
+            return self.content or self.refusal or ""
+        return "\n".join(p.text if isinstance(p, TextPart) else p.refusal for p in self.content)
 
 
 class ChatBody(Body):
-    messages: Annotated[list[Message], Field(min_length=1, max_length=10_000)]
-    max_completion_tokens: Count | None = None
+    messages: Annotated[List[Message], Field(min_length=1, max_length=10_000)]
+    max_completion_tokens: CountOrAll | None = None
     logprobs: bool | None = None
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
     top_logprobs: Alternatives | None = None
     tools: list[Any] | None = Field(None, description="Not supported.")
     functions: list[Any] | None = Field(None, description="Not supported.")

@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from starlette.requests import Request
 
+from .choices import Step
 from .requests import GenerationRequest
-from .worker import Step, Submission, UnavailableError, Worker
+from .worker import Submission, UnavailableError, Worker
 
 _CLIENT_LEFT = 499  # nginx's status for this; nobody receives it
 

@@ -2,7 +2,8 @@
 
 import hmac
 import ipaddress
-from collections.abc import Callable, Collection
+import shlex
+from collections.abc import Callable, Collection, Mapping
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -25,18 +26,30 @@ class LocalOnly:
     A page elsewhere gives itself away by its Origin, or after rebinding its name, by the Host.
     """
 
-    def __init__(self, app: ASGIApp, refuse: Refusal) -> None:
-        self._app, self._refuse = app, refuse
+    def __init__(
+        self,
+        app: ASGIApp,
+        refuse: Refusal,
+        origins: Collection[str] = (),
+        advice: Mapping[str, str] | None = None,
+    ) -> None:
+        """`advice` says how to allow a "host", and an "origin", which fills its braces."""
+        self._app, self._refuse, self._origins = app, refuse, origins
+        self._advice = advice or {"host": "", "origin": ""}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if scope["type"] == "http":
             headers = Headers(scope=scope)
             host = headers.get("host", "")
+            origin = headers.get("origin", f"http://{host}")
             if not is_loopback(_host_name(host) or ""):
-                app = self._refuse(403, "This server answers only as localhost or 127.0.0.1.")
-            elif headers.get("origin", f"http://{host}") != f"http://{host}":
-                app = self._refuse(403, "This server does not answer pages from other sites.")
+                problem = "This server answers only as localhost or 127.0.0.1."
+                app = self._refuse(403, f"{problem} {self._advice['host']}".strip())
+            elif origin != f"http://{host}" and not {origin, "*"} & set(self._origins):
+                problem = "This server does not answer pages from other sites."
+                advice = self._advice["origin"].format(shlex.quote(origin[:200]))
+                app = self._refuse(403, f"{problem} {advice}".strip())
         await app(scope, receive, send)
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from ..engine.model import Model, reader_of
 from ..text.tokenizer import Tokenizer
+from .choices import Scored, Step
 from .requests import GenerationRequest
-from .worker import Scored, Step
 
 Json = dict[str, Any]
 

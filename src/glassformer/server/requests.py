@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import cast
 
+import numpy as np
+
 from ..core.config import cache_bytes_per_token
-from ..core.edits import Edit
-from ..core.errors import InputError
+from ..core.edits import SELECTORS, Edit
+from ..core.errors import InputError, TooLongError
+from ..core.taps import Tap
 from ..engine.generation import Generation
 from ..engine.model import Model, reader_of, runner_of
-from ..engine.prompts import Prompt
+from ..engine.prompts import Prompt, PromptOptions
 from ..engine.sampling import SamplingOptions
 from ..engine.sequences import TokenSequence
 from ..text.tokenizer import Tokenizer
@@ -21,8 +24,25 @@ from .bodies import MOST_SEQUENCES, Body, ChatBody, CompletionBody
 COMPLETION_TOKENS, CHAT_TOKENS = 16, 1024  # for a request with no max_tokens
 MOST_EDITED_TAPS = 4096  # over all of a request's prompts
 MOST_LOGPROBS = 1_000_000  # in one reply
+MOST_PROMPT_ROWS = 256  # in one pass
+_MOST_SELECTED = (
+    10_000_000  # numbers in selectors and values, over all of a request's taps and prompts
+)
 _LONGEST_TAP_NAME = 100
-_COPIES_OF_AN_EDITED_TAP = 4
+_COPIES_OF_AN_EDITED_TAP = 6
+
+
+class ContextError(InputError):
+    """In OpenAI's words, which clients look for before they shorten a prompt and try again."""
+
+    OPENING = "This model's maximum context length is"
+
+    def __init__(self, param: str, context: int, tokens: int) -> None:
+        super().__init__(
+            f"{self.OPENING} {context} tokens. However, your {param} resulted "
+            f"in {tokens} tokens. Please reduce the length of the {param}."
+        )
+        self.param = param
 
 
 @dataclass(frozen=True)
@@ -57,8 +77,15 @@ def read_completion(model: Model, body: CompletionBody) -> GenerationRequest:
     is_one = isinstance(given, str) or isinstance(given[0], int)
     prompts: Sequence[Prompt] = [given] if is_one else given  # type: ignore[assignment, list-item]
     count = COMPLETION_TOKENS if body.max_tokens is None else body.max_tokens
-    request = _request(model, body, prompts, count, body.logprobs, bool(body.echo))
-    return _warned(model, request, (prompt for prompt in prompts if isinstance(prompt, str)))
+    reading: PromptOptions = {"special": bool(body.special)}
+    try:
+        request = _request(model, body, prompts, count, body.logprobs, bool(body.echo), reading)
+    except TooLongError as error:
+        raise ContextError("prompt", model.config.context, error.tokens) from None
+    texts = [prompt for prompt in prompts if isinstance(prompt, str)]
+    names = set() if body.special else {reader_of(model).special_name_in(text) for text in texts}
+    advice = 'is read as plain text. To read it as that token, send "special": true.'
+    return _warned(model, request, texts, [f"{name} {advice}" for name in names if name])
 
 
 def read_chat(model: Model, body: ChatBody) -> GenerationRequest:
@@ -66,25 +93,35 @@ def read_chat(model: Model, body: ChatBody) -> GenerationRequest:
         raise InputError("Tools and functions are not supported.")
     if (body.response_format or {}).get("type", "text") != "text":
         raise InputError("Only a response_format of text is supported.")
+    if body.continue_final_message and body.add_generation_prompt:
+        raise InputError("continue_final_message and add_generation_prompt cannot both be true.")
     messages = [
-        {
-            "role": "system" if m.role == "developer" else m.role,
-            "content": "\n".join(p.text for p in m.content)
-            if isinstance(m.content, list)
-            else m.content or "",
-        }
+        {"role": "system" if m.role == "developer" else m.role, "content": m.text}
         for m in body.messages
     ]
+    texts = [message["content"] for message in messages]
     limits = (body.max_completion_tokens, body.max_tokens, CHAT_TOKENS)
     count = next(limit for limit in limits if limit is not None)
     alternatives = (body.top_logprobs or 0) if body.logprobs else None
-    request = _request(model, body, [model.chat_prompt(messages)], count, alternatives, False)
-    return _warned(model, request, (message["content"] for message in messages))
+    try:
+        reader_of(model).require_chat()
+        reader_of(model).refuse_far_too_long("".join(texts))
+        ids = model.chat_prompt(
+            messages,
+            reply=body.add_generation_prompt is not False,
+            continue_final_message=bool(body.continue_final_message),
+        )
+        request = _request(model, body, [ids], count, alternatives, False, {})
+    except TooLongError as error:
+        raise ContextError("messages", model.config.context, error.tokens) from None
+    return _warned(model, request, texts)
 
 
-def _warned(model: Model, request: GenerationRequest, texts: Iterable[str]) -> GenerationRequest:
+def _warned(
+    model: Model, request: GenerationRequest, texts: Iterable[str], more: Iterable[str] = ()
+) -> GenerationRequest:
     losses = {reader_of(model).lost_text(text) for text in texts}
-    return replace(request, warnings=sorted(filter(None, losses)))
+    return replace(request, warnings=sorted([*filter(None, losses), *more]))
 
 
 def _request(
@@ -94,6 +131,7 @@ def _request(
     max_tokens: int,
     alternatives: int | None,
     echo: bool,
+    reading: PromptOptions,
 ) -> GenerationRequest:
     runner = runner_of(model)
     reader = reader_of(model)
@@ -103,25 +141,23 @@ def _request(
             f"That is {len(prompts) * samples:,} choices, and the limit is {MOST_SEQUENCES}."
         )
     given = {name: value for name, value in body if value is not None}
+    if body.top_k == -1:
+        del given["top_k"]
+    if max_tokens == -1:
+        max_tokens = config.context
     sampling = reader.sampling(cast("SamplingOptions", given))
     settings = Generation(sampling, max_tokens, body.seed, body.stop, bool(body.ignore_eos))
-    edits = [Edit.from_json(entry) for entry in body.edits or ()]
-    if any(len(edit.tap) > _LONGEST_TAP_NAME for edit in edits):
-        raise InputError(f"A tap's name has at most {_LONGEST_TAP_NAME} characters.")
-    taps = [tap for edit in edits for tap in runner.taps(edit.tap)]
-    if len(taps) * len(prompts) > MOST_EDITED_TAPS:
-        raise InputError(
-            f"The edited taps times the prompts come to more than the limit of {MOST_EDITED_TAPS:,}."
-        )
+    edits, taps = _edits(model, body, len(prompts))
 
     def prompted(prompt: Prompt) -> PreparedPrompt:
-        ids = reader.read(prompt)
+        ids = reader.read(prompt, reading)
         reach = settings.reach(len(ids), config.context)
         sequence = runner.sequence(ids, edits, reach=reach, keep_cache=True)
-        shapes = (tap.shape(config, len(ids)) for tap in taps if tap.name != "logits")
-        edited = max(map(math.prod, shapes), default=0)
+        sizes = (math.prod(tap.shape(config, len(ids))) for tap in taps if tap.name != "logits")
+        edited = max(sizes, default=0) * min(len(ids), MOST_PROMPT_ROWS) // len(ids)
         memory = reach * cache_bytes_per_token(config) + 4 * _COPIES_OF_AN_EDITED_TAP * edited
-        return PreparedPrompt(ids, *_spelled_out(model.tokenizer, prompt), sequence, memory)
+        spelled = _spelled_out(model.tokenizer, prompt, bool(reading.get("special")))
+        return PreparedPrompt(ids, *spelled, sequence, memory)
 
     read = list(map(prompted, prompts))
     if alternatives is not None:
@@ -135,10 +171,42 @@ def _request(
     return GenerationRequest(read, samples, settings, alternatives, echo)
 
 
-def _spelled_out(tokenizer: Tokenizer, prompt: Prompt) -> tuple[str, list[int]]:
+def _edits(model: Model, body: Body, prompts: int) -> tuple[list[Edit], list[Tap]]:
+    """With the taps that they touch."""
+    config = model.config
+    edits = [Edit.from_json(entry) for entry in body.edits or ()]
+    sizes = dict(zip(SELECTORS, (config.context, config.n_heads, config.d_mlp), strict=True))
+    taps, work = list[Tap](), 0
+    for edit in edits:
+        if len(edit.tap) > _LONGEST_TAP_NAME:
+            raise InputError(f"A tap's name has at most {_LONGEST_TAP_NAME} characters.")
+        touched = runner_of(model).taps(edit.tap)
+        taps += touched
+        work += len(touched) * np.size(getattr(edit, "value", 0))
+        for name, size in sizes.items():
+            listed = getattr(edit, name)
+            count = len(listed) if isinstance(listed, tuple) else 0
+            if count > size:
+                raise InputError(
+                    f"An edit's {name} lists {count:,} entries, and there are only {size:,}."
+                )
+            work += len(touched) * count
+    if len(taps) * prompts > MOST_EDITED_TAPS:
+        raise InputError(
+            f"The edited taps times the prompts come to more than the limit of {MOST_EDITED_TAPS:,}."
+        )
+    if work * prompts > _MOST_SELECTED:
+        raise InputError(
+            "The edits' lists and values, times their taps and the prompts, come to more than the "
+            f"limit of {_MOST_SELECTED:,} numbers."
+        )
+    return edits, taps
+
+
+def _spelled_out(tokenizer: Tokenizer, prompt: Prompt, special: bool) -> tuple[str, list[int]]:
     """A prompt's text, and where each token begins. An empty one is read as the start token."""
     if isinstance(prompt, str):
-        return prompt, [token.start for token in tokenizer.tokens(prompt)] or [0]
+        return prompt, [token.start for token in tokenizer.tokens(prompt, special=special)] or [0]
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     data = (tokenizer.token_bytes(i) if i < tokenizer.vocab_size else b"" for i in prompt)
     pieces = list(map(decoder.decode, data))

@@ -1,26 +1,28 @@
-"""The one thread that runs the model, for all requests at once as a continuous batch."""
+"""The one thread that runs the model, for all requests at once as a continuous batch.
+
+Requests take turns. Each pass has a token of every request, more of those that have several
+choices while there is room, and a chunk of each prompt that is still being read.
+"""
 
 import logging
 import math
 import threading
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import islice, zip_longest
 
 import numpy as np
 
-from ..core.errors import GlassformerError, InputError
-from ..engine.generation import Job, PrefixCache, step
-from ..engine.model import Model, reader_of, runner_of
-from ..engine.results import FinishReason, top_indices
-from ..engine.runner import ROWS_PER_PASS
-from ..engine.sequences import Prediction
+from ..core.errors import GlassformerError, InputError, is_out_of_memory
+from ..engine.generation import step
+from ..engine.model import Model, runner_of
 from ..text.display import quantity
-from .requests import GenerationRequest, PreparedPrompt
+from .choices import Choice, Step, choices_of
+from .requests import MOST_PROMPT_ROWS, GenerationRequest
 
-_LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity
+_PROMPT_ROWS_IN_COMPANY = 32  # of one request in a pass, when others' tokens wait for that pass
+_MEMORY_FOR_NEWCOMERS = 0.25  # the share that a request's further choices leave free
 
 
 class UnavailableError(GlassformerError):
@@ -29,62 +31,42 @@ class UnavailableError(GlassformerError):
         self.status = status
 
 
-class Scored(NamedTuple):
-    id: int
-    logprob: float | None  # None with nothing before it
-    top: list[tuple[int, float]]
-
-
-class Step(NamedTuple):
-    """Some progress of one choice: its echoed prompt, or one new token."""
-
-    choice: int
-    text: str
-    tokens: list[Scored]  # if log-probabilities are wanted
-    generated: int
-    finish_reason: FinishReason | None
-
-
-@dataclass(eq=False)
 class Submission:
     """A request in the worker's hands. `deliver` is called on the worker's thread."""
 
-    request: GenerationRequest
-    deliver: Callable[[Step | Exception], None]
-    is_cancelled: bool = False
-
-
-@dataclass(eq=False)
-class _Choice:
-    submission: Submission
-    index: int
-    prompt: PreparedPrompt
-    prefix: PrefixCache | None  # these two are shared by the samples of a prompt
-    echoed: list[Scored]
+    def __init__(
+        self, request: GenerationRequest, deliver: Callable[[Step | Exception], None]
+    ) -> None:
+        self.request, self.deliver = request, deliver
+        self.waiting = choices_of(request)
+        self.running: list[Choice] = []
+        self.is_cancelled = False
 
 
 @dataclass(frozen=True)
 class Limits:
-    batch_size: int  # sequences that run at once
+    batch_size: int  # sequences in one pass
     queue: int  # sequences that may wait
     memory: int  # bytes, for the caches of those that run
 
 
 class Worker:
     def __init__(self, model: Model, limits: Limits) -> None:
+        self._model, self._limits = model, limits
         self._runner = runner_of(model)
-        self._reader = reader_of(model)
-        self._limits = limits
-        self._running: dict[Job, _Choice] = {}
-        self._queue = deque[_Choice]()
-        self._changed = threading.Condition()  # guards the queue; all else is the thread's alone
+        self._submissions: list[Submission] = []  # in order of arrival
+        self._changed = threading.Condition()  # guards that list; all else is the thread's alone
         self._deadline = math.inf
         self._thread = threading.Thread(target=self._serve, name="glassformer", daemon=True)
         self._thread.start()
 
     @property
     def load(self) -> dict[str, int]:
-        return {"running": len(self._running), "waiting": len(self._queue)}
+        live = [submission for submission in self._submissions if not submission.is_cancelled]
+        return {
+            "running": sum(len(submission.running) for submission in self._submissions),
+            "waiting": sum(len(submission.waiting) for submission in live),
+        }
 
     def check_room(self, size: int = 1) -> None:
         if self._deadline < math.inf:
@@ -109,17 +91,11 @@ class Worker:
             )
         with self._changed:
             self.check_room(request.size)
-            for number, prompt in enumerate(request.prompts):
-                prefix = PrefixCache()
-                echoed = [Scored(prompt.ids[0], None, [])]
-                indices = range(number * request.samples, (number + 1) * request.samples)
-                self._queue += (_Choice(submission, i, prompt, prefix, echoed) for i in indices)
+            self._submissions = [*self._submissions, submission]
             self._changed.notify()
 
     def cancel(self, submission: Submission) -> None:
-        with self._changed:
-            submission.is_cancelled = True
-            self._queue = deque(c for c in self._queue if c.submission is not submission)
+        submission.is_cancelled = True
 
     def stop(self, grace: float) -> None:
         """Take no more requests, and fail those that are unfinished after `grace` seconds."""
@@ -133,105 +109,92 @@ class Worker:
     def _serve(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(
-                    lambda: self._queue or self._running or self._deadline < math.inf
-                )
-                is_idle = not (self._queue or self._running)
-                if self._deadline < (math.inf if is_idle else time.monotonic()):
-                    for choice in [*self._queue, *self._running.values()]:
-                        stopped = UnavailableError(503, "The server is shutting down.")
-                        self._fail(choice.submission, stopped)
+                self._submissions = [s for s in self._submissions if s.waiting or s.running]
+                self._changed.wait_for(lambda: self._submissions or self._deadline < math.inf)
+                submissions = self._submissions
+            if self._deadline < (time.monotonic() if submissions else math.inf):
+                for submission in submissions:
+                    self._fail(submission, UnavailableError(503, "The server is shutting down."))
+                return
+            with np.errstate(all="ignore"):  # an edit that overflows is reported to its sender
+                self._admit([s for s in submissions if not s.is_cancelled])
+                self._pass(self._quotas([s for s in submissions if not s.is_cancelled]))
+            for submission in submissions:
+                submission.running = [c for c in submission.running if not c.is_finished]
+                if submission.is_cancelled:
+                    submission.running = []
+                    submission.waiting.clear()
+
+    def _admit(self, submissions: Sequence[Submission]) -> None:
+        """First a choice of each request, in order of arrival. Then more, to those with fewest."""
+        limits, active = self._limits, [s for s in submissions if s.running]
+        free = limits.memory - sum(choice.prompt.memory for s in active for choice in s.running)
+        for submission in submissions:
+            if submission.waiting and not submission.running:
+                if len(active) == limits.batch_size or submission.waiting[0].prompt.memory > free:
                     return
-            try:
-                with np.errstate(all="ignore"):  # an edit that overflows is reported to its sender
-                    self._admit()
-                    self._step()
-            except Exception as error:  # the thread outlives any one pass
-                for choice in self._running.values():
-                    self._fail(choice.submission, error)
-            self._retire()
+                free -= self._start(submission)
+                active.append(submission)
+        free -= int(limits.memory * _MEMORY_FOR_NEWCOMERS)
+        for _ in range(limits.batch_size - sum(len(s.running) for s in active)):
+            wanting = [s for s in active if s.waiting and s.waiting[0].prompt.memory <= free]
+            if not wanting:
+                return
+            free -= self._start(min(wanting, key=lambda submission: len(submission.running)))
 
-    def _admit(self) -> None:
-        """In order of arrival, and only a pass's worth at a time, so that streams keep moving."""
-        rows = 0
-        while rows < ROWS_PER_PASS and (choice := self._next_that_fits()):
-            try:
-                rows += self._start(choice)
-            except Exception as error:
-                self._fail(choice.submission, error)
+    def _start(self, submission: Submission) -> int:
+        """Returns the memory that the choice may come to hold."""
+        choice = submission.waiting.popleft()
+        submission.running.append(choice)
+        try:
+            for first in choice.start(self._model):
+                submission.deliver(first)
+        except Exception as error:
+            self._fail(submission, error)
+        return choice.prompt.memory
 
-    def _next_that_fits(self) -> _Choice | None:
-        free = self._limits.memory - sum(choice.prompt.memory for choice in self._running.values())
-        with self._changed:
-            has_slot = self._queue and len(self._running) < self._limits.batch_size
-            fits = has_slot and self._queue[0].prompt.memory <= free
-            return self._queue.popleft() if fits else None
-
-    def _start(self, choice: _Choice) -> int:
-        """Returns the rows that its prompt takes."""
-        request, prompt = choice.submission.request, choice.prompt
-        sample = choice.index % request.samples
-
-        def note(token: int, prediction: Prediction) -> None:
-            if sample == 0:
-                choice.echoed.append(_scored(token, prediction, request.alternatives or 0))
-
-        job = Job(
-            self._runner,
-            self._reader,
-            prompt.sequence.restarted(prompt.ids),
-            request.settings,
-            sample=sample,
-            prefix=choice.prefix,
-            on_prompt=note if request.echo and request.alternatives is not None else None,
+    def _quotas(self, submissions: Sequence[Submission]) -> dict[Submission, dict[Choice, int]]:
+        """The choices of the next pass, by request, with the rows that each is to read."""
+        turns = zip_longest(
+            *([(s, c) for c in s.running if not c.is_finished] for s in submissions)
         )
-        choice.prefix = None  # the job lets go of it when it can
-        self._running[job] = choice
-        if job.completion:
-            self._echo(choice, job.completion.finish_reason)
-        return job.unread + 1
+        in_turn = (pair for turn in turns for pair in turn if pair)
+        is_alone = len(submissions) == 1 or self._runner.ops.device != "cpu"
+        rows = dict.fromkeys(submissions, MOST_PROMPT_ROWS if is_alone else _PROMPT_ROWS_IN_COMPANY)
+        quotas: dict[Submission, dict[Choice, int]] = {}
+        for submission, choice in islice(in_turn, self._limits.batch_size):
+            count = choice.job.unread
+            if not choice.job.has_begun:
+                count = min(count, rows[submission])
+                rows[submission] -= count
+            quotas.setdefault(submission, {})[choice] = count
+        return quotas
 
-    def _step(self) -> None:
-        quotas = {job: job.unread for job in self._running if not job.completion}
-        for job, prediction in step(self._runner, quotas):
-            choice = self._running[job]
+    def _pass(self, quotas: dict[Submission, dict[Choice, int]]) -> None:
+        """A failure belongs to its sender: if a shared pass fails, each request is tried alone."""
+        jobs = {choice.job: count for own in quotas.values() for choice, count in own.items()}
+        try:
+            predictions = dict(step(self._runner, jobs))
+        except Exception as error:
+            for submission, own in quotas.items():
+                if len(quotas) == 1:
+                    self._fail(submission, error)
+                else:
+                    self._pass({submission: own})
+            return
+        for submission, own in quotas.items():
             try:
-                self._draw(job, prediction, choice)
-            except GlassformerError as error:
-                self._fail(choice.submission, error)
-
-    def _draw(self, job: Job, prediction: Prediction, choice: _Choice) -> None:
-        request, is_first = choice.submission.request, not job.has_begun
-        piece = job.advance(prediction)
-        if not piece.ids or (is_first and request.echo):
-            self._echo(choice, None if piece.ids else piece.finish_reason)
-        for token in piece.ids:
-            wanted = request.alternatives
-            tokens = [] if wanted is None else [_scored(token, prediction, wanted)]
-            drawn = Step(choice.index, piece.text, tokens, 1, piece.finish_reason)
-            choice.submission.deliver(drawn)
-
-    def _echo(self, choice: _Choice, reason: FinishReason | None) -> None:
-        is_echoed = choice.submission.request.echo
-        text, tokens = (choice.prompt.text, choice.echoed) if is_echoed else ("", [])
-        choice.submission.deliver(Step(choice.index, text, tokens, 0, reason))
-
-    def _retire(self) -> None:
-        for job, choice in list(self._running.items()):
-            if job.completion or choice.submission.is_cancelled:
-                del self._running[job]
+                for choice in own:
+                    for drawn in choice.advance(predictions.get(choice.job)):
+                        submission.deliver(drawn)
+            except Exception as error:
+                self._fail(submission, error)
 
     def _fail(self, submission: Submission, error: Exception) -> None:
-        if isinstance(error, MemoryError):
+        if is_out_of_memory(error):
             error = UnavailableError(503, "The server is out of memory. Try again shortly.")
         if not submission.is_cancelled:
             if not isinstance(error, GlassformerError):
                 logging.getLogger(__name__).error("A request failed.", exc_info=error)
             self.cancel(submission)
             submission.deliver(error.with_traceback(None))
-
-
-def _scored(token: int, prediction: Prediction, alternatives: int) -> Scored:
-    ids = [token, *top_indices(prediction.checked().logits, alternatives)]
-    (_, own), *top = ((i, max(_LEAST_LOGPROB, prediction.logprob(i))) for i in ids)
-    return Scored(token, own, top)

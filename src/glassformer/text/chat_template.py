@@ -4,10 +4,11 @@ import datetime
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..core.errors import CheckpointError, InputError
+from ..core.foreign import is_list
+from ..core.lazy import lazy
 from .files import MOST_CHARACTERS
 from .tokenizer import Tokenizer
 
@@ -17,16 +18,19 @@ if TYPE_CHECKING:
 Message = Mapping[str, str]
 
 _BREAK = "\ufdd0"  # not a character, and so in no honest text
+_END = "\ufdd1"  # another such
 
 
 class ChatTemplate:
     def __init__(self, source: str, token_names: Mapping[str, str], tokenizer: Tokenizer) -> None:
         self._source, self._token_names, self._tokenizer = source, token_names, tokenizer
 
-    def encode(self, messages: Iterable[Message], *, reply: bool = True) -> list[int]:
+    def encode(
+        self, messages: Iterable[Message], *, reply: bool = True, continued: bool = False
+    ) -> list[int]:
         """Only the template can write a special token. In a message, its name is plain text."""
         guarded = [m | {"content": self._broken(m["content"])} for m in _checked(messages)]
-        text = self._render(guarded, reply)
+        text = self._unfinished(guarded) if continued else self._render(guarded, reply)
         if _BREAK not in text:
             return self._tokenizer.encode(text, special=True)
         ids: list[int] = []
@@ -34,10 +38,22 @@ class ChatTemplate:
             ids += self._tokenizer.encode(part.replace(_BREAK, ""), special=number % 2 == 1)
         return ids
 
-    @cached_property
+    @lazy
     def _special_names(self) -> re.Pattern[str]:
         names = sorted(self._tokenizer._special_names(), key=len, reverse=True)
         return re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
+
+    def _unfinished(self, messages: Sequence[Message]) -> str:
+        """Up to the end of the last message's text, so that the model goes on with that."""
+        *earlier, last = messages
+        marked = {**last, "content": f"{last['content']}{_END} "}
+        text, found, rest = self._render([*earlier, marked], reply=False).rpartition(_END)
+        if not found:
+            raise InputError("The chat template leaves out the last message, so it cannot go on.")
+        return text if rest.startswith(" ") else text.rstrip()  # as the template trims
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._source, self._token_names, self._tokenizer)
 
     def _broken(self, content: str) -> str:
         content = content.replace(_BREAK, "")
@@ -61,7 +77,7 @@ class ChatTemplate:
             raise CheckpointError(f"The model's chat template failed: {error}") from None
         return "".join(parts)
 
-    @cached_property
+    @lazy
     def _template(self) -> "Template":
         """With the settings and helpers that templates are written against."""
         from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -86,7 +102,7 @@ def _refuse(reason: str) -> NoReturn:
 
 
 def _checked(messages: Iterable[Message]) -> list[dict[str, str]]:
-    listed = list(messages) if isinstance(messages, Iterable) else []
+    listed = list(messages) if is_list(messages) else []
     if not listed or not all(
         isinstance(message, Mapping)
         and isinstance(message.get("content"), str)

@@ -1,6 +1,7 @@
 """Reads text files as people really save them."""
 
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -8,11 +9,11 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cached_property
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from ..core.errors import InputError, warn
+from ..core.lazy import lazy
 
 MOST_CHARACTERS = 16_000_000  # in a file that is read whole, or in one line or cell
 
@@ -20,20 +21,36 @@ _CHUNK_BYTES = 1 << 16
 _MOST_CHAOS = 0.9  # by charset-normalizer's measure; past it, the text is in another script
 
 
+class _Hashed(io.FileIO):
+    """A file that hashes what is read from it."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.hash = hashlib.sha256()
+
+    def readinto(self, buffer: Any, /) -> int:
+        count = super().readinto(buffer)
+        self.hash.update(memoryview(buffer)[:count])
+        return count
+
+
 class TextFile:
     """A file that is read more than once, and so can be searched for its encoding first."""
 
     def __init__(self, path: Path, name: str, encoding: str | None) -> None:
         self.path, self.name, self._given_encoding = path, name, encoding
+        self._digest: str | None = None
 
     def __fspath__(self) -> str:
         return str(self.path)
 
     def chunks(self) -> Iterator[str]:
         """The text a stretch at a time, with no byte order mark and every line ending as LF."""
+        encoding, hashed = self._encoding, _Hashed(self.path)
         try:
-            file = self.path.open(encoding=self._encoding, errors="surrogateescape")
+            file = io.TextIOWrapper(io.BufferedReader(hashed), encoding, "surrogateescape")
         except LookupError:
+            hashed.close()
             raise InputError(
                 f"There is no encoding {self._encoding!r}. Try utf-8 or cp1252."
             ) from None
@@ -43,6 +60,7 @@ class TextFile:
                 yield text
                 line += text.count("\n")
                 text = self._checked(file, line)
+        self._digest = hashed.hash.hexdigest()
 
     def text(self, limit: int = MOST_CHARACTERS) -> str:
         """The whole text, less the line ending that editors and `echo` put at its end."""
@@ -71,8 +89,11 @@ class TextFile:
             yield "".join(begun)
 
     def digest(self) -> str:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        """The SHA-256 of the bytes as they were last read through, whatever has changed since."""
+        if self._digest is None:
+            with self.path.open("rb") as file:
+                self._digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return self._digest
 
     def _checked(self, file: TextIO, line: int) -> str:
         text = ""
@@ -89,7 +110,7 @@ class TextFile:
             raise InputError(f"{self.name} holds NUL bytes, so it is not a text file.")
         return text
 
-    @cached_property
+    @lazy
     def _encoding(self) -> str:
         encoding = self._given_encoding or _encoding_of(self.path)
         if encoding == "cp1252" and not self._given_encoding:

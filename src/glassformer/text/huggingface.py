@@ -2,7 +2,6 @@
 
 import json
 import re
-import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import tokenizers
 
 from ..core.errors import CheckpointError, warn
+from ..core.lazy import lazy
 from .tokenizer import Token, Tokenizer
 
 
@@ -29,7 +29,8 @@ class HuggingFaceTokenizer(Tokenizer):
         inner.no_padding()
         inner.no_truncation()
         inner.post_processor = None  # it would add tokens and trim the offsets
-        self._inner, self._lock = inner, threading.Lock()
+        inner.encode_special_tokens = True  # which means: as plain text
+        self._inner = inner
         self._added = {i: token.content for i, token in inner.get_added_tokens_decoder().items()}
         self._is_byte_level = isinstance(inner.decoder, tokenizers.decoders.ByteLevel)
         super().__init__(max(inner.get_vocab_size(False), max(self._added, default=0) + 1))
@@ -67,15 +68,23 @@ class HuggingFaceTokenizer(Tokenizer):
         return [token.content for token in added if token.special]
 
     def _split(self, text: str, special: bool) -> tokenizers.Encoding:
+        special = special and any(name in text for name in self._special_names())
         encoding = self._split_quietly(text, special)
         if loss := self._loss_in(text, encoding.ids):
             warn(loss)
         return encoding
 
     def _split_quietly(self, text: str, special: bool) -> tokenizers.Encoding:
-        with self._lock:  # the library keeps this choice on the shared object
-            self._inner.encode_special_tokens = not special
-            return self._inner.encode(text, add_special_tokens=False)
+        inner = self._with_special_tokens if special else self._inner
+        return inner.encode(text, add_special_tokens=False)
+
+    @lazy
+    def _with_special_tokens(self) -> tokenizers.Tokenizer:
+        """The library keeps that choice on the object, and a lock round it would not survive fork."""
+        return tokenizers.Tokenizer.from_str(self._inner.to_str())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._inner,)
 
     def _loss(self, text: str) -> str | None:
         return self._loss_in(text, self._split_quietly(text, False).ids)

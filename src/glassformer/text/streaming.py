@@ -2,9 +2,10 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
 from .files import MOST_CHARACTERS
 from .tokenizer import Tokenizer
 
@@ -40,27 +41,43 @@ class TextStream:
 
 
 def encodable_pieces(
-    tokenizer: Tokenizer, chunks: Iterable[str]
+    tokenizer: Tokenizer, chunks: Iterable[str], special: bool = False
 ) -> Iterator[tuple[str, list[int]]]:
     """A long text in pieces with their ids, cut only where that changes no token."""
-    held = ""
+    encode, held = partial(tokenizer.encode, special=special), ""
+    if not special:
+        chunks = _warning_of_special_names(tokenizer, chunks)
     for chunk in chunks:
         for start in range(0, len(chunk), _PIECE):
             held += chunk[start : start + _PIECE]
-            if len(held) > _PIECE and (cut := _clean_cut(tokenizer, held)):
-                yield held[:cut], tokenizer.encode(held[:cut])
+            if len(held) > _PIECE and (cut := _clean_cut(encode, held)):
+                yield held[:cut], encode(held[:cut])
                 held = held[cut:]
             if len(held) > MOST_CHARACTERS:
                 raise InputError(
                     f"The text runs for {MOST_CHARACTERS:,} characters with no place to cut it."
                 )
-    yield held, tokenizer.encode(held)
+    yield held, encode(held)
 
 
-def _clean_cut(tokenizer: Tokenizer, text: str) -> int | None:
+def _warning_of_special_names(tokenizer: Tokenizer, chunks: Iterable[str]) -> Iterator[str]:
+    names, tail = tokenizer._special_names(), ""
+    for chunk in chunks:
+        stretch = tail + chunk
+        name = next((name for name in names if name in stretch), None)
+        if name:
+            warn(
+                f"The text holds {name}, which is read as plain text. --special reads it as that token."
+            )
+            names = []
+        tail = stretch[-_MARGIN:]
+        yield chunk
+
+
+def _clean_cut(encode: Callable[[str], list[int]], text: str) -> int | None:
     ends = _WORD_END.finditer(text, len(text) - 20 * _MARGIN, len(text) - _MARGIN)
     for cut in [end.start() for end in ends][:-9:-1]:
         left, right = text[cut - _MARGIN : cut], text[cut : cut + _MARGIN]
-        if tokenizer.encode(left) + tokenizer.encode(right) == tokenizer.encode(left + right):
+        if encode(left) + encode(right) == encode(left + right):
             return cut
     return None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..core.checks import is_whole
 from ..core.errors import InputError
+from ..core.foreign import as_list
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ class Tokenizer(ABC):
 
     def decode(self, ids: Iterable[int]) -> str:
         """The ids' text. Bytes that make no whole character become U+FFFD."""
-        return b"".join(map(self.token_bytes, ids)).decode("utf-8", "replace")
+        return b"".join(map(self.token_bytes, as_list(ids, "a list of ids"))).decode(
+            "utf-8", "replace"
+        )
 
     def token_bytes(self, token: int) -> bytes:
         """One token's bytes, which may be part of a character."""
@@ -59,11 +62,14 @@ class Tokenizer(ABC):
     def token_text(self, token: int) -> str:
         """One token as `Token.text` spells it. A head's padding row is spelled like <pad 50300>."""
         if is_whole(token) and token >= self.vocab_size:
-            return f"<pad {token}>"
+            return f"<pad {int(token)}>"
         return spell(self.token_bytes(token))
 
     def __repr__(self) -> str:
         return f"<Tokenizer of {self.vocab_size:,} tokens>"
+
+    def _count(self, text: str) -> int:
+        return len(self.encode(text))
 
     def _loss(self, text: str) -> str | None:
         """A sentence that says what of the text has no token, if anything."""

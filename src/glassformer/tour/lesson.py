@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from ..core import checks
 from ..core.edits import Edit
 from ..core.errors import InputError
+from ..core.lazy import lazy
 from ..core.weights import Floats
 from ..engine.model import Model, runner_of
 from ..engine.sampling import Sampling
@@ -142,16 +142,16 @@ class Lesson:
             return self.last_logits
         return self.output(range(position, position + 1))["logits"][0, :]
 
-    @cached_property
+    @lazy
     def last_logits(self) -> Floats:
         last, x = len(self.ids) - 1, self.runner.ops.array(self.streams[-1][-1:])
-        return next(self.runner.read_out(x, self.sequence, [last])).checked().logits
+        return next(self.runner.read_out(x, self.sequence, [last])).checked(self.edits).logits
 
     def softmax(self, x: Floats) -> Floats:
         ops = self.runner.ops
         return ops.numpy(ops.softmax(ops.array(np.asarray(x, np.float32))))
 
-    @cached_property
+    @lazy
     def survey(self) -> Survey:
         """A summary of every head. For a long prompt it takes one more pass, when first wanted."""
         if len(self.ids) <= _SHORT:

@@ -1,9 +1,7 @@
 """Stops 14 to 16: the pieces put together."""
 
-import numpy as np
-
 from ..engine.results import top_indices
-from ..lens.logit_lens import read_out
+from ..lens.logit_lens import Streams, lens_on
 from ..lens.parameters import parameters
 from ..text.display import percent
 from .lesson import Focus, Lesson, Stop, length, quoted
@@ -15,8 +13,7 @@ def stack(lesson: Lesson, focus: Focus) -> Stop:
     values = lesson.block(focus.layer)
     at = focus.position
     window = lesson.window(focus.position, 7)
-    streams = np.stack([stream[window.start : window.stop] for stream in lesson.streams])
-    lens = read_out(lesson.model, streams, [lesson.labels[p] for p in window])
+    lens = lens_on(Streams.of(lesson.model, lesson.ids, lesson.edits, window, lesson.streams))
     guesses = lens.ids[:, at - window.start]
     settled = max((depth + 1 for depth, i in enumerate(guesses) if i != guesses[-1]), default=0)
     stages = ("resid_pre", "attn_out", "resid_mid", "mlp_out", "resid_post")

@@ -19,7 +19,11 @@ def _dtype(reader: PromptReader) -> str:
 
 
 def write_tokens(
-    files: Sequence[TextFile], reader: PromptReader, path: Path, progress: bool | None
+    files: Sequence[TextFile],
+    reader: PromptReader,
+    path: Path,
+    special: bool,
+    progress: bool | None,
 ) -> None:
     """An end-of-text token stands between files."""
     between = sorted(reader.special_ids.ends)[:1]
@@ -30,7 +34,7 @@ def write_tokens(
     ):
         for number, file in enumerate(files):
             tokens.write(np.array(between if number else [], _dtype(reader)).tobytes())
-            for piece, ids in encodable_pieces(reader.tokenizer, file.chunks()):
+            for piece, ids in encodable_pieces(reader.tokenizer, file.chunks(), special):
                 reader.checked([max(ids, default=0)])
                 tokens.write(np.array(ids, _dtype(reader)).tobytes())
                 bar.update(len(piece))
@@ -49,20 +53,24 @@ class TokenFile:
                 f"are held out. Training needs {self._length:,}, and testing 2. Give more text, or a "
                 "smaller --context."
             )
-        self._tokens = np.memmap(path, _dtype(reader), "r")
+        self._path, self._dtype = path, np.dtype(_dtype(reader))
 
     def batch(self, step: int) -> Ints:
         """[window, token]. It depends on the seed and the step alone, so a run can resume anywhere."""
         random = np.random.default_rng([self._recipe.seed, step])
         starts = random.integers(self.split - self._length + 1, size=self._recipe.batch_size)
-        return np.asarray(self._tokens[starts[:, None] + np.arange(self._length)], np.int64)
+        return np.array([self._read(start, self._length) for start in starts], np.int64)
 
     def held_out(self, most_tokens: int) -> list[list[int]]:
         """Windows that score each held-out token once, or an even sample of them."""
         starts = range(self.split, self.size - 1, self._recipe.context)
         skip = -(-len(starts) * self._recipe.context // most_tokens) or 1
-        return [self._tokens[start : start + self._length].tolist() for start in starts[::skip]]
+        return [self._read(start, self._length) for start in starts[::skip]]
 
     def opening(self) -> list[int]:
-        ids: list[int] = self._tokens[: min(6, self._recipe.context // 2)].tolist()
-        return ids
+        return self._read(0, min(6, self._recipe.context // 2))
+
+    def _read(self, start: int, count: int) -> list[int]:
+        """The file is not mapped, as Windows could then not remove it."""
+        offset = int(start) * self._dtype.itemsize
+        return list(np.fromfile(self._path, self._dtype, count, offset=offset).tolist())

@@ -26,7 +26,10 @@ def copy_model_files(source: Path, target: Path) -> None:
 
 
 def write_model_files(recipe: Recipe, files: Sequence[TextFile], target: Path) -> None:
-    tokenizer = _tokenizer(recipe, (chunk for file in files for chunk in file.chunks()))
+    chunks = (chunk for file in files for chunk in file.chunks())
+    if recipe.special:  # its name is no part of the language
+        chunks = (part for chunk in chunks for part in chunk.split(END))
+    tokenizer = _tokenizer(recipe, chunks)
     tokenizer.add_special_tokens([END])
     tokenizer.save(str(target / "tokenizer.json"))
     settings: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}

@@ -28,7 +28,7 @@ def plan(files: Sequence[TextFile], given: dict[str, Any]) -> Progress:
     start_from = given.get("start_from")
     base = None if start_from is None else locate_model(start_from, given.get("revision"))
     recipe = Recipe.checked(given, read_family(base)[1] if base else None)
-    return Progress(recipe, _inputs(files), Losses())
+    return Progress(recipe, [], Losses())
 
 
 def prepare(
@@ -41,11 +41,16 @@ def prepare(
 ) -> None:
     """`pieces` is how many parts a batch is taken in."""
     base = locate_model(recipe.start_from, recipe.revision) if recipe.start_from else None
-    doomed = [path.resolve() for path in (*folder.occupants(), folder.work)]
+    doomed = [path.resolve() for path in folder.own_files()]
     inputs = [*(file.path for file in files), *([base / CONFIG] if base else [])]
-    if any(path.resolve().is_relative_to(other) for path in inputs for other in doomed):
+    if any(path.resolve() in doomed for path in inputs):
         raise InputError(
             f"Training in {folder.path} would replace its own input. Choose another --out."
+        )
+    if recipe.keep_every and (foreign := folder.foreign_snapshots()):
+        raise InputError(
+            f"{foreign[0]} is not from a run of Glassformer's, and --keep-every writes folders of such "
+            "names. Move it, or choose another --out."
         )
     with folder.preparing() as draft:
         if base:
@@ -58,17 +63,18 @@ def prepare(
         if on_cpu:
             _check_memory(config, -(-recipe.batch_size // pieces) * recipe.context)
         reader = read_prompt_reader(draft.work, config)
-        write_tokens(files, reader, draft.tokens, progress)
+        write_tokens(files, reader, draft.tokens, recipe.special, progress)
         TokenFile(draft.tokens, reader, recipe)  # refuses one that is too short
 
 
 def check_same_run(
     saved: Mapping[str, Any], files: Sequence[TextFile], given: Mapping[str, Any]
 ) -> None:
+    recipe = {"special": False} | saved["recipe"]
     for name, value in given.items():
-        if saved["recipe"].get(name) != value:
+        if recipe.get(name) != value:
             raise InputError(
-                f"The run to resume has {name} {saved['recipe'].get(name)!r}, not {value!r}. Leave "
+                f"The run to resume has {name} {recipe.get(name)!r}, not {value!r}. Leave "
                 "that out, or begin a new run from its model with --from."
             )
     if files and [file.digest() for file in files] != [
@@ -81,7 +87,7 @@ def check_same_run(
         )
 
 
-def _inputs(files: Sequence[TextFile]) -> list[dict[str, str]]:
+def inputs_of(files: Sequence[TextFile]) -> list[dict[str, str]]:
     return [{"file": file.name, "sha256": file.digest()} for file in files]
 
 

@@ -39,6 +39,7 @@ class RecipeOptions(TypedDict, total=False):
     seed: int
     checkpoint_every: int
     keep_every: int
+    special: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +65,7 @@ class Recipe:
     seed: int = 0
     checkpoint_every: int
     keep_every: int = 0
+    special: bool = False  # read "<|endoftext|>" in the text as that token
 
     @staticmethod
     def checked(given: dict[str, Any], base: Config | None) -> "Recipe":
@@ -98,6 +100,7 @@ class Recipe:
             object.__setattr__(self, name, checks.whole(name, getattr(self, name), *limits))
         for name, highest in _HIGHEST.items():
             object.__setattr__(self, name, checks.number(name, getattr(self, name), 0, highest))
+        object.__setattr__(self, "special", bool(self.special))
         checks.choice("tokenizer", self.tokenizer, TOKENIZERS)
         checks.choice("precision", self.precision, ("f32", "bf16"))
 

@@ -4,30 +4,38 @@ config.json, model.safetensors, tokenizer files    the model at the last checkpo
 loss.csv, loss.svg, training.json                  its losses, and how it was made
 step-N/                                            snapshots, each a model of its own
 checkpoint/                                        config and tokenizer, tokens.bin, state.safetensors
+
+A run that is to replace a model keeps the first three in checkpoint/next until it has finished.
+Files are only ever removed by name, so whatever else a user keeps in these folders stays.
 """
 
+import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from safetensors import SafetensorError, safe_open
 
-from ..checkpoints.folder import DESCRIBING_FILES, WEIGHT_FILES, read_json
+from ..checkpoints.folder import CONFIG, DESCRIBING_FILES, WEIGHT_FILES, read_json
 from ..checkpoints.tensors import save_tensors
 from ..core.errors import InputError
 from ..core.files import locked, replacing
 from .losses import Losses
 from .recipe import Recipe
 
-VERSION = 1  # of state.safetensors, tokens.bin and training.json
+VERSION = 2  # of state.safetensors, tokens.bin and training.json. Version 1 has no checksums.
 _KEY = "glassformer.training"
 _RESULTS = ("loss.csv", "loss.svg", "training.json")
+_MODEL_FILES = (*DESCRIBING_FILES, *WEIGHT_FILES, *_RESULTS)
+_WORK_FILES = (*DESCRIBING_FILES, "state.safetensors", "tokens.bin")
+_SHARD, _SNAPSHOT = re.compile(r"model-\d+-of-\d+\.safetensors"), re.compile(r"step-\d+")
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -38,6 +46,7 @@ class Progress:
     inputs: list[dict[str, str]]  # each file's name and hash
     history: Losses
     tokens: int = 0  # in the corpus, once that is known
+    checksums: dict[str, str] = field(default_factory=dict)  # of the files beside the state
 
     @property
     def step(self) -> int:
@@ -58,7 +67,11 @@ class Progress:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.work = path, path / "checkpoint"
+        spare = path / "checkpoint.glassformer"  # for when the user has a folder of the usual name
+        if _is_work(spare) or (self.work.exists() and not _is_work(self.work)):
+            self.work = spare
         self.state, self.tokens = self.work / "state.safetensors", self.work / "tokens.bin"
+        self._next = self.work / "next"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -72,29 +85,42 @@ class RunFolder:
                 self.path.rmdir()
 
     def occupants(self) -> list[Path]:
-        """What a new run would replace."""
-        names = (*DESCRIBING_FILES, *WEIGHT_FILES, *_RESULTS)
-        numbered = re.compile(r"step-\d+|model-\d+-of-\d+\.safetensors")
-        found = sorted(
-            p for p in self.path.iterdir() if p.name in names or numbered.fullmatch(p.name)
-        )
-        is_unused = self.tokens.exists() and not self.state.exists()  # killed before any checkpoint
-        return found + ([self.work] if self.work.exists() and not is_unused else [])
+        """What a new run would replace, less what a run left that stopped before any checkpoint."""
+        return [*_model_files(self.path), *([self.work] if self.state.exists() else [])]
+
+    def own_files(self) -> list[Path]:
+        folders = [self.path, *self._own_snapshots()]
+        work = [self.work / name for name in _WORK_FILES]
+        return [*(path for folder in folders for path in _model_files(folder)), *work]
+
+    def foreign_snapshots(self) -> list[Path]:
+        own = self._own_snapshots()
+        return [path for path in _snapshots(self.path) if path not in own]
+
+    def _own_snapshots(self) -> list[Path]:
+        is_begun = self.tokens.exists() and not self._next.exists()
+        has_run = is_begun or (self.path / "training.json").exists()
+        return _snapshots(self.path) if has_run else []
 
     @contextmanager
     def preparing(self) -> Iterator["RunFolder"]:
-        """A place to get ready. What the folder held goes only once the new run is sure to start."""
+        """A place to get ready. An unfinished run goes only once the new one is sure to start."""
         draft = RunFolder(self.path / ".preparing")
         shutil.rmtree(draft.path, ignore_errors=True)
         draft.work.mkdir(parents=True)
         try:
             yield draft
-            for path in {*self.occupants(), self.work}:
-                if path.is_dir() and not path.is_symlink():
-                    shutil.rmtree(path)
-                else:
-                    path.unlink(missing_ok=True)
-            draft.work.rename(self.work)
+            has_model = bool(_model_files(self.path))
+            if not has_model:
+                _remove_snapshots(self._own_snapshots())
+            self._remove_work()
+            if has_model:
+                (draft.work / self._next.name).mkdir()
+            if not self.work.exists():
+                draft.work.rename(self.work)
+                return
+            for path in draft.work.iterdir():
+                path.rename(self.work / path.name)
         finally:
             shutil.rmtree(draft.path, ignore_errors=True)
 
@@ -113,38 +139,92 @@ class RunFolder:
                     )
                 held_out = {int(step): loss for step, loss in file.get_tensor("held_out").tolist()}
                 history = Losses(file.get_tensor("losses").tolist(), held_out)
-            return Progress(Recipe(**saved["recipe"]), saved["inputs"], history, saved["tokens"])
+                tensors = ((name, file.get_tensor(name)) for name in sorted(file.keys()))
+                if saved["format_version"] > 1 and saved.pop("checksum") != _checksum(
+                    saved, tensors
+                ):
+                    raise ValueError("its checksum does not match")
+            recipe, checksums = Recipe(**saved["recipe"]), saved.get("files", {})
+            return Progress(recipe, saved["inputs"], history, saved["tokens"], checksums)
         except InputError:
             raise
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(
-                f"{self.state} is damaged ({error}). --from can go on from the model beside it."
+                f"{self.state} is damaged ({error}). --from can go on from the model in {self.results}."
             ) from None
+
+    def check_files(self, progress: Progress) -> None:
+        """Note the checksums of the tokens, config and tokenizer, or hold the files to them."""
+        for name in progress.checksums or (*DESCRIBING_FILES, self.tokens.name):
+            path, found = self.work / name, "missing"
+            if path.exists():
+                with path.open("rb") as file:
+                    found = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+            if progress.checksums.setdefault(name, found) != found:
+                raise InputError(
+                    f"{path} is damaged: its checksum does not match. --from can go on from the model "
+                    f"in {self.results}."
+                )
+
+    @property
+    def results(self) -> Path:
+        """Where the model of the last checkpoint is."""
+        return self._next if self._next.is_dir() else self.path
 
     def save(self, progress: Progress, weights: Arrays, moments: Arrays) -> None:
         """The state is one file, so a kill leaves the old checkpoint or the new one."""
         history = progress.history
         held_out = np.array(list(history.held_out.items()))
         tensors = {**weights, **moments, "losses": np.array(history.losses), "held_out": held_out}
-        save_tensors(self.state, tensors, {_KEY: json.dumps(progress.described())}, draft="draft")
-        self._write_model(self.path, weights)
+        described = progress.described() | {"files": progress.checksums}
+        described["checksum"] = _checksum(described, sorted(tensors.items()))
+        save_tensors(self.state, tensors, {_KEY: json.dumps(described)}, draft="draft")
+        self._write_model(self.results, weights)
         record = json.dumps(progress.described(), indent=2) + "\n"
         texts = (history.table(progress.recipe), history.curve(progress.recipe), record)
         for name, text in zip(_RESULTS, texts, strict=True):
-            with replacing(self.path / name, draft="draft") as partial:
+            with replacing(self.results / name, draft="draft") as partial:
                 partial.write_text(text, encoding="utf-8")
 
     def keep(self, step: int, weights: Arrays) -> None:
-        target, draft = self.path / f"step-{step}", self.work / "snapshot"
-        if not target.exists():  # a resumed run may pass a step again
+        target, draft = self.results / f"step-{step}", self.work / "snapshot"
+        if not target.exists():
             draft.mkdir(exist_ok=True)
             self._write_model(draft, weights)
             draft.rename(target)
+        elif not (target / "model.safetensors").exists():  # a resumed run may pass a step again
+            self._write_model(target, weights)
 
     def finish(self) -> None:
+        if self._next.is_dir():
+            self._replace_model()
+        self._remove_work()
+
+    def _replace_model(self) -> None:
+        """Stopped at any point, this is done again by a resumed run, whose state is still there."""
+        new = {path.name for path in self._next.iterdir()}
+        moved = self._next / ".moving"  # from here on, the snapshots outside are the new run's
+        if not moved.exists():
+            _remove_snapshots(self._own_snapshots())
+            moved.touch()
+        for path in _model_files(self.path):
+            if path.name not in new:
+                path.unlink()
+        for snapshot in _snapshots(self._next):
+            (self.path / snapshot.name).mkdir(exist_ok=True)
+            for path in snapshot.iterdir():
+                path.replace(self.path / snapshot.name / path.name)
+        for path in _model_files(self._next):
+            path.replace(self.path / path.name)
+
+    def _remove_work(self) -> None:
         self.state.unlink(missing_ok=True)
-        with suppress(OSError):
-            shutil.rmtree(self.work)
+        for folder in (self._next, self.work / "snapshot"):
+            shutil.rmtree(folder, ignore_errors=True)
+        for path in (*self.work.glob(".*.partial*"), *(self.work / name for name in _WORK_FILES)):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):  # the user has put something in it
+            self.work.rmdir()
 
     def _write_model(self, folder: Path, weights: Arrays) -> None:
         for name in DESCRIBING_FILES:
@@ -152,3 +232,35 @@ class RunFolder:
                 with replacing(folder / name, draft="draft") as partial:
                     shutil.copyfile(self.work / name, partial)
         save_tensors(folder / "model.safetensors", weights, {"format": "pt"}, draft="draft")
+
+
+def _is_work(folder: Path) -> bool:
+    """Whether a run made it. A user's own may hold one of these names, but hardly two."""
+    return (
+        sum((folder / name).is_file() for name in (CONFIG, "tokens.bin", "state.safetensors")) > 1
+    )
+
+
+def _model_files(folder: Path) -> list[Path]:
+    paths = sorted(folder.iterdir())
+    return [path for path in paths if path.name in _MODEL_FILES or _SHARD.fullmatch(path.name)]
+
+
+def _snapshots(folder: Path) -> list[Path]:
+    folders = (path for path in folder.iterdir() if path.is_dir() and not path.is_symlink())
+    return sorted(path for path in folders if _SNAPSHOT.fullmatch(path.name))
+
+
+def _remove_snapshots(snapshots: Iterable[Path]) -> None:
+    for snapshot in snapshots:
+        for path in _model_files(snapshot):
+            path.unlink()
+        with suppress(OSError):  # the user has put something in it
+            snapshot.rmdir()
+
+
+def _checksum(description: Mapping[str, Any], tensors: Iterable[tuple[str, np.ndarray]]) -> str:
+    digest = xxhash.xxh3_128(json.dumps(description).encode())
+    for name, values in tensors:
+        digest.update(name.encode() + values.tobytes())
+    return digest.hexdigest()

@@ -13,6 +13,7 @@ from ..checkpoints.tensors import open_tensor_file, open_tensors
 from ..core import checks
 from ..core.errors import GlassformerError, InputError, warn
 from ..core.extras import require
+from ..core.foreign import as_python
 from ..core.progress import progress_bar
 from ..core.weights import Tensors
 from ..engine.loading import locate_model
@@ -64,15 +65,15 @@ def train(
     The other keywords are the flags of `glassformer train`.
     """
     checks.keywords(recipe, RecipeOptions)
-    checks.whole("accumulate", accumulate, 1)
+    accumulate = checks.whole("accumulate", accumulate, 1)
     if resume and overwrite:
         raise InputError("resume and overwrite cannot go together.")
     torch = require("torch", "torch", "Training")
     require("matplotlib", "torch", "Training")
-    from .preparation import check_same_run, plan, prepare
+    from .preparation import check_same_run, inputs_of, plan, prepare
     from .ranks import joined
 
-    given = {key: value for key, value in recipe.items() if value is not None}
+    given = {key: as_python(value) for key, value in recipe.items() if value is not None}
     if isinstance(given.get("start_from"), os.PathLike):
         given["start_from"] = str(given["start_from"])
     folder = RunFolder(Path(os.path.expanduser(out)))  # noqa: PTH111 (Path's can raise)
@@ -104,6 +105,7 @@ def train(
             if resume:
                 warn(f"{folder.path} has no checkpoint, so the run starts afresh.")
             prepare(folder, sources, state.recipe, pieces, ranks.device == "cpu", progress)
+            state.inputs = inputs_of(sources)
         ranks.total(0)
         if not folder.tokens.exists():
             raise InputError(
@@ -166,11 +168,12 @@ class _Run:
                 f"{folder.tokens} is damaged: it has {self._corpus.size:,} of {state.tokens:,} tokens."
             )
         state.tokens = self._corpus.size
+        folder.check_files(state)
 
     def complete(self, progress: bool | None) -> TrainingReport:
         state, recipe, is_first = self._state, self._state.recipe, self._ranks.is_first
-        self._keep()
         latest = self._checkpoint()
+        self._keep()
         with progress_bar("Training", recipe.steps, "step", is_first and progress) as bar:
             bar.update(state.step)
             for step in range(state.step + 1, recipe.steps + 1):
@@ -222,5 +225,5 @@ class _Run:
         raise GlassformerError(
             f"The loss or its gradient became NaN or infinite at step {step:,}. The usual cause is too "
             f"high a --learning-rate, here {self._state.recipe.learning_rate:g}. The last good "
-            f"checkpoint stays in {self._folder.path}."
+            f"checkpoint stays in {self._folder.results}."
         )

@@ -4,17 +4,18 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from ..backends import open_torch
 from ..checkpoints.tensors import open_tensors
+from ..core import checks
 from ..core.edits import Edit
 from ..core.errors import InputError
 from ..core.ops import Array
 from ..core.weights import Stored, Tensors, TorchTensor
-from ..engine.loading import locate_model, read_family, read_prompt_reader
+from ..engine.loading import family_named, locate_model, read_family, read_prompt_reader
 from ..engine.model import Model
-from ..engine.prompts import Prompt
+from ..engine.prompts import Prompt, PromptOptions
 from ..engine.runner import Runner
 
 if TYPE_CHECKING:
@@ -42,9 +43,16 @@ class Trainable:
         self.config, self.tokenizer = self._live.config, self._live.reader.tokenizer
         self.parameters = self._live.parameters
 
-    def logits(self, prompts: Iterable[Prompt], *, edits: Sequence[Edit] = ()) -> list[Array]:
-        """A [pos, vocab] tensor for each prompt."""
-        texts = self._live.reader.read_many(prompts, {})
+    def logits(
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        edits: Sequence[Edit] = (),
+        **reading: Unpack[PromptOptions],
+    ) -> list[Array]:
+        """A [pos, vocab] tensor for each prompt. The keywords are those of `Model.logits`."""
+        checks.keywords(reading, PromptOptions)
+        texts = self._live.reader.read_many(prompts, reading)
         if not texts:
             raise InputError("Give at least one prompt.")
         logits = self._live.logits(texts, self._live.ops, edits)
@@ -55,11 +63,11 @@ class LiveModel:
     """The config and tokenizer in a folder, with a parameter made from each of these tensors."""
 
     def __init__(self, folder: Path, tensors: Tensors, ops: "TorchOps") -> None:
-        self._family, self.config = read_family(folder)
+        family, self.config = read_family(folder)
         self.reader, self.ops = read_prompt_reader(folder, self.config), ops
         self.parameters: dict[str, Array] = {}
         collecting = _Collecting(tensors, ops, self.parameters)
-        self._weights = self._family.read_weights(self.config, collecting)
+        self._weights = family.read_weights(self.config, collecting)
 
     def logits(
         self, texts: Sequence[list[int]], ops: "TorchOps", edits: Sequence[Edit] = ()
@@ -76,7 +84,9 @@ class LiveModel:
         return Model("a model in training", None, self._runner(self.ops), self.reader)
 
     def _runner(self, ops: "TorchOps") -> Runner:
-        return Runner(self._family, self.config, ops, ops.prepare(self._weights))
+        return Runner(
+            family_named(self.config.family), self.config, ops, ops.prepare(self._weights)
+        )
 
 
 class _Collecting:

@@ -57,6 +57,7 @@ def read_table(
             raise InputError(f"{file.name} is read as plain text, which has no columns to name.")
         return None
     if kind == "xlsx":
+        file.digest()  # now, as a workbook is not read through as text
         return xlsx.read(file.path, file.name, names, options.get("sheet"))
     if kind == "jsonl":
         return json_lines.read(file)
@@ -88,6 +89,11 @@ class TableWriter:
         if kind == "xlsx":
             xlsx.check_installed()
         return TableWriter(target, "tsv" if kind == "text" else kind, exact)
+
+    def check(self, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """Refuse, before the work, rows like these if the format could not hold them."""
+        if self.kind == "xlsx":
+            xlsx.check(columns, rows)
 
     def write(
         self,

@@ -14,7 +14,7 @@ from ...core.extras import require
 from .grid import table_in
 from .table import ABSENT, Row, Table, as_text
 
-_MOST_ROWS, _MOST_CHARACTERS = 1_048_576, 32_767  # Excel's limits
+_MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = 1_048_576, 16_384, 32_767  # Excel's limits
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # in XML
 
 
@@ -67,10 +67,28 @@ def _value(cell: Any) -> Any:
     return value
 
 
+def check(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    if len(columns) > _MOST_COLUMNS:
+        raise InputError(f"An xlsx sheet holds only {_MOST_COLUMNS:,} columns. Write CSV.")
+    for line, row in enumerate(chain([columns], rows), 1):
+        if line > _MOST_ROWS:
+            raise InputError(f"An xlsx sheet holds only {_MOST_ROWS:,} rows. Write CSV.")
+        for column, value in zip(columns, row, strict=False):
+            if isinstance(value, str | list | dict) and len(_escaped(value)) > _MOST_CHARACTERS:
+                raise InputError(
+                    f"A cell of {column!r:.60} has {len(_escaped(value)):,} characters, and xlsx holds "
+                    f"{_MOST_CHARACTERS:,}. Write CSV."
+                )
+
+
+def _escaped(value: object) -> str:
+    return _FORBIDDEN.sub(lambda match: f"_x{ord(match[0]):04X}_", as_text(value))
+
+
 def write(
     path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]], *, is_typed: bool
 ) -> None:
-    """Unless the cells came typed, text that spells a number exactly is stored as that number."""
+    """For rows that have passed `check`. Unless they came typed, "12" is stored as the number."""
     openpyxl = check_installed()
     book = openpyxl.Workbook(write_only=True)
     page = book.create_sheet("scores")
@@ -83,21 +101,15 @@ def write(
             type(value) is int and abs(value) > 1e15
         ):
             return value
-        text = _FORBIDDEN.sub(lambda match: f"_x{ord(match[0]):04X}_", as_text(value))
+        text = _escaped(value)
         if may_be_number and len(text) < 16 and (number := _number(text)) is not None:
             return number
-        if len(text) > _MOST_CHARACTERS:
-            raise InputError(
-                f"A cell has {len(text):,} characters, and xlsx holds {_MOST_CHARACTERS:,}. Write CSV."
-            )
         cell = openpyxl.cell.WriteOnlyCell(page, text)
         cell.data_type = "s"  # never a formula
         return cell
 
     try:
         for line, row in enumerate(chain([columns], rows), 1):
-            if line > _MOST_ROWS:
-                raise InputError(f"An xlsx sheet holds only {_MOST_ROWS:,} rows. Write CSV.")
             page.append([stored(value, line > 1 and not is_typed) for value in row])
     except BaseException:
         page.close()

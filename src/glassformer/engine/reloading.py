@@ -1,0 +1,35 @@
+"""A model is pickled as the way to load it again."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+from ..core.errors import CheckpointError
+
+if TYPE_CHECKING:
+    from .model import Model
+
+LOADED: "WeakValueDictionary[Origin, Model]" = WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The arguments of `load`, with a folder's whole path, or a hub model's commit."""
+
+    name: str
+    location: str
+    options: tuple[tuple[str, Any], ...]
+    config: str
+    stamp: str  # so that a model that is in memory is shared only if its files were the same
+
+    def load(self) -> "Model":
+        from .loading import load
+
+        model = LOADED.get(self)
+        if model is None:
+            model = load(self.location, **dict(self.options))
+            if repr(model.config) != self.config:
+                raise CheckpointError(f"{self.location} has changed since this model was pickled.")
+            model.name = self.name
+            LOADED[self] = model
+        return model
