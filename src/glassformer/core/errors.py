@@ -24,9 +24,9 @@ class UnknownKeywordError(InputError, TypeError):
 
 
 class TooLongError(InputError):
-    """A prompt that does not fit the model's context. `tokens` may be only as many as were counted."""
+    """A prompt that does not fit the model's context."""
 
-    tokens = 0
+    tokens = ""  # how many it has, such as "1025" or "more than 1024"
 
 
 class CheckpointError(GlassformerError):

@@ -20,6 +20,7 @@ TRUNCATE_HINT = ", or keep only its end with truncate=True (--truncate)"  # not 
 
 # More than any vocabulary's longest token, so a text this much over the context need not be split.
 _MOST_CHARACTERS_PER_TOKEN = 512
+_MOST_TOKENS_AT_A_CUT = 256  # by which a text's beginning may outnumber its share of the whole
 
 
 class PromptOptions(TypedDict, total=False):
@@ -67,16 +68,19 @@ class PromptReader:
         start = [self._start_token()] if options.get("bos") or not ids else []
         if (excess := len(start) + len(ids) - context) > 0:
             if not truncate:
-                raise self._too_long(f"{context + excess:,} tokens", context + excess)
+                raise self._too_long(f"{context + excess:,} tokens", str(context + excess))
             ids = ids[excess:]
         return start + self.checked(ids)
 
     def refuse_far_too_long(self, text: str) -> None:
         """Without the work of splitting all of it."""
         context = self.config.context
-        counted = self.tokenizer._count(text[: 16 * context]) if len(text) > 16 * context else 0
-        if counted > 2 * context or len(text) > context * _MOST_CHARACTERS_PER_TOKEN:
-            raise self._too_long(f"{len(text):,} characters", max(counted, context + 1))
+        is_too_long, size = len(text) > context * _MOST_CHARACTERS_PER_TOKEN, 8 * context
+        while size < len(text) and not is_too_long:
+            is_too_long = self.tokenizer._count(text[:size]) > context + _MOST_TOKENS_AT_A_CUT
+            size *= 3
+        if is_too_long:
+            raise self._too_long(f"{len(text):,} characters", f"more than {context}")
 
     def special_name_in(self, text: str) -> str | None:
         """The name of a special token, such as <|endoftext|>, if the text holds one."""
@@ -111,7 +115,7 @@ class PromptReader:
             raise InputError(f"There is no token {token}: this model's ids run from 0 to {last}.")
         return int(token)
 
-    def _too_long(self, length: str, tokens: int) -> TooLongError:
+    def _too_long(self, length: str, tokens: str) -> TooLongError:
         error = TooLongError(
             f"The prompt has {length}, and the model's context is {self.config.context:,} tokens. "
             f"Shorten it{TRUNCATE_HINT}."

@@ -37,7 +37,7 @@ class ContextError(InputError):
 
     OPENING = "This model's maximum context length is"
 
-    def __init__(self, param: str, context: int, tokens: int) -> None:
+    def __init__(self, param: str, context: int, tokens: str) -> None:
         super().__init__(
             f"{self.OPENING} {context} tokens. However, your {param} resulted "
             f"in {tokens} tokens. Please reduce the length of the {param}."

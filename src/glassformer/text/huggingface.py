@@ -11,7 +11,7 @@ import tokenizers
 
 from ..core.errors import CheckpointError, warn
 from ..core.lazy import lazy
-from .tokenizer import Token, Tokenizer
+from .tokenizer import Token, Tokenizer, checked_text
 
 
 def _byte_alphabet() -> dict[str, int]:
@@ -85,6 +85,9 @@ class HuggingFaceTokenizer(Tokenizer):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._inner,)
+
+    def _count(self, text: str) -> int:
+        return len(self._split_quietly(checked_text(text), False))
 
     def _loss(self, text: str) -> str | None:
         return self._loss_in(text, self._split_quietly(text, False).ids)

@@ -37,11 +37,11 @@ class Tokenizer(ABC):
 
     def encode(self, text: str, *, special: bool = False) -> list[int]:
         """The text's ids. No start token is added."""
-        return self._encode(_checked(text), special)
+        return self._encode(checked_text(text), special)
 
     def tokens(self, text: str, *, special: bool = False) -> list[Token]:
         """The text's tokens, each with its id, bytes and offsets."""
-        return self._tokens(_checked(text), special)
+        return self._tokens(checked_text(text), special)
 
     def decode(self, ids: Iterable[int]) -> str:
         """The ids' text. Bytes that make no whole character become U+FFFD."""
@@ -88,7 +88,7 @@ class Tokenizer(ABC):
     def _bytes(self, token: int) -> bytes | None: ...
 
 
-def _checked(text: str) -> str:
+def checked_text(text: str) -> str:
     if not isinstance(text, str):
         raise InputError(f"A text must be a str, not {type(text).__name__}.")
     try:
