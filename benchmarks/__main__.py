@@ -22,7 +22,7 @@ SECTIONS = (
     "patching",
     "explorer",
     "scoring",
-    "families",
+    "fidelity",
     "serving",
     "training",
 )
@@ -33,13 +33,23 @@ SECTIONS = (
 @click.option("--data", type=Path, required=True, help="The folder that CONTRIBUTING.md describes.")
 @click.option("--threads", default=usable_cores())
 @click.option("--rounds", default=5)
+@click.option("--llama-bench", type=Path, help="A llama-bench program to race too, on SmolLM2.")
 @click.option("--update", is_flag=True, help="Write the results into docs/performance.md.")
-def main(sections: tuple[str, ...], data: Path, threads: int, rounds: int, update: bool) -> None:
+def main(
+    sections: tuple[str, ...],
+    data: Path,
+    threads: int,
+    rounds: int,
+    llama_bench: Path | None,
+    update: bool,
+) -> None:
     """Run the sections, or all of them, on GPT-2 small. Run nothing else meanwhile."""
     ids = gf.load_tokenizer("gpt2").encode(
         (data / "wikitext2-test.txt").read_text("utf-8")[:40_000]
     )
-    setup = Setup("gpt2", threads, rounds, data, ids, DOCS / "images" if update else Path())
+    setup = Setup(
+        "gpt2", threads, rounds, data, ids, DOCS / "images" if update else Path(), llama_bench
+    )
     for section in sections or SECTIONS:
         tables = import_module(f"benchmarks.{section}").run(setup)
         if section == "peers":
@@ -53,7 +63,7 @@ def main(sections: tuple[str, ...], data: Path, threads: int, rounds: int, updat
 def _machine(setup: Setup) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    packages = ("transformers", "torch", "ctranslate2", "llama-cpp-python")
+    packages = ("transformers", "torch", "ctranslate2", "llama-cpp-python", "openvino")
     return (
         f"Measured on {datetime.date.today()}: {named[1] if named else platform.processor()}, "
         f"{setup.threads} threads, {instruction_set()} kernels, {setup.rounds} rounds.\n"

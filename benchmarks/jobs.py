@@ -20,13 +20,6 @@ def decode_16(engine: Engine, text: Ids) -> float:
     return decode(engine, text, 16)
 
 
-def decode_late(engine: Engine, text: Ids) -> float:
-    """Positions 896 to 1,023. The time to read the prompt is measured too, and taken off."""
-    prompts = [text[: 1023 - NEW_TOKENS]]
-    seconds = _generating(engine, prompts, 1 + NEW_TOKENS) - _generating(engine, prompts, 1)
-    return NEW_TOKENS / seconds
-
-
 def prefill(engine: Engine, text: Ids) -> float:
     return 512 / _generating(engine, [text[:512]], 1)
 
@@ -49,6 +42,8 @@ def fidelity(engine: Engine, window: Ids, reference_path: Path) -> tuple[float, 
 
 
 def _generating(engine: Engine, prompts: list[Ids], tokens: int) -> float:
+    if hasattr(engine, "seconds"):
+        return engine.seconds(prompts, tokens)
     start = time.perf_counter()
     assert engine.generate(prompts, tokens) == len(prompts) * tokens
     return time.perf_counter() - start

@@ -18,6 +18,7 @@ class Setup:
     data: Path
     text: list[int]  # token ids of real prose
     figures: Path  # the folder for charts
+    llama_bench: Path | None = None
 
 
 def progress(message: str) -> None:

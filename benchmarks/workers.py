@@ -9,6 +9,8 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
+from . import jobs
+
 # Engines spin for a while after their last job, and would take a core from the next in turn.
 SETTLE_SECONDS = 0.3
 
@@ -48,7 +50,7 @@ def _serve(pipe: Connection, entrant: Entrant, model: str, threads: int) -> None
     os.environ.update(entrant.environment)
     adapter = import_module(f"benchmarks.engines.{entrant.module}").Adapter
     engine = adapter(model, entrant.precision, threads)
-    engine.generate([list(range(8))], 4)
+    jobs.decode(engine, list(range(8)), tokens=4)
     pipe.send(None)
     while True:
         job, arguments = pipe.recv()

@@ -20,8 +20,8 @@ using Block = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::
 using Stretch = std::tuple<KeyValues*, size_t, size_t>;  // a cache, a position and a row count
 
 const Kernels& kernels_named(const std::string& name) {
-  for (const Kernels* kernels : runnable_kernels()) {
-    if (kernels->name == name) return *kernels;
+  for (const Kernels& kernels : runnable_kernels()) {
+    if (kernels.name == name) return kernels;
   }
   throw std::invalid_argument("this processor cannot run that instruction set");
 }
@@ -34,6 +34,14 @@ class Cpu {
     require(threads >= 1 && threads <= 1024, "threads must be from 1 to 1024");
   }
 
+  const Format& format(const std::string& name) const {
+    if (name == "f32") return kernels_.f32;
+    if (name == "f16") return kernels_.f16;
+    if (name == "bf16") return kernels_.bf16;
+    require(name == "int8", "there is no such format");
+    return kernels_.int8;
+  }
+
   void pack(const Array& array, bool transposed, const Matrix& matrix, size_t first) {
     const Input source = array.rows();
     const Packed& target = matrix.packed();
@@ -43,7 +51,7 @@ class Cpu {
     require(first % target.panel_width() == 0, "the first output must start a panel");
     require(first <= target.outputs && outputs <= target.outputs - first, "too many outputs");
     nb::gil_scoped_release released;
-    kernels_.pack(pool_, source, transposed, target, first);
+    matrix.format().pack(pool_, source, transposed, target, first);
   }
 
   Result linear(const Array& array, const Matrix& matrix, const std::optional<Array>& offsets) {
@@ -52,7 +60,7 @@ class Cpu {
     require(x.columns == weights.inputs, "the rows' length is not the matrix's number of inputs");
     const float* bias = offsets ? offsets->vector(weights.outputs) : nullptr;
     return compute_rows(array, weights.outputs, [&](Output out) {
-      kernels_.linear(pool_, x, weights, bias, out);
+      matrix.format().linear(pool_, x, weights, bias, out);
       const Packed& next = matrix.next();
       if (next.weights) pool_.expect(next.weights, next.panels() * next.panel_bytes());
     });
@@ -160,6 +168,7 @@ class Cpu {
     size_t row = 0;
     for (const auto& [cache, position, count] : stretches) {
       require(cache != nullptr, "a cache is missing");
+      require(count > 0, "a sequence has no rows");
       require(count <= rows - row, "the sequences have more rows than the array");
       spans.push_back({cache->view(), row, position, count});
       const CacheView &first = spans.front().cache, &last = spans.back().cache;
@@ -187,7 +196,7 @@ Result read_cache(const KeyValues& cache) {
 
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
-  for (const Kernels* kernels : runnable_kernels()) names.emplace_back(kernels->name);
+  for (const Kernels& kernels : runnable_kernels()) names.emplace_back(kernels.name);
   return names;
 }
 
@@ -198,10 +207,9 @@ NB_MODULE(_kernels, module) {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
   module.def("instruction_sets", instruction_sets);
 
-  nb::enum_<Precision>(module, "Precision")
-      .value("f32", Precision::f32)
-      .value("f16", Precision::f16)
-      .value("int8", Precision::int8);
+  nb::class_<Format>(module, "Format")
+      .def_ro("name", &Format::name)
+      .def("bytes_for", &Matrix::bytes_for);
   nb::enum_<Activation>(module, "Activation")
       .value("gelu", Activation::gelu)
       .value("gelu_tanh", Activation::gelu_tanh)
@@ -223,10 +231,9 @@ NB_MODULE(_kernels, module) {
           },
           nb::rv_policy::reference_internal);
   nb::class_<Matrix>(module, "Matrix")
-      .def(nb::init<Precision, size_t, size_t, Arena*>(), "precision"_a, "inputs"_a, "outputs"_a,
+      .def(nb::init<const Format&, size_t, size_t, Arena*>(), "format"_a, "inputs"_a, "outputs"_a,
            "arena"_a = nb::none())
       .def("precede", &Matrix::precede)
-      .def_static("bytes_for", &Matrix::bytes_for)
       .def("select", [](const Matrix& self, const std::vector<size_t>& outputs) {
         return self.select(outputs);
       });
@@ -238,6 +245,7 @@ NB_MODULE(_kernels, module) {
 
   nb::class_<Cpu>(module, "Cpu")
       .def(nb::init<const std::string&, size_t>())
+      .def("format", &Cpu::format, nb::rv_policy::reference)
       .def("pack", &Cpu::pack)
       .def("linear", &Cpu::linear, "x"_a, "matrix"_a, "bias"_a.none())
       .def("append_cache", &Cpu::append_cache)

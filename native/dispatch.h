@@ -8,6 +8,6 @@
 namespace glassformer {
 
 // The fastest comes first, and the portable baseline last.
-std::vector<const Kernels*> runnable_kernels();
+const std::vector<Kernels>& runnable_kernels();
 
 }  // namespace glassformer

@@ -12,7 +12,6 @@ namespace glassformer {
 using std::size_t;
 
 constexpr size_t kLineBytes = 64;   // a cache line
-constexpr size_t kInt8Group = 64;   // consecutive inputs that share one scale
 constexpr size_t kFloatPanel = 16;  // float32 weights in a cache line
 
 constexpr size_t ceil_div(size_t count, size_t step) { return (count + step - 1) / step; }
@@ -36,34 +35,50 @@ struct Grid {
 using Input = Grid<const float>;
 using Output = Grid<float>;
 
-enum class Precision { f32, f16, int8 };
+// The shape of a format's cells. A cell is one output's weights for a few consecutive inputs.
+struct Layout {
+  size_t cell_bytes, cell_inputs;
+  size_t scale_inputs;  // how many inputs share a scale; 0 in a format that has none
+};
 
 // A weight matrix cut into panels of outputs, laid out [panel][line][output]. Each line is a cache
 // line with a cell for each of the panel's outputs, so a kernel that walks along the inputs reads
-// memory in order. A cell holds the weight from one input, or in int8 from two. Cells past the last
-// output are zero. The layout is the same on every instruction set.
+// memory in order. Weights past the last output, or the last input of a group, are zero.
 struct Packed {
-  Precision precision;
+  Layout layout;
   size_t inputs, outputs;
   std::byte* weights;
-  float* scales;  // int8 only: [panel][group of inputs][output]
+  float* scales;  // [panel][group of inputs][output]
 
-  size_t cell_bytes() const { return precision == Precision::f32 ? 4 : 2; }
-  size_t lines() const { return precision == Precision::int8 ? ceil_div(inputs, 2) : inputs; }
-  size_t groups() const { return precision == Precision::int8 ? ceil_div(inputs, kInt8Group) : 0; }
-  size_t panel_width() const { return precision == Precision::f32 ? kFloatPanel : 2 * kFloatPanel; }
+  size_t groups() const { return layout.scale_inputs ? ceil_div(inputs, layout.scale_inputs) : 0; }
+  size_t lines() const {
+    return layout.scale_inputs ? groups() * layout.scale_inputs / layout.cell_inputs : inputs;
+  }
+  size_t panel_width() const { return kLineBytes / layout.cell_bytes; }
   size_t panels() const { return ceil_div(outputs, panel_width()); }
   size_t panel_bytes() const { return lines() * kLineBytes; }
 
   std::byte* cell(size_t line, size_t output) const {
     return weights + output / panel_width() * panel_bytes() + line * kLineBytes +
-           output % panel_width() * cell_bytes();
+           output % panel_width() * layout.cell_bytes;
   }
   float* scale(size_t group, size_t output) const {
-    constexpr size_t kWidth = 2 * kFloatPanel;
-    return scales + (output / kWidth * ceil_div(inputs, kInt8Group) + group) * kWidth +
-           output % kWidth;
+    return scales + (output / panel_width() * groups() + group) * panel_width() +
+           output % panel_width();
   }
+  // The same matrix, with its layout as a constant that the compiler can fold.
+  Packed known_as(Layout constant) const { return {constant, inputs, outputs, weights, scales}; }
+};
+
+// One way to store weights, with the two kernels that know it. Formats of one name are packed
+// alike.
+struct Format {
+  const char* name;
+  Layout layout;
+  // Fills outputs from `first` on. `source` is [input][output], or [output][input] if transposed.
+  void (*pack)(Pool&, Input source, bool transposed, const Packed& target, size_t first);
+  // out = x weights + bias. The bias may be null.
+  void (*linear)(Pool&, Input x, const Packed& weights, const float* bias, Output out);
 };
 
 // One layer's keys and values for one sequence. Both are packed float32 matrices, so attention's
@@ -83,7 +98,7 @@ struct CacheView {
 
  private:
   static Packed packed(float* at, size_t inputs, size_t outputs) {
-    return {Precision::f32, inputs, outputs, reinterpret_cast<std::byte*>(at), nullptr};
+    return {{sizeof(float), 1, 0}, inputs, outputs, reinterpret_cast<std::byte*>(at), nullptr};
   }
 };
 
@@ -106,11 +121,7 @@ enum class Activation { gelu, gelu_tanh, relu, silu };
 // nor the number of threads can change a bit of it.
 struct Kernels {
   const char* name;
-
-  // Fills outputs from `first` on. `source` is [input][output], or [output][input] if transposed.
-  void (*pack)(Pool&, Input source, bool transposed, const Packed& target, size_t first);
-  // out = x weights + bias. The bias may be null.
-  void (*linear)(Pool&, Input x, const Packed& weights, const float* bias, Output out);
+  Format f32, f16, bf16, int8;
 
   // Copies the spans' keys and values, each [row][head * head_width], into their caches.
   void (*append_cache)(Pool&, Input keys, Input values, const Span* spans, size_t span_count);

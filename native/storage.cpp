@@ -36,8 +36,9 @@ std::shared_ptr<std::byte> Arena::allocate(size_t bytes) {
   return {block_, block_.get() + used_ - bytes};
 }
 
-Matrix::Matrix(Precision precision, size_t inputs, size_t outputs, Arena* arena)
-    : packed_{precision, bounded(inputs, 24), bounded(outputs, 24), nullptr, nullptr},
+Matrix::Matrix(const Format& format, size_t inputs, size_t outputs, Arena* arena)
+    : format_(&format),
+      packed_{format.layout, bounded(inputs, 24), bounded(outputs, 24), nullptr, nullptr},
       storage_(arena ? arena->allocate(bytes()) : new_block(bytes())),
       is_writable_(!arena || arena->is_writable()) {
   packed_.weights = storage_.get();
@@ -45,20 +46,21 @@ Matrix::Matrix(Precision precision, size_t inputs, size_t outputs, Arena* arena)
       reinterpret_cast<float*>(packed_.weights + packed_.panels() * packed_.panel_bytes());
 }
 
-size_t Matrix::bytes_for(Precision precision, size_t inputs, size_t outputs) {
-  const Packed shape{precision, inputs, outputs, nullptr, nullptr};
+size_t Matrix::bytes_for(const Format& format, size_t inputs, size_t outputs) {
+  const Packed shape{format.layout, inputs, outputs, nullptr, nullptr};
   const size_t scale_bytes = shape.groups() * shape.panel_width() * sizeof(float);
   return shape.panels() * (shape.panel_bytes() + scale_bytes);
 }
 
 Matrix Matrix::select(std::span<const size_t> outputs) const {
-  Matrix result(packed_.precision, packed_.inputs, outputs.size());
+  Matrix result(*format_, packed_.inputs, outputs.size());
   std::memset(result.storage_.get(), 0, result.bytes());
   for (size_t to = 0; to < outputs.size(); ++to) {
     const size_t from = outputs[to];
     require(from < packed_.outputs, "no such output");
     for (size_t line = 0; line < packed_.lines(); ++line) {
-      std::memcpy(result.packed_.cell(line, to), packed_.cell(line, from), packed_.cell_bytes());
+      std::memcpy(result.packed_.cell(line, to), packed_.cell(line, from),
+                  packed_.layout.cell_bytes);
     }
     for (size_t group = 0; group < packed_.groups(); ++group) {
       *result.packed_.scale(group, to) = *packed_.scale(group, from);

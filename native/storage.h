@@ -32,12 +32,13 @@ class Arena {
 class Matrix {
  public:
   // Without an arena, the matrix has a block of its own.
-  Matrix(Precision precision, size_t inputs, size_t outputs, Arena* arena = nullptr);
+  Matrix(const Format& format, size_t inputs, size_t outputs, Arena* arena = nullptr);
 
+  const Format& format() const { return *format_; }
   const Packed& packed() const { return packed_; }
   bool is_writable() const { return is_writable_; }
-  size_t bytes() const { return bytes_for(packed_.precision, packed_.inputs, packed_.outputs); }
-  static size_t bytes_for(Precision precision, size_t inputs, size_t outputs);
+  size_t bytes() const { return bytes_for(*format_, packed_.inputs, packed_.outputs); }
+  static size_t bytes_for(const Format& format, size_t inputs, size_t outputs);
 
   // The matrix that a pass uses after this one, if any.
   void precede(const Matrix& next) { next_ = next.packed_; }
@@ -47,7 +48,8 @@ class Matrix {
   Matrix select(std::span<const size_t> outputs) const;
 
  private:
-  Packed packed_, next_{Precision::f32, 0, 0, nullptr, nullptr};
+  const Format* format_;
+  Packed packed_, next_{};
   std::shared_ptr<std::byte> storage_;
   bool is_writable_;
 };

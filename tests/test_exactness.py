@@ -1,10 +1,13 @@
 """Looking never changes the answer: a position's logits are the same bit for bit."""
 
+import shutil
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from safetensors.numpy import load_file
 
 import glassformer as gf
 
@@ -27,6 +30,7 @@ WIDE = {  # enough that sums have several groups
 }
 SETS = kernels.instruction_sets()
 CASES = [("gpt2", name, precision) for name in SETS for precision in PRECISIONS]
+CASES = [case for case in CASES if "_" not in case[1] or case[2] == "int8"]  # the rest is shared
 CASES += [("gpt_neox", SETS[0], "f16"), ("llama", SETS[0], "int8"), ("llama", SETS[-1], "f32")]
 CASES += [("gpt_neo", SETS[0], "f32"), ("gpt_neo", SETS[-1], "int8")]
 
@@ -129,3 +133,21 @@ def test_a_window_that_skips_whole_groups_of_keys(tmp_path):
     whole = model.logits(ids)
     assert_array_equal(model.trace(ids, ["*.pattern", "logits"]).logits, whole)
     assert_array_equal(in_chunks(model, ids, [1, 133, 134, 325, 326, 837, 838, 899]), whole)
+
+
+@pytest.mark.parametrize("kind", ["F16", "BF16"])
+def test_weights_saved_in_16_bits_stay_so_and_change_nothing(family_folder, tmp_path, kind):
+    tensors = load_file(family_folder / "model.safetensors")
+    if kind == "F16":
+        narrow = {name: t.astype(np.float16) for name, t in tensors.items()}
+        wide = {name: t.astype(np.float32) for name, t in narrow.items()}
+    else:
+        narrow = {name: (t.view(np.uint32) >> 16).astype(np.uint16) for name, t in tensors.items()}
+        wide = {name: (t.astype(np.uint32) << 16).view(np.float32) for name, t in narrow.items()}
+    models = []
+    for name, saved in (("narrow", narrow), ("wide", wide)):
+        file = shutil.copytree(family_folder, tmp_path / name) / "model.safetensors"
+        tiny.save_as(saved, file)
+        models.append(gf.load(file.parent))
+    assert_array_equal(models[0].logits(tiny.IDS), models[1].logits(tiny.IDS))
+    assert models[0]._runner.ops.weight_bytes < 0.62 * models[1]._runner.ops.weight_bytes

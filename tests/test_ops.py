@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from glassformer.backends import open_backend
+from glassformer.backends import BYTES_PER_WEIGHT, open_backend
 from glassformer.core.cache import KVCache
 from glassformer.core.ops import AttentionRule
 from glassformer.core.run import Run, Segment
@@ -52,6 +52,20 @@ def test_linear_and_unembed(backend, precision, inputs):
         assert_array_equal(
             ops.unembed(x, ops.select(ours, chosen)), ops.unembed(x, ours)[:, chosen]
         )
+
+
+@pytest.mark.parametrize("precision", BYTES_PER_WEIGHT)
+def test_the_bytes_that_a_weight_is_said_to_take(backend, precision):
+    size = backend().cpu.format(precision).bytes_for(128, 64)
+    assert size == 128 * 64 * BYTES_PER_WEIGHT[precision]
+
+
+def test_an_outlier_leaves_the_other_inputs_their_bits(backend):
+    """Rounded as they are to 8 bits, these inputs would be off by 0.7 in the mean."""
+    ops, weight, x = backend("int8"), noise("w", 64, 200), noise("x", 50, 64)
+    x[:, 5], weight[5] = 40, 0
+    error = ops.linear(x, ops.prepare(Linear(Tensor(weight), None))) - x @ weight
+    assert np.sqrt((error**2).mean()) < 0.4
 
 
 def test_f16_rounds_as_ieee_does(backend):
@@ -161,17 +175,20 @@ def test_any_layout_of_an_array_is_read_rightly():
 
 def test_the_bindings_refuse_what_does_not_fit():
     cpu, ones = kernels.Cpu("baseline", 2), lambda *shape: np.ones(shape, np.float32)
-    matrix, cache = kernels.Matrix(kernels.Precision.f32, 4, 20), kernels.KeyValues(2, 4, 3)
+    matrix, cache = (
+        kernels.Matrix(kernels.Cpu("baseline", 1).format("f32"), 4, 20),
+        kernels.KeyValues(2, 4, 3),
+    )
     other = kernels.KeyValues(1, 8, 3)
     mapped = kernels.Arena.over(np.frombuffer(mmap.mmap(-1, 4096), np.uint8))
-    read_only = kernels.Matrix(kernels.Precision.f32, 1, 1, mapped)
+    read_only = kernels.Matrix(kernels.Cpu("baseline", 1).format("f32"), 1, 1, mapped)
     mistakes = [
         lambda: kernels.Cpu("vax", 1),
         lambda: kernels.Cpu("baseline", 0),
-        lambda: kernels.Matrix(kernels.Precision.f32, 0, 1),
-        lambda: kernels.Matrix(kernels.Precision.f32, 2**40, 2**40),
+        lambda: kernels.Matrix(kernels.Cpu("baseline", 1).format("f32"), 0, 1),
+        lambda: kernels.Matrix(kernels.Cpu("baseline", 1).format("f32"), 2**40, 2**40),
         lambda: kernels.KeyValues(2**30, 2**30, 2**30),
-        lambda: kernels.Matrix(kernels.Precision.f32, 4, 20, kernels.Arena(511)),
+        lambda: kernels.Matrix(kernels.Cpu("baseline", 1).format("f32"), 4, 20, kernels.Arena(511)),
         lambda: cpu.pack(ones(1, 1), False, read_only, 0),
         lambda: matrix.select([20]),
         lambda: matrix.select([]),

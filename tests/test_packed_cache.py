@@ -40,7 +40,7 @@ def test_a_second_load_packs_nothing(folder, cache, precision, monkeypatch):
         lambda data: data[:-100],
         lambda data: data[1000:],
         lambda data: data[:5000] + bytes([data[5000] ^ 1]) + data[5001:],
-        lambda data: data.replace(b'"version": 2', b'"version": 1'),
+        lambda data: data.replace(b'"version": 3', b'"version": 2'),
         lambda data: data[4096:8192] + data[:4096] + data[8192:],  # two pages swapped
         lambda data: bytes(b ^ 0x80 if i in (7, 15) else b for i, b in enumerate(data)),  # signs
     ],

@@ -58,7 +58,7 @@ def test_the_probabilities_of_the_tour(gpt2):
 
 
 @needs_native
-@pytest.mark.parametrize(("precision", "kl", "top_1"), [("f16", 1e-4, 0.99), ("int8", 2e-3, 0.96)])
+@pytest.mark.parametrize(("precision", "kl", "top_1"), [("f16", 1e-4, 0.99), ("int8", 7e-4, 0.97)])
 def test_lower_precisions_stay_faithful(gpt2, data, precision, kl, top_1):
     text = data("wikitext2-test.txt").read_text(encoding="utf-8")[:6000]
     ids = gpt2.tokenizer.encode(text)[:1024]
@@ -66,6 +66,20 @@ def test_lower_precisions_stay_faithful(gpt2, data, precision, kl, top_1):
     rounded = log_softmax(load("gpt2", precision=precision).logits(ids))
     assert 0 < (np.exp(exact) * (exact - rounded)).sum(-1).mean() <= kl
     assert (exact.argmax(-1) == rounded.argmax(-1)).mean() >= top_1
+
+
+@needs_native
+def test_byte_inputs_stay_faithful(gpt2, data, monkeypatch):
+    from glassformer.backends._kernels import instruction_sets
+
+    sets = [name for name in instruction_sets() if "_" in name]
+    if not sets:
+        pytest.skip("this processor cannot multiply bytes")
+    ids = gpt2.tokenizer.encode(data("wikitext2-test.txt").read_text(encoding="utf-8")[:3000])[:512]
+    exact = log_softmax(gpt2.logits(ids))
+    monkeypatch.setenv("GLASSFORMER_ISA", sets[0])
+    rounded = log_softmax(gf.load("gpt2", precision="int8").logits(ids))
+    assert 0 < (np.exp(exact) * (exact - rounded)).sum(-1).mean() <= 7e-4
 
 
 @pytest.mark.oracle

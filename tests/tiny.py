@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import tokenizers
-from safetensors.numpy import save_file
+from safetensors.numpy import save, save_file
 
 MERGES = [("Ġ", "t"), ("h", "e"), ("Ġt", "he"), ("l", "l"), ("Ġ", "a"), ("i", "n")]
 END = 256 + len(MERGES)
@@ -124,6 +124,7 @@ IDS = [(37 * i * i + 11 * i + 5) % VOCAB for i in range(80)]
 @dataclass
 class Tensor:
     values: np.ndarray
+    saved_as: str = "f32"
 
     @property
     def shape(self):
@@ -234,6 +235,14 @@ def tokenizer(without=""):
     result.decoder = tokenizers.decoders.ByteLevel()
     result.add_special_tokens(["<|endoftext|>"])
     return result
+
+
+def save_as(tensors, path):
+    """NumPy has no bfloat16, so arrays of uint16 are saved as that."""
+    data = save(tensors, {"format": "pt"})
+    size = int.from_bytes(data[:8], "little")
+    header = data[8 : 8 + size].replace(b'"U16"', b'"BF16"')
+    path.write_bytes(len(header).to_bytes(8, "little") + header + data[8 + size :])
 
 
 def write(folder, template=None, **changes):

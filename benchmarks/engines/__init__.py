@@ -31,3 +31,11 @@ class Engine(Protocol):
 def converted_path(model: str, suffix: str) -> Path:
     CONVERTED.mkdir(parents=True, exist_ok=True)
     return CONVERTED / f"{model.replace('/', '--')}.{suffix}"
+
+
+def logprobs_of(logits: Floats, ids: Ids) -> Floats:
+    """For an engine that gives only logits. It overwrites them."""
+    logits = logits[:-1]
+    logits -= logits.max(-1, keepdims=True)
+    chosen = logits[np.arange(len(logits)), ids[1:]]
+    return chosen - np.log(np.exp(logits, out=logits).sum(-1))

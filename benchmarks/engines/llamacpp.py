@@ -7,17 +7,21 @@ from pathlib import Path
 import llama_cpp as llama
 import numpy as np
 
-from . import Floats, Ids, converted_path
+from . import Floats, Ids, converted_path, logprobs_of
 from .gguf import write_gguf
 
 CONTEXT = 1024
-FILE_TYPES = {"f16": llama.LLAMA_FTYPE_MOSTLY_F16, "int8": llama.LLAMA_FTYPE_MOSTLY_Q8_0}
+FILE_TYPES = {
+    "f16": llama.LLAMA_FTYPE_MOSTLY_F16,
+    "bf16": llama.LLAMA_FTYPE_MOSTLY_BF16,
+    "int8": llama.LLAMA_FTYPE_MOSTLY_Q8_0,
+}
 
 
 class Adapter:
     def __init__(self, model: str, precision: str, threads: int, flash: bool = True) -> None:
         self.llama = llama.Llama(
-            str(_gguf_file(model, precision)),
+            str(gguf_file(model, precision)),
             n_ctx=CONTEXT,
             n_batch=CONTEXT,
             n_threads=threads,
@@ -35,10 +39,7 @@ class Adapter:
         return tokens
 
     def score(self, ids: Ids) -> Floats:
-        logits = self._read(ids, 0, every_position=True)[:-1]
-        logits -= logits.max(-1, keepdims=True)
-        chosen = logits[np.arange(len(logits)), ids[1:]]
-        return chosen - np.log(np.exp(logits, out=logits).sum(-1))
+        return logprobs_of(self._read(ids, 0, every_position=True), ids)
 
     def logits(self, ids: Ids) -> Floats:
         return self._read(ids, 0, every_position=True).copy()
@@ -58,7 +59,7 @@ class Adapter:
         return np.ctypeslib.as_array(llama.llama_get_logits(context), shape)
 
 
-def _gguf_file(model: str, precision: str) -> Path:
+def gguf_file(model: str, precision: str) -> Path:
     path = converted_path(model, f"{precision}.gguf")
     if path.exists():
         return path
@@ -68,7 +69,7 @@ def _gguf_file(model: str, precision: str) -> Path:
     else:
         settings = llama.llama_model_quantize_default_params()
         settings.ftype = FILE_TYPES[precision]
-        source = bytes(_gguf_file(model, "f32"))
+        source = bytes(gguf_file(model, "f32"))
         if llama.llama_model_quantize(source, bytes(partial), ctypes.byref(settings)):
             raise RuntimeError(f"llama.cpp could not quantize {model} to {precision}")
     return partial.rename(path)

@@ -29,12 +29,13 @@ void append_cache(Pool& pool, Input keys, Input values, const Span* spans, size_
   });
 }
 
-// One head's attention for consecutive queries, the first of which stands at `position`.
+// Attention for queries that share their keys. The first stands at `position`, and each of the
+// others `step` further on.
 void attend_tile(Input queries, const Packed& keys, const Packed& values, size_t position,
-                 AttentionRule rule, Output out) {
-  const size_t visible = position + queries.rows;
+                 size_t step, AttentionRule rule, Output out) {
+  const size_t visible = position + (queries.rows - 1) * step + 1;
   const auto first_key = [&](size_t row) {
-    const size_t past = position + row + 1;
+    const size_t past = position + row * step + 1;
     return rule.window && past > rule.window ? past - rule.window : 0;
   };
   // Keys before the window are skipped in whole strips, so that each sum keeps its lanes.
@@ -43,7 +44,7 @@ void attend_tile(Input queries, const Packed& keys, const Packed& values, size_t
   const Output weights{scratch(queries.rows * stride), queries.rows, visible, stride};
   multiply<Float32>({queries, keys, nullptr, weights}, skipped, visible);
   for (size_t row = 0; row < queries.rows; ++row) {
-    const size_t past = position + row + 1;
+    const size_t past = position + row * step + 1;
     float* scores = weights[row] + skipped;
     if (rule.soft_cap) row_soft_cap(scores, past - skipped, rule.scale, rule.soft_cap, scores);
     for (size_t key = skipped; key < first_key(row); ++key) weights[row][key] = -kInfinity;
@@ -59,6 +60,16 @@ void attend(Pool& pool, Input queries, const Span* spans, size_t span_count, Att
   constexpr size_t kQueriesPerTile = 12;
   const size_t width = spans[0].cache.head_width, heads = queries.columns / width;
   const size_t heads_per_group = heads / spans[0].cache.heads;
+  if (heads_per_group > 1 && queries.rows == span_count) {
+    // Each sequence has one new token. A group's heads go together, and read its keys only once.
+    return pool.for_each(spans[0].cache.heads * span_count, [&](size_t task) {
+      const size_t group = task / span_count, first = group * heads_per_group * width;
+      const Span& span = spans[task % span_count];
+      attend_tile({queries[span.row] + first, heads_per_group, width, width},
+                  span.cache.keys(group), span.cache.values(group), span.position, 0, rule,
+                  {out[span.row] + first, heads_per_group, width, width});
+    });
+  }
   // With fewer heads than keep the threads busy, each head's tiles are dealt among several tasks.
   const size_t deals = queries.rows > kQueriesPerTile * span_count
                            ? ceil_div(4 * pool.threads(), heads * span_count)
@@ -69,7 +80,7 @@ void attend(Pool& pool, Input queries, const Span* spans, size_t span_count, Att
     for (size_t i = task % deals * kQueriesPerTile; i < span.count; i += deals * kQueriesPerTile) {
       const size_t row = span.row + i, rows = smaller(kQueriesPerTile, span.count - i);
       attend_tile(queries.row_range(row, rows).column_range(head * width, width),
-                  span.cache.keys(shared), span.cache.values(shared), span.position + i, rule,
+                  span.cache.keys(shared), span.cache.values(shared), span.position + i, 1, rule,
                   out.row_range(row, rows).column_range(head * width, width));
     }
   });

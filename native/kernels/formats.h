@@ -1,6 +1,11 @@
-// The three ways to store weights. A format says how a vector of cells is written, how it is
-// multiplied by one element of input, and how many lines are summed before their subtotal joins the
-// output.
+// The ways to store weights. Each format owns its layout, how weights are rounded into it, how its
+// inputs are rounded, and its step of the product:
+//
+//   kLayout       the shape of its cells
+//   kGroupLines   how many lines are summed from zero before their subtotal joins the output
+//   write         fills kLanes outputs' cells from a patch of floats
+//   round_inputs  for a format with scales: turns a group of inputs into an element for each line
+//   start, add, finish   begin a group's sums, add a line to them, and join them to the output
 #pragma once
 
 #include "math.h"
@@ -8,77 +13,174 @@
 namespace glassformer {
 namespace {
 
-struct Float32 {
-  using Sums = Vec;
-  static constexpr size_t kCellBytes = 4, kGroupLines = 256;
-  static constexpr bool kInteger = false;
-  static void write(std::byte* cells, Vec weights) { store(cells, weights); }
-  static Vec add(Vec sums, const float* x, const std::byte* cells) {
-    return fma(splat(*x), load(cells), sums);
-  }
+constexpr size_t kPatchInputs = 64;  // packed at once; in the 8-bit formats, they share a scale
+using Patch = Vec[kPatchInputs];     // [input][output]
+
+// What goes with a group of rounded inputs.
+struct InputGroup {
+  float scale;
+  int32_t offset;  // which undoes a shift of the weights
 };
 
-struct Float16 {
+// Weights that are widened to float32 in the register. Those that are exact in 16 bits therefore
+// give the same result in all three of these formats.
+template <size_t CellBytes, Vec (*Load)(const void*), void (*Store)(void*, Vec)>
+struct Floating {
   using Sums = Vec;
-  static constexpr size_t kCellBytes = 2, kGroupLines = 256;
-  static constexpr bool kInteger = false;
-  static void write(std::byte* cells, Vec weights) { store_half(cells, weights); }
-  static Vec add(Vec sums, const float* x, const std::byte* cells) {
-    return fma(splat(*x), load_half(cells), sums);
+  static constexpr Layout kLayout{.cell_bytes = CellBytes, .cell_inputs = 1, .scale_inputs = 0};
+  static constexpr size_t kGroupLines = 256;
+
+  static void write(Patch& weights, size_t inputs, std::byte* cells, float*) {
+    for (size_t i = 0; i < inputs; ++i) Store(cells + i * kLineBytes, weights[i]);
   }
+  static Vec start(const InputGroup*) { return Vec{}; }
+  static Vec add(Vec sums, const float* x, const std::byte* cells) {
+    return fma(splat(*x), Load(cells), sums);
+  }
+  static Vec finish(Vec total, Vec sums, const float*, const InputGroup*) { return total + sums; }
 };
 
-// Weights are integers from -127 to 127, times a scale for each group. The inputs are rounded to 16
-// bits for the product, which is 256 times finer and so costs no accuracy to speak of. An element
-// of input is then a pair of them, and the sums within a group are exact.
-struct Int8 {
+using Float32 = Floating<4, load<Vec>, store<Vec>>;
+using Float16 = Floating<2, load_half, store_half>;
+using BFloat16 = Floating<2, load_bfloat, store_bfloat>;
+
+// The largest size in each lane, or NaN unless all are finite. Zeros get a tiny one.
+template <size_t N>
+inline Vec peaks_of(const Vec (&values)[N]) {
+  Vec peaks = splat(1e-15f), poison{};
+  for (const Vec& value : values) {
+    peaks = max(abs(value), peaks);
+    poison += value * 0.f;
+  }
+  return peaks + poison;
+}
+
+template <size_t N>
+inline float peak_of(const Vec (&values)[N]) {
+  const Vec peaks = peaks_of(values);
+  return lane_max(peaks) + lane_sum(peaks * 0.f);
+}
+
+// The nearest integers, in the low 16 bits of each lane.
+inline Ints rounded(Vec x) { return Ints(x + kRounder); }
+
+// Weights from -127 to 127, times a scale for each group of inputs. Sums within a group are exact.
+template <size_t CellInputs>
+struct Scaled {
   using Sums = Ints;
-  static constexpr size_t kCellBytes = 2, kGroupLines = kInt8Group / 2;
-  static constexpr bool kInteger = true;
-  static void write(std::byte* cells, Vec first, Vec second) {
-    const Ints pairs = (Ints(first + kRounder) & 0xff) | (Ints(second + kRounder) & 0xff) << 8;
-    store(cells, __builtin_convertvector(pairs, Halves));
+  using Inputs = Vec[kPatchInputs / kLanes];
+  static constexpr Layout kLayout{
+      .cell_bytes = CellInputs, .cell_inputs = CellInputs, .scale_inputs = kPatchInputs};
+  static constexpr size_t kGroupLines = kPatchInputs / CellInputs;
+
+  static Vec finish(Vec total, Ints sums, const float* scales, const InputGroup* x) {
+    return fma(__builtin_convertvector(sums, Vec), load(scales) * x->scale, total);
   }
+
+ protected:
+  // Calls store(line, cells), with a cell's bytes at the low end of each lane.
+  template <class Store>
+  static void round_weights(const Patch& weights, float* scales, const Store& store_line) {
+    const Vec peaks = peaks_of(weights), factors = 127.f / peaks;
+    store(scales, peaks / 127.f);
+    for (size_t line = 0; line < kGroupLines; ++line) {
+      Words cells{};
+      for (size_t i = 0; i < CellInputs; ++i) {
+        cells |= Words(rounded(weights[line * CellInputs + i] * factors) & 0xff) << 8 * i;
+      }
+      store_line(line, cells);
+    }
+  }
+};
+
+#if !defined(GLASSFORMER_BYTE_DOT)
+
+// 8-bit weights for processors with no dot product of bytes. The inputs are rounded to 16 bits,
+// which costs no accuracy to speak of, and an element of input is a pair of them.
+struct Int8 : Scaled<2> {
+  static constexpr char kName[] = "int8-pairs";
+
+  static void write(Patch& weights, size_t, std::byte* cells, float* scales) {
+    round_weights(weights, scales, [=](size_t line, Words pairs) {
+      store(cells + line * kLineBytes, __builtin_convertvector(pairs, Halves));
+    });
+  }
+  static InputGroup round_inputs(Inputs& x, float* pairs) {
+    const float peak = peak_of(x);
+    for (const Vec& value : x) {
+      store(pairs, __builtin_convertvector(rounded(value * (32767 / peak)), Shorts));
+      pairs += kLanes / 2;
+    }
+    return {peak / 32767, 0};
+  }
+  static Ints start(const InputGroup*) { return Ints{}; }
   static Ints add(Ints sums, const float* x, const std::byte* cells) {
     return add_pairs(sums, load<int32_t>(x), load_pairs(cells));
   }
-
-  // Rounds a row of input: two 16-bit integers in the place of each float, and a scale per group.
-  static void round_inputs(const float* x, size_t count, float* pairs, float* scales) {
-    for (size_t group = 0; group < count; group += kInt8Group) {
-      Vec values[kInt8Group / kLanes], peaks = splat(kTiny), poison{};
-      for (size_t v = 0, at = group; v < kInt8Group / kLanes; ++v, at += kLanes) {
-        values[v] = at < count ? load_some(x + at, count - at) : Vec{};
-        peaks = max(abs(values[v]), peaks);
-        poison += values[v] * 0.f;  // NaN unless all are finite
-      }
-      const float peak = lane_max(peaks) + lane_sum(poison);
-      *scales++ = peak / 32767;
-      for (const Vec& value : values) {
-        store(pairs, __builtin_convertvector(Ints(value * (32767 / peak) + kRounder), Shorts));
-        pairs += kLanes / 2;
-      }
-    }
-  }
-
-  static constexpr float kTiny = 1e-15f;  // stands in for the peak of a group of zeros
 };
 
-template <class Format>
-constexpr size_t kPanelWidth = kLineBytes / Format::kCellBytes;
+#else
 
-// Calls body(Format{}) for a precision's format.
-template <class Body>
-void with_format(Precision precision, const Body& body) {
-  switch (precision) {
-    case Precision::f32:
-      return body(Float32{});
-    case Precision::f16:
-      return body(Float16{});
-    case Precision::int8:
-      return body(Int8{});
+// The Walsh-Hadamard transform across an array of vectors, lane by lane.
+template <size_t N>
+inline void hadamard(Vec (&x)[N]) {
+  for (size_t half = 1; half < N; half *= 2) {
+    for (size_t i = 0; i < N; ++i) {
+      if (i & half) continue;
+      const Vec a = x[i], b = x[i + half];
+      x[i] = a + b;
+      x[i + half] = a - b;
+    }
   }
 }
+
+// The same across one vector's lanes.
+template <size_t Half = 1>
+inline Vec hadamard_of_lanes(Vec x) {
+  if constexpr (Half == kLanes) {
+    return x;
+  } else {
+    return [x]<size_t... Lane>(std::index_sequence<Lane...>) {
+      const Vec partners{x[Lane ^ Half]...}, signs{(Lane & Half ? -1.f : 1.f)...};
+      return hadamard_of_lanes<2 * Half>(partners + x * signs);
+    }(std::make_index_sequence<kLanes>{});
+  }
+}
+
+// 8-bit weights and 8-bit inputs, four to a lane. A few inputs are far larger than the rest, and
+// would leave those no bits. So each group of inputs is first multiplied by a Hadamard matrix H,
+// which spreads them evenly, and so are the weights: (H x) . (H w) = 64 x . w
+struct Int8 : Scaled<4> {
+  static constexpr const char* kName = kUnsignedWeights ? "int8-quads-unsigned" : "int8-quads";
+
+  static void write(Patch& weights, size_t, std::byte* cells, float* scales) {
+    hadamard(weights);
+    round_weights(weights, scales, [=](size_t line, Words quads) {
+      store(cells + line * kLineBytes, kUnsignedWeights ? quads ^ 0x80808080 : quads);
+    });
+  }
+  static InputGroup round_inputs(Inputs& x, float* quads) {
+    for (Vec& value : x) value = hadamard_of_lanes(value * (1.f / kPatchInputs));
+    hadamard(x);
+    const float peak = peak_of(x);
+    Ints totals{};
+    for (const Vec& value : x) {
+      const Ints bytes = rounded(value * (127 / peak)) << 24 >> 24;
+      store_bytes(quads, bytes);
+      totals += bytes;
+      quads += kLanes / 4;
+    }
+    int32_t total = 0;
+    for (size_t lane = 0; lane < kLanes; ++lane) total += totals[lane];
+    return {peak / 127, -128 * total};
+  }
+  static Ints start(const InputGroup* x) { return Ints{} + (kUnsignedWeights ? x->offset : 0); }
+  static Ints add(Ints sums, const float* x, const std::byte* cells) {
+    return add_quads(sums, load<int32_t>(x), load<Ints>(cells));
+  }
+};
+
+#endif
 
 }  // namespace
 }  // namespace glassformer

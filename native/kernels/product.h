@@ -4,6 +4,7 @@
 // groups' subtotals in sequence, onto the bias. Tiles of any shape therefore give the same bits.
 #pragma once
 
+#include <iterator>
 #include <utility>
 
 #include "formats.h"
@@ -12,10 +13,14 @@
 namespace glassformer {
 namespace {
 
-constexpr size_t kStrip = 64;   // outputs in the widest tile, and in the smallest share of work
+constexpr size_t kStrip = 64;   // outputs in the widest tile
+constexpr size_t kShare = 32;   // outputs in the smallest share of work: whole panels in any format
 constexpr size_t kDepth = 768;  // lines in a block of weights
 constexpr size_t kBand = 96;    // rows whose inputs to one block stay in the second-level cache
 constexpr size_t kTileRows = kAccumulators / (kFloatPanel / kLanes) < 6 ? 3 : 6;
+
+template <class Format>
+constexpr size_t kPanelWidth = kLineBytes / Format::kLayout.cell_bytes;
 
 // The most outputs whose sums for `rows` rows fit in registers.
 constexpr size_t tile_width(size_t rows) {
@@ -29,12 +34,12 @@ struct Product {
   Packed matrix;
   const float* bias;  // may be null
   Output out;
-  Input x_scales{};       // int8 only: [row][group]
-  size_t first_line = 0;  // earlier inputs are zero, and are not read
+  Grid<const InputGroup> groups{};  // [row][group], if the inputs are rounded
+  size_t first_line = 0;            // earlier inputs are zero, and are not read
 
   Product row_range(size_t first, size_t count) const {
-    return {x.row_range(first, count),        matrix,    bias, out.row_range(first, count),
-            x_scales.row_range(first, count), first_line};
+    return {x.row_range(first, count),      matrix,    bias, out.row_range(first, count),
+            groups.row_range(first, count), first_line};
   }
 };
 
@@ -62,21 +67,25 @@ template <class Format, size_t Rows, size_t Width, bool Ragged = false>
                                           size_t end, Prefetch ahead) {
   constexpr size_t kVectors = Width / kLanes, kPanel = kPanelWidth<Format>;
   const Product part = p.row_range(row, Rows);  // a copy, which stores cannot alias
-  const Input &x = part.x, &x_scales = part.x_scales;
+  const Input& x = part.x;
   const Output& out = part.out;
-  const Packed& matrix = part.matrix;
+  const Packed matrix = part.matrix.known_as(Format::kLayout);
+  constexpr bool kIsScaled = Format::kLayout.scale_inputs > 0;
   const size_t panel_bytes = matrix.panel_bytes();
   const std::byte* cells = matrix.cell(begin, output);
   uintptr_t wanted = reinterpret_cast<uintptr_t>(cells) + ahead.offset;
 
   for (size_t start = begin; start < end; start = round_up(start + 1, Format::kGroupLines)) {
-    typename Format::Sums sums[Rows][kVectors] = {};
+    const size_t group = start / Format::kGroupLines;
+    const auto inputs = [&](size_t r) { return kIsScaled ? part.groups[r] + group : nullptr; };
+    typename Format::Sums sums[Rows][kVectors];
+    unrolled<Rows, kVectors>([&](size_t r, size_t v) { sums[r][v] = Format::start(inputs(r)); });
     const size_t stop = smaller(round_up(start + 1, Format::kGroupLines), end);
     for (size_t line = start; line < stop; ++line, cells += kLineBytes, wanted += ahead.step) {
       for (size_t i = 0; i * kPanel < Width; ++i) prefetch(wanted + i * panel_bytes);
       unrolled<Rows, kVectors>([&](size_t r, size_t v) {
         const size_t at =
-            v * kLanes / kPanel * panel_bytes + v * kLanes % kPanel * Format::kCellBytes;
+            v * kLanes / kPanel * panel_bytes + v * kLanes % kPanel * Format::kLayout.cell_bytes;
         sums[r][v] = Format::add(sums[r][v], x[r] + line, cells + at);
       });
     }
@@ -88,13 +97,10 @@ template <class Format, size_t Rows, size_t Width, bool Ragged = false>
     unrolled<Rows, kVectors>([&](size_t r, size_t v) {
       const size_t at = v * kLanes, lanes = Ragged ? larger(out.columns - output, at) - at : kLanes;
       if (lanes == 0) return;
-      Vec subtotal = __builtin_convertvector(sums[r][v], Vec);
-      if constexpr (Format::kInteger) {
-        const size_t group = start / Format::kGroupLines;
-        subtotal *= load(matrix.scale(group, output + at / kPanel * kPanel) + at % kPanel) *
-                    x_scales[r][group];
-      }
-      store_some(out[r] + output + at, lanes, load_some(so_far[r] + at, lanes) + subtotal);
+      const float* scales =
+          kIsScaled ? matrix.scale(group, output + at / kPanel * kPanel) + at % kPanel : nullptr;
+      const Vec total = load_some(so_far[r] + at, lanes);
+      store_some(out[r] + output + at, lanes, Format::finish(total, sums[r][v], scales, inputs(r)));
     });
   }
 }
@@ -109,6 +115,12 @@ inline void tiles(const Product& p, size_t row, size_t rows, size_t first, size_
   constexpr size_t kWide = tile_width(Rows);
   for (; first + kWide <= last; first += kWide) {
     tile<Format, Rows, kWide>(p, row, first, begin, end, ahead);
+  }
+  if constexpr (kWide > kShare) {
+    if (first + kShare <= last) {
+      tile<Format, Rows, kShare>(p, row, first, begin, end, ahead);
+      first += kShare;
+    }
   }
   for (; first < last; first += kFloatPanel) {
     tile<Format, Rows, kFloatPanel, true>(p, row, first, begin, end, ahead);
@@ -128,10 +140,11 @@ void stream(const Product& p, size_t first, size_t last) {
 template <class Format>
 void reuse(const Product& p, size_t first, size_t last) {
   static_assert(kDepth % Format::kGroupLines == 0);
+  const size_t panel_bytes = p.matrix.known_as(Format::kLayout).panel_bytes();
   constexpr size_t kWidth = larger(tile_width(kTileRows), kPanelWidth<Format>);
   const size_t passes = ceil_div(p.x.rows, kTileRows), step = ceil_div(kLineBytes, passes);
   const auto offset = [&](size_t line, size_t output) {
-    return output / kPanelWidth<Format> * p.matrix.panel_bytes() + line * kLineBytes;
+    return output / kPanelWidth<Format> * panel_bytes + line * kLineBytes;
   };
   for (size_t begin = p.first_line, end; begin < p.x.columns; begin = end) {
     end = smaller(round_up(begin + 1, kDepth), p.x.columns);
@@ -150,38 +163,51 @@ void reuse(const Product& p, size_t first, size_t last) {
   }
 }
 
-// Computes outputs [first, last) on this thread. `first` is the start of a strip.
+// Computes outputs [first, last) on this thread. `first` is the start of a share.
 template <class Format>
 void multiply(const Product& p, size_t first, size_t last) {
   p.x.rows <= kTileRows ? stream<Format>(p, first, last) : reuse<Format>(p, first, last);
 }
 
-// The same product, with its inputs rounded for int8 weights. They live in this thread's scratch.
+// The same product, with its inputs rounded as the format wants. They live in this thread's
+// scratch.
+template <class Format>
 Product with_rounded_inputs(Pool& pool, Product p) {
   const Input x = p.x;
-  const size_t groups = p.matrix.groups(), lines = groups * Int8::kGroupLines;
-  const size_t stride = round_up(lines + groups, kFloatPanel);
-  const Output rounded{scratch(x.rows * stride), x.rows, lines + groups, stride};
+  const size_t groups = p.matrix.groups(), lines = p.matrix.lines();
+  const size_t stride = round_up(lines, kFloatPanel) | kFloatPanel;  // an odd number of lines
+  const Output elements{scratch(x.rows * (stride + 2 * groups)), x.rows, lines, stride};
+  const Grid<InputGroup> rounding{reinterpret_cast<InputGroup*>(elements[x.rows]), x.rows, groups,
+                                  groups};
   for_each_row(pool, x, [&](size_t row) {
-    Int8::round_inputs(x[row], x.columns, rounded[row], rounded[row] + lines);
+    for (size_t group = 0; group < groups; ++group) {
+      typename Format::Inputs values;
+      for (size_t v = 0, at = group * kPatchInputs; v < std::size(values); ++v, at += kLanes) {
+        values[v] = at < x.columns ? load_some(x[row] + at, x.columns - at) : Vec{};
+      }
+      rounding[row][group] =
+          Format::round_inputs(values, elements[row] + group * Format::kGroupLines);
+    }
   });
-  p.x = rounded.column_range(0, p.matrix.lines());
-  p.x_scales = rounded.column_range(lines, groups);
+  p.x = elements;
+  p.groups = rounding;
   return p;
 }
 
+template <class Format>
 void linear(Pool& pool, Input x, const Packed& matrix, const float* bias, Output out) {
   if (x.rows == 0) return;
+  Product whole{x, matrix, bias, out};
+  if constexpr (Format::kLayout.scale_inputs > 0) whole = with_rounded_inputs<Format>(pool, whole);
   const size_t band = round_up(ceil_div(x.rows, ceil_div(x.rows, kBand)), kTileRows);
-  const size_t strips = ceil_div(out.columns, kStrip);
-  with_format(matrix.precision, [&]<class Format>(Format) {
-    Product whole{x, matrix, bias, out};
-    if constexpr (Format::kInteger) whole = with_rounded_inputs(pool, whole);
-    pool.for_each(ceil_div(x.rows, band) * strips, [&](size_t task) {
-      const size_t row = task / strips * band, first = task % strips * kStrip;
-      const Product p = whole.row_range(row, smaller(band, x.rows - row));
-      multiply<Format>(p, first, smaller(first + kStrip, out.columns));
-    });
+  // A task is a strip or half of one, mixed so that every thread has as many outputs.
+  const size_t shares = ceil_div(out.columns, kShare);
+  const size_t strips = smaller(shares, round_up(ceil_div(out.columns, kStrip), pool.threads()));
+  pool.for_each(ceil_div(x.rows, band) * strips, [&](size_t task) {
+    const size_t row = task / strips * band, strip = task % strips;
+    const size_t first = strip * shares / strips * kShare;
+    const size_t last = smaller((strip + 1) * shares / strips * kShare, out.columns);
+    multiply<Format>(whole.row_range(row, smaller(band, x.rows - row)), first, last);
   });
 }
 

@@ -4,8 +4,9 @@
 
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
-#if defined(GLASSFORMER_EMULATE_AVX512)  // lets any machine test the AVX-512 source
+#if defined(GLASSFORMER_EMULATE_X86) && defined(GLASSFORMER_AVX512)  // for tests on any machine
 #include "../tests/emulated_avx512.h"
 #elif defined(GLASSFORMER_AVX512) || defined(GLASSFORMER_AVX2)
 #include <immintrin.h>
@@ -13,6 +14,10 @@
 #include <arm_neon.h>
 #elif defined(__SSE2__)
 #include <emmintrin.h>
+#endif
+
+#if defined(GLASSFORMER_EMULATE_X86)
+#include "../tests/emulated_vnni.h"
 #endif
 
 #include "../kernels.h"
@@ -32,6 +37,7 @@ constexpr size_t kLanes = 4, kAccumulators = 12;
 
 using Vec = float __attribute__((vector_size(kLanes * 4)));
 using Ints = int32_t __attribute__((vector_size(kLanes * 4)));
+using Words = uint32_t __attribute__((vector_size(kLanes * 4)));
 using Halves = uint16_t __attribute__((vector_size(kLanes * 2)));
 using Shorts = int16_t __attribute__((vector_size(kLanes * 2)));
 
@@ -128,6 +134,71 @@ inline Ints add_pairs(Ints sums, int32_t x, Ints pairs) {
 }
 
 #endif
+
+// A bfloat16 is the upper half of a float32. Only weights that are exact in it are stored so.
+inline void store_bfloat(void* at, Vec x) {
+  store(at, __builtin_convertvector(Words(x) >> 16, Halves));
+}
+
+inline Vec load_bfloat(const void* at) {
+#if defined(GLASSFORMER_AVX512) && !defined(GLASSFORMER_EMULATE_X86)
+  return Vec(Words(_mm512_cvtepu16_epi32(load<__m256i>(at))) << 16);
+#elif defined(GLASSFORMER_AVX2)
+  return Vec(Words(_mm256_cvtepu16_epi32(load<__m128i>(at))) << 16);
+#elif defined(GLASSFORMER_NEON)
+  return vreinterpretq_f32_u32(vshll_n_u16(load<uint16x4_t>(at), 16));
+#else
+  return Vec(__builtin_convertvector(load<Halves>(at), Words) << 16);
+#endif
+}
+
+// add_quads adds to each lane the dot product of its four weights with the four bytes in `x`. VNNI
+// wants one side unsigned, so there the weights are stored with 128 added.
+#if defined(GLASSFORMER_AVX512_VNNI)
+
+constexpr bool kUnsignedWeights = true;
+inline Ints add_quads(Ints sums, int32_t x, Ints quads) {
+  return Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(quads), _mm512_set1_epi32(x)));
+}
+
+#elif defined(GLASSFORMER_AVX_VNNI)
+
+constexpr bool kUnsignedWeights = true;
+inline Ints add_quads(Ints sums, int32_t x, Ints quads) {
+  return Ints(_mm256_dpbusd_avx_epi32(__m256i(sums), __m256i(quads), _mm256_set1_epi32(x)));
+}
+
+#elif defined(GLASSFORMER_NEON_DOT)
+
+constexpr bool kUnsignedWeights = false;
+inline Ints add_quads(Ints sums, int32_t x, Ints quads) {
+  return vdotq_s32(sums, vreinterpretq_s8_s32(quads), vreinterpretq_s8_s32(vdupq_n_s32(x)));
+}
+
+#elif defined(GLASSFORMER_AVX2_BYTES)
+
+// The same sums in four instructions. It is never the default, and lets any x86 machine measure
+// this format's fidelity.
+constexpr bool kUnsignedWeights = false;
+inline Ints add_quads(Ints sums, int32_t x, Ints quads) {
+  const __m256i signed_x = _mm256_sign_epi8(_mm256_set1_epi32(x), __m256i(quads));
+  const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(__m256i(quads)), signed_x);
+  return sums + Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+
+#endif
+
+// Each lane's integer, from -128 to 127, as a byte.
+inline void store_bytes(void* at, Ints x) {
+#if defined(GLASSFORMER_AVX2)  // which has no narrowing move for the compiler to use
+  const __m128i shorts =
+      _mm_packs_epi32(_mm256_castsi256_si128(__m256i(x)), _mm256_extracti128_si256(__m256i(x), 1));
+  store(at, _mm_cvtsi128_si64(_mm_packs_epi16(shorts, shorts)));
+#else
+  using Bytes = int8_t __attribute__((vector_size(kLanes)));
+  store(at, __builtin_convertvector(x, Bytes));
+#endif
+}
 
 // The first `count` lanes from memory, and `fill` in the rest.
 inline Vec load_some(const float* from, size_t count, float fill = 0) {

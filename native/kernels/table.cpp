@@ -11,10 +11,17 @@
 
 namespace glassformer::GLASSFORMER_SET {
 
+template <class Kind>
+static constexpr Format format(const char* name) {
+  return {name, Kind::kLayout, pack<Kind>, linear<Kind>};
+}
+
 extern const Kernels kernels{
     .name = GLASSFORMER_NAME(GLASSFORMER_SET),
-    .pack = pack,
-    .linear = linear,
+    .f32 = format<Float32>("f32"),
+    .f16 = format<Float16>("f16"),
+    .bf16 = format<BFloat16>("bf16"),
+    .int8 = format<Int8>(Int8::kName),
     .append_cache = append_cache,
     .attend = attend,
     .layer_norm = layer_norm,

@@ -44,17 +44,14 @@ bool matches(Table& table, double tolerance, const Formula& formula) {
   return true;
 }
 
-void check_linear(const Kernels& kernels, Pool& pool, Precision precision, size_t rows,
-                  size_t inputs, size_t outputs) {
+void check_linear(const Kernels& kernels, Pool& pool, const Format& format, double step,
+                  size_t rows, size_t inputs, size_t outputs) {
   const bool transposed = (rows + inputs) % 2;
   Table x(rows, inputs), bias(1, outputs), out(rows, outputs), alone(rows, outputs);
   Table weights = transposed ? Table(outputs, inputs) : Table(inputs, outputs);
-  const Matrix matrix(precision, inputs, outputs);
-  kernels.pack(pool, weights.grid(), transposed, matrix.packed(), 0);
-  kernels.linear(pool, x.grid(), matrix.packed(), bias[0], out.grid());
-  const double step = precision == Precision::f32   ? 4e-6
-                      : precision == Precision::f16 ? 5e-4
-                                                    : 8e-3;
+  const Matrix matrix(format, inputs, outputs);
+  format.pack(pool, weights.grid(), transposed, matrix.packed(), 0);
+  format.linear(pool, x.grid(), matrix.packed(), bias[0], out.grid());
   const bool close = matches(out, step * std::sqrt(inputs), [&](size_t row, size_t output) {
     double sum = bias[0][output];
     for (size_t i = 0; i < inputs; ++i) {
@@ -66,16 +63,33 @@ void check_linear(const Kernels& kernels, Pool& pool, Precision precision, size_
 
   Pool single(1);
   for (size_t row = 0; row < rows; ++row) {
-    kernels.linear(single, x.grid().row_range(row, 1), matrix.packed(), bias[0],
-                   alone.grid().row_range(row, 1));
+    format.linear(single, x.grid().row_range(row, 1), matrix.packed(), bias[0],
+                  alone.grid().row_range(row, 1));
   }
   report(alone.values == out.values, kernels, "a row alone", rows, inputs, outputs);
 
   const size_t last[] = {outputs - 1};
   Table one(rows, 1);
-  kernels.linear(pool, x.grid(), matrix.select(last).packed(), bias[0] + last[0], one.grid());
+  format.linear(pool, x.grid(), matrix.select(last).packed(), bias[0] + last[0], one.grid());
   report(matches(one, 0, [&](size_t row, size_t) { return out[row][last[0]]; }), kernels,
          "an output alone", rows, inputs, outputs);
+}
+
+// Weights that are exact in 16 bits give float32's bits when they are stored in those.
+void check_widening(const Kernels& kernels, Pool& pool, size_t rows, size_t inputs,
+                    size_t outputs) {
+  Table x(rows, inputs), weights(inputs, outputs), wide(rows, outputs), narrow(rows, outputs);
+  for (float& weight : weights.values) weight = std::round(weight * 100) / 128;
+  const auto multiply = [&](const Format& format, Table& out) {
+    const Matrix matrix(format, inputs, outputs);
+    format.pack(pool, weights.grid(), false, matrix.packed(), 0);
+    format.linear(pool, x.grid(), matrix.packed(), nullptr, out.grid());
+  };
+  multiply(kernels.f32, wide);
+  for (const Format* format : {&kernels.f16, &kernels.bf16}) {
+    multiply(*format, narrow);
+    report(narrow.values == wide.values, kernels, format->name, rows, inputs, outputs);
+  }
 }
 
 void check_attention(const Kernels& kernels, Pool& pool, size_t length, size_t width,
@@ -191,29 +205,32 @@ void check_rows(const Kernels& kernels, Pool& pool, size_t rows, size_t n) {
 int main() {
   using namespace glassformer;
   Pool pool(3);
-  for (const Kernels* kernels : runnable_kernels()) {
-    std::printf("checking %s\n", kernels->name);
-    for (const Precision precision : {Precision::f32, Precision::f16, Precision::int8}) {
+  for (const Kernels& kernels : runnable_kernels()) {
+    std::printf("checking %s\n", kernels.name);
+    const std::pair<const Format&, double> formats[] = {
+        {kernels.f32, 4e-6}, {kernels.f16, 5e-4}, {kernels.bf16, 8e-3}, {kernels.int8, 1.2e-2}};
+    for (const auto& [format, step] : formats) {
       for (const size_t rows : {1, 2, 3, 4, 5, 6, 7, 16}) {
         for (const size_t inputs : {1, 63, 64, 257}) {
           for (const size_t outputs : {1, 17, 64, 113}) {
-            check_linear(*kernels, pool, precision, rows, inputs, outputs);
+            check_linear(kernels, pool, format, step, rows, inputs, outputs);
           }
         }
       }
-      check_linear(*kernels, pool, precision, 101, 1601, 81);
+      check_linear(kernels, pool, format, step, 101, 1601, 81);
     }
+    for (const size_t rows : {1, 5, 20}) check_widening(kernels, pool, rows, 900, 113);
     for (const size_t length : {1, 2, 13, 16, 17, 70, 270}) {
       for (const size_t width : {1, 5, 16, 64, 72}) {
-        check_attention(*kernels, pool, length, width, {0.4f, 0, 0});
+        check_attention(kernels, pool, length, width, {0.4f, 0, 0});
       }
       for (const size_t window : {1, 7, 65}) {
-        check_attention(*kernels, pool, length, 16, {0.4f, window, window % 5 ? 0.7f : 0});
+        check_attention(kernels, pool, length, 16, {0.4f, window, window % 5 ? 0.7f : 0});
       }
     }
-    check_attention(*kernels, pool, 900, 5, {0.4f, 100, 0});
+    check_attention(kernels, pool, 900, 5, {0.4f, 100, 0});
     for (const size_t n : {1, 3, 8, 15, 16, 17, 100, 1601}) {
-      for (const size_t rows : {1, 13}) check_rows(*kernels, pool, rows, n);
+      for (const size_t rows : {1, 13}) check_rows(kernels, pool, rows, n);
     }
   }
   std::printf("kernels: %d passed, %d failed\n", passed, failed);

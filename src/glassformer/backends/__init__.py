@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from .torch import TorchOps
 
 BACKENDS = ("native", "numpy", "torch")
-PRECISIONS = ("f32", "f16", "int8")  # the native backend's
+# The native backend's precisions. int8 has a float32 scale for each 64 weights.
+BYTES_PER_WEIGHT = {"f32": 4, "f16": 2, "int8": 1 + 4 / 64}
+PRECISIONS = tuple(BYTES_PER_WEIGHT)
 ALL_PRECISIONS = (*PRECISIONS, "bf16")
 
 _NOT_BUILT = "Glassformer was installed without its native kernels"

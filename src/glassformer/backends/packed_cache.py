@@ -25,7 +25,7 @@ from ..core.weights import Source
 
 Bytes = NDArray[np.uint8]
 
-VERSION = 2  # of the file, of the panels' layout and of the rounding. Raise it if any changes.
+VERSION = 3  # of the file, of the panels' layout and of the rounding. Raise it if any changes.
 FOLDER_VARIABLE = "GLASSFORMER_CACHE"
 SMALLEST = 32_000_000  # bytes; anything smaller packs in no time
 _SPARE_DISK = 2_000_000_000

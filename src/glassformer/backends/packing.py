@@ -1,6 +1,6 @@
 """Turns a checkpoint's matrices into the native kernels' panels, at any precision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from ..core.weights import Floats, Leaf, Linear, Loaded, Source, Stored, Unembed
 from . import _kernels
 from .packed_cache import Entry
 
-_F32 = _kernels.Precision.f32
 _ROWS_PER_READ = 1024  # few enough to be still in the processor's cache when they are packed
 
 
@@ -36,14 +35,14 @@ class Packer:
     def __init__(
         self, cpu: _kernels.Cpu, precision: str, weights: object, source: Source | None
     ) -> None:
-        self._cpu, self._format = cpu, _kernels.Precision[precision]
-        self._is_int8 = precision == "int8"
-        layout = [(self._format, *shape) for shape in matrix_shapes(weights)]
-        for leaf in leaves(weights):
-            if isinstance(leaf, Unembedding) and self._is_int8:
-                layout += [(_F32, leaf.weight.shape[1], 1), (_F32, 1, leaf.weight.shape[1])]
-        self.bytes = sum(_kernels.Matrix.bytes_for(*matrix) for matrix in layout)
-        self._entry = Entry.find(source, precision, self.bytes)
+        self._cpu, self._precision = cpu, precision
+        self._f32 = cpu.format("f32")
+        self._standardizes = precision == "int8"
+        self.bytes = sum(map(self._bytes_for, leaves(weights)))
+        formats = {self._format_of(leaf.weight).name for leaf in leaves(weights)}
+        if source:
+            source = replace(source, stamp=f"{source.stamp} {sorted(formats)}")
+        self._entry = Entry.find(source, cpu.format(precision).name, self.bytes)
         cached = self._entry.read() if self._entry else None
         self._is_packed = cached is not None
         self._arena = _kernels.Arena(self.bytes) if cached is None else _kernels.Arena.over(cached)
@@ -52,7 +51,7 @@ class Packer:
     def pack(self, leaf: Leaf) -> Loaded | None:
         """The packed form of a leaf that holds a matrix."""
         if isinstance(leaf, Linear):
-            matrix = self._next_matrix(*leaf.weight.shape)
+            matrix = self._next_matrix(leaf.weight, *leaf.weight.shape)
             if not self._is_packed:
                 pack_floats(self._cpu, leaf.weight.read(), matrix)
             return Loaded(matrix, leaf.bias.read() if leaf.bias else None)
@@ -62,9 +61,20 @@ class Packer:
         if self._entry and not self._is_packed:
             self._entry.write(self._arena.used())
 
-    def _next_matrix(self, inputs: int, outputs: int) -> _kernels.Matrix:
+    def _format_of(self, weight: Stored) -> _kernels.Format:
+        """At f32, weights that were saved in 16 bits stay in those, which changes no result."""
+        return self._cpu.format(weight.saved_as if self._precision == "f32" else self._precision)
+
+    def _bytes_for(self, leaf: Leaf) -> int:
+        size = sum(self._format_of(leaf.weight).bytes_for(*shape) for shape in matrix_shapes(leaf))
+        if isinstance(leaf, Unembedding) and self._standardizes:
+            width = leaf.weight.shape[1]
+            size += self._f32.bytes_for(width, 1) + self._f32.bytes_for(1, width)
+        return size
+
+    def _next_matrix(self, weight: Stored, inputs: int, outputs: int) -> _kernels.Matrix:
         """Each knows its successor, so that the pool can start to fetch that one early."""
-        matrix = _kernels.Matrix(self._format, inputs, outputs, self._arena)
+        matrix = _kernels.Matrix(self._format_of(weight), inputs, outputs, self._arena)
         if self._matrices:
             self._matrices[-1].precede(matrix)
             matrix.precede(self._matrices[0])
@@ -73,15 +83,17 @@ class Packer:
 
     def _unembedding(self, weight: Stored) -> PackedUnembedding:
         vocab, width = weight.shape
-        matrix = self._next_matrix(width, vocab)
+        matrix = self._next_matrix(weight, width, vocab)
         starts = range(0, 0 if self._is_packed else vocab, _ROWS_PER_READ)
-        if not self._is_int8:
+        if not self._standardizes:
             for start in starts:
                 self._cpu.pack(weight.read(start, start + starts.step), True, matrix, start)
             return PackedUnembedding(matrix)
 
-        means = _kernels.Matrix(_F32, width, 1, self._arena)
-        deviations = _kernels.Matrix(_F32, 1, width, self._arena)  # a matrix, so that it is cached
+        means = _kernels.Matrix(self._f32, width, 1, self._arena)
+        deviations = _kernels.Matrix(
+            self._f32, 1, width, self._arena
+        )  # a matrix, so that it is cached
         if not self._is_packed:
             mean, deviation = _column_statistics(weight, starts)
             pack_floats(self._cpu, mean[:, None], means)
@@ -100,7 +112,7 @@ def pack_floats(
 ) -> _kernels.Matrix:
     """Pack [inputs, outputs] values into `matrix`, or into a new float32 one."""
     inputs, outputs = values.shape
-    matrix = matrix or _kernels.Matrix(_F32, inputs, outputs)
+    matrix = matrix or _kernels.Matrix(cpu.format("f32"), inputs, outputs)
     transposed = values.strides[0] == values.itemsize
     cpu.pack(values.T if transposed else values, transposed, matrix, 0)
     return matrix

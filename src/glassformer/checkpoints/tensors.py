@@ -57,6 +57,7 @@ class TensorTable:
 @dataclass(frozen=True)
 class _Shape:
     shape: tuple[int, ...]
+    saved_as: str = "f32"
 
     def read(self, start: int = 0, stop: int | None = None) -> Floats:
         raise TypeError("a shape has no values")
@@ -142,6 +143,7 @@ class _FileTensor:
     def __init__(self, file: _File, name: str, data_start: int, entry: dict[str, Any]) -> None:
         self.file, self.name, self.dtype = file, name, entry["dtype"]
         self.shape: tuple[int, ...] = tuple(entry["shape"])
+        self.saved_as = {"F16": "f16", "BF16": "bf16"}.get(self.dtype, "f32")
         self.offset = data_start + entry["data_offsets"][0]
 
     def read(self, start: int = 0, stop: int | None = None) -> Floats:

@@ -20,6 +20,10 @@ class Stored(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
 
+    @property
+    def saved_as(self) -> str:
+        """Either "f16" or "bf16" if the checkpoint has it in 16 bits, and else "f32"."""
+
     def read(self, start: int = 0, stop: int | None = None) -> Floats:
         """A range of rows, or all of them."""
 
@@ -33,6 +37,11 @@ class Joined:
     @property
     def shape(self) -> tuple[int, ...]:
         return (*self.parts[0].shape[1:], sum(part.shape[0] for part in self.parts))
+
+    @property
+    def saved_as(self) -> str:
+        kinds = {part.saved_as for part in self.parts}
+        return kinds.pop() if len(kinds) == 1 else "f32"
 
     def read(self, start: int = 0, stop: int | None = None) -> Floats:
         whole: Floats = self.arrange(np.concatenate([part.read() for part in self.parts]))
@@ -52,6 +61,10 @@ class TorchTensor:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.tensor.shape)
+
+    @property
+    def saved_as(self) -> str:
+        return {"torch.float16": "f16", "torch.bfloat16": "bf16"}.get(str(self.tensor.dtype), "f32")
 
     def read(self, start: int = 0, stop: int | None = None) -> Floats:
         return np.array(self.tensor[start:stop].detach().float().cpu().numpy(), order="C")

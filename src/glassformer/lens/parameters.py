@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..backends import PRECISIONS
+from ..backends import BYTES_PER_WEIGHT, PRECISIONS
 from ..checkpoints.locate import locate
 from ..core import checks
 from ..core.config import Config, Settings, cache_bytes_per_token
@@ -34,7 +34,6 @@ SIZES = {
     "gpt3-175b": (96, 12288, 96, 2048),
 }
 PARTS = ("embeddings", "attention", "feed_forward", "norms")
-_BYTES_PER_WEIGHT = {"f32": 4, "f16": 2, "int8": 1 + 4 / 64}
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,7 +67,7 @@ class Parameters:
     def memory(self, precision: str = "f32") -> int:
         """Bytes for the weights, with every parameter at that precision."""
         checks.choice("precision", precision, PRECISIONS)
-        return round(self.total * _BYTES_PER_WEIGHT[precision])
+        return round(self.total * BYTES_PER_WEIGHT[precision])
 
     def __repr__(self) -> str:
         shares = ", ".join(f"{part} {share:.1%}" for part, share in self.shares.items())
