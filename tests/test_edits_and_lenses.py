@@ -92,9 +92,10 @@ def test_an_index_that_is_given_twice_counts_once(model):
     [
         gf.Zero("blocks.1.attn.result", head=2),
         gf.Zero("blocks.1.attn_out"),
+        gf.Apply("blocks.1.resid_post", lambda x: x * 0),
         gf.Replace("blocks.2.resid_pre", noise("stream", 36)),
     ],
-    ids=repr,
+    ids=lambda edit: edit.tap,
 )
 def test_a_head_whose_write_is_removed_gets_no_credit(model, edit):
     assert abs(gf.lens.attribute(model, IDS, 5).heads[1, 2]) > 0.01

@@ -1,6 +1,7 @@
 """Values from torch, NumPy and pandas work, and so do pickling, copying and forking."""
 
 import copy
+import gc
 import multiprocessing
 import pickle
 
@@ -146,6 +147,14 @@ def test_a_model_goes_to_another_process_as_the_way_to_load_it(folder, monkeypat
         (scores,) = pool.map(model.score, ["in the hall"])
         assert pool.apply(repr, [model]) == repr(model)
     assert_array_equal(scores.logprobs, model.score("in the hall").logprobs)
+
+
+def test_a_pickled_model_notices_that_its_folder_has_changed(tmp_path):
+    pickled = pickle.dumps(gf.load(tiny.write(tmp_path)))
+    gc.collect()
+    tiny.tokenizer(without="~").save(str(tmp_path / "tokenizer.json"))
+    with pytest.raises(gf.CheckpointError, match="has changed since"):
+        pickle.loads(pickled)
 
 
 FORKING = """

@@ -271,7 +271,9 @@ def test_overwriting_replaces_only_our_own_files_and_only_at_the_end(text, tmp_p
     out = tmp_path / "out"
     gf.train(text, out, steps=3, keep_every=1, seed=1, **SMALL)
     (out / "checkpoint").mkdir()
-    for name in ("checkpoint/config.json", "checkpoint/model.safetensors", "step-3/notes.txt"):
+    (out / "step-1000").mkdir()
+    names = ["checkpoint/config.json", "checkpoint/model.safetensors", "step-3/notes.txt"]
+    for name in (*names, "step-1000/model.safetensors"):
         (out / name).write_text("mine")
     before = contents(out)
     stopped(text, out, at=1, steps=np.int64(2), keep_every=np.int8(2), overwrite=True)

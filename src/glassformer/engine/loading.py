@@ -1,11 +1,18 @@
 """Puts a checkpoint, its family and a backend together."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..backends import open_backend
-from ..checkpoints.folder import read_chat_template, read_json, read_settings, read_special_ids
+from ..checkpoints.folder import (
+    DESCRIBING_FILES,
+    read_chat_template,
+    read_json,
+    read_settings,
+    read_special_ids,
+)
 from ..checkpoints.locate import locate
 from ..checkpoints.tensors import NoTensors, open_tensors
 from ..core.config import Config, Settings
@@ -55,7 +62,8 @@ def load(
     options = {"precision": precision, "backend": backend, "threads": threads, "device": device}
     location = str(model) if commit else str(folder.absolute())
     given = (*options.items(), ("revision", commit))
-    loaded._origin = Origin(str(model), location, given, repr(config), source.stamp)
+    files = () if commit else _files(folder, tensors.origin.files)
+    loaded._origin = Origin(str(model), location, given, files)
     LOADED[loaded._origin] = loaded
     return loaded
 
@@ -107,6 +115,11 @@ def family_named(name: str) -> Family[Config, Weights]:
 def weights_of_shape(config: Config) -> Weights:
     """A model's tree of weights with shapes and no numbers, for counting."""
     return FAMILIES[config.family].read_weights(config, NoTensors())
+
+
+def _files(folder: Path, weights: Sequence[str]) -> tuple[tuple[str, int, int], ...]:
+    paths = [*(folder / name for name in DESCRIBING_FILES), *map(Path, weights)]
+    return tuple((p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.exists())
 
 
 def _read_tokenizer(folder: Path) -> Tokenizer:

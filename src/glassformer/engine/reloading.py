@@ -19,8 +19,7 @@ class Origin:
     name: str
     location: str
     options: tuple[tuple[str, Any], ...]
-    config: str
-    stamp: str  # so that a model that is in memory is shared only if its files were the same
+    files: tuple[tuple[str, int, int], ...]  # a folder's, with their sizes and times of change
 
     def load(self) -> "Model":
         from .loading import load
@@ -28,7 +27,7 @@ class Origin:
         model = LOADED.get(self)
         if model is None:
             model = load(self.location, **dict(self.options))
-            if repr(model.config) != self.config:
+            if model._origin is None or model._origin.files != self.files:
                 raise CheckpointError(f"{self.location} has changed since this model was pickled.")
             model.name = self.name
             LOADED[self] = model

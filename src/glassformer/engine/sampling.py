@@ -55,7 +55,7 @@ class Sampling:
                 object.__setattr__(self, name, checks.number(name, getattr(self, name), *limits))
         if self.top_k is not None:
             object.__setattr__(self, "top_k", checks.whole("top_k", self.top_k, 0))
-        if not isinstance(self.logit_bias or {}, Mapping):
+        if not isinstance(self.logit_bias, Mapping | None):
             raise InputError(f"logit_bias maps token ids to numbers, not {self.logit_bias!r:.60}.")
         biases = {
             as_python(token): checks.number("A logit_bias", bias, -(10**6), 10**6)

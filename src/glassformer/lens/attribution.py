@@ -1,13 +1,14 @@
 """Direct logit attribution: how much each part of the model added to one logit."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, Unpack, cast
 
 import numpy as np
 
 from ..core import checks
-from ..core.edits import Add, Apply, Replace, Zero, checked_edits
+from ..core.edits import Add, Apply, Edit, Replace, Zero, checked_edits
 from ..core.errors import InputError
 from ..core.weights import Floats
 from ..engine.model import Model, PassOptions, runner_of
@@ -21,6 +22,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SHOWN = 15
+_ON_THE_WAY = (
+    "resid_pre",
+    "resid_mid",
+    "resid_post",
+    ".mean",
+    ".normalized",
+    ".out",
+)  # to the logits
 # For each sublayer: its units, their activations, their outgoing weights, and its bias.
 _SUBLAYERS = {"attn": ("head", "z", "W_O", "b_O"), "mlp": ("neuron", "post", "W_out", "b_out")}
 
@@ -91,6 +100,7 @@ def attribute(
     edited = [tap.name for tap in runner.taps(edit.tap for edit in edits)]
     taps = ["*embed", "*.attn.z", "*.mlp.post", "*_out", "ln_final.scale", "logits"]
     taps += [name for name in edited if name.endswith("attn.result")]
+    taps += [tap.name for tap in runner.taps(_applied(edits)) if tap.name.endswith(_ON_THE_WAY)]
     trace = model.trace(prompt, taps, **cast("PassOptions", {**options, "edits": edits}))
     pos = index("pos", pos, len(trace.ids))
     signs = np.array([1, -1][: len(tokens)])
@@ -122,7 +132,8 @@ class _Readout:
     ) -> None:
         self._model, self._trace, self._pos = model, trace, pos
         self._runner = runner_of(model)
-        # Each edit is x -> a * x + b, or for an Apply is taken to be x + b. This keeps only the a.
+        self._applied = {tap.name for tap in self._runner.taps(_applied(trace.edits))}
+        # Each edit is x -> a * x + b, and this keeps only the a. For Apply, 1 unless it gave 0.
         scalings = [
             Zero(e.tap, pos=e.pos, head=e.head, neuron=e.neuron) if isinstance(e, Replace) else e
             for e in trace.edits
@@ -181,7 +192,12 @@ class _Readout:
             return np.ones(1)
         ops = self._runner.ops
         ones = np.ones(self._model.taps[name].shape(self._model.config, 1), np.float32)
-        return np.asarray(ops.numpy(self._scaled.edited(name, ops.array(ones), self._pos))[0])
+        passed: np.ndarray = ops.numpy(self._scaled.edited(name, ops.array(ones), self._pos))[0]
+        return passed * (self._trace[name][self._pos] != 0) if name in self._applied else passed
+
+
+def _applied(edits: Sequence[Edit]) -> list[str]:
+    return [edit.tap for edit in edits if isinstance(edit, Apply)]
 
 
 def _unembedding_rows(model: Model, tokens: list[int]) -> np.ndarray:

@@ -47,10 +47,11 @@ def prepare(
         raise InputError(
             f"Training in {folder.path} would replace its own input. Choose another --out."
         )
-    if recipe.keep_every and (foreign := folder.foreign_snapshots()):
+    foreign = folder.foreign_snapshots(recipe)
+    if foreign:
         raise InputError(
-            f"{foreign[0]} is not from a run of Glassformer's, and --keep-every writes folders of such "
-            "names. Move it, or choose another --out."
+            f"{foreign[0]} is not from a run of Glassformer's, and --keep-every would write there. "
+            "Move it, or choose another --out."
         )
     with folder.preparing() as draft:
         if base:

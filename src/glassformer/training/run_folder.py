@@ -93,14 +93,18 @@ class RunFolder:
         work = [self.work / name for name in _WORK_FILES]
         return [*(path for folder in folders for path in _model_files(folder)), *work]
 
-    def foreign_snapshots(self) -> list[Path]:
+    def foreign_snapshots(self, recipe: Recipe) -> list[Path]:
+        """Folders of the user's, where a run of this recipe would write its snapshots."""
         own = self._own_snapshots()
-        return [path for path in _snapshots(self.path) if path not in own]
+        wanted = _snapshots_of(self.path, recipe.keep_every, recipe.steps)
+        return [path for path in wanted if path not in own and _model_files(path)]
 
     def _own_snapshots(self) -> list[Path]:
-        is_begun = self.tokens.exists() and not self._next.exists()
-        has_run = is_begun or (self.path / "training.json").exists()
-        return _snapshots(self.path) if has_run else []
+        """Those that the last run here would have written."""
+        record = read_json(self.path / "training.json", optional=True)
+        is_begun = self.tokens.exists() and not self._next.exists()  # it may have kept step 0
+        recipe = record.get("recipe", {"keep_every": int(is_begun), "steps": 0})
+        return _snapshots_of(self.path, recipe.get("keep_every", 0), recipe.get("steps", 0))
 
     @contextmanager
     def preparing(self) -> Iterator["RunFolder"]:
@@ -127,7 +131,8 @@ class RunFolder:
     def finished(self) -> dict[str, Any] | None:
         record = read_json(self.path / "training.json", optional=True)
         is_whole = "step" in record and record["step"] == record.get("recipe", {}).get("steps")
-        return record if is_whole and not self.state.exists() else None
+        is_superseded = self.state.exists() or self._next.exists()
+        return record if is_whole and not is_superseded else None
 
     def read_progress(self) -> Progress:
         try:
@@ -207,20 +212,23 @@ class RunFolder:
         if not moved.exists():
             _remove_snapshots(self._own_snapshots())
             moved.touch()
+        (self.path / CONFIG).unlink(missing_ok=True)  # it comes last, so that no mixture loads
         for path in _model_files(self.path):
-            if path.name not in new:
+            if path.name not in new and path.name in DESCRIBING_FILES:
+                path.replace(path.with_name(f"{path.name}.old"))  # it would change the new model
+            elif path.name not in new:
                 path.unlink()
         for snapshot in _snapshots(self._next):
             (self.path / snapshot.name).mkdir(exist_ok=True)
             for path in snapshot.iterdir():
                 path.replace(self.path / snapshot.name / path.name)
-        for path in _model_files(self._next):
+        for path in sorted(_model_files(self._next), key=lambda path: path.name == CONFIG):
             path.replace(self.path / path.name)
 
     def _remove_work(self) -> None:
-        self.state.unlink(missing_ok=True)
         for folder in (self._next, self.work / "snapshot"):
             shutil.rmtree(folder, ignore_errors=True)
+        self.state.unlink(missing_ok=True)
         for path in (*self.work.glob(".*.partial*"), *(self.work / name for name in _WORK_FILES)):
             path.unlink(missing_ok=True)
         with suppress(OSError):  # the user has put something in it
@@ -249,6 +257,11 @@ def _model_files(folder: Path) -> list[Path]:
 def _snapshots(folder: Path) -> list[Path]:
     folders = (path for path in folder.iterdir() if path.is_dir() and not path.is_symlink())
     return sorted(path for path in folders if _SNAPSHOT.fullmatch(path.name))
+
+
+def _snapshots_of(folder: Path, every: int, last: int) -> list[Path]:
+    steps = {path: int(path.name.removeprefix("step-")) for path in _snapshots(folder)}
+    return [p for p, n in steps.items() if every and n <= last and (n % every == 0 or n == last)]
 
 
 def _remove_snapshots(snapshots: Iterable[Path]) -> None:
