@@ -77,6 +77,12 @@ MODULES = {
         "pre_linear": "up_proj", "down": "down_proj",
     },
 }  # fmt: skip
+MODULES |= dict.fromkeys(("mistral", "qwen2", "qwen3"), MODULES["llama"])
+MODULES["gemma2"] = MODULES["gemma3_text"] = MODULES["llama"] | {
+    "ln1_post": "post_attention_layernorm",
+    "ln2": "pre_feedforward_layernorm",
+    "ln2_post": "post_feedforward_layernorm",
+}
 
 
 def taps(model, ids):
@@ -88,7 +94,11 @@ def taps(model, ids):
     def keep(module, inputs, output):
         seen[module] = (inputs[0] if inputs else None, output)
 
-    hooks = [module.register_forward_hook(keep) for module in body.modules()]
+    def keep_angles(module, _, keywords):
+        seen[module, "angles"] = keywords.get("position_embeddings")
+
+    hooks = [module.register_forward_hook(keep) for module in model.modules()]
+    hooks += [m.register_forward_pre_hook(keep_angles, with_kwargs=True) for m in body.modules()]
     logits = model(torch.tensor([ids])).logits
     for hook in hooks:
         hook.remove()
@@ -112,10 +122,16 @@ def taps(model, ids):
             "mlp_out": seen[block.mlp][1],
             "resid_post": output[0] if isinstance(output, tuple) else output,
         }
+        for norm, write in (("ln1_post", "attn_out"), ("ln2_post", "mlp_out")):
+            if norm in names:
+                inside |= _norm_taps(norm, getattr(block, names[norm]), seen)
+                inside[write] = inside[f"{norm}.out"]
         if getattr(block, "use_parallel_residual", False):
             del inside["resid_mid"]
         values |= {f"blocks.{layer}.{name}": value for name, value in inside.items()}
     values |= _norm_taps("ln_final", getattr(body, names["ln_final"]), seen) | {"logits": logits}
+    if getattr(model.config, "final_logit_softcapping", None):
+        values["uncapped_logits"] = seen[model.lm_head][1]
     return {name: value[0].contiguous().numpy() for name, value in values.items()}
 
 
@@ -145,16 +161,25 @@ def _attention_taps(model, attn, seen):
         parts = projections if len(projections) == 3 else projections[0].chunk(3, -1)
         q, k, v = (part.unflatten(-1, (-1, z.shape[-1])) for part in parts)
     values = {"q": q, "k": k, "v": v}
+    if hasattr(attn, "q_norm"):
+        for name in ("q_norm", "k_norm"):
+            values |= _norm_taps(name, getattr(attn, name), seen)
+        if family == "gemma3_text":  # which norms them with the heads first
+            values = {n: v.transpose(1, 2) if "norm" in n else v for n, v in values.items()}
+        q, k = values["q_norm.out"], values["k_norm.out"]
     if hasattr(model.base_model, "rotary_emb"):
         rotate = sys.modules[type(attn).__module__].apply_rotary_pos_emb
-        q, k = rotate(q, k, *seen[model.base_model.rotary_emb][1], unsqueeze_dim=2)
+        q, k = rotate(q, k, *seen[attn, "angles"], unsqueeze_dim=2)
         values |= {"rot_q": q, "rot_k": k}
     attn_out, pattern = seen[attn][1][:2]
     scores = torch.einsum("bqhd,bkhd->bhqk", q, k.repeat_interleave(heads // k.shape[2], 2))
+    scores *= getattr(attn, "scaling", 1)
+    if family == "gemma2":
+        scores = attn.attn_logit_softcapping * (scores / attn.attn_logit_softcapping).tanh()
     writes = out.weight.T if isinstance(out, torch.nn.Linear) else out.weight
     is_masked = (pattern == 0).all(1, keepdim=True)
     values |= {
-        "scores": (scores * getattr(attn, "scaling", 1)).masked_fill(is_masked, -torch.inf),
+        "scores": scores.masked_fill(is_masked, -torch.inf),
         "pattern": pattern,
         "z": z,
         "result": torch.einsum("bphd,hdm->bphm", z, writes.unflatten(0, (heads, -1))),

@@ -28,11 +28,14 @@ WIDE = {  # enough that sums have several groups
     "gpt_neox": {"hidden_size": 96, "num_hidden_layers": 2},
     "llama": {"hidden_size": 88, "num_hidden_layers": 2},
 }
+WIDE |= dict.fromkeys(("mistral", "qwen2", "qwen3", "gemma2", "gemma3_text"), WIDE["llama"])
 SETS = kernels.instruction_sets()
 CASES = [("gpt2", name, precision) for name in SETS for precision in PRECISIONS]
 CASES = [case for case in CASES if "_" not in case[1] or case[2] == "int8"]  # the rest is shared
 CASES += [("gpt_neox", SETS[0], "f16"), ("llama", SETS[0], "int8"), ("llama", SETS[-1], "f32")]
 CASES += [("gpt_neo", SETS[0], "f32"), ("gpt_neo", SETS[-1], "int8")]
+CASES += [("mistral", SETS[0], "f16"), ("qwen2", SETS[0], "int8"), ("qwen3", SETS[0], "f32")]
+CASES += [("gemma2", SETS[0], "f32"), ("gemma3_text", SETS[0], "int8")]
 
 
 @pytest.fixture(scope="module", params=CASES, ids="-".join)

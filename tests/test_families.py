@@ -1,11 +1,12 @@
 """The later families: real checkpoints, and that the tools work on every family."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
-from safetensors.numpy import load_file
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load_file, save_file
 
 import glassformer as gf
 
@@ -29,6 +30,8 @@ def test_scores_follow_from_named_weights_and_turned_taps(any_model):
     attn = any_model._runner.anatomy.blocks[1].attn
     q, k = (trace[f"blocks.1.attn.{name}"] for name in attn.compared)
     scores = np.einsum("hd,khd->hk", q[-1], k[:, groups]) * attn.rule.scale
+    if cap := attn.rule.soft_cap:
+        scores = cap * np.tanh(scores / cap)
     assert_allclose(scores[:, -5:], trace["blocks.1.attn.scores"][:, -1, -5:], atol=1e-5)
 
 
@@ -70,7 +73,10 @@ def test_parameters_are_those_in_the_file(family_folder):
     ("changes", "message"),
     [
         ({"model_type": "mamba"}, "model_type 'mamba' is not supported"),
-        ({"rope_scaling": {"type": "yarn", "factor": 2}}, "rope_type 'yarn' is not supported"),
+        (
+            {"rope_scaling": {"type": "dynamic", "factor": 2}},
+            "rope_type 'dynamic' is not supported",
+        ),
         ({"rope_parameters": {"rope_type": "linear"}}, "in rope_parameters: factor must be"),
         ({"partial_rotary_factor": 0.5}, "over 4 of a head's 8"),
         ({"num_key_value_heads": 3}, "4 heads do not divide into 3 groups"),
@@ -115,6 +121,33 @@ def test_live_gpt_neo_past_its_window(data):
         error = np.abs(log_softmax(gf.load(name, backend=backend).logits(ids)) - expected).max()
         print(f"{backend}: {error:.1e}")
         assert error <= 5e-3
+
+
+def test_the_text_part_of_gemma3(tmp_path):
+    text = tiny.write(tmp_path / "text", model_type="gemma3_text")
+    whole = tiny.write(tmp_path / "whole", model_type="gemma3_text")
+    config = {"model_type": "gemma3", "text_config": tiny.BASES["gemma3_text"], "vision_config": {}}
+    (whole / "config.json").write_text(json.dumps(config))
+    tensors = {f"language_model.{n}": t for n, t in load_file(text / "model.safetensors").items()}
+    save_file(tensors | {"vision_tower.x": tiny.noise("x", 3)}, whole / "model.safetensors")
+    assert_array_equal(gf.load(whole).logits(IDS), gf.load(text).logits(IDS))
+
+
+@pytest.mark.parametrize("prefix", ["model.", "module.", "_orig_mod.module."])
+def test_a_wrappers_prefix(family_folder, tmp_path, prefix):
+    file = shutil.copytree(family_folder, tmp_path / "wrapped") / "model.safetensors"
+    save_file({prefix + name: tensor for name, tensor in load_file(file).items()}, file)
+    assert_array_equal(gf.load(file.parent).logits(IDS), gf.load(family_folder).logits(IDS))
+
+
+def test_attribution_through_added_norms_and_a_cap(tmp_path):
+    model = gf.load(tiny.write(tmp_path, model_type="gemma2"))
+    trace, parts = model.trace(IDS), gf.lens.attribute(model, IDS, 5, by="head")
+    shares = dict(zip(parts.labels, parts.values, strict=True))
+    taken_off = trace["logits"][-1, 5] - trace["uncapped_logits"][-1, 5]
+    assert abs(taken_off) > 1e-3
+    assert shares["soft cap"] == pytest.approx(taken_off, abs=1e-5)
+    assert parts.values.sum() == pytest.approx(trace["logits"][-1, 5], abs=1e-4)
 
 
 def test_a_tap_of_another_family_is_explained(tmp_path):

@@ -103,10 +103,14 @@ def test_explain_on_each_family(family_folder):
         ("RMS norm" in out)
         == ("partner" in out)
         == ("share their keys" in out)
-        == (config.family == "llama")
+        == (not config.family.startswith("gpt"))
     )
     assert ("shown turned" in out) == ("second table" not in out) == bool(config.d_rotary)
-    assert ("a band of the latest 5" in out) == (config.family == "gpt_neo")
+    has_band = config.family in ("gpt_neo", "mistral", "gemma2", "gemma3_text")
+    assert ("a band of the latest 5" in out) == has_band
+    assert ("norm again" in out) == ("by √32" in out) == config.family.startswith("gemma")
+    assert ("a norm of its own" in out) == (config.family in ("qwen3", "gemma3_text"))
+    assert ("no score passes ±3" in out) == ("within ±6" in out) == (config.family == "gemma2")
     assert ("two steps side by side" in out) == (config.family == "gpt_neox")
 
 

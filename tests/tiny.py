@@ -47,6 +47,13 @@ _COMMON = {
     "bos_token_id": END,
     "eos_token_id": END,
 }
+_GROUPED = _COMMON | {"num_key_value_heads": 2}
+_GEMMA = _GROUPED | {
+    "head_dim": 12,
+    "query_pre_attn_scalar": 9,
+    "sliding_window": 5,
+    "tie_word_embeddings": True,
+}
 BASES = {
     "gpt2": BASE,
     "gpt_neo": _COMMON
@@ -57,8 +64,16 @@ BASES = {
         "window_size": 5,
     },
     "gpt_neox": _COMMON | {"model_type": "gpt_neox"},
-    "llama": _COMMON | {"model_type": "llama", "num_key_value_heads": 2},
+    "llama": _GROUPED | {"model_type": "llama"},
+    "mistral": _GROUPED | {"model_type": "mistral", "sliding_window": 5},
+    "qwen2": _GROUPED | {"model_type": "qwen2", "sliding_window": 5, "rope_theta": 1e6},
+    "qwen3": _GROUPED | {"model_type": "qwen3", "head_dim": 12, "rope_theta": 1e6},
+    "gemma2": _GEMMA
+    | {"model_type": "gemma2", "attn_logit_softcapping": 3.0, "final_logit_softcapping": 6.0},
+    "gemma3_text": _GEMMA | {"model_type": "gemma3_text", "sliding_window_pattern": 3},
 }
+_YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 20}
+_KINDS = ["full_attention", "sliding_attention", "sliding_attention"]
 _LLAMA3 = {
     "factor": 8.0,
     "low_freq_factor": 1.0,
@@ -107,6 +122,53 @@ _LATER_VARIANTS = {
         "gelu": {"hidden_act": "gelu"},
         "epsilon": {"rms_norm_eps": 0.1},
         "tied": {"tie_word_embeddings": True},
+    },
+    "mistral": {
+        "base": {},
+        "no_window": {"sliding_window": None},
+        "head_dim": {"head_dim": 22},
+    },
+    "qwen2": {
+        "base": {},
+        "window": {"use_sliding_window": True, "max_window_layers": 1},
+        "tied": {"tie_word_embeddings": True},
+        "yarn": {"rope_scaling": _YARN},
+        "yarn_ramp": {
+            "rope_theta": 50,
+            "rope_scaling": _YARN | {"beta_fast": 2, "beta_slow": 0.5, "truncate": False},
+        },
+        "yarn_attention_factor": {"rope_scaling": _YARN | {"attention_factor": 1.5}},
+        "yarn_mscale": {"rope_scaling": _YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}},
+    },
+    "qwen3": {
+        "base": {},
+        "attention_bias": {"attention_bias": True},
+        "window": {"use_sliding_window": True, "sliding_window": 5, "layer_types": _KINDS},
+        "epsilon": {"rms_norm_eps": 0.1},
+        "yarn": {"rope_scaling": _YARN},
+    },
+    "gemma2": {
+        "base": {},
+        "uncapped_scores": {"attn_logit_softcapping": None},
+        "uncapped_logits": {"final_logit_softcapping": None},
+        "scalar": {"query_pre_attn_scalar": 30},
+        "layer_types": {"layer_types": _KINDS},
+        "relu": {"hidden_activation": "relu"},
+        "attention_bias": {"attention_bias": True},
+    },
+    "gemma3_text": {
+        "base": {},
+        "pattern": {"sliding_window_pattern": 2},
+        "layer_types": {"layer_types": _KINDS},
+        "two_bases": {"rope_theta": 50, "rope_local_base_freq": 500},
+        "linear": {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+        "rope_parameters": {
+            "rope_parameters": {
+                "full_attention": {"rope_type": "linear", "factor": 2.0, "rope_theta": 50},
+                "sliding_attention": {"rope_type": "default", "rope_theta": 300},
+            }
+        },
+        "capped_logits": {"final_logit_softcapping": 6.0},
     },
 }
 VARIANTS |= {
@@ -190,11 +252,13 @@ def neo_weights(config):
 
 
 def later_weights(config):
-    """GPT-NeoX's and Llama's, whose matrices are [outputs, inputs]."""
+    """Those of GPT-NeoX, Llama and its successors, whose matrices are [outputs, inputs]."""
+    family, vocab = config["model_type"], config["vocab_size"]
+    is_gemma = family.startswith("gemma")
     d, wide, heads = (
         config[key] for key in ("hidden_size", "intermediate_size", "num_attention_heads")
     )
-    if is_neox := config["model_type"] == "gpt_neox":
+    if is_neox := family == "gpt_neox":
         root, table, final, head = "gpt_neox", "embed_in", "final_layer_norm", "embed_out"
         attention = {"attention.query_key_value": (3 * d, d), "attention.dense": (d, d)}
         mlp = {"mlp.dense_h_to_4h": (wide, d), "mlp.dense_4h_to_h": (d, wide)}
@@ -207,20 +271,28 @@ def later_weights(config):
         attention = {f"self_attn.{name}_proj": shape for name, shape in shapes.items()}
         mlp = {"mlp.gate_proj": (wide, d), "mlp.up_proj": (wide, d), "mlp.down_proj": (d, wide)}
     tensors, norms = (
-        {f"{root}.{table}.weight": noise("table", VOCAB, d, spread=0.3)},
+        {f"{root}.{table}.weight": noise("table", vocab, d, spread=0.3)},
         [f"{root}.{final}"],
     )
     if not config.get("tie_word_embeddings"):
-        tensors[f"{head}.weight"] = noise("head", VOCAB, d, spread=0.3)
+        tensors[f"{head}.weight"] = noise("head", vocab, d, spread=0.3)
     for block in (f"{root}.layers.{layer}" for layer in range(config["num_hidden_layers"])):
         norms += [f"{block}.input_layernorm", f"{block}.post_attention_layernorm"]
+        if is_gemma:
+            norms += [f"{block}.{when}_feedforward_layernorm" for when in ("pre", "post")]
+        if family in ("qwen3", "gemma3_text"):
+            norms += [f"{block}.self_attn.{name}_norm" for name in "qk"]
         for part, shape in (attention | mlp).items():
             name = f"{block}.{part}"
             tensors[f"{name}.weight"] = noise(name, *shape, spread=1.2 * shape[1] ** -0.5)
-            if config.get("mlp_bias" if part in mlp else "attention_bias", is_neox):
+            by_default = is_neox or (
+                family == "qwen2" and part.endswith(("q_proj", "k_proj", "v_proj"))
+            )
+            if config.get("mlp_bias" if part in mlp else "attention_bias", by_default):
                 tensors[f"{name}.bias"] = noise(f"{name}.bias", shape[0], spread=0.2)
     for name in norms:
-        tensors[f"{name}.weight"] = 1 + noise(name, d, spread=0.2)
+        width = config["head_dim"] if "self_attn" in name else d
+        tensors[f"{name}.weight"] = (0 if is_gemma else 1) + noise(name, width, spread=0.2)
         if is_neox:
             tensors[f"{name}.bias"] = noise(f"{name}.bias", d, spread=0.2)
     return tensors

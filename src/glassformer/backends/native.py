@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 
@@ -10,8 +11,9 @@ import numpy as np
 from ..core.checks import listing
 from ..core.errors import InputError
 from ..core.ops import Activation, Array, AttentionRule, LayerCache, Span
+from ..core.progress import progress_bar
 from ..core.trees import Tree, load_leaves
-from ..core.weights import Linear, Loaded, Norm, Source, Unembedding
+from ..core.weights import Leaf, Linear, Loaded, Norm, Source, Unembedding
 from . import _kernels
 from .numpy import NumpyOps
 from .packing import Packer, pack_floats
@@ -50,8 +52,17 @@ class NativeOps(NumpyOps):
 
     def prepare(self, weights: Tree, source: Source | None = None) -> Tree:
         packer = Packer(self.cpu, self.precision, weights, source)
-        prepared = load_leaves(lambda leaf: packer.pack(leaf) or self._load(leaf), weights)
-        packer.save()
+        bar = progress_bar("Loading", packer.bytes, "B", scale=True) if packer.is_slow else None
+
+        def load(leaf: Leaf) -> Loaded:
+            loaded = packer.pack(leaf) or self._load(leaf)
+            if bar is not None:
+                bar.update(packer.bytes_for(leaf))
+            return loaded
+
+        with nullcontext() if bar is None else bar:
+            prepared = load_leaves(load, weights)
+            packer.save()
         self.weight_bytes = packer.bytes
         return prepared
 

@@ -38,7 +38,7 @@ class Packer:
         self._cpu, self._precision = cpu, precision
         self._f32 = cpu.format("f32")
         self._standardizes = precision == "int8"
-        self.bytes = sum(map(self._bytes_for, leaves(weights)))
+        self.bytes = sum(map(self.bytes_for, leaves(weights)))
         formats = {self._format_of(leaf.weight).name for leaf in leaves(weights)}
         if source:
             source = replace(source, stamp=f"{source.stamp} {sorted(formats)}")
@@ -47,6 +47,11 @@ class Packer:
         self._is_packed = cached is not None
         self._arena = _kernels.Arena(self.bytes) if cached is None else _kernels.Arena.over(cached)
         self._matrices: list[_kernels.Matrix] = []
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it will take long enough to be worth a progress bar."""
+        return not self._is_packed and self.bytes > 1_000_000_000
 
     def pack(self, leaf: Leaf) -> Loaded | None:
         """The packed form of a leaf that holds a matrix."""
@@ -65,7 +70,7 @@ class Packer:
         """At f32, weights that were saved in 16 bits stay in those, which changes no result."""
         return self._cpu.format(weight.saved_as if self._precision == "f32" else self._precision)
 
-    def _bytes_for(self, leaf: Leaf) -> int:
+    def bytes_for(self, leaf: Leaf) -> int:
         size = sum(self._format_of(leaf.weight).bytes_for(*shape) for shape in matrix_shapes(leaf))
         if isinstance(leaf, Unembedding) and self._standardizes:
             width = leaf.weight.shape[1]

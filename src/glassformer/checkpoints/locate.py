@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from ..core.errors import CheckpointError
 from .folder import CONFIG, TOKENIZER_EXTRAS, TOKENIZER_FILES, WEIGHT_FILES, shard_names
+from .tensors import torch_for
 
 Part = Literal["config", "tokenizer", "weights"]
 
@@ -22,11 +24,15 @@ _EXTRAS: dict[Part, tuple[str, ...]] = {
     "tokenizer": TOKENIZER_EXTRAS,
     "weights": (),
 }
+_HOW_TO_CONVERT = (
+    " Its tokenizer.model is SentencePiece's own format. To convert it, run transformers' "
+    "AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER), with the model's files in FOLDER."
+)
 _HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 
 
 def locate(name: str | os.PathLike[str], *parts: Part, revision: str | None = None) -> Path:
-    """A local folder, or a snapshot from the hub. A cached snapshot is used without any request."""
+    """A local folder, or a snapshot from the hub. A whole cached one is used without any request."""
     if not isinstance(name, str | os.PathLike):
         raise CheckpointError(f"A model is a hub name such as 'gpt2' or a folder, not {name!r}.")
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)
@@ -41,6 +47,7 @@ def locate(name: str | os.PathLike[str], *parts: Part, revision: str | None = No
         raise CheckpointError(f"{str(name)!r} is neither a folder nor the name of a hub model.")
     snapshot = _cached(name, revision or "main")
     if snapshot and _is_complete(snapshot, parts):
+        _fetch_extras(name, snapshot, parts)
         return snapshot
     return _download(name, parts, revision)
 
@@ -53,7 +60,8 @@ def _require(name: str, parts: Collection[Part], has: Callable[[str], bool]) -> 
     for part in parts:
         if not _choose(part, has):
             wanted = ", or ".join(" with ".join(files) for files in _ALTERNATIVES[part])
-            raise CheckpointError(f"{name} has no {part}: it needs {wanted}.")
+            advice = _HOW_TO_CONVERT if part == "tokenizer" and has("tokenizer.model") else ""
+            raise CheckpointError(f"{name} has no {part}: it needs {wanted}.{advice}")
 
 
 def _is_complete(snapshot: Path, parts: Collection[Part]) -> bool:
@@ -63,6 +71,39 @@ def _is_complete(snapshot: Path, parts: Collection[Part]) -> bool:
         )
 
     return all(_choose(part, has) for part in parts)
+
+
+def _absence(snapshot: Path, file: str) -> Path:
+    """Where the hub's cache records that a commit has no such file."""
+    return snapshot.parent.parent / ".no_exist" / snapshot.name / file
+
+
+def _note_absences(snapshot: Path, parts: Collection[Part], listed: Collection[str]) -> None:
+    with suppress(OSError):  # a read-only cache
+        for file in (file for part in parts for file in _EXTRAS[part] if file not in listed):
+            _absence(snapshot, file).parent.mkdir(parents=True, exist_ok=True)
+            _absence(snapshot, file).touch()
+
+
+def _fetch_extras(name: str, snapshot: Path, parts: Collection[Part]) -> None:
+    """Another tool may have filled the cache with only the files that it needed."""
+    from huggingface_hub.constants import HF_HUB_OFFLINE
+
+    extras = (file for part in parts for file in _EXTRAS[part])
+    unknown = [
+        f for f in extras if not (snapshot / f).exists() and not _absence(snapshot, f).exists()
+    ]
+    if not unknown or HF_HUB_OFFLINE:
+        return
+    import huggingface_hub as hub
+
+    try:
+        listed = set(hub.list_repo_files(name, revision=snapshot.name))
+        for file in listed.intersection(unknown):
+            hub.hf_hub_download(name, file, revision=snapshot.name)
+    except Exception:  # no network: the client passes on its HTTP library's errors
+        return
+    _note_absences(snapshot, parts, listed)
 
 
 def _cached(name: str, revision: str) -> Path | None:
@@ -88,6 +129,8 @@ def _download(name: str, parts: Collection[Part], revision: str | None) -> Path:
     try:
         listed = set(hub.list_repo_files(name, revision=revision))
         _require(name, parts, listed.__contains__)
+        if "weights" in parts and ".bin" in _choose("weights", listed.__contains__)[0]:
+            torch_for(f"{name}'s pytorch_model.bin")
         # Extras come first, so that a snapshot that looks complete is complete.
         files = [file for part in parts for file in _EXTRAS[part] if file in listed]
         files += [file for part in parts for file in _choose(part, listed.__contains__)]
@@ -95,6 +138,7 @@ def _download(name: str, parts: Collection[Part], revision: str | None) -> Path:
             path = fetch(file)
             for shard in shard_names(path):
                 fetch(shard)
+        _note_absences(path.parent, parts, listed)
         return path.parent
     except CheckpointError:
         raise
@@ -104,7 +148,10 @@ def _download(name: str, parts: Collection[Part], revision: str | None) -> Path:
         message = f"{name} is gated. Accept its terms on huggingface.co and run `hf auth login`."
         raise CheckpointError(message) from error
     except errors.RepositoryNotFoundError as error:
-        message = f"There is no folder {name!r}, and no public model of that name on the hub."
+        message = (
+            f"There is no folder {name!r}, and no public model of that name on the hub. If it is "
+            "private, run `hf auth login`."
+        )
         raise CheckpointError(message) from error
     except Exception as error:  # the client passes on its HTTP library's errors, whichever that is
         reason = str(error).strip().partition("\n")[0] or type(error).__name__

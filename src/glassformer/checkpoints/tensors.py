@@ -5,7 +5,9 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,13 @@ from ..core.weights import Floats, Source, Stored, TorchTensor
 from .folder import WEIGHT_FILES, shard_names
 
 _DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F64": "<f8"}
+_HOW_TO_CONVERT = (
+    "Load the model with transformers and call save_pretrained, which writes model.safetensors."
+)
+
+
+class MissingTensorError(CheckpointError):
+    pass
 
 
 class TensorTable:
@@ -36,7 +45,7 @@ class TensorTable:
 
     def get(self, name: str, *shape: int) -> Stored:
         if name not in self._tensors:
-            raise CheckpointError(f"{self._source} lacks the tensor {name}.")
+            raise MissingTensorError(f"{self._source} lacks the tensor {name}.")
         tensor = self._tensors[name]
         if tensor.shape != shape:
             raise CheckpointError(
@@ -45,6 +54,23 @@ class TensorTable:
             )
         self._unused.discard(name)
         return tensor
+
+    def unwrapped(self, read: Callable[["TensorTable"], object]) -> "TensorTable":
+        """Without the prefix, such as "module.", that a wrapper has put before the model's names.
+
+        That is the shortest under which `read` finds all its tensors. Those outside it are another
+        model's, as a vision tower's are, but for a last layer that the wrapper kept for itself.
+        """
+        starts = (name.split(".")[:depth] for name in self._tensors for depth in (1, 2, 3))
+        counts = Counter(".".join(start) + "." for start in starts)
+        for prefix in ["", *sorted((p for p, count in counts.items() if count > 8), key=len)]:
+            tensors = {n.removeprefix(prefix): t for n, t in self.items() if n.startswith(prefix)}
+            if prefix and "lm_head.weight" in self:
+                tensors["lm_head.weight"] = self._tensors["lm_head.weight"]
+            with suppress(MissingTensorError):
+                read(TensorTable(tensors, self._source, self.origin))
+                return TensorTable(tensors, self._source, self.origin)
+        return self
 
     def warn_of_unused(self) -> None:
         if self._unused:
@@ -176,26 +202,29 @@ def _open_safetensors(path: Path) -> dict[str, Stored]:
     return {name: _FileTensor(file, name, 8 + size, entry) for name, entry in header.items()}
 
 
-def _open_torch_file(path: Path) -> dict[str, Stored]:
-    advice = (
-        "Load the model with transformers and call save_pretrained, which writes model.safetensors."
-    )
+def torch_for(pickle: object) -> Any:
+    """Torch, if it is there and can read that pickle safely."""
     try:
         import torch
     except ImportError:
         raise CheckpointError(
-            f"{path} is a pickle, which only PyTorch can read safely. Install torch, or convert it "
-            f"on another machine. {advice}"
+            f"{pickle} is a pickle, which only PyTorch can read safely. Install torch, or convert it "
+            f"on another machine. {_HOW_TO_CONVERT}"
         ) from None
     if torch.__version__ < "2.6":  # CVE-2025-32434; torch compares its version as a version
         raise CheckpointError(
-            f"{path} is a pickle, and reading it safely needs torch 2.6 or later."
+            f"{pickle} is a pickle, and reading it safely needs torch 2.6 or later."
         )
+    return torch
+
+
+def _open_torch_file(path: Path) -> dict[str, Stored]:
+    torch = torch_for(path)
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
         return {name: TorchTensor(value) for name, value in state.items() if torch.is_tensor(value)}
     except Exception as error:  # a damaged pickle can raise anything
         raise CheckpointError(
             f"{path} is damaged, or holds more than weights and so is not safe to open. Download "
-            f"it again, or convert it. {advice}"
+            f"it again, or convert it. {_HOW_TO_CONVERT}"
         ) from error

@@ -1,3 +1,4 @@
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,6 +24,13 @@ generation = options.group(
 @click.command("chat")
 @click.argument("message", required=False)
 @click.option("--system", metavar="TEXT", help="Instructions that open the conversation.")
+@click.option(
+    "--template-argument",
+    "arguments",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="For the chat template, such as Qwen3's enable_thinking=false. Repeatable.",
+)
 @generation
 @options.sampling
 @options.loading_of("HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -30,13 +38,20 @@ generation = options.group(
 def command(
     message: str | None,
     system: str | None,
+    arguments: tuple[str, ...],
     generation: Keywords,
     sampling: Keywords,
     loading: Keywords,
     as_json: bool,
 ) -> None:
     """Talk to a model that has a chat template. Each line of input is a turn; MESSAGE is just one."""
-    chat = Chat(load(**loading), system, **generation, **sampling)
+    chat = Chat(
+        load(**loading),
+        system,
+        template_arguments=dict(map(_named, arguments)),
+        **generation,
+        **sampling,
+    )
     if message is not None:
         return _answer(chat, message, as_json)
     opening = list(chat.messages)
@@ -52,6 +67,15 @@ def command(
                 raise
             note(f"\n{error} (That turn is forgotten. /reset starts again.)")
     return None
+
+
+def _named(argument: str) -> tuple[str, object]:
+    name, equals, value = argument.partition("=")
+    if not equals:
+        raise click.UsageError(f"--template-argument takes NAME=VALUE, not {argument!r}.")
+    with suppress(ValueError):
+        return name, json.loads({"True": "true", "False": "false"}.get(value, value))
+    return name, value
 
 
 def _piped_lines() -> Iterator[str]:

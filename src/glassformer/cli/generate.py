@@ -1,8 +1,9 @@
 import click
 
-from .. import Completion, InputError, Model, load
+from .. import Completion, InputError, Model
 from . import options
 from .inputs import read_file, read_source, warn_of_trailing_space
+from .loading import load
 from .options import Keywords, flag, option
 from .terminal import note, write, write_json
 

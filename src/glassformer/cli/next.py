@@ -1,9 +1,9 @@
 import click
 import numpy as np
 
-from .. import load
 from . import drawing, options
 from .inputs import read_source, warn_of_trailing_space
+from .loading import load
 from .options import Keywords
 from .terminal import write_json
 

@@ -76,9 +76,15 @@ source = group(
     option("--encoding", help="[default: UTF-8, UTF-16 or Windows-1252, as found]"),
 )
 
+bos = option(
+    "--bos/--no-bos",
+    default=None,
+    help="Put the start token before the text.  [default: if the model's tokenizer does]",
+)
+
 reading = group(
     "reading",
-    flag("--bos", "Put the start token before the prompt."),
+    bos,
     flag("--special", "Read <|endoftext|> in the text as that token."),
     flag("--truncate", "Keep the end of a prompt that is longer than the context."),
     edit,

@@ -1,16 +1,17 @@
 import click
 
-from .. import Perplexity, load, perplexity_files
+from .. import Perplexity, perplexity_files
 from ..scoring.perplexity import described
 from ..scoring.tables.json_lines import finite
 from . import options, scoring
 from .inputs import expand_wildcards
+from .loading import load
 from .options import Keywords, flag, option
 from .terminal import note, write, write_json
 
 method = options.group(
     "method",
-    option("--bos/--no-bos", default=None, help="Read a start token first.  [default: no]"),
+    options.bos,
     flag("--special", "Read <|endoftext|> in the text as that token."),
     *scoring.WINDOWS,
     option("--scheduler", metavar="ADDRESS", help="Score on the workers of this Dask scheduler."),

@@ -2,9 +2,10 @@ import warnings
 
 import click
 
-from .. import InputError, load
+from .. import InputError
 from ..engine.model import runner_of
 from . import options
+from .loading import load
 from .options import Keywords, option
 from .terminal import note, write
 
@@ -48,6 +49,7 @@ listening = options.group(
     metavar="ORIGIN",
     help="Let pages from this origin, such as http://localhost:3000, call the server. Repeatable.",
 )
+@click.option("--bos/--no-bos", default=None, help="For text prompts.  [default: as the tokenizer]")
 @limits
 @options.loading
 def command(
@@ -55,6 +57,7 @@ def command(
     api_key: str | None,
     no_api_key: bool,
     origins: tuple[str, ...],
+    bos: bool | None,
     limits: Keywords,
     loading: Keywords,
 ) -> None:
@@ -75,7 +78,7 @@ def command(
     # Each reply reports its own lost text.
     warnings.filterwarnings("ignore", "The tokenizer has no token")
     listener = listen(**listening)
-    model = load(**loading)
+    model = load(**loading, bos=bos)
     default = min(runner_of(model).ops.free_memory() / 2, _MOST_DEFAULT_MEMORY)
     memory = cache_memory * 1e6 if cache_memory else default
     worker = Worker(model, Limits(limits["batch_size"], limits["queue"], int(memory)))

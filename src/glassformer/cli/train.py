@@ -4,6 +4,7 @@ from dataclasses import asdict
 import click
 
 from .. import TrainingReport, train
+from ..engine.loading import expects_start
 from ..training.recipe import TOKENIZERS
 from . import options
 from .inputs import expand_wildcards
@@ -30,6 +31,7 @@ model = options.group(
         default=None,
         help="Read <|endoftext|> in the text as that token.",
     ),
+    options.bos,
     option("--context", type=int, help="Tokens in a window.  [default: 64; fine-tuning: 256]"),
 )
 
@@ -92,6 +94,8 @@ def command(
     files: tuple[str, ...], model: Keywords, learning: Keywords, running: Keywords, as_json: bool
 ) -> None:
     """Train a small GPT-2 on text files, or fine-tune a model. It needs the torch extra."""
+    if "start_from" in model and "bos" not in model and not running["resume"]:
+        model["bos"] = expects_start(model["start_from"], model.get("revision"))
     try:
         last = train(files, **model, **learning, **running, report=_show)
     except KeyboardInterrupt:

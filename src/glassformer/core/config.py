@@ -77,6 +77,16 @@ class Settings:
             raise self.error(f"{key} must be an object, not {entries!r}.")
         return Settings(entries, f"{self._source}, in {key}")
 
+    def entries(self) -> dict[str, Any]:
+        return dict(self._entries)
+
+    def over(self, defaults: Mapping[str, Any]) -> "Settings":
+        """With these for the entries that are absent. One that is null stays so."""
+        return Settings({**defaults, **self._entries}, self._source)
+
+    def but(self, **changes: Any) -> "Settings":
+        return Settings({**self._entries, **changes}, self._source)
+
     def head_width(self, d_model: int, n_heads: int) -> int:
         if d_model % n_heads:
             raise self.error(f"a width of {d_model} does not divide into {n_heads} heads.")

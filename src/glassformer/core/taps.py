@@ -30,7 +30,8 @@ class Tap:
         return tuple(sizes[axis] if axis in sizes else getattr(config, axis) for axis in self.axes)
 
 
-CACHED = (".k", ".v", ".rot_k")  # their heads are the groups that share a key and a value
+# Keys and values. Their heads are the groups that share one.
+CACHED = (".k", ".v", ".rot_k", *(f".k_norm.{step}" for step in ("scale", "normalized", "out")))
 LARGE = (".scores", ".pattern", ".result")  # many times the size of the residual stream
 
 _STREAM = ("pos", "d_model")
@@ -48,6 +49,10 @@ _GLOSSARY = {
     "norm.scale": (_COLUMN, "The standard deviation, or root mean square, that it is divided by"),
     "norm.normalized": (_STREAM, "The input centred and divided, before gain and bias"),
     "norm.out": (_STREAM, "The norm's output"),
+    "head_norm.scale": (("pos", "head", "1"), "The root mean square of each head's query or key"),
+    "head_norm.normalized": (_HEADS, "That query or key divided by it, before the gain"),
+    "head_norm.out": (_HEADS, "The normed query or key"),
+    "uncapped_logits": (("pos", "vocab"), "The logits before their soft cap"),
     "attn.q": (_HEADS, "Queries"),
     "attn.k": (_HEADS, "Keys"),
     "attn.v": (_HEADS, "Values"),
@@ -84,6 +89,7 @@ def describe(name: str, shape: tuple[int, ...], config: Config, positions: int) 
     block = _BLOCK.match(name)
     layer = int(block[1]) if block else None
     kind = re.sub(r"^ln\w*\.", "norm.", _BLOCK.sub("", name))
+    kind = re.sub(r"^attn\.[qk]_norm\.", "head_norm.", kind)
     axes, meaning = _GLOSSARY.get(kind, ((), OWN_MEANING))
     usual = Tap(name, axes, meaning, layer)
     if usual.shape(config, positions) == shape:

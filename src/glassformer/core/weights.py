@@ -130,8 +130,10 @@ class Rotary:
     """RoPE, which is not learned: the radians that each pair of a head's numbers turns a position."""
 
     frequencies: tuple[float, ...]
+    length: float = 1.0  # by which a turned pair is also multiplied
 
     def table(self, positions: Ints) -> Floats:
         """[row] -> [row, 2 * pairs]: the cosines, then the sines."""
         angles = np.outer(positions.astype(np.float32), np.array(self.frequencies, np.float32))
-        return np.hstack([f(angles, dtype=np.float64) for f in (np.cos, np.sin)], dtype=np.float32)
+        table = np.hstack([f(angles, dtype=np.float64) for f in (np.cos, np.sin)])
+        return np.asarray(table * self.length, np.float32)

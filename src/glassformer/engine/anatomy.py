@@ -94,6 +94,10 @@ class Anatomy:
     def weights(self) -> Mapping[str, Named]:
         return named_weights(self._weights)
 
+    @property
+    def logit_cap(self) -> float | None:
+        return getattr(self._weights, "logit_cap", None)
+
     def centres(self, norm: str) -> bool:
         """Whether a norm, such as "ln_final", subtracts the mean. An RMS norm does not."""
         return f"{norm}.mean" in self.taps

@@ -1,7 +1,7 @@
 """A conversation with a model that has a chat template."""
 
-from collections.abc import Iterator
-from typing import Unpack
+from collections.abc import Iterator, Mapping
+from typing import Any, Unpack
 
 from .generation import PrefixCache
 from .model import GenerateOptions, Model
@@ -12,15 +12,22 @@ class Chat:
     """Keeps the messages, and the keys and values, so that a turn reads only what is new.
 
     The keywords are those of `Model.generate`, for every turn. `max_tokens` is 512 by default.
+    `template_arguments` go to the chat template, such as Qwen3's {"enable_thinking": False}.
     """
 
     def __init__(
-        self, model: Model, system: str | None = None, **options: Unpack[GenerateOptions]
+        self,
+        model: Model,
+        system: str | None = None,
+        *,
+        template_arguments: Mapping[str, Any] | None = None,
+        **options: Unpack[GenerateOptions],
     ) -> None:
         model._reader.require_chat()
         self.messages = [] if system is None else [{"role": "system", "content": system}]
         self._model, self._prefix = model, PrefixCache()
-        self._options: GenerateOptions = {"max_tokens": 512, **options}
+        self._options: GenerateOptions = {"max_tokens": 512, "bos": False, **options}
+        self._template_arguments = dict(template_arguments or {})
 
     def __getstate__(self) -> dict[str, object]:
         """A copy has the messages, and reads them afresh."""
@@ -35,7 +42,8 @@ class Chat:
     def stream(self, text: str) -> Iterator[Piece]:
         """The reply, a token at a time. `messages` gains both sides when the reply is whole."""
         asked = [*self.messages, {"role": "user", "content": text}]
-        pieces = self._model._stream(self._model.chat_prompt(asked), self._options, self._prefix)
+        prompt = self._model.chat_prompt(asked, **self._template_arguments)
+        pieces = self._model._stream(prompt, self._options, self._prefix)
 
         def noted(piece: Piece) -> Piece:
             if piece.completion:

@@ -38,6 +38,8 @@ class Generation:
     ignore_eos: bool = False
     cache: bool = True
     slide: bool = False
+    is_reply: bool = False  # to a chat's prompt
+    is_continued: bool = False  # that reply has been begun
     stops: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -86,11 +88,15 @@ class Job:
         self._prefix, self._on_prompt, self._make_trace = prefix, on_prompt, make_trace
         self._ids = list(sequence.ids)
         self._prompt_length = len(sequence)
-        self._window = 0  # where in the ids the model's context begins
+        self._context = list(self._ids)  # those that the model is to see
         self._follows = prefix is not None and sample > 0
         seed = int.from_bytes(os.urandom(8)) if settings.seed is None else int(settings.seed)
         self._sampler = Sampler(seed, sample, self._ids)
-        self._text = TextStream(settings.stops)
+        special = reader.special_ids
+        self._ends = special.chat_ends if settings.is_reply else special.ends
+        self._start = self._ids[:1] if self._ids[0] == special.start else []  # which a slide keeps
+        begins_text = (settings.is_reply and not settings.is_continued) or self._ids == self._start
+        self._text = TextStream(settings.stops, begins_text and reader.tokenizer._hides_space)
         self._pieces: list[str] = []
         self._logprobs: list[float] = []
         if prefix and prefix.sequence and not self._follows:
@@ -102,7 +108,7 @@ class Job:
     @property
     def unread(self) -> int:
         """How many tokens the model must read before the next draw."""
-        return 0 if self._follows else len(self._ids) - self._window - self.sequence.position
+        return 0 if self._follows else len(self._context) - self.sequence.position
 
     @property
     def has_begun(self) -> bool:
@@ -111,9 +117,9 @@ class Job:
     def feed(self, count: int) -> int:
         """Give the sequence that many of the unread tokens. Returns how many predictions it wants."""
         del self.sequence.ids[self.sequence.position :]  # in case a pass failed
-        start = self._window + len(self.sequence)
+        start = len(self.sequence)
         is_last = count == self.unread
-        self.sequence.ids += self._ids[start : start + count]
+        self.sequence.ids += self._context[start : start + count]
         return count if self._on_prompt and not self.has_begun else int(is_last)
 
     def receive(self, predictions: Iterator[Prediction], count: int) -> Prediction | None:
@@ -153,6 +159,7 @@ class Job:
             return make_piece("", [], [], self.completion)
         token = self._sampler.draw(self.probabilities(prediction))
         self._ids.append(token)
+        self._context.append(token)
         self._logprobs.append(prediction.logprob(token))
 
         cause = self._limit_reached(token)
@@ -163,15 +170,15 @@ class Job:
         context = self._reader.config.context
         if cause:
             self._finish(cause)
-        elif len(self._ids) - self._window > context:
-            self._window = len(self._ids) - (context + 1) // 2
+        elif len(self._context) > context:
+            self._context = (self._start + self._ids[-((context + 1) // 2) :])[-context:]
             self.sequence = self.sequence.restarted([])
         elif not self._settings.cache:
             self.sequence = self.sequence.restarted([])
         return make_piece(self._pieces[-1], [token], self._logprobs[-1:], self.completion)
 
     def _limit_reached(self, token: int) -> FinishCause | None:
-        if token in self._reader.special_ids.ends and not self._settings.ignore_eos:
+        if token in self._ends and not self._settings.ignore_eos:
             return "end_of_text"
         if len(self._logprobs) == self._settings.max_tokens:
             return "max_tokens"

@@ -1,23 +1,25 @@
 """Puts a checkpoint, its family and a backend together."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..backends import open_backend
 from ..checkpoints.folder import (
     DESCRIBING_FILES,
     read_chat_template,
-    read_json,
     read_settings,
-    read_special_ids,
+    read_tokenizer_settings,
 )
 from ..checkpoints.locate import locate
-from ..checkpoints.tensors import NoTensors, open_tensors
+from ..checkpoints.special_tokens import read_special_ids, read_token_names
+from ..checkpoints.tensors import NoTensors, TensorTable, open_tensors
 from ..core.config import Config, Settings
 from ..core.errors import CheckpointError, warn
-from ..models import FAMILIES
+from ..models import FAMILIES, family_of, text_model_of
 from ..models.family import Family, Weights
 from ..text.chat_template import ChatTemplate
 from ..text.huggingface import HuggingFaceTokenizer
@@ -37,6 +39,7 @@ def load(
     threads: int | None = None,
     revision: str | None = None,
     device: str | None = None,
+    bos: bool | None = None,
 ) -> Model:
     """Load a model by its name on the Hugging Face hub, or from a folder.
 
@@ -45,27 +48,41 @@ def load(
     threads     for the native backend. By default, one for each core that the process may use.
     revision    a branch, tag or commit on the hub
     device      for the torch backend: "cpu", "cuda", "cuda:1" or "mps"
+    bos         the default for every call: whether to put the start token before a prompt
     """
     ops = open_backend(backend, precision, threads, device)
     folder = locate_model(model, revision)
     family, config = read_family(folder)
-    tensors = open_tensors(folder)
+    tensors = open_weights(folder)
     weights = family.read_weights(config, tensors)
     tensors.warn_of_unused()
     if precision == "int8" and hasattr(family, "INT8_WARNING"):
         warn(family.INT8_WARNING)
-    reader = read_prompt_reader(folder, config)
+    reader = replace(read_prompt_reader(folder, config), bos=bos)
     source = replace(tensors.origin, stamp=f"{tensors.origin.stamp} {config}")
     runner = Runner(family, config, ops, ops.prepare(weights, source))
     commit = None if folder == Path(os.path.expanduser(model)) else folder.name  # noqa: PTH111
     loaded = Model(str(model), commit, runner, reader)
     options = {"precision": precision, "backend": backend, "threads": threads, "device": device}
     location = str(model) if commit else str(folder.absolute())
-    given = (*options.items(), ("revision", commit))
+    given = (*options.items(), ("revision", commit), ("bos", bos))
     files = () if commit else _files(folder, tensors.origin.files)
     loaded._origin = Origin(str(model), location, given, files)
     LOADED[loaded._origin] = loaded
     return loaded
+
+
+def with_start_token(model: Model) -> Model:
+    """The same model, whose calls add the start token by default if its tokenizer does."""
+    if model._reader.bos is not None:
+        return model
+    reader = replace(model._reader, bos=model._reader.special_ids.expects_start)
+    return Model(model.name, model.revision, model._runner, reader)
+
+
+def expects_start(model: str, revision: str | None) -> bool:
+    folder = locate(model, "config", "tokenizer", revision=revision)
+    return read_prompt_reader(folder, read_family(folder)[1]).special_ids.expects_start
 
 
 def load_tokenizer(
@@ -78,7 +95,7 @@ def load_tokenizer(
         path = Path(name)
         if path.name in ("vocab.json", "merges.txt"):
             return _read_tokenizer(locate(path.parent, "tokenizer"))
-        return HuggingFaceTokenizer.from_file(path)
+        return HuggingFaceTokenizer.from_file(path, read_tokenizer_settings(path.parent))
     if str(name).endswith(".json"):
         raise CheckpointError(f"There is no file {name}.")
     return _read_tokenizer(locate(name, "tokenizer", revision=revision))
@@ -93,18 +110,32 @@ def read_family(folder: Path) -> tuple[Family[Config, Weights], Config]:
     return family_of(read_settings(folder))
 
 
-def family_of(settings: Settings) -> tuple[Family[Config, Weights], Config]:
-    # The earliest GPT-2 checkpoints were saved before configs had a model_type.
-    family = settings.choice("model_type", "gpt2" if settings.get("n_embd") else None, FAMILIES)
-    return family, family.read_config(settings)
+def config_from(entries: Mapping[str, Any]) -> Config:
+    return family_of(Settings(entries))[1]
+
+
+def open_weights(folder: Path) -> TensorTable:
+    """A model folder's tensors, by the names that its family knows."""
+    family, config = read_family(folder)
+    return open_tensors(folder).unwrapped(partial(family.read_weights, config))
+
+
+def text_config(folder: Path) -> dict[str, Any]:
+    """config.json's entries, or those of its text model if it has others too."""
+    return text_model_of(read_settings(folder)).entries()
 
 
 def read_prompt_reader(folder: Path, config: Config) -> PromptReader:
+    tokenizer, settings = _read_tokenizer(folder), read_tokenizer_settings(folder)
+    specials = tokenizer._special_ids()
+    names = read_token_names(settings, specials)
+    put_first = tokenizer._put_first
+    if put_first is None and settings.get("add_bos_token"):
+        put_first = specials.get(names.get("bos_token", ""))
     defaults = FAMILIES[config.family].START_AND_END_IDS
-    special_ids = read_special_ids(folder, config.vocab_size, *defaults)
-    tokenizer = _read_tokenizer(folder)
-    template = read_chat_template(folder)
-    chat = ChatTemplate(*template, tokenizer) if template else None
+    special_ids = read_special_ids(folder, config.vocab_size, defaults, names, specials, put_first)
+    template = read_chat_template(folder, settings)
+    chat = ChatTemplate(template, names, tokenizer) if template else None
     return PromptReader(tokenizer, config, special_ids, chat)
 
 
@@ -122,8 +153,8 @@ def _files(folder: Path, weights: Sequence[str]) -> tuple[tuple[str, int, int], 
     return tuple((p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.exists())
 
 
-def _read_tokenizer(folder: Path) -> Tokenizer:
+def _read_tokenizer(folder: Path) -> HuggingFaceTokenizer:
+    settings = read_tokenizer_settings(folder)
     if (folder / "tokenizer.json").is_file():
-        return HuggingFaceTokenizer.from_file(folder / "tokenizer.json")
-    settings = read_json(folder / "tokenizer_config.json", optional=True)
+        return HuggingFaceTokenizer.from_file(folder / "tokenizer.json", settings)
     return HuggingFaceTokenizer.from_merges(folder, settings)

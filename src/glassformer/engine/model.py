@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core import checks
 from ..core.edits import Apply, Edit, checked_edits, frozen
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
 from ..core.foreign import as_python
 from ..core.lazy import lazy
 from ..core.ops import Array
@@ -175,14 +175,19 @@ class Model:
         *,
         reply: bool = True,
         continue_final_message: bool = False,
+        **template_arguments: Any,
     ) -> list[int]:
         """The ids that the model's chat template makes of [{"role": ..., "content": ...}, ...].
 
         With `reply`, they end where the assistant's answer is to begin. With
         `continue_final_message`, they end inside the last message, which the model goes on with.
+        Other keywords go to the template, such as Qwen3's `enable_thinking=False`.
         """
-        return self._reader.require_chat().encode(
-            messages, reply=reply, continued=continue_final_message
+        template = self._reader.require_chat()
+        for name in template_arguments.keys() - template.variables:
+            warn(f"This model's chat template does not use {name}.")
+        return template.encode(
+            messages, reply=reply, continued=continue_final_message, arguments=template_arguments
         )
 
     def generate_many(
@@ -217,7 +222,8 @@ class Model:
         runner = self._runner
         reader = self._reader
         edits = frozen(checked_edits(options.get("edits")))
-        settings = Generation(reader.sampling(options), **checks.only(options, GenerationOptions))
+        chosen = checks.only(options, GenerationOptions)
+        settings = Generation(reader.sampling(options), **chosen, is_reply=earlier is not None)
         record = runner.taps(taps) if (taps := as_python(options.get("taps"))) else []
         texts = [tuple(ids) for ids in reader.read_many(prompts, options)]
         reaches = [settings.reach(len(ids), self.config.context) for ids in texts]

@@ -1,14 +1,15 @@
 """From what a user passes as a prompt to ids that the model can take."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias, TypedDict
 
-from ..checkpoints.folder import SpecialIds
+from ..checkpoints.special_tokens import SpecialIds
 from ..core.checks import is_whole, only, whole
 from ..core.config import Config
-from ..core.errors import InputError, MissingNameError, TooLongError
+from ..core.errors import InputError, MissingNameError, TooLongError, warn
 from ..core.foreign import as_list, as_python, is_list
 from ..text.chat_template import ChatTemplate
 from ..text.tokenizer import Tokenizer
@@ -24,7 +25,7 @@ _MOST_TOKENS_AT_A_CUT = 256  # by which a text's beginning may outnumber its sha
 
 
 class PromptOptions(TypedDict, total=False):
-    bos: bool  # put the start token first
+    bos: bool | None  # put the start token first
     special: bool  # read "<|endoftext|>" in a text as that token
     truncate: bool  # keep the end of a prompt that is longer than the context
 
@@ -35,6 +36,8 @@ class PromptReader:
     config: Config
     special_ids: SpecialIds
     chat: ChatTemplate | None = None
+    bos: bool | None = None  # the model's default
+    _said: set[str] = field(default_factory=set, compare=False)  # warnings, so that each comes once
 
     def require_chat(self) -> ChatTemplate:
         if self.chat is None:
@@ -65,7 +68,10 @@ class PromptReader:
             ids = list(as_python(prompt))
         else:
             raise InputError(f"A prompt is a str or a list of token ids, not {prompt!r:.60}.")
-        start = [self._start_token()] if options.get("bos") or not ids else []
+        bos = options.get("bos")
+        if bos is None:  # a chat's prompt, for one, has it already
+            bos = ids[:1] != [self.special_ids.start] and bool(ids) and self.default_bos()
+        start = [self.start_token()] if bos or not ids else []
         if (excess := len(start) + len(ids) - context) > 0:
             if not truncate:
                 raise self._too_long(f"{context + excess:,} tokens", str(context + excess))
@@ -99,7 +105,27 @@ class PromptReader:
         """A sentence that says what of the text has no token, if anything."""
         return self.tokenizer._loss(text)
 
-    def _start_token(self) -> int:
+    def default_bos(self) -> bool:
+        """For a caller who has not said. Positions never move unasked, but this may be a mistake."""
+        if self.bos is None and self.special_ids.expects_start:
+            self.warn_once(
+                f"This model expects {self.tokenizer.token_text(self.start_token())} before a text, "
+                "and is worse without it. Pass bos=True, to this call or to gf.load; or bos=False to "
+                "go without."
+            )
+        return bool(self.bos)
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            warn(message)
+
+    @property
+    def adds_space(self) -> bool:
+        """Whether the tokenizer puts a space before a text by itself."""
+        return self.tokenizer._adds_space
+
+    def start_token(self) -> int:
         if self.special_ids.start is None:
             raise InputError("This model has no start token: give a prompt, and leave out bos.")
         return self.special_ids.start
@@ -141,15 +167,23 @@ def one_token(reader: PromptReader, given: object, role: str = "answer") -> int:
     """The id of a token that is given as its id or as its text."""
     if not isinstance(given, str):
         return whole(f"The {role}'s id", given, 0, reader.config.vocab_size - 1)
-    tokens = reader.tokenizer.tokens(given, special=True)
-    if len(tokens) == 1:
+    tokenizer = reader.tokenizer
+    tokens = tokenizer.tokens(given, special=True)
+    spellings = (given.encode(), unicodedata.normalize("NFC", given).encode())
+    if len(tokens) == 1 and tokens[0].bytes in spellings:
         return tokens[0].id
+    if given and spellings[0] in tokenizer._ids_by_bytes:  # the tokenizer may have added a space
+        return tokenizer._ids_by_bytes[spellings[0]]
     pieces = ", ".join(repr(token.text) for token in tokens[:8])
     spaced = f" {given}"
-    if given and not given.startswith(" ") and len(reader.tokenizer.encode(spaced)) == 1:
+    if given and not given.startswith(" ") and spaced.encode() in tokenizer._ids_by_bytes:
         advice = f"With its leading space, {spaced!r} is one."
     else:
         advice = "Choose another word, or use only the first piece."
+    if len(tokens) == 1:
+        raise InputError(
+            f"The {role} {given!r:.60} is no token: it would be read as {pieces}. {advice}"
+        )
     raise InputError(
         f"The {role} {given!r:.60} is {len(tokens)} tokens ({pieces}), and must be one. {advice}"
     )

@@ -1,5 +1,6 @@
 """A Python script that reproduces a view's numbers with the public library."""
 
+from ..engine.model import reader_of
 from ..tour import Focus, Lesson
 
 # For each stop: the taps that it needs within the block, and the lines that print its numbers.
@@ -79,6 +80,8 @@ def script(lesson: Lesson, focus: Focus, stop: str, prompt: str, added: list[int
         far=f"{link.layer}, {link.head}" if link else "layer, head",
     )
     start = f"model.tokenizer.encode({prompt!r})" if prompt else repr(lesson.ids[:1])
+    if prompt and reader_of(model).bos:
+        start = f"{lesson.ids[:1]} + {start}"
     lines = [
         "import glassformer as gf",
         "",

@@ -30,8 +30,11 @@ _ON_THE_WAY = (
     ".normalized",
     ".out",
 )  # to the logits
-# For each sublayer: its units, their activations, their outgoing weights, and its bias.
-_SUBLAYERS = {"attn": ("head", "z", "W_O", "b_O"), "mlp": ("neuron", "post", "W_out", "b_out")}
+# For each sublayer: its units, their activations and outgoing weights, its bias, any norm after it.
+_SUBLAYERS = {
+    "attn": ("head", "z", "W_O", "b_O", "ln1_post"),
+    "mlp": ("neuron", "post", "W_out", "b_out", "ln2_post"),
+}
 
 
 class Part(NamedTuple):
@@ -91,14 +94,17 @@ def attribute(
 
     The residual stream is a sum of writes, and with the final norm's scale held at its true value,
     the logit is linear in it. A part counts as far as later edits let it through. Biases are parts
-    too, and so is whatever the edits put in themselves.
+    too, and so is whatever the edits put in themselves. Any other norm on the way is held likewise.
+
+    If the model caps its logits, the parts are those of the uncapped logit, and one more, "soft cap",
+    is what the cap takes off.
     """
     checks.choice("by", by, ("layer", "head", "neuron"))
     tokens = [one_token(model, text) for text in (answer, wrong) if text is not None]
     checks.keywords(options, PassOptions)
     runner, edits = runner_of(model), checked_edits(options.get("edits"))
     edited = [tap.name for tap in runner.taps(edit.tap for edit in edits)]
-    taps = ["*embed", "*.attn.z", "*.mlp.post", "*_out", "ln_final.scale", "logits"]
+    taps = ["*embed", "*.attn.z", "*.mlp.post", "*_out", "*.scale", "*logits"]
     taps += [name for name in edited if name.endswith("attn.result")]
     taps += [tap.name for tap in runner.taps(_applied(edits)) if tap.name.endswith(_ON_THE_WAY)]
     trace = model.trace(prompt, taps, **cast("PassOptions", {**options, "edits": edits}))
@@ -111,6 +117,12 @@ def attribute(
 
     readout = _Readout(model, trace, pos, tokens, signs)
     heads, neurons, parts = readout.split(by)
+    if "uncapped_logits" in trace:
+        uncapped = trace["uncapped_logits"][pos, tokens].astype(np.float64)
+        cap = cast("float", runner.anatomy.logit_cap)
+        parts["soft cap"] = float(
+            (cap * np.tanh(uncapped / cap) - uncapped) @ (signs * readout.passed("logits")[tokens])
+        )
     if edits:
         parts["edits"] = logit - sum(parts.values())
     names = " over ".join(repr(model.tokenizer.token_text(token)) for token in tokens)
@@ -141,38 +153,47 @@ class _Readout:
         ]
         self._scaled = self._runner.sequence(trace.ids, scalings)
 
-        row = (signs * self._passed("logits")[tokens]) @ _unembedding_rows(model, tokens)
-        self._row = row * self._passed("ln_final.out")
-        direction = self._row * model.weights["ln_final.w"] * self._passed("ln_final.normalized")
-        direction /= trace["ln_final.scale"][pos]
-        if self._runner.anatomy.centres("ln_final"):  # so a write's mean counts for nothing
-            direction -= direction.mean() * self._passed("ln_final.mean")
-        self._direction = direction
+        reaching = self.passed("logits") * self.passed("uncapped_logits")
+        self._row = (signs * reaching[tokens]) @ _unembedding_rows(model, tokens)
+        self._direction = self._before("ln_final", self._row)
+
+    def _before(self, norm: str, direction: np.ndarray) -> np.ndarray:
+        """The direction at a norm's input, with its scale held. The model may have no such norm."""
+        if f"{norm}.scale" not in self._trace:
+            return direction
+        direction = direction * self.passed(f"{norm}.out")
+        direction *= self._model.weights[f"{norm}.w"]
+        direction *= self.passed(f"{norm}.normalized") / self._trace[f"{norm}.scale"][self._pos]
+        if self._runner.anatomy.centres(norm):  # so a write's mean counts for nothing
+            direction -= direction.mean() * self.passed(f"{norm}.mean")
+        return direction
 
     def split(self, by: str) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
         """Each head's share, each neuron's, and the parts by their labels."""
         direction, heads, neurons, parts = self._direction, [], [], dict[str, float]()
         for layer in reversed(range(self._model.config.n_layers)):
-            direction = direction * self._passed(f"blocks.{layer}.resid_post")
+            direction = direction * self.passed(f"blocks.{layer}.resid_post")
             shares, mlp = self._sublayer(layer, "mlp", direction, by == "neuron")
             neurons.append(shares)
-            direction = direction * self._passed(f"blocks.{layer}.resid_mid")
+            direction = direction * self.passed(f"blocks.{layer}.resid_mid")
             shares, attn = self._sublayer(layer, "attn", direction, by != "layer")
             heads.append(shares)
-            direction = direction * self._passed(f"blocks.{layer}.resid_pre")
+            direction = direction * self.passed(f"blocks.{layer}.resid_pre")
             parts = attn | mlp | parts
         tables = [name for name in self._trace if name.endswith("embed")]
         parts = {name: float(self._trace[name][self._pos] @ direction) for name in tables} | parts
         if "ln_final.b" in self._model.weights:
-            parts["ln_final bias"] = float(self._row @ self._model.weights["ln_final.b"])
+            parts["ln_final bias"] = float(
+                self._row * self.passed("ln_final.out") @ self._model.weights["ln_final.b"]
+            )
         return np.array(heads[::-1]), np.array(neurons[::-1]), parts
 
     def _sublayer(
         self, layer: int, kind: str, direction: np.ndarray, by_unit: bool
     ) -> tuple[np.ndarray, dict[str, float]]:
-        unit, activations, outgoing, bias = _SUBLAYERS[kind]
+        unit, activations, outgoing, bias, norm = _SUBLAYERS[kind]
         prefix, weights, trace = f"blocks.{layer}.{kind}", self._model.weights, self._trace
-        inner = direction * self._passed(f"{prefix}_out")
+        inner = self._before(f"blocks.{layer}.{norm}", direction * self.passed(f"{prefix}_out"))
         if f"{prefix}.result" in trace:
             shares = trace[f"{prefix}.result"][self._pos] @ inner
         else:
@@ -186,7 +207,7 @@ class _Readout:
             parts[f"{kind} {layer} bias"] = float(weights[f"{prefix}.{bias}"] @ inner)
         return shares, parts
 
-    def _passed(self, name: str) -> np.ndarray:
+    def passed(self, name: str) -> np.ndarray:
         """How much of each of a tap's numbers the edits let through."""
         if name not in self._model.taps:
             return np.ones(1)

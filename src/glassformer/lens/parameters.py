@@ -9,10 +9,11 @@ from typing import Any
 from ..backends import BYTES_PER_WEIGHT, PRECISIONS
 from ..checkpoints.locate import locate
 from ..core import checks
-from ..core.config import Config, Settings, cache_bytes_per_token
+from ..core.config import Config, cache_bytes_per_token
 from ..core.errors import CheckpointError, InputError
-from ..core.trees import flops_per_token, stored_tensors
-from ..engine.loading import family_of, read_family, weights_of_shape
+from ..core.trees import flops_per_token, leaves, stored_tensors
+from ..core.weights import Norm
+from ..engine.loading import config_from, read_family, weights_of_shape
 from ..engine.model import Model, runner_of
 from ..text import notebook
 
@@ -104,7 +105,10 @@ def parameters(
     weights = weights_of_shape(config)
     if isinstance(model, Model) and not changes:
         weights = runner_of(model).weights  # it may have a table that the config does not mention
-    attention = _count(tuple(block.attn for block in weights.blocks))
+    inner_norms = tuple(
+        w for block in weights.blocks for w in leaves(block.attn) if isinstance(w, Norm)
+    )
+    attention = _count(tuple(block.attn for block in weights.blocks)) - _count(inner_norms)
     feed_forward = _count(tuple(block.mlp for block in weights.blocks))
     norms = _count((weights.blocks, weights.ln_final)) - attention - feed_forward
     embeddings = _count(weights) - attention - feed_forward - norms
@@ -116,7 +120,7 @@ def _shape_of(model: str | os.PathLike[str]) -> tuple[str, Config]:
     name = str(model).lower()
     if name in SIZES and not Path(model, "config.json").is_file():
         keys = ("n_layer", "n_embd", "n_head", "n_positions")
-        return name, family_of(Settings(dict(zip(keys, SIZES[name], strict=True))))[1]
+        return name, config_from(dict(zip(keys, SIZES[name], strict=True)))
     if name.startswith(("gpt3", "gpt-3")) and "/" not in name and not Path(model).is_dir():
         raise CheckpointError(f"The named sizes are {checks.listing(list(SIZES), 'and')}.")
     return str(model), read_family(locate(model, "config"))[1]

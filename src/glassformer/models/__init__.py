@@ -1,7 +1,9 @@
 """One file for each family of models: its config, its weights' names and its forward pass."""
 
-from . import gpt2, gpt_neo, gpt_neox, llama
-from .family import checked
+from ..core.config import Config, Settings
+from . import gemma2, gemma3, gpt2, gpt_neo, gpt_neox, llama, qwen3
+from .family import Family, Weights, checked, relative
+from .llama_relatives import read_mistral, read_qwen2
 
 # By the model_type in config.json.
 FAMILIES = {
@@ -9,4 +11,26 @@ FAMILIES = {
     "gpt_neo": checked(gpt_neo),
     "gpt_neox": checked(gpt_neox),
     "llama": checked(llama),
+    "mistral": relative(llama, read_mistral, (1, 2)),
+    "qwen2": relative(llama, read_qwen2, (None, None)),
+    "qwen3": checked(qwen3),
+    "gemma2": checked(gemma2),
+    "gemma3_text": checked(gemma3),
 }
+# Checkpoints that hold a text model beside others, by that model's family.
+_MULTIMODAL = {"gemma3": "gemma3_text"}
+
+
+def text_model_of(settings: Settings) -> Settings:
+    kind = _MULTIMODAL.get(str(settings.get("model_type")))
+    if kind is None:
+        return settings
+    settings.refuse("quantization_config")
+    return settings.within("text_config").but(model_type=kind)
+
+
+def family_of(settings: Settings) -> tuple[Family[Config, Weights], Config]:
+    settings = text_model_of(settings)
+    # The earliest GPT-2 checkpoints were saved before configs had a model_type.
+    family = settings.choice("model_type", "gpt2" if settings.get("n_embd") else None, FAMILIES)
+    return family, family.read_config(settings)

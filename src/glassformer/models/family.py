@@ -1,7 +1,8 @@
 """What a family's file provides, as types that mypy holds it to."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any, Protocol, TypeVar, cast
 
 from ..core.config import Config, Settings
 from ..core.ops import Array
@@ -37,7 +38,9 @@ W = TypeVar("W", bound=Weights)
 class Family(Protocol[C, W]):
     """A file may also have an `INT8_WARNING`, which is shown when it is loaded at that precision."""
 
-    START_AND_END_IDS: tuple[int, int]  # for a config that names none
+    @property
+    def START_AND_END_IDS(self) -> tuple[int | None, int | None]:  # noqa: N802 (a constant)
+        """For a config that names none."""
 
     def read_config(self, settings: Settings) -> C: ...
 
@@ -55,3 +58,13 @@ class Family(Protocol[C, W]):
 def checked(family: Family[C, W]) -> Family[Config, Weights]:
     """For callers that give a family only the config and the weights that it made."""
     return family  # type: ignore[return-value]
+
+
+def relative(
+    family: Family[C, W],
+    read_config: Callable[[Settings], C],
+    start_and_end_ids: tuple[int | None, int | None],
+) -> Family[Config, Weights]:
+    """A family whose only difference from another is in how its config is read."""
+    own = {"read_config": read_config, "START_AND_END_IDS": start_and_end_ids}
+    return cast("Family[Config, Weights]", SimpleNamespace(**vars(family) | own))

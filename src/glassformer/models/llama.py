@@ -85,15 +85,19 @@ class LlamaConfig(Config):
     activation: Activation
     epsilon: float
     rotary: Rotary
-    attention_bias: bool
+    attention_bias: bool  # of the queries, keys and values
+    output_bias: bool
     mlp_bias: bool
     tied: bool
+    windows: tuple[int | None, ...] = (None,)  # repeated over the blocks
 
 
 def read_config(settings: Settings) -> LlamaConfig:
     settings.refuse("quantization_config")
     d_model, n_heads = settings.size("hidden_size", 4096), settings.size("num_attention_heads", 32)
-    d_head = settings.size("head_dim", settings.head_width(d_model, n_heads))
+    d_head = settings.size(
+        "head_dim", settings.get("head_dim") or settings.head_width(d_model, n_heads)
+    )
     n_kv_heads = settings.size("num_key_value_heads", n_heads)
     if n_heads % n_kv_heads:
         raise settings.error(f"{n_heads} heads do not divide into {n_kv_heads} groups.")
@@ -115,13 +119,18 @@ def read_config(settings: Settings) -> LlamaConfig:
         epsilon=settings.number("rms_norm_eps", 1e-6),
         rotary=rotary,
         attention_bias=settings.flag("attention_bias", False),
+        output_bias=settings.flag("attention_bias", False),
         mlp_bias=settings.flag("mlp_bias", False),
         tied=settings.flag("tie_word_embeddings", False),
     )
 
 
+def root_of(tensors: Tensors) -> str:
+    return "" if "norm.weight" in tensors else "model."
+
+
 def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
-    d, root = config.d_model, "" if "norm.weight" in tensors else "model."
+    d, root = config.d_model, root_of(tensors)
     wide, narrow = config.n_heads * config.d_head, config.n_kv_heads * config.d_head
 
     def norm(name: str) -> Norm:
@@ -137,10 +146,10 @@ def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
     def read_block(layer: int) -> Block:
         h = f"layers.{layer}"
         qkv = linear(f"{h}.self_attn", config.attention_bias, d, q=wide, k=narrow, v=narrow)
-        out = linear(f"{h}.self_attn", config.attention_bias, wide, o=d)
+        out = linear(f"{h}.self_attn", config.output_bias, wide, o=d)
         up = linear(f"{h}.mlp", config.mlp_bias, d, gate=config.d_mlp, up=config.d_mlp)
         down = linear(f"{h}.mlp", config.mlp_bias, config.d_mlp, down=d)
-        rule = AttentionRule(config.d_head**-0.5)
+        rule = AttentionRule(config.d_head**-0.5, config.windows[layer % len(config.windows)])
         return Block(
             norm(f"{h}.input_layernorm"),
             Attention(qkv, out, config.n_heads, rule, config.rotary, config.n_kv_heads),

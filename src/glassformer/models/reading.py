@@ -1,7 +1,7 @@
-"""What families read from a checkpoint alike: activations, token tables and RoPE's settings."""
+"""What families read from a checkpoint alike: activations, token tables, windows and RoPE."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -37,6 +37,23 @@ def read_tables(
     return Embedding(tokens), Unembedding(tokens)
 
 
+def read_windows(settings: Settings, slides: Sequence[bool]) -> tuple[int | None, ...]:
+    """Each block's sliding window. `slides` says which have one, unless layer_types does."""
+    settings = settings.over({"sliding_window": 4096})
+    window = settings.size("sliding_window", 1) if settings.get("sliding_window") else None
+    windows = {"full_attention": None, "sliding_attention": window}
+    kinds = settings.get("layer_types")
+    if kinds is None:
+        return tuple(window if is_sliding else None for is_sliding in slides)
+    if not isinstance(kinds, list) or len(kinds) != len(slides):
+        raise settings.error(
+            f"layer_types must have an entry for each of the {len(slides)} blocks."
+        )
+    return tuple(
+        settings.but(layer_types=kind).choice("layer_types", None, windows) for kind in kinds
+    )
+
+
 def read_rotary(settings: Settings, d_head: int, base: float, share: float | None) -> Rotary:
     """`base` and `share` hold unless the rope settings have their own. With no `share`, all turns."""
     rope = settings.within("rope_scaling" if settings.get("rope_scaling") else "rope_parameters")
@@ -53,7 +70,12 @@ def read_rotary(settings: Settings, d_head: int, base: float, share: float | Non
     # Rounded to float32 at each step, as they were in training.
     powers = np.arange(0, width, 2, dtype=np.float32) / np.float32(width)
     frequencies = np.reciprocal((base ** powers.astype(np.float64)).astype(np.float32))
-    return Rotary(tuple(scale(frequencies, rope).tolist()))
+    context = settings.get("max_position_embeddings")
+    rope = rope.over({"original_max_position_embeddings": context}).but(rope_theta=base)
+    if scale is _yarn and rope.get("factor") is None:
+        rope = rope.but(factor=context / rope.number("original_max_position_embeddings", None, 1))
+    length = _yarn_length(rope) if scale is _yarn else 1.0
+    return Rotary(tuple(scale(frequencies, rope).tolist()), length)
 
 
 def _linear(frequencies: Floats, rope: Settings) -> Floats:
@@ -68,8 +90,41 @@ def _llama3(frequencies: Floats, rope: Settings) -> Floats:
     return np.asarray((1 - kept) * _linear(frequencies, rope) + kept * frequencies, np.float32)
 
 
+def _yarn(frequencies: Floats, rope: Settings) -> Floats:
+    """YaRN (Peng et al., 2023) blends likewise, along a ramp over the pairs' numbers."""
+    pairs, context = len(frequencies), rope.number("original_max_position_embeddings", None, 1)
+
+    def pair_that_makes(turns: float) -> float:
+        return (
+            pairs
+            * math.log(context / (2 * math.pi * turns))
+            / math.log(rope.number("rope_theta", None))
+        )
+
+    first = pair_that_makes(rope.number("beta_fast", 0) or 32)
+    last = pair_that_makes(rope.number("beta_slow", 0) or 1)
+    if rope.flag("truncate", True):
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, 2 * pairs - 1)
+    slowed = np.clip((np.arange(pairs, dtype=np.float32) - first) / (last - first or 1e-3), 0, 1)
+    return np.asarray(slowed * _linear(frequencies, rope) + (1 - slowed) * frequencies, np.float32)
+
+
+def _yarn_length(rope: Settings) -> float:
+    """It also lengthens queries and keys, which sharpens attention over a longer context."""
+
+    def length(strength: float) -> float:
+        return 1 + 0.1 * strength * math.log(max(1, rope.number("factor", None)))
+
+    above, below = rope.number("mscale", 0), rope.number("mscale_all_dim", 0)
+    return rope.number(
+        "attention_factor", length(above) / length(below) if above and below else length(1)
+    )
+
+
 _SCALINGS: dict[str, Callable[[Floats, Settings], Floats]] = {
     "default": lambda frequencies, _: frequencies,
     "linear": _linear,
     "llama3": _llama3,
+    "yarn": _yarn,
 }

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO, TypeAlias, TypedDict, Unpack
 
@@ -145,7 +144,10 @@ def _on(model: Model) -> Scorer:
 class _Method:
     def __init__(self, model: Model, options: PerplexityOptions) -> None:
         self._model, token = model, options.get("start_token")
-        self._start = start_ids(model, options.get("bos", token is not None), token)
+        bos = options.get("bos")
+        if bos is None:
+            bos = token is not None or reader_of(model).default_bos()
+        self._start = start_ids(model, bos, token)
         self._sliding = Sliding.checked(model.config, options.get("window"), options.get("stride"))
         start_token = next(map(model.tokenizer.token_text, self._start), None)
         self.settings: dict[str, object] = {"start_token": start_token, **vars(self._sliding)}
@@ -184,9 +186,8 @@ class _Method:
     def _items(self, documents: Iterable[Document]) -> Iterator[Window | Document]:
         """Each document's windows, and then the document to mark its end."""
         for document in documents:
-            for window in self._sliding.over(
-                chain(self._start, document.ids(self._model.tokenizer, self._special))
-            ):
+            ids = document.ids(self._model.tokenizer, self._special)
+            for window in self._sliding.over(ids, self._start):
                 reader_of(self._model).checked([max(*window.ids, window.following or 0)])
                 yield window
             yield document

@@ -1,12 +1,13 @@
 """Cuts a text of any length into stretches that fit the model's context."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from ..core import checks
 from ..core.config import Config
+from ..core.errors import InputError
 
 MOST_BY_DEFAULT = (
     8192  # tokens in a window; the time for each grows with the window, as does memory
@@ -33,18 +34,27 @@ class Sliding:
         stride = window // 2 if stride is None else stride
         return Sliding(window, checks.whole("stride", stride, 1, window))
 
-    def over(self, tokens: Iterable[int]) -> Iterator[Window]:
+    def over(self, tokens: Iterable[int], start: Sequence[int] = ()) -> Iterator[Window]:
         """Every position predicts exactly once. Only a window's tokens are held at a time.
 
         A token is scored in the first window that holds it and something before it. If windows do
         not overlap, the token that opens one is scored at the end of the one before.
+
+        A `start` token begins every window. In the later ones it takes the place of the first token,
+        or if that has yet to predict, goes before it.
         """
-        stream, first = iter(tokens), 0
+        stream, first = chain(start, tokens), 0
         read = self.window - 1 if self.stride < self.window else self.window
+        if start and read < 2:
+            raise InputError("With a start token, a window needs three tokens, or a stride of two.")
         ids = list(islice(stream, self.window + 1))
         while len(ids) > self.window:
             yield Window(ids[:read], first, ids[read])
-            ids = [*ids[self.stride :], *islice(stream, self.stride)]
-            first = read - self.stride
+            ids, first = ids[self.stride :], read - self.stride
+            if start and first:
+                ids[0] = start[0]
+            elif start:
+                ids, first = [*start, *ids], 1
+            ids += islice(stream, self.window + 1 - len(ids))
         if ids:
             yield Window(ids, first, None)

@@ -114,7 +114,10 @@ class WordScorer:
         passages = (self._compose(regions, context) for regions, context in texts)
         for group in grouped(passages, lambda passage: len(passage.text) + 1, CHARACTERS_AT_ONCE):
             tokens = [self._model.tokenizer.tokens(p.text) if p.words else [] for p in group]
-            windows = [list(self._sliding.over(self._ids(text))) for text in tokens]
+            windows = [
+                list(self._sliding.over(self._ids(text), self._start if text else ()))
+                for text in tokens
+            ]
             flat = [window for text in windows for window in text]
             if dry_run:
                 predicted = iter([np.full((len(w.ids) - w.first, 4), np.nan) for w in flat])
@@ -131,11 +134,11 @@ class WordScorer:
         for part in (*regions, context):
             if not isinstance(part, str):
                 raise InputError(f"A text, region or context must be a str, not {part!r:.60}.")
-        return compose(regions, context, join=self.join, leading_space=self._leading_space)
+        spaced = self._leading_space and not reader_of(self._model).adds_space
+        return compose(regions, context, join=self.join, leading_space=spaced)
 
     def _ids(self, tokens: Sequence[Token]) -> list[int]:
-        ids = [*self._start, *(token.id for token in tokens)]
-        return reader_of(self._model).checked(ids) if tokens else []
+        return reader_of(self._model).checked(token.id for token in tokens)
 
     def _measure(self, passage: Passage, tokens: list[Token], before: Predictions) -> Surprisal:
         scale = UNITS[self._unit]
@@ -183,13 +186,21 @@ class WordScorer:
 
 def start_ids(model: Model, bos: bool, start_token: str | int | None) -> list[int]:
     """What the model reads before a text."""
+    reader = reader_of(model)
     if start_token is None:
-        return reader_of(model).read([]) if bos else []
+        start = [reader.start_token()] if bos else []
+        if start and reader.chat and reader.chat.marks_turns_with(start[0]):
+            reader.warn_once(
+                f"This model's start token, {model.tokenizer.token_text(start[0])}, opens each turn of "
+                "a chat, so ordinary text after it is very surprising. --start-token names another, "
+                "such as <|endoftext|>."
+            )
+        return start
     if not bos:
         raise InputError(
             "start_token names a token to start from, so it cannot go with bos=False (--no-bos)."
         )
-    return [one_token(reader_of(model), start_token, "start token")]
+    return [one_token(reader, start_token, "start token")]
 
 
 def _regions(passage: Passage, words: Sequence[WordSurprisal]) -> list[WordSurprisal | None]:

@@ -60,6 +60,7 @@ class Body(BaseModel):
 class CompletionBody(Body):
     prompt: str | List[StrictInt] | List[str] | List[List[StrictInt]] | None = None
     special: bool | None = Field(None, description="Read <|endoftext|> in a text as that token.")
+    add_special_tokens: bool | None = Field(None, description="False leaves out the start token.")
     echo: bool | None = None
     logprobs: Alternatives | None = None
     best_of: int | None = Field(None, description="Supported only up to n.")
@@ -93,6 +94,7 @@ class ChatBody(Body):
     max_completion_tokens: CountOrAll | None = None
     logprobs: bool | None = None
     continue_final_message: bool | None = None
+    chat_template_kwargs: dict[str, bool | int | str | None] | None = None
     add_generation_prompt: bool | None = None
     top_logprobs: Alternatives | None = None
     tools: list[Any] | None = Field(None, description="Not supported.")

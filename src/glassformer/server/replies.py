@@ -128,7 +128,11 @@ class ChatReply(Reply):
             data = list(_bytes(self._model.tokenizer, token))
             return {"token": self._spelled(token), "logprob": logprob, "bytes": data}
 
-        ends = () if self._request.settings.ignore_eos else reader_of(self._model).special_ids.ends
+        ends = (
+            ()
+            if self._request.settings.ignore_eos
+            else reader_of(self._model).special_ids.chat_ends
+        )
         content = [
             entry(token.id, token.logprob)
             | {"top_logprobs": [entry(*other) for other in token.top]}

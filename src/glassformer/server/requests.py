@@ -77,7 +77,10 @@ def read_completion(model: Model, body: CompletionBody) -> GenerationRequest:
     is_one = isinstance(given, str) or isinstance(given[0], int)
     prompts: Sequence[Prompt] = [given] if is_one else given  # type: ignore[assignment, list-item]
     count = COMPLETION_TOKENS if body.max_tokens is None else body.max_tokens
-    reading: PromptOptions = {"special": bool(body.special)}
+    reading: PromptOptions = {
+        "special": bool(body.special),
+        "bos": body.add_special_tokens and None,
+    }
     try:
         request = _request(model, body, prompts, count, body.logprobs, bool(body.echo), reading)
     except TooLongError as error:
@@ -104,16 +107,19 @@ def read_chat(model: Model, body: ChatBody) -> GenerationRequest:
     count = next(limit for limit in limits if limit is not None)
     alternatives = (body.top_logprobs or 0) if body.logprobs else None
     try:
-        reader_of(model).require_chat()
+        template = reader_of(model).require_chat()
         reader_of(model).refuse_far_too_long("".join(texts))
-        ids = model.chat_prompt(
+        ids = template.encode(
             messages,
             reply=body.add_generation_prompt is not False,
-            continue_final_message=bool(body.continue_final_message),
+            continued=bool(body.continue_final_message),
+            arguments=body.chat_template_kwargs or {},
         )
         request = _request(model, body, [ids], count, alternatives, False, {})
     except TooLongError as error:
         raise ContextError("messages", model.config.context, error.tokens) from None
+    if body.continue_final_message:  # then the first word's space is a real one
+        request = replace(request, settings=replace(request.settings, is_continued=True))
     return _warned(model, request, texts)
 
 
@@ -146,18 +152,22 @@ def _request(
     if max_tokens == -1:
         max_tokens = config.context
     sampling = reader.sampling(cast("SamplingOptions", given))
-    settings = Generation(sampling, max_tokens, body.seed, body.stop, bool(body.ignore_eos))
+    is_reply = isinstance(body, ChatBody)
+    settings = Generation(
+        sampling, max_tokens, body.seed, body.stop, bool(body.ignore_eos), is_reply=is_reply
+    )
     edits, taps = _edits(model, body, len(prompts))
 
     def prompted(prompt: Prompt) -> PreparedPrompt:
-        ids = reader.read(prompt, reading)
+        ids = reader.read(prompt, reading if isinstance(prompt, str) else {"bos": False})
         reach = settings.reach(len(ids), config.context)
         sequence = runner.sequence(ids, edits, reach=reach, keep_cache=True)
         sizes = (math.prod(tap.shape(config, len(ids))) for tap in taps if tap.name != "logits")
         edited = max(sizes, default=0) * min(len(ids), MOST_PROMPT_ROWS) // len(ids)
         memory = reach * cache_bytes_per_token(config) + 4 * _COPIES_OF_AN_EDITED_TAP * edited
-        spelled = _spelled_out(model.tokenizer, prompt, bool(reading.get("special")))
-        return PreparedPrompt(ids, *spelled, sequence, memory)
+        text, offsets = _spelled_out(model.tokenizer, prompt, bool(reading.get("special")))
+        offsets = [0] * (len(ids) - len(offsets)) + offsets  # a start token has no text
+        return PreparedPrompt(ids, text, offsets, sequence, memory)
 
     read = list(map(prompted, prompts))
     if alternatives is not None:

@@ -3,10 +3,12 @@
 import datetime
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..core.errors import CheckpointError, InputError
+from ..core.errors import CheckpointError, GlassformerError, InputError
 from ..core.foreign import is_list
 from ..core.lazy import lazy
 from .files import MOST_CHARACTERS
@@ -26,16 +28,30 @@ class ChatTemplate:
         self._source, self._token_names, self._tokenizer = source, token_names, tokenizer
 
     def encode(
-        self, messages: Iterable[Message], *, reply: bool = True, continued: bool = False
+        self,
+        messages: Iterable[Message],
+        *,
+        reply: bool = True,
+        continued: bool = False,
+        arguments: Mapping[str, Any],
     ) -> list[int]:
         """Only the template can write a special token. In a message, its name is plain text."""
         guarded = [m | {"content": self._broken(m["content"])} for m in _checked(messages)]
-        text = self._unfinished(guarded) if continued else self._render(guarded, reply)
+        render = partial(self._render, arguments=arguments)
+        text = _unfinished(render, guarded) if continued else render(guarded, reply)
         if _BREAK not in text:
             return self._tokenizer.encode(text, special=True)
         ids: list[int] = []
+        tokenizer = self._tokenizer
+        encode: Callable[[str], list[int]] = tokenizer.encode
         for number, part in enumerate(self._special_names.split(text)):
-            ids += self._tokenizer.encode(part.replace(_BREAK, ""), special=number % 2 == 1)
+            if number % 2 == 0:
+                ids += encode(part.replace(_BREAK, ""))
+                continue
+            ids += tokenizer.encode(part, special=True)
+            # Some tokenizers put a space after a special token too, and some only at the start.
+            after = tokenizer.encode(f"{part}a", special=True)[1:]
+            encode = tokenizer.encode if after == tokenizer.encode("a") else tokenizer._continuing
         return ids
 
     @lazy
@@ -43,14 +59,25 @@ class ChatTemplate:
         names = sorted(self._tokenizer._special_names(), key=len, reverse=True)
         return re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
 
-    def _unfinished(self, messages: Sequence[Message]) -> str:
-        """Up to the end of the last message's text, so that the model goes on with that."""
-        *earlier, last = messages
-        marked = {**last, "content": f"{last['content']}{_END} "}
-        text, found, rest = self._render([*earlier, marked], reply=False).rpartition(_END)
-        if not found:
-            raise InputError("The chat template leaves out the last message, so it cannot go on.")
-        return text if rest.startswith(" ") else text.rstrip()  # as the template trims
+    @lazy
+    def variables(self) -> set[str]:
+        """The names that it reads, such as enable_thinking."""
+        from jinja2 import meta
+
+        return meta.find_undeclared_variables(self._template.environment.parse(self._jinja_source))
+
+    def marks_turns_with(self, token: int) -> bool:
+        """Whether that token stands before each message, and not only at the start."""
+        roles = ("user", "assistant")
+        with suppress(GlassformerError):
+            ids = self.encode([{"role": role, "content": "a"} for role in roles], arguments={})
+            return ids.count(token) > 2 and ids[0] == token
+        return False
+
+    @property
+    def _jinja_source(self) -> str:
+        """A generation block only marks text for training, and `with` leaves text as it is too."""
+        return re.sub(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})", r"\1with\2", self._source)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._source, self._token_names, self._tokenizer)
@@ -59,12 +86,13 @@ class ChatTemplate:
         content = content.replace(_BREAK, "")
         return self._special_names.sub(lambda name: _BREAK.join(name[0]), content)
 
-    def _render(self, messages: Sequence[Message], reply: bool) -> str:
+    def _render(
+        self, messages: Sequence[Message], reply: bool, arguments: Mapping[str, Any]
+    ) -> str:
         parts, size = [], 0
+        given = {"messages": messages, "add_generation_prompt": reply}
         try:
-            for part in self._template.generate(
-                messages=messages, add_generation_prompt=reply, **self._token_names
-            ):
+            for part in self._template.generate({**self._token_names, **arguments, **given}):
                 parts.append(part)
                 size += len(part)
                 if size > MOST_CHARACTERS:
@@ -92,9 +120,19 @@ class ChatTemplate:
             "raise_exception": _refuse,
             "strftime_now": lambda form: datetime.datetime.now().strftime(form),
         }
-        # A generation block only marks text for training, and `with` leaves text as it is too.
-        source = re.sub(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})", r"\1with\2", self._source)
-        return jinja.from_string(source, helpers | {"tools": None, "documents": None})
+        return jinja.from_string(self._jinja_source, helpers | {"tools": None, "documents": None})
+
+
+def _unfinished(
+    render: Callable[[Sequence[Message], bool], str], messages: Sequence[Message]
+) -> str:
+    """Up to the end of the last message's text, so that the model goes on with that."""
+    *earlier, last = messages
+    marked = {**last, "content": f"{last['content']}{_END} "}
+    text, found, rest = render([*earlier, marked], False).rpartition(_END)
+    if not found:
+        raise InputError("The chat template leaves out the last message, so it cannot go on.")
+    return text if rest.startswith(" ") else text.rstrip()  # as the template trims
 
 
 def _refuse(reason: str) -> NoReturn:

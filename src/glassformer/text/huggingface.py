@@ -11,6 +11,7 @@ import tokenizers
 
 from ..core.errors import CheckpointError, warn
 from ..core.lazy import lazy
+from .pipeline import mend, remove_prefix_space
 from .tokenizer import Token, Tokenizer, checked_text
 
 
@@ -28,6 +29,8 @@ class HuggingFaceTokenizer(Tokenizer):
     def __init__(self, inner: tokenizers.Tokenizer) -> None:
         inner.no_padding()
         inner.no_truncation()
+        sample = inner.encode("a")
+        self._put_first = sample.ids[0] if sample.sequence_ids[:1] == [None] else None
         inner.post_processor = None  # it would add tokens and trim the offsets
         inner.encode_special_tokens = True  # which means: as plain text
         self._inner = inner
@@ -36,9 +39,18 @@ class HuggingFaceTokenizer(Tokenizer):
         super().__init__(max(inner.get_vocab_size(False), max(self._added, default=0) + 1))
 
     @classmethod
-    def from_file(cls, path: Path) -> "HuggingFaceTokenizer":
-        """From a tokenizer.json."""
-        return cls(_parse(path, lambda: tokenizers.Tokenizer.from_str(_text(path))))
+    def from_file(cls, path: Path, settings: Mapping[str, Any]) -> "HuggingFaceTokenizer":
+        """From a tokenizer.json, and tokenizer_config.json's entries."""
+
+        def build() -> tokenizers.Tokenizer:
+            inner = tokenizers.Tokenizer.from_str(_text(path))
+            if isinstance(inner.decoder, tokenizers.decoders.ByteLevel) and not inner.normalizer:
+                return inner  # there is nothing to mend, and reading it twice would slow the start
+            pipeline = json.loads(inner.to_str())
+            mend(pipeline, settings)
+            return tokenizers.Tokenizer.from_str(json.dumps(pipeline))
+
+        return cls(_parse(path, build))
 
     @classmethod
     def from_merges(cls, folder: Path, settings: Mapping[str, Any]) -> "HuggingFaceTokenizer":
@@ -55,7 +67,7 @@ class HuggingFaceTokenizer(Tokenizer):
             inner.decoder = tokenizers.decoders.ByteLevel()
             added = _added_tokens(folder, settings)
             if "<|endoftext|>" in vocab:
-                added.setdefault(vocab["<|endoftext|>"], {"content": "<|endoftext|>"})
+                added[vocab["<|endoftext|>"]] = {"content": "<|endoftext|>"}
             for _, entry in sorted(added.items()):
                 token = tokenizers.AddedToken(entry["content"], special=entry.get("special", True))
                 inner.add_tokens([token])
@@ -64,8 +76,7 @@ class HuggingFaceTokenizer(Tokenizer):
         return cls(_parse(f"{folder / 'vocab.json'} with merges.txt", build))
 
     def _special_names(self) -> list[str]:
-        added = self._inner.get_added_tokens_decoder().values()
-        return [token.content for token in added if token.special]
+        return list(self._special_ids())
 
     def _split(self, text: str, special: bool) -> tokenizers.Encoding:
         special = special and any(name in text for name in self._special_names())
@@ -86,8 +97,25 @@ class HuggingFaceTokenizer(Tokenizer):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._inner,)
 
-    def _count(self, text: str) -> int:
-        return len(self._split_quietly(checked_text(text), False))
+    def _quietly(self, text: str) -> list[int]:
+        return list(self._split_quietly(checked_text(text), False).ids)
+
+    def _continuing(self, text: str, special: bool = False) -> list[int]:
+        return (self._unspaced if self._adds_space else self).encode(text, special=special)
+
+    @lazy
+    def _unspaced(self) -> "HuggingFaceTokenizer":
+        pipeline = json.loads(self._inner.to_str())
+        remove_prefix_space(pipeline)
+        return HuggingFaceTokenizer(tokenizers.Tokenizer.from_str(json.dumps(pipeline)))
+
+    @property
+    def _hides_space(self) -> bool:
+        return not self._is_byte_level and self._adds_space
+
+    def _special_ids(self) -> dict[str, int]:
+        added = self._inner.get_added_tokens_decoder().items()
+        return {token.content: i for i, token in added if token.special}
 
     def _loss(self, text: str) -> str | None:
         return self._loss_in(text, self._split_quietly(text, False).ids)
@@ -133,7 +161,12 @@ def _added_tokens(folder: Path, settings: Mapping[str, Any]) -> dict[int, Mappin
     older = folder / "added_tokens.json"
     ids = json.loads(_text(older)) if older.is_file() else {}
     newer = settings.get("added_tokens_decoder") or {}
-    added: dict[int, Mapping[str, Any]] = {i: {"content": content} for content, i in ids.items()}
+    named = [v for key, v in settings.items() if key.endswith("_token")]
+    named += settings.get("additional_special_tokens") or ()
+    specials = [entry.get("content") if isinstance(entry, dict) else entry for entry in named]
+    added: dict[int, Mapping[str, Any]] = {
+        i: {"content": content, "special": content in specials} for content, i in ids.items()
+    }
     return added | {int(i): entry for i, entry in newer.items()}
 
 

@@ -17,7 +17,9 @@ _WORD_END = re.compile(r"(?<=\S)(?= \S|\n)|(?<=\w)(?=[^\w\s'])")
 class TextStream:
     """Holds back half a character, and anything that may yet turn out to begin a stop string."""
 
-    def __init__(self, stops: Sequence[str] = ()) -> None:
+    def __init__(self, stops: Sequence[str] = (), hide_space: bool = False) -> None:
+        """`hide_space` drops the space that a tokenizer puts before a text's first word."""
+        self._hides_space = hide_space
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._stops = [stop for stop in stops if stop]
         self._held = ""
@@ -25,6 +27,8 @@ class TextStream:
 
     def push(self, data: bytes, *, final: bool = False) -> str:
         """The text that is now certain. It never includes a stop string or what follows one."""
+        if self._hides_space and data:
+            data, self._hides_space = data.removeprefix(b" "), False
         text = self._held + self._decoder.decode(data, final)
         if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
             self.stopped, self._held = True, ""
@@ -44,15 +48,17 @@ def encodable_pieces(
     tokenizer: Tokenizer, chunks: Iterable[str], special: bool = False
 ) -> Iterator[tuple[str, list[int]]]:
     """A long text in pieces with their ids, cut only where that changes no token."""
-    encode, held = partial(tokenizer.encode, special=special), ""
+    go_on = partial(tokenizer._continuing, special=special)
+    encode: Callable[[str], list[int]] = partial(tokenizer.encode, special=special)
+    held = ""
     if not special:
         chunks = _warning_of_special_names(tokenizer, chunks)
     for chunk in chunks:
         for start in range(0, len(chunk), _PIECE):
             held += chunk[start : start + _PIECE]
-            if len(held) > _PIECE and (cut := _clean_cut(encode, held)):
+            if len(held) > _PIECE and (cut := _clean_cut(go_on, held)):
                 yield held[:cut], encode(held[:cut])
-                held = held[cut:]
+                held, encode = held[cut:], go_on
             if len(held) > MOST_CHARACTERS:
                 raise InputError(
                     f"The text runs for {MOST_CHARACTERS:,} characters with no place to cut it."

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..core.checks import is_whole
 from ..core.errors import InputError
 from ..core.foreign import as_list
+from ..core.lazy import lazy
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,12 @@ class Tokenizer(ABC):
         return self._tokens(checked_text(text), special)
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The ids' text. Bytes that make no whole character become U+FFFD."""
-        return b"".join(map(self.token_bytes, as_list(ids, "a list of ids"))).decode(
-            "utf-8", "replace"
-        )
+        """The ids' text. Bytes that make no whole character become U+FFFD.
+
+        If the tokenizer puts a space before a text, as SentencePiece does, that is taken off again.
+        """
+        data = b"".join(map(self.token_bytes, as_list(ids, "a list of ids")))
+        return (data.removeprefix(b" ") if self._hides_space else data).decode("utf-8", "replace")
 
     def token_bytes(self, token: int) -> bytes:
         """One token's bytes, which may be part of a character."""
@@ -68,8 +71,33 @@ class Tokenizer(ABC):
     def __repr__(self) -> str:
         return f"<Tokenizer of {self.vocab_size:,} tokens>"
 
+    @lazy
+    def _adds_space(self) -> bool:
+        """Whether it puts a space before a text."""
+        return b"".join(map(self.token_bytes, self._quietly("a"))).startswith(b" ")
+
+    @property
+    def _hides_space(self) -> bool:
+        return False
+
+    @lazy
+    def _ids_by_bytes(self) -> dict[bytes | None, int]:
+        """Of two that are spelled alike, the later is a piece and the earlier a fallback byte."""
+        return {self._bytes(token): token for token in range(self.vocab_size)}
+
+    def _quietly(self, text: str) -> list[int]:
+        """Its ids, with no warning of lost text."""
+        return self.encode(text)
+
+    def _continuing(self, text: str, special: bool = False) -> list[int]:
+        """The ids of a text that goes on from another, and so gets no space before it."""
+        return self.encode(text, special=special)
+
+    def _special_ids(self) -> dict[str, int]:
+        return {name: self._encode(name, True)[-1] for name in self._special_names()}
+
     def _count(self, text: str) -> int:
-        return len(self.encode(text))
+        return len(self._quietly(text))
 
     def _loss(self, text: str) -> str | None:
         """A sentence that says what of the text has no token, if anything."""

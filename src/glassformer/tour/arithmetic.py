@@ -9,7 +9,7 @@ import numpy as np
 from ..core import checks
 from ..core.weights import Floats
 from ..engine.results import top_indices
-from .lesson import Focus, Lesson, quoted
+from .lesson import Focus, Lesson, capped, quoted
 
 _TERMS_SHOWN = 8
 
@@ -78,10 +78,11 @@ def score(lesson: Lesson, focus: Focus, key: int) -> Working:
     scale = lesson.anatomy.blocks[focus.layer].attn.rule.scale
     queries, keys, _ = lesson.compared(focus)
     rows, total = _products(queries[at], keys[key])
+    steps = [("All the products, added", total), (f"Divided by {1 / scale:.4g}", total * scale)]
     return Working(
         f"The score of {_pair(lesson, focus, key)}",
         f"Σ query × key / {1 / scale:.4g}",
-        [("All the products, added", total), (f"Divided by {1 / scale:.4g}", total * scale)],
+        _with_cap(steps, lesson.anatomy.blocks[focus.layer].attn.rule.soft_cap),
         float(values["attn.scores"][head, at, key]),
         ["i", "query", "× key", "= product"],
         rows,
@@ -134,7 +135,7 @@ def logit(lesson: Lesson, focus: Focus, token: int) -> Working:
     return Working(
         f"The logit of {quoted(lesson.label(token))} after {quoted(lesson.labels[focus.position])}",
         "Σ final vector × embedding",
-        [("All the products, added", total)],
+        _with_cap([("All the products, added", total)], lesson.anatomy.logit_cap),
         float(values["logits"][0, token]),
         ["i", "final", "× embedding", "= product"],
         rows,
@@ -144,6 +145,12 @@ def logit(lesson: Lesson, focus: Focus, token: int) -> Working:
 WORKINGS: dict[str, Callable[[Lesson, Focus, int], Working]] = {
     work.__name__: work for work in (linear, norm, score, weight, mix, logit)
 }
+
+
+def _with_cap(steps: list[tuple[str, float]], cap: float | None) -> list[tuple[str, float]]:
+    if not cap:
+        return steps
+    return [*steps, (f"Bent to {cap:g} × tanh(that / {cap:g})", capped(steps[-1][1], cap))]
 
 
 def _products(a: Floats, b: Floats, names: Sequence[str] = ()) -> tuple[list[Row], float]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..engine.results import top_indices
 from ..text.display import percent
-from .lesson import Focus, Lesson, Stop, flattened, length, quoted
+from .lesson import Focus, Lesson, Stop, capped, flattened, length, quoted
 
 # Not the model's numbers: which words answer to which in a translation.
 _ILLUSTRATION = {
@@ -98,6 +98,10 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
         scaling = f"That is divided by {divisor:.4g}: {reason}."
     elif divisor == 1:
         scaling = f"Most models divide that by the square root of {width}; this one does not."
+    score = f"|q|·|k|·cos θ / {divisor:.4g}"
+    if cap := lesson.anatomy.blocks[focus.layer].attn.rule.soft_cap:
+        scaling += f" Then tanh bends it, so that no score passes ±{cap:g}."
+        score = f"{cap:g}·tanh({score} / {cap:g})"
     return Stop(
         [
             "Three linear maps give each position a query (what it looks for), a key (what it can be "
@@ -106,7 +110,7 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
             "times the cosine of the angle between them, large when they point the same way. "
             f"{scaling} Softmax turns these scores into the weights.",
         ],
-        f"score = |q|·|k|·cos θ / {divisor:.4g},  weights = softmax(scores)",
+        f"score = {score},  weights = softmax(scores)",
         {
             "label": lesson.labels[at],
             "query": query,
@@ -125,9 +129,14 @@ def _turning(lesson: Lesson, focus: Focus) -> str:
         return ""
     turned = 2 * len(rotary.frequencies)
     part = "" if turned == lesson.config.d_head else f"the first {turned} numbers of "
+    normed = (
+        "gives each query and key a norm of its own, and "
+        if lesson.has(focus.layer, "attn.q_norm.out")
+        else ""
+    )
     return (
-        f" This model then turns {part}each query and key by an angle that grows with its position, so "
-        "that a score can depend on how far apart two tokens stand. They are shown turned."
+        f" This model then {normed}turns {part}each query and key by an angle that grows with its "
+        "position, so that a score can depend on how far apart two tokens stand. They are shown turned."
     )
 
 
@@ -154,7 +163,7 @@ def causality(lesson: Lesson, focus: Focus) -> Stop:
             "window": rule.window,
             "positions": shown,
             "labels": [lesson.labels[p] for p in shown],
-            "scores": pairs * rule.scale,
+            "scores": capped(pairs * rule.scale, rule.soft_cap),
             "weights": values["attn.pattern"][head][np.ix_(shown, shown)],
         },
     )
@@ -190,6 +199,9 @@ def heads(lesson: Lesson, focus: Focus) -> Stop:
     if sharers > 1:
         sharing = f" Here each {sharers} heads share their keys and values, to save memory."
     biased = f"blocks.{focus.layer}.attn.b_O" in lesson.model.weights
+    total = "z₁·W_O₁ + z₂·W_O₂ + … + b" if biased else "z₁·W_O₁ + z₂·W_O₂ + …"
+    is_normed = lesson.has(focus.layer, "ln1_post.out")
+    ending = ", and the total goes through a norm" if is_normed else ""
     return Stop(
         [
             f"One set of weights can follow only one kind of relation, so each block runs "
@@ -197,10 +209,11 @@ def heads(lesson: Lesson, focus: Focus) -> Stop:
             "look one token back, some at an earlier copy of a word, and many rest on the first token."
             + sharing,
             f"A last linear map widens each head's {config.d_head} numbers to {config.d_model:,}, and "
-            f"these writes are added up. For {quoted(lesson.labels[at])} in block {focus.layer}, head "
+            f"these writes are added up{ending}. "
+            f"For {quoted(lesson.labels[at])} in block {focus.layer}, head "
             f"{int(np.argmax(lengths))} writes the most.",
         ],
-        "out = z₁·W_O₁ + z₂·W_O₂ + … + b" if biased else "out = z₁·W_O₁ + z₂·W_O₂ + …",
+        f"out = norm({total})" if is_normed else f"out = {total}",
         {
             "thumbnails": (lesson.survey.thumbnails * 255).round().clip(0, 255).astype(np.uint8),
             "pooled": len(lesson.ids) > lesson.survey.thumbnails.shape[-1],

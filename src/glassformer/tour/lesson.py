@@ -104,6 +104,9 @@ class Lesson:
             self._open_block = (layer, self._rerun(layer, "*", "attn.result"))
         return self._open_block[1]
 
+    def has(self, layer: int, tap: str) -> bool:
+        return f"blocks.{layer}.{tap}" in self.anatomy.taps
+
     def first_key(self, focus: Focus) -> int:
         """The earliest position that the focus can attend to."""
         window = self.anatomy.blocks[focus.layer].attn.rule.window
@@ -133,7 +136,7 @@ class Lesson:
     def output(self, positions: range) -> Values:
         """ln_final.out and logits at these positions."""
         runner = self.runner
-        sequence = runner.sequence(self.ids, self.edits, runner.taps(["ln_final.out", "logits"]))
+        sequence = runner.sequence(self.ids, self.edits, runner.taps(["ln_final.out", "*logits"]))
         runner.logits(runner.ops.array(self.streams[-1][positions]), sequence, positions)
         return sequence.recorded()
 
@@ -173,6 +176,10 @@ def quoted(label: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def capped(x: Any, cap: float | None) -> Any:
+    return cap * np.tanh(x / cap) if cap else x
 
 
 def length(vector: Floats) -> float:

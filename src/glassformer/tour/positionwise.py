@@ -1,5 +1,6 @@
 """Stops 4 to 8: the pieces that work on one position alone."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from ..core.weights import Floats
 from ..engine.results import top_indices
 from ..lens.nearest import embeddings, neighbours, similarities
 from ..text.display import percent, visible
-from .lesson import Focus, Lesson, Stop, flattened, quoted
+from .lesson import Focus, Lesson, Stop, flattened, length, quoted
 
 _FORMULAS = {"gelu": "GELU", "gelu_tanh": "GELU", "relu": "ReLU", "silu": "SiLU"}
 
@@ -33,6 +34,15 @@ def latent(lesson: Lesson, focus: Focus) -> Stop:
         else f"Its place in the text, {at}, picks {width:,} more from a second table, "
         "and the two are added."
     )
+    formula = (
+        "x = token_table[id]"
+        if places is None
+        else "x = token_table[id] + position_table[position]"
+    )
+    growth = length(lesson.kept["embed"][at]) / (length(embeddings(model, [token])[0]) or 1)
+    if math.isclose(growth, math.sqrt(width), rel_tol=1e-3) and width > 1:
+        formula += f" × √{width}"
+        place = f"This model multiplies them all by √{width}. {place}"
     return Stop(
         [
             f"Each id picks a row from a learned table, so {quoted(lesson.labels[at])} becomes "
@@ -40,9 +50,7 @@ def latent(lesson: Lesson, focus: Focus) -> Stop:
             "No single number means anything, but tokens that are used alike lie close together. "
             f"The nearest here is {quoted(visible(close[0].text))}.",
         ],
-        "x = token_table[id]"
-        if places is None
-        else "x = token_table[id] + position_table[position]",
+        formula,
         {
             "label": lesson.labels[at],
             "token": lesson.kept["embed"][at],
@@ -182,6 +190,8 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
         else "Each is then multiplied by its partner from a second widening map, which makes it a "
         "gate, and a third map narrows them again."
     )
+    if lesson.has(focus.layer, "ln2_post.out"):
+        ending += " This model then puts the result through one more norm."
     return Stop(
         [
             f"A linear map widens the {lesson.config.d_model:,} numbers to {len(pre):,}, called "

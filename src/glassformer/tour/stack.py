@@ -20,6 +20,11 @@ def stack(lesson: Lesson, focus: Focus) -> Stop:
     names = [name for name in stages if name in values]
     steps = "in turn: norm, attention, add; then norm, feed-forward, add"
     formula = "x ← x + attention(norm(x));  x ← x + feed_forward(norm(x))"
+    if lesson.has(focus.layer, "ln1_post.out"):
+        steps = (
+            "in turn: norm, attention, norm again, add; then the same round the feed-forward layer"
+        )
+        formula = "x ← x + norm(attention(norm(x)));  x ← x + norm(feed_forward(norm(x)))"
     if lesson.anatomy.is_parallel(focus.layer):
         steps = "side by side: attention and feed-forward each read a norm of the same input"
         formula = "x ← x + attention(norm(x)) + feed_forward(norm(x))"
@@ -54,6 +59,10 @@ def output(lesson: Lesson, focus: Focus) -> Stop:
     table = (
         "embedding, from the same table that it came in by" if is_tied else "row in a last table"
     )
+    cap, scores = lesson.anatomy.logit_cap, f"norm(x) · {'token' if is_tied else 'output'}_tableᵀ"
+    if cap:
+        table += f", and tanh bends each result to lie within ±{cap:g}"
+        scores = f"{cap:g}·tanh({scores} / {cap:g})"
     every = [
         {
             "position": p,
@@ -73,7 +82,7 @@ def output(lesson: Lesson, focus: Focus) -> Stop:
             "Because no position sees its future, every position predicts its own next token in the "
             "same pass. Training learns from all of them; writing uses only the last.",
         ],
-        f"p = softmax(norm(x) · {'token' if is_tied else 'output'}_tableᵀ)",
+        f"p = softmax({scores})",
         {
             "label": lesson.labels[at],
             "final": values["ln_final.out"][row],

@@ -53,6 +53,7 @@ class TokenFile:
                 f"are held out. Training needs {self._length:,}, and testing 2. Give more text, or a "
                 "smaller --context."
             )
+        self._start = [reader.start_token()] if recipe.bos else []
         self._path, self._dtype = path, np.dtype(_dtype(reader))
 
     def batch(self, step: int) -> Ints:
@@ -73,4 +74,5 @@ class TokenFile:
     def _read(self, start: int, count: int) -> list[int]:
         """The file is not mapped, as Windows could then not remove it."""
         offset = int(start) * self._dtype.itemsize
-        return list(np.fromfile(self._path, self._dtype, count, offset=offset).tolist())
+        ids = np.fromfile(self._path, self._dtype, count, offset=offset).tolist()
+        return [*self._start, *ids[len(self._start) :]]

@@ -8,8 +8,9 @@ from typing import Any
 
 import tokenizers
 
-from ..checkpoints.folder import CONFIG, DESCRIBING_FILES, read_json
+from ..checkpoints.folder import CONFIG, DESCRIBING_FILES
 from ..checkpoints.locate import locate
+from ..engine.loading import text_config
 from ..text.files import TextFile
 from .recipe import Recipe
 
@@ -20,7 +21,7 @@ def copy_model_files(source: Path, target: Path) -> None:
     for name in DESCRIBING_FILES:
         if (source / name).is_file():
             shutil.copyfile(source / name, target / name)
-    config = read_json(source / CONFIG)
+    config = text_config(source)
     config.pop("torch_dtype", None)
     _write(target / CONFIG, config | {"dtype": "float32"})
 

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..checkpoints.folder import CONFIG
-from ..checkpoints.tensors import open_tensors
 from ..core import machine
 from ..core.config import Config
 from ..core.errors import InputError
-from ..engine.loading import locate_model, read_family, read_prompt_reader
+from ..engine.loading import locate_model, open_weights, read_family, read_prompt_reader
 from ..text.display import quantity
 from ..text.files import TextFile
 from .corpus import TokenFile, write_tokens
@@ -27,6 +26,8 @@ def plan(files: Sequence[TextFile], given: dict[str, Any]) -> Progress:
         )
     start_from = given.get("start_from")
     base = None if start_from is None else locate_model(start_from, given.get("revision"))
+    if base and "bos" not in given:
+        given = given | {"bos": read_prompt_reader(base, read_family(base)[1]).default_bos()}
     recipe = Recipe.checked(given, read_family(base)[1] if base else None)
     return Progress(recipe, [], Losses())
 
@@ -60,7 +61,7 @@ def prepare(
             write_model_files(recipe, files, draft.work)
         family, config = read_family(draft.work)
         if base:
-            family.read_weights(config, open_tensors(base))  # refuses damaged ones
+            family.read_weights(config, open_weights(base))  # refuses damaged ones
         if on_cpu:
             _check_memory(config, -(-recipe.batch_size // pieces) * recipe.context)
         reader = read_prompt_reader(draft.work, config)
@@ -71,7 +72,7 @@ def prepare(
 def check_same_run(
     saved: Mapping[str, Any], files: Sequence[TextFile], given: Mapping[str, Any]
 ) -> None:
-    recipe = {"special": False} | saved["recipe"]
+    recipe = {"special": False, "bos": False} | saved["recipe"]
     for name, value in given.items():
         if recipe.get(name) != value:
             raise InputError(

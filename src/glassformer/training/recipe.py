@@ -40,6 +40,7 @@ class RecipeOptions(TypedDict, total=False):
     checkpoint_every: int
     keep_every: int
     special: bool
+    bos: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +67,7 @@ class Recipe:
     checkpoint_every: int
     keep_every: int = 0
     special: bool = False  # read "<|endoftext|>" in the text as that token
+    bos: bool = False  # begin every window with the start token
 
     @staticmethod
     def checked(given: dict[str, Any], base: Config | None) -> "Recipe":
@@ -101,6 +103,7 @@ class Recipe:
         for name, highest in _HIGHEST.items():
             object.__setattr__(self, name, checks.number(name, getattr(self, name), 0, highest))
         object.__setattr__(self, "special", bool(self.special))
+        object.__setattr__(self, "bos", bool(self.bos))
         checks.choice("tokenizer", self.tokenizer, TOKENIZERS)
         checks.choice("precision", self.precision, ("f32", "bf16"))
 

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ..backends import open_torch
-from ..checkpoints.tensors import open_tensor_file, open_tensors
+from ..checkpoints.tensors import open_tensor_file
 from ..core import checks
 from ..core.errors import GlassformerError, InputError, warn
 from ..core.extras import require
 from ..core.foreign import as_python
 from ..core.progress import progress_bar
 from ..core.weights import Tensors
-from ..engine.loading import locate_model
+from ..engine.loading import locate_model, open_weights
 from ..text.files import opened
 from .corpus import TokenFile
 from .recipe import RecipeOptions
@@ -141,7 +141,7 @@ def _learner(
     if saved is not None:
         tensors = saved
     elif recipe.start_from:
-        tensors = open_tensors(locate_model(recipe.start_from, recipe.revision))
+        tensors = open_weights(locate_model(recipe.start_from, recipe.revision))
     else:
         tensors = Untrained(recipe.n_layers, recipe.seed)
     model = LiveModel(folder.work, tensors, open_torch(recipe.precision, None, ranks.device))

@@ -7,13 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ..backends import open_torch
-from ..checkpoints.tensors import open_tensors
 from ..core import checks
 from ..core.edits import Edit
 from ..core.errors import InputError
 from ..core.ops import Array
 from ..core.weights import Stored, Tensors, TorchTensor
-from ..engine.loading import family_named, locate_model, read_family, read_prompt_reader
+from ..engine.loading import (
+    family_named,
+    locate_model,
+    open_weights,
+    read_family,
+    read_prompt_reader,
+)
 from ..engine.model import Model
 from ..engine.prompts import Prompt, PromptOptions
 from ..engine.runner import Runner
@@ -39,7 +44,7 @@ class Trainable:
     ) -> None:
         ops = open_torch(precision, None, device)
         folder = locate_model(model, revision)
-        self._live = LiveModel(folder, open_tensors(folder), ops)
+        self._live = LiveModel(folder, open_weights(folder), ops)
         self.config, self.tokenizer = self._live.config, self._live.reader.tokenizer
         self.parameters = self._live.parameters
 

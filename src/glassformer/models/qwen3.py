@@ -1,0 +1,105 @@
+"""Qwen3 (Yang et al., 2025). It is Llama, but for a norm on each head's query and key.
+
+However large those grow in training, the scores then stay within bounds.
+"""
+
+from dataclasses import dataclass, replace
+
+from ..core.config import Settings
+from ..core.ops import Array
+from ..core.run import Run
+from ..core.weights import Embedding, Norm, Tensors, Unembedding
+from . import llama
+from .layers import Attention, Mlp, attend, merge_heads, rms_norm, rotate
+from .llama import LlamaConfig, mlp
+from .llama_relatives import read_qwen_windows
+
+
+@dataclass(frozen=True, kw_only=True)
+class NormedAttention(Attention):
+    q_norm: Norm  # over d_head, and the same for every head
+    k_norm: Norm
+
+
+@dataclass(frozen=True)
+class Block:
+    ln1: Norm
+    attn: NormedAttention
+    ln2: Norm
+    mlp: Mlp
+
+
+@dataclass(frozen=True)
+class Weights:
+    embed: Embedding
+    blocks: tuple[Block, ...]
+    ln_final: Norm
+    unembed: Unembedding
+
+
+def forward(w: Weights, run: Run) -> Array:
+    """The whole pass. Make your changes in the three steps, which the engine also calls itself."""
+    x = embed(w, run)  # [pos, d_model]
+    for layer, weights in enumerate(w.blocks):
+        x = block(x, weights, run.in_block(layer))
+    return unembed(x, w, run)  # [pos, vocab]
+
+
+def embed(w: Weights, run: Run) -> Array:
+    return run.tap("embed", run.ops.embed(run.ids, w.embed))
+
+
+def block(x: Array, w: Block, run: Run) -> Array:
+    x = run.tap("resid_pre", x)  # [pos, d_model]
+    moved = attention(rms_norm(x, w.ln1, run.at("ln1")), w.attn, run.at("attn"))
+    x = run.tap("resid_mid", x + run.tap("attn_out", moved))
+    worked = mlp(rms_norm(x, w.ln2, run.at("ln2")), w.mlp, run.at("mlp"))
+    return run.tap("resid_post", x + run.tap("mlp_out", worked))
+
+
+def attention(x: Array, w: NormedAttention, run: Run) -> Array:
+    """Queries and keys are normed before they are turned."""
+    qkv = run.ops.linear(x, w.qkv).reshape(len(x), w.n_heads + 2 * w.n_groups, -1)
+    q = run.tap("q", qkv[:, : w.n_heads])  # [pos, head, d_head]
+    k = run.tap("k", qkv[:, w.n_heads : -w.n_groups])  # [pos, group, d_head]
+    v = run.tap("v", qkv[:, -w.n_groups :])
+    q, k = rms_norm(q, w.q_norm, run.at("q_norm")), rms_norm(k, w.k_norm, run.at("k_norm"))
+    q, k = run.tap("rot_q", rotate(q, w, run)), run.tap("rot_k", rotate(k, w, run))
+    z = run.tap("z", attend(q, k, v, w.rule, run))
+    return merge_heads(z, w.out, run)  # [pos, d_model]
+
+
+def unembed(x: Array, w: Weights, run: Run) -> Array:
+    x = rms_norm(x, w.ln_final, run.at("ln_final"))
+    return run.tap("logits", run.ops.unembed(x, w.unembed))
+
+
+# The rest of this file reads a checkpoint, with the names and defaults that transformers uses.
+
+START_AND_END_IDS = (None, None)
+_DEFAULTS = {
+    "vocab_size": 151_936,
+    "intermediate_size": 22_016,
+    "num_key_value_heads": 32,
+    "head_dim": 128,
+    "max_position_embeddings": 32_768,
+}
+
+
+def read_config(settings: Settings) -> LlamaConfig:
+    config = llama.read_config(settings.over(_DEFAULTS))
+    windows = read_qwen_windows(settings, config.n_layers)
+    return replace(config, family="qwen3", mlp_bias=False, windows=windows)
+
+
+def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
+    plain, root = llama.read_weights(config, tensors), llama.root_of(tensors)
+
+    def read_block(layer: int, w: llama.Block) -> Block:
+        names = (f"{root}layers.{layer}.self_attn.{x}_norm.weight" for x in "qk")
+        q_norm, k_norm = (Norm(tensors.get(n, config.d_head), None, config.epsilon) for n in names)
+        attn = NormedAttention(**vars(w.attn), q_norm=q_norm, k_norm=k_norm)
+        return Block(w.ln1, attn, w.ln2, w.mlp)
+
+    blocks = tuple(read_block(layer, w) for layer, w in enumerate(plain.blocks))
+    return Weights(plain.embed, blocks, plain.ln_final, plain.unembed)
