@@ -142,12 +142,14 @@ def test_a_wrappers_prefix(family_folder, tmp_path, prefix):
 
 def test_attribution_through_added_norms_and_a_cap(tmp_path):
     model = gf.load(tiny.write(tmp_path, model_type="gemma2"))
-    trace, parts = model.trace(IDS), gf.lens.attribute(model, IDS, 5, by="head")
+    trace = model.trace(IDS)
+    best = int(trace.logits[-1].argmax())
+    parts = gf.lens.attribute(model, IDS, best, by="head")
     shares = dict(zip(parts.labels, parts.values, strict=True))
-    taken_off = trace["logits"][-1, 5] - trace["uncapped_logits"][-1, 5]
+    taken_off = trace["logits"][-1, best] - trace["uncapped_logits"][-1, best]
     assert abs(taken_off) > 1e-3
     assert shares["soft cap"] == pytest.approx(taken_off, abs=1e-5)
-    assert parts.values.sum() == pytest.approx(trace["logits"][-1, 5], abs=1e-4)
+    assert parts.values.sum() == pytest.approx(trace["logits"][-1, best], abs=1e-4)
 
 
 def test_a_tap_of_another_family_is_explained(tmp_path):

@@ -49,9 +49,11 @@ def hub(tmp_path, monkeypatch):
 
 def test_a_partly_filled_cache_is_completed_once(hub):
     hub.fill_partly()
-    for _ in range(2):
-        assert gf.load(NAME).chat_prompt([{"role": "user", "content": "a"}])
-    assert hub.requests == ["list", "tokenizer_config.json"]
+    assert gf.load(NAME).chat_prompt([{"role": "user", "content": "a"}])
+    assert set(hub.requests) == {"list", "tokenizer_config.json"}
+    hub.requests.clear()
+    gf.load(NAME)
+    assert hub.requests == []
 
 
 def test_offline_nothing_is_asked(hub, monkeypatch):

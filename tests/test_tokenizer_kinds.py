@@ -79,7 +79,7 @@ def test_words_share_out_the_score(model, leading_space):
     text = "the cat sat in Rome."
     result = gf.surprisal(model, text, unit="nats", leading_space=leading_space)
     read = f" {text}" if leading_space and not model._reader.adds_space else text
-    assert [word.text for word in result.words] == text.split()
+    assert [word.word for word in result.words] == text.split()
     total = sum(word.surprisal for word in result.words)
     assert total == pytest.approx(-model.score(read).logprobs.sum(), abs=1e-3)
 
