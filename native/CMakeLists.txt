@@ -39,7 +39,7 @@ endfunction()
 
 function(add_byte_dot set vectors)
   string(TOUPPER ${set} macro)
-  add_build(${set} bytes.cpp ${vectors} ${ARGN})
+  add_build(${set} bytes.cpp ${vectors} -Wno-unused-function ${ARGN}) # of the shared headers
   target_compile_definitions(${set} PRIVATE GLASSFORMER_BYTE_DOT GLASSFORMER_${macro})
 endfunction()
 

@@ -43,6 +43,13 @@ def test_the_commands_add_it(expecting, flags, bos):
     assert "expects" not in result.stderr
 
 
+def test_the_tour_compares_the_text_without_it(expecting, data):
+    result = command(
+        "explain", TEXT, "-m", expecting, "--stop", 1, TIKTOKEN_CACHE_DIR=data("tiktoken")
+    )
+    assert "cuts the same text into 3." in " ".join(result.stdout.split())
+
+
 def test_the_server_adds_it_to_text_alone(expecting):
     def prompt_tokens(route, **body):
         data = json.dumps(body | {"max_tokens": 1}).encode()

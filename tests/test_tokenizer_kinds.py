@@ -118,6 +118,15 @@ def test_a_normalized_special_token_is_whole_in_a_chat(tmp_path):
     assert gf.load(folder).chat_prompt(MESSAGES) == expected
 
 
+def test_an_added_run_of_spaces(tmp_path):
+    made = tiny_sentencepiece.tokenizer("replace")
+    made.add_tokens(["▁▁"])
+    made.save(str(tmp_path / "tokenizer.json"))
+    tokenizer = gf.load_tokenizer(tmp_path / "tokenizer.json")
+    assert tokenizer.token_bytes(made.token_to_id("▁▁")) == b"  "
+    assert tokenizer.decode(tokenizer.encode("a\n    b")) == "a\n    b"
+
+
 def test_a_byte_level_tokenizer_with_no_decoder(tmp_path):
     edit_json(tiny.write(tmp_path) / "tokenizer.json", lambda t: t.update(decoder=None))
     tokenizer = gf.load_tokenizer(tmp_path)

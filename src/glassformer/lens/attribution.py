@@ -166,7 +166,7 @@ class _Readout:
         direction *= self.passed(f"{norm}.normalized") / self._trace[f"{norm}.scale"][self._pos]
         if self._runner.anatomy.centres(norm):  # so a write's mean counts for nothing
             direction -= direction.mean() * self.passed(f"{norm}.mean")
-        return direction
+        return np.asarray(direction)
 
     def split(self, by: str) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
         """Each head's share, each neuron's, and the parts by their labels."""

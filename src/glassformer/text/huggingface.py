@@ -129,8 +129,9 @@ class HuggingFaceTokenizer(Tokenizer):
         return [Token(token, self.token_bytes(token), *span) for token, span in spans]
 
     def _bytes(self, token: int) -> bytes | None:
-        if token in self._added:
-            return str(self._added[token]).encode()
+        added = self._added.get(token)
+        if added is not None and (self._is_byte_level or "▁" not in added):
+            return str(added).encode()  # but Gemma's runs of ▁ are spaces, as its decoder knows
         piece = self._inner.id_to_token(token)
         if piece is None:
             return b""
