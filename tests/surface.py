@@ -59,8 +59,8 @@ def _parameters(path, function):
         if name.startswith("_"):
             continue
         if parameter.kind is parameter.VAR_KEYWORD:
-            (options,) = typing.get_args(parameter.annotation)
-            yield from (f"{path}({key}=)" for key in sorted(options.__optional_keys__))
+            for options in typing.get_args(parameter.annotation):
+                yield from (f"{path}({key}=)" for key in sorted(options.__optional_keys__))
             continue
         yield f"{path}({name}=)"
         if parameter.kind is not parameter.KEYWORD_ONLY:

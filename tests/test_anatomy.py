@@ -77,17 +77,14 @@ def test_a_trace_stops_at_the_last_layer_that_it_records(folder, monkeypatch):
 
 
 def test_each_head_is_credited_with_what_its_write_adds(any_model):
-    """With the final norm's scale held, leaving a head's write out lowers the logit by its share."""
-    trace, last = (
-        any_model.trace(IDS, ["*.result", "ln_final.scale", "logits"]),
-        "blocks.2.resid_post",
-    )
-    parts, held = (
-        gf.lens.attribute(any_model, IDS, 5),
-        gf.Replace("ln_final.scale", trace["ln_final.scale"]),
-    )
+    """With the norms' scales held, leaving a head's write out lowers the logit by its share."""
+    trace, parts = any_model.trace(IDS, ["*", "*.result"]), gf.lens.attribute(any_model, IDS, 5)
+    logits = "uncapped_logits" if "uncapped_logits" in trace else "logits"
+    held = gf.Replace("ln_final.scale", trace["ln_final.scale"])
     for (layer, head), share in np.ndenumerate(parts.heads):
-        without = gf.Add(last, -trace[f"blocks.{layer}.attn.result"][:, head])
-        fall = trace.logits[-1, 5] - any_model.logits(IDS, edits=[without, held])[-1, 5]
-        assert share == pytest.approx(fall, abs=1e-4)
+        write, norm = trace[f"blocks.{layer}.attn.result"][:, head], f"blocks.{layer}.ln1_post"
+        if f"{norm}.scale" in trace:
+            write = write / trace[f"{norm}.scale"] * any_model.weights[f"{norm}.w"]
+        without = any_model.trace(IDS, logits, edits=[gf.Add("blocks.2.resid_post", -write), held])
+        assert share == pytest.approx(trace[logits][-1, 5] - without[logits][-1, 5], abs=1e-4)
         assert parts.values[parts.labels.index(f"head {layer}.{head}")] == share

@@ -92,11 +92,11 @@ def test_vocab_and_merges_as_windows_saves_them(tmp_path, folder):
 
 
 def test_end_of_text_ids_come_from_the_checkpoint(tmp_path):
-    model = load(tiny.write(tmp_path, eos_token_id=list(range(tiny.VOCAB)), bos_token_id=7))
+    model = load(tiny.write(tmp_path, eos_token_id=list(range(tiny.VOCAB))))
     assert model.generate("a").finish_cause == "end_of_text"
-    assert model.score("").ids == [7]
-    (tmp_path / "generation_config.json").write_text('{"eos_token_id": 50256}')
-    assert load(tmp_path).generate("a").finish_cause == "max_tokens"
+    assert model.score("").ids == [tiny.END]
+    (tmp_path / "generation_config.json").write_text(f'{{"eos_token_id": {tiny.END}}}')
+    assert load(tmp_path).generate("a", logit_bias={tiny.END: -100}).finish_cause == "max_tokens"
 
 
 @pytest.mark.parametrize(

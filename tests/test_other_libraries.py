@@ -152,7 +152,7 @@ def test_a_model_goes_to_another_process_as_the_way_to_load_it(folder, monkeypat
 def test_a_pickled_model_notices_that_its_folder_has_changed(tmp_path):
     pickled = pickle.dumps(gf.load(tiny.write(tmp_path)))
     gc.collect()
-    tiny.tokenizer(without="~").save(str(tmp_path / "tokenizer.json"))
+    tiny.write(tmp_path, layer_norm_epsilon=0.1)
     with pytest.raises(gf.CheckpointError, match="has changed since"):
         pickle.loads(pickled)
 

@@ -108,7 +108,8 @@ def test_a_long_text_slides(model):
     text = "b c d e f g i j k l"  # 19 tokens, and the start token
     ids = [tiny.END, *model.tokenizer.encode(text)]
     begins = [max(0, (i - 4) // 4 * 4) for i in range(1, 20)]
-    expected = [-model.score(ids[begin : i + 1]).logprobs[-1] for i, begin in enumerate(begins, 1)]
+    windows = ([tiny.END, *ids[begin + 1 : i + 1]] for i, begin in enumerate(begins, 1))
+    expected = [-model.score(window).logprobs[-1] for window in windows]
     result = gf.surprisal(model, text, window=8, stride=4, unit="nats")
     assert_allclose([token.surprisal for token in result.tokens], expected, atol=1e-4)
     measured = gf.perplexity(model, text, window=8, stride=4, bos=True)

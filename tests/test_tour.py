@@ -8,6 +8,7 @@ import glassformer as gf
 from glassformer.tour import STOPS, Lesson, prediction
 from glassformer.tour.arithmetic import WORKINGS
 from glassformer.tour.jsonable import jsonable
+from glassformer.tour.lesson import capped
 
 from . import tiny
 from .conftest import command
@@ -56,11 +57,10 @@ def test_the_stops_add_up(any_model):
     weights = visit(lesson, "weights", head=2).data
     for row in weights["rows"]:
         score = weights["length"] * row["length"] * row["cosine"] / weights["divisor"]
-        assert score == pytest.approx(row["score"], abs=1e-5)
+        assert capped(score, weights["cap"]) == pytest.approx(row["score"], abs=1e-5)
     output = visit(lesson, "output", position=3).data
-    assert output["final"] @ output["rows"][0]["vector"] == pytest.approx(
-        output["rows"][0]["logit"], abs=1e-4
-    )
+    logit = capped(output["final"] @ output["rows"][0]["vector"], lesson.anatomy.logit_cap)
+    assert logit == pytest.approx(output["rows"][0]["logit"], abs=1e-4)
     drawn = [step["label"] for step in visit(lesson, "iteration", seed=5).data["steps"]]
     expected = model.generate(lesson.ids, max_tokens=4, seed=5, ignore_eos=True).ids
     assert drawn == [lesson.label(token) for token in expected]

@@ -184,11 +184,13 @@ class Model:
         Other keywords go to the template, such as Qwen3's `enable_thinking=False`.
         """
         template = self._reader.require_chat()
-        for name in template_arguments.keys() - template.variables:
-            warn(f"This model's chat template does not use {name}.")
-        return template.encode(
+        ids = template.encode(
             messages, reply=reply, continued=continue_final_message, arguments=template_arguments
         )
+        for name in template_arguments:
+            if name not in template.variables:
+                warn(f"This model's chat template does not use {name}.")
+        return ids
 
     def generate_many(
         self, prompts: Iterable[Prompt], *, batch_size: int = 32, **options: Unpack[GenerateOptions]

@@ -115,6 +115,7 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
             "label": lesson.labels[at],
             "query": query,
             "length": length(query),
+            "cap": cap,
             "divisor": divisor,
             "rows": rows,
             "others": len(shares) - first - len(rows),

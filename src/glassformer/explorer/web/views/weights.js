@@ -18,6 +18,7 @@ import { fixed, percent, whole } from "../format.js";
  * @property {number[]} query
  * @property {number} length
  * @property {number} divisor
+ * @property {number | null} cap
  * @property {Row[]} rows
  * @property {number} others
  * @property {number} rest
@@ -28,7 +29,7 @@ import { fixed, percent, whole } from "../format.js";
  * @param {import("../types.js").Context} context
  */
 export function weights(
-  { label, query, length, divisor, rows, others, rest },
+  { label, query, length, divisor, cap, rows, others, rest },
   { focus, live, explain },
 ) {
   const limit = scaleFor(query, ...rows.map((row) => row.vector));
@@ -37,7 +38,7 @@ export function weights(
     345: "length",
     442: "cos θ",
     508: "q · k",
-    578: `÷ ${divisor}`,
+    578: cap ? "score" : `÷ ${divisor}`,
     760: "softmax: weight",
   };
   const bottom = 104 + 34 * rows.length;
