@@ -86,6 +86,7 @@ def output(lesson: Lesson, focus: Focus) -> Stop:
         {
             "label": lesson.labels[at],
             "final": values["ln_final.out"][row],
+            "cap": cap,
             "rows": [
                 {
                     "id": i,

@@ -15,6 +15,7 @@ import { fixed, percent } from "../format.js";
  * @typedef {object} Data
  * @property {string} label
  * @property {number[]} final
+ * @property {number | null} cap
  * @property {{id: number, label: string, vector: number[], logit: number, prob: number}[]} rows
  * @property {Guess[]} every
  */
@@ -23,7 +24,7 @@ import { fixed, percent } from "../format.js";
 export const output = (data, context) => [products(data, context), everyPosition(data, context)];
 
 /** @type {(data: Data, context: Context) => HTMLElement} */
-function products({ label, final, rows }, { live, explain }) {
+function products({ label, final, cap, rows }, { live, explain }) {
   const strip = { x: 130, width: 350, height: 30 };
   const limit = scaleFor(...rows.map((row) => row.vector));
   const key = `Embeddings reach ±${limit}. Only the differences between logits matter.`;
@@ -38,7 +39,7 @@ function products({ label, final, rows }, { live, explain }) {
     token(120, 38, label, "bold end"),
     vector(final, { ...strip, y: 28 }),
     text(120, 74, "embedding of", "small quiet end"),
-    text(580, 74, "dot product: logit", "small quiet end"),
+    text(580, 74, cap ? "capped product: logit" : "dot product: logit", "small quiet end"),
     text(760, 74, "softmax: probability", "small quiet end"),
     rows.map((row, i) => [
       token(120, 104 + 38 * i, row.label, "end"),
