@@ -142,7 +142,7 @@ def test_a_number_opens_its_arithmetic(page, url, stop, target):
 
 def test_an_edit_its_script_and_its_link(page, url, gpt2):
     visit(page, url, stop=11)
-    for name in ("Block 9", "Unembedding 9", "Switch off head 9.9"):
+    for name in ("Block 9", "Head 9", "Switch off head 9.9"):
         press(page, name)
     edited = gpt2.next(PROMPT, edits=[gf.Zero("blocks.9.attn.z", head=9)])
     assert_candidates(page, edited)

@@ -24,7 +24,7 @@ _STEPS = 4
 def tokens(lesson: Lesson, focus: Focus) -> Stop:
     own, count = lesson.model.tokenizer, len(lesson.ids)
     ids = [token for token in lesson.ids if token < own.vocab_size]
-    has_start = ids[:1] == [reader_of(lesson.model).special_ids.start]
+    has_start = len(ids) > 1 and ids[0] == reader_of(lesson.model).special_ids.start
     text = own.decode(ids[1:] if has_start else ids)
     other = _gpt35_tokenizer()
     vocabularies = [_vocabulary(lesson.model.name, own, ids)]
