@@ -323,7 +323,8 @@ def write(folder, template=None, **changes):
     (folder / "config.json").write_text(json.dumps(config))
     tokenizer().save(str(folder / "tokenizer.json"))
     if template:
-        settings = {"chat_template": template, "eos_token": {"content": "<|endoftext|>"}}
+        end = {"__type": "AddedToken", "content": "<|endoftext|>"}
+        settings = {"chat_template": template, "eos_token": end}
         (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     make = {"gpt2": weights, "gpt_neo": neo_weights}.get(config["model_type"], later_weights)
     save_file(make(config), folder / "model.safetensors", {"format": "pt"})
