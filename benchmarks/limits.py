@@ -1,22 +1,16 @@
 """Glassformer beside the hardware: each job's share of the limit, and where a token's time goes."""
 
-import json
 import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import save_file
 
 from glassformer.backends._kernels import instruction_sets
-from glassformer.checkpoints.locate import locate
 from glassformer.engine import speed
-from glassformer.engine.loading import read_family
 from glassformer.engine.model import runner_of
 
 from . import jobs
@@ -27,12 +21,12 @@ PRECISIONS = ("f32", "f16", "int8")
 
 
 def run(setup: Setup) -> dict[str, str]:
-    return {"limits": _shares(setup), "sets": _sets(setup), "busy": _busy(setup), "xl": _xl(setup)}
+    return {"limits": _shares(setup), "sets": _sets(setup), "busy": _busy(setup)}
 
 
-def _worker(setup: Setup, precision: str, model: str = "", **environment: str) -> Worker:
+def _worker(setup: Setup, precision: str, **environment: str) -> Worker:
     entrant = Entrant("", "glassformer", precision, environment)
-    return Worker(entrant, model or setup.model, setup.threads)
+    return Worker(entrant, setup.model, setup.threads)
 
 
 def _shares(setup: Setup) -> str:
@@ -113,35 +107,3 @@ def _busy(setup: Setup) -> str:
         rates = [f"{median(alone):.0f}", f"{median(disturbed):.0f}"]
         rows.append([precision, *rates, ratio(disturbed, alone)])
     return table(["Precision", "One thread, alone", "All threads, one core busy", "Ratio"], rows)
-
-
-def _xl(setup: Setup) -> str:
-    rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        _write_random_xl(Path(folder), locate(setup.model, "tokenizer"))
-        for precision in PRECISIONS:
-            progress(f"XL shape  {precision}")
-            with _worker(setup, precision, folder, GLASSFORMER_CACHE="off") as worker:
-                decode = worker.call(jobs.decode, setup.text, 1, 32)
-                prefill = worker.call(jobs.prefill, setup.text)
-            rows.append([precision, f"{decode:.1f}", f"{prefill:.0f}"])
-    return table(["Precision", "Decode 32 tokens", "Prefill 512"], rows)
-
-
-def _write_random_xl(folder: Path, tokenizer_folder: Path) -> None:
-    shape = {"model_type": "gpt2", "n_layer": 48, "n_embd": 1600, "n_head": 25}
-    (folder / "config.json").write_text(json.dumps(shape))
-    (folder / "tokenizer.json").symlink_to(tokenizer_folder / "tokenizer.json")
-    noise = np.random.default_rng(0).standard_normal(50257 * 1600, np.float32) * 0.02
-
-    class Inventor(dict[str, np.ndarray]):
-        """Makes up each tensor that the family asks for."""
-
-        def get(self, name: str, *shape: int) -> np.ndarray:
-            return self.setdefault(name, noise[: np.prod(shape)].reshape(shape))
-
-    family, config = read_family(folder)
-    family.read_weights(config, tensors := Inventor())
-    save_file(
-        {name: t.astype(np.float16) for name, t in tensors.items()}, folder / "model.safetensors"
-    )
