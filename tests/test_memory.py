@@ -40,7 +40,9 @@ def test_samples_far_apart_do_not_keep_their_caches(folder):
     with measured() as use:
         completions = model.generate_many(prompts * 2, batch_size=4, max_tokens=2, seed=1)
     assert use["peak"] < 200 * 62 * gf.parameters(model).cache_bytes_per_token / 2
-    assert completions[207] == model.generate_many([prompts[7]] * 2, max_tokens=2, seed=1)[1]
+    alone = model.generate_many([prompts[7]] * 2, max_tokens=2, seed=1)[1]
+    assert completions[207].ids == alone.ids
+    assert completions[207].logprobs == pytest.approx(alone.logprobs, abs=1e-5)  # BLAS may vary
 
 
 def test_the_default_window_is_bounded(roomy):
