@@ -22,6 +22,7 @@ SECTIONS = (
     "patching",
     "explorer",
     "scoring",
+    "reading_times",
     "fidelity",
     "serving",
     "training",

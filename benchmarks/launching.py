@@ -6,7 +6,7 @@ import sys
 import time
 
 
-def launch(arguments: list[str]) -> tuple[float, int]:
+def launch(arguments: list[str], *, prints: bool = True) -> tuple[float, int]:
     """Seconds to the first byte of output, and the peak resident bytes."""
     start = time.perf_counter()
     with subprocess.Popen(
@@ -15,7 +15,7 @@ def launch(arguments: list[str]) -> tuple[float, int]:
         stderr=subprocess.DEVNULL,
         env=os.environ | {"HF_HUB_OFFLINE": "1"},  # spares transformers its requests
     ) as process:
-        assert process.stdout.read(1)
+        assert process.stdout.read(1) or not prints
         seconds = time.perf_counter() - start
         process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)

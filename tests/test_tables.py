@@ -25,9 +25,9 @@ def score(folder, tmp_path):
             )
         gf.surprisal_file(load(folder), tmp_path / name, tmp_path / output, **options)
         if output.endswith(".csv"):
-            return list(
-                csv.DictReader(io.StringIO((tmp_path / output).read_text(encoding="utf-8")))
-            )
+            text = (tmp_path / output).read_text(encoding="utf-8")
+            separator = ";" if ";" in text.partition("\n")[0] else ","
+            return list(csv.DictReader(io.StringIO(text), delimiter=separator))
         return tmp_path / output
 
     return run
@@ -166,7 +166,7 @@ def test_groups_keep_their_rows_in_order(score, folder):
 def test_batches_change_nothing(score, monkeypatch):
     table = "item,word\n" + "".join(f"{i // 3},w{i}\n" for i in range(20))
     whole = score(table, group_by="item")
-    monkeypatch.setattr("glassformer.scoring.stimuli._ROWS_AT_ONCE", 2)
+    monkeypatch.setattr("glassformer.scoring.jobs._TEXTS_AT_ONCE", 2)
     assert score(table, group_by="item") == whole
 
 
@@ -193,6 +193,7 @@ def test_a_users_column_is_never_overwritten(score):
     assert float(row["glassformer_surprisal"]) > 0
 
 
+@pytest.mark.filterwarnings("ignore:.*with an apostrophe")
 def test_formulas_stay_text(score):
     table = "text,=a,b,c,d\n=1+1,@x,-0.5,-,+cmd\n"
     assert list(score(table)[0].items())[1] == ("'=a", "'@x")

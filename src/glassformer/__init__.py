@@ -25,9 +25,19 @@ from .lens.parameters import Parameters, parameters
 from .text.tokenizer import Token, Tokenizer
 
 if TYPE_CHECKING:
+    from .scoring.cloze import cloze, cloze_file, cloze_table
+    from .scoring.pairs import pairs_file, pairs_table
     from .scoring.perplexity import perplexity, perplexity_files
-    from .scoring.results import Perplexity, SubwordSurprisal, Surprisal, WordSurprisal
-    from .scoring.table_surprisal import surprisal_file
+    from .scoring.results import (
+        Accuracy,
+        Cloze,
+        ClozeWord,
+        Perplexity,
+        SubwordSurprisal,
+        Surprisal,
+        WordSurprisal,
+    )
+    from .scoring.table_surprisal import surprisal_file, surprisal_table
     from .scoring.words import surprisal
     from .training.train import TrainingReport, train
     from .training.trainable import Trainable
@@ -45,9 +55,19 @@ else:
 
 
 _LATER = {
+    ".scoring.cloze": ("cloze", "cloze_file", "cloze_table"),
+    ".scoring.pairs": ("pairs_file", "pairs_table"),
     ".scoring.perplexity": ("perplexity", "perplexity_files"),
-    ".scoring.results": ("Perplexity", "SubwordSurprisal", "Surprisal", "WordSurprisal"),
-    ".scoring.table_surprisal": ("surprisal_file",),
+    ".scoring.results": (
+        "Accuracy",
+        "Cloze",
+        "ClozeWord",
+        "Perplexity",
+        "SubwordSurprisal",
+        "Surprisal",
+        "WordSurprisal",
+    ),
+    ".scoring.table_surprisal": ("surprisal_file", "surprisal_table"),
     ".scoring.words": ("surprisal",),
     ".training.train": ("TrainingReport", "train"),
     ".training.trainable": ("Trainable",),
@@ -56,11 +76,14 @@ _LATER = {
 __version__ = "0.1.0"
 
 __all__ = [
+    "Accuracy",
     "Add",
     "Apply",
     "Candidate",
     "Chat",
     "CheckpointError",
+    "Cloze",
+    "ClozeWord",
     "Completion",
     "Config",
     "Distribution",
@@ -85,13 +108,19 @@ __all__ = [
     "TrainingReport",
     "WordSurprisal",
     "Zero",
+    "cloze",
+    "cloze_file",
+    "cloze_table",
     "lens",
     "load",
     "load_tokenizer",
+    "pairs_file",
+    "pairs_table",
     "parameters",
     "perplexity",
     "perplexity_files",
     "surprisal",
     "surprisal_file",
+    "surprisal_table",
     "train",
 ]

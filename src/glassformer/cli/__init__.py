@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from ..core.errors import GlassformerError, GlassformerWarning, is_out_of_memory
+from .repeats import refuse_repeats
 from .terminal import note
 
 COMMANDS = (
@@ -21,6 +22,8 @@ COMMANDS = (
     "explore",
     "params",
     "surprisal",
+    "pairs",
+    "cloze",
     "perplexity",
     "chat",
     "serve",
@@ -42,6 +45,14 @@ class _Commands(click.Group):
             return None
         command: click.Command = import_module(f".{cmd_name}", __name__).command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command:
+            refuse_repeats(command, rest, ctx)
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> None:
         try:

@@ -42,10 +42,14 @@ def flag(name: str, help: str) -> click.Option:
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
-def loading_of(default: str) -> Decorator:
+def loading_of(default: str, *, several: bool = False) -> Decorator:
+    model = option("--model", "-m", default=default, help="A hub name or a folder.")
+    if several:
+        help = f"A hub name or a folder. Repeat it to compare models.  [default: {default}]"
+        model = option("--model", "-m", default=[default], multiple=True, help=help)
     return group(
         "loading",
-        option("--model", "-m", default=default, help="A hub name or a folder."),
+        model,
         option(
             "--revision", help="A branch, tag or commit of a hub model, such as Pythia's step1000."
         ),

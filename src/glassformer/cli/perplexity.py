@@ -13,6 +13,7 @@ method = options.group(
     "method",
     options.bos,
     flag("--special", "Read <|endoftext|> in the text as that token."),
+    scoring.START_TOKEN,
     *scoring.WINDOWS,
     option("--scheduler", metavar="ADDRESS", help="Score on the workers of this Dask scheduler."),
     flag("--restart", "Discard what an earlier run left unfinished."),
@@ -39,10 +40,9 @@ def command(
     A row for each document goes to standard output, and the total to standard error. With -o, the
     total goes to standard output, and a killed run resumes when the command is repeated.
     """
-    has_file = "output" in writing
+    has_file = not scoring.default_to_standard_output(writing, as_json)
     if not has_file:
-        writing["output"] = scoring.standard_output()
-        writing.setdefault("output_format", "jsonl" if as_json else "tsv")
+        writing.setdefault("output_format", "tsv")
     total = perplexity_files(load(**loading), files, **reading, **method, **writing)
     if not has_file:
         note(_summary(total))

@@ -1,13 +1,28 @@
 """What the commands that score files share."""
 
+import os
+import re
 import sys
-from typing import TextIO, cast
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, TextIO, cast
 
 import click
 
-from ..scoring.tables import KINDS
+from .. import InputError, load
+from ..engine.loading import locate_model
+from ..scoring.correction import CORRECTIONS
+from ..scoring.jobs import Models, labels_for
+from ..scoring.passages import JOINS
+from ..scoring.tables.options import FOREIGN_SUFFIXES, KINDS, SUFFIXES
+from ..scoring.words import UNITS
+from ..text.files import TextFile
+from ..text.tokenizer import checked_text
 from . import options
-from .options import flag, option
+from .options import Keywords, flag, option
 from .terminal import write
 
 
@@ -17,9 +32,21 @@ def _token(
     return int(text) if text and text.isdecimal() else text and text.replace("\\n", "\n")
 
 
-reading = options.group(
-    "reading",
-    option("--text-column", metavar="NAME", help="Needed unless it is named 'text' or the like."),
+def columns(name: str, help: str, *, commas: bool = False) -> click.Option:
+    """A flag that may be repeated, or with `commas` be given a list."""
+
+    def names(_context: object, _parameter: object, given: Sequence[str]) -> list[str] | None:
+        return [name for text in given for name in (text.split(",") if commas else [text])] or None
+
+    return option(name, metavar="NAME", multiple=True, callback=names, help=f"{help} Repeatable.")
+
+
+TEXT_COLUMN = option(
+    "--text-column", metavar="NAME", help="Needed unless it is named 'text' or the like."
+)
+CONTEXT_COLUMN = columns("--context-column", "Read before the text, but not scored.")
+
+FORMAT = (
     option("--input-format", type=click.Choice(KINDS), help="[default: by the file's name]"),
     option("--encoding", help="[default: UTF-8, UTF-16 or Windows-1252, as found]"),
     option("--separator", help="Between the input's cells.  [default: as found]"),
@@ -29,7 +56,11 @@ reading = options.group(
         help='Whether " encloses a cell, or is text.  [default: as found]',
     ),
     option("--sheet", help="Of a workbook.  [default: the first]"),
+    option("--header/--no-header", default=None, help="With none, columns are 1, 2 and so on."),
+    option("--keep-na", is_flag=True, default=None, help="A bare NA is text, not a missing value."),
 )
+
+reading = options.group("reading", TEXT_COLUMN, *FORMAT)
 
 writing = options.group(
     "writing",
@@ -37,25 +68,83 @@ writing = options.group(
         "--output",
         "-o",
         metavar="FILE",
-        callback=lambda _c, _p, name: None if name == "-" else name,
-        help="A .csv, .tsv, .jsonl or .xlsx file to write.",
+        help="A .csv, .tsv, .jsonl, .xlsx or .parquet file to write; - is standard output.",
     ),
     option("--output-format", type=click.Choice(KINDS), help="[default: by the file's name]"),
+    option(
+        "--decimal", type=click.Choice([".", ","]), help="In the output.  [default: the input's]"
+    ),
     flag("--exact-csv", "Put no apostrophe before cells that a spreadsheet would run."),
     option("--progress/--no-progress", default=None, help="[default: on a terminal]"),
 )
 
+START_TOKEN = option(
+    "--start-token", metavar="TEXT|ID", callback=_token, help="Start from this token."
+)
+BEGINNING = (
+    option("--bos/--no-bos", default=True, help="With no start token, the first word is NA."),
+    START_TOKEN,
+    flag("--leading-space", "Put a space before the first word."),
+)
+UNIT = option("--unit", type=click.Choice(list(UNITS)), help="[default: bits]")
+CORRECTION = option(
+    "--correction", type=click.Choice(CORRECTIONS), help=f"[default: {CORRECTIONS[0]}]"
+)
+JOIN = option(
+    "--join",
+    type=click.Choice(JOINS),
+    help="Between regions.  [default: auto, a space except at punctuation and hyphens]",
+)
 WINDOWS = (
-    option("--start-token", metavar="TEXT|ID", callback=_token, help="Start from this token."),
     option("--window", type=int, help="Tokens read at once.  [default: the context, up to 8,192]"),
     option("--stride", type=int, help="How far the window moves.  [default: half of it]"),
 )
 
 
+loading = options.loading_of("gpt2", several=True)
+
+
+def load_models(model: Sequence[str], **options: Any) -> Models:
+    """Several are loaded in turn, but are looked for now, so that a wrong name costs no work."""
+    names = list(dict.fromkeys(model))
+    if len(names) == 1:
+        return load(names[0], **options)
+    for name in names:
+        locate_model(name, options.get("revision"))
+    loaders = [partial(load, name, **options) for name in names]
+    return dict(zip(labels_for(names), loaders, strict=True))
+
+
+def is_file(source: str, must_be: bool) -> bool:
+    """Of an argument that is a file or a sentence."""
+    if source == "-" or os.path.exists(source):  # noqa: PTH110 (Path's can raise)
+        return True
+    has_suffix = source.lower().endswith((*SUFFIXES, *FOREIGN_SUFFIXES, ".gz"))
+    if must_be or has_suffix or re.fullmatch(r"\S*(/\S*|\w\.[a-z]{2,5})", source):
+        raise InputError(f"There is no file {source}.")
+    if not source.strip():
+        raise InputError("The sentence is empty.")
+    return False
+
+
+@contextmanager
+def as_file(sentence: str) -> Iterator[TextFile]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "sentence")
+        path.write_text(checked_text(sentence), encoding="utf-8")
+        yield TextFile(path, repr(sentence), None)
+
+
+def default_to_standard_output(writing: Keywords, as_json: bool) -> bool:
+    """Sends the rows there unless a file is named, and says whether they go there."""
+    if writing.get("output", "-") != "-":
+        return False
+    writing["output"] = cast("TextIO", _Inert()) if sys.stdout.isatty() else sys.stdout
+    if as_json:
+        writing.setdefault("output_format", "jsonl")
+    return True
+
+
 class _Inert:
     def write(self, text: str) -> None:
         write(text)
-
-
-def standard_output() -> TextIO:
-    return cast("TextIO", _Inert()) if sys.stdout.isatty() else sys.stdout

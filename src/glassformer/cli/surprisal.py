@@ -1,40 +1,24 @@
 import math
-import os
-import re
-import tempfile
-from collections.abc import Sequence
-from pathlib import Path
 
 import click
 from rich.text import Text
 
-from .. import InputError, Surprisal, load, surprisal, surprisal_file
-from ..scoring.passages import JOINS
+from .. import Model, Surprisal, surprisal, surprisal_file
 from ..scoring.table_surprisal import COLUMNS
-from ..scoring.tables import FOREIGN_SUFFIXES, SUFFIXES
-from ..scoring.words import CORRECTIONS, UNITS
+from ..scoring.words import UNITS
 from ..text.display import inert
-from ..text.files import TextFile
 from . import drawing, options, scoring
-from .options import Keywords, flag, option
-
-
-def _split(
-    _context: click.Context, _parameter: click.Parameter, names: Sequence[str]
-) -> list[str] | None:
-    return [name for joined in names for name in joined.split(",")] or None
-
+from .options import Keywords, option
 
 layout = options.group(
     "layout",
-    option(
-        "--group-by",
-        metavar="NAME",
-        multiple=True,
-        callback=_split,
-        help="Rows that agree in these columns are the words or regions of one text. Repeatable.",
+    scoring.columns(
+        "--group-by", "Rows that agree in these are the words or regions of one text.", commas=True
     ),
-    option("--context-column", metavar="NAME", help="Read before the text, but not scored."),
+    option(
+        "--order-by", metavar="NAME", help="Each row's position in its text. Rows may share one."
+    ),
+    scoring.CONTEXT_COLUMN,
     option(
         "--per",
         type=click.Choice(list(COLUMNS)),
@@ -46,15 +30,10 @@ layout = options.group(
 
 method = options.group(
     "method",
-    option("--unit", type=click.Choice(list(UNITS)), help="[default: bits]"),
-    option("--correction", type=click.Choice(CORRECTIONS), help=f"[default: {CORRECTIONS[0]}]"),
-    option("--bos/--no-bos", default=True, help="With no start token, the first word is NA."),
-    flag("--leading-space", "Put a space before the first word."),
-    option(
-        "--join",
-        type=click.Choice(JOINS),
-        help="Between regions.  [default: auto, a space except at punctuation]",
-    ),
+    scoring.UNIT,
+    scoring.CORRECTION,
+    *scoring.BEGINNING,
+    scoring.JOIN,
     *scoring.WINDOWS,
 )
 
@@ -65,7 +44,7 @@ method = options.group(
 @layout
 @method
 @scoring.writing
-@options.loading
+@scoring.loading
 @options.as_json
 def command(
     source: str,
@@ -76,30 +55,18 @@ def command(
     loading: Keywords,
     as_json: bool,
 ) -> None:
-    """Give each word's surprisal, for a sentence or a file of text, CSV, TSV, JSON Lines or xlsx."""
-    is_file = source == "-" or os.path.exists(source)  # noqa: PTH110 (Path's can raise)
-    if not is_file and (reading or _looks_like_a_file(source)):
-        raise InputError(f"There is no file {source}.")
-    if not source.strip():
-        raise InputError("The sentence is empty.")
-    model = load(**loading)
-    if as_json and "output" not in writing:
-        writing.setdefault("output_format", "jsonl")
-    if not (is_file or layout or writing.keys() & {"output", "output_format"}):
-        return _show(surprisal(model, source.strip(), **method))
-    writing.setdefault("output", scoring.standard_output())
-    with tempfile.TemporaryDirectory() as folder:
-        if not is_file:
-            model.tokenizer.encode(source)  # refuses what is not text
-            Path(folder, "sentence").write_text(source, encoding="utf-8")
-            layout["whole"], reading["input_format"] = True, "text"
-        file = source if is_file else TextFile(Path(folder, "sentence"), repr(source), None)
-        return surprisal_file(model, file, **reading, **layout, **method, **writing)
-
-
-def _looks_like_a_file(text: str) -> bool:
-    has_suffix = text.lower().endswith((*SUFFIXES, *FOREIGN_SUFFIXES))
-    return has_suffix or bool(re.fullmatch(r"\S*(/\S*|\w\.[a-z]{2,5})", text))
+    """Give each word's surprisal, for a sentence, a plain file or a table."""
+    is_file = scoring.is_file(source, must_be=bool(reading))
+    model = scoring.load_models(**loading)
+    is_printed = scoring.default_to_standard_output(writing, as_json)
+    if is_file:
+        surprisal_file(model, source, **reading, **layout, **method, **writing)
+    elif is_printed and isinstance(model, Model) and not layout and "output_format" not in writing:
+        _show(surprisal(model, source.strip(), **method))
+    else:
+        with scoring.as_file(source) as file:
+            layout["whole"] = True
+            surprisal_file(model, file, input_format="text", **layout, **method, **writing)
 
 
 def _show(result: Surprisal) -> None:

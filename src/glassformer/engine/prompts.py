@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias, TypedDict
 
 from ..checkpoints.special_tokens import SpecialIds
@@ -12,7 +12,7 @@ from ..core.config import Config
 from ..core.errors import InputError, MissingNameError, TooLongError, warn
 from ..core.foreign import as_list, as_python, is_list
 from ..text.chat_template import ChatTemplate
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer import Token, Tokenizer
 from .sampling import Sampling, SamplingOptions
 
 Prompt: TypeAlias = str | Sequence[int]
@@ -91,6 +91,12 @@ class PromptReader:
     def special_name_in(self, text: str) -> str | None:
         """The name of a special token, such as <|endoftext|>, if the text holds one."""
         return next((name for name in self.tokenizer._special_names() if name in text), None)
+
+    def tokens_apart(self, text: str, cut: int) -> list[Token]:
+        """The text's tokens, of which none crosses the character at `cut`."""
+        rest = self.tokenizer._continuing.tokens(text[cut:])
+        moved = [replace(token, start=token.start + cut, end=token.end + cut) for token in rest]
+        return self.tokenizer.tokens(text[:cut]) + moved
 
     def checked(self, ids: Iterable[int]) -> list[int]:
         return [self._checked(token) for token in ids]

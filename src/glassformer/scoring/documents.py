@@ -9,8 +9,9 @@ from ..core.errors import InputError
 from ..text.files import TextFile
 from ..text.streaming import encodable_pieces
 from ..text.tokenizer import Tokenizer
-from .tables import ReadingOptions, beside, read_table
-from .tables.table import ABSENT, Table
+from .tables.options import ReadingOptions
+from .tables.reading import read_table
+from .tables.table import ABSENT, Column, Style, Table, beside, column_keys
 
 TEXT_NAMES = ("text", "content", "document", "sentence")
 
@@ -40,7 +41,11 @@ class Corpus:
     """A plain file is one document, and a table has one in each row. All are checked at once."""
 
     def __init__(
-        self, files: Sequence[TextFile], text_column: str | None, options: ReadingOptions
+        self,
+        files: Sequence[TextFile],
+        text_column: Column | None,
+        options: ReadingOptions,
+        exact_csv: bool = False,
     ) -> None:
         if not files:
             raise InputError("Give at least one file to score.")
@@ -48,8 +53,8 @@ class Corpus:
         self.bytes = 0
         own: dict[tuple[str, int], None] = {}
         for file in files:
-            names = TEXT_NAMES if text_column is None else [text_column]
-            table = read_table(file, names, text_column is not None, options)
+            wanted = TEXT_NAMES if text_column is None else [text_column]
+            table = read_table(file, wanted, text_column is not None, options, exact_csv)
             text = table.text_column(text_column, TEXT_NAMES) if table else -1
             self._sources.append((file, table, text))
             own |= dict.fromkeys(_keys(table, text) if table else ())
@@ -58,7 +63,9 @@ class Corpus:
         self._own = list(own)
         names = [name for name, _ in own]
         self.columns = [*beside(names, ["file", "document"]), *names]
-        self.is_typed = all(not t or t.kind in ("jsonl", "xlsx") for _, t, _ in self._sources)
+        self.is_typed = all(not table or table.is_typed for _, table, _ in self._sources)
+        first = self._sources[0][1]
+        self.style = Style(decimal=first.style.decimal if first else ".")
 
     def __iter__(self) -> Iterator[Document]:
         for file, table, text in self._sources:
@@ -72,6 +79,4 @@ class Corpus:
 
 
 def _keys(table: Table, text: int) -> dict[tuple[str, int], int]:
-    """Where each column but the text is, by its name and how many before it have that name."""
-    columns = table.columns
-    return {(name, columns[:i].count(name)): i for i, name in enumerate(columns) if i != text}
+    return {key: i for key, i in column_keys(table).items() if i != text}

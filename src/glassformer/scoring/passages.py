@@ -13,6 +13,10 @@ _CLOSES = re.compile(
     re.IGNORECASE,
 )
 _OPENERS = "([{\u201c\u2018"
+# The halves of "well-fed" are often shown apart. But "pre-" keeps its space in "pre- and post-war".
+_ENDS_IN_HYPHEN = re.compile(r"\w[-/\u2010\u2011\u2013\u2014]-?$")
+_BEGINS_WITH_HYPHEN = re.compile(r"[-\u2010\u2011][^\W\d]")
+_AFTER_SUSPENDED_HYPHEN = re.compile(r"(and|or|nor|to|und|oder|bis)(\s|$)")
 
 
 class Word(NamedTuple):
@@ -37,7 +41,7 @@ def compose(regions: Sequence[str], context: str, *, join: str, leading_space: b
     for index, region in enumerate(regions):
         if not region or (region.isspace() and (join != "none" or not words)):
             continue
-        rule = join if words else "auto"  # a context is always joined as running text is
+        rule = join if words or join == "none" else "auto"  # a context is joined as running text is
         if length and _is_spaced(rule, parts[-1], region, quotes):
             parts.append(" ")
             length += 1
@@ -64,4 +68,12 @@ def _is_spaced(join: str, before: str, region: str, quotes: int) -> bool:
     is_quoting = quotes % 2 == 1
     opens = before[-1] in _OPENERS or (before == '"' and is_quoting)
     closes = _CLOSES.match(region) or (region == '"' and is_quoting)
-    return not (opens or closes)
+    return not (opens or closes or _is_hyphenated(before, region))
+
+
+def _is_hyphenated(before: str, region: str) -> bool:
+    if re.search(r"\w-$", before[-2:]) and _AFTER_SUSPENDED_HYPHEN.match(region):
+        return False
+    if before[-1].isalnum():
+        return bool(_BEGINS_WITH_HYPHEN.match(region))
+    return bool(_ENDS_IN_HYPHEN.search(before[-3:]))

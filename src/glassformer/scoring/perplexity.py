@@ -6,8 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
-from typing import Any, TextIO, TypeAlias, TypedDict, Unpack
+from typing import Any, Literal, TextIO, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
@@ -20,10 +19,12 @@ from ..text.files import opened
 from .documents import Corpus, Document
 from .journal import Journal, journal_path, window_of
 from .predictions import LOGPROB, predict
-from .record import record_path, refuse_to_replace, write_record
+from .record import describe, record_path, refuse_to_replace, write_record
 from .results import Perplexity
-from .tables import ReadingOptions, TableWriter, beside
 from .tables.json_lines import finite
+from .tables.options import ReadingOptions, WritingOptions
+from .tables.table import Column, beside
+from .tables.writing import TableWriter
 from .windows import Sliding, Window
 from .words import start_ids
 
@@ -65,11 +66,12 @@ def perplexity_files(
     files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     output: str | os.PathLike[str] | TextIO | None = None,
     *,
-    text_column: str | None = None,
+    text_column: Column | None = None,
     scheduler: str | None = None,
     restart: bool = False,
     output_format: str | None = None,
     exact_csv: bool = False,
+    decimal: Literal[".", ","] | None = None,
     progress: bool | None = None,
     **options: Unpack[CorpusOptions],
 ) -> Perplexity:
@@ -86,16 +88,17 @@ def perplexity_files(
     with ExitStack() as stack:
         names = [files] if isinstance(files, str | os.PathLike) else files
         sources = [stack.enter_context(opened(name, options.get("encoding"))) for name in names]
-        target = (
-            None if output is None else TableWriter.checked(output, output_format, "tsv", exact_csv)
-        )
-        path = target.target if target and isinstance(target.target, Path) else None
+        corpus = Corpus(sources, text_column, options, exact_csv)
+        writing = WritingOptions(output_format=output_format, decimal=decimal, exact_csv=exact_csv)
+        target = None
+        if output is not None:
+            target = TableWriter.checked(output, writing, "tsv", corpus.style)
+        path = target.path if target else None
         if path:
             refuse_to_replace(sources, path, record_path(path), journal_path(path))
             if not restart and window_of(path) == model.config.context:
                 options["window"] = options.get("window") or model.config.context
         method = _Method(model, options)
-        corpus = Corpus(sources, text_column, options)
         columns = [*corpus.columns, *beside(corpus.columns, COLUMNS)]
         if target:
             target.check(columns, (document.cells for document in corpus))
@@ -119,11 +122,12 @@ def perplexity_files(
             deque(rows(), maxlen=0)
         else:
             # The journal's lock makes one name safe for the draft, so that kills leave no litter.
-            target.write(columns, rows(), is_typed=corpus.is_typed, draft="draft")
+            untyped = 0 if corpus.is_typed else len(corpus.columns)
+            target.write(columns, rows(), untyped=untyped, draft="draft")
         if path:
             summary = {name: finite(value) for name, value in described(total).items()}
-            more = {"settings": method.settings, "total": summary}
-            write_record(path, "perplexity", model, sources, **more)
+            run = describe(model) | {"settings": method.settings}
+            write_record(path, "perplexity", [run], sources, total=summary)
     return total
 
 

@@ -8,10 +8,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.ops import Ops
-from ..core.weights import Floats
 from ..engine.runner import Runner, grouped
-from ..engine.sequences import Prediction, TokenSequence
+from ..engine.sequences import TokenSequence
+from .vocabulary import Vocabulary
 from .windows import Window
 
 # [position, 4]: the columns below. The last three are NaN unless a vocabulary is given.
@@ -19,12 +18,6 @@ Predictions: TypeAlias = NDArray[np.float64]
 LOGPROB, ENTROPY, SPACE, END = range(4)  # of the actual next token; in nats; two probabilities
 
 _ROWS_PER_PASS = 384  # each level of the trie may keep this many positions in caches
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    begins_with_space: Floats  # [vocab], 1 or 0
-    ends: list[int]
 
 
 @dataclass(eq=False)
@@ -125,14 +118,8 @@ def _read(
         for position in range(branch.first_row, len(branch.values)):
             prediction = next(predictions).checked()
             if vocabulary:
-                branch.values[position, ENTROPY:] = _summary(runner.ops, prediction, vocabulary)
+                branch.values[position, ENTROPY:] = vocabulary.summary(runner.ops, prediction)
             for asker in (branch, *leaving[position]):
                 if (token := asker.token_after(position)) is not None:
                     asker.values[position, LOGPROB] = prediction.logprob(token)
     return sequences
-
-
-def _summary(ops: Ops, prediction: Prediction, vocabulary: Vocabulary) -> tuple[float, ...]:
-    probs = ops.numpy(ops.softmax(ops.array(prediction.logits)))
-    entropy = (probs * (prediction.normalizer - prediction.logits)).sum()
-    return entropy, (probs * vocabulary.begins_with_space).sum(), probs[vocabulary.ends].sum()

@@ -17,8 +17,6 @@ from ..core.trees import stored_tensors
 from ..engine.model import Model, runner_of
 from ..text.files import TextFile
 
-VERSION = 1
-
 
 def record_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.meta.json")
@@ -26,7 +24,8 @@ def record_path(output: Path) -> Path:
 
 def refuse_to_replace(inputs: Sequence[TextFile], *outputs: Path) -> None:
     for output in outputs:
-        if output.exists() and any(output.samefile(file.path) for file in inputs):
+        originals = [file.original for file in inputs if file.original.exists()]
+        if output.exists() and any(map(output.samefile, originals)):
             raise InputError(
                 f"{output} is also the input, which is never replaced. Choose another name."
             )
@@ -55,16 +54,17 @@ def fingerprint(model: Model) -> str:
 def write_record(
     output: Path,
     measure: str,
-    model: Model,
+    runs: Sequence[Mapping[str, object]],
     inputs: Sequence[TextFile],
     **more: Mapping[str, object],
 ) -> None:
+    """A run is a model's description with its settings. Version 1 has one, and version 2 a list."""
     record = {
-        "format_version": VERSION,
+        "format_version": 1 if len(runs) == 1 else 2,
         "measure": measure,
         "glassformer": version("glassformer"),
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        **describe(model),
+        **(runs[0] if len(runs) == 1 else {"models": runs}),
         "inputs": [{"file": file.name, "sha256": file.digest()} for file in inputs],
         **more,
     }

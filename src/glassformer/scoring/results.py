@@ -3,10 +3,11 @@
 import math
 import operator
 from dataclasses import astuple, dataclass
+from statistics import NormalDist
 from typing import NamedTuple
 
 from ..text import notebook
-from ..text.display import inert
+from ..text.display import inert, percent
 
 
 class WordSurprisal(NamedTuple):
@@ -64,6 +65,53 @@ class Surprisal:
         values = [None if math.isnan(w.surprisal) else w.surprisal_corrected for w in self.words]
         words = [word.word for word in self.words]
         return notebook.tokens("Corrected surprisal", words, values, self.unit)
+
+
+class ClozeWord(NamedTuple):
+    word: str
+    probability: float  # of the word as a whole, its end included
+
+
+@dataclass(frozen=True, repr=False)
+class Cloze:
+    """The likeliest words after a context, best first, and where the target stands."""
+
+    context: str
+    words: list[ClozeWord]
+    target: str | None
+    probability: float  # the target's
+    rank: int | None  # the target's, from 1, if it is among the words
+
+    def __repr__(self) -> str:
+        lines = [f"{percent(probability):>8}  {inert(word)}" for word, probability in self.words]
+        if self.target:
+            place = f"rank {self.rank}" if self.rank else "not among them"
+            lines.append(f"The target {inert(self.target)}: {self.probability:.3g}, {place}")
+        return "\n".join(lines)
+
+
+class Accuracy(NamedTuple):
+    """How many minimal pairs a model got right."""
+
+    model: str
+    group: tuple[str, ...]  # the cells that its pairs share; none for all pairs together
+    pairs: int
+    correct: int
+
+    @property
+    def accuracy(self) -> float:
+        return self.correct / self.pairs if self.pairs else math.nan
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's, at 95%. It takes the pairs to be independent."""
+        if not self.pairs:
+            return math.nan, math.nan
+        z = NormalDist().inv_cdf(0.975)
+        centre = self.correct + z**2 / 2
+        spread = z * math.sqrt(self.correct * (1 - self.accuracy) + z**2 / 4)
+        total = self.pairs + z**2
+        return max(0, (centre - spread) / total), min(1, (centre + spread) / total)
 
 
 @dataclass(frozen=True)

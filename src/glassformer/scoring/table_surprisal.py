@@ -1,180 +1,250 @@
 """Takes a user's table, and gives it back with surprisal in new columns."""
 
 import math
-import os
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, Literal, TextIO, Unpack
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, TypeVar, Unpack
 
 from ..core import checks
 from ..core.errors import InputError, warn
-from ..core.progress import progress_bar
 from ..engine.model import Model
-from ..text.files import TextFile, opened
-from .record import record_path, refuse_to_replace, write_record
+from .doubts import warn_of_unused_positions, warn_of_word_rows
+from .groups import GroupedStimuli, OrderedStimuli
+from .jobs import (
+    Columns,
+    File,
+    Models,
+    Report,
+    TableJob,
+    Values,
+    extend_frame,
+    listed,
+    opened_all,
+    write_table,
+)
 from .results import SubwordSurprisal, Surprisal, WordSurprisal
-from .stimuli import REGION_NAMES, TEXT_NAMES, Stimuli, Stimulus
-from .tables import ReadingOptions, TableWriter, beside, read_table
-from .tables.table import Row, Table, folded
+from .stimuli import Stimuli, Stimulus
+from .tables.layout import Layout, ScoredRow
+from .tables.options import ReadingOptions, WritingOptions
+from .tables.reading import plain_table, read_table
+from .tables.table import Column, Table, beside, folded
+from .tables.writing import Output
 from .words import SurprisalOptions, WordScorer
 
+Frame = TypeVar("Frame")
+Level = Literal["word", "region", "token", "text"]
+
+TEXT_NAMES = ("text", "texts", "sentence", "sentences", "stimulus", "stimuli")
+REGION_NAMES = ("word", "region", "text")
+# The first two of each are the same for any model. A text's first takes the place of the user's.
 COLUMNS = {
     "word": WordSurprisal._fields,
     "region": WordSurprisal._fields,
     "token": SubwordSurprisal._fields,
-    "text": ("words", "tokens", "surprisal", "surprisal_corrected"),
+    "text": ("text", "words", "tokens", "surprisal", "surprisal_corrected"),
 }
 
 _LONG_TEXT = 10_000  # characters
 
 
-class FileOptions(SurprisalOptions, ReadingOptions, total=False):
-    pass
+class SurprisalFileOptions(SurprisalOptions, ReadingOptions, total=False):
+    decimal: Literal[".", ","] | None
 
 
 def surprisal_file(
-    model: Model,
-    file: str | os.PathLike[str],
-    output: str | os.PathLike[str] | TextIO,
+    model: Models,
+    file: File,
+    output: Output,
     *,
-    text_column: str | None = None,
-    group_by: str | Sequence[str] = (),
-    context_column: str | None = None,
-    per: Literal["word", "region", "token", "text"] | None = None,
+    text_column: Column | None = None,
+    group_by: Columns = (),
+    order_by: Column | None = None,
+    context_column: Columns | None = None,
+    per: Level | None = None,
     whole: bool = False,
     drop_text: bool = False,
     output_format: str | None = None,
     exact_csv: bool = False,
     progress: bool | None = None,
-    **options: Unpack[FileOptions],
+    **options: Unpack[SurprisalFileOptions],
 ) -> None:
-    """Score a file of plain text, CSV, TSV, JSON Lines or xlsx, into another file or a stream.
+    """Score a file of plain text, CSV, TSV, JSON Lines, xlsx or Parquet, into a file or a stream.
 
-    text_column     needed unless one column has a usual name such as "text" or "sentence"
-    group_by        the columns that are equal in the rows of one text, each a word or region
-    context_column  read before the text, but not scored
-    per             what a row of the output is: by default a word, or with `group_by` an input row
     whole           a plain file is one text, not a text a line
-    drop_text       leave out the text's column, which is otherwise repeated for each word
     exact_csv       do not put an apostrophe before cells that a spreadsheet would run
+    header          False if the first row is data; columns are then given by number, from 1
+    keep_na         read a bare NA as text, not as a missing value
 
-    `input_format`, `encoding`, `separator`, `quotes`, `sheet` and `output_format` override detection.
-    The other keywords are those of `surprisal`. OUTPUT.meta.json records the model and settings.
+    `input_format`, `encoding`, `separator`, `quotes`, `sheet`, `output_format` and `decimal` override
+    what is found. The other keywords are those of `surprisal_table`. OUTPUT.meta.json records the
+    model and settings.
     """
-    checks.keywords(options, FileOptions)
-    scorer = WordScorer(model, **checks.only(options, SurprisalOptions))
-    groups = [group_by] if isinstance(group_by, str) else list(group_by)
-    level = checks.choice("per", per or ("region" if groups else "word"), COLUMNS)
-    with opened(file, options.get("encoding")) as source:
-        grouping = set(map(folded, groups))
-        usual = [name for name in (REGION_NAMES if groups else TEXT_NAMES) if name not in grouping]
-        is_table = bool(text_column is not None or groups or context_column is not None)
-        names = usual if text_column is None else [text_column]
-        table = read_table(source, names, is_table, options)
+    checks.keywords(options, SurprisalFileOptions)
+    writing = WritingOptions(
+        output_format=output_format, decimal=options.get("decimal"), exact_csv=exact_csv
+    )
+    groups, contexts = listed(group_by), listed(context_column)
+    names = _usual_names(groups, order_by) if text_column is None else [text_column]
+    is_table = bool(text_column is not None or groups or contexts)
+    with opened_all([file], options) as (source,):
+        table = read_table(source, names, is_table, options, exact_csv)
         if table and whole:
             raise InputError(f"whole is for plain text, and {source.name} is a table.")
-        table = table or _lines(source, whole)
-        stimuli = Stimuli(
-            table,
-            table.text_column(text_column, usual),
-            [table.column(name) for name in groups],
-            None if context_column is None else table.column(context_column),
-            strip=not (groups and scorer.join == "none"),
+        table = table or plain_table(source, whole)
+        job = _SurprisalJob(
+            model, table, text_column, groups, order_by, contexts, per, drop_text, options
         )
-        target = TableWriter.checked(output, output_format, table.kind, exact_csv)
-        path = target.target if isinstance(target.target, Path) else None
-        if path:
-            refuse_to_replace([source], path, record_path(path))
-        layout = _Layout(stimuli, level, drop_text)
-        target.check(layout.columns, _unscored_rows(scorer, stimuli, layout))
-        rows = _scored_rows(scorer, stimuli, layout, progress)
-        target.write(layout.columns, rows, is_typed=table.kind in ("xlsx", "jsonl"))
-        if path:
-            chosen: dict[str, object] = {"text_column": table.columns[stimuli.text], "per": level}
-            chosen |= {"group_by": groups, "context_column": context_column}
-            write_record(path, "surprisal", model, [source], settings=scorer.settings | chosen)
+        write_table(job, [source], output, writing, progress)
 
 
-def _lines(file: TextFile, whole: bool) -> Table:
-    def rows() -> Iterator[Row]:
-        lines = enumerate([file.text()] if whole else file.lines(), 1)
-        texts = ((number, line.strip()) for number, line in lines if line.strip())
-        yield from (Row(number, [index, text]) for index, (number, text) in enumerate(texts))
+def surprisal_table(
+    model: Models,
+    frame: Frame,
+    *,
+    text_column: Column | None = None,
+    group_by: Columns = (),
+    order_by: Column | None = None,
+    context_column: Columns | None = None,
+    per: Level | None = None,
+    drop_text: bool = False,
+    progress: bool | None = None,
+    **options: Unpack[SurprisalOptions],
+) -> Frame:
+    """A DataFrame of pandas or Polars with surprisal in new columns.
 
-    if next(rows(), None) is None:
-        raise InputError(f"{file.name} is empty.")
-    return Table(file.name, "text", ["text_index", "text"], rows)
+    model           one; or a list or dict of several, whose columns are then named for them
+    text_column     needed unless one column has a usual name such as "text" or "sentence"
+    group_by        the columns that are equal in the rows of one text, each a word or region
+    order_by        the column of each row's position in its text, which many rows may share
+    context_column  read before the text, but not scored; several are joined in order
+    per             what a row of the output is: by default a word, or with `group_by` an input row
+    drop_text       leave out the text's column, which is otherwise repeated for each word
+
+    The other keywords are those of `surprisal`.
+    """
+    checks.keywords(options, SurprisalOptions)
+    groups, contexts = listed(group_by), listed(context_column)
+
+    def job(table: Table) -> TableJob:
+        return _SurprisalJob(
+            model, table, text_column, groups, order_by, contexts, per, drop_text, options
+        )
+
+    scored: Frame = extend_frame(frame, job, progress)
+    return scored
 
 
-class _Layout:
-    """The output's columns: the user's, then the new ones."""
+def _usual_names(groups: Sequence[Column], order_by: Column | None) -> list[str]:
+    taken = set(map(folded, [*groups, order_by]))
+    return [name for name in (REGION_NAMES if groups else TEXT_NAMES) if name not in taken]
 
-    def __init__(self, stimuli: Stimuli, level: str, drop_text: bool) -> None:
-        self._level, self._text = level, stimuli.text
-        table, added = stimuli.table, COLUMNS[level]
-        self._own = list(range(len(table.columns)))
-        if level == "text" and stimuli.groups:  # other columns may differ within a text
-            self._own = sorted({*stimuli.groups, stimuli.text})
-        if drop_text or (level != "text" and table.kind == "text"):
-            self._own.remove(stimuli.text)
-        elif level in ("word", "token") and stimuli.longest > _LONG_TEXT:
+
+class _SurprisalJob(TableJob):
+    name = "surprisal"
+
+    def __init__(
+        self,
+        models: Models,
+        table: Table,
+        text_column: Column | None,
+        groups: Sequence[Column],
+        order_by: Column | None,
+        contexts: Sequence[Column],
+        per: Level | None,
+        drop_text: bool,
+        options: SurprisalOptions,
+    ) -> None:
+        self._level = checks.choice("per", per or ("region" if groups else "word"), COLUMNS)
+        self._options, self._drop_text = checks.only(options, SurprisalOptions), drop_text
+        self._text = table.text_column(text_column, _usual_names(groups, order_by))
+        self._grouping = [table.column(name) for name in groups]
+        strip = not (options.get("join") == "none" and (groups or contexts))
+        stimuli = self._stimuli(table, [table.column(name) for name in contexts], order_by, strip)
+        chosen = {
+            "text_column": table.columns[self._text],
+            "per": self._level,
+            "group_by": groups,
+            "order_by": order_by,
+            "context_column": contexts if len(contexts) > 1 else next(iter(contexts), None),
+        }
+        added = COLUMNS[self._level]
+        super().__init__(models, stimuli, added[:2], added[2:], chosen)
+        if self._level == "token" and len(self.models) > 1:
+            raise InputError("Models split a text differently, so --per token takes only one.")
+
+    def _stimuli(
+        self, table: Table, contexts: Sequence[int], order_by: Column | None, strip: bool
+    ) -> Stimuli:
+        text, grouping = self._text, self._grouping
+        if not grouping:
+            if order_by is not None:
+                raise InputError(
+                    "--order-by orders the rows of each text, so it needs --group-by to say which "
+                    "rows are one text."
+                )
+            stimuli = Stimuli(table, [text], contexts, strip=strip)
+            warn_of_word_rows(table, text, contexts)
+            return stimuli
+        if order_by is not None:
+            order = table.column(order_by)
+            return OrderedStimuli(table, text, contexts, grouping, order, strip=strip)
+        grouped = GroupedStimuli(table, text, contexts, grouping, strip=strip)
+        warn_of_unused_positions(grouped, text, [*grouping, *contexts])
+        return grouped
+
+    def scorer(self, model: Model) -> WordScorer:
+        return WordScorer(model, **self._options)
+
+    def measure(
+        self, scorer: WordScorer, batch: Sequence[Stimulus], report: Report
+    ) -> Iterable[Values]:
+        return map(self._values_in, scorer.score(batch, report))
+
+    def preview(self) -> Iterator[ScoredRow]:
+        model = next(iter(self.models.values()))()
+        results = self.scorer(model).score(self.stimuli, dry_run=True)
+        for row, added in self._placed(map(self._values_in, results)):
+            yield row, [*added, *[None] * (len(self.added) - len(added))]
+
+    def layout(self) -> Layout:
+        table, level, text = self.table, self._level, self._text
+        own = list(range(len(table.columns)))
+        if level == "text" and self._grouping:  # other columns may differ within a text
+            own = sorted({*self._grouping, text})
+        if self._drop_text or (level != "text" and table.kind == "text"):
+            own.remove(text)
+        elif level in ("word", "token") and self.stimuli.longest > _LONG_TEXT:
             warn(
-                f"A text of {stimuli.longest:,} characters will be repeated for each of its {level}s, "
-                "which makes a large file. --drop-text leaves that column out."
+                f"A text of {self.stimuli.longest:,} characters will be repeated for each of its "
+                f"{level}s, which makes a large file. --drop-text leaves that column out."
             )
-        is_word = folded(table.columns[stimuli.text]) == "word"
-        has_word = is_word and level == "region" and not drop_text
-        self._added = [i for i, name in enumerate(added) if not (has_word and name == "word")]
-        self._missing = ["" if name in ("word", "token") else math.nan for name in added]
-        own = [table.columns[i] for i in self._own]
-        self.columns = [*own, *beside(own, [added[i] for i in self._added])]
+        added = {name: len(table.columns) + i for i, name in enumerate(self.added)}
+        names = [table.columns[i] for i in own]
+        if level == "text":
+            joined = added.pop("text")
+            own = [joined if i == text and self._grouping else i for i in own]
+        elif level == "region" and text in own and folded(table.columns[text]) == "word":
+            del added["word"]
+        return Layout([*names, *beside(names, added)], [*own, *added.values()], len(own))
 
-    def rows(self, stimulus: Stimulus, result: Surprisal) -> Iterator[tuple[int, list[Any]]]:
-        """Each with its line in the input. A row with no text stays, with missing values."""
-        inputs, values = stimulus.rows, self._values(result)
-        if self._level == "text":
-            cells = list(inputs[0].cells)
-            cells[self._text] = result.text if len(inputs) > 1 else cells[self._text]
-            inputs = [Row(inputs[0].line, cells)]
-        for region, (line, cells) in enumerate(inputs):
-            for added in values[region] or [self._missing]:
-                yield line, [*(cells[i] for i in self._own), *(added[i] for i in self._added)]
+    def _placed(self, values: Iterable[Values]) -> Iterator[ScoredRow]:
+        if self._level != "text":
+            return super()._placed(values)
+        placed = self.stimuli.placed(values)
+        return ((row, own[0][0]) for row, own, _ in placed if self.stimuli.begins_text(row))
 
-    def _values(self, result: Surprisal) -> dict[int, list[Sequence[Any]]]:
-        """By the region that they belong to."""
-        values = defaultdict[int, list[Sequence[Any]]](list)
+    def _values_in(self, result: Surprisal) -> Values:
+        """A region with no text stays, with missing values."""
         if self._level == "text":
-            totals = (len(result.words), len(result.tokens), result.total, result.total_corrected)
-            values[0] = [totals] if result.words else []
-            return values
+            totals = [len(result.words), len(result.tokens), result.total, result.total_corrected]
+            return [[[result.text, *(totals if result.words else [math.nan] * 4)]]]
         firsts = {region.word_index: i for i, region in enumerate(result.regions) if region}
         owners: list[int] = []
         for word in result.words:
             owners.append(firsts[word.word_index] if word.word_index in firsts else owners[-1])
+        values: Values = [[] for _ in result.regions]
         for part in filter(None, getattr(result, f"{self._level}s")):
-            values[owners[part.word_index]].append(part)
-        return values
-
-
-def _unscored_rows(scorer: WordScorer, stimuli: Stimuli, layout: _Layout) -> Iterator[list[Any]]:
-    for batch in stimuli.batches():
-        results = scorer.score(((s.regions, s.context) for s in batch), dry_run=True)
-        for stimulus, result in zip(batch, results, strict=True):
-            yield from (cells for _, cells in layout.rows(stimulus, result))
-
-
-def _scored_rows(
-    scorer: WordScorer, stimuli: Stimuli, layout: _Layout, progress: bool | None
-) -> Iterator[list[Any]]:
-    with progress_bar("Scoring", stimuli.row_count, "row", progress) as bar:
-        for batch in stimuli.batches():
-            results = scorer.score(((s.regions, s.context) for s in batch), _advance(bar, batch))
-            rows = [row for pair in zip(batch, results, strict=True) for row in layout.rows(*pair)]
-            yield from (cells for _, cells in sorted(rows, key=lambda row: row[0]))
-
-
-def _advance(bar: Any, batch: Sequence[Stimulus]) -> Callable[[float], object]:
-    """Moves the bar over a batch's rows, given the share of its work that is done."""
-    start, rows = bar.n, sum(len(stimulus.rows) for stimulus in batch)
-    return lambda share: bar.update(max(0, start + round(share * rows) - bar.n))
+            values[owners[part.word_index]].append(list(part))
+        missing: list[Any] = [
+            "" if n in ("word", "token") else math.nan for n in COLUMNS[self._level]
+        ]
+        return [rows or [list(missing)] for rows in values]

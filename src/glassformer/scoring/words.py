@@ -5,7 +5,6 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import Literal, TypeAlias, TypedDict, Unpack, overload
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,27 +15,31 @@ from ..engine.model import Model, reader_of, runner_of
 from ..engine.prompts import one_token
 from ..engine.runner import grouped
 from ..text.tokenizer import Token
+from .correction import CORRECTIONS, Correction
 from .passages import JOINS, Passage, compose
-from .predictions import END, ENTROPY, LOGPROB, SPACE, Predictions, Vocabulary, predict
+from .predictions import END, ENTROPY, LOGPROB, SPACE, Predictions, predict
 from .results import SubwordSurprisal, Surprisal, WordSurprisal
+from .vocabulary import vocabulary_of
 from .windows import Sliding
 
 UNITS = {"bits": math.log(2), "nats": 1.0}
-CORRECTIONS = ("pimentel-meister", "oh-schuler")
 CHARACTERS_AT_ONCE = 100_000  # texts share their prefixes within this many
 
 Text: TypeAlias = str | Sequence[str]  # whole, or as its regions
 
 
-class SurprisalOptions(TypedDict, total=False):
+class ReadingMethod(TypedDict, total=False):
     unit: Literal["bits", "nats"]
-    correction: Literal["pimentel-meister", "oh-schuler"]
     bos: bool
     start_token: str | int | None
     leading_space: bool
     join: Literal["auto", "space", "none"]
     window: int | None
     stride: int | None
+
+
+class SurprisalOptions(ReadingMethod, total=False):
+    correction: Literal["pimentel-meister", "oh-schuler"]
 
 
 @overload
@@ -66,7 +69,8 @@ def surprisal(
     bos             False reads no start token, so that the first word has no value
     start_token     the text or id of a token to start from, in place of the model's own
     leading_space   put a space before the first word
-    join            "auto" puts a space between regions except at punctuation; or "space", "none"
+    join            "auto" puts a space between regions except at punctuation and hyphens;
+                    "space" always does; "none" never does, not even after the context
     window, stride  for long texts: by default the model's context, up to 8,192, and half of the window
     """
     scorer = WordScorer(model, **options)
@@ -74,7 +78,8 @@ def surprisal(
     contexts = _listed("context", context, len(texts))
     if len(contexts) != len(texts):
         raise InputError(f"There are {len(texts):,} texts, but {len(contexts):,} contexts.")
-    results = list(scorer.score(zip([_listed("text", t, 1) for t in texts], contexts, strict=True)))
+    pairs = zip(texts, contexts, strict=True)
+    results = list(scorer.score((_listed("text", text, 1), [context]) for text, context in pairs))
     return results[0] if isinstance(text, str) else results
 
 
@@ -83,21 +88,22 @@ class WordScorer:
 
     def __init__(self, model: Model, **options: Unpack[SurprisalOptions]) -> None:
         checks.keywords(options, SurprisalOptions)
-        self._model = model
+        self.model = model
         self._unit = checks.choice("unit", options.get("unit", "bits"), UNITS)
         correction = options.get("correction", CORRECTIONS[0])
-        self._correction = checks.choice("correction", correction, CORRECTIONS)
+        self.correction = Correction(checks.choice("correction", correction, CORRECTIONS))
         self.join = checks.choice("join", options.get("join", "auto"), JOINS)
         self._leading_space = bool(options.get("leading_space"))
         self._start = start_ids(model, options.get("bos", True), options.get("start_token"))
         self._sliding = Sliding.checked(model.config, options.get("window"), options.get("stride"))
+        self.window = self._sliding.window
 
     @property
     def settings(self) -> dict[str, object]:
         return {
             "unit": self._unit,
-            "correction": self._correction,
-            "start_token": next(map(self._model.tokenizer.token_text, self._start), None),
+            "correction": self.correction.name,
+            "start_token": next(map(self.model.tokenizer.token_text, self._start), None),
             "leading_space": self._leading_space,
             "join": self.join,
             **vars(self._sliding),
@@ -105,15 +111,19 @@ class WordScorer:
 
     def score(
         self,
-        texts: Iterable[tuple[Sequence[str], str]],
+        texts: Iterable[tuple[Sequence[str], Sequence[str]]],
         report: Callable[[float], object] | None = None,
         *,
         dry_run: bool = False,
+        raw_only: bool = False,
     ) -> Iterator[Surprisal]:
-        """For each pair of regions and a context. A dry run has the words and tokens, and NaN."""
-        passages = (self._compose(regions, context) for regions, context in texts)
+        """For each pair of regions and contexts. A dry run has the words and tokens, and NaN.
+
+        `raw_only` spares the work of the entropy and the correction, which are then NaN.
+        """
+        passages = (self._compose(regions, self.joined(contexts)) for regions, contexts in texts)
         for group in grouped(passages, lambda passage: len(passage.text) + 1, CHARACTERS_AT_ONCE):
-            tokens = [self._model.tokenizer.tokens(p.text) if p.words else [] for p in group]
+            tokens = [self._tokens(passage) for passage in group]
             windows = [
                 list(self._sliding.over(self._ids(text), self._start if text else ()))
                 for text in tokens
@@ -122,23 +132,51 @@ class WordScorer:
             if dry_run:
                 predicted = iter([np.full((len(w.ids) - w.first, 4), np.nan) for w in flat])
             else:
-                vocabulary = _vocabulary(self._model)
-                predicted = iter(predict(runner_of(self._model), flat, vocabulary, report))
+                vocabulary = None if raw_only else vocabulary_of(self.model)
+                predicted = iter(predict(runner_of(self.model), flat, vocabulary, report))
             for passage, pieces, own in zip(group, tokens, windows, strict=True):
                 # Row i is to be the prediction of token i. With no start token, the first has none.
                 none = np.full((0 if self._start and own else 1, 4), np.nan)
                 before = np.concatenate([none, *(next(predicted) for _ in own)])
                 yield self._measure(passage, pieces, before)
 
+    def joined(self, contexts: Sequence[str]) -> str:
+        _check_texts(contexts)
+        if len(contexts) == 1:
+            return contexts[0]
+        return compose(contexts, "", join=self.join, leading_space=False).text
+
+    def ids(self, context: str, text: str) -> list[int]:
+        """All that the model reads to score a text."""
+        return [*self._start, *self._ids(self._tokens(self._compose([text], context)))]
+
+    def before_word(self, context: str) -> tuple[list[int], bool, bool]:
+        """The ids before any next word; whether it takes a space; and whether it is the first."""
+        passage = self._compose(["x"], context)
+        tokens = self._tokens(passage)
+        cut = next(i for i, token in enumerate(tokens) if token.end > passage.words[0].start)
+        if cut and tokens[cut - 1].bytes == b" " and not tokens[cut].bytes.startswith(b" "):
+            cut -= 1  # this vocabulary has no " x"
+        ids = [*self._start, *self._ids(tokens[:cut])]
+        return ids, tokens[cut].bytes.startswith(b" "), cut == 0
+
+    def _tokens(self, passage: Passage) -> list[Token]:
+        """No token joins the context to the text, as that would leave a part of the text unscored."""
+        if not passage.words:
+            return []
+        tokens = self.model.tokenizer.tokens(passage.text)
+        cut, start = passage.context_end, passage.words[0].start
+        if any(token.start < cut and token.end > start for token in tokens):
+            return reader_of(self.model).tokens_apart(passage.text, cut)
+        return tokens
+
     def _compose(self, regions: Sequence[str], context: str) -> Passage:
-        for part in (*regions, context):
-            if not isinstance(part, str):
-                raise InputError(f"A text, region or context must be a str, not {part!r:.60}.")
-        spaced = self._leading_space and not reader_of(self._model).adds_space
+        _check_texts(regions)
+        spaced = self._leading_space and not reader_of(self.model).adds_space
         return compose(regions, context, join=self.join, leading_space=spaced)
 
     def _ids(self, tokens: Sequence[Token]) -> list[int]:
-        return reader_of(self._model).checked(token.id for token in tokens)
+        return reader_of(self.model).checked(token.id for token in tokens)
 
     def _measure(self, passage: Passage, tokens: list[Token], before: Predictions) -> Surprisal:
         scale = UNITS[self._unit]
@@ -169,19 +207,12 @@ class WordScorer:
     def _boundaries(
         self, tokens: Sequence[Token], before: Predictions
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Before each token, log Z for a word that opens there, and for one that closes there.
-
-        A word's first token holds the news that the word before has ended. The correction moves it
-        to that word, so it applies only at spaces and at the text's end.
-        """
-        is_pimentel = self._correction == "pimentel-meister"
+        """Before each token, log Z for a word that opens there, and for one that closes there."""
         is_boundary = np.array([*(token.bytes.startswith(b" ") for token in tokens), True])
-        mass = before[:, SPACE] + (before[:, END] if is_pimentel else 0)
-        closing = np.where(is_boundary, np.log(np.maximum(mass, 1e-38)), 0)
-        opening = closing.copy()
-        if is_pimentel and not is_boundary[0]:
-            opening[0] = np.log(np.maximum(1 - before[0, SPACE], 1e-38))
-        return opening, closing
+        is_first = np.arange(len(is_boundary)) == 0
+        space, end = before[:, SPACE], before[:, END]
+        opening = self.correction.opening(space, end, is_boundary, is_first)
+        return opening, np.where(is_boundary, self.correction.closing(space, end), 0)
 
 
 def start_ids(model: Model, bos: bool, start_token: str | int | None) -> list[int]:
@@ -220,16 +251,10 @@ def _regions(passage: Passage, words: Sequence[WordSurprisal]) -> list[WordSurpr
     return regions
 
 
-_VOCABULARIES = WeakKeyDictionary[Model, Vocabulary]()
-
-
-def _vocabulary(model: Model) -> Vocabulary:
-    if model not in _VOCABULARIES:
-        spaces = np.zeros(model.config.vocab_size, np.float32)
-        for token in range(min(len(spaces), model.tokenizer.vocab_size)):
-            spaces[token] = model.tokenizer.token_bytes(token).startswith(b" ")
-        _VOCABULARIES[model] = Vocabulary(spaces, sorted(reader_of(model).special_ids.ends))
-    return _VOCABULARIES[model]
+def _check_texts(texts: Iterable[object]) -> None:
+    for text in texts:
+        if not isinstance(text, str):
+            raise InputError(f"A text, region or context must be a str, not {text!r:.60}.")
 
 
 def _listed(name: str, items: object, copies: int) -> list[str]:

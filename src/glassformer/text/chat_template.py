@@ -51,7 +51,9 @@ class ChatTemplate:
             ids += tokenizer.encode(part, special=True)
             # Some tokenizers put a space after a special token too, and some only at the start.
             after = tokenizer.encode(f"{part}a", special=True)[1:]
-            encode = tokenizer.encode if after == tokenizer.encode("a") else tokenizer._continuing
+            encode = (
+                tokenizer.encode if after == tokenizer.encode("a") else tokenizer._continuing.encode
+            )
         return ids
 
     @lazy

@@ -1,5 +1,6 @@
 """Reads text files as people really save them."""
 
+import gzip
 import hashlib
 import io
 import json
@@ -7,6 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -39,6 +41,8 @@ class TextFile:
 
     def __init__(self, path: Path, name: str, encoding: str | None) -> None:
         self.path, self.name, self._given_encoding = path, name, encoding
+        self.original = path  # the user's own file, if `path` is a copy
+        self.is_gzipped = name.lower().endswith(".gz")
         self._digest: str | None = None
 
     def __fspath__(self) -> str:
@@ -48,13 +52,13 @@ class TextFile:
         """The text a stretch at a time, with no byte order mark and every line ending as LF."""
         encoding, hashed = self._encoding, _Hashed(self.path)
         try:
-            file = io.TextIOWrapper(io.BufferedReader(hashed), encoding, "surrogateescape")
+            file = io.TextIOWrapper(self._unpacked(hashed), encoding, "surrogateescape")
         except LookupError:
             hashed.close()
             raise InputError(
                 f"There is no encoding {self._encoding!r}. Try utf-8 or cp1252."
             ) from None
-        with file:
+        with hashed, file, self._unpacking():
             line, text = 1, self._checked(file, 1).removeprefix("\ufeff")
             while text:
                 yield text
@@ -77,9 +81,11 @@ class TextFile:
         begun: list[str] = []
         for chunk in self.chunks():
             *ended, rest = chunk.split("\n")
-            for end in ended:
-                yield "".join([*begun, end, "\n"])
+            if ended:
+                ended[0] = "".join([*begun, ended[0]])
                 begun = []
+            for line in ended:
+                yield line + "\n"
             begun.append(rest)
             if sum(map(len, begun)) > MOST_CHARACTERS:
                 raise InputError(
@@ -94,6 +100,17 @@ class TextFile:
             with self.path.open("rb") as file:
                 self._digest = hashlib.file_digest(file, "sha256").hexdigest()
         return self._digest
+
+    def _unpacked(self, raw: io.FileIO) -> Any:
+        buffered = io.BufferedReader(raw)
+        return gzip.open(buffered) if self.is_gzipped else buffered
+
+    @contextmanager
+    def _unpacking(self) -> Iterator[None]:
+        try:
+            yield
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(f"{self.name} is damaged, or is no gzip file: {error}.") from None
 
     def _checked(self, file: TextIO, line: int) -> str:
         text = ""
@@ -112,8 +129,11 @@ class TextFile:
 
     @lazy
     def _encoding(self) -> str:
-        encoding = self._given_encoding or _encoding_of(self.path)
-        if encoding == "cp1252" and not self._given_encoding:
+        if self._given_encoding:
+            return self._given_encoding
+        with io.FileIO(self.path) as raw, self._unpacking():
+            encoding = _encoding_of(self._unpacked(raw))
+        if encoding == "cp1252":
             warn(
                 f"{self.name} is not UTF-8, and is read as Windows-1252. --encoding names another."
             )
@@ -121,8 +141,13 @@ class TextFile:
 
 
 @contextmanager
-def opened(name: str | os.PathLike[str], encoding: str | None = None) -> Iterator[TextFile]:
-    """A pipe, or - for standard input, is copied to a temporary file."""
+def opened(
+    name: str | os.PathLike[str], encoding: str | None = None, *, copy: bool = False
+) -> Iterator[TextFile]:
+    """A pipe, or - for standard input, is copied to a temporary file.
+
+    With `copy` any file is, for a job whose readings must agree even if it is saved again meanwhile.
+    """
     if isinstance(name, TextFile):
         yield name
         return
@@ -134,26 +159,26 @@ def opened(name: str | os.PathLike[str], encoding: str | None = None) -> Iterato
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error.strerror}.") from None
     with tempfile.TemporaryDirectory() as folder:
+        text = TextFile(path, "Standard input" if name == "-" else os.fspath(name), encoding)
         with source as file:
-            if name == "-" or not path.is_file():
-                path = Path(folder, "copy")
-                with path.open("wb") as copy:
-                    shutil.copyfileobj(file, copy)
-        yield TextFile(path, "Standard input" if name == "-" else os.fspath(name), encoding)
+            if copy or name == "-" or not path.is_file():
+                text.path = Path(folder, "copy")
+                with text.path.open("wb") as target:
+                    shutil.copyfileobj(file, target)
+        yield text
 
 
-def _encoding_of(path: Path) -> str:
+def _encoding_of(file: io.BufferedReader) -> str:
     """The form of Unicode that the file begins as, unless only Windows-1252 can read it.
 
     The library's own ranking is not used: it takes one UTF-8 file in twenty for something else.
     """
     from charset_normalizer import from_bytes
 
-    with path.open("rb") as file:
-        unicode = json.detect_encoding(file.peek(4))
-        stretches = iter(lambda: file.read(_CHUNK_BYTES), b"")
-        sample = next((data for data in stretches if not data.isascii()), b"")
-        sample += file.readline(_CHUNK_BYTES)  # so that no character is cut in two
+    unicode = json.detect_encoding(file.peek(4))
+    stretches = iter(lambda: file.read(_CHUNK_BYTES), b"")
+    sample = next((data for data in stretches if not data.isascii()), b"")
+    sample += file.readline(_CHUNK_BYTES)  # so that no character is cut in two
     fits = from_bytes(sample, cp_isolation=["utf_8", "cp1252"], threshold=100)
     is_western = [
         fit.encoding for fit in fits if fit.chaos < _MOST_CHAOS or fit.encoding == "utf_8"

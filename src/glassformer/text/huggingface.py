@@ -100,8 +100,9 @@ class HuggingFaceTokenizer(Tokenizer):
     def _quietly(self, text: str) -> list[int]:
         return list(self._split_quietly(checked_text(text), False).ids)
 
-    def _continuing(self, text: str, special: bool = False) -> list[int]:
-        return (self._unspaced if self._adds_space else self).encode(text, special=special)
+    @property
+    def _continuing(self) -> Tokenizer:
+        return self._unspaced if self._adds_space else self
 
     @lazy
     def _unspaced(self) -> "HuggingFaceTokenizer":

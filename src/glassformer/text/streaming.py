@@ -48,7 +48,7 @@ def encodable_pieces(
     tokenizer: Tokenizer, chunks: Iterable[str], special: bool = False
 ) -> Iterator[tuple[str, list[int]]]:
     """A long text in pieces with their ids, cut only where that changes no token."""
-    go_on = partial(tokenizer._continuing, special=special)
+    go_on = partial(tokenizer._continuing.encode, special=special)
     encode: Callable[[str], list[int]] = partial(tokenizer.encode, special=special)
     held = ""
     if not special:

@@ -89,9 +89,10 @@ class Tokenizer(ABC):
         """Its ids, with no warning of lost text."""
         return self.encode(text)
 
-    def _continuing(self, text: str, special: bool = False) -> list[int]:
-        """The ids of a text that goes on from another, and so gets no space before it."""
-        return self.encode(text, special=special)
+    @property
+    def _continuing(self) -> "Tokenizer":
+        """For a text that goes on from another, and so gets no space before it."""
+        return self
 
     def _special_ids(self) -> dict[str, int]:
         return {name: self._encode(name, True)[-1] for name in self._special_names()}

@@ -46,39 +46,55 @@ def _is_prose(row: Row) -> bool:
 
 
 def table_in(
-    name: str, kind: str, grid: Callable[[], Iterable[Row]], names: Collection[str]
+    name: str,
+    kind: str,
+    grid: Callable[[], Iterable[Row]],
+    names: Collection[str],
+    has_header: bool,
 ) -> Table:
-    """Reads the grid through once, so that a fault is found before any work is done."""
     top = list(islice(grid(), TOP_ROWS))
     header = find_header(top, names)
     if header is None:
         raise InputError(f"{name} is empty.")
+    if not has_header:
+        widest = max(len(row.cells) for row in top)
+        header = Row(0, [str(number) for number in range(1, widest + 1)])
     width = len(header.cells)
     columns = [as_text(cell) for cell in header.cells]
-
-    def body() -> Iterator[Row]:
-        for row in grid():
-            is_quoted_empty = width == 1 and row.cells == [""] and kind != "xlsx"
-            is_header_again = width > 1 and row.cells == header.cells
-            if row.line > header.line and (filled(row) or is_quoted_empty) and not is_header_again:
-                yield row
-
-    used = {i for i, column in enumerate(columns) if column.strip()}
-    for row in body():
-        used |= {i for i, cell in enumerate(row.cells) if not is_blank(cell)}
-        if max(used) >= width and kind != "xlsx":
-            raise InputError(
-                f"{name}, line {row.line:,}, has {max(used) + 1} cells, and the header has {width}. "
-                "Put quotes round any text that holds the separator, and give every column a name."
-            )
     if titles := [row for row in top if row.line < header.line and filled(row)]:
         lines = "1 line" if len(titles) == 1 else f"{len(titles)} lines"
         warn(f"{name}: the header is on line {header.line}; {lines} above it left out as a title.")
 
+    def body() -> Iterator[Row]:
+        for row in grid():
+            line, cells = row
+            is_header_again = has_header and width > 1 and cells == header.cells
+            if line <= header.line or is_header_again:
+                continue
+            if len(cells) > width and kind != "xlsx" and not all(map(is_blank, cells[width:])):
+                raise InputError(
+                    f"{name}, line {line:,}, has {len(cells)} cells, and the "
+                    f"{'header has' if has_header else 'first rows have'} {width}. Put quotes round "
+                    "any text that holds the separator, and give every column a name. In R, save "
+                    "with row.names = FALSE."
+                )
+            is_quoted_empty = width == 1 and cells == [""] and kind != "xlsx"
+            if is_quoted_empty or not all(map(is_blank, cells)):
+                yield row
+
+    used = {i for i, column in enumerate(columns) if column.strip()}
+    if len(used) < width or kind == "xlsx":  # a column with no name stays if it holds anything
+        for row in body():
+            used |= {i for i, cell in enumerate(row.cells) if not is_blank(cell)}
     kept = sorted(used)
+    is_all_kept = kept == list(range(width))
 
     def rows() -> Iterator[Row]:
-        for line, cells in body():
-            yield Row(line, [cells[i] if i < len(cells) else None for i in kept])
+        for row in body():
+            line, cells = row
+            if is_all_kept and len(cells) == width:
+                yield row
+            else:
+                yield Row(line, [cells[i] if i < len(cells) else None for i in kept])
 
     return Table(name, kind, [columns[i] if i < width else "" for i in kept], rows)

@@ -46,15 +46,21 @@ def _objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def write(stream: TextIO, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    keys: list[str] = []
-    for column in columns:  # a spreadsheet may use a name twice, and an object may not
-        while column in keys:
-            column += "_"
-        keys.append(column)
+    keys = distinct(columns)
     for row in rows:
         pairs = zip(keys, row, strict=True)
         entries = {key: finite(cell) for key, cell in pairs if cell is not ABSENT}
         stream.write(json.dumps(entries, default=str) + "\n")
+
+
+def distinct(columns: Sequence[str]) -> list[str]:
+    """A spreadsheet may use a name twice, and an object may not."""
+    keys: list[str] = []
+    for column in columns:
+        while column in keys:
+            column += "_"
+        keys.append(column)
+    return keys
 
 
 def finite(cell: object) -> object:

@@ -12,7 +12,7 @@ from ...core.checks import listing
 from ...core.errors import InputError, warn
 from ...core.extras import require
 from .grid import table_in
-from .table import ABSENT, Row, Table, as_text
+from .table import ABSENT, Row, Style, Table, as_text
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = 1_048_576, 16_384, 32_767  # Excel's limits
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # in XML
@@ -22,7 +22,9 @@ def check_installed() -> Any:
     return require("openpyxl", "xlsx", "An xlsx file")
 
 
-def read(path: Path, name: str, names: Collection[str], sheet: str | None) -> Table:
+def read(
+    path: Path, name: str, names: Collection[str], sheet: str | None, has_header: bool
+) -> Table:
     openpyxl = check_installed()
 
     try:
@@ -49,7 +51,7 @@ def read(path: Path, name: str, names: Collection[str], sheet: str | None) -> Ta
         except Exception as error:
             raise _unreadable(name, error) from None
 
-    return table_in(name, "xlsx", grid, names)
+    return table_in(name, "xlsx", grid, names, has_header)
 
 
 def _unreadable(name: str, error: Exception) -> InputError:
@@ -86,9 +88,9 @@ def _escaped(value: object) -> str:
 
 
 def write(
-    path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]], *, is_typed: bool
+    path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]], style: Style, untyped: int
 ) -> None:
-    """For rows that have passed `check`. Unless they came typed, "12" is stored as the number."""
+    """For rows that have passed `check`. In the first `untyped` columns, "12" is stored as a number."""
     openpyxl = check_installed()
     book = openpyxl.Workbook(write_only=True)
     page = book.create_sheet("scores")
@@ -102,7 +104,7 @@ def write(
         ):
             return value
         text = _escaped(value)
-        if may_be_number and len(text) < 16 and (number := _number(text)) is not None:
+        if may_be_number and (number := as_number(text, style.decimal)) is not None:
             return number
         cell = openpyxl.cell.WriteOnlyCell(page, text)
         cell.data_type = "s"  # never a formula
@@ -110,14 +112,16 @@ def write(
 
     try:
         for line, row in enumerate(chain([columns], rows), 1):
-            page.append([stored(value, line > 1 and not is_typed) for value in row])
+            page.append([stored(value, line > 1 and i < untyped) for i, value in enumerate(row)])
     except BaseException:
         page.close()
         raise
     book.save(path)
 
 
-def _number(text: str) -> float | None:
-    if not re.fullmatch(r"0|-?[1-9]\d*|-?(0|[1-9]\d*)\.\d*[1-9]", text, re.ASCII):
+def as_number(text: str, decimal: str) -> float | None:
+    """Only if the number would be spelled the same again, so that an id such as 007 stays text."""
+    spelling = rf"0|-?[1-9]\d*|-?(0|[1-9]\d*)[{decimal}]\d*[1-9]"
+    if len(text) >= 16 or not re.fullmatch(spelling, text, re.ASCII):
         return None
-    return float(text) if "." in text else int(text)
+    return float(text.replace(decimal, ".")) if decimal in text else int(text)

@@ -1,0 +1,56 @@
+import click
+
+from .. import Cloze, Model, cloze, cloze_file
+from ..text.display import inert, percent
+from . import drawing, options, scoring
+from .options import Keywords, option
+
+reading = options.group(
+    "reading",
+    scoring.columns("--context-column", "What comes before the word."),
+    option("--text-column", metavar="NAME", help="A target, to be given its probability and rank."),
+    *scoring.FORMAT,
+)
+
+method = options.group(
+    "method",
+    option("--top", default=10, help="Words to give."),
+    scoring.CORRECTION,
+    *scoring.BEGINNING,
+)
+
+
+@click.command("cloze")
+@click.argument("source", metavar="FILE|CONTEXT")
+@reading
+@method
+@scoring.writing
+@scoring.loading
+@options.as_json
+def command(
+    source: str,
+    reading: Keywords,
+    method: Keywords,
+    writing: Keywords,
+    loading: Keywords,
+    as_json: bool,
+) -> None:
+    """Give the likeliest next whole words, after a context or after each one in a file."""
+    is_file = scoring.is_file(source, must_be=bool(reading))
+    model = scoring.load_models(**loading)
+    is_printed = scoring.default_to_standard_output(writing, as_json)
+    if is_file:
+        cloze_file(model, source, **reading, **method, **writing)
+    elif is_printed and isinstance(model, Model) and "output_format" not in writing:
+        _show(cloze(model, source.strip(), **method))
+    else:
+        with scoring.as_file(source) as file:
+            cloze_file(model, file, input_format="text", **method, **writing)
+
+
+def _show(result: Cloze) -> None:
+    table = drawing.table("word", ">probability", "")
+    for word, probability in result.words:
+        share = probability / result.words[0].probability
+        table.add_row(inert(word), percent(probability), drawing.bar(share))
+    drawing.console().print(table)

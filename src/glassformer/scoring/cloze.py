@@ -1,0 +1,174 @@
+"""Cloze: the words that a model expects after a context, and where a given one stands."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
+
+from ..core import checks
+from ..engine.model import Model
+from .jobs import (
+    Columns,
+    File,
+    Models,
+    Report,
+    TableJob,
+    Values,
+    extend_frame,
+    listed,
+    opened_all,
+    write_table,
+)
+from .results import Cloze, ClozeWord
+from .stimuli import Stimuli, Stimulus
+from .tables.options import FileOptions
+from .tables.reading import plain_table, read_table
+from .tables.table import Column, Table
+from .tables.writing import Output
+from .word_search import MOST_WORDS, WordSearch
+from .words import WordScorer
+
+Frame = TypeVar("Frame")
+
+CONTEXT_NAMES = ("context", "frame", "stem", "prefix")
+
+
+class ClozeOptions(TypedDict, total=False):
+    correction: Literal["pimentel-meister", "oh-schuler"]
+    bos: bool
+    start_token: str | int | None
+    leading_space: bool
+
+
+class ClozeFileOptions(ClozeOptions, FileOptions, total=False):
+    pass
+
+
+def cloze(
+    model: Model,
+    context: str,
+    target: str | None = None,
+    *,
+    top: int = 10,
+    **options: Unpack[ClozeOptions],
+) -> Cloze:
+    """The `top` likeliest whole words after a context, and the probability and rank of a target.
+
+    A probability is 2 to the minus `surprisal_corrected`. The other keywords are those of `surprisal`.
+    """
+    checks.keywords(options, ClozeOptions)
+    scorer = WordScorer(model, **options)
+    search = _searcher(scorer, checks.whole("top", top, 1, MOST_WORDS))
+    (result,) = _clozes(scorer, search, [Stimulus([] if target is None else [target], [context])])
+    return result
+
+
+def cloze_table(
+    model: Models,
+    frame: Frame,
+    *,
+    context_column: Columns | None = None,
+    text_column: Column | None = None,
+    top: int = 10,
+    progress: bool | None = None,
+    **options: Unpack[ClozeOptions],
+) -> Frame:
+    """A DataFrame with each row's likeliest words in `word_1`, `probability_1` and so on.
+
+    context_column  what comes before the word; several are joined in order
+    text_column     the target, whose `target_probability` and `target_rank` are added
+    """
+    checks.keywords(options, ClozeOptions)
+
+    def job(table: Table) -> TableJob:
+        return _ClozeJob(model, table, listed(context_column), text_column, top, options)
+
+    scored: Frame = extend_frame(frame, job, progress)
+    return scored
+
+
+def cloze_file(
+    model: Models,
+    file: File,
+    output: Output,
+    *,
+    context_column: Columns | None = None,
+    text_column: Column | None = None,
+    top: int = 10,
+    progress: bool | None = None,
+    **options: Unpack[ClozeFileOptions],
+) -> None:
+    """`cloze_table` for a file, with the keywords of `surprisal_file`.
+
+    A plain file has a context on each line.
+    """
+    checks.keywords(options, ClozeFileOptions)
+    contexts = listed(context_column)
+    is_table = bool(contexts) or text_column is not None
+    with opened_all([file], options) as (source,):
+        exact = options.get("exact_csv", False)
+        table = read_table(source, contexts or CONTEXT_NAMES, is_table, options, exact)
+        if table is None:
+            table, contexts = plain_table(source, whole=False), ["text"]
+        job = _ClozeJob(model, table, contexts, text_column, top, options)
+        write_table(job, [source], output, options, progress)
+
+
+class _ClozeJob(TableJob):
+    name = "cloze"
+
+    def __init__(
+        self,
+        models: Models,
+        table: Table,
+        contexts: Sequence[Column],
+        target: Column | None,
+        top: int,
+        options: ClozeOptions,
+    ) -> None:
+        self._options = checks.only(options, ClozeOptions)
+        self._top = checks.whole("top", top, 1, MOST_WORDS)
+        before = [table.column(name) for name in contexts]
+        before = before or [table.text_column(None, CONTEXT_NAMES, "context", "--context-column")]
+        targets = [] if target is None else [table.column(target)]
+        added = ["target_probability", "target_rank"] if targets else []
+        for rank in range(1, self._top + 1):
+            added += [f"word_{rank}", f"probability_{rank}"]
+        names = [table.columns[column] for column in before]
+        chosen = {"context_column": names, "text_column": target, "top": self._top}
+        super().__init__(models, Stimuli(table, targets, before, strip=True), (), added, chosen)
+
+    def scorer(self, model: Model) -> WordScorer:
+        scorer = WordScorer(model, **self._options)
+        for stimulus in self.stimuli:  # so that a context that is too long is refused at once
+            WordSearch(scorer, scorer.joined(stimulus.contexts), self._top)
+        return scorer
+
+    def measure(
+        self, scorer: WordScorer, batch: Sequence[Stimulus], report: Report
+    ) -> Iterator[Values]:
+        for done, result in enumerate(_clozes(scorer, _searcher(scorer, self._top), batch), 1):
+            cells: list[Any] = []
+            if result.target is not None:
+                cells = [result.probability, result.rank or math.nan]
+            for word in result.words:
+                cells += word
+            cells += ["", math.nan] * (self._top - len(result.words))
+            report(done / len(batch))
+            yield [[cells]]
+
+
+def _searcher(scorer: WordScorer, top: int) -> Callable[[str], list[ClozeWord]]:
+    """Rows often share a context: one for each response, or for each participant."""
+    return lru_cache(None)(lambda context: WordSearch(scorer, context, top).run())
+
+
+def _clozes(
+    scorer: WordScorer, search: Callable[[str], list[ClozeWord]], batch: Sequence[Stimulus]
+) -> Iterator[Cloze]:
+    for stimulus, scored in zip(batch, scorer.score(batch), strict=True):
+        context = scorer.joined(stimulus.contexts)
+        words = search(context)
+        target = scored.text if stimulus.texts else None
+        rank = next((i for i, found in enumerate(words, 1) if found.word == target), None)
+        yield Cloze(context, words, target, 2**-scored.total_corrected, rank)

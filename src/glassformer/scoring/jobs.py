@@ -1,0 +1,197 @@
+"""The path that every job on a table takes: table, stimuli, each model's values, table."""
+
+import json
+import os
+import re
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import PurePath
+from typing import Any, ClassVar, TypeAlias
+
+from ..core.errors import InputError
+from ..core.foreign import as_list, is_list
+from ..core.progress import progress_bar
+from ..engine.model import Model
+from ..engine.runner import grouped
+from ..text.files import TextFile, opened
+from .record import describe, record_path, refuse_to_replace, write_record
+from .stimuli import Stimuli, Stimulus
+from .tables.layout import Layout, ScoredRow
+from .tables.options import ReadingOptions, WritingOptions
+from .tables.table import Column, Table, beside
+from .tables.writing import Output, TableWriter
+from .words import CHARACTERS_AT_ONCE, WordScorer
+
+File: TypeAlias = str | os.PathLike[str]
+Columns: TypeAlias = Column | Sequence[Column]
+# One model, several, or several by the names that their columns are to have. In a mapping, a
+# function that loads one is called when its turn comes, so that only one is in memory at a time.
+Models: TypeAlias = Model | Sequence[Model] | Mapping[str, Model | Callable[[], Model]]
+# A stimulus's values: for each region, the rows that it becomes; for each of those, the new cells.
+Values: TypeAlias = list[list[list[Any]]]
+Report: TypeAlias = Callable[[float], object]  # is told what share of a batch is done
+
+_TEXTS_AT_ONCE = 4096
+
+
+class TableJob(ABC):
+    """What is to be added to a table. A subclass says which columns, and measures a batch."""
+
+    name: ClassVar[str]
+
+    def __init__(
+        self,
+        models: Models,
+        stimuli: Stimuli,
+        common: Sequence[str],
+        measured: Sequence[str],
+        chosen: Mapping[str, object],
+    ) -> None:
+        """The `common` columns are alike for all models. `chosen` is for the record."""
+        self.models, self.stimuli, self.table = _labelled(models), stimuli, stimuli.table
+        self._common, self._chosen = len(common), chosen
+        self.added = [*common, *measured]
+        if len(self.models) > 1:
+            self.added = [*common, *(f"{n}_{label}" for label in self.models for n in measured)]
+        self.runs: list[dict[str, object]] = []  # each model that has scored, with its settings
+
+    @abstractmethod
+    def scorer(self, model: Model) -> WordScorer: ...
+
+    @abstractmethod
+    def measure(
+        self, scorer: WordScorer, batch: Sequence[Stimulus], report: Report
+    ) -> Iterable[Values]: ...
+
+    def layout(self) -> Layout:
+        own = self.table.columns
+        columns = [*own, *beside(own, self.added)]
+        return Layout(columns, list(range(len(columns))), len(own))
+
+    def rows(self, progress: bool | None) -> Iterator[ScoredRow]:
+        """The output's rows, in the table's order."""
+        return self._placed(self._values_of_all(progress))
+
+    def preview(self) -> Iterator[ScoredRow]:
+        """Rows as many and as large as the output's, without the work."""
+        return ((row, [None] * len(self.added)) for row in self.table.rows())
+
+    def _placed(self, values: Iterable[Values]) -> Iterator[ScoredRow]:
+        for row, own, region in self.stimuli.placed(values):
+            for added in own[region]:
+                yield row, added
+
+    def _values_of_all(self, progress: bool | None) -> Iterator[Values]:
+        """Each model but the last leaves its values in a temporary file, to be joined to the last's."""
+        *earlier, last = self.models
+        with ExitStack() as stack:
+            streams: list[Iterable[Values]] = []
+            for label in earlier:
+                file = stack.enter_context(tempfile.TemporaryFile("w+", encoding="ascii"))
+                file.writelines(f"{json.dumps(v)}\n" for v in self._values(label, progress))
+                file.seek(0)
+                streams.append(map(json.loads, file))
+            for first, *others in zip(*streams, self._values(last, progress), strict=True):
+                for other in others:
+                    for rows, more in zip(first, other, strict=True):
+                        for cells, added in zip(rows, more, strict=True):
+                            cells += added[self._common :]
+                yield first
+
+    def _values(self, label: str, progress: bool | None) -> Iterator[Values]:
+        model = self.models[label]()
+        scorer = self.scorer(model)
+        run = describe(model) | {"settings": scorer.settings | dict(self._chosen)}
+        self.runs.append(run | {"label": label} if len(self.models) > 1 else run)
+        with progress_bar(f"Scoring with {label}", self.stimuli.size, "text", progress) as bar:
+            for batch in grouped(self.stimuli, _load, CHARACTERS_AT_ONCE // 2):
+                yield from self.measure(scorer, batch, _advance(bar, batch))
+
+
+@contextmanager
+def opened_all(files: File | Iterable[File], options: ReadingOptions) -> Iterator[list[TextFile]]:
+    """A job reads its table several times, and so from a copy."""
+    names: list[Any] = as_list(files, "a list of files") if is_list(files) else [files]
+    if not names:
+        raise InputError("Give at least one file to score.")
+    with ExitStack() as stack:
+        encoding = options.get("encoding")
+        yield [stack.enter_context(opened(name, encoding, copy=True)) for name in names]
+
+
+def write_table(
+    job: TableJob,
+    sources: Sequence[TextFile],
+    output: Output,
+    options: WritingOptions,
+    progress: bool | None,
+) -> None:
+    """Does the job into a stream, or into a file with its record beside it."""
+    table, layout = job.table, job.layout()
+    target = TableWriter.checked(output, options, table.kind, table.style)
+    if target.path:
+        refuse_to_replace(sources, target.path, record_path(target.path))
+    target.check(layout.columns, layout.cells(job.preview()))
+    rows = layout.cells(job.rows(progress))
+    target.write(layout.columns, rows, untyped=0 if table.is_typed else layout.own)
+    if target.path:
+        write_record(target.path, job.name, job.runs, sources)
+
+
+def extend_frame(
+    frame: object, make_job: Callable[[Table], TableJob], progress: bool | None
+) -> Any:
+    """Does a job on a data frame, into a new one of its kind."""
+    from .tables import frames
+
+    job = make_job(frames.read(frame))
+    return frames.extended(frame, job.layout(), job.rows(progress))
+
+
+def listed(columns: Columns | None) -> list[Column]:
+    if columns is None:
+        return []
+    return as_list(columns, "a list of columns") if is_list(columns) else [columns]  # type: ignore[list-item]
+
+
+def labels_for(names: Sequence[str]) -> list[str]:
+    """The ends of models' names, in a form that R's formulas take; or the whole, if two end alike."""
+    short = [PurePath(name).name or name for name in names]
+    chosen = short if len(set(short)) == len(short) else names
+    labels = [re.sub(r"\W+", "_", name).strip("_") for name in chosen]
+    if len(set(labels)) < len(labels):
+        raise InputError(
+            "Two of the models have the same name, so their columns would too. In Python, give a "
+            "dict of names and models."
+        )
+    return labels
+
+
+def _labelled(models: Models) -> dict[str, Callable[[], Model]]:
+    given: dict[str, Any]
+    if isinstance(models, Mapping):
+        given = dict(models)
+    else:
+        many = as_list(models, "a list of models") if is_list(models) else [models]
+        names = [getattr(model, "name", "") for model in many]
+        given = dict(zip(labels_for(names), many, strict=True))
+    if not given or not all(isinstance(m, Model) or callable(m) for m in given.values()):
+        raise InputError(f"Give a model from gf.load, or several, not {models!r:.60}.")
+    return {label: _loader(model) for label, model in given.items()}
+
+
+def _loader(model: Model | Callable[[], Model]) -> Callable[[], Model]:
+    return (lambda: model) if isinstance(model, Model) else model
+
+
+def _load(stimulus: Stimulus) -> int:
+    """In characters, though a short one counts for more."""
+    size = sum(map(len, [*stimulus.texts, *stimulus.contexts]))
+    return max(size, CHARACTERS_AT_ONCE // 2 // _TEXTS_AT_ONCE)
+
+
+def _advance(bar: Any, batch: Sequence[Stimulus]) -> Report:
+    start, size = bar.n, sum(max(1, len(stimulus.texts)) for stimulus in batch)
+    return lambda share: bar.update(max(0, start + round(share * size) - bar.n))

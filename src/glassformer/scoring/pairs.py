@@ -1,0 +1,174 @@
+"""Minimal pairs: does the model find the good sentence less surprising than the bad one?"""
+
+import math
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar, Unpack
+
+from ..core import checks
+from ..core.errors import InputError, warn
+from ..engine.model import Model
+from .jobs import (
+    Columns,
+    File,
+    Models,
+    Report,
+    TableJob,
+    Values,
+    extend_frame,
+    listed,
+    opened_all,
+    write_table,
+)
+from .results import Accuracy
+from .stimuli import Stimuli, Stimulus
+from .tables.layout import ScoredRow
+from .tables.options import FileOptions
+from .tables.reading import read_demanded
+from .tables.table import Column, Stacked, Table
+from .tables.writing import Output
+from .words import ReadingMethod, WordScorer
+
+Frame = TypeVar("Frame")
+
+COLUMNS = ("good_surprisal", "bad_surprisal", "difference", "correct")
+GOOD_NAMES = ("good", "sentence_good", "good_sentence", "grammatical")
+BAD_NAMES = ("bad", "sentence_bad", "bad_sentence", "ungrammatical")
+
+
+class PairsFileOptions(ReadingMethod, FileOptions, total=False):
+    pass
+
+
+def pairs_file(
+    model: Models,
+    files: File | Iterable[File],
+    output: Output | None = None,
+    *,
+    good: Column | None = None,
+    bad: Column | None = None,
+    by: Columns = (),
+    context_column: Columns | None = None,
+    progress: bool | None = None,
+    **options: Unpack[PairsFileOptions],
+) -> list[Accuracy]:
+    """Each model's accuracy on one or more files of pairs: overall, and then for each group.
+
+    output  gets the rows, with the columns of `pairs_table`; from several files, also `file`
+    by      the columns that are equal within a group; by default, each of several files is one
+
+    The other keywords are those of `pairs_table` and `surprisal_file`.
+    """
+    checks.keywords(options, PairsFileOptions)
+    names = GOOD_NAMES if good is None else [good]
+    groups = listed(by)
+    with opened_all(files, options) as sources:
+        tables = [read_demanded(source, names, options) for source in sources]
+        table = tables[0] if len(tables) == 1 else Stacked(tables)
+        if len(tables) > 1 and not groups:
+            groups = [table.columns[0]]
+        job = _PairsJob(model, table, good, bad, groups, listed(context_column), options)
+        if output is None:
+            deque(job.rows(progress), maxlen=0)
+        else:
+            write_table(job, sources, output, options, progress)
+    return job.accuracies()
+
+
+def pairs_table(
+    model: Models,
+    frame: Frame,
+    *,
+    good: Column | None = None,
+    bad: Column | None = None,
+    context_column: Columns | None = None,
+    progress: bool | None = None,
+    **options: Unpack[ReadingMethod],
+) -> Frame:
+    """A DataFrame with `good_surprisal`, `bad_surprisal`, `difference` (bad less good) and `correct`.
+
+    good, bad   the columns of the two texts; needed unless they have usual names, as BLiMP's do
+
+    The other keywords are those of `surprisal_table`.
+    """
+    checks.keywords(options, ReadingMethod)
+
+    def job(table: Table) -> TableJob:
+        return _PairsJob(model, table, good, bad, [], listed(context_column), options)
+
+    scored: Frame = extend_frame(frame, job, progress)
+    return scored
+
+
+class _PairsJob(TableJob):
+    name = "pairs"
+
+    def __init__(
+        self,
+        models: Models,
+        table: Table,
+        good: Column | None,
+        bad: Column | None,
+        groups: Sequence[Column],
+        contexts: Sequence[Column],
+        options: ReadingMethod,
+    ) -> None:
+        self._options = checks.only(options, ReadingMethod)
+        self._grouping = [table.column(name) for name in groups]
+        members = [
+            table.text_column(good, GOOD_NAMES, "good sentence", "--good"),
+            table.text_column(bad, BAD_NAMES, "bad sentence", "--bad"),
+        ]
+        strip = not (contexts and options.get("join") == "none")
+        stimuli = Stimuli(table, members, [table.column(name) for name in contexts], strip=strip)
+        if not stimuli.size:
+            raise InputError(f"{table.name} has no pairs.")
+        good, bad = (table.columns[member] for member in members)
+        chosen = {"good": good, "bad": bad, "context_column": contexts}
+        super().__init__(models, stimuli, (), COLUMNS, chosen)
+        self._pairs = Counter[tuple[str, tuple[str, ...]]]()  # by model and group
+        self._correct = Counter[tuple[str, tuple[str, ...]]]()
+
+    def scorer(self, model: Model) -> WordScorer:
+        return WordScorer(model, **self._options)
+
+    def measure(
+        self, scorer: WordScorer, batch: Sequence[Stimulus], report: Report
+    ) -> Iterator[Values]:
+        texts = [([text], pair.contexts) for pair in batch for text in pair.texts]
+        totals = [result.total for result in scorer.score(texts, report, raw_only=True)]
+        for good, bad in zip(totals[::2], totals[1::2], strict=True):
+            is_correct = math.nan if math.isnan(bad - good) else good < bad
+            yield [[[good, bad, bad - good, is_correct]]]
+
+    def rows(self, progress: bool | None) -> Iterator[ScoredRow]:
+        unscored, tied = [], []
+        for row, added in super().rows(progress):
+            group = tuple(self.table.label(row, column) for column in self._grouping)
+            differences = added[COLUMNS.index("difference") :: len(COLUMNS)]
+            for label, difference in zip(self.models, differences, strict=True):
+                keys = {(label, ()), (label, group)}
+                if not math.isnan(difference):
+                    self._pairs.update(keys)
+                if difference > 0:
+                    self._correct.update(keys)
+            if any(map(math.isnan, differences)):
+                unscored.append(row.line)
+            elif 0 in differences:
+                tied.append(row.line)
+            yield row, added
+        self._warn(unscored, "has a text with nothing to score, and is left out of the accuracy")
+        self._warn(tied, "is a tie, as when both texts are the same, and counts as wrong")
+
+    def accuracies(self) -> list[Accuracy]:
+        groups = dict.fromkeys([(), *(group for _, group in self._pairs)])
+        return [
+            Accuracy(label, group, self._pairs[label, group], self._correct[label, group])
+            for label in self.models
+            for group in groups
+        ]
+
+    def _warn(self, lines: Sequence[int], message: str) -> None:
+        if lines:
+            more = f" That holds for {len(lines):,} pairs in all." if len(lines) > 1 else ""
+            warn(f"{self.table.place(lines[0])}, {message}.{more}")

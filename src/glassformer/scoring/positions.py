@@ -1,0 +1,51 @@
+"""The labels that give a row's place in its text: 7, 7.5 or w07."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TypeAlias
+
+# Text and numbers in turn, so that any two compare: "w10" is ("w", 10, ""), and "7" is ("", 7, "").
+Position: TypeAlias = tuple[str | float, ...]
+
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
+
+
+@lru_cache(1 << 16)
+def position_of(label: str) -> Position:
+    if _NUMBER.fullmatch(label):
+        return "", _number(label), ""
+    parts = re.split("([0-9]+)", label)
+    return tuple(_number(part) if i % 2 else part for i, part in enumerate(parts))
+
+
+def whole_number(position: Position) -> int | None:
+    """The number in a position that has only one, if it is whole."""
+    return position[1] if len(position) == 3 and isinstance(position[1], int) else None
+
+
+def first_gap(texts: Sequence[Sequence[Position]]) -> tuple[int, Position] | None:
+    """Among texts' sorted positions, which text lacks a whole number, and the position after it.
+
+    A text begins at 0 or 1 as the others do, or where another ends.
+    """
+    numbered = [[whole_number(position) for position in positions] for positions in texts]
+    starts = {0 if any(numbers[0] == 0 for numbers in numbered) else 1}
+    starts |= {numbers[-1] + 1 for numbers in numbered if numbers[-1] is not None}
+    for index, numbers in enumerate(numbered):
+        previous = None
+        for position, number in zip(texts[index], numbers, strict=True):
+            if number is None:
+                break
+            begins_late = previous is None and number > 0 and number not in starts
+            if begins_late or (previous is not None and number > previous + 1):
+                return index, position
+            previous = number
+    return None
+
+
+def _number(text: str) -> float:
+    if text.isdecimal() and len(text) < 100:
+        return int(text)
+    number = float(text.replace(",", "."))
+    return int(number) if number.is_integer() else number

@@ -1,0 +1,36 @@
+"""What a user may say of a table's format, where it is not to be found from the file."""
+
+from pathlib import PurePath
+from typing import Literal, TypedDict
+
+KINDS = ("text", "csv", "tsv", "jsonl", "xlsx", "parquet")
+SUFFIXES = {".txt": "text", ".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".xlsx": "xlsx"}
+SUFFIXES |= {".xlsm": "xlsx", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
+SUFFIXES |= {".parquet": "parquet"}
+FOREIGN_SUFFIXES = (".xls", ".ods", ".numbers", ".docx", ".pdf", ".zst", ".zip", ".tar", ".rds")
+BINARY = ("xlsx", "parquet")
+
+
+class ReadingOptions(TypedDict, total=False):
+    input_format: str | None
+    encoding: str | None
+    separator: str | None
+    quotes: bool | None
+    sheet: str | None
+    header: bool  # False if the first row is data. Columns are then named 1, 2 and so on
+    keep_na: bool  # a bare NA in CSV or TSV is text, not a missing value
+
+
+class WritingOptions(TypedDict, total=False):
+    output_format: str | None
+    decimal: Literal[".", ","] | None  # in CSV or TSV; by default the input's
+    exact_csv: bool  # put no apostrophe before a cell that a spreadsheet would run
+
+
+class FileOptions(ReadingOptions, WritingOptions, total=False):
+    pass
+
+
+def suffix_of(name: str) -> str:
+    """The one that tells the format: .csv of items.csv.gz."""
+    return PurePath(name.lower().removesuffix(".gz")).suffix

@@ -1,0 +1,128 @@
+"""Finds the likeliest whole words after a context, of any number of tokens.
+
+A word's probability is that of its tokens times the chance that it ends there, so it is at most that
+of any of its beginnings. The search extends the likeliest beginnings, until none is left that could
+beat the words it has.
+"""
+
+import heapq
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.errors import InputError, warn
+from ..engine.model import runner_of
+from ..engine.sequences import Prediction, TokenSequence
+from .results import ClozeWord
+from .vocabulary import vocabulary_of
+from .words import WordScorer
+
+MOST_WORDS = 1000
+MOST_BEGINNINGS = 20_000  # that are tried after one context
+_FEWEST_TOKENS = 8  # that the window must have room for
+_BEGINNINGS_AT_ONCE = 16
+
+
+@dataclass(order=True)
+class _Siblings:
+    """The ways to add a token to one beginning, the likeliest first. The heap holds only the next."""
+
+    cost: float  # minus the log-probability of the next
+    ids: list[int] = field(compare=False)
+    rest: Iterator[tuple[float, int]] = field(compare=False)
+
+
+class WordSearch:
+    def __init__(self, scorer: WordScorer, context: str, count: int) -> None:
+        self._scorer, self._context, self._count = scorer, context, count
+        self._runner, self._vocabulary = runner_of(scorer.model), vocabulary_of(scorer.model)
+        self._prompt, self._is_spaced, self._is_first = scorer.before_word(context)
+        self._room = scorer.window - len(self._prompt)
+        if not self._prompt:
+            raise InputError("With no start token, the next word needs a context.")
+        if self._room < _FEWEST_TOKENS:
+            raise InputError(
+                f"The context {context[:40]!r}... has {len(self._prompt):,} tokens, and the limit is "
+                f"{scorer.window - _FEWEST_TOKENS:,}, which leaves room for a word. Keep only its end."
+            )
+        self._frontier: list[_Siblings] = []
+        self._found: list[tuple[float, str]] = []  # the best so far, as a heap of log-probabilities
+
+    def run(self) -> list[ClozeWord]:
+        prompt = self._runner.sequence(self._prompt, keep_cache=True)
+        (prediction,) = self._runner.predict([prompt], [1])
+        space, end = self._vocabulary.boundary_masses(self._runner.ops, prediction.checked())
+        opening = self._scorer.correction.opening(space, end, self._is_spaced, self._is_first)
+        vocabulary = self._vocabulary
+        firsts = vocabulary.word_beginnings if self._is_spaced else vocabulary.word_continuations
+        self._branch([], -float(opening), prediction, firsts)
+        tried, cut_off = 0, -math.inf
+        while batch := list(islice(self._likeliest(), _BEGINNINGS_AT_ONCE)):
+            if tried >= MOST_BEGINNINGS:
+                cut_off = max(cut_off, batch[0][0])
+                break
+            tried += len(batch)
+            for (logprob, ids), after in zip(batch, self._predict(prompt, batch), strict=True):
+                self._end(ids, logprob, after.checked())
+                if len(ids) < self._room:
+                    self._branch(ids, logprob, after, vocabulary.word_continuations)
+                else:
+                    cut_off = max(cut_off, logprob)
+        if cut_off > self._floor:
+            warn(
+                f"The search after {self._context[-40:]!r} reached its limit, so a word with a "
+                f"probability of up to {math.exp(cut_off):.2g} may be missing. Ask for fewer words."
+            )
+        best = sorted(self._found, key=lambda found: (-found[0], found[1]))
+        return [ClozeWord(word, math.exp(logprob)) for logprob, word in best]
+
+    @property
+    def _floor(self) -> float:
+        """The log-probability that a word must beat."""
+        return self._found[0][0] if len(self._found) == self._count else -math.inf
+
+    def _likeliest(self) -> Iterator[tuple[float, list[int]]]:
+        while self._frontier and -self._frontier[0].cost > self._floor:
+            best = heapq.heappop(self._frontier)
+            self._push(best.ids[:-1], best.rest)
+            yield -best.cost, best.ids
+
+    def _push(self, ids: list[int], options: Iterator[tuple[float, int]]) -> None:
+        for logprob, token in islice(options, 1):
+            heapq.heappush(self._frontier, _Siblings(-float(logprob), [*ids, int(token)], options))
+
+    def _branch(
+        self, ids: list[int], logprob: float, after: Prediction, tokens: NDArray[np.intp]
+    ) -> None:
+        logprobs = logprob + (after.logits[tokens] - after.normalizer).astype(np.float64)
+        hopeful = np.flatnonzero(logprobs > self._floor)
+        order = hopeful[np.argsort(-logprobs[hopeful])][: MOST_BEGINNINGS + 1]
+        self._push(ids, zip(logprobs[order], tokens[order], strict=True))
+
+    def _predict(
+        self, prompt: TokenSequence, batch: list[tuple[float, list[int]]]
+    ) -> Iterator[Prediction]:
+        sequences = [self._runner.sequence([*prompt.ids, *ids]) for _, ids in batch]
+        for sequence in sequences:
+            sequence.start_from(prompt, len(prompt))
+        return self._runner.predict(sequences, [1] * len(sequences))
+
+    def _end(self, ids: list[int], logprob: float, after: Prediction) -> None:
+        """Keeps the word that ends here, if these are the very tokens that `surprisal` would score."""
+        space, end = self._vocabulary.boundary_masses(self._runner.ops, after)
+        logprob += float(self._scorer.correction.closing(space, end))
+        if logprob <= self._floor:
+            return
+        data = b"".join(map(self._scorer.model.tokenizer.token_bytes, ids))
+        word = data.decode("utf-8", "replace").removeprefix(" ")
+        if word.split() == [word] and self._scorer.ids(self._context, word) == [
+            *self._prompt,
+            *ids,
+        ]:
+            heapq.heappush(self._found, (logprob, word))
+            if len(self._found) > self._count:
+                heapq.heappop(self._found)
