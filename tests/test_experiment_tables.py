@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import hashlib
 import io
 import json
 import math
@@ -59,7 +60,9 @@ def warns(message):
     return pytest.warns(gf.GlassformerWarning, match=message)
 
 
-@pytest.mark.parametrize("labels", ["1 2 3 4", "0 1.0 02 3", "w1 w2 w3 w4", "1 1.5 1.75 2"])
+@pytest.mark.parametrize(
+    "labels", ["1 2 3 4", "0 1.0 02 3", "w1 w2 w3 w4", "1 1.5 1.75 2", "10 20 30 40"]
+)
 def test_rows_are_scored_in_the_order_of_their_positions(score, model, labels):
     order, labels = [2, 0, 3, 1], labels.split()
     rows = score(
@@ -112,7 +115,10 @@ def test_positions_that_cannot_be(score, body, message):
     [
         ("1,1,A\n1,3,wind\n", "line 3, comes after a gap"),
         ("1,2,cold\n1,3,wind\n", "line 2, comes after a gap"),
-        ("1,pre,A\n1,crit,wind\n", "the order is alphabetical. Check that it is right: 'wind A'"),
+        ("1,pre,A\n1,crit,wind\n", "a guess. Check that it is right: 'wind A'"),
+        ("1,c-2,A\n1,c-1,wind\n", "the order is a guess"),
+        ("1,1,\n1,2,wind\n", "line 2, has no word"),
+        ("1,1,A  wind\n", "line 2, has two spaces"),
     ],
 )
 def test_doubtful_positions(score, body, message):
@@ -130,6 +136,11 @@ def test_positions_may_run_on_from_text_to_text(score):
 def test_unused_positions_are_pointed_out(score, table, column):
     with warns(f"Use --order-by {column}"):
         score(table, group_by="item")
+
+
+def test_participants_who_are_joined_into_one_text_are_pointed_out(score):
+    with warns("Add who to --group-by"):
+        score("who,item,word\na,1,A\na,1,wind\nb,1,A\nb,1,wind\n", group_by="item")
 
 
 def test_reading_times_are_not_taken_for_positions(score):
@@ -306,6 +317,9 @@ def test_gzip_and_parquet(model, tmp_path):
     gf.surprisal_file(model, tmp_path / "in.csv.gz", tmp_path / "a.parquet", per="text")
     first = pl.read_parquet(tmp_path / "a.parquet")
     assert first.row(0)[:3] == ("007", 0.5, "A wind")
+    record = json.loads((tmp_path / "a.parquet.meta.json").read_text())
+    digest = hashlib.sha256((tmp_path / "in.csv.gz").read_bytes()).hexdigest()
+    assert record["inputs"][0]["sha256"] == digest
     first.select("text", n=pl.lit(3, pl.Int8)).write_parquet(tmp_path / "b.parquet")
     for name in ("c.parquet", "c.tsv.gz"):
         gf.surprisal_file(model, tmp_path / "b.parquet", tmp_path / name)

@@ -144,6 +144,8 @@ def test_cloze_on_a_table(folder):
 def test_the_limits_of_cloze(folder, monkeypatch):
     with pytest.raises(gf.InputError, match="has 76 tokens, and the limit is 72"):
         gf.cloze(load(folder), "b" * 75)
+    with pytest.raises(gf.InputError, match="has a blank"):
+        gf.cloze(load(folder), "in the ___.")
     monkeypatch.setattr("glassformer.scoring.word_search.MOST_BEGINNINGS", 20)
     with pytest.warns(gf.GlassformerWarning, match="may be missing"):
         gf.cloze(load(folder), "in the", top=200)

@@ -42,7 +42,8 @@ def warn_of_word_rows(table: Table, text: int, contexts: Collection[int]) -> Non
             )
             return
     are_words = len(rows) > 1 and not contexts and all(len(own.split()) < 2 for own in texts)
-    if are_words and any(_POSITION_NAME.fullmatch(folded(column)) for column in others.values()):
+    has_positions = any(_POSITION_NAME.fullmatch(folded(column)) for column in others.values())
+    if are_words and others and (has_positions or folded(name) == "word"):
         warn(
             f"{table.name}: each row of {name!r} is one word, and is scored with nothing before it. "
             "To read the words as sentences, use --group-by and --order-by."
@@ -83,17 +84,48 @@ class _Candidate:
         return 2 * sum(dense) >= len(dense)
 
 
-def warn_of_unused_positions(stimuli: GroupedStimuli, text: int, used: Collection[int]) -> None:
-    """For grouped rows that are joined in the table's order, though a column gives another."""
+def warn_of_joined_rows(stimuli: GroupedStimuli, text: int, used: Collection[int]) -> None:
+    """For grouped rows that are joined in the table's order, though another column speaks against it."""
+    table = stimuli.table
+    others = [index for index in range(len(table.columns)) if index not in (text, *used)]
+    if (index := _unused_positions(stimuli, text, others)) is not None:
+        warn(
+            f"{table.name}: {table.columns[index]!r} looks like the words' positions, and within a "
+            "text it is out of order or repeats. The rows are joined as they stand, so the values are "
+            f"probably wrong. Use --order-by {table.columns[index]}."
+        )
+    elif (index := _unused_group(stimuli, text, others)) is not None:
+        warn(
+            f"{table.name}: a text seems to begin again wherever {table.columns[index]!r} changes, and "
+            f"is scored as one with what came before. Add {table.columns[index]} to --group-by."
+        )
+
+
+def _unused_group(stimuli: GroupedStimuli, text: int, others: Collection[int]) -> int | None:
+    """A column that changes within a text, and only at that text's first word."""
+    table, candidates, changing = stimuli.table, set(others), set[int]()
+    seen: dict[Key, tuple[str, Row]] = {}  # each text's first word, and its latest row
+    for row in islice(table.rows(), _MOST_PLACES):
+        key, word = stimuli.key(row), table.label(row, text)
+        first, previous = seen.get(key, (word, row))
+        seen[key] = first, row
+        changed = {i for i in candidates if table.label(row, i) != table.label(previous, i)}
+        if word == first != table.label(previous, text):
+            changing |= changed
+        else:
+            candidates -= changed
+    return min(candidates & changing, default=None)
+
+
+def _unused_positions(stimuli: GroupedStimuli, text: int, others: Collection[int]) -> int | None:
     table = stimuli.table
     candidates = {
-        index: _Candidate(bool(_POSITION_NAME.fullmatch(folded(column))))
-        for index, column in enumerate(table.columns)
-        if index not in (text, *used)
+        index: _Candidate(bool(_POSITION_NAME.fullmatch(folded(table.columns[index]))))
+        for index in others
     }
     for row in table.rows():
         if not candidates:
-            return
+            break
         if word := table.label(row, text):
             key = stimuli.key(row)
             for index, candidate in list(candidates.items()):
@@ -101,10 +133,5 @@ def warn_of_unused_positions(stimuli: GroupedStimuli, text: int, used: Collectio
                     del candidates[index]
     for index, candidate in sorted(candidates.items(), key=lambda item: not item[1].is_named):
         if candidate.is_out_of_order and (candidate.is_named or candidate.is_counting):
-            name = table.columns[index]
-            warn(
-                f"{table.name}: {name!r} looks like the words' positions, and within a text it is out "
-                f"of order or repeats. The rows are joined as they stand, so the values are probably "
-                f"wrong. Use --order-by {name}."
-            )
-            return
+            return index
+    return None

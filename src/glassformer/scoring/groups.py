@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
 from ..core.errors import InputError
-from .positions import Position, first_gap, position_of
+from .positions import Position, first_gap, is_numeric, position_of
 from .stimuli import Stimuli, Stimulus
-from .tables.table import Row, Table
+from .tables.table import Row, Table, folded
 
 T = TypeVar("T")
 Key: TypeAlias = tuple[str, ...] | int  # the grouping cells; or the line of an empty row with none
@@ -199,11 +199,20 @@ class OrderedStimuli(GroupedStimuli):
                 "table before you drop rows from it."
             )
             self._doubts[doubt] = texts[index][position].line
+        empty = (slot.line for slots in texts for slot in slots.values() if not slot.text)
+        is_word = folded(self.table.columns[self._text]) == "word"  # a region may well be empty
+        if is_word and not self.table.has_warned and (line := next(empty, None)) is not None:
+            doubt = (
+                "has no word, nor has any other row at its position, so the text is scored without "
+                "one. pandas reads the words None, NA and null as missing, unless it is given "
+                "keep_default_na=False."
+            )
+            self._doubts[doubt] = line
         for slots in texts:
-            if len({position[::2] for position in slots}) > 1:  # they differ in more than numbers
+            if not is_numeric(slots):
                 words = " ".join(slot.text for slot in slots.values())
                 doubt = (
-                    f"has a {name!r} that is no number, so the order is alphabetical. Check that it "
+                    f"has a {name!r} that is no number, so the order is a guess. Check that it "
                     f"is right: {words!r:.100}."
                 )
                 self._doubts[doubt] = next(s.line for p, s in slots.items() if any(p[::2]))

@@ -1,7 +1,7 @@
 """The labels that give a row's place in its text: 7, 7.5 or w07."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -24,12 +24,20 @@ def whole_number(position: Position) -> int | None:
     return position[1] if len(position) == 3 and isinstance(position[1], int) else None
 
 
+def is_numeric(positions: Collection[Position]) -> bool:
+    """Whether they differ only in their numbers. In "crit-2", the hyphen may be a minus."""
+    texts = {position[::2] for position in positions}
+    return len(texts) == 1 and not any(str(text).endswith("-") for text in texts.pop())
+
+
 def first_gap(texts: Sequence[Sequence[Position]]) -> tuple[int, Position] | None:
     """Among texts' sorted positions, which text lacks a whole number, and the position after it.
 
     A text begins at 0 or 1 as the others do, or where another ends.
     """
     numbered = [[whole_number(position) for position in positions] for positions in texts]
+    if all(number and number % 10 == 0 for numbers in numbered for number in numbers):
+        numbered = [[number and number // 10 for number in numbers] for numbers in numbered]
     starts = {0 if any(numbers[0] == 0 for numbers in numbered) else 1}
     starts |= {numbers[-1] + 1 for numbers in numbered if numbers[-1] is not None}
     for index, numbers in enumerate(numbered):

@@ -15,6 +15,10 @@ _DISGUISED = (
     "has a no-break space, an invisible character or a detached accent. It is scored as it is, and "
     "the model finds those very surprising."
 )
+_DOUBLE_SPACE = (
+    "has two spaces in a row. It is scored as it is, and the model finds the word after them very "
+    "surprising."
+)
 _NOT_TEXT = (
     "has a number, date or truth value in {!r}. It is scored as its value, which may not be what the "
     "sheet shows: 50% is 0.5. Format that column as text."
@@ -69,8 +73,11 @@ class Stimuli:
     def _count(self, row: Row, stimulus: Stimulus) -> None:
         self.size += max(1, len(stimulus.texts))
         self.longest = max([self.longest, *map(len, stimulus.texts)])
-        if any(map(_is_disguised, [*stimulus.texts, *stimulus.contexts])):
-            self._doubts.setdefault(_DISGUISED, row.line)
+        for text in (*stimulus.texts, *stimulus.contexts):
+            if _is_disguised(text):
+                self._doubts.setdefault(_DISGUISED, row.line)
+            if "  " in text:
+                self._doubts.setdefault(_DOUBLE_SPACE, row.line)
         for column in self._texts:
             if self.table.kind == "xlsx" and not isinstance(row.cells[column], str | None):
                 self._doubts.setdefault(_NOT_TEXT.format(self.table.columns[column]), row.line)

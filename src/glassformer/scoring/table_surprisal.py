@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, Unpack
 from ..core import checks
 from ..core.errors import InputError, warn
 from ..engine.model import Model
-from .doubts import warn_of_unused_positions, warn_of_word_rows
+from .doubts import warn_of_joined_rows, warn_of_word_rows
 from .groups import GroupedStimuli, OrderedStimuli
 from .jobs import (
     Columns,
@@ -188,7 +188,7 @@ class _SurprisalJob(TableJob):
             order = table.column(order_by)
             return OrderedStimuli(table, text, contexts, grouping, order, strip=strip)
         grouped = GroupedStimuli(table, text, contexts, grouping, strip=strip)
-        warn_of_unused_positions(grouped, text, [*grouping, *contexts])
+        warn_of_joined_rows(grouped, text, [*grouping, *contexts])
         return grouped
 
     def scorer(self, model: Model) -> WordScorer:

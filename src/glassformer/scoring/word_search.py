@@ -7,6 +7,7 @@ beat the words it has.
 
 import heapq
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -44,6 +45,11 @@ class WordSearch:
         self._room = scorer.window - len(self._prompt)
         if not self._prompt:
             raise InputError("With no start token, the next word needs a context.")
+        if re.search(r"(?<!\w)__+(?!\w)", context):
+            raise InputError(
+                f"The context {context[-60:]!r} has a blank. The model reads only what comes before "
+                "the word, so give only that."
+            )
         if self._room < _FEWEST_TOKENS:
             raise InputError(
                 f"The context {context[:40]!r}... has {len(self._prompt):,} tokens, and the limit is "

@@ -30,6 +30,11 @@ class _Hashed(io.FileIO):
         super().__init__(path)
         self.hash = hashlib.sha256()
 
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        self.hash.update(data)
+        return data
+
     def readinto(self, buffer: Any, /) -> int:
         count = super().readinto(buffer)
         self.hash.update(memoryview(buffer)[:count])
@@ -102,8 +107,7 @@ class TextFile:
         return self._digest
 
     def _unpacked(self, raw: io.FileIO) -> Any:
-        buffered = io.BufferedReader(raw)
-        return gzip.open(buffered) if self.is_gzipped else buffered
+        return gzip.open(raw) if self.is_gzipped else io.BufferedReader(raw)
 
     @contextmanager
     def _unpacking(self) -> Iterator[None]:
@@ -131,8 +135,8 @@ class TextFile:
     def _encoding(self) -> str:
         if self._given_encoding:
             return self._given_encoding
-        with io.FileIO(self.path) as raw, self._unpacking():
-            encoding = _encoding_of(self._unpacked(raw))
+        with io.FileIO(self.path) as raw, self._unpacked(raw) as file, self._unpacking():
+            encoding = _encoding_of(file)
         if encoding == "cp1252":
             warn(
                 f"{self.name} is not UTF-8, and is read as Windows-1252. --encoding names another."

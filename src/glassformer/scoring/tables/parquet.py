@@ -77,4 +77,6 @@ def _typed(column: list[Any], decimal: str) -> list[Any]:
             numbers[text] = float(text.replace(decimal, "."))
         elif text and numbers[text] is None:
             return column
+    if len(set(numbers.values())) < len(numbers):
+        return column  # the ids 1.1 and 1.10 are not one
     return [numbers[cell] if isinstance(cell, str) else cell for cell in column]

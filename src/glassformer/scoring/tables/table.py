@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from ...core.checks import is_whole, listing
@@ -52,6 +52,10 @@ class Table:
     def is_typed(self) -> bool:
         """Whether it tells the number 12 from the text "12"."""
         return self.kind not in ("text", *DELIMITED)
+
+    @property
+    def has_warned(self) -> bool:
+        return bool(self._said)
 
     def place(self, line: int) -> str:
         return f"{self.name}, {self.line_name(line)}"
@@ -155,22 +159,32 @@ class Stacked(Table):
 
     def __init__(self, parts: Sequence[Table]) -> None:
         self._parts = parts
-        self._keys = list(dict.fromkeys(key for part in parts for key in column_keys(part)))
-        names = [name for name, _ in self._keys]
+        spellings = {
+            key: part.columns[i] for part in parts for key, i in _folded_keys(part).items()
+        }
+        self._keys, names = list(spellings), list(spellings.values())
         first = parts[0]
         columns = [*beside(names, ["file"]), *names]
         style = Style(first.style.separator, first.style.decimal)
         super().__init__(first.name, first.kind, columns, self._rows, style)
 
     def column(self, name: Column) -> int:
-        """One that every part has, under the same name."""
+        """One that every part has."""
         if name == self.columns[0]:
             return 0
-        exact = self._parts[0].columns[self._parts[0].column(name)]
         for part in self._parts:
-            if (found := part.columns[part.column(name)]) != exact:
-                raise InputError(f"{self.name} has {exact!r}, but {part.name} spells it {found!r}.")
-        return self.columns.index(exact)
+            part.column(name)
+        return super().column(name)
+
+    def text_column(
+        self,
+        name: Column | None,
+        usual: Sequence[str],
+        role: str = "text",
+        flag: str = "--text-column",
+    ) -> int:
+        first = self._parts[0]
+        return self.column(first.columns[first.text_column(name, usual, role, flag)])
 
     def place(self, line: int) -> str:
         own_line, index = divmod(line, len(self._parts))
@@ -178,7 +192,7 @@ class Stacked(Table):
 
     def _rows(self) -> Iterator[Row]:
         for index, part in enumerate(self._parts):
-            places = column_keys(part)
+            places = _folded_keys(part)
             for line, cells in part.rows():
                 own = [cells[places[key]] if key in places else ABSENT for key in self._keys]
                 yield Row(line * len(self._parts) + index, [part.name, *own])
@@ -188,6 +202,10 @@ def column_keys(table: Table) -> dict[tuple[str, int], int]:
     """Where each column is, by its name and how many before it have that name."""
     columns = table.columns
     return {(name, columns[:i].count(name)): i for i, name in enumerate(columns)}
+
+
+def _folded_keys(table: Table) -> dict[tuple[str, int], int]:
+    return column_keys(replace(table, columns=list(map(folded, table.columns))))
 
 
 def beside(own: Sequence[str], added: Iterable[str]) -> Iterator[str]:
