@@ -20,6 +20,7 @@ SECTIONS = (
     "peers",
     "limits",
     "patching",
+    "harvest",
     "explorer",
     "scoring",
     "reading_times",

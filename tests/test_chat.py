@@ -51,6 +51,19 @@ def test_a_turn_reads_only_what_is_new(any_model, monkeypatch):
     )
 
 
+def test_a_turn_with_its_own_edits_and_beginning(any_model):
+    options = {"max_tokens": 3, "temperature": 0, "logit_bias": {70: 50}}
+    chat, edits = gf.Chat(any_model, **options), [gf.Zero("blocks.0.mlp_out")]
+    first = chat.say("one", edits=edits, begin="So")
+    prompt = [*any_model.chat_prompt(user("one")), *any_model.tokenizer.encode("So")]
+    expected = any_model.generate(prompt, edits=edits, **options)
+    assert first.logprobs == pytest.approx(expected.logprobs, abs=1e-4)
+    assert chat.messages[-1]["content"] == "So" + first.text
+    second = chat.say("two")
+    afresh = any_model.generate(any_model.chat_prompt(chat.messages[:-1]), **options)
+    assert second.logprobs == pytest.approx(afresh.logprobs, abs=1e-4)
+
+
 def test_a_failed_or_dropped_turn_leaves_no_mark(any_model):
     chat = gf.Chat(any_model, max_tokens=5, ignore_eos=True)
     next(chat.stream("one"))

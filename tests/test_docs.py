@@ -34,11 +34,27 @@ def test_code_in_the_docs_runs(name, tmp_path, monkeypatch):
 @needs_native
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("induction_heads", "head 5.5"), ("ioi_circuit", "look? 8.6"), ("steering", "ocean")],
+    [
+        ("induction_heads", "head 5.5"),
+        ("ioi_circuit", "look? 8.6"),
+        ("ioi_faithfulness", r"END: 10\.7 .*8\.6 .*26 heads: (8|9|10)\d%"),
+        ("greater_than", r"\[8, 9, 10, 11\].*read: 9\.1 "),
+        (
+            "causal_tracing",
+            "Jordan plays the sport of basketball, and now golf.*football, and now football",
+        ),
+        ("steering", "ocean"),
+    ],
 )
 def test_examples(name, expected):
     result = python(ROOT / "examples" / f"{name}.py", timeout=600)
-    assert expected in result.stdout, result.stderr
+    assert re.search(expected, result.stdout, re.DOTALL), result.stdout + result.stderr
+
+
+@needs_native
+def test_the_example_of_top_examples(data):
+    result = python(ROOT / "examples" / "top_examples.py", data("wikitext2-test.txt"), timeout=600)
+    assert len(re.findall(r"(?m)^ +\d+\.\d\d  .*\[.+\]", result.stdout)) == 5, result.stderr
 
 
 def test_every_tap_is_documented(family_folder):

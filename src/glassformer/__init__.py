@@ -12,16 +12,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from . import lens
+from .checkpoints.sae import load_sae
 from .core.config import Config
-from .core.edits import Add, Apply, Edit, Replace, Scale, Zero
+from .core.edits import Add, Apply, Edit, Noise, Replace, Scale, Zero
 from .core.errors import CheckpointError, GlassformerError, GlassformerWarning, InputError
+from .core.sae import Sae
 from .core.taps import Tap
 from .engine.chat import Chat
 from .engine.loading import load, load_tokenizer
+from .engine.marked import Prompts, Substring
 from .engine.model import Model
-from .engine.results import Candidate, Completion, Distribution, Piece, Scores
+from .engine.results import Candidate, Completion, Distribution, Logits, Piece, Scores
 from .engine.trace import Trace
 from .lens.parameters import Parameters, parameters
+from .lens.shown import show
 from .text.tokenizer import Token, Tokenizer
 
 if TYPE_CHECKING:
@@ -91,13 +95,18 @@ __all__ = [
     "GlassformerError",
     "GlassformerWarning",
     "InputError",
+    "Logits",
     "Model",
+    "Noise",
     "Parameters",
     "Perplexity",
     "Piece",
+    "Prompts",
     "Replace",
+    "Sae",
     "Scale",
     "Scores",
+    "Substring",
     "SubwordSurprisal",
     "Surprisal",
     "Tap",
@@ -113,12 +122,14 @@ __all__ = [
     "cloze_table",
     "lens",
     "load",
+    "load_sae",
     "load_tokenizer",
     "pairs_file",
     "pairs_table",
     "parameters",
     "perplexity",
     "perplexity_files",
+    "show",
     "surprisal",
     "surprisal_file",
     "surprisal_table",

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -121,12 +121,11 @@ def _cached(name: str, revision: str) -> Path | None:
 
 def _download(name: str, parts: Collection[Part], revision: str | None) -> Path:
     import huggingface_hub as hub
-    from huggingface_hub import errors
 
     def fetch(file: str) -> Path:
         return Path(hub.hf_hub_download(name, file, revision=revision))
 
-    try:
+    with hub_errors(name, revision):
         listed = set(hub.list_repo_files(name, revision=revision))
         _require(name, parts, listed.__contains__)
         if "weights" in parts and ".bin" in _choose("weights", listed.__contains__)[0]:
@@ -140,6 +139,15 @@ def _download(name: str, parts: Collection[Part], revision: str | None) -> Path:
                 fetch(shard)
         _note_absences(path.parent, parts, listed)
         return path.parent
+
+
+@contextmanager
+def hub_errors(name: str, revision: str | None) -> Iterator[None]:
+    """Turns the client's errors into ones that name the cause."""
+    from huggingface_hub import errors
+
+    try:
+        yield
     except CheckpointError:
         raise
     except errors.RevisionNotFoundError as error:

@@ -25,6 +25,7 @@ COMMANDS = (
     "pairs",
     "cloze",
     "perplexity",
+    "harvest",
     "chat",
     "serve",
     "train",

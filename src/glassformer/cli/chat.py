@@ -24,6 +24,7 @@ generation = options.group(
 @click.command("chat")
 @click.argument("message", required=False)
 @click.option("--system", metavar="TEXT", help="Instructions that open the conversation.")
+@click.option("--begin", default="", metavar="TEXT", help="The first words of each reply.")
 @click.option(
     "--template-argument",
     "arguments",
@@ -38,6 +39,7 @@ generation = options.group(
 def command(
     message: str | None,
     system: str | None,
+    begin: str,
     arguments: tuple[str, ...],
     generation: Keywords,
     sampling: Keywords,
@@ -53,7 +55,7 @@ def command(
         **sampling,
     )
     if message is not None:
-        return _answer(chat, message, as_json)
+        return _answer(chat, message, begin, as_json)
     opening = list(chat.messages)
     is_live = sys.stdin.isatty()
     for line in takewhile("/quit".__ne__, _typed_lines() if is_live else _piped_lines()):
@@ -61,7 +63,7 @@ def command(
             chat.messages[:] = opening
             continue
         try:
-            _answer(chat, line, as_json)
+            _answer(chat, line, begin, as_json)
         except (KeyboardInterrupt, InputError) as error:
             if not is_live:
                 raise
@@ -92,8 +94,10 @@ def _typed_lines() -> Iterator[str]:
             yield from filter(None, [input("\n> ").strip()])
 
 
-def _answer(chat: Chat, text: str, as_json: bool) -> None:
-    for piece in chat.stream(text):
+def _answer(chat: Chat, text: str, begin: str, as_json: bool) -> None:
+    pieces = chat.stream(text, begin=begin)
+    write("" if as_json else begin)
+    for piece in pieces:
         write("" if as_json else piece)
     if as_json:
         reply = chat.messages[-1]["content"]

@@ -46,7 +46,7 @@ class Settings:
         value = self._entries.get(key)
         return default if value is None else value
 
-    def size(self, key: str, default: int, high: int = 2**24) -> int:
+    def size(self, key: str, default: int | None, high: int = 2**24) -> int:
         return self._checked(checks.whole, key, default, 1, high)
 
     def number(self, key: str, default: float | None, low: float = 0) -> float:

@@ -1,8 +1,9 @@
 """Edits: immutable descriptions of a change to a tap, and their JSON form."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, fields, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,38 +11,44 @@ from numpy.typing import ArrayLike
 from . import checks
 from .errors import InputError
 from .foreign import as_numpy, as_python, is_list, is_tensor
+from .marks import Marks, has_marks, located
 from .ops import Array
-from .taps import canonical
+from .spellings import canonical
 
 Selection: TypeAlias = int | Sequence[int] | slice | None
-SELECTORS = ("pos", "head", "neuron")
+Positions: TypeAlias = Selection | str | Sequence[int | str]  # a str is a prompt's mark
+SomeEdit = TypeVar("SomeEdit", bound="Edit")
+SELECTORS = ("pos", "head", "neuron", "key", "feature")
 
 
 @dataclass(frozen=True, eq=False)
 class Edit:
     """A change to the taps that `tap` names or matches.
 
-    `pos`, `head` and `neuron` each take a number, a list or a slice; left out, they mean all.
-    Positions are absolute, and a negative one counts from the prompt's end.
+    `pos`, `head`, `neuron`, `key` and `feature` each take a number, a list or a slice; left out, they
+    mean all. Positions are absolute, and a negative one counts from the prompt's end. `pos`, and the
+    `key` of scores and patterns, also take the marks of `Prompts`.
     """
 
     tap: str
     _: KW_ONLY
-    pos: Selection = None
+    pos: Positions = None
     head: Selection = None
     neuron: Selection = None
+    key: Positions = None
+    feature: Selection = None
 
     def __post_init__(self) -> None:
         self._set("tap", canonical(self.tap))
         for name in SELECTORS:
-            self._set(name, _checked_selection(name, getattr(self, name)))
+            self._set(name, checked_selection(name, getattr(self, name)))
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
 
     def _change(self, part: Array, *operands: Array) -> Array:
         """The selected part's new value."""
-        raise InputError("Edit is only the base of Zero, Scale, Add, Replace and Apply.")
+        raise InputError("Edit is only the base of Zero, Scale, Add, Replace, Noise and Apply.")
 
     def to_json(self) -> dict[str, Any]:
         """A plain dictionary, such as {"op": "zero", "tap": "blocks.9.attn.z", "head": 9}."""
@@ -149,6 +156,22 @@ class Replace(WithValue):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Noise(Edit):
+    """Add Gaussian noise of this standard `deviation`. It depends only on the seed and the place."""
+
+    deviation: float
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("deviation", checks.number("deviation", self.deviation, 0))
+        self._set("seed", checks.whole("seed", self.seed, 0, 2**64))
+
+    def _change(self, part: Array, *operands: Array) -> Array:
+        return part + operands[0]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Apply(Edit):
     """Put in `function(selection, *reads)`.
 
@@ -176,7 +199,16 @@ class Apply(Edit):
         raise InputError("Apply holds a function, so it has no JSON form.")
 
 
-_OPS: dict[str, type[Edit]] = {"zero": Zero, "scale": Scale, "add": Add, "replace": Replace}
+_OPS: dict[str, type[Edit]] = {
+    "zero": Zero,
+    "scale": Scale,
+    "add": Add,
+    "replace": Replace,
+    "noise": Noise,
+}
+
+# For all prompts alike, or a function that gives them for a prompt's index.
+EditsOfEach: TypeAlias = Edit | Iterable[Edit] | Callable[[int], Edit | Iterable[Edit]] | None
 
 
 def is_learned(value: object) -> bool:
@@ -199,24 +231,55 @@ def checked_edits(edits: Edit | Iterable[Edit] | None) -> tuple[Edit, ...]:
     listed = tuple(edits) if isinstance(edits, Iterable) else (edits,)
     for edit in listed:
         if not isinstance(edit, Edit):
-            raise InputError(f"edits takes Zero, Scale, Add, Replace and Apply, not {edit!r}.")
+            raise InputError(
+                f"edits takes Zero, Scale, Add, Replace, Noise and Apply, not {edit!r}."
+            )
     return listed
 
 
-def _checked_selection(name: str, selection: Any) -> Selection:
+def edits_of_each(edits: EditsOfEach) -> Callable[[int], tuple[Edit, ...]]:
+    if callable(edits):
+        function = edits
+        return lambda index: checked_edits(function(index))
+    shared = checked_edits(edits)
+    return lambda index: shared
+
+
+def selected(edit: SomeEdit, **selectors: Any) -> SomeEdit:
+    """The edit with other selectors. Any array is shared, not checked and copied again."""
+    other = copy.copy(edit)
+    for name, selection in selectors.items():
+        other._set(name, checked_selection(name, selection))
+    return other
+
+
+def at_marks(edit: Edit, marks: Marks) -> Edit:
+    """The edit with a prompt's positions in place of its marks."""
+    if not (has_marks(edit.pos) or has_marks(edit.key)):
+        return edit
+    return selected(edit, pos=located(edit.pos, marks), key=located(edit.key, marks))
+
+
+def checked_selection(name: str, selection: Any) -> Any:
+    def is_index(value: object) -> bool:
+        return checks.is_whole(value) or (isinstance(value, str) and name in ("pos", "key"))
+
+    def plain(value: Any) -> Any:
+        return value if value is None or isinstance(value, str) else int(value)
+
     if selection is None:
         return None
     selection = as_python(selection)
-    if checks.is_whole(selection):
-        return int(selection)
+    if is_index(selection):
+        return plain(selection)
     if isinstance(selection, slice) and selection.step is None:
         ends = (selection.start, selection.stop)
-        if all(end is None or checks.is_whole(end) for end in ends):
-            return slice(*(None if end is None else int(end) for end in ends))
+        if all(end is None or is_index(end) for end in ends):
+            return slice(*map(plain, ends))
     elif is_list(selection):
         indices = tuple(selection)
-        if indices and all(map(checks.is_whole, indices)):
-            return tuple(map(int, indices))
+        if indices and all(map(is_index, indices)):
+            return tuple(map(plain, indices))
     raise InputError(
         f"{name} must be a whole number, a list of them or a slice with no step, not {selection!r:.80}."
     )

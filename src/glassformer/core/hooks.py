@@ -26,7 +26,10 @@ class Hooks:
         reach: int,
         record: Sequence[Tap],
         edits: Sequence[Edit],
+        rows: Sequence[int] | None = None,
     ) -> None:
+        """`rows` are the positions to record, if not all."""
+        self.rows = rows
         self._ops, self._taps = ops, taps
         self.recorded, self.edits = record, tuple(edits)
         self._placements: dict[str, list[tuple[Placement, list[Tap]]]] = defaultdict(list)
@@ -34,7 +37,7 @@ class Hooks:
         self.applied: list[Tap] = []  # those that an Apply's function sees
         self._read_by_functions: set[str] = set()
         for edit in edits:
-            for tap in matching(taps, edit.tap):
+            for tap in matching(taps, edit.tap, to_edit=True):
                 reads = [_earlier(taps, tap, name) for name in getattr(edit, "reads", ())]
                 placement = Placement(edit, tap, config, length, reach)
                 self._placements[tap.name].append((placement, reads))
@@ -52,6 +55,22 @@ class Hooks:
     def depends_on_position(self) -> bool:
         return any(p.depends_on_position for pairs in self._placements.values() for p, _ in pairs)
 
+    def needed_for(self, edits: Sequence[Edit]) -> set[str]:
+        """The taps that a pass must go through, to make these among its edits."""
+        placements = (placement for pairs in self._placements.values() for placement, _ in pairs)
+        own = set(map(id, edits))
+        return {p.tap.name for p in placements if id(p.edit) in own} | self._read_by_functions
+
+    def first_positions(self, edits: Sequence[Edit]) -> list[int]:
+        """Where it must begin, for each of those, and for each function to see what it would."""
+        own = set(map(id, edits))
+        return [
+            0 if reads and "key" in placement.tap.axes else placement.first_position
+            for pairs in self._placements.values()
+            for placement, reads in pairs
+            if isinstance(placement.edit, Apply) or id(placement.edit) in own
+        ]
+
     def visit(
         self, name: str, x: Array, start: int, after_edit: Callable[[Array], Array] | None = None
     ) -> Array:
@@ -68,13 +87,27 @@ class Hooks:
         if (chunks := self._chunks.get(name)) is not None:
             if start == 0:  # without a cache, every step begins again
                 chunks.clear()
-            chunks[start] = self._ops.copy(x)
+            is_whole = self.rows is None or name in self._read_by_functions
+            chunks[start] = self._ops.copy(x) if is_whole else self._kept(tap, x, start)
         return x
 
     def values(self) -> dict[str, Floats]:
         """Hands over the recorded taps that were reached, in the order of the forward pass."""
         reached = {tap.name for tap in self.recorded if self._chunks[tap.name]}
-        return {name: self._joined(tap) for name, tap in self._taps.items() if name in reached}
+        return {name: self._value(tap) for name, tap in self._taps.items() if name in reached}
+
+    def _kept(self, tap: Tap, x: Array, start: int) -> Array:
+        rows = np.unique(self.rows or ()) - start
+        rows = rows[(rows >= 0) & (rows < x.shape[tap.position_axis])]
+        return x[:, rows] if tap.position_axis else x[rows]
+
+    def _value(self, tap: Tap) -> Floats:
+        if self.rows is None:
+            return self._joined(tap)
+        places = np.array(self.rows)
+        if tap.name not in self._read_by_functions:
+            places = np.searchsorted(np.unique(places), places)
+        return self._joined(tap).take(places, tap.position_axis)
 
     def _joined(self, tap: Tap) -> Floats:
         chunks = [self._ops.numpy(chunk) for chunk in self._chunks[tap.name].values()]

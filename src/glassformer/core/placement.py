@@ -1,19 +1,28 @@
 """Fits an edit to one tap of one sequence: which numbers it touches, and with what."""
 
+import zlib
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from .config import Config
-from .edits import SELECTORS, Apply, Edit, Selection, WithValue, is_learned
+from .edits import SELECTORS, Apply, Edit, Noise, WithValue, is_learned
 from .errors import InputError, warn
 from .foreign import as_numpy
 from .ops import Array, Ops
 from .taps import Tap
 from .weights import Ints
 
-_SELECTOR_OF_AXIS = {"pos": "pos", "query": "pos", "head": "head", "d_mlp": "neuron"}
+_SELECTOR_OF_AXIS = {
+    "pos": "pos",
+    "query": "pos",
+    "head": "head",
+    "d_mlp": "neuron",
+    "key": "key",
+    "feature": "feature",
+}
 
 
 class Placement:
@@ -29,11 +38,15 @@ class Placement:
                     f"{tap.name} has the axes {_brackets(tap.axes)}, so it cannot be selected by "
                     f"{name}, only by {' and '.join(selectors)}."
                 )
+        if "key" in selectors and edit.key is None:  # it grows, and `_operand` keeps up with it
+            selectors.remove("key")
+        if "key" in tap.axes and isinstance(edit, Noise):
+            raise InputError(f"Noise cannot go on {tap.name}. Put it on queries or keys.")
         # The axes that can be selected are always the leading ones.
         self._single = [isinstance(getattr(edit, name), int) for name in selectors]
         self._listed = [isinstance(getattr(edit, name), tuple) for name in selectors]
         self._chosen = [
-            _indices(name, getattr(edit, name), size, reach if name == "pos" else size)
+            indices(name, getattr(edit, name), size, reach if name in ("pos", "key") else size)
             for name, size in zip(selectors, self._shape, strict=False)
         ]
         self._value: np.ndarray | None = None
@@ -52,10 +65,18 @@ class Placement:
     @property
     def depends_on_position(self) -> bool:
         varies = self._value is not None and self._value.shape[self.tap.position_axis] > 1
-        return varies or self.edit.pos is not None
+        is_selected = self.edit.pos is not None or self.edit.key is not None
+        return varies or is_selected or isinstance(self.edit, Noise)
+
+    @property
+    def first_position(self) -> int:
+        """Before which it changes nothing."""
+        return int(self._chosen[self.tap.position_axis].min())
 
     def positions(self, start: int, count: int) -> Ints:
-        """The edited positions among `count` from `start`."""
+        """The edited positions among `count` from `start`. None is edited before its keys exist."""
+        if self.edit.key is not None and self._chosen[2].min() >= start + count:
+            return self._chosen[1][:0]
         return self._chosen[self.tap.position_axis][self._within(start, count)]
 
     def apply(self, x: Array, start: int, ops: Ops, reads: Sequence[Array] = ()) -> Array:
@@ -64,11 +85,15 @@ class Placement:
         within = self._within(start, x.shape[axis])
         chosen = list(self._chosen)
         chosen[axis] = chosen[axis][within] - start
+        if self.edit.key is not None:
+            chosen[2] = chosen[2][chosen[2] < x.shape[2]]
         index = np.ix_(*chosen)
         if isinstance(self.edit, Apply):
             changed = self._call(x[index], reads, ops)
         else:
             operands = [] if self._value is None else [self._operand(within, x.shape, ops)]
+            if isinstance(self.edit, Noise):
+                operands = [ops.array(self._noise(self.edit, chosen, start))]
             with np.errstate(invalid="ignore", over="ignore"):  # masked scores are infinite
                 changed = self.edit._change(x[index], *operands)
         x = ops.copy(x)
@@ -79,12 +104,23 @@ class Placement:
         positions = self._chosen[self.tap.position_axis]
         return np.flatnonzero((positions >= start) & (positions < start + count))
 
+    def _noise(self, edit: Noise, chosen: Sequence[Ints], start: int) -> np.ndarray:
+        """Each position has a stream of its own, so that neither the cache nor a selection moves it."""
+        site, rows = zlib.crc32(self.tap.name.encode()), []
+        for position in (chosen[0] + start).tolist():
+            random = np.random.default_rng([edit.seed, site, position])
+            row = random.standard_normal(self._shape[1:], np.float32)
+            rows.append(row[np.ix_(*chosen[1:])])
+        return np.stack(rows) * np.float32(edit.deviation)
+
     def _operand(self, within: Ints, shape: tuple[int, ...], ops: Ops) -> Array:
         value, axis = self._value, self.tap.position_axis
         assert value is not None
         if value.shape[axis] > 1:
             value = value.take(within, axis)
-        if "key" in self.tap.axes and value.shape[2] > 1:  # keys past the prompt get zeros
+        if self.edit.key is not None and value.shape[2] > 1:
+            value = value[..., self._chosen[2] < shape[2]]
+        elif "key" in self.tap.axes and value.shape[2] > 1:  # keys past the prompt get zeros
             value = np.pad(value, [(0, 0), (0, 0), (0, max(0, shape[2] - value.shape[2]))])
             value = value[..., : shape[2]]
         if self._learned is None:
@@ -161,8 +197,10 @@ class Placement:
         """How many entries a value needs along an axis. An open range stops at the prompt's end."""
         if axis >= len(self._chosen):
             return self._shape[axis]
-        pos = self.edit.pos
-        if axis == self.tap.position_axis and (pos is None or getattr(pos, "stop", 0) is None):
+        is_key = self.tap.axes[axis] == "key"
+        given = self.edit.key if is_key else self.edit.pos
+        is_open = given is None or getattr(given, "stop", 0) is None
+        if is_open and (is_key or axis == self.tap.position_axis):
             return int((self._chosen[axis] < self._length).sum())
         return len(self._chosen[axis])
 
@@ -174,7 +212,7 @@ class Placement:
         return is_whole_axis and count > 0 and bool(self._chosen[axis][:count].max() < size)
 
 
-def _indices(name: str, selection: Selection, size: int, reach: int) -> Ints:
+def indices(name: str, selection: Any, size: int, reach: int) -> Ints:
     """Negative numbers count back from `size`, and all must be under `reach`."""
     if selection is None:
         return _counting(reach.bit_length())[:reach]
@@ -183,15 +221,15 @@ def _indices(name: str, selection: Selection, size: int, reach: int) -> Ints:
             max(0, end + size) if end is not None and end < 0 else end
             for end in (selection.start, selection.stop)
         )
-        if indices := range(reach)[start:stop]:
-            return _counting(reach.bit_length())[indices.start : indices.stop]
+        if span := range(reach)[start:stop]:
+            return _counting(reach.bit_length())[span.start : span.stop]
         raise InputError(f"{name} {selection} selects nothing: it runs from 0 to {reach - 1}.")
     numbers = [selection] if isinstance(selection, int) else selection
     for number in (min(numbers), max(numbers)):
         if not -size <= number < reach:
             raise InputError(
                 f"{name} {number} is out of range: use 0 to {reach - 1}, or -{size} to -1 to count "
-                f"from the {'end of the prompt' if name == 'pos' else 'end'}."
+                f"from the {'end of the prompt' if name in ('pos', 'key') else 'end'}."
             )
     chosen = np.array(numbers)
     return np.where(chosen < 0, chosen + size, chosen)

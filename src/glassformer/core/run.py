@@ -51,6 +51,7 @@ class Run:
         self._watched = frozenset(attachments).union(*(s.hooks.names for s in segments if s.hooks))
         self._layer, self._scope = -1, ""
         self._rotary_tables: dict[int, Array] = {}
+        self.carried: dict[str, Array] = {}  # from one attachment to a later one
 
     @property
     def ids(self) -> Ints:
@@ -139,6 +140,6 @@ class Run:
         run = Run.__new__(type(self))
         run.ops, run.segments, run._watched = self.ops, segments, self._watched
         run._attachments, run._keys_only = self._attachments, self._keys_only
-        run._layer, run._scope = layer, scope
+        run._layer, run._scope, run.carried = layer, scope, self.carried
         run._rotary_tables = self._rotary_tables if segments is self.segments else {}
         return run

@@ -3,12 +3,13 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from .checks import listing
 from .config import Config
-from .errors import InputError, MissingNameError
+from .errors import MissingNameError
+from .spellings import resolved
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Tap:
     axes: tuple[str, ...]
     meaning: str
     layer: int | None = None  # the block that it is in
+    _features: int = field(default=0, repr=False)  # of a sparse autoencoder
 
     @property
     def position_axis(self) -> int:
@@ -24,7 +26,7 @@ class Tap:
 
     def shape(self, config: Config, positions: int) -> tuple[int, ...]:
         heads = config.n_kv_heads if self.name.endswith(CACHED) else config.n_heads
-        sizes = {"head": heads, "vocab": config.vocab_size}
+        sizes = {"head": heads, "vocab": config.vocab_size, "feature": self._features}
         sizes |= dict.fromkeys(("pos", "query", "key"), positions)
         sizes |= {axis: int(axis) for axis in self.axes if axis.isdigit()}
         return tuple(sizes[axis] if axis in sizes else getattr(config, axis) for axis in self.axes)
@@ -33,6 +35,8 @@ class Tap:
 # Keys and values. Their heads are the groups that share one.
 CACHED = (".k", ".v", ".rot_k", *(f".k_norm.{step}" for step in ("scale", "normalized", "out")))
 LARGE = (".scores", ".pattern", ".result")  # many times the size of the residual stream
+
+FEATURES = "sae.acts"  # after the name of the tap that a sparse autoencoder rebuilds
 
 _STREAM = ("pos", "d_model")
 _HEADS = ("pos", "head", "d_head")
@@ -88,6 +92,8 @@ def describe(name: str, shape: tuple[int, ...], config: Config, positions: int) 
     """The tap of this name, given its shape for that many positions."""
     block = _BLOCK.match(name)
     layer = int(block[1]) if block else None
+    if name.endswith(f".{FEATURES}"):
+        return Tap(name, ("pos", "feature"), "A sparse autoencoder's features", layer, shape[1])
     kind = re.sub(r"^ln\w*\.", "norm.", _BLOCK.sub("", name))
     kind = re.sub(r"^attn\.[qk]_norm\.", "head_norm.", kind)
     axes, meaning = _GLOSSARY.get(kind, ((), OWN_MEANING))
@@ -106,18 +112,14 @@ def describe(name: str, shape: tuple[int, ...], config: Config, positions: int) 
     return Tap(name, ("pos", *later), meaning, layer)
 
 
-def canonical(name: object) -> str:
-    """A name in Glassformer's spelling, given that or TransformerLens's."""
-    if not isinstance(name, str):
-        raise InputError(f"A tap's name is a string such as 'blocks.0.attn.z', not {name!r}.")
-    return name.replace("hook_", "").replace("attn.attn_scores", "attn.scores")
-
-
-def matching(taps: Mapping[str, Tap], patterns: str | Iterable[str]) -> list[Tap]:
+def matching(
+    taps: Mapping[str, Tap], patterns: str | Iterable[str], *, to_edit: bool = False
+) -> list[Tap]:
     """The taps that names or `*` patterns select. `attn.result` is large, so it must be named."""
     found: dict[str, Tap] = {}
     is_one = isinstance(patterns, str) or not isinstance(patterns, Iterable)
-    for pattern in map(canonical, [patterns] if is_one else patterns):
+    for given in [patterns] if is_one else patterns:
+        pattern = resolved(given, taps, to_edit=to_edit)
         names = [pattern] if pattern in taps else [n for n in taps if _matches(n, pattern)]
         if not names:
             raise MissingNameError(f"No tap matches {pattern!r}. {_advice(taps, pattern)}")

@@ -52,7 +52,22 @@ class Joined:
         return stacked.swapaxes(0, -1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """An array in the place of a checkpoint's tensor. Nobody else may change it."""
+
+    values: Floats
+    saved_as: str = "f32"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def read(self, start: int = 0, stop: int | None = None) -> Floats:
+        return np.array(self.values[start:stop], order="C")
+
+
+@dataclass(frozen=True, eq=False)
 class TorchTensor:
     """A tensor that is in memory already. If it is a parameter, gradients reach it."""
 

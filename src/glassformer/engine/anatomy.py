@@ -12,7 +12,8 @@ from ..core.errors import CheckpointError
 from ..core.lazy import lazy
 from ..core.ops import Array
 from ..core.run import Attachment, Run, Segment
-from ..core.taps import Tap, canonical, describe
+from ..core.spellings import canonical
+from ..core.taps import Tap, describe
 from ..models.family import Family, Weights
 from ..models.naming import Named, named_weights
 
@@ -39,8 +40,8 @@ class _DryRun(Run):
         whole = self._scope + name
         if whole in self.shapes:
             raise CheckpointError(f"The forward pass names two values {whole}.")
-        if whole != canonical(whole):
-            raise CheckpointError(f"The tap {whole} must be called {canonical(whole)}.")
+        if (plain := canonical(whole.replace("hook_", ""))) != whole:
+            raise CheckpointError(f"The tap {whole} must be called {plain}.")
         if x.shape[:1] != (_POSITIONS,) and x.shape[1:] != (_POSITIONS, _POSITIONS):
             raise CheckpointError(f"The tap {whole} must be [pos, ...] or [head, query, key].")
         self.shapes[whole] = x.shape

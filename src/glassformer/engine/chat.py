@@ -1,8 +1,9 @@
 """A conversation with a model that has a chat template."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
+from ..core.edits import Edit, checked_edits, edits_of_each
 from .generation import PrefixCache
 from .model import GenerateOptions, Model
 from .results import Completion, Piece
@@ -33,21 +34,33 @@ class Chat:
         """A copy has the messages, and reads them afresh."""
         return vars(self) | {"_prefix": PrefixCache()}
 
-    def say(self, text: str) -> Completion:
-        """The model's reply."""
-        *_, last = self.stream(text)
+    def say(self, text: str, *, edits: Sequence[Edit] = (), begin: str = "") -> Completion:
+        """The model's reply.
+
+        edits  for this turn alone, after the chat's own; they act on the whole conversation so far
+        begin  the reply's first words. The completion has what follows them, and `messages` both
+        """
+        *_, last = self.stream(text, edits=edits, begin=begin)
         assert last.completion is not None
         return last.completion
 
-    def stream(self, text: str) -> Iterator[Piece]:
+    def stream(self, text: str, *, edits: Sequence[Edit] = (), begin: str = "") -> Iterator[Piece]:
         """The reply, a token at a time. `messages` gains both sides when the reply is whole."""
         asked = [*self.messages, {"role": "user", "content": text}]
-        prompt = self._model.chat_prompt(asked, **self._template_arguments)
-        pieces = self._model._stream(prompt, self._options, self._prefix)
+        begun = [{"role": "assistant", "content": begin}] if begin else []
+        prompt = self._model.chat_prompt(
+            [*asked, *begun], continue_final_message=bool(begin), **self._template_arguments
+        )
+        options, prefix = self._options, self._prefix
+        if own := checked_edits(edits):  # then the keys and values are not those of other turns
+            options = options | {"edits": [*edits_of_each(options.get("edits"))(0), *own]}
+            prefix = PrefixCache()
+        pieces = self._model._stream(prompt, options, prefix, bool(begin))
 
         def noted(piece: Piece) -> Piece:
             if piece.completion:
-                self.messages[:] = [*asked, {"role": "assistant", "content": piece.completion.text}]
+                reply = {"role": "assistant", "content": begin + piece.completion.text}
+                self.messages[:] = [*asked, reply]
             return piece
 
         return map(noted, pieces)

@@ -19,12 +19,13 @@ from ..checkpoints.special_tokens import read_special_ids, read_token_names
 from ..checkpoints.tensors import NoTensors, TensorTable, open_tensors
 from ..core.config import Config, Settings
 from ..core.errors import CheckpointError, warn
-from ..models import FAMILIES, family_of, text_model_of
+from ..models import FAMILIES, family_of
 from ..models.family import Family, Weights
 from ..text.chat_template import ChatTemplate
 from ..text.huggingface import HuggingFaceTokenizer
 from ..text.openai import ENCODINGS, OpenAiTokenizer
 from ..text.tokenizer import Tokenizer
+from .checkpoint import Checkpoint, Noting
 from .model import Model
 from .prompts import PromptReader
 from .reloading import LOADED, Origin
@@ -54,7 +55,8 @@ def load(
     folder = locate_model(model, revision)
     family, config = read_family(folder)
     tensors = open_weights(folder)
-    weights = family.read_weights(config, tensors)
+    noting = Noting(tensors)
+    weights = family.read_weights(config, noting)
     tensors.warn_of_unused()
     if precision == "int8" and hasattr(family, "INT8_WARNING"):
         warn(family.INT8_WARNING)
@@ -62,7 +64,7 @@ def load(
     source = replace(tensors.origin, stamp=f"{tensors.origin.stamp} {config}")
     runner = Runner(family, config, ops, ops.prepare(weights, source))
     commit = None if folder == Path(os.path.expanduser(model)) else folder.name  # noqa: PTH111
-    loaded = Model(str(model), commit, runner, reader)
+    loaded = Model(str(model), commit, runner, reader, Checkpoint(folder, config, noting.asked))
     options = {"precision": precision, "backend": backend, "threads": threads, "device": device}
     location = str(model) if commit else str(folder.absolute())
     given = (*options.items(), ("revision", commit), ("bos", bos))
@@ -77,7 +79,7 @@ def with_start_token(model: Model) -> Model:
     if model._reader.bos is not None:
         return model
     reader = replace(model._reader, bos=model._reader.special_ids.expects_start)
-    return Model(model.name, model.revision, model._runner, reader)
+    return Model(model.name, model.revision, model._runner, reader, model._checkpoint)
 
 
 def expects_start(model: str, revision: str | None) -> bool:
@@ -118,11 +120,6 @@ def open_weights(folder: Path) -> TensorTable:
     """A model folder's tensors, by the names that its family knows."""
     family, config = read_family(folder)
     return open_tensors(folder).unwrapped(partial(family.read_weights, config))
-
-
-def text_config(folder: Path) -> dict[str, Any]:
-    """config.json's entries, or those of its text model if it has others too."""
-    return text_model_of(read_settings(folder)).entries()
 
 
 def read_prompt_reader(folder: Path, config: Config) -> PromptReader:

@@ -15,8 +15,14 @@ _NOT_WORTH_ASKING = 50_000_000  # bytes
 
 
 def bytes_needed(
-    config: Config, recorded: Sequence[Tap], lengths: Sequence[int], applied: Sequence[Tap] = ()
+    config: Config,
+    recorded: Sequence[Tap],
+    lengths: Sequence[int],
+    applied: Sequence[Tap] = (),
+    share: float = 1.0,
 ) -> int:
+    """`share` is that of the positions which are recorded."""
+
     def size(tap: Tap, length: int) -> int:
         return 4 * math.prod(tap.shape(config, length))
 
@@ -24,13 +30,17 @@ def bytes_needed(
     kept = sum(count * size(tap, length) for tap in recorded for length, count in counts)
     joining = max((size(tap, longest) for tap in recorded), default=0)  # one tap's chunks
     applying = max((size(tap, longest) for tap in applied), default=0)
-    return kept + joining + _COPIES_FOR_A_FUNCTION * applying
+    return round(share * (kept + joining)) + _COPIES_FOR_A_FUNCTION * applying
 
 
 def check_fits(
-    config: Config, recorded: Sequence[Tap], lengths: Sequence[int], applied: Sequence[Tap] = ()
+    config: Config,
+    recorded: Sequence[Tap],
+    lengths: Sequence[int],
+    applied: Sequence[Tap] = (),
+    share: float = 1.0,
 ) -> None:
-    needed = bytes_needed(config, recorded, lengths, applied)
+    needed = bytes_needed(config, recorded, lengths, applied, share)
     if needed > _NOT_WORTH_ASKING and needed > 0.9 * (free := machine.available_memory()):
         advice = "Select less, as with taps=['blocks.*.resid_pre'] or taps=['blocks.5.*'], or use"
         raise InputError(

@@ -1,23 +1,27 @@
 """A loaded model: everything that a user can ask of it."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
 from typing import Any, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..core import checks
-from ..core.edits import Apply, Edit, checked_edits, frozen
+from ..core.edits import Edit, EditsOfEach, Positions, edits_of_each, frozen
 from ..core.errors import InputError, warn
 from ..core.foreign import as_python
 from ..core.lazy import lazy
-from ..core.ops import Array
+from ..core.marks import marks_of
+from ..core.sae import Sae
 from ..core.taps import Tap
 from ..core.weights import Floats
 from ..text.chat_template import Message
+from .checkpoint import Checkpoint, checked_changes
+from .derived import AttachedSae, with_checkpoint, with_sae
 from .generation import (
     Generation,
     GenerationOptions,
@@ -31,17 +35,19 @@ from .memory import check_fits
 from .named_weights import NamedWeights
 from .prompts import Prompt, PromptOptions, PromptReader, about_prompt
 from .reloading import Origin
-from .results import Completion, Distribution, Piece, Scores
+from .results import Completion, Distribution, Logits, Piece, Scores
 from .runner import ROWS_PER_PASS, Runner, grouped
 from .sampling import SamplingOptions
 from .sequences import TokenSequence
 from .trace import Trace
+from .tracing import positions_in, trace_of, traces, with_keys
+from .unembedding import unembed
 
 Taps = str | Iterable[str]
 
 
 class PassOptions(PromptOptions, total=False):
-    edits: Sequence[Edit]
+    edits: EditsOfEach
 
 
 class NextOptions(PassOptions, SamplingOptions, total=False):
@@ -57,24 +63,35 @@ class Model:
 
     A prompt is a str or a list of token ids. Every method takes these keywords:
 
-        edits=[]         changes to make to taps on the way
+        edits=[]         changes to make to taps on the way; for several prompts, also a function
+                         that gives them for a prompt's index
         bos=False        put the start token first; an empty prompt always starts from it
         special=False    read "<|endoftext|>" in a text as that token
         truncate=False   keep the end of a prompt that is longer than the context
     """
 
     def __init__(
-        self, name: str, revision: str | None, runner: Runner, reader: PromptReader
+        self,
+        name: str,
+        revision: str | None,
+        runner: Runner,
+        reader: PromptReader,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
         self.name, self.revision = name, revision
         self.config, self.tokenizer = runner.config, reader.tokenizer
         self.backend, self.precision = runner.ops.name, runner.ops.precision
         self.threads = runner.ops.threads
         self._runner, self._reader = runner, reader
+        self._checkpoint = checkpoint
+        self._saes: Mapping[str, AttachedSae] = {}
         self._origin: Origin | None = None
+        self._recipe: tuple[Any, ...] = ()  # a function and its arguments, if it is from another
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the way to load the model again, not its weights."""
+        if self._recipe:
+            return self._recipe
         if self._origin is None:
             raise InputError(f"{self!r} was not loaded from files, so it cannot be pickled.")
         return Origin.load, (self._origin,)
@@ -86,7 +103,13 @@ class Model:
         return self
 
     def __repr__(self) -> str:
-        return f"<Model {self.name}: {self.backend}, {self.precision}, {self.threads} threads>"
+        fits = "".join(
+            f"; {tap} explains {attached.variance_explained:.0%}"
+            for tap, attached in self._saes.items()
+        )
+        return (
+            f"<Model {self.name}: {self.backend}, {self.precision}, {self.threads} threads{fits}>"
+        )
 
     @property
     def taps(self) -> Mapping[str, Tap]:
@@ -98,10 +121,49 @@ class Model:
         """The checkpoint's weights by name, such as "W_E" or "blocks.0.attn.W_Q"."""
         return NamedWeights(self._runner.anatomy.weights)
 
+    @property
+    def saes(self) -> Mapping[str, AttachedSae]:
+        """Each attached sparse autoencoder, by the tap of its features."""
+        return MappingProxyType(self._saes)
+
+    def with_weights(self, changes: Mapping[str, ArrayLike]) -> "Model":
+        """A new model with these of `weights` replaced. It shares the others, and this one stays."""
+        checked = checked_changes(changes, self.weights)
+        checkpoint = self._require_checkpoint().changed(checked)
+        runner = with_checkpoint(self._runner, checkpoint)
+        model = self._derived(f"{self.name} (edited)", runner, Model.with_weights, (self, checked))
+        model._checkpoint = checkpoint
+        return model
+
+    def with_sae(self, sae: Sae, error: bool = True) -> "Model":
+        """A new model that has the tap `<site>.sae.acts`, [pos, feature].
+
+        With `error`, what the features miss is carried along, so the logits change only if they are
+        edited. Without, the model goes on from the reconstruction.
+        """
+        runner, attached = with_sae(self._runner, self._reader, sae, error, self._saes)
+        model = self._derived(f"{self.name} + SAE", runner, Model.with_sae, (self, sae, error))
+        model._saes = {**self._saes, attached.tap: attached}
+        return model
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write `weights`, in float32, to a new folder that `load` and transformers both read."""
+        if not all(attached.error for attached in self._saes.values()):
+            raise InputError("A folder cannot hold an SAE, and this model's answers depend on one.")
+        self._require_checkpoint().save(folder)
+
+    def unembed(self, vectors: ArrayLike, *, linear: bool = False) -> Logits:
+        """What vectors of the residual stream, [..., d_model], say through the final norm.
+
+        `linear` keeps only the norm's centring and gain, and no soft cap. That is what a direction
+        adds to the logits, up to a positive factor.
+        """
+        return Logits(unembed(self._runner, vectors, linear), self.tokenizer)
+
     def logits(self, prompt: Prompt, **options: Unpack[PassOptions]) -> Floats:
         """Each position's score for every token that could follow it: [pos, vocab]."""
         checks.keywords(options, PassOptions)
-        return self._logits(self._reader.read(prompt, options), options.get("edits"))
+        return self._logits(self._reader.read(prompt, options), _edits_in(options)(0))
 
     def next(self, prompt: Prompt, **options: Unpack[NextOptions]) -> Distribution:
         """The distribution of the next token. By default it is the model's own.
@@ -109,14 +171,26 @@ class Model:
         `repetition_penalty`, `logit_bias`, `temperature`, `top_k`, `top_p` and `min_p` reshape it in
         that order.
         """
+        return self.next_many([prompt], **options)[0]
+
+    def next_many(
+        self, prompts: Iterable[Prompt], **options: Unpack[NextOptions]
+    ) -> list[Distribution]:
+        """`next` for each prompt, in batches."""
         checks.keywords(options, NextOptions)
-        sampling = self._reader.sampling(options)
-        ids = self._reader.read(prompt, options)
-        sequence = self._runner.sequence(ids, options.get("edits"))
-        (prediction,) = self._runner.predict([sequence], [1])
-        logits = prediction.checked(sequence.edits).logits
-        probs = sampling.probabilities(logits[: self.tokenizer.vocab_size], ids, self._runner.ops)
-        return Distribution(np.pad(probs, (0, len(logits) - len(probs))), self.tokenizer)
+        runner, sampling = self._runner, self._reader.sampling(options)
+        sequences = self._sequences(self._reader.read_many(prompts, options), _edits_in(options))
+        distributions = []
+        for batch in grouped(sequences, len, ROWS_PER_PASS):
+            for sequence, prediction in zip(
+                batch, runner.predict(batch, [1] * len(batch)), strict=True
+            ):
+                logits = prediction.checked(sequence.edits).logits
+                real = logits[: self.tokenizer.vocab_size]
+                probs = sampling.probabilities(real, sequence.ids, runner.ops)
+                probs = np.pad(probs, (0, len(logits) - len(real)))
+                distributions.append(Distribution(probs, self.tokenizer))
+        return distributions
 
     def score(self, prompt: Prompt, **options: Unpack[PassOptions]) -> Scores:
         """The log-probability of each token that has something before it."""
@@ -126,30 +200,50 @@ class Model:
         """`score` for each prompt, in batches."""
         checks.keywords(options, PassOptions)
         texts = self._reader.read_many(prompts, options)
-        scored = self._runner.logprobs(self._sequences(texts, checked_edits(options.get("edits"))))
-        return [Scores(*pair, self.tokenizer) for pair in zip(texts, scored, strict=True)]
+        scored = self._runner.logprobs(self._sequences(texts, _edits_in(options)))
+        pairs = zip(texts, scored, strict=True)
+        return [Scores(list(ids), logprobs, self.tokenizer) for ids, logprobs in pairs]
 
     def trace(
-        self, prompt: Prompt, taps: Taps | None = None, **options: Unpack[PassOptions]
+        self,
+        prompt: Prompt,
+        taps: Taps | None = None,
+        *,
+        pos: Positions = None,
+        key: Positions = None,
+        **options: Unpack[PassOptions],
     ) -> Trace:
         """Run the model and keep the taps that names or `*` patterns select.
 
-        By default that is all but `attn.result`.
+        By default that is all but the few that must be named, such as `attn.result`. `pos` keeps
+        only some positions, and `key` only some keys of scores and patterns. Neither drops an axis.
         """
-        return self.trace_many([prompt], taps, **options)[0]
+        return self.trace_many([prompt], taps, pos=pos, key=key, **options)[0]
 
     def trace_many(
-        self, prompts: Iterable[Prompt], taps: Taps | None = None, **options: Unpack[PassOptions]
+        self,
+        prompts: Iterable[Prompt],
+        taps: Taps | None = None,
+        *,
+        pos: Positions = None,
+        key: Positions = None,
+        **options: Unpack[PassOptions],
     ) -> list[Trace]:
         """`trace` for each prompt, in batches."""
         checks.keywords(options, PassOptions)
         record = self._runner.taps("*" if taps is None else taps)
         texts = self._reader.read_many(prompts, options)
-        edits = frozen(checked_edits(options.get("edits")))
-        applied = self._runner.taps(edit.tap for edit in edits if isinstance(edit, Apply))
-        check_fits(self.config, record, [len(ids) for ids in texts], applied)
-        batches = grouped(self._sequences(texts, edits, record), len, ROWS_PER_PASS)
-        return [trace for batch in batches for trace in self._traces(batch, record)]
+        edits = _edits_in(options)
+        sequences = self._sequences(texts, lambda index: frozen(edits(index)), record, pos)
+        keys = [] if key is None else [positions_in(ids, key, "key") for ids in texts]
+        hooks = [sequence.hooks for sequence in sequences if sequence.hooks]
+        lengths = [len(ids) for ids in texts]
+        share = sum(len(own.rows or ()) for own in hooks) / max(1, sum(lengths))
+        applied = list({tap for own in hooks for tap in own.applied})
+        check_fits(self.config, record, lengths, applied, share or 1.0)
+        batches = grouped(sequences, len, ROWS_PER_PASS)
+        made = (trace for batch in batches for trace in traces(self, batch))
+        return list(map(with_keys, made, keys) if keys else made)
 
     def generate(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Completion:
         """Continue the prompt. Beside the keywords of `next`, it takes:
@@ -207,9 +301,13 @@ class Model:
         return [job.completion for job in jobs if job.completion]
 
     def _stream(
-        self, prompt: Prompt, options: GenerateOptions, prefix: PrefixCache | None = None
+        self,
+        prompt: Prompt,
+        options: GenerateOptions,
+        prefix: PrefixCache | None = None,
+        is_continued: bool = False,
     ) -> Iterator[Piece]:
-        (job,) = self._jobs([prompt], options, prefix)
+        (job,) = self._jobs([prompt], options, prefix, is_continued)
         if job.completion:
             return iter([make_piece("", [], [], job.completion)])
         return generate(self._runner, [job], 1)
@@ -219,100 +317,79 @@ class Model:
         prompts: Iterable[Prompt],
         options: GenerateOptions,
         earlier: PrefixCache | None = None,
+        is_continued: bool = False,
     ) -> list[Job]:
         checks.keywords(options, GenerateOptions)
         runner = self._runner
         reader = self._reader
-        edits = frozen(checked_edits(options.get("edits")))
+        edits = _edits_in(options)
         chosen = checks.only(options, GenerationOptions)
-        settings = Generation(reader.sampling(options), **chosen, is_reply=earlier is not None)
+        settings = Generation(
+            reader.sampling(options),
+            **chosen,
+            is_reply=earlier is not None,
+            is_continued=is_continued,
+        )
         record = runner.taps(taps) if (taps := as_python(options.get("taps"))) else []
-        texts = [tuple(ids) for ids in reader.read_many(prompts, options)]
+        texts = reader.read_many(prompts, options)
         reaches = [settings.reach(len(ids), self.config.context) for ids in texts]
         check_fits(self.config, record, reaches)
         samples = Counter[tuple[int, ...]]()
         prefixes = defaultdict[tuple[int, ...], PrefixCache](PrefixCache)
         make_trace = partial(trace_of, self) if record else None
         jobs = []
-        for index, (ids, reach) in enumerate(zip(texts, reaches, strict=True)):
+        for index, (text, reach) in enumerate(zip(texts, reaches, strict=True)):
+            ids = tuple(text)
             with about_prompt(index, len(texts)):
                 sequence = runner.sequence(
-                    ids, edits, record, reach=reach, keep_cache=settings.cache
+                    text, frozen(edits(index)), record, reach=reach, keep_cache=settings.cache
                 )
             if settings.slide and (record or sequence.depends_on_position):
                 raise InputError(
                     "slide moves positions, so it cannot go with taps or edits of them."
                 )
             prefix = None
-            if settings.cache and not sequence.is_observed:
+            has_own_edits = bool(sequence.edits) and (
+                callable(options.get("edits")) or marks_of(text)
+            )
+            if settings.cache and not sequence.is_observed and not has_own_edits:
                 prefix = earlier if earlier and not sequence.depends_on_position else prefixes[ids]
             jobs.append(Job(runner, reader, sequence, settings, samples[ids], prefix, make_trace))
             samples[ids] += 1
         return jobs
 
     def _sequences(
-        self, texts: Sequence[list[int]], edits: Sequence[Edit], record: Sequence[Tap] = ()
+        self,
+        texts: Sequence[list[int]],
+        edits: Callable[[int], Sequence[Edit]],
+        record: Sequence[Tap] = (),
+        pos: Positions = None,
     ) -> list[TokenSequence]:
         """All are checked before any is run."""
         sequences = []
         for index, ids in enumerate(texts):
             with about_prompt(index, len(texts)):
-                sequences.append(self._runner.sequence(ids, edits, record))
+                rows = None if pos is None else positions_in(ids, pos)
+                sequences.append(self._runner.sequence(ids, edits(index), record, rows=rows))
         return sequences
 
-    def _traces(self, batch: Sequence[TokenSequence], record: Sequence[Tap]) -> Iterator[Trace]:
-        runner, everything = self._runner, range(self.config.n_layers)
-        reads_out = any(runner.anatomy.depths[tap.name] > len(everything) for tap in record)
-        # An Apply's function must see each value once, so then the pass cannot be made again.
-        has_function = any(isinstance(edit, Apply) for edit in batch[0].edits)
-        x = runner.run(batch, everything if reads_out or has_function else None)
-        for sequence in batch:
-            own, x = x[: len(sequence)], x[len(sequence) :]
-            if reads_out:
-                runner.logits(own, sequence)
-            logits: Callable[[], Floats] = _Rerun(self, sequence.ids, sequence.edits)
-            if has_function:
-                again = sequence.restarted(sequence.ids)
-                logits = _ReadOut(runner, runner.ops.copy(own), again)
-            yield trace_of(self, sequence.ids, sequence, logits)
+    def _derived(self, name: str, runner: Runner, *recipe: Any) -> "Model":
+        """It has no revision, as the hub's commit is no longer what it computes."""
+        model = Model(name, None, runner, self._reader, self._checkpoint)
+        model._saes, model._recipe = self._saes, recipe
+        return model
+
+    def _require_checkpoint(self) -> Checkpoint:
+        if self._checkpoint is None:
+            raise InputError(f"{self!r} has no fixed weights to change or save.")
+        return self._checkpoint
 
     def _logits(self, ids: Sequence[int], edits: Sequence[Edit] | None) -> Floats:
         return self._runner.ops.numpy(self._runner.forward([self._runner.sequence(ids, edits)]))
 
 
-@dataclass(frozen=True)
-class _Rerun:
-    """A trace's logits, by another pass. Once unpickled, it loads the model only if it is called."""
-
-    model: Model | Origin
-    ids: Sequence[int]
-    edits: Sequence[Edit]
-
-    def __call__(self) -> Floats:
-        model = self.model.load() if isinstance(self.model, Origin) else self.model
-        return model._logits(self.ids, self.edits)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        origin = self.model._origin if isinstance(self.model, Model) else None
-        return _Rerun, (origin or self.model, self.ids, self.edits)
-
-    def __deepcopy__(self, memo: object) -> "_Rerun":
-        return self
-
-
-@dataclass(frozen=True)
-class _ReadOut:
-    """A trace's logits, from its final residual stream. It is pickled as those logits."""
-
-    runner: Runner
-    x: Array
-    sequence: TokenSequence
-
-    def __call__(self) -> Floats:
-        return self.runner.logits(self.x, self.sequence)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (np.asarray, self())
+def _edits_in(options: PassOptions) -> Callable[[int], tuple[Edit, ...]]:
+    return edits_of_each(options.get("edits"))
 
 
 # The packages above the engine reach a model's insides through these, and in no other way.
@@ -324,25 +401,3 @@ def runner_of(model: Model) -> Runner:
 
 def reader_of(model: Model) -> PromptReader:
     return model._reader
-
-
-def trace_of(
-    model: Model,
-    ids: list[int],
-    sequence: TokenSequence,
-    logits: Callable[[], Floats] | None = None,
-) -> Trace:
-    """What a sequence has recorded. `logits` computes those, if they are asked for."""
-    return Trace(
-        model=model.name,
-        revision=model.revision,
-        precision=model.precision,
-        config=model.config,
-        ids=list(ids),
-        tokens=[model.tokenizer.token_text(token) for token in ids],
-        prompt=model.tokenizer.decode(i for i in ids if i < model.tokenizer.vocab_size),
-        edits=frozen(sequence.edits),
-        _values=sequence.recorded(),
-        _unembed=logits,
-        _taps=model._runner.anatomy.taps,
-    )

@@ -11,8 +11,10 @@ from ..core.checks import is_whole, only, whole
 from ..core.config import Config
 from ..core.errors import InputError, MissingNameError, TooLongError, warn
 from ..core.foreign import as_list, as_python, is_list
+from ..core.marks import MarkedIds
 from ..text.chat_template import ChatTemplate
 from ..text.tokenizer import Token, Tokenizer
+from .marked import MarkedText, place_marks
 from .sampling import Sampling, SamplingOptions
 
 Prompt: TypeAlias = str | Sequence[int]
@@ -76,7 +78,13 @@ class PromptReader:
             if not truncate:
                 raise self._too_long(f"{context + excess:,} tokens", str(context + excess))
             ids = ids[excess:]
-        return start + self.checked(ids)
+        ids = start + self.checked(ids)
+        if isinstance(prompt, MarkedText):
+            tokens = self.tokenizer.tokens(prompt, special=options.get("special", False))
+            return place_marks(prompt.marks, ids, len(start), prompt, tokens)
+        if isinstance(prompt, MarkedIds):
+            return place_marks(prompt.marks, ids, len(start), "", [])
+        return ids
 
     def refuse_far_too_long(self, text: str) -> None:
         """Without the work of splitting all of it."""

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..core import checks
+from ..core.errors import InputError
+from ..core.frames import Tabular
 from ..core.weights import Floats
 from ..text import notebook
 from ..text.display import percent, visible
@@ -26,7 +28,7 @@ class Candidate(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Distribution:
+class Distribution(Tabular):
     """A probability for every token, after any temperature and filters."""
 
     probs: Floats  # [vocab]
@@ -44,6 +46,11 @@ class Distribution:
         probs = self.probs[self.probs > 0].astype(np.float64)
         return abs(float((probs * np.log(probs)).sum()))
 
+    def _columns(self) -> dict[str, Any]:
+        return dict(
+            zip(Candidate._fields, zip(*self.top(len(self.probs)), strict=True), strict=True)
+        )
+
     def __repr__(self) -> str:
         return f"<Distribution {', '.join(f'{c.text!r} {c.prob:.2%}' for c in self.top())}>"
 
@@ -57,8 +64,50 @@ class Distribution:
         return notebook.table("The next token", ["token", "id", "probability"], [*rows, rest])
 
 
+class TokenLogit(NamedTuple):
+    id: int
+    text: str
+    logit: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Logits:
+    """What `Model.unembed` gives. It converts with `np.asarray`, and an index picks one vector's."""
+
+    values: Floats  # [..., vocab]
+    _tokenizer: Tokenizer
+
+    def top(self, count: int = 5) -> list[TokenLogit]:
+        """The tokens that one vector promotes most."""
+        return self._extreme(self.values, count)
+
+    def bottom(self, count: int = 5) -> list[TokenLogit]:
+        """Those that it suppresses most."""
+        return self._extreme(-self.values, count)
+
+    def __getitem__(self, index: Any) -> Any:
+        is_of_vectors = self.values.ndim > 1 and checks.is_whole(index)
+        return Logits(self.values[index], self._tokenizer) if is_of_vectors else self.values[index]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.values, dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        if self.values.ndim > 1:
+            return f"<Logits {list(self.values.shape)}>"
+        return f"<Logits {', '.join(f'{t.text!r} {t.logit:.2f}' for t in self.top())}>"
+
+    def _extreme(self, scores: Floats, count: int) -> list[TokenLogit]:
+        if scores.ndim > 1:
+            raise InputError(
+                "These logits are of several vectors. Pick one, as in logits[0].top()."
+            )
+        best = top_indices(scores[: self._tokenizer.vocab_size], checks.whole("count", count, 0))
+        return [TokenLogit(i, self._tokenizer.token_text(i), float(self.values[i])) for i in best]
+
+
 @dataclass(frozen=True, eq=False)
-class Scores:
+class Scores(Tabular):
     """How likely the model finds a text. `logprobs[i]` is the natural log for `ids[i + 1]`."""
 
     ids: list[int]
@@ -78,6 +127,13 @@ class Scores:
         """NaN when no token has anything before it."""
         with np.errstate(over="ignore"):
             return float(np.exp(-self.total / (len(self.logprobs) or math.nan)))
+
+    def _columns(self) -> dict[str, Any]:
+        return {
+            "id": self.ids,
+            "token": self.tokens,
+            "logprob": [math.nan, *self.logprobs.tolist()],
+        }
 
     def _repr_html_(self) -> str:
         title, surprisals = f"Perplexity {self.perplexity:,.1f}", (-self.logprobs).tolist()

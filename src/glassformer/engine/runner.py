@@ -13,8 +13,9 @@ import numpy as np
 
 from ..core.cache import KVCache
 from ..core.config import Config
-from ..core.edits import Edit, checked_edits
+from ..core.edits import Edit, at_marks, checked_edits
 from ..core.hooks import Hooks
+from ..core.marks import marks_of
 from ..core.ops import Array, Ops
 from ..core.run import Attachment, KeysCached, Run, Segment
 from ..core.taps import Tap, matching
@@ -53,8 +54,13 @@ class Runner:
 
     def attach(self, attachments: Mapping[str, Attachment]) -> "Runner":
         """A runner that also passes these taps' values through these functions."""
-        attached = self._attachments | dict(attachments)
+        attached = dict(self._attachments)
+        for name, function in attachments.items():
+            attached[name] = _chained(attached[name], function) if name in attached else function
         return Runner(self.family, self.config, self.ops, self.weights, attached)
+
+    def with_weights(self, config: Config, weights: Weights) -> "Runner":
+        return Runner(self.family, config, self.ops, weights, self._attachments)
 
     def only(self, tokens: Sequence[int]) -> "Runner":
         """A runner whose logits are these tokens' alone, which is far less work."""
@@ -74,13 +80,19 @@ class Runner:
         *,
         reach: int | None = None,
         keep_cache: bool = False,
+        rows: Sequence[int] | None = None,
     ) -> TokenSequence:
-        """A prompt to be read. With `keep_cache`, it may go on, up to `reach` tokens, or be shared."""
-        edits = checked_edits(edits)
+        """A prompt to be read. With `keep_cache`, it may go on, up to `reach` tokens, or be shared.
+
+        `rows` are the positions to record, if not all.
+        """
+        edits = [at_marks(edit, marks_of(ids)) for edit in checked_edits(edits)]
         reach = reach or len(ids)
         hooks = None
         if edits or record:
-            hooks = Hooks(self.anatomy.taps, self.config, self.ops, len(ids), reach, record, edits)
+            hooks = Hooks(
+                self.anatomy.taps, self.config, self.ops, len(ids), reach, record, edits, rows
+            )
             check_fits(self.config, (), [len(ids)], hooks.applied)
         return TokenSequence(list(ids), KVCache(reach, transient=not keep_cache), hooks)
 
@@ -106,6 +118,29 @@ class Runner:
         for sequence in sequences:
             sequence.mark_read()
         return x
+
+    def streams(self, sequences: Sequence[TokenSequence]) -> list[Array]:
+        """The residual stream that enters each block, and the one that leaves the last."""
+        segments = [sequence.unread() for sequence in sequences]
+        streams = [self._embed(segments)]
+        for layer in range(self.config.n_layers):
+            streams.append(self._blocks(streams[-1], segments, [layer]))
+        for sequence in sequences:
+            sequence.mark_read()
+        return streams
+
+    def record(self, sequences: Sequence[TokenSequence]) -> None:
+        """Runs as far as the recorded taps need, which may be through the read-out."""
+        x = self.run(sequences)
+        for sequence in sequences:
+            own, x = x[: len(sequence)], x[len(sequence) :]
+            self.finish_recording(own, sequence)
+
+    def finish_recording(self, x: Array, sequence: TokenSequence) -> None:
+        """Reads out the sequence's final stream, if a tap that it records comes after the blocks."""
+        recorded = sequence.hooks.recorded if sequence.hooks else ()
+        if any(self.anatomy.depths[tap.name] > self.config.n_layers for tap in recorded):
+            self.logits(x, sequence)
 
     def predict(
         self,
@@ -243,6 +278,10 @@ class Runner:
             stop = start + sum(map(len, chunk))
             yield x[start:stop], chunk
             start = stop
+
+
+def _chained(first: Attachment, second: Attachment) -> Attachment:
+    return lambda x, run: second(first(x, run), run)
 
 
 def grouped(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:

@@ -11,7 +11,8 @@ from ..core.config import Config
 from ..core.edits import Edit
 from ..core.errors import MissingNameError
 from ..core.lazy import lazy
-from ..core.taps import Tap, canonical, describe, matching
+from ..core.spellings import canonical, resolved
+from ..core.taps import Tap, describe, matching
 from ..core.weights import Floats
 from ..text import notebook
 from ..text.display import quantity
@@ -29,6 +30,8 @@ class Trace(Mapping[str, Floats]):
     tokens: list[str]  # the ids' texts
     prompt: str  # and those joined
     edits: tuple[Edit, ...]
+    positions: list[int] | None = None  # those that the rows are of, if `pos` chose some
+    key_positions: list[int] | None = None  # likewise for `key`, in scores and patterns
     _values: Mapping[str, Floats]
     _unembed: Callable[[], Floats] | None = None
     _taps: Mapping[str, Tap] | None = None  # all of the model's, unless the trace is from a file
@@ -60,7 +63,7 @@ class Trace(Mapping[str, Floats]):
         return load_trace(path)
 
     def __getitem__(self, name: str) -> Floats:
-        name = canonical(name)
+        name = self._resolved(name)
         if name in self._values:
             return self._values[name]
         if self._taps:
@@ -72,7 +75,11 @@ class Trace(Mapping[str, Floats]):
         raise MissingNameError(f"This trace did not record {name}. {advice}")
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and canonical(name) in self._values
+        return isinstance(name, str) and self._resolved(name) in self._values
+
+    def _resolved(self, name: str) -> str:
+        """Without the model, only the spellings that mean the same in every family are known."""
+        return resolved(name, self._taps) if self._taps else canonical(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
@@ -87,6 +94,12 @@ class Trace(Mapping[str, Floats]):
         size = quantity(sum(value.nbytes for value in self.values()), "B")
         return f"<Trace of {self.model}: {len(self.ids)} tokens, {len(self)} taps, {size}>"
 
+    def _described(self, name: str, shape: tuple[int, ...]) -> Tap:
+        length = len(self.ids)
+        has_keys = name.endswith((".scores", ".pattern"))
+        whole = (shape[0], length, length) if has_keys else (length, *shape[1:])
+        return describe(name, whole, self.config, length)
+
     def _repr_html_(self) -> str:
         shapes: dict[tuple[str, tuple[int, ...]], list[str]] = {}
         for name, value in self.items():  # a row for each kind of tap
@@ -94,7 +107,7 @@ class Trace(Mapping[str, Floats]):
             shapes.setdefault((kind, value.shape), []).append(name)
         rows = []
         for (kind, shape), names in shapes.items():
-            tap = describe(names[0], shape, self.config, len(self.ids))
+            tap = self._taps[names[0]] if self._taps else self._described(names[0], shape)
             axes = ", ".join(f"{axis} {size}" for axis, size in zip(tap.axes, shape, strict=True))
             rows.append((kind if len(names) > 1 else tap.name, axes, tap.meaning))
         return notebook.table(repr(self)[1:-1], ["tap", "axes", "meaning"], rows)

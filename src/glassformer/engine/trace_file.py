@@ -15,9 +15,10 @@ from ..core.errors import InputError
 from ..core.weights import Floats
 from .trace import Trace
 
-VERSION = 1
+VERSION = 2  # which adds _SELECTED. A trace that needs neither is still written as version 1
 _KEY = "glassformer.trace"
 _DESCRIBED = ("model", "revision", "precision", "prompt", "ids", "tokens")
+_SELECTED = ("positions", "key_positions")
 # The format's own list, so that a new field of Config changes no file.
 _CONFIG = ("family", "n_layers", "n_heads", "d_model", "d_head", "d_mlp", "vocab_size", "context")
 _CONFIG_SUMMARY = ("n_kv_heads", "d_rotary", "rms_norm", "gated", "parallel")
@@ -27,8 +28,10 @@ def save_trace(trace: Trace, path: str | os.PathLike[str], logits: bool) -> None
     tensors: dict[str, Any] = dict(trace)
     if logits and trace.has_logits:
         tensors["logits"] = trace.logits
+    selected = {name: value for name in _SELECTED if (value := getattr(trace, name)) is not None}
     description = {
-        "version": VERSION,
+        "version": VERSION if selected else 1,
+        **selected,
         **{name: getattr(trace, name) for name in _DESCRIBED},
         "config": {name: getattr(trace.config, name) for name in _CONFIG + _CONFIG_SUMMARY},
         "taps": list(trace),
@@ -49,6 +52,7 @@ def load_trace(path: str | os.PathLike[str]) -> Trace:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         return Trace(
             **{name: description[name] for name in _DESCRIBED},
+            **{name: description.get(name) for name in _SELECTED},
             config=Config(**description["config"]),
             edits=tuple(_restored(entry, tensors) for entry in description["edits"]),
             _values={name: tensors[name] for name in description["taps"]},

@@ -5,34 +5,53 @@ saves a figure: `result.save("figure.svg")`.
 """
 
 from .attribution import Attribution, Part, attribute
+from .examples import Passage, TopExamples
 from .gradients import Gradients, attribution_patch, gradients, saliency
 from .grid import Cell, Grid
-from .heads import attention, head_scores
+from .harvest_files import Activations, harvest, load_harvest
+from .harvesting import top_examples
+from .head_matrices import ov, qk
+from .heads import Heads, attention, head_scores
 from .logit_lens import LogitLens, logit_lens
+from .means import Means, means
 from .nearest import Neighbour, nearest
 from .patching import patch, path_patch
+from .saes import variance_explained
 from .surprisal import TokenSurprisal, token_surprisal
-from .sweep import Sweep
+from .sweep import Sweep, sweep
 
 __all__ = [
+    "Activations",
     "Attribution",
     "Cell",
     "Gradients",
     "Grid",
+    "Heads",
     "LogitLens",
+    "Means",
     "Neighbour",
     "Part",
+    "Passage",
     "Sweep",
     "TokenSurprisal",
+    "TopExamples",
     "attention",
     "attribute",
     "attribution_patch",
     "gradients",
+    "harvest",
     "head_scores",
+    "load_harvest",
     "logit_lens",
+    "means",
     "nearest",
+    "ov",
     "patch",
     "path_patch",
+    "qk",
     "saliency",
+    "sweep",
     "token_surprisal",
+    "top_examples",
+    "variance_explained",
 ]

@@ -1,10 +1,13 @@
 """Checks of the arguments that several lenses take."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ..core import checks
+from ..core.errors import InputError
 from ..engine import prompts
 from ..engine.model import Model, reader_of
+from ..engine.prompts import Prompt, PromptOptions
+from ..engine.tracing import positions_in
 
 Answer: TypeAlias = str | int
 
@@ -12,6 +15,17 @@ Answer: TypeAlias = str | int
 def one_token(model: Model, answer: object) -> int:
     """The id of an answer, given as an id or as the text of exactly one token."""
     return prompts.one_token(reader_of(model), answer)
+
+
+def positions(model: Model, prompt: Prompt, pos: Any, options: PromptOptions) -> list[int]:
+    return positions_in(reader_of(model).read(prompt, options), pos)
+
+
+def one_position(model: Model, prompt: Prompt, pos: int | str, options: PromptOptions) -> int:
+    found = positions(model, prompt, pos, options)
+    if len(found) > 1:
+        raise InputError(f"pos must be one position here, and {pos!r} is {len(found)}.")
+    return found[0]
 
 
 def index(name: str, value: object, size: int) -> int:

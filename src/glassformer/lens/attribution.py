@@ -3,19 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack, cast
 
 import numpy as np
 
 from ..core import checks
-from ..core.edits import Add, Apply, Edit, Replace, Zero, checked_edits
+from ..core.edits import SELECTORS, Add, Apply, Edit, Noise, Replace, Zero, edits_of_each
 from ..core.errors import InputError
 from ..core.weights import Floats
 from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts import Prompt
 from ..engine.trace import Trace
 from ..text import notebook
-from .arguments import index, one_token
+from .arguments import one_position, one_token
 from .figures import BLUE, ORANGE, Result
 
 if TYPE_CHECKING:
@@ -58,6 +58,9 @@ class Attribution(Result):
         order = np.argsort(-np.abs(self.values), kind="stable")[: checks.whole("count", count, 0)]
         return [Part(self.labels[i], float(self.values[i])) for i in order]
 
+    def _columns(self) -> dict[str, Any]:
+        return {"part": self.labels, "value": self.values}
+
     def _summary(self) -> list[Part]:
         parts = self.top(_SHOWN)
         others = len(self.values) - _SHOWN
@@ -87,7 +90,7 @@ def attribute(
     wrong: str | int | None = None,
     *,
     by: Literal["layer", "head", "neuron"] = "head",
-    pos: int = -1,
+    pos: int | str = -1,
     **options: Unpack[PassOptions],
 ) -> Attribution:
     """Split the answer's logit at `pos`, less the wrong answer's if one is given, among the parts.
@@ -102,13 +105,13 @@ def attribute(
     checks.choice("by", by, ("layer", "head", "neuron"))
     tokens = [one_token(model, text) for text in (answer, wrong) if text is not None]
     checks.keywords(options, PassOptions)
-    runner, edits = runner_of(model), checked_edits(options.get("edits"))
+    runner, edits = runner_of(model), edits_of_each(options.get("edits"))(0)
     edited = [tap.name for tap in runner.taps(edit.tap for edit in edits)]
     taps = ["*embed", "*.attn.z", "*.mlp.post", "*_out", "*.scale", "*logits"]
     taps += [name for name in edited if name.endswith("attn.result")]
     taps += [tap.name for tap in runner.taps(_applied(edits)) if tap.name.endswith(_ON_THE_WAY)]
     trace = model.trace(prompt, taps, **cast("PassOptions", {**options, "edits": edits}))
-    pos = index("pos", pos, len(trace.ids))
+    pos = one_position(model, prompt, pos, options)
     signs = np.array([1, -1][: len(tokens)])
     with np.errstate(invalid="ignore"):
         logit = float(trace.logits[pos, tokens].astype(np.float64) @ signs)
@@ -122,6 +125,10 @@ def attribute(
         cap = cast("float", runner.anatomy.logit_cap)
         parts["soft cap"] = float(
             (cap * np.tanh(uncapped / cap) - uncapped) @ (signs * readout.passed("logits")[tokens])
+        )
+    if any(not attached.error for attached in model.saes.values()):
+        raise InputError(
+            "attribute follows the model's own parts, so it needs SAEs with error=True."
         )
     if edits:
         parts["edits"] = logit - sum(parts.values())
@@ -147,9 +154,11 @@ class _Readout:
         self._applied = {tap.name for tap in self._runner.taps(_applied(trace.edits))}
         # Each edit is x -> a * x + b, and this keeps only the a. For Apply, 1 unless it gave 0.
         scalings = [
-            Zero(e.tap, pos=e.pos, head=e.head, neuron=e.neuron) if isinstance(e, Replace) else e
+            Zero(e.tap, **{name: getattr(e, name) for name in SELECTORS})
+            if isinstance(e, Replace)
+            else e
             for e in trace.edits
-            if not isinstance(e, Add | Apply)
+            if not isinstance(e, Add | Noise | Apply)
         ]
         self._scaled = self._runner.sequence(trace.ids, scalings)
 

@@ -13,6 +13,7 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.extras import require
 from ..core.files import replacing
+from ..core.frames import Tabular
 from ..core.weights import Floats
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ _STYLE: Any = {
 }
 
 
-class Result(ABC):
+class Result(Tabular, ABC):
     """What every lens's result can do."""
 
     values: Floats

@@ -8,22 +8,26 @@ from typing import Any, Literal, TypeAlias, Unpack
 import numpy as np
 
 from ..core import checks
-from ..core.edits import Apply, Edit, checked_edits, frozen
+from ..core.edits import Apply, Edit, EditsOfEach, Positions, edits_of_each, frozen
 from ..core.errors import InputError
 from ..core.foreign import as_python
-from ..core.ops import Array
+from ..core.ops import Array, Ops
+from ..core.progress import progress_bar
 from ..core.taps import Tap
 from ..core.weights import Floats
 from ..engine.memory import check_fits
-from ..engine.model import Model, PassOptions, Taps, reader_of, runner_of, trace_of
+from ..engine.model import Model, PassOptions, Taps, reader_of, runner_of
 from ..engine.prompts import Prompt, PromptOptions
 from ..engine.trace import Trace
+from ..engine.tracing import trace_of
 from ..text.display import visible
-from .arguments import Answer, one_token
+from .answers import Answers
+from .arguments import Answer
+from .experiment import Corruption, Experiment, OneOrMore
 from .grid import Grid
-from .metrics import METRICS
-from .patching import TAPS, TITLES, columns_of
-from .sweep import Answers, Experiment, Sweep
+from .metrics import Metric, MetricChoice
+from .sites import By, Sites
+from .sweep import Sweep
 
 # An answer means its log-probability after the prompt, and a pair the difference of their logits.
 Target: TypeAlias = Answer | tuple[Answer, Answer] | Callable[[Array], Array]
@@ -66,17 +70,15 @@ def gradients(
     _require_torch(model)
     runner = runner_of(model)
     metric = as_python(metric)
-    if isinstance(metric, tuple | list):
-        if len(metric) != 2:
+    if not callable(metric):
+        is_pair = isinstance(metric, tuple | list)
+        if is_pair and len(metric) != 2:
             raise InputError(f"A pair of answers is like (' Mary', ' John'), not {metric!r}.")
-        answers = [one_token(model, answer) for answer in metric]
-        metric = partial(_at_the_end, partial(METRICS["logit_difference"], runner.ops), answers)
-    elif not callable(metric):
-        answers = [one_token(model, metric)] * 2
-        metric = partial(_at_the_end, partial(METRICS["logprob"], runner.ops), answers)
+        chosen = Metric(model, "logit_difference" if is_pair else "logprob", [metric], 1)
+        metric = partial(_at_the_end, chosen, runner.ops, 0, None)
     ids = reader_of(model).read(prompt, options)
-    edits = checked_edits(options.get("edits"))
-    return _backward(model, [ids], [metric], runner.taps("*" if taps is None else taps), edits)[0]
+    edits = edits_of_each(options.get("edits"))(0)
+    return _backward(model, [ids], [metric], runner.taps("*" if taps is None else taps), [edits])[0]
 
 
 def saliency(
@@ -105,15 +107,18 @@ def saliency(
 
 def attribution_patch(
     model: Model,
-    clean: Prompt | Sequence[Prompt],
-    corrupt: Prompt | Sequence[Prompt],
-    answers: Answers,
-    over: Literal["heads", "attention", "mlp", "residual"] = "heads",
+    clean: OneOrMore,
+    corrupt: Corruption,
+    answers: Answers | None = None,
+    over: str = "heads",
     *,
+    by: By | None = None,
+    pos: Positions = None,
     by_position: bool = False,
-    metric: str | Callable[[Array, int, int], Array] = "logit_difference",
+    metric: MetricChoice = "logit_difference",
     direction: Literal["denoise", "noise"] = "denoise",
     normalize: bool = False,
+    edits: EditsOfEach = (),
     bos: bool = False,
     special: bool = False,
     truncate: bool = False,
@@ -128,40 +133,37 @@ def attribution_patch(
     """
     _require_torch(model)
     ops = runner_of(model).ops
-    name = TAPS[checks.choice("over", over, TAPS)]
-    if callable(metric):
-        measure = metric
-    else:
-        measure = partial(METRICS[checks.choice("metric", metric, METRICS)], ops)
-
-    def function(logits: Floats, right: int, wrong: int) -> float:
-        return float(measure(ops.array(logits), right, wrong))
-
-    function.__name__ = getattr(metric, "__name__", str(metric))
     reading: PromptOptions = {"bos": bos, "special": special, "truncate": truncate}
-    experiment = Experiment(
-        model, clean, corrupt, answers, [f"*.{name}"], function, direction, reading
-    )
-    pairs, (axis, columns) = experiment.pairs, columns_of(experiment, over, by_position)
-    metrics = [partial(_at_the_end, measure, pair.answers) for pair in pairs]
-    taps = runner_of(model).taps(f"*.{name}")
-    slopes = _backward(model, [pair.ids for pair in pairs], metrics, taps, ())
-    summed = {"head": (0, 2), "position": (1,), "": (0, 1)}[axis]
+    experiment = Experiment(model, clean, corrupt, answers, metric, direction, edits, reading)
+    experiment.adapt = ops.array
+    sites = Sites.checked(experiment, over, by, by_position, pos)
+    if experiment.metric.name == "kl" and not experiment.denoises:
+        raise InputError("KL has no slope at the clean run itself. Use direction='denoise'.")
+    values, title = np.empty(sites.shape, np.float32), f"Patching {sites.subject}, estimated"
+    with progress_bar(title, experiment.count, "prompt", progress) as bar:
+        for pairs in experiment.groups(sites.taps):
+            bases = [pair.own for pair in pairs]
+            metrics = [
+                partial(
+                    _at_the_end, experiment.metric, ops, b.index, experiment.references.get(b.index)
+                )
+                for b in bases
+            ]
+            made = [base.sequence.edits for base in bases]
+            found = _backward(model, [base.ids for base in bases], metrics, sites.taps, made)
+            for pair, slopes in zip(pairs, found, strict=True):
+                for row, tap in enumerate(sites.taps):
+                    own, donor = pair.own.values[tap.name], pair.donor[tap.name]
+                    move = np.subtract(donor, own, np.zeros_like(own), where=donor != own)
+                    changes = sites.totals(pair, tap, slopes[tap.name] * move)
+                    values[pair.own.index, row] = experiment.baselines[pair.own.index] + changes
+            bar.update(len(pairs))
+    return sites.result(values, title, normalize)
 
-    def row(layer: int) -> Floats:
-        tap = f"blocks.{layer}.{name}"
-        moves = (pair.donor[tap] - pair.own[tap] for pair in pairs)
-        changes = [(s[tap] * move).sum(summed) for s, move in zip(slopes, moves, strict=True)]
-        return np.atleast_1d(np.mean(changes, 0) + experiment.baseline.mean())
 
-    title = f"Patching {TITLES[over]}, estimated"
-    return experiment.sweep(row, title, axis, columns, normalize, progress)
-
-
-def _at_the_end(
-    metric: Callable[[Array, int, int], Array], answers: Sequence[int], logits: Array
-) -> Array:
-    return metric(logits[-1], *answers)
+def _at_the_end(metric: Metric, ops: Ops, index: int, reference: Any, logits: Array) -> Array:
+    last = logits[-1]
+    return metric(ops, last if metric.tokens is None else last[metric.tokens], index, reference)
 
 
 def _require_torch(model: Model) -> None:
@@ -176,7 +178,7 @@ def _backward(
     texts: list[list[int]],
     metrics: Sequence[Callable[[Array], Array]],
     taps: list[Tap],
-    edits: Sequence[Edit],
+    edits: Sequence[Sequence[Edit]],
 ) -> list[Gradients]:
     """An edit adds zeros to each tap. The gradient by those zeros is the gradient by the tap."""
     import torch
@@ -193,9 +195,9 @@ def _backward(
         return x + own[name]
 
     sequences = []
-    for ids, own in zip(texts, zeros, strict=True):
+    for ids, own, made in zip(texts, zeros, edits, strict=True):
         nudges = [Apply(tap.name, partial(nudged, own, tap.name)) for tap in taps]
-        sequences.append(runner.sequence(ids, [*edits, *nudges], taps))
+        sequences.append(runner.sequence(ids, [*made, *nudges], taps))
     with torch.enable_grad():
         logits = runner.forward(sequences)
         values = [metric(own) for metric, own in zip(metrics, logits.split(lengths), strict=True)]
@@ -209,7 +211,9 @@ def _backward(
         found = iter(torch.autograd.grad(values, leaves, allow_unused=True, materialize_grads=True))
     results = []
     for sequence, own, value in zip(sequences, zeros, values, strict=True):
-        trace = replace(trace_of(model, sequence.ids, sequence), edits=frozen(edits))
+        trace = replace(
+            trace_of(model, sequence.ids, sequence), edits=frozen(sequence.edits[: -len(taps)])
+        )
         slopes = {name: runner.ops.numpy(next(found)) for name in own}
         results.append(Gradients(value.item(), trace, replace(trace, _values=slopes)))
     return results

@@ -45,6 +45,13 @@ class Grid(Result):
         places = (divmod(int(i), table.shape[1]) for i in order[: checks.whole("count", count, 0)])
         return [Cell(row, column, float(table[row, column])) for row, column in places]
 
+    def _columns(self) -> dict[str, Any]:
+        rows, columns = np.indices(self._table.shape).reshape(2, -1)
+        named = _axis(self.row_axis, self.rows, rows)
+        if self.column_axis:
+            named |= _axis(self.column_axis, self.columns, columns)
+        return named | {"value": self.values.ravel()}
+
     @property
     def _table(self) -> Floats:
         return self.values.reshape(len(self.rows), len(self.columns))
@@ -106,6 +113,18 @@ class Grid(Result):
     def _is_notable(self, strength: float) -> bool:
         """Whether a cell of a figure carries its text."""
         return strength > 0.15
+
+
+def _axis(name: str, labels: list[str], places: np.ndarray) -> dict[str, Any]:
+    """A frame's columns for one axis. Tokens repeat, so they come with their positions."""
+    name, own = name.replace(" ", "_"), [labels[place] for place in places]
+    if name in ("layer", "head", "neuron", "feature"):
+        return {name: list(map(int, own))}
+    if name in ("query", "key"):
+        return {name: places, f"{name}_token": own}
+    if name in ("position", "token"):
+        return {"position": places, "token": own}
+    return {name: own}
 
 
 def numbered(count: int) -> list[str]:

@@ -1,17 +1,26 @@
 """Where attention heads look, and which of them do a known job."""
 
-from typing import Literal, Unpack
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import numpy as np
 
 from ..core import checks
 from ..core.edits import Apply
 from ..core.ops import Array
+from ..core.weights import Floats
 from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts import Prompt
+from ..text import notebook
 from ..text.display import visible
 from .arguments import index
+from .figures import Result
 from .grid import Grid, numbered
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _SEEN_BY = {
     "induction": "the token after the earlier copy",
@@ -20,24 +29,86 @@ _SEEN_BY = {
 }
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Heads(Result):
+    """The attention weights of all heads of a layer: [head, query, key]. An index gives one's grid."""
+
+    values: Floats
+    layer: int
+    tokens: list[str]
+
+    def __getitem__(self, head: int) -> Grid:
+        head, labels = index("head", head, len(self.values)), [visible(t) for t in self.tokens]
+        return Grid(
+            values=self.values[head].copy(),
+            title=f"Where head {self.layer}.{head} looks",
+            quantity="attention weight",
+            row_axis="query",
+            rows=labels,
+            column_axis="key",
+            columns=labels,
+        )
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Iterator[Grid]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        lines = [f"Where the last token looks most, in each head of block {self.layer}"]
+        for head, weights in enumerate(self.values[:, -1]):
+            key = int(weights.argmax())
+            lines.append(f"{head:4} {weights[key]:5.2f}  {visible(self.tokens[key])} ({key})")
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        title = f"Where the heads of block {self.layer} look"
+        return notebook.patterns(title, self.tokens, self.values)
+
+    def _columns(self) -> dict[str, Any]:
+        places = np.indices(self.values.shape).reshape(3, -1)
+        return {
+            **dict(zip(("head", "query", "key"), places, strict=True)),
+            "value": self.values.ravel(),
+        }
+
+    def _draw(self, axes: "Axes") -> None:
+        axes.set_axis_off()
+        axes.set_title(f"Where the heads of block {self.layer} look: queries down, keys across")
+        across = math.ceil(math.sqrt(2 * len(self)))
+        down = math.ceil(len(self) / across)
+        for head, weights in enumerate(self.values):
+            row, column = divmod(head, across)
+            panel = axes.inset_axes(
+                (column / across, 1 - (row + 1) / down, 0.92 / across, 0.84 / down)
+            )
+            panel.imshow(weights, "Blues", vmin=0, vmax=1, interpolation="nearest")
+            panel.set(xticks=[], yticks=[])
+            panel.set_title(f"{self.layer}.{head}", size=11, weight="normal", pad=3)
+
+
+@overload
 def attention(
     model: Model, prompt: Prompt, layer: int, head: int, **options: Unpack[PassOptions]
-) -> Grid:
-    """One head's attention weights: [query, key]."""
+) -> Grid: ...
+@overload
+def attention(
+    model: Model, prompt: Prompt, layer: int, head: None = None, **options: Unpack[PassOptions]
+) -> Heads: ...
+def attention(
+    model: Model,
+    prompt: Prompt,
+    layer: int,
+    head: int | None = None,
+    **options: Unpack[PassOptions],
+) -> Grid | Heads:
+    """One head's attention weights, [query, key], or those of all heads of the layer."""
     layer = index("layer", layer, model.config.n_layers)
-    head = index("head", head, model.config.n_heads)
     tap = f"blocks.{layer}.attn.pattern"
     trace = model.trace(prompt, tap, **options)
-    tokens = [visible(token) for token in trace.tokens]
-    return Grid(
-        values=trace[tap][head].copy(),
-        title=f"Where head {layer}.{head} looks",
-        quantity="attention weight",
-        row_axis="query",
-        rows=tokens,
-        column_axis="key",
-        columns=tokens,
-    )
+    heads = Heads(trace[tap], layer, trace.tokens)
+    return heads if head is None else heads[head]
 
 
 def head_scores(

@@ -1,22 +1,26 @@
 """What the model would predict if it stopped after each block."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Unpack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..core.edits import Apply, Edit
+from ..core.edits import Apply, Edit, Positions
 from ..core.errors import InputError
-from ..core.foreign import as_list, is_list
+from ..core.foreign import as_list, as_numpy
 from ..core.weights import Floats, Ints
 from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts import Prompt
 from ..engine.results import Distribution
 from ..engine.sequences import Prediction
 from ..text.display import visible
-from .arguments import index, one_token
+from .arguments import index, one_token, positions
 from .grid import Grid
+
+# A function of [pos, d_model]; or the matrix, or (matrix, bias), of x @ matrix + bias.
+Translator: TypeAlias = Callable[[Any], Any] | ArrayLike | tuple[ArrayLike, ArrayLike]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,18 @@ class Streams:
     positions: Sequence[int]
     held: Sequence[int]  # those positions, or all if an Apply's function must see them
     residuals: Floats  # [depth, held position, d_model]
+
+    def translated(self, translators: Sequence[Translator | None]) -> "Streams":
+        residuals = self.residuals.copy()
+        if len(translators) not in (len(residuals) - 1, len(residuals)):
+            raise InputError(
+                f"Give a translator for the input of each of the {len(residuals) - 1} blocks, or None "
+                f"in its place, not {len(translators)}."
+            )
+        for depth, translator in enumerate(translators):
+            if translator is not None:
+                residuals[depth] = _translate(translator, residuals[depth])
+        return replace(self, residuals=residuals)
 
     @staticmethod
     def of(
@@ -89,6 +105,18 @@ class LogitLens(Grid):
             return super()._text(row, column)
         return visible(self._streams.model.tokenizer.token_text(int(self.ids[row, column])))
 
+    def _columns(self) -> dict[str, Any]:
+        spell = self._streams.model.tokenizer.token_text
+        depths, columns = np.indices(self.ids.shape).reshape(2, -1)
+        places = [self._streams.positions[column] for column in columns]
+        return {
+            "depth": depths,
+            "position": places,
+            "input_token": [spell(self._streams.ids[place]) for place in places],
+            "token": [spell(token) for token in self.ids.ravel().tolist()],
+            "value": self.values.ravel(),
+        }
+
     def _is_notable(self, strength: float) -> bool:
         return True
 
@@ -98,23 +126,44 @@ def logit_lens(
     prompt: Prompt,
     *,
     answer: str | int | None = None,
-    pos: int | Iterable[int] | None = None,
+    pos: Positions = None,
+    translators: Sequence[Translator | None] | None = None,
     **options: Unpack[PassOptions],
 ) -> LogitLens:
     """Put the residual stream at every depth through the final norm, afresh, and the unembedding.
 
-    `pos` selects positions, and `answer` follows one token instead of each cell's best.
+    `pos` selects positions, and `answer` follows one token instead of each cell's best. For a
+    tuned lens, `translators` has a map for the stream that enters each block, which goes first.
     """
     token = None if answer is None else one_token(model, answer)
     trace = model.trace(prompt, ["blocks.0.resid_pre", "blocks.*.resid_post"], **options)
-    length = len(trace.ids)
-    positions = list(range(length))
-    if pos is not None:
-        wanted = as_list(pos, "positions") if is_list(pos) else [pos]
-        positions = [index("pos", position, length) for position in wanted]
-    if not positions:
-        raise InputError(f"pos selects nothing. Positions run from 0 to {length - 1}.")
-    return lens_on(Streams.of(model, trace.ids, trace.edits, positions, trace.values()), token)
+    chosen = positions(model, prompt, pos, options)
+    streams = Streams.of(model, trace.ids, trace.edits, chosen, trace.values())
+    if translators is not None:
+        streams = streams.translated(as_list(translators, "a list of translators"))
+    return lens_on(streams, token)
+
+
+def _translate(translator: Any, x: Floats) -> Floats:
+    width = x.shape[1]
+    if hasattr(translator, "parameters"):  # a torch module, which takes only its own kind
+        result = as_numpy(translator(next(translator.parameters()).new_tensor(x)))
+    elif callable(translator):
+        result = as_numpy(translator(x.copy()))
+    else:
+        matrix, bias = map(
+            as_numpy, translator if isinstance(translator, tuple) else (translator, 0)
+        )
+        if matrix.shape != (width, width) or bias.shape not in ((), (width,)):
+            raise InputError(
+                f"A translator's matrix is [{width}, {width}], and its bias [{width}]."
+            )
+        result = x @ matrix + bias
+    if result.shape != x.shape:
+        raise InputError(
+            f"A translator must keep the shape {list(x.shape)}, not {list(result.shape)}."
+        )
+    return result
 
 
 def lens_on(streams: Streams, token: int | None = None) -> LogitLens:

@@ -1,18 +1,90 @@
 """Numbers made from one position's logits. They use only ops, so gradients flow through them."""
 
+import inspect
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numpy as np
+
+from ..core import checks
+from ..core.errors import InputError
 from ..core.ops import Array, Ops
+from ..engine.model import Model
+from .answers import Expected, read_answers
 
-# From the ops, the logits [vocab], and the ids of the right and the wrong answer.
-OpsMetric: TypeAlias = Callable[[Ops, Array, int, int], Array]
+# A name; or a function of the logits [vocab], then (right, wrong) or the prompt's index, or all four.
+MetricChoice: TypeAlias = str | Callable[..., Any]
+
+NAMES = ("logit_difference", "logit", "logprob", "prob", "prob_difference", "kl")
+_NEED_ONLY_THE_ANSWERS = ("logit_difference", "logit")
 
 
-METRICS: dict[str, OpsMetric] = {
-    "logit_difference": lambda ops, logits, right, wrong: logits[right] - logits[wrong],
-    "logit": lambda ops, logits, right, wrong: logits[right],
-    "logprob": lambda ops, logits, right, wrong: ops.log_softmax(logits)[right],
-    "prob": lambda ops, logits, right, wrong: ops.softmax(logits)[right],
-}
-NEED_ONLY_THE_ANSWERS = ("logit_difference", "logit")
+class Metric:
+    """A metric, with the answers of each of `count` prompts."""
+
+    def __init__(self, model: Model, choice: MetricChoice, answers: Any, count: int) -> None:
+        self._function = choice if callable(choice) else None
+        self.name = "" if callable(choice) else checks.choice("metric", choice, NAMES)
+        self.quantity = (self.name or getattr(choice, "__name__", str(choice))).replace("_", " ")
+        self.quantity = "KL divergence" if self.name == "kl" else self.quantity
+        needs_wrong = self.name.endswith("difference")
+        self._expected: list[Expected] = []
+        if answers is not None:
+            self._expected = read_answers(model, answers, count, needs_wrong or callable(choice))
+        elif self.name not in ("", "kl"):
+            raise InputError(f"The metric {self.name!r} needs answers.")
+        if needs_wrong and any(wrong is None for _, wrong in self._expected):
+            raise InputError(
+                f"Answers are pairs such as (' Mary', ' John'), for the metric {self.name!r}. "
+                "'logprob' and 'prob' take one."
+            )
+        self._arity = _arity(choice, answers is not None) if callable(choice) else 0
+        self.tokens: list[int] | None = None  # if it needs only these tokens' logits
+        if self.name in _NEED_ONLY_THE_ANSWERS:
+            sides = [side for pair in self._expected for side in pair if side is not None]
+            self.tokens = np.unique(np.hstack(sides)).tolist()
+
+    def __call__(self, ops: Ops, logits: Array, index: int, reference: Any = None) -> Array:
+        """`logits` are of `tokens`, if it has those. KL's `reference` is log-probabilities."""
+        right, wrong = self._expected[index] if self._expected else (0, 0)
+        if self._function:
+            arguments = {1: (), 2: (index,), 3: (right, wrong), 4: (right, wrong, index)}
+            return self._function(logits, *arguments[self._arity])
+        if self.name == "kl":
+            likely = np.flatnonzero(reference > -np.inf)
+            gaps = ops.array(reference[likely]) - ops.log_softmax(logits)[likely]
+            return (ops.array(np.exp(reference[likely])) * gaps).sum()
+        if self.name.startswith("prob"):
+            probs = ops.softmax(logits)
+            return probs[right].sum() - (probs[wrong].sum() if self.name != "prob" else 0)
+        values = ops.log_softmax(logits) if self.name == "logprob" else logits
+        if self.name == "logit_difference":
+            return self._pooled(ops, values, right) - self._pooled(ops, values, wrong)
+        return self._pooled(ops, values, right)
+
+    def _pooled(self, ops: Ops, values: Array, ids: Any) -> Array:
+        """A set's logit is that of one token which had all of its probability."""
+        places = ids if self.tokens is None else np.searchsorted(self.tokens, ids).tolist()
+        return ops.log_sum_exp(values[places])[0] if isinstance(ids, list) else values[places]
+
+
+def _arity(function: Callable[..., Any], has_answers: bool) -> int:
+    counts = (3, 4, 2, 1) if has_answers else (2, 1)
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # some built-in ones have none
+        return counts[0]
+    parameters = list(signature.parameters.values())
+    required = sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters)
+    if not has_answers and required == 1 and "index" not in signature.parameters:
+        return 1  # so that the index does not land in an option, such as np.max's axis
+    for count in counts:
+        try:
+            signature.bind(*range(count))
+        except TypeError:
+            continue
+        return count
+    raise InputError(
+        "A metric is a function of (logits) or (logits, index); or with answers, of (logits, right, "
+        "wrong) or (logits, right, wrong, index)."
+    )

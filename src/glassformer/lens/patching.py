@@ -1,42 +1,42 @@
-"""Activation patching and path patching: which parts carry the difference between two prompts."""
+"""Activation patching and path patching: which parts carry the difference between two runs."""
 
-from collections.abc import Iterable, Sequence
-from typing import Literal, cast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from ..core import checks
-from ..core.edits import Edit, Replace
+from ..core.edits import Edit, EditsOfEach, Positions, Replace, selected
 from ..core.errors import InputError
 from ..core.foreign import as_python, is_list
+from ..core.progress import progress_bar
+from ..core.taps import Tap
 from ..core.weights import Floats
 from ..engine.model import Model, runner_of
-from ..engine.prompts import Prompt, PromptOptions
-from ..text.display import visible
+from ..engine.prompts import PromptOptions
+from .answers import Answers
 from .arguments import index
-from .grid import numbered
-from .sweep import Answers, Experiment, Metric, Pair, Sweep, Trial
-
-TAPS = {"heads": "attn.z", "attention": "attn_out", "mlp": "mlp_out", "residual": "resid_pre"}
-TITLES = {
-    "heads": "each head",
-    "attention": "each attention layer",
-    "mlp": "each feed-forward layer",
-    "residual": "the residual stream",
-}
+from .experiment import Corruption, Experiment, OneOrMore, Pair
+from .metrics import MetricChoice
+from .sites import By, Sites
+from .sweep import Sweep
+from .trials import Trial
 
 
 def patch(
     model: Model,
-    clean: Prompt | Sequence[Prompt],
-    corrupt: Prompt | Sequence[Prompt],
-    answers: Answers,
-    over: Literal["heads", "attention", "mlp", "residual"] = "heads",
+    clean: OneOrMore,
+    corrupt: Corruption,
+    answers: Answers | None = None,
+    over: str = "heads",
     *,
+    by: By | None = None,
+    pos: Positions = None,
     by_position: bool = False,
-    metric: str | Metric = "logit_difference",
+    metric: MetricChoice = "logit_difference",
     direction: Literal["denoise", "noise"] = "denoise",
     normalize: bool = False,
+    edits: EditsOfEach = (),
     bos: bool = False,
     special: bool = False,
     truncate: bool = False,
@@ -44,130 +44,157 @@ def patch(
 ) -> Sweep:
     """Each cell is the mean metric of the corrupt runs, with one activation from the clean runs.
 
-    answers       a (right, wrong) pair of single tokens for each prompt, leading space included
+    corrupt       a prompt for each clean one; or edits that corrupt those; or `means`
+    answers       for each prompt a (right, wrong) pair of tokens or sets, leading space included
     over          "heads" gives [layer, head]; "residual" [layer, pos]; "attention" and "mlp"
-                  [layer], or [layer, pos] with `by_position`
-    metric        at the last position: "logit_difference", "logit", "logprob", "prob", or a
-                  function of (logits, right id, wrong id)
+                  [layer]; or any tap, such as "attn.q" in every block or "blocks.8.mlp.post"
+    by            the columns: "head", "neuron", "feature", "position" or "mark"
+    pos           patch only these positions or marks
+    metric        as for `sweep`; "kl" is from the clean run
     direction     "noise" patches the clean runs from the corrupt ones instead
     normalize     rescales so that the corrupt runs are 0 and the clean runs 1
+    edits         made in every run, clean and corrupt
     """
-    name = TAPS[checks.choice("over", over, TAPS)]
     reading: PromptOptions = {"bos": bos, "special": special, "truncate": truncate}
-    experiment = Experiment(
-        model, clean, corrupt, answers, [f"*.{name}"], metric, direction, reading
-    )
-    axis, columns = columns_of(experiment, over, by_position)
+    experiment = Experiment(model, clean, corrupt, answers, metric, direction, edits, reading)
+    sites = Sites.checked(experiment, over, by, by_position, pos)
 
-    def row(layer: int) -> Floats:
-        tap, trials = f"blocks.{layer}.{name}", {}
-        for column in range(len(columns)):
-            for number, pair in enumerate(experiment.pairs):
-                start = column if axis == "position" else pair.first_difference
-                if start >= pair.first_difference:
-                    head = column if axis == "head" else None
-                    pos = column if axis == "position" else None
-                    edit = Replace(tap, pair.donor[tap], head=head, pos=pos)
-                    trials[column, number] = Trial(pair, start, [edit])
-        values = np.tile(experiment.baseline, (len(columns), 1))
-        values[tuple(np.transpose(list(trials)))] = experiment.run(layer, list(trials.values()))[0]
-        return _mean(values)
+    def row(pairs: list[Pair], tap: Tap) -> Iterator[tuple[Trial, float]]:
+        return experiment.run(
+            Trial(pair.own, [edit], cell=column)
+            for pair in pairs
+            for column, edit in enumerate(sites.patches(pair, tap))
+            if edit
+        )
 
-    return experiment.sweep(row, f"Patching {TITLES[over]}", axis, columns, normalize, progress)
-
-
-def columns_of(experiment: Experiment, over: str, by_position: bool) -> tuple[str, list[str]]:
-    """What a sweep's columns are, and their labels."""
-    if over == "heads":
-        if by_position:
-            raise InputError("by_position goes with over='attention' or 'mlp', not with 'heads'.")
-        return "head", numbered(experiment.config.n_heads)
-    if by_position or over == "residual":
-        return "position", [visible(token) for token in experiment.common_tokens()]
-    return "", ["all positions"]
+    title = f"Patching {sites.subject}"
+    return sites.result(_fill(sites, sites.taps, row, title, progress), title, normalize)
 
 
 def path_patch(
     model: Model,
-    clean: Prompt | Sequence[Prompt],
-    corrupt: Prompt | Sequence[Prompt],
-    answers: Answers,
-    to: Literal["logits"] | Iterable[tuple[int, int]] = "logits",
+    clean: OneOrMore,
+    corrupt: Corruption,
+    answers: Answers | None = None,
+    to: Literal["logits"] | Iterable[tuple[int, int | Literal["mlp"]]] = "logits",
     *,
     into: Literal["q", "k", "v"] = "q",
+    over: str = "heads",
+    by: By | None = None,
+    pos: Positions = None,
     through_mlps: bool = True,
-    metric: str | Metric = "logit_difference",
+    metric: MetricChoice = "logit_difference",
     direction: Literal["denoise", "noise"] = "denoise",
     normalize: bool = False,
+    edits: EditsOfEach = (),
     bos: bool = False,
     special: bool = False,
     truncate: bool = False,
     progress: bool | None = None,
 ) -> Sweep:
-    """Each head's effect along the paths to `to` that pass through no other head: [layer, head].
+    """Each sender's effect along the paths to `to` that pass through no other head.
 
-    `to` is "logits", or the (layer, head) pairs whose queries, keys or values (`into`) receive the
-    patch. As in Wang et al. (2022), the sender is patched with every other head frozen; what then
-    reaches the receivers is patched into a fresh run. Feed-forward layers on the way react, unless
-    `through_mlps` is false. The other arguments are those of `patch`.
+    `to` is "logits", or receivers: (layer, head) for the queries, keys or values that `into` names,
+    or (layer, "mlp"). `over`, `by` and `pos` choose the senders. As in Wang et al. (2022), a sender
+    is patched with every later head frozen; what then reaches the receivers is patched into a fresh
+    run. Feed-forward layers on the way react, unless `through_mlps` is false. The other arguments
+    are those of `patch`.
     """
-    config = model.config
-    receivers = _receivers(model, to, checks.choice("into", into, ("q", "k", "v")))
-    record = runner_of(model).taps(receivers)
-    layers = [tap.layer or 0 for tap in record]
-    end = max(layers, default=config.n_layers)  # nothing from here on can reach a receiver
-    frozen = ["attn.z"] if through_mlps else ["attn.z", "mlp_out"]
-    taps = [f"*.{name}" for name in frozen]
+    runner = runner_of(model)
+    receivers, target = _receivers(model, to, checks.choice("into", into, ("q", "k", "v")))
     reading: PromptOptions = {"bos": bos, "special": special, "truncate": truncate}
-    experiment = Experiment(model, clean, corrupt, answers, taps, metric, direction, reading)
+    experiment = Experiment(model, clean, corrupt, answers, metric, direction, edits, reading)
+    sites = Sites.checked(experiment, over, by, False, pos)
+    order = {name: place for place, name in enumerate(runner.anatomy.taps)}
+    end = max(map(order.__getitem__, receivers), default=len(order))  # nothing later reaches one
+    freezable = runner.taps(["*.attn.z"] if through_mlps else ["*.attn.z", "*.mlp_out"])
 
-    def send(pair: Pair, layer: int) -> list[Trial]:
-        names = [f"blocks.{n}.{name}" for n in range(layer, end) for name in frozen]
-        freeze = [Replace(name, pair.own[name]) for name in names[1:]]
+    def send(pair: Pair, tap: Tap) -> Iterator[Trial]:
+        later = [t for t in freezable if order[tap.name] < order[t.name] < end]
+        frozen = [t for t in later if not _is_outlet(t, tap)]
         # With attention frozen, nothing moves between positions, so only the last reaches the logits.
-        start = pair.first_difference if receivers else len(pair.ids) - 1
-        senders = (Replace(names[0], pair.donor[names[0]], head=h) for h in range(config.n_heads))
-        return [Trial(pair, start, [sender, *freeze], record) for sender in senders]
+        is_local = not receivers and not any(
+            t.name.endswith(".z") for t in later if t not in frozen
+        )
+        patches = sites.patches(pair, tap, len(pair.own.ids) - 1 if is_local else 0)
+        freezes = [Replace(t.name, pair.own.values[t.name]) for t in frozen]
+        record = [runner.anatomy.taps[name] for name in receivers if order[name] > order[tap.name]]
+        for column, edit in enumerate(patches):
+            if edit:
+                onward = slice(min(cast("Sequence[int]", edit.pos)), None)
+                held = [selected(freeze, pos=onward) for freeze in freezes]
+                yield Trial(pair.own, [edit, *held], record, column)
 
-    def receive(trial: Trial, arrived: dict[str, Floats]) -> Trial:
-        edits: list[Edit] = [
-            Replace(name, arrived[name][:, heads], head=heads, pos=slice(trial.start, None))
-            for name, heads in receivers.items()
-        ]
-        return Trial(trial.pair, trial.start, edits)
+    def receive(sent: Trial) -> Trial:
+        onward, arrived = slice(sent.start, None), list[Edit]()
+        for name, value in sent.recorded.items():
+            heads = receivers[name]
+            arrived.append(
+                Replace(name, value[:, heads] if heads else value, head=heads, pos=onward)
+            )
+        return Trial(sent.base, arrived, cell=sent.cell)
 
-    def row(layer: int) -> Floats:
-        if layer >= end:
-            return np.full(config.n_heads, experiment.baseline.mean(), np.float32)
-        trials = [trial for pair in experiment.pairs for trial in send(pair, layer)]
-        values, arrived = experiment.run(layer, trials)
-        if receivers:
-            values, _ = experiment.run(min(layers), list(map(receive, trials, arrived)))
-        return _mean(values.reshape(-1, config.n_heads).T)
+    def row(pairs: list[Pair], tap: Tap) -> Iterator[tuple[Trial, float]]:
+        if order[tap.name] >= end:
+            return iter(())
+        sent = experiment.run(trial for pair in pairs for trial in send(pair, tap))
+        return experiment.run(receive(trial) for trial, _ in sent) if receivers else sent
 
-    heads = [f"{n}.{h}" for n, name in zip(layers, receivers, strict=True) for h in receivers[name]]
-    target = f"{into} of {checks.listing(heads, 'and')}" if receivers else "logits"
-    title = f"Paths from each head to the {target}"
-    return experiment.sweep(row, title, "head", numbered(config.n_heads), normalize, progress)
+    title = f"Paths from {sites.subject} to the {target}"
+    return sites.result(
+        _fill(sites, [*sites.taps, *freezable], row, title, progress), title, normalize
+    )
 
 
-def _receivers(model: Model, to: object, into: str) -> dict[str, list[int]]:
-    """The receiving heads, by tap. For a key or value, that is the whole group that shares it."""
+def _fill(
+    sites: Sites,
+    record: Sequence[Tap],
+    row: Callable[[list[Pair], Tap], Iterator[tuple[Trial, float]]],
+    title: str,
+    progress: bool | None,
+) -> Floats:
+    """[prompt, tap, column]. A cell that has no trial keeps its prompt's baseline."""
+    experiment, values = sites.experiment, np.empty(sites.shape, np.float32)
+    with progress_bar(title, experiment.count * len(sites.taps), "row", progress) as bar:
+        for pairs in experiment.groups(list(dict.fromkeys(record))):
+            for pair in pairs:
+                values[pair.own.index] = experiment.baselines[pair.own.index]
+            for number, tap in enumerate(sites.taps):
+                for trial, value in row(pairs, tap):
+                    values[trial.base.index, number, trial.cell] = value
+                bar.update(len(pairs))
+    return values
+
+
+def _is_outlet(tap: Tap, sender: Tap) -> bool:
+    """Whether the sender lies inside the sublayer that this tap ends, and can act only through it."""
+    inside = ("ln1.", "attn.") if tap.name.endswith(".z") else ("ln2.", "mlp.", "ln2_post.")
+    return sender.name.startswith(tuple(f"blocks.{tap.layer}.{part}" for part in inside))
+
+
+def _receivers(model: Model, to: Any, into: str) -> tuple[dict[str, list[int] | None], str]:
+    """The receiving heads by tap, and their names. A key or value is its whole group's."""
     if isinstance(to, str) and to == "logits":
-        return {}
-    pairs = [as_python(pair) for pair in cast("Iterable[object]", to)] if is_list(to) else []
+        return {}, "logits"
+    pairs = [as_python(pair) for pair in to] if is_list(to) else []
     if not pairs or not all(isinstance(p, tuple | list) and len(p) == 2 for p in pairs):
-        raise InputError(f"to must be 'logits' or (layer, head) pairs like [(9, 9)], not {to!r}.")
-    receivers: dict[str, list[int]] = {}
+        raise InputError(
+            f"to must be 'logits' or (layer, head) pairs like [(9, 9), (10, 'mlp')], not {to!r}."
+        )
     config = model.config
-    for layer, head in pairs:
-        name = f"blocks.{index('layer', layer, config.n_layers)}.attn.{into}"
-        head = index("head", head, config.n_heads)
-        sharers = config.n_heads // config.n_kv_heads
-        receivers.setdefault(name, []).append(head if into == "q" else head // sharers)
-    return {name: sorted(set(heads)) for name, heads in receivers.items()}
-
-
-def _mean(values: Floats) -> Floats:
-    """[column, pair] -> [column], summed as the baselines are."""
-    return np.array([np.ascontiguousarray(column).mean() for column in values], np.float32)
+    heads: dict[int, set[int]] = {}
+    mlps: dict[int, None] = {}
+    for given, head in pairs:
+        layer = index("layer", given, config.n_layers)
+        if isinstance(head, str) and head == "mlp":
+            mlps[layer] = None
+        else:
+            sharers = 1 if into == "q" else config.n_heads // config.n_kv_heads
+            heads.setdefault(layer, set()).add(index("head", head, config.n_heads) // sharers)
+    receivers: dict[str, list[int] | None] = {f"blocks.{n}.ln2.out": None for n in mlps}
+    receivers |= {f"blocks.{layer}.attn.{into}": sorted(own) for layer, own in heads.items()}
+    targets = [f"MLP of block {checks.listing([*map(str, mlps)], 'and')}"] if mlps else []
+    if heads:
+        names = [f"{layer}.{head}" for layer, own in heads.items() for head in sorted(own)]
+        targets.append(f"{into} of {checks.listing(names, 'and')}")
+    return receivers, " and the ".join(targets)

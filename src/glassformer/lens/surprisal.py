@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -30,6 +30,9 @@ class TokenSurprisal(Result):
 
     def _repr_html_(self) -> str:
         return notebook.tokens("Surprisal", self.tokens, [None, *self.values[1:].tolist()], "bits")
+
+    def _columns(self) -> dict[str, Any]:
+        return {"token": self.tokens, "surprisal": self.values}
 
     def _draw(self, axes: "Axes") -> None:
         axes.bar(range(len(self.tokens)), np.nan_to_num(self.values), color=BLUE)

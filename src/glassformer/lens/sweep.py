@@ -1,208 +1,127 @@
-"""Runs many edited copies of a few prompts, computing only what an edit can change."""
+"""The open sweep: a metric under each of many sets of edits, over many prompts."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeAlias
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from ..backends.numpy import NumpyOps
-from ..core import checks
-from ..core.edits import Edit
-from ..core.errors import InputError
-from ..core.foreign import as_list, as_python, is_list
+from ..core.edits import EditsOfEach, edits_of_each
+from ..core.errors import InputError, MissingNameError
+from ..core.frames import Library, data_frame
 from ..core.progress import progress_bar
-from ..core.taps import Tap
 from ..core.weights import Floats
-from ..engine.model import Model, reader_of, runner_of
-from ..engine.prompts import Prompt, PromptOptions
-from ..engine.runner import grouped
-from ..engine.sequences import Prediction, TokenSequence, shared_length
-from .arguments import Answer, one_token
+from ..engine.model import Model
+from ..engine.prompts import PromptOptions, about_prompt
+from ..text.display import visible
+from .answers import Answers
+from .experiment import Experiment, OneOrMore, Pair
 from .grid import Grid
-from .metrics import METRICS, NEED_ONLY_THE_ANSWERS
-
-Answers: TypeAlias = Sequence[tuple[Answer, Answer]] | tuple[Answer, Answer]
-
-# From the last position's logits [vocab], and the ids of the right and the wrong answer.
-Metric: TypeAlias = Callable[[Floats, int, int], float]
-
-_ROWS_PER_PASS = 480
+from .metrics import MetricChoice
+from .trials import Trial
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Sweep(Grid):
-    """The metric with one thing patched in each cell, and `clean` and `corrupt` with none."""
+    """The mean metric with one thing changed in each cell, and `clean` and `corrupt` with none.
+
+    `per_prompt` has each prompt's own values, [prompt, ...]. An open sweep is indexed by its labels.
+    """
 
     clean: float
-    corrupt: float
+    corrupt: float  # NaN in an open sweep
+    per_prompt: Floats = field(default_factory=lambda: np.empty(0, np.float32))
+    labels: list[Any] | None = None  # an open sweep's
 
+    @property
+    def standard_error(self) -> Floats:
+        """Of each cell's mean over the prompts. With one prompt, NaN."""
+        count = len(self.per_prompt)
+        if count < 2:
+            return np.full_like(self.values, np.nan)
+        return np.asarray(self.per_prompt.std(0, ddof=1) / math.sqrt(count), np.float32)
 
-@dataclass(frozen=True, eq=False)
-class Pair:
-    """A prompt that gets patched, and the one that its patches come from."""
-
-    ids: list[int]
-    answers: tuple[int, int]  # as columns of the logits
-    first_difference: int  # earlier positions are the same in both, so no patch changes them
-    sequence: TokenSequence  # the unpatched run, with its keys and values
-    own: dict[str, Floats]
-    donor: dict[str, Floats]
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One pair's prompt, rerun with edits from a position on."""
-
-    pair: Pair
-    start: int
-    edits: Sequence[Edit]
-    record: Sequence[Tap] = ()
-
-
-class Experiment:
-    """Pairs of prompts with their answers and a metric. The unpatched runs are made at once."""
-
-    def __init__(
-        self,
-        model: Model,
-        clean: Prompt | Sequence[Prompt],
-        corrupt: Prompt | Sequence[Prompt],
-        answers: Answers,
-        taps: Sequence[str],
-        metric: str | Metric,
-        direction: str,
-        reading: PromptOptions,
-    ) -> None:
-        self.model, self.config = model, model.config
-        self._denoises = checks.choice("direction", direction, ("denoise", "noise")) == "denoise"
-        self._quantity = (getattr(metric, "__name__", None) or str(metric)).replace("_", " ")
-        self._metric = metric if callable(metric) else checks.choice("metric", metric, METRICS)
-        cleans, corrupts, tokens = _read(model, clean, corrupt, answers, reading)
-        self._runner = runner_of(model)
-        self._numpy = NumpyOps()
-        if metric in NEED_ONLY_THE_ANSWERS:
-            kept = sorted({token for pair in tokens for token in pair})
-            self._runner = self._runner.only(kept)
-            tokens = [(kept.index(right), kept.index(wrong)) for right, wrong in tokens]
-
-        own_ids, donor_ids = (corrupts, cleans) if self._denoises else (cleans, corrupts)
-        record = self._runner.taps([*taps, "*.resid_pre"])
-        own = [self._runner.sequence(ids, record=record, keep_cache=True) for ids in own_ids]
-        donors = [self._runner.sequence(ids, record=record) for ids in donor_ids]
-        self.baseline = self._plain_runs(own, tokens)
-        self.donor_baseline = self._plain_runs(donors, tokens)
-        self.pairs = [
-            Pair(a.ids, pair, shared_length(a.ids, b.ids[:-1]), a, a.recorded(), b.recorded())
-            for a, b, pair in zip(own, donors, tokens, strict=True)
-        ]
-        self._tokens = [model.tokenizer.token_text(token) for token in cleans[0]]
-
-    def run(self, layer: int, trials: Sequence[Trial]) -> tuple[Floats, list[dict[str, Floats]]]:
-        """Each trial's metric and recorded taps, resuming at `layer`."""
-        runner = self._runner
-        values = list[float]()
-        recorded = []
-        for group in grouped(trials, lambda t: len(t.pair.ids) - t.start, _ROWS_PER_PASS):
-            sequences = [runner.sequence(t.pair.ids, t.edits, t.record) for t in group]
-            for trial, sequence in zip(group, sequences, strict=True):
-                sequence.start_from(trial.pair.sequence, trial.start)
-            x = np.concatenate([t.pair.own[f"blocks.{layer}.resid_pre"][t.start :] for t in group])
-            predictions = runner.predict(sequences, [1] * len(group), layer, runner.ops.array(x))
-            values += map(self._measure, predictions, [trial.pair.answers for trial in group])
-            recorded += [sequence.recorded() for sequence in sequences]
-        return np.array(values, np.float32), recorded
-
-    def sweep(
-        self,
-        row: Callable[[int], Iterable[float]],
-        title: str,
-        column_axis: str,
-        columns: list[str],
-        normalize: bool,
-        progress: bool | None,
-    ) -> Sweep:
-        """Collects row(layer) for every layer."""
-        own, donor = float(self.baseline.mean()), float(self.donor_baseline.mean())
-        clean, corrupt = (donor, own) if self._denoises else (own, donor)
-        if normalize and clean == corrupt:
-            raise InputError(
-                "The clean and corrupt runs score the same, so nothing can be normalized."
+    def __getitem__(self, index: Any) -> Any:
+        if self.labels is None:
+            return self.values[index]
+        if index not in self.labels:
+            raise MissingNameError(
+                f"This sweep has no cell {index!r:.60}. `values` has them in order."
             )
-        rows, count = [], self.config.n_layers
-        with progress_bar(title, count, "layer", progress) as bar:
-            for layer in range(count):
-                rows.append(list(row(layer)))
+        return self.values[self.labels.index(index)]
+
+    def to_frame(self, library: Library = "pandas", *, per_prompt: bool = False) -> Any:
+        """A DataFrame with a row for each cell, or with `per_prompt` for each prompt and cell."""
+        columns = self._columns()
+        if not per_prompt:
+            return data_frame(columns | {"standard_error": self.standard_error.ravel()}, library)
+        count = len(self.per_prompt)
+        repeated = {name: list(column) * count for name, column in columns.items()}
+        prompts = np.repeat(np.arange(count), self.values.size)
+        return data_frame(
+            {"prompt": prompts, **repeated, "value": self.per_prompt.ravel()}, library
+        )
+
+
+def sweep(
+    model: Model,
+    prompts: OneOrMore,
+    cells: Mapping[Any, EditsOfEach],
+    metric: MetricChoice = "logit_difference",
+    *,
+    answers: Answers | None = None,
+    edits: EditsOfEach = (),
+    bos: bool | None = None,
+    special: bool = False,
+    truncate: bool = False,
+    progress: bool | None = None,
+) -> Sweep:
+    """The mean metric at the prompts' last positions, under each cell's edits.
+
+    cells     edits by label; a cell's may be a function of the prompt's index
+    metric    "logit_difference", "logit", "logprob", "prob" or "prob_difference" of the answers; "kl"
+              from the run with no cell's edits; or a function of (logits, index)
+    answers   for each prompt, the right token or a (right, wrong) pair; either may be a set
+    edits     made in every run, before the cell's
+    """
+    if not isinstance(cells, Mapping) or not cells:
+        raise InputError(f"cells is a dict of labels and their edits, not {cells!r:.60}.")
+    reading: PromptOptions = {"bos": bos, "special": special, "truncate": truncate}
+    experiment = Experiment(model, prompts, None, answers, metric, "noise", edits, reading)
+    edits_of_cells = [edits_of_each(own) for own in cells.values()]
+    for own in edits_of_cells:  # so that a mistake in the last cell does not cost the whole sweep
+        with about_prompt(0, experiment.count):
+            experiment.runner.sequence(experiment.clean.texts[0], own(0))
+
+    def trials(pairs: list[Pair]) -> Iterator[Trial]:
+        for cell, own in enumerate(edits_of_cells):
+            yield from (Trial(pair.own, own(pair.own.index), cell=cell) for pair in pairs)
+
+    values = np.empty((experiment.count, len(cells)), np.float32)
+    with progress_bar("Sweeping", values.size, "run", progress) as bar:
+        for pairs in experiment.groups():
+            for trial, value in experiment.run(trials(pairs)):
+                values[trial.base.index, trial.cell] = value
                 bar.update()
-        values, quantity = np.array(rows, np.float32), self._quantity
-        if normalize:
-            values = (values - corrupt) / (clean - corrupt)
-            own = (own - corrupt) / (clean - corrupt)
-            quantity += " (0 corrupt, 1 clean)"
-        return Sweep(
-            values=values if column_axis else values[:, 0],
-            title=title,
-            quantity=quantity,
-            row_axis="layer",
-            rows=[str(layer) for layer in range(count)],
-            column_axis=column_axis,
-            columns=columns,
-            centre=own,
-            clean=clean,
-            corrupt=corrupt,
-        )
-
-    def common_tokens(self) -> list[str]:
-        """The first clean prompt's tokens, for a sweep whose columns are positions."""
-        lengths = sorted({len(pair.ids) for pair in self.pairs})
-        if len(lengths) > 1:
-            raise InputError(
-                f"A sweep by position needs prompts of one length, and these have from {lengths[0]} "
-                f"to {lengths[-1]} tokens. Sweep each length by itself."
-            )
-        return self._tokens
-
-    def _plain_runs(self, sequences: list[TokenSequence], answers: list[tuple[int, int]]) -> Floats:
-        batches = grouped(sequences, len, _ROWS_PER_PASS)
-        predictions = (
-            p for batch in batches for p in self._runner.predict(batch, [1] * len(batch))
-        )
-        return np.array(list(map(self._measure, predictions, answers)), np.float32)
-
-    def _measure(self, prediction: Prediction, answers: tuple[int, int]) -> float:
-        if callable(self._metric):
-            return self._metric(prediction.logits, *answers)
-        return float(METRICS[self._metric](self._numpy, prediction.logits.astype(float), *answers))
+    labels: list[Hashable] = list(cells)
+    clean = float(experiment.clean_values.mean())
+    return Sweep(
+        values=mean_over_prompts(values),
+        per_prompt=values,
+        title="Sweep",
+        quantity=experiment.metric.quantity,
+        row_axis="cell",
+        rows=[visible(str(label)).replace("␣", " ") for label in labels],
+        column_axis="",
+        columns=["mean"],
+        centre=clean,
+        clean=clean,
+        corrupt=math.nan,
+        labels=labels,
+    )
 
 
-def _read(
-    model: Model, clean: Any, corrupt: Any, answers: Any, reading: PromptOptions
-) -> tuple[list[list[int]], list[list[int]], list[tuple[int, int]]]:
-    read = partial(reader_of(model).read_many, options=reading)
-    cleans = read(_listed(clean, checks.is_whole))
-    corrupts = read(_listed(corrupt, checks.is_whole))
-    answers = _listed(answers, lambda first: isinstance(first, str) or checks.is_whole(first))
-    if not len(cleans) == len(corrupts) == len(answers) > 0:
-        raise InputError(
-            f"There are {len(cleans)} clean prompts, {len(corrupts)} corrupt ones and "
-            f"{len(answers)} pairs of answers. A sweep needs as many of each, and at least one."
-        )
-    for number, (a, b, pair) in enumerate(zip(cleans, corrupts, answers, strict=True)):
-        if len(a) != len(b):
-            first, second = ("|".join(map(model.tokenizer.token_text, x[:40])) for x in (a, b))
-            raise InputError(
-                f"Clean prompt {number} has {len(a)} tokens and its corrupt one has {len(b)}. They "
-                f"must be of equal length, so that positions line up: {first!r} against {second!r}."
-            )
-        if not is_list(pair) or len(list(pair)) != 2:
-            raise InputError(f"Answers are pairs such as (' Mary', ' John'), not {pair!r}.")
-    return cleans, corrupts, [(one_token(model, a), one_token(model, b)) for a, b in answers]
-
-
-def _listed(items: Any, is_member_of_one: Callable[[Any], bool]) -> list[Any]:
-    """A list of items, given that or a single item, which may itself be a sequence."""
-    if isinstance(items, str) or checks.is_whole(items):
-        return [items]
-    listed = list(map(as_python, as_list(items, "a list of prompts, or of answers")))
-    return [listed] if listed and is_member_of_one(listed[0]) else listed
+def mean_over_prompts(values: Floats) -> Floats:
+    """Summed as the baselines are, so that a cell with no effect equals its baseline."""
+    return np.asarray(np.ascontiguousarray(np.moveaxis(values, 0, -1)).mean(-1))

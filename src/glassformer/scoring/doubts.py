@@ -9,7 +9,7 @@ from itertools import islice
 from ..core.errors import warn
 from .groups import GroupedStimuli, Key
 from .positions import position_of, whole_number
-from .tables.table import Table, folded
+from .tables.table import Row, Table, folded
 
 _POSITION_NAME = re.compile(
     r"((word|token|region|roi|ia)[ _.]?)?(pos|position|zone|index|idx)"
@@ -85,7 +85,7 @@ class _Candidate:
 
 
 def warn_of_joined_rows(stimuli: GroupedStimuli, text: int, used: Collection[int]) -> None:
-    """For grouped rows that are joined in the table's order, though another column speaks against it."""
+    """For grouped rows that are joined as they stand, though another column speaks against it."""
     table = stimuli.table
     others = [index for index in range(len(table.columns)) if index not in (text, *used)]
     if (index := _unused_positions(stimuli, text, others)) is not None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import TypeAlias, TypeVar
 
 from ..core.errors import InputError
@@ -113,8 +114,9 @@ class GroupedStimuli(Stimuli):
 class _Slot:
     """One position of a text, which any number of rows may have."""
 
-    line: int
-    text: str
+    key: Key
+    line: int  # of the first row that has its text
+    text: str = ""
     region: int = field(init=False)
 
 
@@ -136,6 +138,7 @@ class OrderedStimuli(GroupedStimuli):
                 f"{table.columns[order]!r} gives the order, so it cannot also group or be the text."
             )
         self._order = order
+        self._slot_of_row: list[_Slot] = []
         self._slots = defaultdict[Key, dict[Position, _Slot]](dict)
         super().__init__(table, text, contexts, grouping, strip=strip)
 
@@ -145,9 +148,8 @@ class OrderedStimuli(GroupedStimuli):
 
     def placed(self, values: Iterable[T]) -> Iterator[tuple[Row, T, int]]:
         by_key = dict(zip(self._slots, values, strict=True))
-        for row in self.table.rows():
-            key, position = self._locate(row)
-            yield row, by_key[key], self._slots[key][position].region
+        for row, slot in zip(self.table.rows(), self._slot_of_row, strict=True):
+            yield row, by_key[slot.key], slot.region
 
     def begins_text(self, row: Row) -> bool:
         key, _ = self._locate(row)
@@ -164,23 +166,34 @@ class OrderedStimuli(GroupedStimuli):
             )
         return row.line, position_of("0")
 
+    def _slot(self, row: Row) -> _Slot:
+        key, position = self._locate(row)
+        self._join(key, row)
+        slot = self._slots[key].setdefault(position, _Slot(key, row.line))
+        (text,) = self._cells(row, self._texts)
+        if text and not slot.text:
+            slot.line, slot.text = row.line, text
+            self._count(row, self._read(row))
+        elif text and text != slot.text:
+            raise InputError(
+                f"{self.table.place(row.line)}, has {text!r:.60} at the position where "
+                f"{self.table.line_name(slot.line)} has {slot.text!r:.60}. If they are of different "
+                "texts, add a column such as the condition to --group-by."
+            )
+        return slot
+
     def _survey(self) -> None:
-        table = self.table
-        for row in table.rows():
-            key, position = self._locate(row)
-            self._join(key, row)
-            text = table.text(row, self._text)
-            text = text.strip() if self._strip else text
-            slot = self._slots[key].get(position)
-            if slot is None or (text and not slot.text):
-                self._slots[key][position] = _Slot(row.line, text)
-                self._count(row, self._read(row))
-            elif text and text != slot.text:
-                raise InputError(
-                    f"{table.place(row.line)}, has {text!r:.60} at the position where "
-                    f"{table.line_name(slot.line)} has {slot.text!r:.60}. If they are of different "
-                    "texts, add a column such as the condition to --group-by."
-                )
+        # Most rows of a long table say what another participant's has said.
+        columns = [self._order, self._text, *self._grouping, *self._contexts]
+        saying = itemgetter(*columns)
+        known: dict[object, _Slot] = {}
+        is_typed = self.table.is_typed  # then a cell may be a list, and 1 equals 1.0
+        for row in self.table.rows():
+            said = repr(saying(row.cells)) if is_typed else saying(row.cells)
+            slot = known.get(said) or self._slot(row)
+            if isinstance(slot.key, tuple):
+                known[said] = slot
+            self._slot_of_row.append(slot)
         for key, slots in self._slots.items():
             self._slots[key] = dict(sorted(slots.items()))
             for region, slot in enumerate(self._slots[key].values()):

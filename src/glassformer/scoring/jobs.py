@@ -20,7 +20,7 @@ from .record import describe, record_path, refuse_to_replace, write_record
 from .stimuli import Stimuli, Stimulus
 from .tables.layout import Layout, ScoredRow
 from .tables.options import ReadingOptions, WritingOptions
-from .tables.table import Column, Table, beside
+from .tables.table import Column, Table
 from .tables.writing import Output, TableWriter
 from .words import CHARACTERS_AT_ONCE, WordScorer
 
@@ -66,9 +66,7 @@ class TableJob(ABC):
     ) -> Iterable[Values]: ...
 
     def layout(self) -> Layout:
-        own = self.table.columns
-        columns = [*own, *beside(own, self.added)]
-        return Layout(columns, list(range(len(columns))), len(own))
+        return Layout.of(self.table.columns, self.added)
 
     def rows(self, progress: bool | None) -> Iterator[ScoredRow]:
         """The output's rows, in the table's order."""
@@ -134,8 +132,7 @@ def write_table(
     if target.path:
         refuse_to_replace(sources, target.path, record_path(target.path))
     target.check(layout.columns, layout.cells(job.preview()))
-    rows = layout.cells(job.rows(progress))
-    target.write(layout.columns, rows, untyped=0 if table.is_typed else layout.own)
+    target.write(layout, job.rows(progress), is_typed=table.is_typed)
     if target.path:
         write_record(target.path, job.name, job.runs, sources)
 

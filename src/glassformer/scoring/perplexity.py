@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, Literal, TextIO, TypeAlias, TypedDict, Unpack
+from typing import Literal, TextIO, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
@@ -22,8 +22,9 @@ from .predictions import LOGPROB, predict
 from .record import describe, record_path, refuse_to_replace, write_record
 from .results import Perplexity
 from .tables.json_lines import finite
+from .tables.layout import Layout, ScoredRow
 from .tables.options import ReadingOptions, WritingOptions
-from .tables.table import Column, beside
+from .tables.table import Column, Row
 from .tables.writing import TableWriter
 from .windows import Sliding, Window
 from .words import start_ids
@@ -99,9 +100,9 @@ def perplexity_files(
             if not restart and window_of(path) == model.config.context:
                 options["window"] = options.get("window") or model.config.context
         method = _Method(model, options)
-        columns = [*corpus.columns, *beside(corpus.columns, COLUMNS)]
+        layout = Layout.of(corpus.columns, COLUMNS)
         if target:
-            target.check(columns, (document.cells for document in corpus))
+            target.check(layout.columns, (document.cells for document in corpus))
         scorer = _on(model)
         if scheduler is not None:
             from .cluster import on_cluster
@@ -112,18 +113,17 @@ def perplexity_files(
             scorer = partial(journal.remembering, scorer)
         bar = stack.enter_context(progress_bar("Scoring", corpus.bytes, "B", progress, scale=True))
 
-        def rows() -> Iterator[list[Any]]:
+        def rows() -> Iterator[ScoredRow]:
             nonlocal total
             for document, result in method.measure(corpus, scorer, bar.update):
                 total += result
-                yield [*document.cells, *described(result).values()]
+                yield Row(0, list(document.cells)), list(described(result).values())
 
         if target is None:
             deque(rows(), maxlen=0)
         else:
             # The journal's lock makes one name safe for the draft, so that kills leave no litter.
-            untyped = 0 if corpus.is_typed else len(corpus.columns)
-            target.write(columns, rows(), untyped=untyped, draft="draft")
+            target.write(layout, rows(), is_typed=corpus.is_typed, draft="draft")
         if path:
             summary = {name: finite(value) for name, value in described(total).items()}
             run = describe(model) | {"settings": method.settings}

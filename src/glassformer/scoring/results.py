@@ -4,8 +4,9 @@ import math
 import operator
 from dataclasses import astuple, dataclass
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ..core.frames import Tabular
 from ..text import notebook
 from ..text.display import inert, percent
 
@@ -34,7 +35,7 @@ class SubwordSurprisal(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Surprisal:
+class Surprisal(Tabular):
     """One text's surprisal, in `unit`. `regions` has None for an empty one."""
 
     text: str
@@ -61,6 +62,11 @@ class Surprisal:
         )
         return "\n".join([f"surprisal corrected entropy  ({self.unit})", *lines])
 
+    def _columns(self) -> dict[str, Any]:
+        return {
+            name: [getattr(word, name) for word in self.words] for name in WordSurprisal._fields
+        }
+
     def _repr_html_(self) -> str:
         values = [None if math.isnan(w.surprisal) else w.surprisal_corrected for w in self.words]
         words = [word.word for word in self.words]
@@ -73,7 +79,7 @@ class ClozeWord(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Cloze:
+class Cloze(Tabular):
     """The likeliest words after a context, best first, and where the target stands."""
 
     context: str
@@ -81,6 +87,9 @@ class Cloze:
     target: str | None
     probability: float  # the target's
     rank: int | None  # the target's, from 1, if it is among the words
+
+    def _columns(self) -> dict[str, Any]:
+        return {name: [getattr(word, name) for word in self.words] for name in ClozeWord._fields}
 
     def __repr__(self) -> str:
         lines = [f"{percent(probability):>8}  {inert(word)}" for word, probability in self.words]

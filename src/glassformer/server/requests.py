@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from ..core.config import cache_bytes_per_token
-from ..core.edits import SELECTORS, Edit
+from ..core.edits import Edit, Noise
 from ..core.errors import InputError, TooLongError
 from ..core.taps import Tap
 from ..engine.generation import Generation
@@ -185,11 +185,14 @@ def _edits(model: Model, body: Body, prompts: int) -> tuple[list[Edit], list[Tap
     """With the taps that they touch."""
     config = model.config
     edits = [Edit.from_json(entry) for entry in body.edits or ()]
-    sizes = dict(zip(SELECTORS, (config.context, config.n_heads, config.d_mlp), strict=True))
+    sizes = {"pos": config.context, "key": config.context, "head": config.n_heads}
+    sizes |= {"neuron": config.d_mlp, "feature": config.d_mlp}
     taps, work = list[Tap](), 0
     for edit in edits:
         if len(edit.tap) > _LONGEST_TAP_NAME:
             raise InputError(f"A tap's name has at most {_LONGEST_TAP_NAME} characters.")
+        if isinstance(edit, Noise):
+            raise InputError("The server takes no noise edits, which are slow. Use add.")
         touched = runner_of(model).taps(edit.tap)
         taps += touched
         work += len(touched) * np.size(getattr(edit, "value", 0))

@@ -1,11 +1,15 @@
 """HTML for results that display themselves in a notebook. It suits light and dark themes."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 
+import numpy as np
+
 from .display import visible
 
+_MOST_TOKENS, _FAINTEST = 64, 0.02  # in a picture of attention
 _CELL = "padding:2px 6px;border:0;white-space:nowrap;font:12px ui-monospace,monospace;"
 
 
@@ -43,6 +47,45 @@ def tokens(title: str, texts: Sequence[str], surprisals: Sequence[float | None],
         shaded = Shaded(visible(text), -(value or 0) / peak, hint)
         spans.append(f"<span {shaded.attributes}>{escape(shaded.text)}</span>")
     return _titled(title, f'<div style="line-height:1.9">{" ".join(spans)}</div>')
+
+
+def coloured(title: str, texts: Sequence[tuple[Sequence[str], Sequence[float]]]) -> str:
+    """A line for each text, its tokens tinted by their values, all on one scale."""
+    sizes = [abs(value) for _, values in texts for value in values if math.isfinite(value)]
+    peak, lines = max(sizes, default=0) or 1.0, []
+    for pieces, values in texts:
+        spans = []
+        for piece, value in zip(pieces, values, strict=True):
+            shaded = Shaded(
+                visible(piece), 0 if math.isnan(value) else value / peak, f"{value:.4g}"
+            )
+            spans.append(f"<span {shaded.attributes}>{escape(shaded.text)}</span>")
+        lines.append(f'<div style="line-height:1.9;margin-bottom:4px">{"<wbr>".join(spans)}</div>')
+    return _titled(title, "".join(lines))
+
+
+def patterns(title: str, texts: Sequence[str], weights: np.ndarray) -> str:
+    """A small picture of each head's [query, key]. A square names its tokens when it is pointed at."""
+    size, labels = min(len(texts), _MOST_TOKENS), [escape(visible(token)) for token in texts]
+    pictures = []
+    for head, own in enumerate(weights[:, :size, :size]):
+        squares = "".join(
+            f'<rect x="{key}" y="{query}" width="1" height="1" fill="rgb(59,130,246)" '
+            f'fill-opacity="{own[query, key]:.2f}"><title>{labels[query]} looks at {labels[key]}: '
+            f"{own[query, key]:.2f}</title></rect>"
+            for query, key in np.argwhere(own >= _FAINTEST)
+        )
+        pictures.append(
+            f'<div style="{_CELL}">head {head}<br><svg viewBox="0 0 {size} {size}" width="140" '
+            f'height="140" style="outline:1px solid #8884" shape-rendering="crispEdges">{squares}'
+            "</svg></div>"
+        )
+    cut = f" (the first {size} tokens)" if size < len(texts) else ""
+    axes = f"Queries down, keys across: {' '.join(labels[:size])}"
+    legend = f'<div style="{_CELL}white-space:normal">{axes}</div>'
+    return _titled(
+        title + cut, f'{legend}<div style="display:flex;flex-wrap:wrap">{"".join(pictures)}</div>'
+    )
 
 
 def text(title: str, body: str) -> str:

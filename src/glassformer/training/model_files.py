@@ -1,29 +1,18 @@
 """Writes the config and tokenizer of the model that is to be trained, in the Hugging Face layout."""
 
 import json
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
-from ..checkpoints.folder import CONFIG, DESCRIBING_FILES
+from ..checkpoints.folder import CONFIG
 from ..checkpoints.locate import locate
-from ..engine.loading import text_config
 from ..text.files import TextFile
 from .recipe import Recipe
 
 END = "<|endoftext|>"
-
-
-def copy_model_files(source: Path, target: Path) -> None:
-    for name in DESCRIBING_FILES:
-        if (source / name).is_file():
-            shutil.copyfile(source / name, target / name)
-    config = text_config(source)
-    config.pop("torch_dtype", None)
-    _write(target / CONFIG, config | {"dtype": "float32"})
 
 
 def write_model_files(recipe: Recipe, files: Sequence[TextFile], target: Path) -> None:

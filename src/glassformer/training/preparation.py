@@ -7,12 +7,13 @@ from ..checkpoints.folder import CONFIG
 from ..core import machine
 from ..core.config import Config
 from ..core.errors import InputError
+from ..engine.checkpoint import copy_model_files
 from ..engine.loading import locate_model, open_weights, read_family, read_prompt_reader
 from ..text.display import quantity
 from ..text.files import TextFile
 from .corpus import TokenFile, write_tokens
 from .losses import Losses
-from .model_files import copy_model_files, write_model_files
+from .model_files import write_model_files
 from .recipe import Recipe
 from .run_folder import Progress, RunFolder
 

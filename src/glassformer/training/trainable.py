@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from ..backends import open_torch
+from ..backends import open_backend, open_torch
 from ..core import checks
-from ..core.edits import Edit
+from ..core.edits import EditsOfEach, edits_of_each
 from ..core.errors import InputError
 from ..core.ops import Array
-from ..core.weights import Stored, Tensors, TorchTensor
+from ..core.weights import InMemory, Stored, Tensors, TorchTensor
+from ..engine.checkpoint import Checkpoint
 from ..engine.loading import (
     family_named,
     locate_model,
@@ -47,12 +48,24 @@ class Trainable:
         self._live = LiveModel(folder, open_weights(folder), ops)
         self.config, self.tokenizer = self._live.config, self._live.reader.tokenizer
         self.parameters = self._live.parameters
+        self._name, self._folder = str(model), folder
+
+    def to_model(
+        self, *, precision: str = "f32", backend: str | None = None, threads: int | None = None
+    ) -> Model:
+        """A model with a copy of the parameters as they are now, to use like any other or to save."""
+        ops = open_backend(backend, precision, threads)
+        tensors = {name: InMemory(TorchTensor(p).read()) for name, p in self.parameters.items()}
+        checkpoint = Checkpoint(self._folder, self.config, tensors)
+        family = family_named(self.config.family)
+        runner = Runner(family, self.config, ops, ops.prepare(checkpoint.weights()))
+        return Model(f"{self._name} (trained)", None, runner, self._live.reader, checkpoint)
 
     def logits(
         self,
         prompts: Iterable[Prompt],
         *,
-        edits: Sequence[Edit] = (),
+        edits: EditsOfEach = (),
         **reading: Unpack[PromptOptions],
     ) -> list[Array]:
         """A [pos, vocab] tensor for each prompt. The keywords are those of `Model.logits`."""
@@ -74,15 +87,14 @@ class LiveModel:
         collecting = _Collecting(tensors, ops, self.parameters)
         self._weights = family.read_weights(self.config, collecting)
 
-    def logits(
-        self, texts: Sequence[list[int]], ops: "TorchOps", edits: Sequence[Edit] = ()
-    ) -> Array:
+    def logits(self, texts: Sequence[list[int]], ops: "TorchOps", edits: EditsOfEach = ()) -> Array:
         runner = self._runner(ops)
         if ops.dropout:  # where GPT-2 had it. That of the attention weights is the backend's.
             layers = range(self.config.n_layers)
             sites = [f"blocks.{n}.{name}" for n in layers for name in ("attn_out", "mlp_out")]
             runner = runner.attach(dict.fromkeys(["blocks.0.resid_pre", *sites], ops.drop))
-        return runner.forward([runner.sequence(ids, edits) for ids in texts])
+        own = edits_of_each(edits)
+        return runner.forward([runner.sequence(ids, own(i)) for i, ids in enumerate(texts)])
 
     def model(self) -> Model:
         """For use with gradients off, until the parameters next change."""

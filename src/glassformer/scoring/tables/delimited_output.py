@@ -3,50 +3,39 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from itertools import chain
 from typing import Any, TextIO
 
 from ...core.checks import listing
 from ...core.errors import warn
 from .formulas import is_formula
-from .table import as_text, is_nan
+from .layout import Layout, ScoredRow
+from .table import Style, as_text, is_nan
 
-_SHORT = 64  # characters, in a cell whose spelling is worth keeping
+_MOST_REMEMBERED = 50_000
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*([eE][-+]?\d+)?")
 
 
 def write(
-    stream: TextIO,
-    columns: Sequence[str],
-    rows: Iterable[Sequence[Any]],
-    *,
-    separator: str,
-    decimal: str,
-    exact: bool,
+    stream: TextIO, layout: Layout, rows: Iterable[ScoredRow], style: Style, exact: bool
 ) -> None:
-    speller = _Speller(separator, decimal, exact)
-    # A word's values are repeated for each participant, and a float is slow to spell.
-    remembered = lru_cache(1 << 17, typed=True)(speller.spell)
-    # A spreadsheet that expects another separator would split there, and might find a formula.
-    others = ";\t" if separator == "," else ",;\t".replace(separator, "")
-    splits_to_formula = re.compile(rf"[{others}]\s*[-+=@]")
-    guarded: set[int] = set()
-    for row in chain([columns], rows):
-        cells = [
-            remembered(cell)
-            if type(cell) in (float, int) or (type(cell) is str and len(cell) <= _SHORT)
-            else speller.spell(cell)
-            for cell in row
-        ]
-        line = separator.join(cells)
-        if not exact and "'" in line:
-            guarded.update(i for i, cell in enumerate(row) if speller.needs_guard(cell))
-        if not exact and splits_to_formula.search(line):
-            line = separator.join(speller.spell(cell, quote=True) for cell in row)
-        stream.write(f"{line}\n" if line else '""\n')
-    if guarded:
-        names = listing([f"{columns[i][:60]!r}" for i in sorted(guarded)], "and")
+    speller = _Speller(style.separator or ",", style.decimal, exact)
+    stream.write(speller.joined(layout.columns, 0) + "\n")
+    own_picks, added_picks = layout.picks[: layout.own], layout.picks[layout.own :]
+    between = speller.separator if own_picks else ""
+    # In a long table, one list of values goes to every participant, and floats are slow to spell.
+    spelled: dict[int, tuple[object, str]] = {}
+    for row, added in rows:
+        cells = [*row.cells, *added]
+        known = spelled.get(id(added))
+        if known is None:
+            if len(spelled) > _MOST_REMEMBERED:
+                spelled.clear()
+            new = speller.joined([cells[pick] for pick in added_picks], layout.own)
+            known = spelled[id(added)] = added, new
+        own = speller.joined([cells[pick] for pick in own_picks], 0)
+        stream.write(f"{own}{between}{known[1]}\n")
+    if speller.guarded:
+        names = listing([f"{layout.columns[i][:60]!r}" for i in sorted(speller.guarded)], "and")
         warn(
             f"Cells of {names} that a spreadsheet would run as formulas were written with an "
             "apostrophe before them, so they will not match your own in a join. --exact-csv writes "
@@ -56,23 +45,43 @@ def write(
 
 class _Speller:
     def __init__(self, separator: str, decimal: str, exact: bool) -> None:
-        self._separator, self._decimal, self._exact = separator, decimal, exact
-        self._special = re.compile(rf'["\r\n{re.escape(separator)}]')
+        self.separator, self._decimal, self._exact = separator, decimal, exact
+        self.guarded: set[int] = set()  # the columns in which a cell got an apostrophe
+        self._needs_quotes = re.compile(rf'["\r\n{re.escape(separator)}]')
+        self._needs_care = re.compile(rf'[-+=@"\t\r\n{re.escape(separator)}]')
+        # A spreadsheet that expects another separator would split there, and might find a formula.
+        others = ";\t" if separator == "," else ",;\t".replace(separator, "")
+        self._splits_to_formula = re.compile(rf"[{others}]\s*[-+=@]")
 
-    def needs_guard(self, cell: object) -> bool:
-        return not self._exact and not isinstance(cell, float | int) and is_formula(as_text(cell))
+    def joined(self, cells: Sequence[Any], first_column: int) -> str:
+        if self._are_plain(cells):
+            return self.separator.join(cells)
+        columns = range(first_column, first_column + len(cells))
+        line = self.separator.join(map(self._spell, cells, columns))
+        if self._exact or not self._splits_to_formula.search(line):
+            return line
+        return self.separator.join(map(self._spell, cells, columns, [True] * len(cells)))
 
-    def spell(self, cell: object, quote: bool = False) -> str:
+    def _are_plain(self, cells: Sequence[Any]) -> bool:
+        """Whether all are text that stands as it is, as in most rows."""
+        try:
+            text = "".join(cells)
+        except TypeError:
+            return False
+        return not (self._needs_care.search(text) or "NA" in cells or self.separator == " ")
+
+    def _spell(self, cell: object, column: int, quote: bool = False) -> str:
         if is_nan(cell):
             return "NA"
         text = as_text(cell)
         if isinstance(cell, float):
             text = text.replace("inf", "Inf") if math.isinf(cell) else text
             text = text.replace(".", self._decimal)
-        elif self.needs_guard(cell):
+        elif not self._exact and is_formula(text):
             text = f"'{text}"
-        if self._separator == " " and not _NUMBER.fullmatch(text):  # as R's read.table needs it
+            self.guarded.add(column)
+        if self.separator == " " and not _NUMBER.fullmatch(text):  # as R's read.table needs it
             return '"{}"'.format(text.replace('"', '\\"'))
-        if quote or text == "NA" or self._special.search(text):
+        if quote or text == "NA" or self._needs_quotes.search(text):
             return '"{}"'.format(text.replace('"', '""'))
         return text

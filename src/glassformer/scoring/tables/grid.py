@@ -65,11 +65,12 @@ def table_in(
         lines = "1 line" if len(titles) == 1 else f"{len(titles)} lines"
         warn(f"{name}: the header is on line {header.line}; {lines} above it left out as a title.")
 
+    header_again = header.cells if has_header and width > 1 else None  # as in joined files
+
     def body() -> Iterator[Row]:
         for row in grid():
             line, cells = row
-            is_header_again = has_header and width > 1 and cells == header.cells
-            if line <= header.line or is_header_again:
+            if line <= header.line or cells == header_again:
                 continue
             if len(cells) > width and kind != "xlsx" and not all(map(is_blank, cells[width:])):
                 raise InputError(
@@ -78,8 +79,8 @@ def table_in(
                     "any text that holds the separator, and give every column a name. In R, save "
                     "with row.names = FALSE."
                 )
-            is_quoted_empty = width == 1 and cells == [""] and kind != "xlsx"
-            if is_quoted_empty or not all(map(is_blank, cells)):
+            is_empty = not cells or (is_blank(cells[0]) and not filled(row))
+            if not is_empty or (width == 1 and cells == [""] and kind != "xlsx"):  # that is, ""
                 yield row
 
     used = {i for i, column in enumerate(columns) if column.strip()}

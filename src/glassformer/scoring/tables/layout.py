@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from .table import Row
+from .table import Row, beside
 
 ScoredRow: TypeAlias = tuple[Row, Sequence[Any]]  # an input row, and what is added to it
 
@@ -15,8 +15,13 @@ class Layout:
     picks: list[int]  # where each is, among a row's cells followed by its added values
     own: int  # how many of the first are the user's
 
+    @staticmethod
+    def of(own: Sequence[str], added: Sequence[str]) -> "Layout":
+        """All of the user's columns, and all the new ones."""
+        columns = [*own, *beside(own, added)]
+        return Layout(columns, list(range(len(columns))), len(own))
+
     def cells(self, rows: Iterable[ScoredRow]) -> Iterator[list[Any]]:
-        picks = self.picks
         for row, added in rows:
             cells = [*row.cells, *added]
-            yield [cells[pick] for pick in picks]
+            yield [cells[pick] for pick in self.picks]

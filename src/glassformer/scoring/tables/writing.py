@@ -11,6 +11,7 @@ from ...core import checks
 from ...core.errors import InputError
 from ...core.files import replacing
 from . import delimited_output, json_lines, parquet, xlsx
+from .layout import Layout, ScoredRow
 from .options import BINARY, FOREIGN_SUFFIXES, KINDS, SUFFIXES, WritingOptions, suffix_of
 from .table import Style
 
@@ -66,34 +67,27 @@ class TableWriter:
             xlsx.check(columns, rows)
 
     def write(
-        self,
-        columns: Sequence[str],
-        rows: Iterable[Sequence[Any]],
-        *,
-        untyped: int,
-        draft: str | None = None,
+        self, layout: Layout, rows: Iterable[ScoredRow], *, is_typed: bool, draft: str | None = None
     ) -> None:
-        """A file appears only once it is whole. The first `untyped` columns were read as text."""
+        """A file appears only once it is whole. Unless `is_typed`, the user's cells are all text."""
         if not isinstance(self.target, Path):
-            return self._print(self.target, columns, rows)
+            return self._print(self.target, layout, rows)
         with replacing(self.target, draft=draft) as partial:
             if self.kind in BINARY:
                 module = xlsx if self.kind == "xlsx" else parquet
-                module.write(partial, columns, rows, self.style, untyped)
+                untyped = 0 if is_typed else layout.own
+                module.write(partial, layout.columns, layout.cells(rows), self.style, untyped)
                 return None
             opener = gzip.open if _is_gzipped(self.target) else open
             with opener(
                 partial, "wt", encoding="utf-8", errors="backslashreplace", newline=""
             ) as file:
-                return self._print(file, columns, rows)
+                return self._print(file, layout, rows)
 
-    def _print(self, stream: TextIO, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    def _print(self, stream: TextIO, layout: Layout, rows: Iterable[ScoredRow]) -> None:
         if self.kind == "jsonl":
-            return json_lines.write(stream, columns, rows)
-        separator, decimal = self.style.separator or ",", self.style.decimal
-        return delimited_output.write(
-            stream, columns, rows, separator=separator, decimal=decimal, exact=self.exact
-        )
+            return json_lines.write(stream, layout.columns, layout.cells(rows))
+        return delimited_output.write(stream, layout, rows, self.style, self.exact)
 
 
 def _is_gzipped(path: Path) -> bool:

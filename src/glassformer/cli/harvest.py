@@ -1,0 +1,56 @@
+import click
+
+from .. import lens, load, load_sae
+from ..text.display import inert
+from . import options, scoring
+from .inputs import expand_wildcards
+from .options import Keywords, flag, option
+from .terminal import write
+
+method = options.group(
+    "method",
+    option("--window", type=int, help="Tokens read at once.  [default: 128]"),
+    option("--bos/--no-bos", default=None, help="Begin each with the start token.  [default: bos]"),
+    flag("--special", "Read <|endoftext|> in the text as that token."),
+    options.edit,
+    option("--progress/--no-progress", default=None, help="[default: on a terminal]"),
+)
+
+
+@click.command("harvest")
+@click.argument("files", metavar="CORPUS...", nargs=-1, callback=expand_wildcards, required=True)
+@click.option(
+    "--tap", metavar="NAME", help="Such as blocks.3.mlp.post.  [default: an SAE's features]"
+)
+@click.option("--output", "-o", metavar="FILE", required=True, help="A .safetensors file to write.")
+@click.option("--top", "-k", type=int, help="Passages to keep for each unit.  [default: 10]")
+@click.option("--all", "keeps_all", is_flag=True, help="Keep every activation instead.")
+@click.option("--sae", metavar="FOLDER|NAME", help="Attach this sparse autoencoder.")
+@scoring.reading
+@method
+@options.loading
+def command(
+    files: tuple[str, ...],
+    tap: str | None,
+    output: str,
+    top: int | None,
+    keeps_all: bool,
+    sae: str | None,
+    reading: Keywords,
+    method: Keywords,
+    loading: Keywords,
+) -> None:
+    """Keep each neuron's or feature's strongest passages in a corpus, or all its activations."""
+    if keeps_all and top is not None:
+        raise click.UsageError("Give --top or --all, not both.")
+    if tap is None and sae is None:
+        raise click.UsageError("Name a tap, as with --tap blocks.3.mlp.post.")
+    model = load(**loading)
+    if sae is not None:
+        model = model.with_sae(load_sae(sae))
+    count = 10 if top is None else top
+    name = next(iter(model.saes)) if tap is None else tap
+    result = lens.harvest(
+        model, files, name, output, None if keeps_all else count, **reading, **method
+    )
+    write(inert(f"{output} has {result!r}. gf.lens.load_harvest reads it.\n"))

@@ -1,0 +1,29 @@
+"""A sparse autoencoder or a transcoder, in one form whichever package saved it."""
+
+from dataclasses import dataclass
+
+from .weights import Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Sae:
+    """Made by `glassformer.load_sae`, for `Model.with_sae`."""
+
+    name: str
+    site: str  # the tap that it rebuilds
+    source: str  # the tap that it reads, which for a transcoder is an earlier one
+    W_enc: Floats  # [width, feature]
+    b_enc: Floats
+    W_dec: Floats  # [feature, width]
+    b_dec: Floats
+    b_in: Floats | None = None  # taken from the input first
+    W_skip: Floats | None = None  # [width, width], from the input straight to the output
+    k: int | None = None  # only this many features stay, the largest
+    threshold: Floats | None = None  # a feature stays only above its own
+    centred: bool = False  # whether it expects each row less its mean
+    is_before_norm: bool = False  # whether its site is a sublayer's own output, before any norm
+
+    def __repr__(self) -> str:
+        place = self.site if self.source == self.site else f"{self.source} to {self.site}"
+        centred = ", centred" if self.centred else ""
+        return f"<Sae of {len(self.b_enc):,} features, {place}{centred}>"

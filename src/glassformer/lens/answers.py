@@ -1,0 +1,66 @@
+"""Each prompt's right and wrong tokens, from the forms in which users give them."""
+
+from collections.abc import Collection, Sequence, Set
+from typing import Any, NamedTuple, TypeAlias
+
+from ..core import checks
+from ..core.errors import InputError
+from ..core.foreign import as_list, as_python, is_list
+from ..engine.model import Model
+from .arguments import Answer, one_token
+
+Tokens: TypeAlias = Answer | Collection[Answer]  # one, or a set of them
+Answers: TypeAlias = Tokens | tuple[Tokens, Tokens] | Sequence[Tokens | tuple[Tokens, Tokens]]
+
+
+class Expected(NamedTuple):
+    """Each is an id, or a list of ids if a set was given."""
+
+    right: int | list[int]
+    wrong: int | list[int] | None
+
+
+def read_answers(model: Model, answers: Any, count: int, wants_pairs: bool) -> list[Expected]:
+    """For each prompt a pair, or only the right answer. One that stands alone holds for all."""
+    answers = as_python(answers)
+    if _is_one(answers):
+        return [Expected(_ids(model, answers), None)] * count
+    listed = list(map(as_python, as_list(answers, "a list of answers")))
+    if len(listed) == 2 and all(map(_is_one, listed)):
+        if count != 2 or wants_pairs:
+            listed = [listed] * count
+        elif isinstance(answers, tuple):
+            raise InputError(
+                "Two answers for two prompts may be a pair, or one for each. Give a list of one for "
+                "each, or a list of pairs."
+            )
+    if len(listed) != count:
+        raise InputError(
+            f"There are {count} prompts and {len(listed)} pairs of answers. A sweep needs as many of "
+            "each, and at least one."
+        )
+    return [_expected(model, entry) for entry in listed]
+
+
+def _expected(model: Model, entry: Any) -> Expected:
+    if _is_one(entry):
+        return Expected(_ids(model, entry), None)
+    if not is_list(entry) or len(pair := list(entry)) != 2:
+        raise InputError(
+            f"Answers are pairs such as (' Mary', ' John'), not {entry!r:.80}. For several right "
+            "tokens, use a set."
+        )
+    return Expected(_ids(model, pair[0]), None if pair[1] is None else _ids(model, pair[1]))
+
+
+def _is_one(entry: object) -> bool:
+    return isinstance(entry, str | Set | range) or checks.is_whole(entry)
+
+
+def _ids(model: Model, tokens: Any) -> int | list[int]:
+    if not is_list(tokens):
+        return one_token(model, tokens)
+    ids = sorted({one_token(model, token) for token in as_list(tokens, "tokens")})
+    if not ids:
+        raise InputError("A set of answers is empty.")
+    return ids
