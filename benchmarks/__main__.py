@@ -20,6 +20,7 @@ SECTIONS = (
     "peers",
     "limits",
     "patching",
+    "gradients",
     "harvest",
     "explorer",
     "scoring",

@@ -98,7 +98,8 @@ def _routes(model):
 def _insides(family, model):
     for field in dataclasses.fields(model.config):
         yield f"{family} config.{field.name}"
-    for place, tap in enumerate(model.taps.values()):
+    added = ("q_input", "k_input", "v_input", "mlp_in")  # since the release, among the others
+    for place, tap in enumerate(t for t in model.taps.values() if not t.name.endswith(added)):
         if tap.layer in (None, 0):
             yield f"{family} tap {place} is {tap} of {tap.shape(model.config, 5)}"
     for name, weight in model.weights.items():

@@ -24,6 +24,12 @@ class Adapter:
     def patch_heads(self, clean, corrupt, answers) -> Floats:
         return gf.lens.patch(self.model, clean, corrupt, answers, bos=True, progress=False).values
 
+    def gradients(self, ids: Ids, answer: int) -> Floats:
+        found = gf.lens.gradients(
+            self.model, ids, answer, ["*.resid_pre", "*.attn.z", "*.mlp.post"]
+        )
+        return found["blocks.0.mlp.post"]
+
     def surprisal(self, sentences: list[str]) -> list[float]:
         results = gf.surprisal(self.model, sentences, unit="nats", correction="oh-schuler")
         return [result.total_corrected for result in results]

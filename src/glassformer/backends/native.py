@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ..core.errors import InputError
 from ..core.ops import Activation, Array, AttentionRule, LayerCache, Span
 from ..core.progress import progress_bar
 from ..core.trees import Tree, load_leaves
-from ..core.weights import Leaf, Linear, Loaded, Norm, Source, Unembedding
+from ..core.weights import InMemory, Leaf, Linear, Loaded, Norm, Source, Stored, Unembedding
 from . import _kernels
 from .numpy import NumpyOps
 from .packing import Packer, pack_floats
@@ -49,6 +50,7 @@ class NativeOps(NumpyOps):
         self.cpu = _cpu(self.instruction_set, threads)
         self.fused_attention = self._attend
         self.weight_bytes = 0  # what a pass must read
+        self._transposed = WeakKeyDictionary[Stored, _kernels.Matrix]()
 
     def prepare(self, weights: Tree, source: Source | None = None) -> Tree:
         packer = Packer(self.cpu, self.precision, weights, source)
@@ -76,6 +78,23 @@ class NativeOps(NumpyOps):
         logits = self.cpu.linear(x * packed.deviation, packed.matrix, None)
         logits += self.cpu.linear(x, packed.mean, None)
         return logits
+
+    def matrix(self, w: Linear) -> Array:
+        return w.weight.read()
+
+    def transposed(self, g: Array, w: Linear | Unembedding) -> Array:
+        """Each matrix is packed a second time, when first needed, and never in int8."""
+        matrix = self._transposed.get(w.weight)
+        if matrix is None:
+            values = w.weight.read().T if isinstance(w, Linear) else w.weight.read()
+            is_exact = self.precision == "f32" or isinstance(w.weight, InMemory)
+            kind = self.cpu.format(w.weight.saved_as if is_exact else "f16")
+            matrix = pack_floats(self.cpu, values, _kernels.Matrix(kind, *values.shape))
+            self._transposed[w.weight] = matrix
+        return self.cpu.linear(g, matrix, None)
+
+    def bytes_to_transpose(self) -> int:
+        return 0 if self._transposed else self.weight_bytes * (2 if self.precision == "int8" else 1)
 
     def select(self, w: Unembedding, ids: Sequence[int]) -> Unembedding:
         packed = w.loaded.weight

@@ -87,6 +87,17 @@ class NumpyOps:
     def unembed(self, x: Array, w: Unembedding) -> Array:
         return x @ w.loaded.weight.T
 
+    def matrix(self, w: Linear) -> Array:
+        return w.loaded.weight
+
+    def transposed(self, g: Array, w: Linear | Unembedding) -> Array:
+        """The product the other way, [..., outputs] -> [..., inputs], which a backward pass needs."""
+        return g @ (w.loaded.weight.T if isinstance(w, Linear) else w.loaded.weight)
+
+    def bytes_to_transpose(self) -> int:
+        """The memory that `transposed` has yet to take."""
+        return 0
+
     def select(self, w: Unembedding, ids: Sequence[int]) -> Unembedding:
         return replace(w, loaded=Loaded(w.loaded.weight[list(ids)]))
 

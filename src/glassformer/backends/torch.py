@@ -100,7 +100,7 @@ class TorchOps:
         return torch.from_numpy(stored.read()).to(self.device)
 
     def array(self, values: Floats) -> Array:
-        return torch.from_numpy(values.copy()).to(self.device)
+        return torch.from_numpy(values.astype(np.float32)).to(self.device)
 
     def adopt(self, values: object) -> Array:
         if isinstance(values, torch.Tensor):
@@ -176,6 +176,22 @@ class TorchOps:
 
     def log_sum_exp(self, x: Array) -> Array:
         return x.logsumexp(-1, keepdim=True)
+
+    def matrix(self, w: Linear) -> Array:
+        return w.loaded.weight.float()
+
+    def recording(self) -> Any:
+        return torch.enable_grad()
+
+    def watch(self, x: Array) -> Array:
+        return x.clone() if x.requires_grad else x.clone().requires_grad_()
+
+    def is_differentiable(self, x: Any) -> bool:
+        return bool(torch.is_tensor(x) and x.numel() == 1 and x.requires_grad)
+
+    def gradients(self, outputs: Sequence[Array], watched: Sequence[Array]) -> list[Floats]:
+        found = torch.autograd.grad(outputs, watched, allow_unused=True, materialize_grads=True)
+        return [self.numpy(slope).copy() for slope in found]
 
     def drop(self, x: Array, *_: object) -> Array:
         return functional.dropout(x, self.dropout)

@@ -17,6 +17,7 @@ from .terminal import note
 COMMANDS = (
     "generate",
     "next",
+    "why",
     "tokens",
     "explain",
     "explore",

@@ -69,6 +69,9 @@ class Ops(Protocol):
     def linear(self, x: Array, w: Linear) -> Array:
         """[..., inputs] -> [..., outputs]"""
 
+    def matrix(self, w: Linear) -> Array:
+        """Its weight, [inputs, outputs], for the rare step that takes it apart."""
+
     def unembed(self, x: Array, w: Unembedding) -> Array:
         """[..., d_model] -> [..., vocab]"""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,9 @@ class Run:
         self._watched = frozenset(attachments).union(*(s.hooks.names for s in segments if s.hooks))
         self._layer, self._scope = -1, ""
         self._rotary_tables: dict[int, Array] = {}
-        self.carried: dict[str, Array] = {}  # from one attachment to a later one
+        self.carried: dict[
+            str, Any
+        ] = {}  # from one step of the pass to a later one, for a tap's sake
 
     @property
     def ids(self) -> Ints:
@@ -118,17 +121,16 @@ class Run:
             yield rows, alone
 
     def _visit(self, name: str, x: Array, after_edit: Callable[[Array], Array] | None) -> Array:
-        result = x
+        parts, is_changed = [], False
         for rows, segment in self._rows():
+            part = edited = x if len(self.segments) == 1 else x[rows]
             if segment.hooks and name in segment.hooks.names:
-                if len(self.segments) == 1:
-                    return segment.hooks.visit(name, x, segment.position, after_edit)
-                part = x[rows]
                 edited = segment.hooks.visit(name, part, segment.position, after_edit)
-                if edited is not part:
-                    result = self.ops.copy(x) if result is x else result
-                    result[rows] = edited
-        return result
+            parts.append(edited)
+            is_changed = is_changed or edited is not part
+        if not is_changed:
+            return x
+        return parts[0] if len(parts) == 1 else self.ops.concatenate(parts)
 
     def _rows(self) -> Iterator[tuple[slice, Segment]]:
         start = 0

@@ -49,6 +49,7 @@ def canonical(name: object) -> str:
     if end and end[2] in (_SAME | _GATED | _SHARED):
         return name
     name = name.replace("hook_unembed", "logits").replace("hook_", "")
+    name = re.sub(r"^(blocks\.[^.]+\.)([qkv]_input)$", r"\1attn.\2", name)
     return name.replace("attn.attn_scores", "attn.scores")
 
 

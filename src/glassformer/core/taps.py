@@ -1,10 +1,10 @@
 """Taps: the values that a forward pass names, with their axes and meanings."""
 
 import difflib
+import fnmatch
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
 from .checks import listing
 from .config import Config
@@ -33,13 +33,18 @@ class Tap:
 
 
 # Keys and values. Their heads are the groups that share one.
-CACHED = (".k", ".v", ".rot_k", *(f".k_norm.{step}" for step in ("scale", "normalized", "out")))
-LARGE = (".scores", ".pattern", ".result")  # many times the size of the residual stream
+CACHED: tuple[str, ...] = (".k", ".v", ".rot_k", ".k_input", ".v_input")
+CACHED += tuple(f".k_norm.{step}" for step in ("scale", "normalized", "out"))
+# Many times the size of the residual stream.
+LARGE = (".scores", ".pattern", ".result", ".q_input", ".k_input", ".v_input")
+# Computed or copied only for those who name them, so `*` leaves them out.
+ON_REQUEST = (".result", ".q_input", ".k_input", ".v_input", ".mlp_in")
 
 FEATURES = "sae.acts"  # after the name of the tap that a sparse autoencoder rebuilds
 
 _STREAM = ("pos", "d_model")
 _HEADS = ("pos", "head", "d_head")
+_COPIES = ("pos", "head", "d_model")
 _PAIRS = ("head", "query", "key")
 _NEURONS = ("pos", "d_mlp")
 _COLUMN = ("pos", "1")
@@ -57,6 +62,9 @@ _GLOSSARY = {
     "head_norm.normalized": (_HEADS, "That query or key divided by it, before the gain"),
     "head_norm.out": (_HEADS, "The normed query or key"),
     "uncapped_logits": (("pos", "vocab"), "The logits before their soft cap"),
+    "attn.q_input": (_COPIES, "Each head's own copy of the stream, for its query"),
+    "attn.k_input": (_COPIES, "Likewise for its key"),
+    "attn.v_input": (_COPIES, "Likewise for its value"),
     "attn.q": (_HEADS, "Queries"),
     "attn.k": (_HEADS, "Keys"),
     "attn.v": (_HEADS, "Values"),
@@ -65,9 +73,10 @@ _GLOSSARY = {
     "attn.scores": (_PAIRS, "Query times key, scaled and masked"),
     "attn.pattern": (_PAIRS, "Attention weights: the softmax of the scores"),
     "attn.z": (_HEADS, "Each head's mixture of values"),
-    "attn.result": (("pos", "head", "d_model"), "Each head's write to the residual stream"),
+    "attn.result": (_COPIES, "Each head's write to the residual stream"),
     "attn_out": (_STREAM, "All heads' writes, plus the bias"),
     "resid_mid": (_STREAM, "The residual stream after attention"),
+    "mlp_in": (_STREAM, "The feed-forward layer's own copy of the stream"),
     "mlp.pre": (_NEURONS, "The neurons before the activation function"),
     "mlp.pre_linear": (_NEURONS, "What a gated layer multiplies the activations by"),
     "mlp.post": (_NEURONS, "The neurons' outputs"),
@@ -115,21 +124,23 @@ def describe(name: str, shape: tuple[int, ...], config: Config, positions: int) 
 def matching(
     taps: Mapping[str, Tap], patterns: str | Iterable[str], *, to_edit: bool = False
 ) -> list[Tap]:
-    """The taps that names or `*` patterns select. `attn.result` is large, so it must be named."""
+    """The taps that names or `*` patterns select. Those `ON_REQUEST` must be named."""
     found: dict[str, Tap] = {}
     is_one = isinstance(patterns, str) or not isinstance(patterns, Iterable)
     for given in [patterns] if is_one else patterns:
         pattern = resolved(given, taps, to_edit=to_edit)
-        names = [pattern] if pattern in taps else [n for n in taps if _matches(n, pattern)]
+        names = [pattern] if pattern in taps else _matches(taps, pattern)
         if not names:
             raise MissingNameError(f"No tap matches {pattern!r}. {_advice(taps, pattern)}")
         found |= {name: taps[name] for name in names}
     return list(found.values())
 
 
-def _matches(name: str, pattern: str) -> bool:
-    is_hidden = name.endswith(".result") and not pattern.endswith("result")
-    return fnmatchcase(name, pattern) and not is_hidden
+def _matches(taps: Iterable[str], pattern: str) -> list[str]:
+    names = filter(re.compile(fnmatch.translate(pattern)).match, taps)
+    if pattern.endswith(("result", "input", "_in")):
+        return list(names)
+    return [name for name in names if not name.endswith(ON_REQUEST)]
 
 
 def _advice(taps: Mapping[str, Tap], pattern: str) -> str:

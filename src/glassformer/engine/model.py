@@ -131,7 +131,8 @@ class Model:
         checked = checked_changes(changes, self.weights)
         checkpoint = self._require_checkpoint().changed(checked)
         runner = with_checkpoint(self._runner, checkpoint)
-        model = self._derived(f"{self.name} (edited)", runner, Model.with_weights, (self, checked))
+        name = f"{self.name.removesuffix(' (edited)')} (edited)"
+        model = self._derived(name, runner, Model.with_weights, (self, checked))
         model._checkpoint = checkpoint
         return model
 

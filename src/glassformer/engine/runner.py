@@ -62,6 +62,12 @@ class Runner:
     def with_weights(self, config: Config, weights: Weights) -> "Runner":
         return Runner(self.family, config, self.ops, weights, self._attachments)
 
+    def on(self, ops: Ops) -> "Runner":
+        """A runner with other ops, which compute with the same prepared weights."""
+        runner = copy.copy(self)
+        runner.ops = ops
+        return runner
+
     def only(self, tokens: Sequence[int]) -> "Runner":
         """A runner whose logits are these tokens' alone, which is far less work."""
         runner = copy.copy(self)
@@ -81,6 +87,7 @@ class Runner:
         reach: int | None = None,
         keep_cache: bool = False,
         rows: Sequence[int] | None = None,
+        differentiate: bool = False,
     ) -> TokenSequence:
         """A prompt to be read. With `keep_cache`, it may go on, up to `reach` tokens, or be shared.
 
@@ -91,7 +98,15 @@ class Runner:
         hooks = None
         if edits or record:
             hooks = Hooks(
-                self.anatomy.taps, self.config, self.ops, len(ids), reach, record, edits, rows
+                self.anatomy.taps,
+                self.config,
+                self.ops,
+                len(ids),
+                reach,
+                record,
+                edits,
+                rows,
+                differentiate,
             )
             check_fits(self.config, (), [len(ids)], hooks.applied)
         return TokenSequence(list(ids), KVCache(reach, transient=not keep_cache), hooks)
@@ -185,7 +200,13 @@ class Runner:
         self, x: Array, sequence: TokenSequence | None = None, positions: Sequence[int] = ()
     ) -> Floats:
         """`read_out`, as one array: [row, vocab]."""
-        return self.ops.numpy(self._unembed(x, self._segments_at(len(x), sequence, positions)))
+        return self.ops.numpy(self.unembed(x, sequence, positions))
+
+    def unembed(
+        self, x: Array, sequence: TokenSequence | None = None, positions: Sequence[int] = ()
+    ) -> Array:
+        """`logits`, as the backend's own array."""
+        return self._unembed(x, self._segments_at(len(x), sequence, positions))
 
     def logprobs(self, sequences: Iterable[TokenSequence]) -> Iterator[Floats]:
         """For each sequence, the log-probability of every token but its first."""

@@ -5,6 +5,9 @@ saves a figure: `result.save("figure.svg")`.
 """
 
 from .attribution import Attribution, Part, attribute
+from .circuit import Circuit, Edge
+from .components import Component
+from .edges import Edges, edges
 from .examples import Passage, TopExamples
 from .gradients import Gradients, attribution_patch, gradients, saliency
 from .grid import Cell, Grid
@@ -19,14 +22,20 @@ from .patching import patch, path_patch
 from .saes import variance_explained
 from .surprisal import TokenSurprisal, token_surprisal
 from .sweep import Sweep, sweep
+from .why import Link, Why, why
 
 __all__ = [
     "Activations",
     "Attribution",
     "Cell",
+    "Circuit",
+    "Component",
+    "Edge",
+    "Edges",
     "Gradients",
     "Grid",
     "Heads",
+    "Link",
     "LogitLens",
     "Means",
     "Neighbour",
@@ -35,9 +44,11 @@ __all__ = [
     "Sweep",
     "TokenSurprisal",
     "TopExamples",
+    "Why",
     "attention",
     "attribute",
     "attribution_patch",
+    "edges",
     "gradients",
     "harvest",
     "head_scores",
@@ -54,4 +65,5 @@ __all__ = [
     "token_surprisal",
     "top_examples",
     "variance_explained",
+    "why",
 ]

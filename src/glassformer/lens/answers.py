@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence, Set
 from typing import Any, NamedTuple, TypeAlias
 
 from ..core import checks
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
 from ..core.foreign import as_list, as_python, is_list
 from ..engine.model import Model
 from .arguments import Answer, one_token
@@ -34,6 +34,11 @@ def read_answers(model: Model, answers: Any, count: int, wants_pairs: bool) -> l
                 "Two answers for two prompts may be a pair, or one for each. Give a list of one for "
                 "each, or a list of pairs."
             )
+    if count == 2 and isinstance(answers, tuple) and all(isinstance(e, list) for e in answers):
+        warn(
+            "These two lists are read as the two prompts' (right, wrong) pairs. If they are sets of "
+            "tokens, write them in braces; if they are the rights and the wrongs, zip them."
+        )
     if len(listed) != count:
         raise InputError(
             f"There are {count} prompts and {len(listed)} pairs of answers. A sweep needs as many of "

@@ -12,6 +12,7 @@ from ..core.edits import Edit, EditsOfEach, Replace, edits_of_each
 from ..core.errors import InputError
 from ..core.foreign import as_list, as_python
 from ..core.marks import MarkedIds, marks_of
+from ..core.ops import Array, Ops
 from ..core.taps import Tap
 from ..core.weights import Floats
 from ..engine.memory import check_fits
@@ -66,7 +67,7 @@ class Experiment:
         self.corrupt_values = self.clean_values.copy()
         self.references: dict[int, np.ndarray] = {}  # the clean log-probabilities, for KL
         self.numpy = NumpyOps()
-        self.adapt: Callable[[Floats], Any] = np.asarray  # to the logits that a function expects
+        self.gives_tensors = False  # to a metric that is a function
         self._trials = TrialRunner(self.runner, self.metric.tokens)
 
     @property
@@ -74,11 +75,11 @@ class Experiment:
         """Each prompt's metric with no patch, once its group has been reached."""
         return self.corrupt_values if self.denoises else self.clean_values
 
-    def groups(self, taps: Sequence[Tap] = ()) -> Iterator[list[Pair]]:
+    def groups(self, taps: Sequence[Tap] = (), rows: int | None = None) -> Iterator[list[Pair]]:
         """A few prompts at a time, so that memory does not grow with their number."""
         texts = self.clean.texts
         check_fits(self.model.config, taps, [max(map(len, texts))] * 2)
-        for indices in grouped(range(self.count), lambda i: len(texts[i]), ROWS_PER_PASS):
+        for indices in grouped(range(self.count), lambda i: len(texts[i]), rows or ROWS_PER_PASS):
             self.references.clear()
             clean = self._bases(self.clean, indices, taps)
             for trial, logits in self._trials.run(map(Trial, clean)):
@@ -98,9 +99,17 @@ class Experiment:
         """Trials of the present group, each with its metric, in any order."""
         return ((trial, self._measure(trial, logits)) for trial, logits in self._trials.run(trials))
 
+    def differentiable(self, index: int) -> Callable[[Ops, Array], Array]:
+        """A prompt's metric, as a function of the ops and all of its last position's logits."""
+        metric, reference = self.metric, self.references.get(index)
+        kept = slice(None) if metric.tokens is None else metric.tokens
+        return lambda ops, logits: metric(ops, logits[kept], index, reference)
+
     def _measure(self, trial: Trial, logits: Floats) -> float:
         index = trial.base.index
-        exact = logits.astype(float) if self.metric.name else self.adapt(logits)
+        exact = logits.astype(float) if self.metric.name else logits
+        if self.gives_tensors and not self.metric.name:
+            exact = self.runner.ops.array(logits)
         value = self.metric(self.numpy, exact, index, self.references.get(index))
         try:
             return float(value)

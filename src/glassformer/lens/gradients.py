@@ -1,28 +1,26 @@
-"""How a metric changes with any value inside the model. These need the torch backend."""
+"""How a metric changes with any value inside the model."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 
 from ..core import checks
-from ..core.edits import Apply, Edit, EditsOfEach, Positions, edits_of_each, frozen
+from ..core.edits import EditsOfEach, Positions, edits_of_each
 from ..core.errors import InputError
 from ..core.foreign import as_python
 from ..core.ops import Array, Ops
 from ..core.progress import progress_bar
-from ..core.taps import Tap
 from ..core.weights import Floats
-from ..engine.memory import check_fits
+from ..engine.backward import Question, differentiate
 from ..engine.model import Model, PassOptions, Taps, reader_of, runner_of
 from ..engine.prompts import Prompt, PromptOptions
+from ..engine.results import Distribution
 from ..engine.trace import Trace
 from ..engine.tracing import trace_of
 from ..text.display import visible
-from .answers import Answers
-from .arguments import Answer
+from .answers import Answers, Tokens
 from .experiment import Corruption, Experiment, OneOrMore
 from .grid import Grid
 from .metrics import Metric, MetricChoice
@@ -30,7 +28,7 @@ from .sites import By, Sites
 from .sweep import Sweep
 
 # An answer means its log-probability after the prompt, and a pair the difference of their logits.
-Target: TypeAlias = Answer | tuple[Answer, Answer] | Callable[[Array], Array]
+Target: TypeAlias = Tokens | tuple[Tokens, Tokens] | Distribution | Callable[[Array], Array]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,22 +61,18 @@ def gradients(
 ) -> Gradients:
     """One backward pass, to the taps that names or patterns select.
 
-    `metric` is an answer, for its log-probability as the next token; a (right, wrong) pair, for the
-    difference of their logits; or a function from the logits, a [pos, vocab] tensor, to a scalar.
+    `metric` is an answer or a set of them, for its log-probability as the next token; a (right, wrong)
+    pair of those, for the difference of their logits; a `Distribution`, for the KL divergence from it;
+    or a function from the logits, [pos, vocab], to one number.
     """
     checks.keywords(options, PassOptions)
-    _require_torch(model)
     runner = runner_of(model)
-    metric = as_python(metric)
-    if not callable(metric):
-        is_pair = isinstance(metric, tuple | list)
-        if is_pair and len(metric) != 2:
-            raise InputError(f"A pair of answers is like (' Mary', ' John'), not {metric!r}.")
-        chosen = Metric(model, "logit_difference" if is_pair else "logprob", [metric], 1)
-        metric = partial(_at_the_end, chosen, runner.ops, 0, None)
     ids = reader_of(model).read(prompt, options)
     edits = edits_of_each(options.get("edits"))(0)
-    return _backward(model, [ids], [metric], runner.taps("*" if taps is None else taps), [edits])[0]
+    question = Question(ids, edits, _measure(model, as_python(metric)), callable(metric))
+    (found,) = differentiate(runner, [question], runner.taps("*" if taps is None else taps))
+    trace = trace_of(model, found.sequence.ids, found.sequence)
+    return Gradients(found.metric, trace, replace(trace, _values=found.gradients))
 
 
 def saliency(
@@ -126,16 +120,14 @@ def attribution_patch(
 ) -> Sweep:
     """An estimate of `patch`, with the same arguments, from one backward pass.
 
-    A metric that is a function gets its logits as a tensor, and must return one.
+    A metric that is a function must make its number by operations on the logits.
 
     Each cell is the unpatched metric plus its gradient times the patch's change. That is good for
     small changes, such as one head's, and poor for large ones, such as an early residual stream's.
     """
-    _require_torch(model)
-    ops = runner_of(model).ops
     reading: PromptOptions = {"bos": bos, "special": special, "truncate": truncate}
     experiment = Experiment(model, clean, corrupt, answers, metric, direction, edits, reading)
-    experiment.adapt = ops.array
+    experiment.gives_tensors = True
     sites = Sites.checked(experiment, over, by, by_position, pos)
     if experiment.metric.name == "kl" and not experiment.denoises:
         raise InputError("KL has no slope at the clean run itself. Use direction='denoise'.")
@@ -143,15 +135,12 @@ def attribution_patch(
     with progress_bar(title, experiment.count, "prompt", progress) as bar:
         for pairs in experiment.groups(sites.taps):
             bases = [pair.own for pair in pairs]
-            metrics = [
-                partial(
-                    _at_the_end, experiment.metric, ops, b.index, experiment.references.get(b.index)
-                )
-                for b in bases
+            questions = [
+                Question(base.ids, base.sequence.edits, experiment.differentiable(base.index))
+                for base in bases
             ]
-            made = [base.sequence.edits for base in bases]
-            found = _backward(model, [base.ids for base in bases], metrics, sites.taps, made)
-            for pair, slopes in zip(pairs, found, strict=True):
+            found = differentiate(experiment.runner, questions, sites.taps)
+            for pair, (_, _, slopes) in zip(pairs, found, strict=True):
                 for row, tap in enumerate(sites.taps):
                     own, donor = pair.own.values[tap.name], pair.donor[tap.name]
                     move = np.subtract(donor, own, np.zeros_like(own), where=donor != own)
@@ -161,59 +150,21 @@ def attribution_patch(
     return sites.result(values, title, normalize)
 
 
-def _at_the_end(metric: Metric, ops: Ops, index: int, reference: Any, logits: Array) -> Array:
-    last = logits[-1]
-    return metric(ops, last if metric.tokens is None else last[metric.tokens], index, reference)
-
-
-def _require_torch(model: Model) -> None:
-    if model.backend != "torch":
-        raise InputError(
-            'Gradients need the torch extra, and a model from gf.load(..., backend="torch").'
-        )
-
-
-def _backward(
-    model: Model,
-    texts: list[list[int]],
-    metrics: Sequence[Callable[[Array], Array]],
-    taps: list[Tap],
-    edits: Sequence[Sequence[Edit]],
-) -> list[Gradients]:
-    """An edit adds zeros to each tap. The gradient by those zeros is the gradient by the tap."""
-    import torch
-
-    runner = runner_of(model)
-    lengths = [len(ids) for ids in texts]
-    check_fits(
-        model.config, taps, lengths * 4, taps
-    )  # values, zeros, gradients, and autograd's own
-    zeros: list[dict[str, Any]] = [{} for _ in texts]
-
-    def nudged(own: dict[str, Any], name: str, x: Array) -> Array:
-        own[name] = torch.zeros_like(x, requires_grad=True)
-        return x + own[name]
-
-    sequences = []
-    for ids, own, made in zip(texts, zeros, edits, strict=True):
-        nudges = [Apply(tap.name, partial(nudged, own, tap.name)) for tap in taps]
-        sequences.append(runner.sequence(ids, [*made, *nudges], taps))
-    with torch.enable_grad():
-        logits = runner.forward(sequences)
-        values = [metric(own) for metric, own in zip(metrics, logits.split(lengths), strict=True)]
-        if not taps or not all(
-            torch.is_tensor(v) and v.numel() == 1 and v.requires_grad for v in values
-        ):
-            raise InputError(
-                "Give a tap, and a metric that makes one number, as a tensor, from the logits."
-            )
-        leaves = [leaf for own in zeros for leaf in own.values()]
-        found = iter(torch.autograd.grad(values, leaves, allow_unused=True, materialize_grads=True))
-    results = []
-    for sequence, own, value in zip(sequences, zeros, values, strict=True):
-        trace = replace(
-            trace_of(model, sequence.ids, sequence), edits=frozen(sequence.edits[: -len(taps)])
-        )
-        slopes = {name: runner.ops.numpy(next(found)) for name in own}
-        results.append(Gradients(value.item(), trace, replace(trace, _values=slopes)))
-    return results
+def _measure(model: Model, target: Any) -> Callable[[Ops, Array], Array]:
+    if callable(target):
+        return lambda ops, logits: target(logits)
+    reference = None
+    if isinstance(target, Distribution):
+        if len(target.probs) != model.config.vocab_size:
+            raise InputError("That distribution is over another vocabulary.")
+        metric = Metric(model, "kl", None, 1)
+        with np.errstate(divide="ignore"):
+            reference = np.log(target.probs)
+    elif isinstance(target, tuple | list):
+        if len(target) != 2:
+            raise InputError(f"A pair of answers is like (' Mary', ' John'), not {target!r}.")
+        metric = Metric(model, "logit_difference", [target], 1)
+    else:
+        metric = Metric(model, "logprob", [target], 1)
+    kept = slice(None) if metric.tokens is None else metric.tokens
+    return lambda ops, logits: metric(ops, logits[kept], 0, reference)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core import checks
 from ..core.edits import edits_of_each
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
 from ..core.foreign import as_list
 from ..core.weights import Floats
 from ..engine.memory import check_fits
@@ -58,6 +58,12 @@ def means(
                 f"The group {label!r} has prompts of {length} and of {length_of[label]} tokens, so "
                 "their positions do not line up."
             )
+    sizes = Counter(labels)
+    if alone := sum(size == 1 for size in sizes.values()):
+        warn(
+            f"{alone:,} of these {len(texts):,} prompts are alone in their groups, so each one's mean "
+            "is its own value. Give several prompts of each length."
+        )
     check_fits(model.config, record, [*length_of.values()] * 3)
     sums: dict[Hashable, dict[str, np.ndarray]] = {label: {} for label in length_of}
     for batch in grouped(range(len(texts)), lengths.__getitem__, ROWS_PER_PASS):
@@ -67,7 +73,6 @@ def means(
             own = sums[labels[index]]
             for name, value in sequence.recorded().items():
                 own[name] = own.get(name, 0) + value.astype(np.float64)
-    sizes = Counter(labels)
     values = {
         label: {name: (total / sizes[label]).astype(np.float32) for name, total in own.items()}
         for label, own in sums.items()

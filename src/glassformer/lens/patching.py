@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core import checks
 from ..core.edits import Edit, EditsOfEach, Positions, Replace, selected
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
 from ..core.foreign import as_python, is_list
 from ..core.progress import progress_bar
 from ..core.taps import Tap
@@ -168,13 +168,17 @@ def _fill(
 
 def _is_outlet(tap: Tap, sender: Tap) -> bool:
     """Whether the sender lies inside the sublayer that this tap ends, and can act only through it."""
-    inside = ("ln1.", "attn.") if tap.name.endswith(".z") else ("ln2.", "mlp.", "ln2_post.")
+    inside = (
+        ("ln1.", "attn.") if tap.name.endswith(".z") else ("mlp_in", "ln2.", "mlp.", "ln2_post.")
+    )
     return sender.name.startswith(tuple(f"blocks.{tap.layer}.{part}" for part in inside))
 
 
 def _receivers(model: Model, to: Any, into: str) -> tuple[dict[str, list[int] | None], str]:
     """The receiving heads by tap, and their names. A key or value is its whole group's."""
     if isinstance(to, str) and to == "logits":
+        if into != "q":
+            warn(f"into={into!r} has no effect on paths to the logits. Name the heads with to=.")
         return {}, "logits"
     pairs = [as_python(pair) for pair in to] if is_list(to) else []
     if not pairs or not all(isinstance(p, tuple | list) and len(p) == 2 for p in pairs):

@@ -62,17 +62,13 @@ class Sites:
     def shape(self) -> tuple[int, int, int]:
         return self.experiment.count, len(self.taps), len(self.columns)
 
-    def selection(self, pair: Pair, column: int) -> dict[str, Any]:
+    def selection(self, index: int, column: int) -> dict[str, Any]:
         """One cell's selectors. Its `pos` may be empty."""
-        positions = self.positions[pair.own.index]
+        positions, ids = self.positions[index], self.experiment.clean.texts[index]
         if self.by in _AXES:
             return {"pos": positions, self.by: column}
         if self.by is not None:
-            own = (
-                [column]
-                if self.by == "position"
-                else positions_in(pair.own.ids, self.columns[column])
-            )
+            own = [column] if self.by == "position" else positions_in(ids, self.columns[column])
             positions = [position for position in positions if position in own]
         return {"pos": positions}
 
@@ -84,7 +80,7 @@ class Sites:
         first = max(first, int(changed[0]) if len(changed) else len(differs))
         whole, edits = Replace(tap.name, donor), list[Replace | None]()
         for column in range(len(self.columns)):
-            selection = self.selection(pair, column)
+            selection = self.selection(pair.own.index, column)
             selection["pos"] = [position for position in selection["pos"] if position >= first]
             edits.append(selected(whole, **selection) if selection["pos"] else None)
         return edits
@@ -95,7 +91,9 @@ class Sites:
             part = values.take(self.positions[pair.own.index], tap.position_axis)
             axis = tap.axes.index(_AXES[self.by])
             return np.asarray(np.moveaxis(part, axis, 0).reshape(len(self.columns), -1).sum(-1))
-        parts = (self.selection(pair, column)["pos"] for column in range(len(self.columns)))
+        parts = (
+            self.selection(pair.own.index, column)["pos"] for column in range(len(self.columns))
+        )
         return np.array([values.take(np.array(p, int), tap.position_axis).sum() for p in parts])
 
     def result(self, values: Floats, title: str, normalize: bool) -> Sweep:
@@ -105,6 +103,10 @@ class Sites:
             float(v.mean()) for v in (experiment.clean_values, experiment.corrupt_values)
         )
         centre, quantity = float(experiment.baselines.mean()), experiment.metric.quantity
+        if self.by in ("position", "mark"):  # a cell that `pos` leaves out has no value
+            for index, column in np.ndindex(len(values), len(self.columns)):
+                if not self.selection(index, column)["pos"]:
+                    values[index, :, column] = np.nan
         values = values if self.by else values[..., 0]
         means = mean_over_prompts(values)
         if normalize:
@@ -116,7 +118,7 @@ class Sites:
             centre = (centre - corrupt) / (clean - corrupt)
             quantity += " (0 corrupt, 1 clean)"
         layers = [tap.layer for tap in self.taps]
-        is_by_layer = None not in layers and len(set(layers)) == len(layers)
+        is_by_layer = layers == list(range(experiment.model.config.n_layers))
         return Sweep(
             values=means,
             per_prompt=values,

@@ -57,6 +57,8 @@ class Sweep(Grid):
         if not per_prompt:
             return data_frame(columns | {"standard_error": self.standard_error.ravel()}, library)
         count = len(self.per_prompt)
+        if count > 1:
+            columns.pop("token", None)  # which are the first prompt's
         repeated = {name: list(column) * count for name, column in columns.items()}
         prompts = np.repeat(np.arange(count), self.values.size)
         return data_frame(

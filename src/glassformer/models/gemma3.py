@@ -44,7 +44,7 @@ def block(x: Array, w: Block, run: Run) -> Array:
     moved = attention(rms_norm(x, w.ln1, run.at("ln1")), attn, run.at("attn"))
     moved = rms_norm(moved, w.ln1_post, run.at("ln1_post"))
     x = run.tap("resid_mid", x + run.tap("attn_out", moved))
-    worked = mlp(rms_norm(x, w.ln2, run.at("ln2")), w.mlp, run.at("mlp"))
+    worked = mlp(rms_norm(run.tap("mlp_in", x), w.ln2, run.at("ln2")), w.mlp, run.at("mlp"))
     worked = rms_norm(worked, w.ln2_post, run.at("ln2_post"))
     return run.tap("resid_post", x + run.tap("mlp_out", worked))
 

@@ -9,7 +9,7 @@ from ..core.config import Config, Settings
 from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, Linear, Norm, Tensors, Unembedding
-from .layers import Attention, Mlp, attend, layer_norm, merge_heads
+from .layers import Attention, Mlp, attend, layer_norm, merge_heads, project_heads
 from .reading import ACTIVATIONS, read_tables
 
 
@@ -54,13 +54,13 @@ def block(x: Array, w: Block, run: Run) -> Array:
     x = run.tap("resid_pre", x)  # [pos, d_model]
     moved = attention(layer_norm(x, w.ln1, run.at("ln1")), w.attn, run.at("attn"))
     x = run.tap("resid_mid", x + run.tap("attn_out", moved))
-    worked = mlp(layer_norm(x, w.ln2, run.at("ln2")), w.mlp, run.at("mlp"))
+    worked = mlp(layer_norm(run.tap("mlp_in", x), w.ln2, run.at("ln2")), w.mlp, run.at("mlp"))
     return run.tap("resid_post", x + run.tap("mlp_out", worked))
 
 
 def attention(x: Array, w: Attention, run: Run) -> Array:
     """In each head, a position asks (q), offers a label to match (k) and offers content (v)."""
-    q, k, v = run.ops.linear(x, w.qkv).reshape(len(x), 3, w.n_heads, -1).swapaxes(0, 1)
+    q, k, v = project_heads(x, w, run).reshape(len(x), 3, w.n_heads, -1).swapaxes(0, 1)
     q, k, v = run.tap("q", q), run.tap("k", k), run.tap("v", v)  # each [pos, head, d_head]
     z = run.tap("z", attend(q, k, v, w.rule, run))
     return merge_heads(z, w.out, run)  # [pos, d_model]

@@ -11,7 +11,7 @@ from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, Joined, Linear, Norm, Rotary, Tensors, Unembedding
 from .gpt2 import mlp
-from .layers import Attention, Mlp, attend, layer_norm, merge_heads, rotate
+from .layers import Attention, Mlp, attend, layer_norm, merge_heads, project_heads, rotate
 from .reading import ACTIVATIONS, read_rotary, read_tables
 
 
@@ -51,13 +51,13 @@ def block(x: Array, w: Block, run: Run) -> Array:
     mid = x + run.tap("attn_out", moved)
     if not w.parallel:
         x = mid = run.tap("resid_mid", mid)
-    worked = mlp(layer_norm(x, w.ln2, run.at("ln2")), w.mlp, run.at("mlp"))
+    worked = mlp(layer_norm(run.tap("mlp_in", x), w.ln2, run.at("ln2")), w.mlp, run.at("mlp"))
     return run.tap("resid_post", mid + run.tap("mlp_out", worked))
 
 
 def attention(x: Array, w: Attention, run: Run) -> Array:
     """Only the first part of each query and key is turned. The rest takes no note of position."""
-    q, k, v = run.ops.linear(x, w.qkv).reshape(len(x), 3, w.n_heads, -1).swapaxes(0, 1)
+    q, k, v = project_heads(x, w, run).reshape(len(x), 3, w.n_heads, -1).swapaxes(0, 1)
     q, k, v = run.tap("q", q), run.tap("k", k), run.tap("v", v)  # each [pos, head, d_head]
     q, k = run.tap("rot_q", rotate(q, w, run)), run.tap("rot_k", rotate(k, w, run))
     z = run.tap("z", attend(q, k, v, w.rule, run))

@@ -7,7 +7,7 @@ On the native backend, both ways give the same bits.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from ..core.ops import Activation, Array, AttentionRule, Ops, Span
 from ..core.run import Run
 from ..core.weights import Linear, Norm, Rotary
 from .naming import Named, split_outputs
+
+HEAD_INPUTS = ("q_input", "k_input", "v_input")
+_LATEST_NORM = "norm"  # its input, op and weights, which `project_heads` may need
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Mlp:
 
 def layer_norm(x: Array, w: Norm, run: Run) -> Array:
     """Give each position's vector mean 0 and variance 1, then a learned gain and bias."""
+    run.carried[_LATEST_NORM] = x, run.ops.layer_norm, w
     if not run.watches("mean", "scale", "normalized"):
         return run.tap("out", run.ops.layer_norm(x, w))
     centred = x - run.tap("mean", run.ops.mean(x))
@@ -62,10 +66,38 @@ def layer_norm(x: Array, w: Norm, run: Run) -> Array:
 
 def rms_norm(x: Array, w: Norm, run: Run) -> Array:
     """Layer norm without the centring and the bias."""
+    run.carried[_LATEST_NORM] = x, run.ops.rms_norm, w
     if not run.watches("scale", "normalized"):
         return run.tap("out", run.ops.rms_norm(x, w))
     scale = run.tap("scale", run.ops.root_mean_square(x, w.epsilon))  # [pos, 1]
     return run.tap("out", run.tap("normalized", x / scale) * w.loaded.weight)
+
+
+def project_heads(x: Array, w: Attention, run: Run) -> Array:
+    """Every head's query, then the keys, then the values, from the normed stream: [pos, all of those].
+
+    Whoever names `q_input`, `k_input` or `v_input` gets a copy of the stream for each head, as it was
+    before that norm. An edit of one head's copy then reaches that head alone.
+    """
+    qkv = run.ops.linear(x, w.qkv)
+    if not run.watches(*HEAD_INPUTS):
+        return qkv
+    ops, (stream, normalize, norm) = run.ops, run.carried[_LATEST_NORM]
+    groups, d_head, start = w.n_groups or w.n_heads, w.out.weight.shape[0] // w.n_heads, 0
+    matrix = cache(partial(ops.matrix, w.qkv))
+    for name, heads in zip(HEAD_INPUTS, (w.n_heads, groups, groups), strict=True):
+        own, start = slice(start, start + heads * d_head), start + heads * d_head
+        if not run.watches(name):
+            continue
+        copies = stream[:, None] * ops.array(np.ones((heads, 1), np.float32))
+        edited = run.tap(name, copies)  # [pos, head, d_model]
+        if edited is not copies:
+            change = normalize(edited, norm) - normalize(stream, norm)[:, None]
+            weights = matrix()[:, own].reshape(-1, heads, d_head)
+            moved = ops.matmul(change.swapaxes(0, 1), weights.swapaxes(0, 1)).swapaxes(0, 1)
+            qkv = ops.copy(qkv)
+            qkv[:, own] = qkv[:, own] + moved.reshape(len(x), -1)
+    return qkv
 
 
 def rotate(x: Array, w: Attention, run: Run) -> Array:

@@ -117,6 +117,7 @@ class _Slot:
     key: Key
     line: int  # of the first row that has its text
     text: str = ""
+    text_index: int = field(init=False)
     region: int = field(init=False)
 
 
@@ -147,9 +148,9 @@ class OrderedStimuli(GroupedStimuli):
             yield Stimulus([slot.text for slot in slots.values()], self._groups[key].contexts)
 
     def placed(self, values: Iterable[T]) -> Iterator[tuple[Row, T, int]]:
-        by_key = dict(zip(self._slots, values, strict=True))
+        by_text = list(values)
         for row, slot in zip(self.table.rows(), self._slot_of_row, strict=True):
-            yield row, by_key[slot.key], slot.region
+            yield row, by_text[slot.text_index], slot.region
 
     def begins_text(self, row: Row) -> bool:
         key, _ = self._locate(row)
@@ -190,14 +191,16 @@ class OrderedStimuli(GroupedStimuli):
         is_typed = self.table.is_typed  # then a cell may be a list, and 1 equals 1.0
         for row in self.table.rows():
             said = repr(saying(row.cells)) if is_typed else saying(row.cells)
-            slot = known.get(said) or self._slot(row)
-            if isinstance(slot.key, tuple):
-                known[said] = slot
+            slot = known.get(said)
+            if slot is None:
+                slot = self._slot(row)
+                if isinstance(slot.key, tuple):
+                    known[said] = slot
             self._slot_of_row.append(slot)
-        for key, slots in self._slots.items():
+        for index, (key, slots) in enumerate(self._slots.items()):
             self._slots[key] = dict(sorted(slots.items()))
             for region, slot in enumerate(self._slots[key].values()):
-                slot.region = region
+                slot.text_index, slot.region = index, region
         self.size = sum(map(len, self._slots.values()))
         self._check_positions()
 

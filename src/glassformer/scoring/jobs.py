@@ -77,9 +77,8 @@ class TableJob(ABC):
         return ((row, [None] * len(self.added)) for row in self.table.rows())
 
     def _placed(self, values: Iterable[Values]) -> Iterator[ScoredRow]:
-        for row, own, region in self.stimuli.placed(values):
-            for added in own[region]:
-                yield row, added
+        placed = self.stimuli.placed(values)
+        return ((row, added) for row, own, region in placed for added in own[region])
 
     def _values_of_all(self, progress: bool | None) -> Iterator[Values]:
         """Each model but the last leaves its values in a temporary file, to be joined to the last's."""

@@ -11,6 +11,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -83,21 +84,23 @@ class TextFile:
 
     def lines(self) -> Iterator[str]:
         """Each with its line ending, if it has one."""
+        return chain.from_iterable(self._blocks_of_lines())
+
+    def _blocks_of_lines(self) -> Iterator[list[str]]:
         begun: list[str] = []
         for chunk in self.chunks():
             *ended, rest = chunk.split("\n")
             if ended:
                 ended[0] = "".join([*begun, ended[0]])
                 begun = []
-            for line in ended:
-                yield line + "\n"
+            yield [line + "\n" for line in ended]
             begun.append(rest)
             if sum(map(len, begun)) > MOST_CHARACTERS:
                 raise InputError(
                     f"{self.name} has a line past the limit of {MOST_CHARACTERS:,} characters."
                 )
         if any(begun):
-            yield "".join(begun)
+            yield ["".join(begun)]
 
     def digest(self) -> str:
         """The SHA-256 of the bytes as they were last read through, whatever has changed since."""

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -33,6 +34,7 @@ def read(
     has_row_names = has_header and _has_row_names(file, dialect, header)
 
     def grid() -> Iterator[Row]:
+        new_row = partial(tuple.__new__, Row)  # Row(...) itself would be a tenth of a row's time
         for line, texts, written in records(file, dialect):
             cells: list[Any] = texts
             if "NA" in texts and not keep_na and not (has_header and line == header.line):
@@ -42,7 +44,7 @@ def read(
                 cells = [unguarded(cell) if isinstance(cell, str) else cell for cell in cells]
             if has_row_names and texts == header.cells:
                 cells = ["", *cells]
-            yield Row(line, cells)
+            yield new_row((line, cells))
 
     kind = "tsv" if dialect.separator in "\t " else "csv"
     table = table_in(file.name, kind, grid, names, has_header)

@@ -21,19 +21,23 @@ def write(
     speller = _Speller(style.separator or ",", style.decimal, exact)
     stream.write(speller.joined(layout.columns, 0) + "\n")
     own_picks, added_picks = layout.picks[: layout.own], layout.picks[layout.own :]
+    every = list(range(layout.own))
     between = speller.separator if own_picks else ""
     # In a long table, one list of values goes to every participant, and floats are slow to spell.
     spelled: dict[int, tuple[object, str]] = {}
     for row, added in rows:
-        cells = [*row.cells, *added]
         known = spelled.get(id(added))
         if known is None:
             if len(spelled) > _MOST_REMEMBERED:
                 spelled.clear()
+            cells = [*row.cells, *added]
             new = speller.joined([cells[pick] for pick in added_picks], layout.own)
             known = spelled[id(added)] = added, new
-        own = speller.joined([cells[pick] for pick in own_picks], 0)
-        stream.write(f"{own}{between}{known[1]}\n")
+        own = row.cells
+        if own_picks != every or len(own) != len(every):
+            cells = [*row.cells, *added]
+            own = [cells[pick] for pick in own_picks]
+        stream.write(f"{speller.joined(own, 0)}{between}{known[1]}\n")
     if speller.guarded:
         names = listing([f"{layout.columns[i][:60]!r}" for i in sorted(speller.guarded)], "and")
         warn(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 from ...core.errors import InputError, warn
 from .table import Row, Table, as_text, folded, is_blank
@@ -45,6 +46,13 @@ def _is_prose(row: Row) -> bool:
     return all(" " in as_text(cell) for cell in row.cells if not is_blank(cell))
 
 
+def _padded(cells: list[Any], width: int) -> list[Any]:
+    """As wide as the header, unless there is something beyond it."""
+    if not all(map(is_blank, cells[width:])):
+        return cells
+    return cells[:width] + [None] * (width - len(cells))
+
+
 def table_in(
     name: str,
     kind: str,
@@ -81,21 +89,17 @@ def table_in(
                 )
             is_empty = not cells or (is_blank(cells[0]) and not filled(row))
             if not is_empty or (width == 1 and cells == [""] and kind != "xlsx"):  # that is, ""
-                yield row
+                yield row if len(cells) == width else Row(line, _padded(cells, width))
 
     used = {i for i, column in enumerate(columns) if column.strip()}
     if len(used) < width or kind == "xlsx":  # a column with no name stays if it holds anything
         for row in body():
             used |= {i for i, cell in enumerate(row.cells) if not is_blank(cell)}
     kept = sorted(used)
-    is_all_kept = kept == list(range(width))
 
-    def rows() -> Iterator[Row]:
-        for row in body():
-            line, cells = row
-            if is_all_kept and len(cells) == width:
-                yield row
-            else:
-                yield Row(line, [cells[i] if i < len(cells) else None for i in kept])
+    def narrowed() -> Iterator[Row]:
+        for line, cells in body():
+            yield Row(line, [cells[i] if i < len(cells) else None for i in kept])
 
+    rows = body if kept == list(range(width)) else narrowed
     return Table(name, kind, [columns[i] if i < width else "" for i in kept], rows)
