@@ -6,7 +6,10 @@ import pytest
 from fastapi.testclient import TestClient
 
 from glassformer.explorer.app import MOST_BYTES, create_app
-from glassformer.explorer.view import LessonCache, View
+from glassformer.explorer.models import ModelList
+from glassformer.explorer.replies import answer
+from glassformer.explorer.scheduler import Priority
+from glassformer.explorer.view import View
 from glassformer.tour import STOPS, prediction
 from glassformer.tour.arithmetic import WORKINGS
 
@@ -63,14 +66,15 @@ def test_arithmetic_owns_up_to_an_edit(client):
 
 
 def test_a_change_of_head_or_layer_reruns_at_most_one_block(model):
-    classroom = LessonCache(model)
+    loaded = ModelList.of([model]).open()
+    classroom = loaded.lessons[Priority.SHORT]
     for stop in range(1, len(STOPS) + 1):
         view = View(prompt="a longer prompt", stop=stop, changes=CHANGES)
-        classroom.answer(view)
+        answer(loaded, view)
         lesson, _ = classroom.open(view)
         for move, most in (({"layer": 2}, 1), ({"layer": 2, "head": 1}, 0), ({"layer": 0}, 1)):
             before = lesson.blocks_rerun
-            classroom.answer(view.model_copy(update=move))
+            answer(loaded, view.model_copy(update=move))
             assert classroom.open(view)[0] is lesson
             assert lesson.blocks_rerun - before <= most
 

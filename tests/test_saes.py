@@ -55,8 +55,10 @@ def test_features_and_output_are_their_packages(model, name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_with_the_error_nothing_changes(model, name):
-    with_sae, tap, _ = attach(model, name)
-    assert_array_equal(with_sae.trace(PROMPT, [tap, "logits"]).logits, model.logits(PROMPT))
+    with_sae, tap, attached = attach(model, name)
+    # The same taps, because torch rounds a fused step and its parts differently.
+    plain = model.trace(PROMPT, [attached.sae.source, attached.sae.site, "logits"])
+    assert_array_equal(with_sae.trace(PROMPT, [tap, "logits"]).logits, plain.logits)
     assert tap not in model.taps
 
 

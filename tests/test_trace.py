@@ -19,7 +19,9 @@ EDITS = [
 
 
 def test_selecting_taps(model):
-    assert set(model.taps) - set(model.trace("a")) == {f"blocks.{n}.attn.result" for n in range(3)}
+    on_request = ("attn.result", "attn.q_input", "attn.k_input", "attn.v_input", "mlp_in")
+    left_out = set(model.taps) - set(model.trace("a"))
+    assert left_out == {f"blocks.{n}.{tap}" for n in range(3) for tap in on_request}
     trace = model.trace("a", ["blocks.*.attn.hook_attn_scores", "hook_embed"])
     assert list(trace) == ["embed", *(f"blocks.{n}.attn.scores" for n in range(3))]
     assert trace["hook_embed"] is trace["embed"]

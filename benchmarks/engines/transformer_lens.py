@@ -41,7 +41,7 @@ class Adapter:
         hooks = [
             (f"blocks.{n}.{kind}", keep) for n in range(self.model.cfg.n_layers) for kind in kinds
         ]
-        hooks.append(("ln_final.hook_in", lambda x, hook: x[:, -1:]))
+        hooks.append(("unembed.hook_in", lambda x, hook: x[:, -1:]))
         with torch.enable_grad():
             logits = self.model.run_with_hooks(torch.tensor([ids]), fwd_hooks=hooks)
             metric = logits[0, -1].log_softmax(-1)[answer]

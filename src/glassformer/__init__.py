@@ -29,6 +29,7 @@ from .lens.shown import show
 from .text.tokenizer import Token, Tokenizer
 
 if TYPE_CHECKING:
+    from .explorer.notebook import Explorer, explore
     from .scoring.cloze import cloze, cloze_file, cloze_table
     from .scoring.pairs import pairs_file, pairs_table
     from .scoring.perplexity import perplexity, perplexity_files
@@ -48,7 +49,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """Scoring and training are imported on first use, so that the rest starts sooner."""
+        """The larger parts are imported on first use, so that the rest starts sooner."""
         for module, names in _LATER.items():
             if name in names:
                 return getattr(import_module(module, __name__), name)
@@ -59,6 +60,7 @@ else:
 
 
 _LATER = {
+    ".explorer.notebook": ("Explorer", "explore"),
     ".scoring.cloze": ("cloze", "cloze_file", "cloze_table"),
     ".scoring.pairs": ("pairs_file", "pairs_table"),
     ".scoring.perplexity": ("perplexity", "perplexity_files"),
@@ -92,6 +94,7 @@ __all__ = [
     "Config",
     "Distribution",
     "Edit",
+    "Explorer",
     "GlassformerError",
     "GlassformerWarning",
     "InputError",
@@ -120,6 +123,7 @@ __all__ = [
     "cloze",
     "cloze_file",
     "cloze_table",
+    "explore",
     "lens",
     "load",
     "load_sae",

@@ -8,7 +8,7 @@ from rich.text import Text
 from ..engine.model import reader_of
 from ..engine.prompts import PromptOptions
 from ..engine.sampling import Sampling
-from ..tour import STOPS, Lesson
+from ..tour import STOPS, Lesson, titles
 from ..tour.jsonable import jsonable
 from . import drawing, options
 from .inputs import read_source, warn_of_trailing_space
@@ -77,7 +77,8 @@ def command(
             width=width,
         )
     for number in numbers or range(1, len(STOPS) + 1):
-        name, title, visit = STOPS[number - 1]
+        name, _, visit = STOPS[number - 1]
+        title = titles(model)[number - 1]
         stop = visit(lesson, focus)
         if as_json:
             write_json({"number": number, "name": name, "title": title, **jsonable(stop)})

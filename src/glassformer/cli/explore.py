@@ -1,13 +1,22 @@
+import secrets
+import socket
 import threading
 import webbrowser
-from urllib.parse import urlencode
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..core.errors import InputError
 from . import options
 from .loading import load
 from .options import Keywords
 from .terminal import note, write
+
+if TYPE_CHECKING:
+    from ..explorer.models import Choice
 
 _PORT = 8765
 
@@ -15,24 +24,74 @@ _PORT = 8765
 @click.command("explore")
 @click.argument("text", required=False)
 @click.option(
+    "--host",
+    help="Share it at this address of this machine, or at all with 0.0.0.0. Its link then has a key.",
+)
+@click.option(
     "--port", type=click.IntRange(0, 65535), help=f"0 is any.  [default: {_PORT}, or the next free]"
 )
 @click.option("--browser/--no-browser", default=True, help="Open the page in a browser.")
+@click.option(
+    "--examples",
+    multiple=True,
+    metavar="FILE",
+    help="A harvest, or a folder of them, whose passages Why shows. Repeatable.",
+)
 @click.option("--bos/--no-bos", default=None, help="A start token.  [default: as the tokenizer]")
-@options.loading
+@options.loading_of("gpt2", several=True)
 def command(
-    text: str | None, port: int | None, browser: bool, bos: bool | None, loading: Keywords
+    text: str | None,
+    host: str | None,
+    port: int | None,
+    browser: bool,
+    examples: tuple[str, ...],
+    bos: bool | None,
+    loading: Keywords,
 ) -> None:
-    """Open the tour in a browser, on any text, live. Only this machine can reach it."""
-    from ..explorer.app import create_app
+    """Open the model in a browser, on any text, live. A training folder brings its snapshots."""
+    from ..explorer.app import create_app, link
+    from ..explorer.models import ModelList
     from ..server.listening import address_of, listen, serve
 
-    listener = listen("127.0.0.1", _PORT, tries=20) if port is None else listen("127.0.0.1", port)
-    app = create_app(load(**loading, bos=bos))
-    query = f"?{urlencode({'prompt': text}, errors='replace')}" if text else ""
-    write(f"{address_of(listener)}/{query}\n")
-    note("The explorer is running. Press Ctrl-C to stop it.")
+    address = "127.0.0.1" if host is None else host
+    listener = listen(address, _PORT, tries=20) if port is None else listen(address, port)
+    names = loading.pop("model")
+    groups = [list(_choices(name, loading | {"bos": bos})) for name in names]
+    choices = [choice for group in groups for choice in group]
+    models = ModelList(choices, _harvests(examples), first=groups[0][-1])
+    models.open()  # now, so that a model that cannot load is reported here
+    key = None if host is None else secrets.token_urlsafe(16)
+    shared = own = address_of(listener)
+    bound, port, *_ = listener.getsockname()
+    if bound in ("0.0.0.0", "::"):  # which no browser can open
+        shared, own = (f"http://{name}:{port}" for name in (socket.gethostname(), "localhost"))
+    write(f"{link(shared, key, text)}\n")
+    audience = "Anyone who has that link can use it" if key else "Only this machine can reach it"
+    note(f"The explorer is running. {audience}. Press Ctrl-C to stop it.")
     if browser:  # a terminal browser would block until it exits
-        opening = (f"{address_of(listener)}/{query}",)
-        threading.Thread(target=webbrowser.open, args=opening, daemon=True).start()
-    serve(app, listener)
+        threading.Thread(target=webbrowser.open, args=[link(own, key, text)], daemon=True).start()
+    serve(create_app(models, key), listener)
+
+
+def _choices(name: str, settings: dict[str, Any]) -> Iterator["Choice"]:
+    """Its snapshots, then the model. That is fetched now, so that no download interrupts a class."""
+    from ..engine.loading import locate_model
+    from ..explorer.models import Choice
+    from ..training.run_folder import snapshots
+
+    folder = locate_model(name, settings.get("revision"))
+    if not Path(name).expanduser().is_dir():
+        yield Choice(name, name, folder.name, partial(load, model=name, **settings))
+        return
+    for path in map(str, [*(Path(name, step.name) for step in snapshots(folder)), Path(name)]):
+        yield Choice(path, path, None, partial(load, model=path, **settings))
+
+
+def _harvests(names: Sequence[str]) -> Iterator[Path]:
+    for path in map(Path, names):
+        files = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
+        if not files:
+            raise InputError(
+                f"The folder {path} has no harvest, whose name would end in .safetensors."
+            )
+        yield from files

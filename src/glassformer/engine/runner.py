@@ -5,6 +5,7 @@ It composes a family's `embed`, `block` and `unembed`, and skips what nobody wil
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from itertools import compress, groupby, islice
 from typing import Any, TypeVar, cast
@@ -30,6 +31,9 @@ T = TypeVar("T")
 ROWS_PER_PASS = 1024  # more rows than this are no faster, and take more memory
 _ROWS_WITH_LARGE_TAPS = 128  # attention's steps hold several copies of a chunk's scores
 _LOGIT_ROWS = 96  # a block of logits for GPT-2 is 19 MB
+
+# Called after each block of each chunk. The explorer answers short requests there, during a long one.
+BETWEEN_BLOCKS = ContextVar[Callable[[], None]]("BETWEEN_BLOCKS", default=lambda: None)
 
 _quietly = np.errstate(all="ignore")  # what is not finite is reported once, where it is used
 
@@ -265,6 +269,7 @@ class Runner:
         chunks = list(self._chunks(x, segments, limit, 0))
         runs = [self._run(chunk, keys_only) for _, chunk in chunks]
         streams = [stream for stream, _ in chunks]
+        between_blocks = BETWEEN_BLOCKS.get()
         for layer in layers:
             block = self.weights.blocks[layer]
             for i, run in enumerate(runs):
@@ -272,6 +277,7 @@ class Runner:
                     streams[i] = self.family.block(streams[i], block, run.in_block(layer))
                 except KeysCached:
                     pass
+                between_blocks()
         return streams[0] if len(streams) == 1 else self.ops.concatenate(streams or [x])
 
     def _predictions(self, x: Array, segments: Sequence[Segment]) -> Iterator[Prediction]:

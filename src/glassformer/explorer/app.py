@@ -1,9 +1,11 @@
 """The explorer's routes."""
 
+import asyncio
 import mimetypes
-import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -14,46 +16,49 @@ from ..core import checks
 from ..core.errors import GlassformerError
 from ..engine.model import Model
 from ..engine.prompts import TRUNCATE_HINT
-from ..server.guards import BodyLimit, LocalOnly
+from ..server.guards import BodyLimit, KeyInPath, LocalOnly, WithHeaders
 from ..tour.arithmetic import WORKINGS
 from ..tour.jsonable import jsonable
-from .view import Index, LessonCache, Strict, View, outline
+from . import replies
+from .models import Choice, ModelList
+from .scheduler import BusyError, Priority, Scheduler
+from .view import Question, View
 
 WEB = Path(__file__).parent / "web"
 MOST_BYTES = 256_000
 
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
 
+def create_app(model: Model | ModelList, key: str | None = None) -> FastAPI:
+    """With a key, it answers whoever has that. With none, it answers this machine."""
+    app, scheduler = FastAPI(openapi_url=None), Scheduler()
+    listed = ModelList([Choice.of(model)]) if isinstance(model, Model) else model
 
-class Question(Strict):
-    view: View
-    kind: str
-    index: Index
-
-
-def create_app(model: Model) -> FastAPI:
-    app = FastAPI(openapi_url=None)
-    lessons, turn = LessonCache(model), threading.Lock()  # one at a time, to bound the memory
+    async def scheduled(priority: Priority, job: Callable[[], Any]) -> Response:
+        return JSONResponse(await asyncio.wrap_future(scheduler.submit(priority, job)))
 
     @app.get("/api/model")
-    def describe_model() -> Response:
-        return JSONResponse(outline(model))
+    async def describe_model(name: str | None = None) -> Response:
+        return await scheduled(Priority.SHORT, lambda: listed.open(name).outline)
 
     @app.post("/api/view")
-    def show(view: View) -> Response:
-        with turn:
-            return JSONResponse(lessons.answer(view))
+    async def show(view: View) -> Response:
+        priority = replies.priority(view)
+        return await scheduled(priority, lambda: replies.answer(listed.open(view.model), view))
 
     @app.post("/api/arithmetic")
-    def work_out(question: Question) -> Response:
+    async def work_out(question: Question) -> Response:
         work = WORKINGS[checks.choice("kind", question.kind, WORKINGS)]
-        with turn:
-            working = work(*lessons.open(question.view), question.index)
-        return JSONResponse(jsonable(working) | {"agrees": working.agrees})
+        view, priority = question.view, replies.priority(question.view)
+
+        def job() -> Any:
+            working = work(*listed.open(view.model).lessons[priority].open(view), question.index)
+            return jsonable(working) | {"agrees": working.agrees}
+
+        return await scheduled(priority, job)
+
+    @app.exception_handler(BusyError)
+    def ask_to_wait(_: Request, error: BusyError) -> Response:
+        return _refuse(503, "Too many requests like this one are waiting.")
 
     @app.exception_handler(GlassformerError)
     def explain_mistake(_: Request, error: GlassformerError) -> Response:
@@ -64,19 +69,31 @@ def create_app(model: Model) -> FastAPI:
         first = error.errors()[0]
         return _refuse(400, f"{first['loc'][-1]!a}: {first['msg']}.")
 
-    @app.middleware("http")
-    async def add_headers(
-        request: Request, inner: Callable[[Request], Awaitable[Response]]
-    ) -> Response:
-        response = await inner(request)
-        response.headers.update(_HEADERS)
-        return response
-
     mimetypes.add_type("text/javascript", ".js")  # some Windows registries say text/plain
     app.mount("/", StaticFiles(directory=WEB, html=True))
+    app.add_middleware(WithHeaders, headers=_headers(may_be_framed=bool(key)))
     app.add_middleware(BodyLimit, limit=MOST_BYTES, refuse=_refuse)
-    app.add_middleware(LocalOnly, refuse=_refuse)
+    if key:
+        app.add_middleware(KeyInPath, key=key, refuse=_refuse)
+    else:
+        app.add_middleware(LocalOnly, refuse=_refuse)
     return app
+
+
+def link(address: str, key: str | None, prompt: str | None) -> str:
+    query = urlencode({"prompt": prompt, "page": "map"}, errors="replace")
+    return address + (f"/{key}/" if key else "/") + (f"?{query}" if prompt else "")
+
+
+def _headers(may_be_framed: bool) -> dict[str, str]:
+    """A page that frames a link with a key, as a notebook does, has been given that key."""
+    policy = "default-src 'self'; img-src 'self' data: blob:"
+    return {
+        "Content-Security-Policy": policy if may_be_framed else f"{policy}; frame-ancestors 'none'",
+        "X-Content-Type-Options": "nosniff",
+        "Referrer-Policy": "same-origin",
+        "Cache-Control": "no-cache",
+    }
 
 
 def _refuse(status: int, message: str) -> Response:

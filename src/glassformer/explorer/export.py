@@ -10,7 +10,9 @@ from pathlib import Path
 
 from ..core.files import replacing
 from ..tour import STOPS, Focus, Lesson
-from .view import outline, scene, stop
+from ..tour.overview import overview
+from .models import outline
+from .replies import numbered, scene
 
 _WEB = Path(str(files(__package__) / "web"))
 
@@ -23,7 +25,8 @@ def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> No
         "prompt": tokenizer.decode(token for token in lesson.ids if token < tokenizer.vocab_size),
         "edits": [repr(edit) for edit in lesson.edits],
         "scene": scene(lesson, focus, unedited),
-        "stops": [stop(lesson, focus, number) for number in range(1, len(STOPS) + 1)],
+        "map": numbered(overview(lesson, focus), None),
+        "stops": [numbered(stop.visit(lesson, focus), n) for n, stop in enumerate(STOPS, 1)],
     }
     modules = {_name(file): _module(file) for file in sorted(_WEB.rglob("*.js"))}
     scripts = (

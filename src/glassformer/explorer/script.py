@@ -1,7 +1,13 @@
 """A Python script that reproduces a view's numbers with the public library."""
 
+from collections.abc import Sequence
+
+from ..core.edits import Edit
 from ..engine.model import reader_of
-from ..tour import Focus, Lesson
+from ..tour import STOPS, Focus, Lesson, Stop
+from .compare import SWEEPS
+from .view import View
+from .why import standing_edits
 
 # For each stop: the taps that it needs within the block, and the lines that print its numbers.
 _STOPS: dict[str, tuple[list[str], str]] = {
@@ -38,8 +44,8 @@ _STOPS: dict[str, tuple[list[str], str]] = {
     ),
     "mlp": (
         ["mlp.pre", "mlp.post"],
-        'print((mlp_pre[pos] > 0).sum(), "neurons fire")\n'
-        "for neuron in np.argsort(-mlp_pre[pos])[:7]:\n"
+        'print(((mlp_pre[pos] > 0) & (mlp_post[pos] != 0)).sum(), "neurons fire")\n'
+        "for neuron in np.argsort(-{outputs})[:7]:\n"
         "    print(neuron, mlp_pre[pos, neuron], mlp_post[pos, neuron])",
     ),
     "why": ([], "print(gf.lens.attention(model, ids, {far}, edits=edits))"),
@@ -60,45 +66,115 @@ _STOPS: dict[str, tuple[list[str], str]] = {
 }
 
 
-def script(lesson: Lesson, focus: Focus, stop: str, prompt: str, added: list[int]) -> str:
-    model, (taps, ending) = lesson.model, _STOPS[stop]
+_MAP = """\
+print(gf.lens.logit_lens(model, ids, pos=pos, edits=edits))
+pattern = model.trace(ids, f"blocks.{layer}.attn.pattern", edits=edits)[f"blocks.{layer}.attn.pattern"]
+print("the strongest head's weight on each token:", pattern[:, pos].max(0))"""
+
+
+def script(
+    lesson: Lesson, focus: Focus, view: View, page: Stop, candidates: list[int], is_given: bool
+) -> str:
+    match view.page:
+        case "map":
+            ending = _MAP
+        case "stop":
+            ending = _stop(lesson, focus, STOPS[view.stop - 1].name)
+        case "why" if page.data:
+            edits = _listed(standing_edits(view))
+            ending = f"print(gf.lens.why(model, ids, {page.data['answer_id']}, edits={edits}))"
+        case "compare" if page.data:
+            ending = _compare(lesson, view, page)
+        case _:
+            ending = ""
+    lines = [
+        "import glassformer as gf",
+        "",
+        "# model is the one that you gave to gf.explore" if is_given else _loading(lesson),
+        f"ids = {_ids(lesson, view.prompt, view.added)}",
+        f"edits = {_listed(lesson.edits)}",
+        f"layer, head, pos = {focus.layer}, {focus.head}, {focus.position}",
+        "",
+        *_bars(lesson, focus, candidates),
+        "",
+        ending,
+    ]
+    if "np." in ending:
+        lines.insert(0, "import numpy as np")
+    return "\n".join([*lines, ""])
+
+
+def _loading(lesson: Lesson) -> str:
+    model = lesson.model
     settings = [repr(model.name)]
     if model.revision:
         settings.append(f"revision={model.revision!r}")
     if model.precision != "f32":
         settings.append(f"precision={model.precision!r}")
+    return f"model = gf.load({', '.join(settings)})"
+
+
+def _ids(lesson: Lesson, prompt: str, added: list[int]) -> str:
+    reader = reader_of(lesson.model)
+    ids = reader.read(prompt)
+    terms = [f"model.tokenizer.encode({prompt!r})"] if prompt else []
+    if len(ids) > len(reader.tokenizer.encode(prompt)):
+        terms.insert(0, repr(ids[:1]))  # the start token
+    return " + ".join([*terms, repr(added)] if added else terms)
+
+
+def _listed(edits: Sequence[Edit]) -> str:
+    return f"[{', '.join(f'gf.{edit!r}' for edit in edits)}]"
+
+
+def _sampling(focus: Focus) -> str:
     defaults = {"temperature": 1, "top_k": 0, "top_p": 1}
     chosen = {name: getattr(focus.sampling, name) for name in defaults}
-    link = lesson.survey.longest if stop == "why" else None
-    sharers = model.config.n_heads // model.config.n_kv_heads
+    return "".join(
+        f", {name}={value!r}" for name, value in chosen.items() if value != defaults[name]
+    )
+
+
+def _bars(lesson: Lesson, focus: Focus, candidates: list[int]) -> list[str]:
+    """Lines that print the candidates, with the page's own columns."""
+    columns = {"before": "model.next(ids)"} if lesson.edits else {}
+    columns["prediction"] = "model.next(ids, edits=edits)"
+    if sampling := _sampling(focus):
+        columns["drawn"] = f"model.next(ids, edits=edits{sampling})"
+    cells = " ".join(f"{{{name}.probs[token]:.2%}}" for name in columns)
+    return [
+        *(f"{name} = {call}" for name, call in columns.items()),
+        f"for token in {candidates}:",
+        f'    print(f"{cells}", repr(model.tokenizer.token_text(token)))',
+    ]
+
+
+def _stop(lesson: Lesson, focus: Focus, name: str) -> str:
+    taps, ending = _STOPS[name]
+    link = lesson.survey.longest if name == "why" else None
+    sharers = lesson.config.n_heads // lesson.config.n_kv_heads
+    widening = lesson.widening_name(focus.layer)
     ending = ending.format(
         seed=focus.seed,
-        sampling="".join(f", {k}={v!r}" for k, v in chosen.items() if v != defaults[k]),
-        neuron=lesson.neuron(focus) if stop == "linear" else None,
-        widening=lesson.widening_name(focus.layer),
+        sampling=_sampling(focus),
+        neuron=lesson.neuron(focus) if name == "linear" else None,
+        widening=widening,
+        outputs="abs(mlp_post[pos])" if widening == "gate" else "mlp_post[pos]",
         group="head" if sharers == 1 else f"head // {sharers}",
         far=f"{link.layer}, {link.head}" if link else "layer, head",
     )
-    start = f"model.tokenizer.encode({prompt!r})" if prompt else repr(lesson.ids[:1])
-    if prompt and reader_of(model).bos:
-        start = f"{lesson.ids[:1]} + {start}"
-    lines = [
-        "import glassformer as gf",
-        "",
-        f"model = gf.load({', '.join(settings)})",
-        f"ids = {start}" + (f" + {added}" if added else ""),
-        f"edits = [{', '.join(f'gf.{edit!r}' for edit in lesson.edits)}]",
-        f"layer, head, pos = {focus.layer}, {focus.head}, {focus.position}",
-        "",
-        "prediction = model.next(ids, edits=edits)",
-        "for candidate in prediction.top(10):",
-        '    print(f"{candidate.prob:.2%} {candidate.text!r}")',
-        "",
-    ]
-    if "np." in ending:
-        lines.insert(0, "import numpy as np")
-    if taps:
-        names = ", ".join(f'f"blocks.{{layer}}.{tap}"' for tap in taps)
-        lines += [f"trace = model.trace(ids, [{names}], edits=edits)"]
-        lines += [f'{tap.replace(".", "_")} = trace[f"blocks.{{layer}}.{tap}"]' for tap in taps]
-    return "\n".join([*lines, ending, ""])
+    if not taps:
+        return ending
+    names = ", ".join(f'f"blocks.{{layer}}.{tap}"' for tap in taps)
+    values = [f'{tap.replace(".", "_")} = trace[f"blocks.{{layer}}.{tap}"]' for tap in taps]
+    return "\n".join([f"trace = model.trace(ids, [{names}], edits=edits)", *values, ending])
+
+
+def _compare(lesson: Lesson, view: View, page: Stop) -> str:
+    return (
+        f"other = {_ids(lesson, view.other or '', view.added)}\n"
+        f"answers = [({page.data['answer_id']}, {page.data['rival_id']})]\n"
+        f"sweep = gf.lens.patch(model, [ids], [other], answers, {SWEEPS[view.over]!r}, "
+        "normalize=True, edits=edits)\n"
+        "print(sweep)"
+    )

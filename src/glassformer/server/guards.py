@@ -1,4 +1,4 @@
-"""Middleware that turns requests away before an app sees them."""
+"""Middleware that guards an app and its pages."""
 
 import hmac
 import ipaddress
@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Collection, Mapping
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -71,6 +71,35 @@ class RequireKey:
                 app = self._refuse(401, "Send the server's key, as 'Authorization: Bearer KEY'.")
                 app.headers["WWW-Authenticate"] = "Bearer"
         await app(scope, receive, send)
+
+
+class KeyInPath:
+    """Answers only below /KEY/, so that a link is all that a browser needs."""
+
+    def __init__(self, app: ASGIApp, key: str, refuse: Refusal) -> None:
+        self._app, self._root, self._refuse = app, f"/{key}", refuse
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        root = "/".join(scope["path"].split("/")[:2])
+        if hmac.compare_digest(root.encode(errors="replace"), self._root.encode()):
+            return await self._app({**scope, "root_path": root}, receive, send)
+        problem = "This link lacks the key, which changes at each start. Ask for the current link."
+        return await self._refuse(403, problem)(scope, receive, send)
+
+
+class WithHeaders:
+    def __init__(self, app: ASGIApp, headers: Mapping[str, str]) -> None:
+        self._app, self._headers = app, headers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(self._headers)
+            await send(message)
+
+        await self._app(scope, receive, send_with_headers)
 
 
 class BodyLimit:

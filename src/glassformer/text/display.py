@@ -1,14 +1,22 @@
 """Makes tokens and users' text fit to be shown: nothing invisible, and nothing that acts."""
 
 import re
+import unicodedata
 
 _MARKS = {" ": "␣", "\n": "⏎", "\t": "⇥"}
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Python calls these printable, but they draw nothing: variation selectors, fillers and the like.
+_BLANKS = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
 
 
 def visible(token: str) -> str:
     """A token on one line, with a mark for each space, line break and tab."""
-    return "".join(_MARKS.get(c) or (c if c.isprintable() else _escape(c)) for c in token)
+    shown = "".join(_MARKS.get(c) or (c if c.isprintable() else _escape(c)) for c in token)
+    shown = _BLANKS.sub(lambda match: _escape(match[0]), shown)
+    is_bare_accent = shown and unicodedata.category(shown[0]) in ("Mn", "Me")
+    return f"◌{shown}" if is_bare_accent else shown
 
 
 def inert(text: str) -> str:

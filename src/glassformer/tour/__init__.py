@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..engine.model import Model, runner_of
 from . import attention, positionwise, prediction, stack
 from .lesson import Focus, Lesson, Stop
 
@@ -32,4 +33,11 @@ STOPS = (
     Entry("parameters", "Parameter counts", stack.parameter_counts),
 )
 
-__all__ = ["STOPS", "Focus", "Lesson", "Stop"]
+
+def titles(model: Model) -> list[str]:
+    """The stops' titles, for this model."""
+    is_rms = not runner_of(model).anatomy.centres("blocks.0.ln1")
+    return ["RMS norm" if is_rms and entry.name == "norm" else entry.title for entry in STOPS]
+
+
+__all__ = ["STOPS", "Focus", "Lesson", "Stop", "titles"]

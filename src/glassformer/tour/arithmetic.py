@@ -130,14 +130,15 @@ def mix(lesson: Lesson, focus: Focus, index: int) -> Working:
 def logit(lesson: Lesson, focus: Focus, token: int) -> Working:
     checks.whole("token", token, 0, lesson.config.vocab_size - 1)
     values = lesson.output(range(focus.position, focus.position + 1))
-    embedding = lesson.runner.weights.unembed.weight.read(token, token + 1)[0]
-    rows, total = _products(values["ln_final.out"][0], embedding)
+    name = "embedding" if lesson.anatomy.is_tied else "output row"
+    row = lesson.runner.weights.unembed.weight.read(token, token + 1)[0]
+    rows, total = _products(values["ln_final.out"][0], row)
     return Working(
         f"The logit of {quoted(lesson.label(token))} after {quoted(lesson.labels[focus.position])}",
-        "Σ final vector × embedding",
+        f"Σ final vector × {name}",
         _with_cap([("All the products, added", total)], lesson.anatomy.logit_cap),
         float(values["logits"][0, token]),
-        ["i", "final", "× embedding", "= product"],
+        ["i", "final", f"× {name}", "= product"],
         rows,
     )
 
@@ -163,7 +164,8 @@ def _products(a: Floats, b: Floats, names: Sequence[str] = ()) -> tuple[list[Row
 
 def _remainder(terms: np.ndarray, shown: list[int]) -> list[Row]:
     rest = np.delete(terms, shown)
-    return [[f"the other {len(rest):,}", None, None, rest.sum()]] if len(rest) else []
+    name = f"the other {len(rest):,}" if len(rest) > 1 else "the other"
+    return [[name, None, None, rest.sum()]] if len(rest) else []
 
 
 def _pair(lesson: Lesson, focus: Focus, key: int) -> str:

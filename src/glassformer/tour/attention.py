@@ -7,7 +7,7 @@ import numpy as np
 
 from ..engine.results import top_indices
 from ..text.display import percent
-from .lesson import Focus, Lesson, Stop, capped, flattened, length, quoted
+from .lesson import Focus, Lesson, Stop, capped, counted, flattened, length, quoted
 
 # Not the model's numbers: which words answer to which in a translation.
 _ILLUSTRATION = {
@@ -206,9 +206,9 @@ def heads(lesson: Lesson, focus: Focus) -> Stop:
     return Stop(
         [
             f"One set of weights can follow only one kind of relation, so each block runs "
-            f"{config.n_heads} heads side by side, {config.n_heads * config.n_layers} in all. Some "
-            "look one token back, some at an earlier copy of a word, and many rest on the first token."
-            + sharing,
+            f"{counted(config.n_heads, 'head')} side by side, "
+            f"{config.n_heads * config.n_layers} in all. Some look one token back, some at an earlier "
+            f"copy of a word, and many rest on the first token.{sharing}",
             f"A last linear map widens each head's {config.d_head} numbers to {config.d_model:,}, and "
             f"these writes are added up{ending}. "
             f"For {quoted(lesson.labels[at])} in block {focus.layer}, head "

@@ -12,6 +12,8 @@ def jsonable(value: Any) -> Any:
     """Lists, dictionaries and numbers of seven digits. What is not finite becomes None."""
     if isinstance(value, np.ndarray) and value.dtype.kind != "f":
         return value.tolist()
+    if isinstance(value, np.ndarray) and np.isfinite(value).all():
+        return _seven_digits(value.astype(float)).tolist()
     if isinstance(value, np.ndarray | np.generic):
         return jsonable(value.tolist())
     if isinstance(value, float):
@@ -23,3 +25,9 @@ def jsonable(value: Any) -> Any:
     if is_dataclass(value):
         return {field.name: jsonable(getattr(value, field.name)) for field in fields(value)}
     return value
+
+
+def _seven_digits(values: np.ndarray) -> np.ndarray:
+    sizes = np.log10(np.abs(values), where=values != 0, out=np.zeros_like(values))
+    scale = 10 ** np.clip(6 - np.floor(sizes), 0, 300)
+    return np.asarray(np.round(values * scale) / scale)

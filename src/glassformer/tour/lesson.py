@@ -1,6 +1,6 @@
 """One prompt's pass through the model, kept small enough to look anywhere in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..core.errors import InputError
 from ..core.lazy import lazy
 from ..core.weights import Floats
 from ..engine.model import Model, runner_of
+from ..engine.results import top_indices
 from ..engine.sampling import Sampling
 from ..lens.arguments import index
 from ..text.display import visible
@@ -20,6 +21,7 @@ from .survey import Survey, survey
 Values = dict[str, Floats]
 
 _SHORT = 128
+_MOST_REMEMBERED = 4
 MOST_TOKENS = 2048  # one block's attention patterns grow with the square of this
 
 
@@ -60,6 +62,7 @@ class Lesson:
         self.labels = [self.label(token) for token in ids]
         self.blocks_rerun = 0
         self._open_block: tuple[int, Values] | None = None
+        self._remembered: dict[Hashable, dict[str, Any]] = {}
 
         taps = ["*embed", "*.resid_post"]
         if len(ids) <= _SHORT:
@@ -100,9 +103,32 @@ class Lesson:
     def block(self, layer: int) -> Values:
         """Every tap of one block, by its name within the block."""
         if self._open_block is None or self._open_block[0] != layer:
-            self._open_block = None  # so that two are never in memory
+            self.close_block()  # so that two are never in memory
             self._open_block = (layer, self._rerun(layer, "*", "attn.result"))
         return self._open_block[1]
+
+    def close_block(self) -> None:
+        self._open_block = None
+
+    def patterns(self, positions: list[int]) -> list[Floats]:
+        """Each block's attention among these positions, which begin with 0: [head, query, key]."""
+        if len(self.ids) <= _SHORT:
+            kept = (value for name, value in self.kept.items() if name.endswith("pattern"))
+            return [pattern[:, positions][:, :, positions] for pattern in kept]
+        later, runner = positions[1:], self.runner
+        sequence = runner.sequence(self.ids, self.edits, runner.taps("*.pattern"), rows=later)
+        sequence.start_from(self.sequence, later[0])
+        runner.run([sequence])
+        first = np.zeros((self.config.n_heads, 1, len(positions)), np.float32)
+        first[..., 0] = 1  # it has only itself to read
+        return [np.hstack([first, rows[..., positions]]) for rows in sequence.recorded().values()]
+
+    def remembered(self, key: Hashable, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """A costly result about this pass. The last few are kept."""
+        if key not in self._remembered:
+            self._remembered[key] = compute()
+            self._remembered = dict(list(self._remembered.items())[-_MOST_REMEMBERED:])
+        return self._remembered[key]
 
     def has(self, layer: int, tap: str) -> bool:
         return f"blocks.{layer}.{tap}" in self.anatomy.taps
@@ -131,7 +157,13 @@ class Lesson:
     def neuron(self, focus: Focus) -> int:
         if focus.neuron is not None:
             return focus.neuron
-        return int(self.block(focus.layer)["mlp.pre"][focus.position].argmax())
+        return self.firing_most(focus, 1)[0]
+
+    def firing_most(self, focus: Focus, count: int) -> list[int]:
+        """By the size of their outputs, which behind a gate may be of either sign."""
+        outputs = self.block(focus.layer)["mlp.post"][focus.position]
+        is_gated = self.anatomy.blocks[focus.layer].mlp.gated
+        return top_indices(np.abs(outputs) if is_gated else outputs, count)
 
     def output(self, positions: range) -> Values:
         """ln_final.out and logits at these positions."""

@@ -9,7 +9,7 @@ from ..core.weights import Floats
 from ..engine.results import top_indices
 from ..lens.nearest import embeddings, neighbours, similarities
 from ..text.display import percent, visible
-from .lesson import Focus, Lesson, Stop, flattened, length, quoted
+from .lesson import Focus, Lesson, Stop, counted, flattened, length, quoted
 
 _FORMULAS = {"gelu": "GELU", "gelu_tanh": "GELU", "relu": "ReLU", "silu": "SiLU"}
 
@@ -178,8 +178,9 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
     values, at, ops = lesson.block(focus.layer), focus.position, lesson.runner.ops
     pre, post = values["mlp.pre"][at], values["mlp.post"][at]
     activation = lesson.anatomy.blocks[focus.layer].mlp.activation
-    name, firing = _FORMULAS[activation], int((pre > 0).sum())
-    inputs: Floats = np.linspace(-4, max(3, pre.max()), 81, dtype=np.float32)
+    name, firing = _FORMULAS[activation], int(((pre > 0) & (post != 0)).sum())
+    top = lesson.firing_most(focus, 7)
+    inputs: Floats = np.linspace(min(-4, *pre[top]), max(3, *pre[top]), 81, dtype=np.float32)
     gates = values["mlp.pre_linear"][at] if lesson.anatomy.blocks[focus.layer].mlp.gated else None
     bent = ops.numpy(ops.activate(ops.array(pre[None]), activation))[0]
     biased = f"blocks.{focus.layer}.mlp.b_out" in lesson.model.weights
@@ -198,8 +199,8 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
             f"neurons. {name} lets positive ones through and squashes negative ones to nearly 0. "
             + ending,
             "That bend is what lets the model do more than one linear map could. For "
-            f"{quoted(lesson.labels[at])} in block {focus.layer}, {firing:,} neurons fire, which is "
-            f"{firing / len(pre):.0%} of them.",
+            f"{quoted(lesson.labels[at])} in block {focus.layer}, {counted(firing, 'neuron')} "
+            f"{'fires' if firing == 1 else 'fire'}, which is {firing / len(pre):.0%} of them.",
         ],
         f"y = {name}(x{wide}){narrow}"
         if gates is None
@@ -216,9 +217,6 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
                 "x": inputs,
                 "y": ops.numpy(ops.activate(ops.array(inputs[None]), activation))[0],
             },
-            "top": [
-                {"neuron": i, "pre": pre[i], "bent": bent[i], "post": post[i]}
-                for i in top_indices(pre, 7)
-            ],
+            "top": [{"neuron": i, "pre": pre[i], "bent": bent[i], "post": post[i]} for i in top],
         },
     )

@@ -4,7 +4,7 @@ from ..engine.results import top_indices
 from ..lens.logit_lens import Streams, lens_on
 from ..lens.parameters import parameters
 from ..text.display import percent
-from .lesson import Focus, Lesson, Stop, length, quoted
+from .lesson import Focus, Lesson, Stop, counted, length, quoted
 
 _COMPARED = ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl", "gpt3-6.7b", "gpt3-175b")
 
@@ -31,8 +31,9 @@ def stack(lesson: Lesson, focus: Focus) -> Stop:
     return Stop(
         [
             f"A block is two steps {steps}. Each step adds "
-            f"to the running vector instead of replacing it. The model stacks {lesson.config.n_layers} "
-            "blocks, each with its own weights. (The 2017 transformer put the norm after each step.)",
+            f"to the running vector instead of replacing it. The model stacks "
+            f"{counted(lesson.config.n_layers, 'block')}, each with its own weights. (The 2017 "
+            "transformer put the norm after each step.)",
             "To watch the prediction form, pretend that the model ends early. After "
             f"{quoted(lesson.labels[at])}, it settles on {quoted(lesson.label(guesses[-1]))} "
             + (f"in block {settled - 1}." if settled else "from the start."),
@@ -87,6 +88,7 @@ def output(lesson: Lesson, focus: Focus) -> Stop:
             "label": lesson.labels[at],
             "final": values["ln_final.out"][row],
             "cap": cap,
+            "tied": is_tied,
             "rows": [
                 {
                     "id": i,

@@ -218,7 +218,7 @@ class RunFolder:
                 path.replace(path.with_name(f"{path.name}.old"))  # it would change the new model
             elif path.name not in new:
                 path.unlink()
-        for snapshot in _snapshots(self._next):
+        for snapshot in snapshots(self._next):
             (self.path / snapshot.name).mkdir(exist_ok=True)
             for path in snapshot.iterdir():
                 path.replace(self.path / snapshot.name / path.name)
@@ -254,18 +254,23 @@ def _model_files(folder: Path) -> list[Path]:
     return [path for path in paths if path.name in _MODEL_FILES or _SHARD.fullmatch(path.name)]
 
 
-def _snapshots(folder: Path) -> list[Path]:
+def snapshots(folder: Path) -> list[Path]:
+    """In the order of their steps."""
     folders = (path for path in folder.iterdir() if path.is_dir() and not path.is_symlink())
-    return sorted(path for path in folders if _SNAPSHOT.fullmatch(path.name))
+    return sorted((path for path in folders if _SNAPSHOT.fullmatch(path.name)), key=_step)
+
+
+def _step(snapshot: Path) -> int:
+    return int(snapshot.name.removeprefix("step-"))
 
 
 def _snapshots_of(folder: Path, every: int, last: int) -> list[Path]:
-    steps = {path: int(path.name.removeprefix("step-")) for path in _snapshots(folder)}
+    steps = {path: _step(path) for path in snapshots(folder)}
     return [p for p, n in steps.items() if every and n <= last and (n % every == 0 or n == last)]
 
 
-def _remove_snapshots(snapshots: Iterable[Path]) -> None:
-    for snapshot in snapshots:
+def _remove_snapshots(folders: Iterable[Path]) -> None:
+    for snapshot in folders:
         for path in _model_files(snapshot):
             path.unlink()
         with suppress(OSError):  # the user has put something in it

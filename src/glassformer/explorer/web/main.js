@@ -1,91 +1,130 @@
 // Holds the state, asks for its view, and hands the answer to the panels.
 
-import { byId } from "./dom.js";
+import { byId, html, show, whileNotPressing } from "./dom.js";
+import { twinOf } from "./examples.js";
+import { numberOf } from "./order.js";
+import { connectAppearance } from "./panels/appearance.js";
 import { drawCandidates } from "./panels/candidates.js";
 import { drawChanges } from "./panels/changes.js";
 import { connectControls, drawControls } from "./panels/controls.js";
 import { showWorking } from "./panels/dialogs.js";
-import { drawPipeline } from "./panels/pipeline.js";
+import { connectKeys } from "./panels/keys.js";
+import { drawMinimap } from "./panels/minimap.js";
+import { drawModels } from "./panels/models.js";
+import { drawPath } from "./panels/path.js";
 import { drawStage } from "./panels/stage.js";
 import { drawTokens } from "./panels/tokens.js";
-import { connectTransport, drawTransport } from "./panels/transport.js";
-import { fetchOutline, fetchView, fetchWorking, handout } from "./source.js";
+import { connectTransport, drawTransport, pause } from "./panels/transport.js";
+import { fetchOutline, fetchView, fetchWorking, handout, Unavailable } from "./source.js";
 import { DEFAULTS, readState, writeState } from "./state.js";
 
-/** @import { Context, Outline, Reply, State } from "./types.js" */
+/** @import { App, Context, Reply, State } from "./types.js" */
 
-let state = handout ? { ...DEFAULTS, prompt: handout.prompt, stop: readState().stop } : readState();
+const RETRY_MS = 1500;
+const PANELS = [drawModels, drawTokens, drawMinimap, drawPath, drawStage, drawCandidates];
+
+let state = DEFAULTS;
 let asking = false;
-/** @type {Outline | undefined} */
-let model;
+let retry = 0;
+/** @type {string | undefined} */
+let lastGesture;
 /** @type {Context | undefined} */
 let shown;
 
-/** @param {Partial<State>} changes */
-function set(changes) {
-  state = { ...state, ...changes };
-  writeState(state);
+/** @type {App["set"]} */
+function set(changes, gesture) {
+  const isNewEntry = !gesture || gesture !== lastGesture;
+  lastGesture = gesture;
+  enter({ ...state, ...(typeof changes === "function" ? changes(state) : changes) }, isNewEntry);
+}
+
+function followLink() {
+  const linked = readState();
+  const { page, stop } = linked;
+  lastGesture = undefined;
+  pause();
+  enter(handout ? { ...DEFAULTS, prompt: handout.prompt, page, stop } : linked, false);
+}
+
+/** @type {(next: State, isNewEntry: boolean) => void} */
+function enter(next, isNewEntry) {
+  state = next.page === "compare" ? { ...next, other: next.other ?? twinOf(next.prompt) } : next;
+  writeState(state, isNewEntry);
   drawControls(state);
-  if (!asking) refresh();
+  refresh();
 }
 
 // One request is out at a time. If the state has moved on when it returns, its reply is dropped.
 async function refresh() {
+  if (asking) return;
   asking = true;
   document.body.ariaBusy = "true";
+  clearTimeout(retry);
   for (let asked; asked !== state; ) {
     asked = state;
     try {
-      model ??= await fetchOutline();
+      if (!handout && state.model === null) {
+        const { choice = "" } = await fetchOutline(null);
+        enter({ ...state, model: choice }, false);
+        continue;
+      }
       const reply = await fetchView(asked);
-      if (asked === state) draw(model, reply);
+      await whileNotPressing();
+      if (asked === state) draw(reply);
     } catch (error) {
       if (asked === state) report(error);
+      if (error instanceof Unavailable) retry = setTimeout(refresh, RETRY_MS);
     }
   }
   asking = false;
   document.body.ariaBusy = "false";
 }
 
-/**
- * @param {Outline} model
- * @param {Reply} reply
- */
-function draw(model, reply) {
-  const live = !handout;
-  const view = state;
+/** @param {Reply} reply */
+function draw(reply) {
+  const [live, view, { model, focus }] = [!handout, state, reply];
   shown = {
     model,
     state,
     reply,
-    focus: reply.focus,
+    focus,
     live,
     set,
+    report,
     goTo: (changes) => (live ? () => set(changes) : undefined),
-    explain: (kind, index, position = reply.focus.position) =>
+    visit: (name, changes) => () =>
+      set({ page: "stop", stop: numberOf(model, name), ...(live && changes) }),
+    explain: (kind, index, position = focus.position) =>
       live
         ? () => fetchWorking({ ...view, position }, kind, index).then(showWorking, report)
         : undefined,
   };
   byId("error").hidden = true;
-  const panels = [drawTokens, drawPipeline, drawStage, drawCandidates, drawChanges, drawTransport];
-  for (const panel of panels) panel(shown);
+  document.body.dataset.page = state.page;
+  for (const panel of [...PANELS, drawChanges, drawTransport]) panel(shown);
 }
 
 /** @param {unknown} error */
 function report(error) {
-  const banner = byId("error");
-  banner.textContent = error instanceof Error ? error.message : String(error);
-  if (!shown) {
-    // A bad link leaves nothing on the page with which to mend it.
-    const home = Object.assign(document.createElement("a"), { href: "./", text: "Start afresh" });
-    banner.append(" ", home);
-  }
-  banner.hidden = false;
+  pause();
+  // A bad link leaves nothing on the page with which to mend it.
+  const anyModel = new URLSearchParams(location.search);
+  anyModel.delete("model");
+  const message = error instanceof Error ? error.message : String(error);
+  const isOtherModel = message.startsWith("This link is for the model");
+  const way = isOtherModel
+    ? html("a", { href: `?${anyModel}` }, "Open it with this explorer's model")
+    : !shown && html("a", { href: "./" }, "Start afresh");
+  show("error", `${message} `, way);
+  byId("error").hidden = false;
+  document.body.ariaBusy = String(asking);
 }
 
 const app = { set, state: () => state, shown: () => shown };
 document.body.classList.toggle("handout", Boolean(handout));
+connectAppearance();
 connectControls(app);
+connectKeys(app);
 connectTransport(app);
-set({});
+addEventListener("popstate", followLink);
+followLink();

@@ -1,11 +1,26 @@
 // Where the numbers come from: the server, or the data inside an exported handout.
 
-/** @import { Outline, Reply, Scene, State, Stop, Sum, Working } from "./types.js" */
+/**
+ * @import { Outline, Reply, Scene, State, Stop, Sum, Working } from "./types.js"
+ * @typedef {object} Handout
+ * @property {Outline} model
+ * @property {string} prompt
+ * @property {string[]} edits
+ * @property {Scene} scene
+ * @property {Stop} map
+ * @property {Stop[]} stops
+ */
 
 const embedded = document.getElementById("handout")?.textContent;
 
-/** @type {{model: Outline, prompt: string, edits: string[], scene: Scene, stops: Stop[]} | null} */
+/** @type {Handout | null} */
 export const handout = embedded ? JSON.parse(embedded) : null;
+
+/** The server is stopped or busy, so the same request may work later. */
+export class Unavailable extends Error {}
+
+/** @type {{request: string, reply: Reply} | undefined} */
+let latest;
 
 /**
  * @param {string} route
@@ -15,21 +30,34 @@ async function ask(route, body) {
   const headers = { "Content-Type": "application/json" };
   const options = body && { method: "POST", headers, body: JSON.stringify(body) };
   const response = await fetch(`api/${route}`, options).catch(() => {
-    throw new Error("The explorer has stopped. Run “glassformer explore” again, then reload.");
+    throw new Unavailable("The explorer does not answer. This page goes on when it is back.");
   });
   const answer = await response.json().catch(() => ({}));
+  if (response.status === 503) throw new Unavailable(`${answer.error} This one will try again.`);
   if (!response.ok) throw new Error(answer.error ?? `The server failed (${response.status}).`);
   return answer;
 }
 
-/** @type {() => Promise<Outline>} */
-export const fetchOutline = async () => handout?.model ?? ask("model");
+/** The chosen part of a picture is the page's own business.
+ * @param {State} state */
+const viewOf = (state) => ({ ...state, part: undefined });
+
+/** @type {(name: string | null) => Promise<Outline>} */
+export const fetchOutline = (name) =>
+  ask(name === null ? "model" : `model?${new URLSearchParams({ name })}`);
 
 /** @type {(state: State) => Promise<Reply>} */
-export const fetchView = async (state) =>
-  handout
-    ? { ...handout.scene, stop: handout.stops[state.stop - 1] ?? handout.stops[0], python: "" }
-    : ask("view", state);
+export async function fetchView(state) {
+  if (handout) {
+    const stop = state.page === "map" ? handout.map : handout.stops[state.stop - 1];
+    if (!stop) throw new Error(`There is no stop ${state.stop}.`);
+    return { ...handout.scene, model: handout.model, stop, python: "" };
+  }
+  const request = JSON.stringify(viewOf(state));
+  if (latest?.request !== request) latest = { request, reply: await ask("view", viewOf(state)) };
+  return latest.reply;
+}
 
-/** @type {(view: State, kind: Sum, index: number) => Promise<Working>} */
-export const fetchWorking = (view, kind, index) => ask("arithmetic", { view, kind, index });
+/** @type {(state: State, kind: Sum, index: number) => Promise<Working>} */
+export const fetchWorking = (state, kind, index) =>
+  ask("arithmetic", { view: viewOf(state), kind, index });

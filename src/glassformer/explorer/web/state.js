@@ -1,12 +1,14 @@
-// The page's state, and its form in the URL.
+// The page's state, and its form in the URL and the browser's history.
 
 /** @import { Change, State } from "./types.js" */
 
 /** @type {State} */
 export const DEFAULTS = {
+  model: null,
   prompt: "Canadians are friendly and",
   added: [],
   changes: [],
+  page: "stop",
   stop: 1,
   layer: null,
   head: null,
@@ -16,8 +18,13 @@ export const DEFAULTS = {
   top_k: 0,
   top_p: 1,
   seed: 1,
+  answer: null,
+  other: null,
+  over: "heads",
+  part: null,
 };
 
+const TEXTS = /** @type {const} */ (["model", "page", "other", "over", "part"]);
 const NUMBERS = /** @type {const} */ ([
   "stop",
   "layer",
@@ -28,12 +35,17 @@ const NUMBERS = /** @type {const} */ ([
   "top_k",
   "top_p",
   "seed",
+  "answer",
 ]);
 
 /** @returns {State} */
 export function readState() {
   const query = new URLSearchParams(location.search);
   const state = { ...DEFAULTS, prompt: query.get("prompt") ?? DEFAULTS.prompt };
+  if (!query.has("prompt") && !query.has("stop")) state.page = "map";
+  for (const name of TEXTS) {
+    if (query.has(name)) Object.assign(state, { [name]: query.get(name) });
+  }
   for (const name of NUMBERS) {
     const value = Number.parseFloat(query.get(name) ?? "");
     if (Number.isFinite(value)) state[name] = value;
@@ -43,31 +55,53 @@ export function readState() {
   return state;
 }
 
-/** @param {State} state */
-export function writeState(state) {
+/**
+ * @param {State} state
+ * @param {boolean} isNewEntry Whether Back should return to the state before.
+ */
+export function writeState(state, isNewEntry) {
   const query = new URLSearchParams();
-  if (location.protocol !== "file:") query.set("prompt", state.prompt);
-  for (const name of NUMBERS) {
+  if (location.protocol === "file:") query.set("stop", String(state.stop));
+  else query.set("prompt", state.prompt);
+  for (const name of [...TEXTS, ...NUMBERS]) {
     if (state[name] !== DEFAULTS[name]) query.set(name, String(state[name]));
   }
   if (state.added.length) query.set("added", state.added.join("."));
-  for (const { kind, layer, index, factor } of state.changes) {
-    query.append("change", `${kind}.${layer}.${index}*${factor}`);
-  }
+  for (const change of state.changes) query.append("change", `${keyOf(change)}*${change.factor}`);
+  if (location.search === `?${query}`) return;
   try {
-    history.replaceState(null, "", `?${query}`);
+    history[isNewEntry ? "pushState" : "replaceState"](null, "", `?${query}`);
   } catch {
     // Safari limits how often this may be done, and some viewers forbid it. The view still works.
   }
 }
 
 /**
+ * Such as head.9.6, or head.9.6@13 at one position.
+ * @param {{kind: string, layer: number, index: number, position: number | null}} part
+ */
+export const keyOf = ({ kind, layer, index, position }) =>
+  `${kind}.${layer}.${index}${position === null ? "" : `@${position}`}`;
+
+/**
+ * For when tokens change or go: what named a position may now name nothing.
+ * @type {(state: State) => Partial<State>}
+ */
+export const withoutPositions = ({ changes }) => ({
+  position: null,
+  answer: null,
+  part: null,
+  changes: changes.filter((change) => change.position === null),
+});
+
+/**
  * @param {string} text Such as head.9.6*0
  * @returns {Change[]}
  */
 function parseChange(text) {
-  const match = text.match(/^(head|neuron|block)\.(\d+)\.(\d+)\*(-?[\d.]+)$/);
+  const match = text.match(/^(head|neuron|block)\.(\d+)\.(\d+)(?:@(\d+))?\*(-?[\d.]+)$/);
   if (!match) return [];
-  const [layer, index, factor] = match.slice(2).map(Number);
-  return [{ kind: /** @type {Change["kind"]} */ (match[1]), layer, index, factor }];
+  const kind = /** @type {Change["kind"]} */ (match[1]);
+  const [layer, index, position, factor] = match.slice(2).map(Number);
+  return [{ kind, layer, index, factor, position: match[4] ? position : null }];
 }

@@ -1,12 +1,19 @@
 // The shapes that pass between the server and the page. Each view declares its own stop's data.
 
 /**
- * @typedef {{kind: "head" | "neuron" | "block", layer: number, index: number, factor: number}} Change
+ * @typedef {object} Change
+ * @property {"head" | "neuron" | "block"} kind
+ * @property {number} layer
+ * @property {number} index
+ * @property {number} factor
+ * @property {number | null} position Null is every position.
  *
  * @typedef {object} State Everything that the URL holds. Null leaves the choice to the server.
+ * @property {string | null} model
  * @property {string} prompt
  * @property {number[]} added
  * @property {Change[]} changes
+ * @property {"map" | "stop" | "why" | "compare"} page
  * @property {number} stop
  * @property {number | null} layer
  * @property {number | null} head
@@ -16,9 +23,16 @@
  * @property {number} top_k
  * @property {number} top_p
  * @property {number} seed
+ * @property {number | null} answer The token that Why explains.
+ * @property {string | null} other Compare's second prompt.
+ * @property {"heads" | "positions"} over
+ * @property {string | null} part What is chosen in the picture of Why or Compare.
  *
  * @typedef {object} Outline
  * @property {string} name
+ * @property {string} [choice] Its name in a link.
+ * @property {string[]} [choices]
+ * @property {string} vocabulary The same for models whose ids mean the same.
  * @property {string} precision
  * @property {number} layers
  * @property {number} heads
@@ -28,7 +42,7 @@
  * @property {{name: string, title: string}[]} stops
  *
  * @typedef {{layer: number, head: number, position: number}} Focus
- * @typedef {{prob: number, chance: number, before: number | null}} Shares
+ * @typedef {{prob: number, chance: number, before: number | null, is_cut: boolean}} Shares
  *
  * @typedef {object} Prediction
  * @property {(Shares & {id: number, label: string})[]} candidates
@@ -37,11 +51,12 @@
  * @property {number} kept How many tokens can still be drawn.
  * @property {number} cut The probability of those that cannot.
  * @property {number} drawn
+ * @property {string} drawn_label
  * @property {boolean} ends
  *
- * @typedef {{number: number, sentences: string[], formula: string, data: any}} Stop
+ * @typedef {{number: number | null, sentences: string[], formula: string, data: any}} Stop
  * @typedef {{tokens: string[], ids: number[], focus: Focus, prediction: Prediction}} Scene
- * @typedef {Scene & {stop: Stop, python: string}} Reply
+ * @typedef {Scene & {model: Outline, stop: Stop, python: string}} Reply
  *
  * @typedef {"linear" | "norm" | "score" | "weight" | "mix" | "logit"} Sum
  *
@@ -60,14 +75,21 @@
  * @property {Reply} reply
  * @property {Focus} focus
  * @property {boolean} live False in a handout, which has no server to ask.
- * @property {(changes: Partial<State>) => void} set
+ * @property {Set} set
+ * @property {(error: unknown) => void} report
  * @property {(changes: Partial<State>) => Action} goTo
+ * @property {(stop: string, changes?: Partial<State>) => () => void} visit
  * @property {(kind: Sum, index: number, position?: number) => Action} explain
  *
  * @typedef {object} App For controls that outlive any one answer.
- * @property {(changes: Partial<State>) => void} set
+ * @property {Set} set
  * @property {() => State} state
  * @property {() => Context | undefined} shown The last answer, which may be for an earlier state.
+ *
+ * @callback Set
+ * @param {Partial<State> | ((state: State) => Partial<State>)} changes
+ * @param {string} [gesture] Successive changes of one gesture, such as a drag, are one step for Back.
+ * @returns {void}
  *
  * @typedef {(() => void) | undefined} Action Undefined where a handout cannot do it.
  */

@@ -1,29 +1,38 @@
 // A titled picture that can be saved as SVG or PNG.
 
 import { button, html, svg } from "../dom.js";
-import { WIDTH } from "./shapes.js";
+import { wrap } from "../format.js";
+import { text, WIDTH } from "./shapes.js";
 
-const PAINT = ["fill", "stroke", "stroke-linecap", "image-rendering"];
+const PAINT = ["fill", "stroke", "stroke-linecap", "stroke-dasharray", "image-rendering"];
 const TYPE = ["font-family", "font-size", "font-weight"];
-const MARGIN = 20;
+const [MARGIN, LINE] = [20, 20];
 
 /**
- * @param {{title: string, height: number, note?: string | false}} frame
+ * @typedef {object} Frame
+ * @property {string} title
+ * @property {number} height
+ * @property {number} [width]
+ * @property {string | false} [note] What is needed to read it, which is saved with it.
+ * @property {string | false} [hint] What can be done with it on the page.
+ */
+
+/**
+ * @param {Frame} frame
  * @param {import("../dom.js").Child[]} marks
  */
-export function figure({ title, height, note }, ...marks) {
-  const picture = svg("svg", { viewBox: `0 0 ${WIDTH} ${height}`, "aria-label": title }, ...marks);
+export function figure(frame, ...marks) {
+  const { title, height, width = WIDTH, note, hint } = frame;
   const name = title.toLowerCase().replace(/[^a-z0-9]+/g, "-");
   /** @type {(kind: string, make: (source: Blob) => Promise<Blob>) => HTMLElement} */
-  const saver = (kind, make) =>
-    button(
-      {
-        "aria-label": `Save as ${kind}`,
-        click: async () =>
-          save(await make(standalone(picture, height)), `${name}.${kind.toLowerCase()}`),
-      },
-      kind,
-    );
+  function saver(kind, make) {
+    /** @param {{currentTarget: Element}} event */
+    async function click({ currentTarget }) {
+      const picture = currentTarget.closest("figure")?.querySelector("svg");
+      if (picture) save(await make(standalone(picture, frame)), `${name}.${kind.toLowerCase()}`);
+    }
+    return button({ "aria-label": `Save as ${kind}`, "data-key": `${name} ${kind}`, click }, kind);
+  }
   return html(
     "figure",
     {},
@@ -34,17 +43,25 @@ export function figure({ title, height, note }, ...marks) {
       saver("SVG", async (file) => file),
       saver("PNG", rasterize),
     ),
-    picture,
-    note && html("p", {}, note),
+    svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": title }, ...marks),
+    (note || hint) && html("p", {}, [note, hint].filter(Boolean).join(" ")),
   );
 }
 
 /**
- * A copy with the stylesheet's effects written into it, on the page's background.
+ * A copy with its title, its note and the stylesheet's effects written in, on the page's background.
  * @param {SVGSVGElement} picture
- * @param {number} height
+ * @param {Frame} frame
  */
-function standalone(picture, height) {
+function standalone(picture, { title, note, height, width = WIDTH }) {
+  const titles = wrap(title, Math.floor(width / 10.5));
+  const notes = note ? wrap(note, Math.floor(width / 7.4)) : [];
+  const [above, below] = [LINE * titles.length + 8, LINE * notes.length];
+  const words = [
+    ...titles.map((line, i) => text(0, LINE * (i + 0.5) - above, line, "bold")),
+    ...notes.map((line, i) => text(0, height + LINE * (i + 0.8), line, "small quiet")),
+  ];
+  picture.append(...words); // for as long as it takes to read their styles
   const copy = /** @type {SVGSVGElement} */ (picture.cloneNode(true));
   const copies = copy.querySelectorAll("*");
   picture.querySelectorAll("*").forEach((mark, index) => {
@@ -53,7 +70,13 @@ function standalone(picture, height) {
       copies[index].setAttribute(name, style.getPropertyValue(name));
     }
   });
-  const frame = { x: -MARGIN, y: -MARGIN, width: WIDTH + 2 * MARGIN, height: height + 2 * MARGIN };
+  for (const mark of words) mark.remove();
+  const frame = {
+    x: -MARGIN,
+    y: -MARGIN - above,
+    width: width + 2 * MARGIN,
+    height: above + height + below + 2 * MARGIN,
+  };
   const fill = getComputedStyle(picture.closest("main") ?? picture).backgroundColor;
   copy.prepend(svg("rect", { ...frame, fill }));
   copy.setAttribute("viewBox", Object.values(frame).join(" "));

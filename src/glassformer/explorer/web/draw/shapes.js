@@ -1,12 +1,15 @@
 // SVG's basic marks. Classes give them their colours, so they follow the theme.
 
-import { svg } from "../dom.js";
+import { listen, svg } from "../dom.js";
 import { clip } from "../format.js";
 
 /** @import { Action } from "../types.js" */
 
-/** Every figure is this wide, in its own units. */
+/** A stop's figure is this wide, in its own units. */
 export const WIDTH = 760;
+
+/** And that of the map, Why or Compare, which have no small map beside them. */
+export const WIDE = 1000;
 
 /** The width of a token's character, at the usual size. */
 export const CHARACTER = 9.1;
@@ -41,20 +44,25 @@ export const line = (d, style = "", width = 1, opacity = 1) =>
 /** @type {(cx: number, cy: number, r: number, style: string) => SVGElement} */
 export const dot = (cx, cy, r, style) => svg("circle", { cx, cy, r, class: style });
 
-/** @type {(x1: number, y1: number, x2: number, y2: number) => SVGElement} */
-export function arrow(x1, y1, x2, y2) {
+/** @type {(x1: number, y1: number, x2: number, y2: number, style?: string) => SVGElement} */
+export function arrow(x1, y1, x2, y2, style = "quiet") {
   const angle = Math.atan2(y2 - y1, x2 - x1);
   /** @param {number} turn */
   const barb = (turn) =>
     `M${x2} ${y2}l${-8 * Math.cos(angle + turn)} ${-8 * Math.sin(angle + turn)}`;
-  return line(`M${x1} ${y1}L${x2} ${y2}${barb(0.5)}${barb(-0.5)}`, "quiet", 1.5);
+  return line(`M${x1} ${y1}L${x2} ${y2}${barb(0.5)}${barb(-0.5)}`, style, 1.5);
 }
+
+/** A path that leaves and arrives level.
+ * @type {(x1: number, y1: number, x2: number, y2: number) => string} */
+export const curve = (x1, y1, x2, y2) =>
+  `M${x1} ${y1}C${(x1 + x2) / 2} ${y1} ${(x1 + x2) / 2} ${y2} ${x2} ${y2}`;
 
 /** A bar in a track, for a share from 0 to 1.
  * @type {(x: number, y: number, width: number, share: number, style?: string) => SVGElement[]} */
 export const bar = (x, y, width, share, style = "blue") => [
   box(x, y - 7, width, 14, "wash"),
-  box(x, y - 7, width * Math.min(1, share), 14, style),
+  box(x, y - 7, width * Math.min(1, share || 0), 14, style),
 ];
 
 /**
@@ -70,11 +78,12 @@ export function pressable(mark, label, action, isTabStop = true) {
   mark.setAttribute("tabindex", isTabStop ? "0" : "-1");
   mark.setAttribute("aria-label", label);
   mark.dataset.key = label;
-  mark.addEventListener("click", action);
-  mark.addEventListener("keydown", (event) => {
+  /** @param {KeyboardEvent} event */
+  function keydown(event) {
     if (event.key !== "Enter" && event.key !== " ") return;
     event.preventDefault();
-    action();
-  });
+    action?.();
+  }
+  listen(mark, { click: () => action(), keydown });
   return mark;
 }

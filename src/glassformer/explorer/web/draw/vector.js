@@ -1,7 +1,7 @@
 // A vector drawn in full: a thin bar for each number, up in blue or down in orange.
 
-import { svg } from "../dom.js";
-import { fixed } from "../format.js";
+import { listen, svg } from "../dom.js";
+import { fitted, fixed } from "../format.js";
 import { box, line, pressable, text } from "./shapes.js";
 
 /** @import { Action } from "../types.js" */
@@ -35,6 +35,7 @@ export function vector(
   const step = width / values.length;
   const thickness = step > 3 ? 0.75 * step : Math.max(step, 0.9);
   const paths = { blue: "", orange: "" };
+  const edge = limit < 1000 ? limit : fitted(limit, 0, 4);
   let overflows = "";
   values.forEach((value, index) => {
     const reach = (-height / 2) * Math.max(-1, Math.min(1, value / limit));
@@ -50,8 +51,8 @@ export function vector(
     svg("path", { d: paths.blue, class: "blue" }),
     svg("path", { d: paths.orange, class: "orange" }),
     line(overflows, "quiet", 2.5),
-    axis && text(x + width + 6, y - height / 2 + 6, `+${limit}`, "small quiet"),
-    axis && text(x + width + 6, y + height / 2 - 6, `−${limit}`, "small quiet"),
+    axis && text(x + width + 6, y - height / 2 + 6, `+${edge}`, "small quiet"),
+    axis && text(x + width + 6, y + height / 2 - 6, `−${edge}`, "small quiet"),
     pick?.(0) && cursor(values, { x, y, width, height }, pick),
   );
 }
@@ -63,34 +64,48 @@ export function vector(
  * @param {(index: number) => Action} pick
  */
 function cursor(values, { x, y, width, height }, pick) {
-  let index = 0;
-  const marker = svg("g", { "pointer-events": "none" });
-  const area = box(x, y - height / 2, width, height, "clear", 0);
-  pressable(area, "Click a number, or choose it with ↑ ↓, for its arithmetic", () =>
-    pick(index)?.(),
-  );
-  /** @param {number} next */
-  function move(next) {
-    index = Math.max(0, Math.min(values.length - 1, next));
+  /** The choice is kept on the reading, which outlives a redraw. @param {Event} event */
+  const readingOf = (event) =>
+    /** @type {SVGElement} */ (/** @type {Element} */ (event.currentTarget).lastChild);
+  /** @param {Event} event */
+  const chosen = (event) => Number(readingOf(event).dataset.index ?? 0);
+  /** @type {(event: Event, next: number) => void} */
+  function move(event, next) {
+    const index = Math.max(0, Math.min(values.length - 1, next));
     const at = x + ((index + 0.5) * width) / values.length;
-    const reading = text(
-      at,
-      y - height / 2 - 9,
-      `${index}: ${fixed(values[index], 3)}`,
-      "small bold middle",
+    const label = `${index}: ${fixed(values[index], 3)}`;
+    readingOf(event).dataset.index = String(index);
+    readingOf(event).replaceChildren(
+      line(`M${at} ${y - height / 2}v${height}`, "quiet"),
+      box(at - 52, y - height / 2 - 18, 104, 18, "inverse outlined"),
+      text(at, y - height / 2 - 9, label, "small bold middle"),
     );
-    marker.replaceChildren(line(`M${at} ${y - height / 2}v${height}`, "quiet"), reading);
   }
-  area.addEventListener("pointermove", (event) => {
-    const bounds = area.getBoundingClientRect();
-    move(Math.floor(((event.clientX - bounds.left) / bounds.width) * values.length));
-  });
-  area.addEventListener("pointerleave", () => marker.replaceChildren());
-  area.addEventListener("keydown", (event) => {
+  /** @param {PointerEvent & {currentTarget: Element}} event */
+  function point(event) {
+    const bounds = event.currentTarget.children[0].getBoundingClientRect();
+    move(event, Math.floor(((event.clientX - bounds.left) / bounds.width) * values.length));
+  }
+  /** @param {KeyboardEvent} event */
+  function keydown(event) {
     const step = { ArrowUp: 1, ArrowDown: -1 }[event.key];
-    if (!step) return;
+    if (step) move(event, chosen(event) + step * (event.shiftKey ? 16 : 1));
+    else if (event.key === "Enter" || event.key === " ") pick(chosen(event))?.();
+    else return;
     event.preventDefault();
-    move(index + step * (event.shiftKey ? 16 : 1));
+  }
+
+  const area = svg("g", {}, box(x, y - height / 2, width, height, "clear", 0));
+  pressable(area, "Click a number, or choose it with ↑ ↓, for its arithmetic", pick(0));
+  area.append(svg("g", { "pointer-events": "none" }));
+  listen(area, {
+    keydown,
+    pointermove: point,
+    pointerleave: (event) => readingOf(event).replaceChildren(),
+    click(event) {
+      point(event);
+      pick(chosen(event))?.();
+    },
   });
-  return [area, marker];
+  return area;
 }

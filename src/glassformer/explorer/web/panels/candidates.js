@@ -1,64 +1,77 @@
 // The next-token bars: the model's true probabilities, beside what edits and filters make of them.
 
 import { button, html, show } from "../dom.js";
-import { percent, whole } from "../format.js";
+import { clip, counted, percent, whole } from "../format.js";
 import { append, hasRoom } from "./transport.js";
 
 /** @import { Context, Shares } from "../types.js" */
 
 /** @param {Context} context */
 export function drawCandidates(context) {
-  const { candidates, rest, others, kept, cut } = context.reply.prediction;
+  const { state, reply, live, set } = context;
+  const { candidates, rest, others, kept, cut } = reply.prediction;
   const isEdited = rest.before !== null;
-  const isFiltered = cut > 1e-6 || candidates.some((c) => Math.abs(c.chance - c.prob) > 1e-5);
-  const peak = Math.max(...candidates.map((candidate) => candidate.prob));
+  const isFiltered = cut > 0 || candidates.some((c) => Math.abs(c.chance - c.prob) > 1e-5);
+  const peak = Math.max(...candidates.flatMap(({ prob, before }) => [prob, before ?? 0]));
+  const room = 17 - 4 * (Number(isEdited) + Number(isFiltered)); // for a token's characters
 
   /** @type {(name: string, text: string) => HTMLElement} */
   const cell = (name, text) => html("span", { class: `share ${name}` }, text);
   /** @param {Shares} shares */
-  const cells = ({ before, prob, chance }) => [
+  const cells = ({ before, prob, chance, is_cut }) => [
     before !== null && cell("before quiet", percent(before)),
     cell("prob", percent(prob)),
-    isFiltered && cell("chance", chance > 0 ? percent(chance) : "cut"),
+    isFiltered && cell("chance", is_cut ? "cut" : percent(chance || Number.MIN_VALUE)),
   ];
+  /** @type {(name: string, share: number) => HTMLElement} */
+  function bar(name, share) {
+    const element = html("span", { class: name });
+    element.style.width = `${(100 * share) / peak}%`;
+    return element;
+  }
 
   const rows = candidates.map((candidate, rank) => {
-    const bar = html("span", { class: "bar" });
-    bar.style.width = `${(100 * candidate.prob) / peak}%`;
-    return button(
+    const { id, label, prob, before, is_cut } = candidate;
+    const pick = button(
       {
-        class: candidate.chance > 0 ? "candidate" : "candidate cut",
-        title: context.live && `Continue with ${candidate.label}`,
+        class: is_cut ? "candidate cut" : "candidate",
+        title: live ? `Continue with ${label}` : label,
         "data-key": rank,
-        disabled: !context.live || !hasRoom(context),
-        click: () => append(context, candidate.id),
+        disabled: !live || !hasRoom(context),
+        click: () => append(context, id),
       },
-      html("span", { class: "token" }, candidate.label),
+      html("span", { class: "token" }, clip(label, room)),
       cells(candidate),
-      bar,
+      bar("bar", prob),
+      before !== null && bar("bar earlier", before),
     );
+    const why = {
+      class: "why",
+      "aria-label": `Why ${label}?`,
+      "aria-current": id === reply.stop.data.answer_id && state.page === "why",
+      "data-key": `why ${id}`,
+      // After the tokens in view, though Play may be a step ahead.
+      click: () => set({ page: "why", answer: id, part: null, added: state.added }),
+    };
+    return html("div", { class: "row" }, pick, live && button(why, "why?"));
   });
 
   const header = [
-    html("span", {}, context.live ? "pick one" : ""),
+    html("span", {}, live ? "pick one" : ""),
     isEdited && cell("", "before"),
     cell("", isEdited ? "after" : "model"),
     isFiltered && cell("", "drawn"),
   ];
-  const cutOff = `${whole(kept)} left to draw from. ${percent(cut)} of the probability is cut off.`;
+  const footer = [html("span", {}, `${whole(others)} more`), cells(rest)];
+  const cutOff = `${counted(kept, "token")} left to draw from. ${percent(cut)} of the probability is cut off.`;
   show(
     "candidates",
-    html("div", { class: "candidate quiet" }, header),
+    html("div", { class: "row" }, html("div", { class: "candidate quiet" }, header)),
     rows,
-    html(
-      "div",
-      { class: "candidate quiet rest" },
-      html("span", {}, `${whole(others)} more`),
-      cells(rest),
-    ),
-    cut > 1e-6 && html("p", { class: "quiet" }, cutOff),
-    context.state.prompt.endsWith(" ") &&
-      !context.state.added.length &&
+    html("div", { class: "row" }, html("div", { class: "candidate quiet rest" }, footer)),
+    cut > 0 && html("p", { class: "quiet" }, cutOff),
+    state.prompt.endsWith(" ") &&
+      !state.added.length &&
       html("p", { class: "quiet" }, "A final space misleads the model: words carry their own."),
   );
 }

@@ -2,12 +2,35 @@
 
 import { button, html, show } from "../dom.js";
 import { handout } from "../source.js";
+import { keyOf } from "../state.js";
 
-/** @import { Change, Context } from "../types.js" */
+/**
+ * @import { Change, Context, State } from "../types.js"
+ * @typedef {Omit<Change, "factor">} Part
+ */
 
-/** @param {Change} change */
-const nameOf = ({ kind, layer, index }) =>
-  kind === "block" ? `block ${layer}` : `${kind} ${layer}.${index}`;
+/** @param {Part} part */
+export const nameOf = ({ kind, layer, index, position }) =>
+  (kind === "block" ? `block ${layer}` : `${kind} ${layer}.${index}`) +
+  (position === null ? "" : ` at ${position}`);
+
+/** @type {(state: State, part: Part) => boolean} */
+export const isChanged = (state, part) => state.changes.some((c) => keyOf(c) === keyOf(part));
+
+// These start from the state as it is when they run, which may be ahead of what the page shows.
+
+/** @type {(part: Part, factor: number) => (state: State) => Partial<State>} */
+export const scaling = (part, factor) => (state) => {
+  const { kind, layer, index, position } = part;
+  const change = { kind, layer, index, position, factor };
+  if (!isChanged(state, part)) return { changes: [...state.changes, change] };
+  return { changes: state.changes.map((other) => (keyOf(other) === keyOf(part) ? change : other)) };
+};
+
+/** @type {(part: Part) => (state: State) => Partial<State>} */
+export const restoring = (part) => (state) => ({
+  changes: state.changes.filter((other) => keyOf(other) !== keyOf(part)),
+});
 
 /** @param {Context} context */
 export function drawChanges({ state, focus, reply, set }) {
@@ -16,24 +39,26 @@ export function drawChanges({ state, focus, reply, set }) {
     return show("changes", edits.length > 0 && html("h2", {}, "Edits in force"), edits);
   }
 
-  const neuron = state.neuron ?? reply.stop.data.neuron;
   /** @type {[Change["kind"], number | undefined][]} */
   const parts = [
     ["head", focus.head],
-    ["neuron", neuron],
+    ["neuron", state.neuron ?? reply.stop.data.neuron],
     ["block", 0],
   ];
   const offers = parts.map(([kind, index]) => {
     if (index === undefined) return null;
-    const change = { kind, layer: focus.layer, index, factor: 0 };
-    if (state.changes.some((other) => nameOf(other) === nameOf(change))) return null;
-    const click = () => set({ changes: [...state.changes, change] });
-    return button({ "aria-label": `Switch off ${nameOf(change)}`, click }, nameOf(change));
+    const part = { kind, layer: focus.layer, index, position: null };
+    const attributes = {
+      "aria-label": `Switch off ${nameOf(part)}`,
+      "aria-disabled": String(isChanged(state, part)),
+      "data-key": kind,
+      click: () => set(scaling(part, 0)),
+    };
+    return button(attributes, nameOf(part));
   });
 
   const dials = state.changes.map((change) => {
     const name = nameOf(change);
-    const output = html("output", {}, change.factor ? `×${change.factor}` : "off");
     const dial = html("input", {
       type: "range",
       min: -2,
@@ -42,16 +67,17 @@ export function drawChanges({ state, focus, reply, set }) {
       value: change.factor,
       "aria-label": `Scale of ${name}`,
       "data-key": name,
-      input: () => output.replaceChildren(`×${dial.value}`),
-      // On release, since the answer redraws this dial and would end a drag.
-      change: () => {
-        const scaled = { ...change, factor: dial.valueAsNumber };
-        set({ changes: state.changes.map((other) => (other === change ? scaled : other)) });
-      },
+      input: (event) => set(scaling(change, event.currentTarget.valueAsNumber), name),
     });
-    const restore = () => set({ changes: state.changes.filter((other) => other !== change) });
-    const remove = button({ "aria-label": `Restore ${name}`, click: restore }, "×");
-    return html("div", { class: "dials" }, html("span", {}, name), dial, output, remove);
+    const restore = { "aria-label": `Restore ${name}`, "data-key": `Restore ${name}` };
+    return html(
+      "div",
+      { class: "dials" },
+      html("span", {}, name),
+      dial,
+      html("output", {}, change.factor ? `×${change.factor}` : "off"),
+      button({ ...restore, click: () => set(restoring(change)) }, "×"),
+    );
   });
 
   show(

@@ -1,7 +1,8 @@
-// The two things that open over the page: a number's arithmetic, and the view as Python.
+// What opens over the page: a number's arithmetic, the view as Python, and the examples.
 
 import { byId, html, show } from "../dom.js";
-import { fixed } from "../format.js";
+import { EXAMPLES } from "../examples.js";
+import { significant } from "../format.js";
 
 /**
  * @param {string} title
@@ -9,7 +10,7 @@ import { fixed } from "../format.js";
  */
 function open(title, ...content) {
   const close = html("form", { method: "dialog" }, html("button", { class: "primary" }, "Close"));
-  show("dialog", html("h3", { id: "dialog-title" }, title), ...content, close);
+  show("dialog", html("h2", { id: "dialog-title" }, title), ...content, close);
   /** @type {HTMLDialogElement} */ (byId("dialog")).showModal();
 }
 
@@ -18,15 +19,15 @@ const row = (cells) =>
   html(
     "tr",
     {},
-    cells.map((cell) => html("td", {}, typeof cell === "number" ? fixed(cell, 4) : cell)),
+    cells.map((cell) => html("td", {}, typeof cell === "number" ? significant(cell) : cell)),
   );
 
 /** @param {import("../types.js").Working} working */
 export function showWorking({ title, formula, columns, rows, steps, actual, agrees }) {
   const header = columns.map((name) => html("th", {}, name));
   const verdict = agrees
-    ? `The model has ${fixed(actual, 4)} here.`
-    : `The model has ${fixed(actual, 4)} here, because of an edit or of rounded weights.`;
+    ? `The model has ${significant(actual)} here.`
+    : `The model has ${significant(actual)} here, because of an edit or of rounded weights.`;
   open(
     title,
     html("span", { class: "formula" }, formula),
@@ -43,4 +44,17 @@ export async function showScript(script) {
     () => "This script gives the numbers in view. Select it to copy",
   );
   open(title, html("pre", { tabindex: 0 }, script));
+}
+
+/** @param {(prompt: string) => void} choose */
+export function showExamples(choose) {
+  const offers = EXAMPLES.map(({ about, prompt }) =>
+    html(
+      "button",
+      { click: () => choose(prompt) },
+      html("span", { class: "quiet" }, about),
+      prompt,
+    ),
+  );
+  open("Examples", html("form", { method: "dialog", class: "examples" }, offers));
 }

@@ -1,48 +1,43 @@
-// The current stop: its place on the path, its words, its formula and its pictures.
+// The current page: its words, its formula and its pictures.
 
-import { button, byId, html, show } from "../dom.js";
+import { byId, html, show } from "../dom.js";
+import { indexIn, pagesOf } from "../order.js";
+import { compare } from "../pages/compare.js";
+import { map, playPass } from "../pages/map.js";
+import { why } from "../pages/why.js";
 import { VIEWS } from "../views/index.js";
 
-let lastNumber = 0;
+/** @import { Context, State } from "../types.js" */
 
-/** @param {import("../types.js").Context} context */
+const PAGES = { map, why, compare };
+
+/** @type {State | undefined} */
+let last;
+
+/** @param {Context} context */
 export function drawStage(context) {
-  const { model, reply, set } = context;
+  const { model, state, reply, live } = context;
   const { number, sentences, formula, data } = reply.stop;
-  const { name, title } = model.stops[number - 1];
+  const pages = pagesOf(model, live);
+  const { title } = pages[indexIn(pages, state)];
+  const view = state.page === "stop" ? VIEWS[model.stops[state.stop - 1].name] : PAGES[state.page];
 
-  /** @type {(stop: number, label: string) => HTMLElement} */
-  const turn = (stop, label) =>
-    button(
-      {
-        class: "turn",
-        title: "Or use the arrow keys",
-        "data-key": label,
-        disabled: !model.stops[stop - 1],
-        click: () => set({ stop }),
-      },
-      label,
-    );
-  const dots = model.stops.map((entry, index) =>
-    button(
-      {
-        title: entry.title,
-        "aria-current": index + 1 === number && "step",
-        "data-key": entry.name,
-        click: () => set({ stop: index + 1 }),
-      },
-      String(index + 1),
-    ),
-  );
-  show("path", turn(number - 1, "← Back"), dots, turn(number + 1, "Next →"));
-
-  // The picture comes after the first thought, so that a projector shows both without scrolling.
+  // The first thought and the main picture share one screen, so that a projector shows both.
   const [lead, ...more] = sentences.map((sentence) => html("p", {}, sentence));
-  const [picture, ...others] = VIEWS[name](data, context);
-  const heading = [html("h2", {}, title), html("span", { class: "formula" }, formula)];
-  const scroll = number === lastNumber ? byId("stage").scrollTop : 0;
-  show("stage", html("div", { class: "heading" }, heading), lead, picture, more, others);
-  byId("stage").scrollTop = scroll;
-  lastNumber = number;
+  const [main, ...others] = view(data, context);
+  const heading = html(
+    "div",
+    { class: "heading" },
+    html("h2", {}, number !== null && html("span", { class: "quiet" }, `${number} `), title),
+    html("span", { class: "formula" }, formula),
+  );
+  const screen = html("div", { class: "screen" }, heading, lead, main);
+  show("stage", screen, state.page === "stop" ? [more, others] : [others, more]);
+
+  const isSamePage = last && indexIn(pages, last) === indexIn(pages, state);
+  if (!isSamePage) byId("stage").scrollTop = 0;
+  else if (state.part !== last?.part) byId("card")?.scrollIntoView({ block: "nearest" });
+  else if (state.page === "map" && state.added.length > (last?.added.length ?? 0)) playPass();
+  last = state;
   document.title = `${title} · Glassformer`;
 }

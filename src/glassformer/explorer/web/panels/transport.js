@@ -1,55 +1,72 @@
 // The iteration by hand: draw a token, keep drawing, or take one back.
 
 import { byId, inputById } from "../dom.js";
+import { PASS_MS } from "../pages/map.js";
+import { withoutPositions } from "../state.js";
+import { isStill } from "./appearance.js";
 
 /** @import { App, Context } from "../types.js" */
 
 const PACE_MS = 450;
 let timer = 0;
+let owed = 0; // presses of Draw that came before the answer to the last one
 
 /** @param {Context} context */
 export const hasRoom = ({ reply, model }) => reply.ids.length < model.context;
 
-/**
- * @param {Context} context
- * @param {number} token
- */
-export const append = ({ state, set }, token) =>
-  set({ added: [...state.added, token], position: null });
+/** @type {(context: Context, token: number, gesture?: string) => void} */
+export const append = ({ state, set }, token, gesture) =>
+  set({ added: [...state.added, token], position: null, answer: null, part: null }, gesture);
 
 /** @param {App} app */
 export function connectTransport({ set, state, shown }) {
-  function step() {
-    const context = shown();
-    if (!context || context.state !== state()) return; // the last step has not been answered yet
-    if (!hasRoom(context) || context.reply.prediction.ends) pause();
-    if (hasRoom(context)) append(context, context.reply.prediction.drawn);
+  /** The answer on the page, unless the state has moved on. */
+  const current = () => (shown()?.state === state() ? shown() : undefined);
+
+  function play() {
+    const context = current();
+    timer = setTimeout(play, state().page === "map" && !isStill() ? PASS_MS : PACE_MS);
+    if (context) drawToken(context, "playing");
   }
 
-  byId("step").addEventListener("click", step);
+  byId("step").addEventListener("click", () => {
+    const context = current();
+    if (context) drawToken(context);
+    else owed += 1;
+  });
   byId("play").addEventListener("click", () => {
     if (timer) return pause();
-    timer = setInterval(step, PACE_MS);
     byId("play").textContent = "Pause";
-    step();
+    play();
   });
   byId("undo").addEventListener("click", () => {
     pause();
-    set({ added: state().added.slice(0, -1), position: null });
+    set((now) => ({ ...withoutPositions(now), added: now.added.slice(0, -1) }));
   });
-  byId("prompt").addEventListener("input", pause);
 }
 
 /** @param {Context} context */
 export function drawTransport(context) {
   if (!hasRoom(context)) pause();
-  inputById("undo").disabled = !context.state.added.length;
+  // Not `disabled`, which would take the keyboard's focus away.
+  byId("undo").ariaDisabled = String(!context.state.added.length);
   inputById("step").disabled = inputById("play").disabled = !hasRoom(context);
   byId("step").textContent = hasRoom(context) ? "Draw a token" : "Context is full";
+  if (owed) {
+    owed -= 1;
+    drawToken(context);
+  }
 }
 
-function pause() {
-  clearInterval(timer);
-  timer = 0;
+export function pause() {
+  clearTimeout(timer);
+  timer = owed = 0;
   byId("play").textContent = "Play";
+}
+
+/** @type {(context: Context, gesture?: string) => void} */
+function drawToken(context, gesture) {
+  const { drawn, ends } = context.reply.prediction;
+  if (ends) pause();
+  if (hasRoom(context)) append(context, drawn, gesture);
 }

@@ -1,7 +1,7 @@
 import { range } from "../dom.js";
 import { figure } from "../draw/figure.js";
 import { arrow, bar, box, line, text, token } from "../draw/shapes.js";
-import { clip, fixed, percent, whole } from "../format.js";
+import { fixed, percent, shortName, whole, wrap } from "../format.js";
 
 /**
  * @typedef {object} Data
@@ -21,6 +21,7 @@ export const theFunction = (data) => [machine(data), everyToken(data)];
 /** @param {Data} data */
 function machine({ inputs, earlier, model, top, vocab }) {
   const first = 112 - 14 * (inputs.length - 1);
+  const name = wrap(shortName(model), 13).slice(0, 4);
   const rest = 1 - top.reduce((sum, { prob }) => sum + prob, 0);
   return figure(
     { title: "Tokens in, probabilities out", height: 216 },
@@ -32,7 +33,9 @@ function machine({ inputs, earlier, model, top, vocab }) {
     ]),
     arrow(180, 112, 216, 112),
     box(226, 62, 130, 100, "blue", 14),
-    text(291, 112, clip(model.split(/[\\/]/).pop() ?? "", 11), "large bold inverse middle"),
+    name.map((part, i) =>
+      token(291, 112 + 20 * (i - (name.length - 1) / 2), part, "bold inverse middle", 13),
+    ),
     arrow(366, 112, 402, 112),
     top.map(({ label, prob }, i) => [
       token(524, 28 + 28 * i, label, "end"),

@@ -3,7 +3,7 @@ import { figure } from "../draw/figure.js";
 import { legend } from "../draw/heat.js";
 import { bar, box, line, pressable, text, token } from "../draw/shapes.js";
 import { scaleFor, vector } from "../draw/vector.js";
-import { fixed } from "../format.js";
+import { counted, fitted } from "../format.js";
 
 /**
  * @import { Context } from "../types.js"
@@ -21,63 +21,50 @@ export const heads = (data, context) => [glance(data, context), writing(data, co
 
 /** @type {(data: Data, context: Context) => HTMLElement} */
 function glance({ thumbnails, pooled, writes }, { model, focus, live, goTo }) {
-  const size = Math.min(48, 444 / model.heads);
-  const [left, top, side] = [52, 40, size - 3];
-  const row = Math.max(20, Math.min(34, (size * model.layers) / model.heads));
-  const height = top + Math.max(size * model.layers, row * model.heads);
+  const size = Math.min(44, 444 / model.layers, 330 / model.heads);
+  const [left, top, side] = [60, 26, size - Math.min(3, size / 8)];
+  const row = Math.max(17, size);
+  const height = top + row * model.heads;
   const peak = Math.max(...writes.map((write) => write.length)) || 1;
-  const key = `Each square is one head's weights, as at the last stop${pooled ? ", pooled over stretches of the text" : ""}.`;
+  /** @type {(layer: number, head: number) => [number, number]} */
+  const corner = (layer, head) => [left + size * layer, top + row * (head + 0.5) - side / 2];
+  const [chosenX, chosenY] = corner(focus.layer, focus.head);
   return figure(
     {
-      title: `All ${model.layers * model.heads} heads at a glance`,
+      title: `All ${counted(model.layers * model.heads, "head")} at a glance`,
       height: height + 24,
-      note: key + (live ? " Click one to follow it." : ""),
+      note: `Each square is one head's weights, as at the last stop${pooled ? ", pooled over stretches of the text" : ""}.`,
+      hint: live && "Click one to follow it.",
     },
-    text(left, 8, "head", "small quiet"),
-    text(0, 28, "block", "small quiet"),
+    text(left - 8, 14, "block", "tiny quiet end"),
     range(model.heads).map((head) =>
-      text(left + size * head + side / 2, 28, String(head), "small quiet middle"),
+      text(left - 8, top + row * (head + 0.5), `head ${head}`, "tiny quiet end"),
     ),
     thumbnails.map((patterns, layer) => [
-      text(left - 10, top + size * layer + side / 2, String(layer), "small quiet end"),
+      layer % Math.ceil(18 / size) === 0 &&
+        text(left + size * layer + side / 2, 14, String(layer), "tiny quiet middle"),
       patterns.flatMap((pattern, head) => {
-        const [x, y] = [left + size * head, top + size * layer];
+        const [x, y] = corner(layer, head);
+        const image = { x, y, width: side, height: side, href: picture(pattern), class: "pixels" };
+        const choose = goTo({ layer, head });
         return [
           box(x, y, side, side, "wash", 2),
-          svg("image", {
-            x,
-            y,
-            width: side,
-            height: side,
-            href: picture(pattern),
-            class: "pixels",
-          }),
-          pressable(
-            box(x, y, side, side, "clear"),
-            `Head ${layer}.${head}`,
-            goTo({ layer, head }),
-            false,
-          ),
+          svg("image", image),
+          pressable(box(x, y, side, side, "clear"), `Head ${layer}.${head}`, choose, false),
         ];
       }),
     ]),
-    line(
-      `M${left + size * focus.head - 2} ${top + size * focus.layer - 2}h${side + 4}v${side + 4}h${-side - 4}z`,
-      "orange",
-      2.5,
-    ),
-    legend(left + 60, height + 12, "weight 0", "1", Math.sqrt),
-    text(520, 8, `In block ${focus.layer}, each head`, "small quiet"),
-    text(548, 28, "looks most at", "small quiet"),
-    text(760, 28, "and writes", "small quiet end"),
+    line(`M${chosenX - 1} ${chosenY - 1}h${side + 2}v${side + 2}h${-side - 2}z`, "orange", 2.5),
+    legend(left + 64, height + 14, "weight 0", "1", Math.sqrt),
+    text(520, 14, `in block ${focus.layer}, looks most at`, "tiny quiet"),
+    text(760, 14, "and writes", "tiny quiet end"),
     writes.map(({ length, label }, head) => {
       const y = top + row * (head + 0.5);
       return [
         head === focus.head && box(512, y - row / 2, 248, row - 1, "orange-wash", 6),
-        text(538, y, String(head), "small quiet end"),
-        token(548, y, label, "", 11),
+        token(520, y, label, "small", 16),
         bar(656, y, 56, length / peak),
-        text(756, y, fixed(length, 1), "small end"),
+        text(756, y, fitted(length, 1, 5) ?? "", "small end"),
       ];
     }),
   );

@@ -44,12 +44,18 @@ export function hull({ labels, points, weights, mixture, kept, z }, { live, expl
       spots.map((spot, key) => dot(...spot, radius(key), "blue")),
       dot(...mixed, 10, "inverse"),
       dot(...mixed, 7.5, "orange"),
-      labelPoints([
-        { at: mixed, label: "mixture", style: "bold orange", gap: 13 },
-        ...strongest
-          .slice(0, 14)
-          .map((key) => ({ at: spots[key], label: labels[key], style: "", gap: radius(key) + 5 })),
-      ]),
+      labelPoints(
+        [
+          { at: mixed, label: "mixture", style: "bold orange", gap: 13 },
+          ...strongest.slice(0, 14).map((key) => ({
+            at: spots[key],
+            label: labels[key],
+            style: "",
+            gap: radius(key) + 5,
+          })),
+        ],
+        { width: 520, height: 310 },
+      ),
       text(760, 12, "weight", "small quiet end"),
       listed.map((key, i) => [
         token(620, 40 + 28 * i, labels[key], "end", 10),
@@ -61,7 +67,7 @@ export function hull({ labels, points, weights, mixture, kept, z }, { live, expl
         ),
       ]),
       weights.length > 8 && [
-        text(620, 264, "the others", "quiet end"),
+        text(620, 264, weights.length > 9 ? "the others" : "the other", "quiet end"),
         text(760, 264, percent(rest), "quiet end"),
       ],
     ),
@@ -69,7 +75,7 @@ export function hull({ labels, points, weights, mixture, kept, z }, { live, expl
       {
         title: `The mixture's ${z.length} numbers`,
         height: 84,
-        note: live && "Click one to see how it was mixed.",
+        hint: live && "Click one to see how it was mixed.",
       },
       vector(z, { x: 0, y: 50, width: 712, height: 60, pick: (index) => explain("mix", index) }),
     ),

@@ -36,8 +36,8 @@ function sum(data, position) {
     },
     token(112, 32, data.label, "bold end"),
     data.position && [
-      text(112, 96, `+ position ${position}`, "end"),
-      text(112, 160, "= its vector", "bold end"),
+      text(116, 96, `+ position ${position}`, "small end"),
+      text(116, 160, "= its vector", "small bold end"),
     ],
     vectors.map((values, i) => vector(values, { x: 124, y: 32 + 64 * i, width: 590, limit })),
   );
@@ -66,14 +66,17 @@ function map({ label, points, neighbours, kept }) {
       return line(`M${centre}L${at}`, colour(group), 1, 0.4);
     }),
     spots.map(({ at, group, own }) => dot(...at, own ? 6 : 3, colour(group))),
-    labelPoints(spots.map((spot) => ({ ...spot, style: spot.own ? "bold" : "small quiet" }))),
+    labelPoints(
+      spots.map((spot) => ({ ...spot, style: spot.own ? "bold" : "small quiet" })),
+      { width: 520, height: 320 },
+    ),
     text(540, 12, "Nearest to", "quiet"),
-    token(620, 12, label, "bold orange", 14),
+    token(626, 12, label, "bold orange", 14),
     text(760, 38, "cosine", "small quiet end"),
     neighbours.map(({ label, similarity }, i) => [
       token(540, 62 + 32 * i, label, "", 13),
       bar(664, 62 + 32 * i, 56, similarity, "orange"),
-      text(760, 62 + 32 * i, fixed(similarity), "end"),
+      text(760, 62 + 32 * i, fixed(similarity), "small end"),
     ]),
   );
 }

@@ -2,7 +2,7 @@ import { figure } from "../draw/figure.js";
 import { cell, legend } from "../draw/heat.js";
 import { arrow, box, line, pressable, text } from "../draw/shapes.js";
 import { vector } from "../draw/vector.js";
-import { fixed, whole } from "../format.js";
+import { fitted, fixed, whole } from "../format.js";
 
 /**
  * @import { Context } from "../types.js"
@@ -33,7 +33,7 @@ function table({ x, neuron, shape, first, corner, outputs }, { live, explain, go
     {
       title: `A corner of the ${whole(shape[0])} × ${whole(shape[1])} table`,
       height: 300,
-      note: live && "Click an output for its arithmetic, or a column's number to follow it.",
+      hint: live && "Click an output for its arithmetic, or a column's number to follow it.",
     },
     text(56, 12, "inputs", "quiet middle"),
     corner.map((row, i) => [
@@ -55,7 +55,7 @@ function table({ x, neuron, shape, first, corner, outputs }, { live, explain, go
       ),
       arrow(left(j) + 33, 202, left(j) + 33, 226),
       pressable(
-        text(left(j) + 33, 246, fixed(value, 3), "bold middle"),
+        text(left(j) + 33, 246, fitted(value, 3, 6) ?? "", "bold middle"),
         `Output ${first + j}`,
         explain("linear", first + j),
       ),

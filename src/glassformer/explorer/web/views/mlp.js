@@ -2,7 +2,7 @@ import { svg } from "../dom.js";
 import { figure } from "../draw/figure.js";
 import { arrow, bar, box, dot, line, pressable, text } from "../draw/shapes.js";
 import { vector } from "../draw/vector.js";
-import { fixed, whole } from "../format.js";
+import { fitted, fixed, whole } from "../format.js";
 
 /**
  * @import { Context } from "../types.js"
@@ -26,7 +26,7 @@ function funnel({ name, gated, x, pre, post, out }, { explain }) {
   const width = 712;
   const narrow = Math.min(width, (width * x.length) / pre.length);
   const left = (width - narrow) / 2;
-  const limit = Number(Math.max(1, ...post).toPrecision(2));
+  const limit = Number(Math.max(1, ...post.map(Math.abs)).toPrecision(2));
   return figure(
     { title: "Widen, bend, narrow", height: 360 },
     text(left - 12, 26, `${whole(x.length)} in`, "quiet end"),
@@ -49,25 +49,29 @@ function funnel({ name, gated, x, pre, post, out }, { explain }) {
 }
 
 /** @type {(data: Data, context: Context) => HTMLElement} */
-function neurons({ name, curve, top, neuron: chosen }, { live, goTo }) {
+function neurons({ name, gated, curve, top, neuron: chosen }, { live, goTo }) {
   const [low, high] = [curve.x[0], curve.x[curve.x.length - 1]];
   /** @param {number} value */
   const x = (value) => 16 + (320 * (value - low)) / (high - low);
   /** @param {number} value */
   const y = (value) => 184 - (164 * Math.min(value, high)) / high;
+  const peak = Math.max(...top.map(({ post }) => Math.abs(post)));
   return figure(
     {
       title: `${name}, and the neurons that fire most`,
       height: 224,
-      note: live && "Choose a neuron, and you can switch it off on the right.",
+      note:
+        gated &&
+        "The dots are the gates. The bars are the outputs: each gate, bent, times its partner.",
+      hint: live && "Choose a neuron, and you can switch it off.",
     },
     box(0, 0, 352, 224, "wash", 10),
     line(`M${x(low)} ${y(0)}H${x(high)}M${x(0)} 12V212`, "quiet"),
     text(x(high), 202, `in: ${fixed(high, 1)}`, "small quiet end"),
-    text(x(0) - 8, 20, `out: ${fixed(high, 1)}`, "small quiet end"),
+    text(Math.max(90, x(0) - 8), 20, `out: ${fixed(high, 1)}`, "small quiet end"),
     text(x(low), 202, fixed(low, 0), "small quiet"),
     line(`M${curve.x.map((value, i) => `${x(value)} ${y(curve.y[i])}`).join("L")}`, "blue", 3),
-    top.map(({ neuron, pre, bent }, i) => [
+    top.map(({ neuron, pre, bent, post }, i) => [
       dot(x(pre), y(bent), 4.5, "orange"),
       neuron === chosen && box(374, 4 + 31 * i, 386, 28, "blue-wash", 6),
       pressable(
@@ -75,8 +79,8 @@ function neurons({ name, curve, top, neuron: chosen }, { live, goTo }) {
         `Follow neuron ${neuron}`,
         goTo({ neuron }),
       ),
-      bar(496, 18 + 31 * i, 200, bent / Math.max(...top.map((n) => n.bent), 1e-9), "orange"),
-      text(750, 18 + 31 * i, fixed(bent), "end"),
+      bar(506, 18 + 31 * i, 170, Math.abs(post) / peak, post < 0 ? "orange" : "blue"),
+      text(750, 18 + 31 * i, fitted(post, 2, 7) ?? "", "end"),
     ]),
   );
 }

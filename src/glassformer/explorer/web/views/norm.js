@@ -1,6 +1,6 @@
 import { figure } from "../draw/figure.js";
 import { text } from "../draw/shapes.js";
-import { vector } from "../draw/vector.js";
+import { scaleFor, vector } from "../draw/vector.js";
 import { fixed } from "../format.js";
 
 /**
@@ -8,33 +8,35 @@ import { fixed } from "../format.js";
  * @param {import("../types.js").Context} context
  */
 export function norm({ steps }, { live, explain }) {
-  const key = "Watch the scales on the right. Dots mark the few huge numbers that run off them.";
+  const limit = scaleFor(...steps.map(({ values }) => values)); // one scale, so that sizes compare
   return [
     figure(
       {
         title: "The same vector after each step",
-        height: 100 * steps.length - 8,
-        note: key + (live ? " Click any bar to follow that number through." : ""),
+        height: 92 * steps.length - 4,
+        note: "All are drawn to one scale. Dots mark the few huge numbers that run off it.",
+        hint: live && "Click any bar to follow that number through.",
       },
       steps.map(({ name, values, mean, deviation }, i) => [
-        text(0, 10 + 100 * i, i ? `${i}. ${name}` : name, "bold"),
+        text(0, 10 + 92 * i, i ? `${i}. ${name}` : name, "bold"),
         text(
-          560,
-          10 + 100 * i,
+          540,
+          10 + 92 * i,
           `mean ${fixed(mean, 3)}`,
           name.startsWith("Subtract") ? "bold blue end" : "quiet end",
         ),
         text(
           712,
-          10 + 100 * i,
+          10 + 92 * i,
           `spread ${fixed(deviation, 3)}`,
           name.startsWith("Divide") ? "bold blue end" : "quiet end",
         ),
         vector(values, {
           x: 0,
-          y: 56 + 100 * i,
+          y: 54 + 92 * i,
           width: 712,
-          height: 60,
+          height: 56,
+          limit,
           pick: (index) => explain("norm", index),
         }),
       ]),

@@ -16,6 +16,7 @@ import { fixed, percent } from "../format.js";
  * @property {string} label
  * @property {number[]} final
  * @property {number | null} cap
+ * @property {boolean} tied Whether the output table is the embedding's.
  * @property {{id: number, label: string, vector: number[], logit: number, prob: number}[]} rows
  * @property {Guess[]} every
  */
@@ -24,21 +25,22 @@ import { fixed, percent } from "../format.js";
 export const output = (data, context) => [products(data, context), everyPosition(data, context)];
 
 /** @type {(data: Data, context: Context) => HTMLElement} */
-function products({ label, final, cap, rows }, { live, explain }) {
+function products({ label, final, cap, tied, rows }, { live, explain }) {
   const strip = { x: 130, width: 350, height: 30 };
   const limit = scaleFor(...rows.map((row) => row.vector));
-  const key = `Embeddings reach ±${limit}. Only the differences between logits matter.`;
+  const key = `${tied ? "Embeddings" : "The output table's rows"} reach ±${limit}. Only the differences between logits matter.`;
   return figure(
     {
       title: "The final vector, against the five best tokens",
       height: 88 + 38 * rows.length,
-      note: key + (live ? " Click a logit for its arithmetic." : ""),
+      note: key,
+      hint: live && "Click a logit for its arithmetic.",
     },
     box(0, 2, 530, 52, "orange-wash", 8),
     text(120, 17, "final vector of", "small quiet end"),
     token(120, 38, label, "bold end"),
     vector(final, { ...strip, y: 28 }),
-    text(120, 74, "embedding of", "small quiet end"),
+    text(120, 74, tied ? "embedding of" : "output row of", "small quiet end"),
     text(580, 74, cap ? "capped product: logit" : "dot product: logit", "small quiet end"),
     text(760, 74, "softmax: probability", "small quiet end"),
     rows.map((row, i) => [
@@ -49,7 +51,7 @@ function products({ label, final, cap, rows }, { live, explain }) {
         `Logit of ${row.label}`,
         explain("logit", row.id),
       ),
-      bar(600, 104 + 38 * i, 92, row.prob / rows[0].prob),
+      bar(596, 104 + 38 * i, 84, row.prob / rows[0].prob),
       text(760, 104 + 38 * i, percent(row.prob), "bold end"),
     ]),
   );
@@ -74,7 +76,7 @@ function everyPosition({ every }, { focus }) {
           ? text(480, y, "still to be drawn", "quiet")
           : [
               token(480, y, actual),
-              ...bar(594, y, 94, actual_prob, "orange"),
+              ...bar(596, y, 84, actual_prob, "orange"),
               text(754, y, percent(actual_prob), "end"),
             ],
       ];

@@ -1,6 +1,6 @@
 import { figure } from "../draw/figure.js";
-import { box, text } from "../draw/shapes.js";
-import { clip, whole } from "../format.js";
+import { box, text, token } from "../draw/shapes.js";
+import { counted, shortName, whole } from "../format.js";
 
 /**
  * @typedef {object} Size
@@ -26,25 +26,25 @@ function shares(models) {
   return figure(
     { title: "Where the parameters are", height: 34 + 46 * models.length },
     PARTS.map(({ name, fill }, i) => [
-      box(150 + 140 * i, 5, 14, 14, fill),
-      text(170 + 140 * i, 12, name),
+      box(172 + 140 * i, 5, 14, 14, fill),
+      text(192 + 140 * i, 12, name),
     ]),
     text(760, 12, "parameters", "quiet end"),
     models.map(({ name, layers, width, total, shares, own }, row) => {
       const y = 54 + 46 * row;
-      let x = 150;
+      let x = 172;
       const slices = PARTS.flatMap(({ key, fill, ink }) => {
-        const size = 470 * shares[key];
+        const size = 440 * shares[key];
         x += size;
         const share = `${(100 * shares[key]).toFixed(1)}%`;
         return [
           box(x - size, y - 16, Math.max(1, size - 1), 32, fill),
-          size > 38 && text(x - size / 2, y, share, `small middle ${ink}`),
+          size > 44 && text(x - size / 2, y, share, `small middle ${ink}`),
         ];
       });
       return [
-        text(0, y - 8, clip(name.split(/[\\/]/).pop() ?? "", 17), own ? "bold" : ""),
-        text(0, y + 10, `${layers} blocks, ${whole(width)} wide`, "small quiet"),
+        token(0, y - 8, shortName(name), own ? "small bold" : "small", 21),
+        text(0, y + 10, `${counted(layers, "block")}, ${whole(width)} wide`, "small quiet"),
         slices,
         text(760, y, whole(total), own ? "bold end" : "end"),
       ];
@@ -64,7 +64,7 @@ function areas(models) {
       x += room;
       return [
         box(x - room / 2 - side / 2, 202 - side, side, side, own ? "orange" : "blue", 1),
-        text(x - room / 2, 216, clip(name.split(/[\\/]/).pop() ?? "", 12), "small middle"),
+        token(x - room / 2, 216, shortName(name), "tiny middle", 11),
       ];
     }),
   );

@@ -1,6 +1,6 @@
 import { figure } from "../draw/figure.js";
 import { box, text, token, WIDTH } from "../draw/shapes.js";
-import { clip, whole } from "../format.js";
+import { clip, columns, whole } from "../format.js";
 
 /**
  * @typedef {{id: number, label: string, bytes: string}} Piece
@@ -15,7 +15,7 @@ export function tokens({ vocabularies, decoded }) {
     let [x, y] = [0, 4];
     const chips = tokens.map(({ id, label, bytes }, place) => {
       const hex = clip(bytes, 21);
-      const width = 18 + Math.max(11.5 * [...clip(label, 18)].length, 7.9 * hex.length, 46);
+      const width = 18 + Math.max(11.5 * columns(clip(label, 18)), 7.9 * hex.length, 46);
       if (x + width > WIDTH) [x, y] = [0, y + ROW];
       const middle = x + width / 2;
       x += width + 6;
@@ -27,7 +27,7 @@ export function tokens({ vocabularies, decoded }) {
       ];
     });
     const shown = count > tokens.length ? `The first ${tokens.length}. ` : "";
-    const key = `Under each token: its id, and its bytes in hexadecimal. Joined again: “${decoded}”`;
+    const key = `Under each token: its id, and its bytes in hexadecimal. Joined again: “${clip(decoded, 150)}”`;
     return figure(
       {
         title: `${name}: ${whole(count)} of ${whole(size)} possible tokens`,

@@ -1,7 +1,7 @@
 import { figure } from "../draw/figure.js";
 import { bar, box, line, pressable, text, token } from "../draw/shapes.js";
 import { scaleFor, vector } from "../draw/vector.js";
-import { fixed, percent, whole } from "../format.js";
+import { fitted, fixed, percent, whole } from "../format.js";
 
 /**
  * @typedef {object} Row
@@ -33,12 +33,12 @@ export function weights(
   { focus, live, explain },
 ) {
   const limit = scaleFor(query, ...rows.map((row) => row.vector));
-  const strip = { x: 120, width: 170, height: 28, limit, axis: false };
+  const strip = { x: 120, width: 150, height: 28, limit, axis: false };
   const headers = {
-    345: "length",
-    442: "cos θ",
-    508: "q · k",
-    578: cap ? "score" : `÷ ${divisor}`,
+    326: "length",
+    408: "cos θ",
+    496: "q · k",
+    584: cap ? "score" : `÷ ${Number(divisor.toPrecision(4))}`,
     760: "softmax: weight",
   };
   const bottom = 104 + 34 * rows.length;
@@ -47,13 +47,14 @@ export function weights(
       {
         title: `One query meets each key, in head ${focus.layer}.${focus.head}`,
         height: bottom + (others ? 12 : -12),
-        note: `Bars reach ±${limit}.${live ? " Click a score or a weight for its arithmetic." : ""}`,
+        note: `Bars reach ±${limit}.`,
+        hint: live && "Click a score or a weight for its arithmetic.",
       },
-      box(0, 2, 360, 52, "orange-wash", 8),
+      box(0, 2, 336, 52, "orange-wash", 8),
       text(110, 17, "the query of", "small quiet end"),
       token(110, 38, label, "bold end", 11),
       vector(query, { ...strip, y: 28 }),
-      text(345, 28, fixed(length, 1), "end"),
+      text(326, 28, fitted(length, 1, 5) ?? "", "end"),
       text(110, 74, "the key of", "small quiet end"),
       Object.entries(headers).map(([x, name]) => text(Number(x), 74, name, "small quiet end")),
       rows.map((row, i) => {
@@ -62,17 +63,17 @@ export function weights(
         return [
           token(110, y, row.label, "end", 11),
           vector(row.vector, { ...strip, y }),
-          text(345, y, fixed(row.length, 1), "end"),
-          line(`M370 ${y + 7}h16`, "orange", 2),
-          line(`M370 ${y + 7}l${16 * Math.cos(angle)} ${-16 * Math.sin(angle)}`, "blue", 2),
-          text(442, y, fixed(row.cosine), "end"),
-          text(508, y, fixed(row.dot, 1), "end"),
+          text(326, y, fitted(row.length, 1, 5) ?? "", "end"),
+          line(`M346 ${y + 7}h14`, "orange", 2),
+          line(`M346 ${y + 7}l${14 * Math.cos(angle)} ${-14 * Math.sin(angle)}`, "blue", 2),
+          text(408, y, fixed(row.cosine), "end"),
+          text(496, y, fitted(row.dot, 1, 8) ?? "", "end"),
           pressable(
-            text(578, y, fixed(row.score), "end"),
+            text(584, y, fitted(row.score, 2, 8) ?? "", "end"),
             `Score of position ${row.key}`,
             explain("score", row.key),
           ),
-          bar(598, y, 94, row.weight),
+          bar(596, y, 84, row.weight),
           pressable(
             text(760, y, percent(row.weight), "bold end"),
             `Weight of position ${row.key}`,
@@ -81,7 +82,12 @@ export function weights(
         ];
       }),
       others > 0 &&
-        text(760, bottom, `${whole(others)} other keys share ${percent(rest)}`, "quiet end"),
+        text(
+          760,
+          bottom,
+          `${others > 1 ? `${whole(others)} other keys share` : "1 other key has"} ${percent(rest)}`,
+          "quiet end",
+        ),
     ),
   ];
 }

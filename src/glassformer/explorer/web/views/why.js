@@ -62,20 +62,19 @@ function translation({ english, german, links, verb }) {
 }
 
 /** @type {(real: Real, context: Context) => HTMLElement} */
-function arcs({ layer, head, query, key, weight, start, labels, pattern }, { model, goTo }) {
+function arcs({ layer, head, query, key, weight, start, labels, pattern }, { live, visit }) {
   const base = 150;
   /** @param {number} index */
-  const x = (index) => 20 + (centre(index, labels.length) * (WIDTH - 30)) / WIDTH;
+  const x = (index) => 40 + (centre(index, labels.length) * (WIDTH - 50)) / WIDTH;
   /** @type {(from: number, to: number) => number} */
-  const rise = (from, to) => 130 * Math.sqrt((from - to) / labels.length);
+  const rise = (from, to) => 120 * Math.sqrt((from - to) / labels.length);
   const [from, to] = [query - start, key - start];
-  const stop = model.stops.findIndex(({ name }) => name === "weights") + 1;
-  const open = goTo({ layer, head, position: query, stop });
+  const open = live && visit("weights", { layer, head, position: query });
   const isRoomy = labels.length <= 7;
   return figure(
     {
       title: `Real: where head ${layer}.${head} looks in your text`,
-      height: base + (isRoomy ? 34 : 84),
+      height: base + (isRoomy ? 34 : 88),
       note: "An arc runs from a token back to one that it reads. The thicker, the more attention.",
     },
     pattern.map((row, i) =>
@@ -96,7 +95,7 @@ function arcs({ layer, head, query, key, weight, start, labels, pattern }, { mod
     labels.map((label, i) => {
       const style = i === from || i === to ? "bold orange" : "";
       return isRoomy
-        ? token(x(i), base + 20, label, `${style} middle`, 11)
+        ? token(x(i), base + 20, label, `${style} middle`, 10)
         : slantedToken(x(i), base + 14, label, `${style} end`);
     }),
     open && pressable(text(WIDTH, 8, "Open this head", "small end"), "Open this head", open),

@@ -1,0 +1,96 @@
+"""The Compare page: which heads or positions carry the difference between two prompts."""
+
+from typing import Any
+
+from .. import lens
+from ..text.display import percent, visible
+from ..tour import Lesson, Stop
+from ..tour.lesson import counted, quoted
+from .cache import LessonCache
+from .view import View
+
+MOST_TOKENS = 64
+SWEEPS = {"heads": "heads", "positions": "residual"}  # the page's names, and the library's
+_LEAST_GAP = 0.01  # of the logit difference. Shares of less would be mostly rounding
+_FORMULA = "share = (patched − second) / (first − second)"
+
+
+def compare(lessons: LessonCache, view: View) -> Stop:
+    ids = lessons.ids(view.prompt, view.added)
+    if len(ids) > MOST_TOKENS:
+        return _unanswered(
+            f"This page takes up to {MOST_TOKENS} tokens, and the text has {len(ids):,}."
+        )
+    other_ids = ids if view.other is None else lessons.ids(view.other, view.added)
+    if other_ids == ids:
+        return _unanswered("Change a word in the second prompt, so that the prediction changes.")
+    if len(other_ids) != len(ids):
+        spell = lessons.model.tokenizer.token_text
+        first, second = (
+            " | ".join(visible(spell(i)) for i in x[: MOST_TOKENS + 1]) for x in (ids, other_ids)
+        )
+        return _unanswered(
+            f"The first prompt has {counted(len(ids), 'token')} and the second has "
+            f"{len(other_ids):,}. They need as many, so that positions line up.",
+            f"First: {first}",
+            f"Second: {second}",
+        )
+    lesson, other = (lessons.lesson(x, view.edits()) for x in (ids, other_ids))
+    key = ("compare", tuple(other_ids), view.over)
+    data = lesson.remembered(key, lambda: _sweep(lesson, other, view.over))
+    if not data:
+        return _unanswered(
+            "The two prompts predict almost the same. Change a word that matters more."
+        )
+    answer, rival = map(quoted, (data["answer"], data["rival"]))
+    piece = "one head's output" if view.over == "heads" else "one token's vector"
+    return Stop(
+        [
+            f"The second prompt moves the model from {answer} towards {rival}. Each square runs it "
+            f"with {piece} copied from the first, to see how much of {answer} comes back.",
+            "Those are the tokens that lose and gain the most: {} goes from {} to {}, and {} from {} "
+            "to {}. What is measured is the first one's logit less the second's.".format(
+                answer,
+                *map(percent, data["answer_probs"]),
+                rival,
+                *map(percent, data["rival_probs"]),
+            ),
+        ],
+        _FORMULA,
+        data,
+    )
+
+
+def _unanswered(*sentences: str) -> Stop:
+    return Stop(list(sentences), _FORMULA, {})
+
+
+def _sweep(lesson: Lesson, other: Lesson, over: str) -> dict[str, Any]:
+    model, real = lesson.model, slice(lesson.model.tokenizer.vocab_size)
+    first, second = (x.softmax(x.last_logits)[real] for x in (lesson, other))
+    answer, rival = int((first - second).argmax()), int((second - first).argmax())
+    gaps = [x.last_logits[answer] - x.last_logits[rival] for x in (lesson, other)]
+    if gaps[0] - gaps[1] < _LEAST_GAP:
+        return {}
+    sweep = lens.patch(
+        model,
+        [lesson.ids],
+        [other.ids],
+        [(answer, rival)],
+        SWEEPS[over],
+        normalize=True,
+        edits=lesson.edits,
+        progress=False,
+    )
+    return {
+        "over": over,
+        "answer_id": answer,
+        "rival_id": rival,
+        "answer": lesson.label(answer),
+        "rival": lesson.label(rival),
+        "answer_probs": [first[answer], second[answer]],
+        "rival_probs": [first[rival], second[rival]],
+        "gaps": gaps,
+        "other_tokens": other.labels,
+        "shares": sweep.values,
+    }

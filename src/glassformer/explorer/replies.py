@@ -1,0 +1,110 @@
+"""The answer to a view: its page, the tokens and prediction that are always shown, and its script."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.weights import Floats
+from ..engine.model import reader_of
+from ..engine.results import top_indices
+from ..engine.sampling import Sampler, Sampling
+from ..tour import STOPS, Focus, Lesson, Stop
+from ..tour.jsonable import jsonable
+from ..tour.overview import overview
+from ..tour.prediction import distribution
+from .compare import compare
+from .models import Loaded
+from .scheduler import Priority
+from .script import script
+from .view import View
+from .why import why
+
+_CANDIDATES = 10
+_SHORT_BYTES = 400  # about 100 tokens of English, and never more than 400
+
+
+def priority(view: View) -> Priority:
+    if len(view.prompt.encode(errors="replace")) + 4 * len(view.added) > _SHORT_BYTES:
+        return Priority.LONG
+    return Priority.LENS if view.page in ("why", "compare") else Priority.SHORT
+
+
+def answer(loaded: Loaded, view: View) -> dict[str, Any]:
+    lessons = loaded.lessons[priority(view)]
+    lesson, focus = lessons.open(view)
+    unedited = lessons.lesson(lesson.ids, []) if lesson.edits else None
+    match view.page:
+        case "map":
+            page = overview(lesson, focus)
+        case "stop":
+            page = STOPS[view.stop - 1].visit(lesson, focus)
+        case "why":
+            page = why(lessons, view, loaded.choice.examples)
+        case "compare":
+            page = compare(lessons, view)
+    shown = scene(lesson, focus, unedited, page.data.get("answer_id"))
+    candidates = [candidate["id"] for candidate in shown["prediction"]["candidates"]]
+    return shown | {
+        "model": loaded.outline,
+        "stop": numbered(page, view.stop if view.page == "stop" else None),
+        "python": script(lesson, focus, view, page, candidates, loaded.choice.is_given),
+    }
+
+
+def numbered(page: Stop, number: int | None) -> dict[str, Any]:
+    return {"number": number, **jsonable(page)}
+
+
+def scene(
+    lesson: Lesson, focus: Focus, unedited: Lesson | None, explained: int | None = None
+) -> dict[str, Any]:
+    """What is always in view: the tokens, the focus and the prediction."""
+    probs = lesson.softmax(lesson.last_logits)
+    chances = distribution(lesson, focus, lesson.last_logits, lesson.ids)
+    before = unedited.softmax(unedited.last_logits) if unedited else None
+    real = probs[: len(chances)]
+    is_cut = _cut_off(focus.sampling, lesson.last_logits[: len(real)], chances)
+
+    # The token that is being explained stays in view, and so does what an edit has toppled.
+    kept = [] if explained is None else [explained]
+    if before is not None:
+        kept += top_indices(before[: len(real)], 3)
+    shown = list(dict.fromkeys(kept + top_indices(real, _CANDIDATES)))[:_CANDIDATES]
+    shown.sort(key=lambda i: (-real[i], i))
+
+    def row(share: Any) -> dict[str, Any]:
+        earlier = None if before is None else share(before)
+        return {"prob": share(probs), "chance": share(chances), "before": earlier}
+
+    def candidate(token: int) -> dict[str, Any]:
+        names = {"id": token, "label": lesson.label(token), "is_cut": is_cut[token]}
+        return names | row(lambda p: p[token])
+
+    rest = row(lambda p: np.delete(p, shown).sum(dtype=float))
+    drawn = Sampler(focus.seed, 0, lesson.ids).draw(chances)
+    prediction = {
+        "candidates": list(map(candidate, shown)),
+        "rest": rest | {"is_cut": np.delete(is_cut, shown).all()},
+        "others": len(probs) - len(shown),
+        "kept": len(real) - int(is_cut.sum()),
+        "cut": real[is_cut].sum(dtype=float),
+        "drawn": drawn,
+        "drawn_label": lesson.label(drawn),
+        "ends": drawn in reader_of(lesson.model).special_ids.ends,
+    }
+    return {
+        "tokens": lesson.labels,
+        "ids": lesson.ids,
+        "focus": {"layer": focus.layer, "head": focus.head, "position": focus.position},
+        "prediction": jsonable(prediction),
+    }
+
+
+def _cut_off(sampling: Sampling, logits: Floats, chances: Floats) -> NDArray[np.bool_]:
+    """What a filter rules out. At a low temperature, other chances round to 0 as well."""
+    if not sampling.temperature or (sampling.top_p is not None and sampling.top_p < 1):
+        return np.asarray(chances == 0)
+    if sampling.top_k:
+        return np.asarray(logits < logits[top_indices(logits, sampling.top_k)[-1]])
+    return np.zeros(len(logits), bool)

@@ -1,0 +1,77 @@
+"""Runs the model for one request at a time, which bounds the memory, with short ones first."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from enum import IntEnum
+from typing import Any, TypeVar
+
+from ..engine.runner import BETWEEN_BLOCKS
+
+T = TypeVar("T")
+
+
+class Priority(IntEnum):
+    SHORT = 0  # about one pass over a short prompt
+    LENS = 1  # Why or Compare, which take many such passes
+    LONG = 2
+
+
+MOST_WAITING = {Priority.SHORT: 128, Priority.LENS: 48, Priority.LONG: 8}
+
+
+class BusyError(Exception):
+    """Too many requests of this priority are waiting."""
+
+
+class Scheduler:
+    """After each block of a pass, a job lets in the more urgent ones that are waiting by then.
+
+    They run inside it, on the same thread. So at most one job of each priority holds memory, and
+    every job gets on, however many urgent ones arrive.
+    """
+
+    def __init__(self) -> None:
+        self._waiting = {p: deque[tuple[Callable[[], Any], Future[Any]]]() for p in Priority}
+        self._lock = threading.Lock()
+        self._is_working = False
+
+    def submit(self, priority: Priority, job: Callable[[], T]) -> Future[T]:
+        future = Future[T]()
+        with self._lock:
+            if len(self._waiting[priority]) >= MOST_WAITING[priority]:
+                raise BusyError
+            self._waiting[priority].append((job, future))
+            if not self._is_working:
+                self._is_working = True
+                threading.Thread(target=self._work, daemon=True).start()
+        return future
+
+    def _work(self) -> None:
+        while self._has_more():
+            self._run_waiting(len(Priority))
+
+    def _has_more(self) -> bool:
+        with self._lock:
+            self._is_working = any(self._waiting.values())
+            return self._is_working
+
+    def _run_waiting(self, before: int) -> None:
+        """All the short jobs that wait now, and one of each other priority that comes before this."""
+        for priority in list(Priority)[:before]:
+            waiting = self._waiting[priority]
+            count = len(waiting) if priority == Priority.SHORT else min(1, len(waiting))
+            for _ in range(count):
+                self._run(priority, *waiting.popleft())
+
+    def _run(self, priority: Priority, job: Callable[[], T], future: Future[T]) -> None:
+        if not future.set_running_or_notify_cancel():
+            return
+        outer = BETWEEN_BLOCKS.set(lambda: self._run_waiting(priority))
+        try:
+            future.set_result(job())
+        except Exception as error:
+            future.set_exception(error)
+        finally:
+            BETWEEN_BLOCKS.reset(outer)

@@ -1,0 +1,154 @@
+// The middle of the map: the blocks, one of them open, and the attention between their lanes.
+
+import { svg } from "../dom.js";
+import { box, curve, dot, line, pressable, text } from "../draw/shapes.js";
+import { across, along, shade } from "../draw/stripes.js";
+import { percent } from "../format.js";
+import { BOTTOM, TOP } from "./map-layout.js";
+
+/**
+ * @import { Child } from "../dom.js"
+ * @import { Context } from "../types.js"
+ * @import { Data, Layout } from "./map-layout.js"
+ * @typedef {(data: Data, layout: Layout, context: Context) => Child} Drawing
+ */
+
+const RESULT = 14; // the width of what attention or feed-forward writes
+
+/** Each step's stop, background and lettering. @type {Record<string, [string, string, string]>} */
+const STEPS = {
+  norm: ["norm", "clear", "quiet"],
+  attention: ["weights", "purple-wash", "purple bold"],
+  add: ["stack", "clear", "quiet"],
+  "feed-forward": ["mlp", "wash", ""],
+};
+
+/** @type {Drawing} */
+export function closedBlocks(data, layout, context) {
+  const [{ edges, ys, thickness }, { focus, state, goTo }] = [layout, context];
+  const layers = [...data.links.keys()].filter((layer) => layer !== focus.layer);
+  /** @param {number} layer */
+  const widthOf = (layer) => edges[layer + 1] - edges[layer];
+  const columns = layers.map((layer) => {
+    const [x, width] = [edges[layer], widthOf(layer)];
+    const isChanged = state.changes.some((change) => change.layer === layer);
+    const isNumbered = layer % Math.ceil(19 / width) === 0;
+    const column = svg(
+      "g",
+      {},
+      box(
+        x + 1,
+        28,
+        width - 2,
+        BOTTOM - 24,
+        isChanged ? "orange-wash" : "wash",
+        Math.min(6, width / 3),
+      ),
+      isNumbered && text(x + width / 2, 42, String(layer), "tiny quiet middle"),
+    );
+    return pressable(column, `Open block ${layer}`, goTo({ layer, neuron: null }), false);
+  });
+  const stripes = layers.flatMap((layer) =>
+    ys.flatMap((y, lane) =>
+      along(data.streams[layer + 1][lane], edges[layer], y, widthOf(layer), thickness),
+    ),
+  );
+  const curves = layers.map((layer) =>
+    attention(data, layout, context, layer, [edges[layer] + 1, edges[layer + 1] - 1]),
+  );
+  return [columns, shade(stripes, 0.6), svg("g", { "pointer-events": "none" }, curves)];
+}
+
+/** @type {Drawing} */
+export function openBlock(data, layout, context) {
+  const [{ edges, steps, ys, thickness }, { focus, visit }] = [layout, context];
+  const [left, right] = edges.slice(focus.layer, focus.layer + 2);
+  const columns = data.steps.map(({ name }, step) => {
+    const [x, width] = [steps[step], steps[step + 1] - steps[step]];
+    const [stop, fill, ink] = STEPS[name];
+    const column = svg(
+      "g",
+      {},
+      box(x, TOP - 24, width, BOTTOM - TOP + 24, fill, 8),
+      text(x + width / 2, TOP - 12, name, `${name === "attention" ? "" : "tiny"} middle ${ink}`),
+    );
+    return pressable(column, `Step ${step + 1} of block ${focus.layer}: ${name}`, visit(stop));
+  });
+  const stripes = ys.flatMap((y, lane) =>
+    data.steps.flatMap(({ name, stripes }, step) => {
+      const [start, end] = steps.slice(step, step + 2);
+      const result = along(stripes[lane], end - RESULT, y, RESULT, thickness);
+      if (name === "attention") return result;
+      if (name !== "feed-forward")
+        return along(stripes[lane], start + 2, y, end - start - 2, thickness);
+      const room = end - start - RESULT - 12;
+      return [...across(data.neurons[lane], start + 6, y, room, 1.3 * thickness), ...result];
+    }),
+  );
+  const title = text((left + right) / 2, 36, `inside block ${focus.layer}`, "small bold middle");
+  return [
+    box(left + 1, 24, right - left - 2, BOTTOM - 16, "inverse framed", 10),
+    pressable(title, `Block ${focus.layer}, as a whole`, visit("stack")),
+    columns,
+    shade(stripes, 0.85),
+    svg(
+      "g",
+      { "pointer-events": "none" },
+      ys.map((y) => additions(data, layout, y)),
+    ),
+    attention(data, layout, context, focus.layer, [steps[1], steps[2] - RESULT]),
+  ];
+}
+
+/**
+ * The running vector goes round attention and feed-forward, and what they write is added to it.
+ * @type {(data: Data, layout: Layout, y: number) => SVGElement[]}
+ */
+function additions(data, { steps, thickness }, y) {
+  const radius = Math.min(7, 0.5 * thickness);
+  const reach = 0.65 * thickness + 2;
+  /** @type {(from: number, to: number, side: number) => SVGElement} */
+  const bypass = (from, to, side) =>
+    line(
+      `M${from} ${y}v${side * (reach - 4)}q0 ${4 * side} 4 ${4 * side}H${to - 4}q4 0 4 ${-4 * side}V${y}`,
+      "quiet",
+      1,
+      0.7,
+    );
+  const adds = [...data.steps.keys()].filter((step) => data.steps[step].name === "add");
+  const centres = adds.map((step) => (steps[step] + steps[step + 1]) / 2);
+  // With one addition, feed-forward reads the block's input too, and attention goes round it.
+  const sideBySide = [bypass(steps[0], steps[2] + 8, -1), bypass(steps[2] - 7, centres[0], 1)];
+  return [
+    ...centres.map((x, i) => bypass(i ? steps[adds[0] + 1] : steps[0], x, -1)),
+    ...(adds.length === 1 ? sideBySide : []),
+    ...centres.flatMap((x) => [
+      dot(x, y, radius, "quiet"),
+      line(`M${x - radius / 2} ${y}h${radius}M${x} ${y - radius / 2}v${radius}`, "inverse", 1.4),
+    ]),
+  ];
+}
+
+/**
+ * @param {Data} data
+ * @param {Layout} layout
+ * @param {Context} context
+ * @param {number} layer
+ * @param {[number, number]} span
+ */
+function attention({ lanes, links }, { ys, thickness }, context, layer, [left, right]) {
+  const { focus, reply, live, visit } = context;
+  const { queries, keys, heads, weights } = links[layer];
+  const isOpen = layer === focus.layer;
+  const widest = isOpen ? Math.min(7, thickness / 2.4) : Math.min(3.5, (right - left) / 7);
+  return weights.map((weight, i) => {
+    const [query, key] = [lanes[queries[i]], lanes[keys[i]]];
+    const opacity = (query === focus.position ? 0.9 : 0.45) * (key ? 1 : 0.4) * weight ** 0.4;
+    const path = curve(left, ys[keys[i]], right, ys[queries[i]]);
+    const mark = line(path, key ? "purple link" : "quiet link", 0.4 + widest * weight, opacity);
+    const pair = `${reply.tokens[query]} (${query}) reads ${reply.tokens[key]} (${key})`;
+    const open = visit("weights", { head: heads[i], position: query });
+    const name = `Head ${layer}.${heads[i]}: ${pair}, ${percent(weight)}`;
+    return pressable(mark, name, isOpen && live ? open : undefined, false);
+  });
+}

@@ -1,0 +1,61 @@
+// Where things stand on the map, and what the server says of them.
+
+/**
+ * @typedef {{queries: number[], keys: number[], heads: number[], weights: number[]}} Links
+ * @typedef {object} Data
+ * @property {number[]} lanes Their positions.
+ * @property {number[][][]} streams What enters each block, and leaves the last: by lane and stripe.
+ * @property {Links[]} links By block. Queries and keys are lanes.
+ * @property {{name: string, stripes: number[][]}[]} steps Those of the open block.
+ * @property {number[][]} neurons
+ * @property {{label: string, prob: number}[]} guesses
+ * @property {{label: string, logit: number, prob: number}[]} top
+ *
+ * @typedef {object} Layout
+ * @property {number[]} ys The middle of each lane.
+ * @property {number} thickness
+ * @property {number[]} edges Where each block begins, and the last one ends.
+ * @property {number[]} steps Where each step of the open block begins, and the last one ends.
+ */
+
+export const [EMBEDDING, BLOCKS, OUTPUT] = [130, 166, 846]; // from the left
+export const [TOP, BOTTOM, GUESSES, LOOP] = [72, 350, 366, 444]; // from the top
+
+const SPAN = OUTPUT - 28 - BLOCKS;
+const PADDING = 6;
+const MOST_CLOSED = 64;
+/** @type {Record<string, number>} */
+const STEP_WIDTHS = { norm: 38, attention: 112, add: 32, "feed-forward": 86 };
+
+/** @type {(data: Data, open: number) => Layout} */
+export function layOut({ lanes, links, steps }, open) {
+  const pitch = Math.min(56, (BOTTOM - TOP) / lanes.length);
+  const first = (TOP + BOTTOM - pitch * (lanes.length - 1)) / 2;
+
+  const widths = steps.map(({ name }) => STEP_WIDTHS[name]);
+  const needed = widths.reduce((sum, width) => sum + width);
+  const others = links.length - 1;
+  const closed = Math.min(MOST_CLOSED, (SPAN - needed - 2 * PADDING) / (others || 1));
+  const opened = SPAN - closed * others;
+  const edges = runningSums(
+    BLOCKS,
+    links.map((_, layer) => (layer === open ? opened : closed)),
+  );
+  const stretch = (opened - 2 * PADDING) / needed;
+  return {
+    ys: lanes.map((_, lane) => first + pitch * lane),
+    thickness: Math.min(24, 0.52 * pitch),
+    edges,
+    steps: runningSums(
+      edges[open] + PADDING,
+      widths.map((width) => stretch * width),
+    ),
+  };
+}
+
+/** @type {(start: number, lengths: number[]) => number[]} */
+function runningSums(start, lengths) {
+  const sums = [start];
+  for (const length of lengths) sums.push(sums[sums.length - 1] + length);
+  return sums;
+}

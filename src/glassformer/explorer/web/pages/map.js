@@ -1,0 +1,203 @@
+// The whole model in one picture: a lane for each token, from its id to the token that is drawn next.
+
+import { byId, svg } from "../dom.js";
+import { figure } from "../draw/figure.js";
+import { cell } from "../draw/heat.js";
+import { arrow, box, curve, dot, line, pressable, text, token, WIDE } from "../draw/shapes.js";
+import { along, shade } from "../draw/stripes.js";
+import { counted, fitted, percent, whole } from "../format.js";
+import { isStill } from "../panels/appearance.js";
+import { closedBlocks, openBlock } from "./map-blocks.js";
+import { BLOCKS, BOTTOM, EMBEDDING, GUESSES, LOOP, layOut, OUTPUT, TOP } from "./map-layout.js";
+
+/**
+ * @import { Context } from "../types.js"
+ * @import { Drawing } from "./map-blocks.js"
+ * @import { Data } from "./map-layout.js"
+ */
+
+export const PASS_MS = 1400;
+
+const CARD = WIDE - OUTPUT;
+const NEXT = BOTTOM + 22; // where the drawn token arrives
+const DRAWN = 392;
+const WAY_BACK = `M${OUTPUT + CARD / 2} ${DRAWN + 18}V${LOOP - 12}q0 12 -12 12H56q-12 0 -12 -12V${NEXT + 14}`;
+
+/** @type {(data: Data, context: Context) => HTMLElement[]} */
+export function map(data, context) {
+  const layout = layOut(data, context.focus.layer);
+  const count = context.reply.tokens.length;
+  const lanes =
+    count > data.lanes.length ? `${data.lanes.length} of its ${whole(count)} tokens` : "";
+  const parts = [inputs, closedBlocks, openBlock, guesses, outputs, wayBack];
+  return [
+    figure(
+      {
+        title: `One pass over your text${lanes && `, with lanes for ${lanes}`}`,
+        width: WIDE,
+        height: LOOP + 12,
+        note: "Stripes are a vector's first numbers: blue above zero, orange below. Curves are attention: the thicker, the more.",
+      },
+      parts.map((part) => svg("g", {}, part(data, layout, context))),
+      svg("rect", { id: "veil", x: 0, y: 22, width: WIDE, height: LOOP - 32, opacity: 0 }),
+    ),
+  ];
+}
+
+/** The token that was drawn runs back to the start, and the new pass spreads from there. */
+export function playPass() {
+  if (isStill()) return;
+  const duration = PASS_MS - 150;
+  const offsetPath = `path("${WAY_BACK}")`;
+  byId("runner").animate(
+    { offsetPath: [offsetPath, offsetPath], offsetDistance: ["0%", "100%"], opacity: [1, 1] },
+    0.3 * duration,
+  );
+  const veiled = { opacity: 0.8, transform: "scaleX(1)" };
+  byId("veil").animate(
+    [veiled, { ...veiled, offset: 0.3 }, { ...veiled, transform: "scaleX(0)" }],
+    duration,
+  );
+}
+
+/** @type {Drawing} */
+function inputs({ lanes, streams }, { ys, thickness, edges }, context) {
+  const { model, reply, state, focus, goTo, visit } = context;
+  const height = Math.min(28, 1.8 * thickness);
+  const chips = lanes.map((position, lane) => {
+    const isChosen = position === focus.position;
+    const isAdded = position >= reply.tokens.length - state.added.length;
+    const chip = svg(
+      "g",
+      {},
+      box(
+        0,
+        ys[lane] - height / 2,
+        86,
+        height,
+        isChosen ? "blue" : isAdded ? "orange-wash" : "wash",
+        6,
+      ),
+      token(43, ys[lane], reply.tokens[position], `small middle ${isChosen ? "inverse" : ""}`, 10),
+    );
+    const isAfterGap = position > lanes[lane - 1] + 1;
+    const name = `Follow ${reply.tokens[position]}, at position ${position}`;
+    return [
+      pressable(chip, name, goTo({ position }), false),
+      text(EMBEDDING - 2, ys[lane], String(reply.ids[position]), "tiny quiet end"),
+      isAfterGap && line(`M0 ${(ys[lane] + ys[lane - 1]) / 2}H${BLOCKS}`, "quiet dashed"),
+    ];
+  });
+  const embedding = box(
+    EMBEDDING + 2,
+    TOP - 4,
+    BLOCKS - EMBEDDING - 4,
+    BOTTOM - TOP + 8,
+    "blue-wash",
+    6,
+  );
+  const stripes = ys.flatMap((y, lane) =>
+    along(streams[0][lane], EMBEDDING + 5, y, BLOCKS - EMBEDDING - 5, thickness),
+  );
+  const end = edges[edges.length - 1];
+  const middle = (BLOCKS + end) / 2;
+  return [
+    pressable(text(43, TOP - 16, "tokens", "small bold middle"), "Tokens", visit("tokens")),
+    pressable(text(BLOCKS - 3, TOP - 16, "embed", "small bold end"), "Embedding", visit("latent")),
+    pressable(embedding, "Each token's vector", visit("latent"), false),
+    shade(stripes, 0.85),
+    chips,
+    line(`M${BLOCKS + 2} 18v-8H${middle - 52}m104 0H${end - 2}v8`, "quiet"),
+    pressable(
+      text(middle, 10, counted(model.layers, "block"), "small bold middle"),
+      "The stack",
+      visit("stack"),
+    ),
+  ];
+}
+
+/** @type {Drawing} */
+function guesses({ guesses }, { edges }, { visit }) {
+  const starts = [EMBEDDING, ...edges];
+  let lastLabelled = Infinity;
+  const marks = [...guesses.keys()].toReversed().map((depth) => {
+    const { label, prob } = guesses[depth];
+    const [x, width] = [starts[depth], starts[depth + 1] - starts[depth]];
+    const at = x + width - Math.min(width, 30) / 2;
+    const isLast = depth === guesses.length - 1;
+    const isNews = isLast || label !== guesses[depth - 1]?.label;
+    const isLabelled = (isNews || width > 20) && lastLabelled - at >= 21;
+    if (isLabelled) lastLabelled = at;
+    const style = `small end ${isLast ? "bold" : isNews ? "" : "quiet"}`;
+    const slant = { transform: `translate(${at} ${GUESSES + 17}) rotate(-42)` };
+    const group = svg(
+      "g",
+      {},
+      box(x + 1, GUESSES, width - 2, 9, "grey", 2),
+      cell(x + 1, GUESSES, width - 1, 10, prob),
+      isLabelled && svg("g", slant, token(0, 0, label, style, 9)),
+    );
+    const name = `After ${depth ? `block ${depth - 1}` : "the embedding"}: ${label} ${percent(prob)}`;
+    return pressable(group, name, visit("stack"), false);
+  });
+  return marks;
+}
+
+/** @type {Drawing} */
+function outputs({ top }, { ys, edges, thickness }, { reply, visit }) {
+  /** @type {(y: number, title: string, about: string, stop: string, rows: import("../dom.js").Child) => SVGElement} */
+  function card(y, title, about, stop, rows) {
+    const marks = svg(
+      "g",
+      {},
+      box(OUTPUT, y, CARD, 142, "wash", 10),
+      text(OUTPUT + 10, y + 16, title, "small bold"),
+      text(WIDE - 8, y + 16, about, "tiny quiet end"),
+      rows,
+    );
+    return pressable(marks, title, visit(stop));
+  }
+  const scores = top.map(({ label, logit }, i) => [
+    token(OUTPUT + 10, 64 + 21 * i, label, "small", 10),
+    text(WIDE - 8, 64 + 21 * i, fitted(logit, 2, 6) ?? "", "small end"),
+  ]);
+  const chances = top.map(({ label, prob }, i) => [
+    cell(OUTPUT + 5, 224 + 21 * i, Math.max(1, ((CARD - 9) * prob) / top[0].prob), 20, 0.3),
+    token(OUTPUT + 10, 234 + 21 * i, label, "small", 10),
+    text(WIDE - 8, 234 + 21 * i, percent(prob), "small end"),
+  ]);
+  const drawn = svg(
+    "g",
+    {},
+    box(OUTPUT, DRAWN - 30, CARD, 50, "orange-wash", 10),
+    text(OUTPUT + 10, DRAWN - 16, "drawn next", "small bold"),
+    token(OUTPUT + CARD / 2, DRAWN + 5, reply.prediction.drawn_label, "bold middle", 15),
+  );
+  const [end, centre, last] = [edges[edges.length - 1], OUTPUT + CARD / 2, ys[ys.length - 1]];
+  const bend = (end + OUTPUT) / 2 - 3;
+  const rise = `M${end} ${last}Q${bend} ${last} ${bend} ${last - 12}V52q0 -12 10 -12`;
+  return [
+    line(rise, "blue", Math.min(4, thickness / 3)),
+    svg("path", { d: `M${OUTPUT} 40l-9 -6v12z`, class: "blue" }),
+    card(24, "output", "scores", "output", scores),
+    arrow(centre, 170, centre, 190),
+    card(194, "softmax", "chances", "softmax", chances),
+    arrow(centre, 340, centre, 358),
+    pressable(drawn, "The draw", visit("iteration")),
+  ];
+}
+
+/** @type {Drawing} */
+function wayBack(_data, _layout, { reply }) {
+  return [
+    line(WAY_BACK, "orange", 1.5),
+    arrow(44, NEXT + 24, 44, NEXT + 14, "orange"),
+    line(`M6 ${NEXT - 11}h74q6 0 6 6v10q0 6 -6 6h-74q-6 0 -6 -6v-10q0 -6 6 -6`, "orange dashed"),
+    token(43, NEXT, reply.prediction.drawn_label, "small middle orange", 10),
+    box(220, LOOP - 9, 560, 18, "inverse"),
+    text(236, LOOP, "↑ the best guess so far", "small quiet"),
+    line(curve(420, LOOP - 6, 444, LOOP + 6), "purple", 3),
+    text(452, LOOP, "attention: a token reads an earlier one", "small purple"),
+    svg("g", { id: "runner", opacity: 0 }, dot(0, 0, 8, "orange")),
+  ];
+}

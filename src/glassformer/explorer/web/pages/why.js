@@ -1,0 +1,236 @@
+// Why one token: the heads and neurons behind it, on their tokens' lanes, and a card for the chosen one.
+
+import { button, html, svg } from "../dom.js";
+import { figure } from "../draw/figure.js";
+import { cell, legend } from "../draw/heat.js";
+import { arrow, bar, box, curve, line, pressable, text, token, WIDE } from "../draw/shapes.js";
+import { clip, percent, roughPercent, signed } from "../format.js";
+import { isChanged, restoring, scaling } from "../panels/changes.js";
+import { keyOf } from "../state.js";
+
+/**
+ * @import { Child } from "../dom.js"
+ * @import { Context } from "../types.js"
+ * @typedef {{value: number, before: string, token: string, after: string}} Passage
+ * @typedef {object} Part
+ * @property {"head" | "neuron" | "feature"} kind
+ * @property {number} layer
+ * @property {number} index
+ * @property {number} position
+ * @property {number} estimate
+ * @property {number} effect
+ * @property {number} probability The answer's, without it.
+ * @property {[string, number][]} reads
+ * @property {[string, number][]} promotes
+ * @property {Passage[] | null} passages
+ * @typedef {object} Data
+ * @property {string} answer
+ * @property {number} probability
+ * @property {number[]} shares By position.
+ * @property {Part[]} parts
+ * @property {{source: number, target: number, estimate: number}[]} links
+ * @property {boolean} has_examples
+ */
+
+const [LEFT, RIGHT, TOP, PILL] = [186, 890, 30, 21];
+const MOST_LANES = 8; // or as many as have a part
+const TINT = 0.55; // the most under which text still reads well
+
+/** @type {(data: Data, context: Context) => Child[]} */
+export function why(data, context) {
+  if (!data.parts) return [];
+  const strongest = data.parts.toSorted((a, b) => b.effect - a.effect)[0];
+  const chosen = data.parts.find((part) => keyOf(part) === context.state.part) ?? strongest;
+  return [graph(data, chosen, context), chosen && card(data, chosen, context)];
+}
+
+/** A block's attention comes before its feed-forward. @param {Part} part */
+const depthOf = ({ kind, layer }) => 2 * layer + Number(kind !== "head");
+
+/** @param {Data} data */
+function layOut({ parts, shares }) {
+  const positions = new Set([shares.length - 1, ...parts.map((part) => part.position)]);
+  for (const position of [...shares.keys()].sort((a, b) => shares[b] - shares[a])) {
+    if (positions.size < MOST_LANES) positions.add(position);
+  }
+  const depths = [...new Set(parts.map(depthOf))].sort((a, b) => a - b);
+  const width = (RIGHT - LEFT) / (depths.length || 1);
+  /** @param {Part} part */
+  const pileOf = (part) =>
+    parts.filter((other) => other.position === part.position && depthOf(other) === depthOf(part));
+
+  let bottom = TOP;
+  const lanes = [...positions]
+    .sort((a, b) => a - b)
+    .map((position) => {
+      const piles = parts.filter((part) => part.position === position).map(pileOf);
+      const height = PILL * Math.max(1, ...piles.map((pile) => pile.length)) + 4;
+      bottom += height;
+      return { position, y: bottom - height / 2, height };
+    });
+  const spots = parts.map((part) => {
+    const [pile, lane] = [pileOf(part), lanes.find((lane) => lane.position === part.position)];
+    const y = (lane?.y ?? 0) + PILL * (pile.indexOf(part) - (pile.length - 1) / 2);
+    return { x: LEFT + width * (depths.indexOf(depthOf(part)) + 0.5), y };
+  });
+  return { depths, width, lanes, spots, bottom };
+}
+
+/** @type {(data: Data, chosen: Part | undefined, context: Context) => HTMLElement} */
+function graph(data, chosen, { state, reply, goTo }) {
+  const { answer, probability, parts, links, shares } = data;
+  const { depths, width, lanes, spots, bottom } = layOut(data);
+  const half = Math.min(27, width / 2 - 1);
+  const peak = Math.max(0.01, ...parts.map((part) => Math.abs(part.effect)));
+  const heaviest = Math.max(...links.map((link) => Math.abs(link.estimate)));
+  const end = lanes[lanes.length - 1].y;
+
+  const columns = depths.flatMap((depth, i) => [
+    box(LEFT + width * i + 1, 2, width - 2, bottom, depth % 2 ? "wash" : "purple-wash", 6),
+    text(LEFT + width * (i + 0.5), 15, String(Math.floor(depth / 2)), "small middle"),
+  ]);
+  const rows = lanes.flatMap(({ position, y }) => [
+    line(`M${LEFT - 4} ${y}H${RIGHT}`, "quiet", 1, 0.35),
+    token(94, y, reply.tokens[position], "small end", 12),
+    ...bar(100, y, 42, shares[position] / Math.max(...shares), "quiet"),
+    text(LEFT - 8, y, roughPercent(shares[position]), "tiny quiet end"),
+  ]);
+  const wires = links.map(({ source, target, estimate }) => {
+    const [from, to] = [spots[source], spots[target]];
+    const isChosen = parts[source] === chosen || parts[target] === chosen;
+    const path = curve(from.x + half, from.y, to.x - half, to.y);
+    const thickness = 0.8 + (4 * Math.abs(estimate)) / heaviest;
+    return line(path, estimate < 0 ? "orange" : "blue", thickness, isChosen ? 0.9 : 0.3);
+  });
+  const pills = parts.map((part, i) => {
+    const [x, y, isHead] = [spots[i].x - half, spots[i].y - PILL / 2 + 1, part.kind === "head"];
+    const frame = part === chosen ? "chosen" : "outlined";
+    const isOff = state.changes.some((change) => keyOf(change) === keyOf(part) && !change.factor);
+    const label = isHead ? `${part.layer}.${part.index}` : String(part.index);
+    const pill = svg(
+      "g",
+      { "aria-pressed": String(part === chosen) },
+      box(x, y, 2 * half, PILL - 2, "inverse"),
+      cell(x, y, 2 * half + 1, PILL - 1, (TINT * part.effect) / peak),
+      box(x, y, 2 * half, PILL - 2, `clear ${frame}`),
+      text(spots[i].x, spots[i].y, label, `tiny middle ${isOff ? "struck" : ""}`),
+    );
+    const name = `${part.kind} ${part.layer}.${part.index} at ${part.position}: ${signed(part.effect)}`;
+    return pressable(pill, name, goTo({ part: keyOf(part) }));
+  });
+  const key = bottom + 18;
+  return figure(
+    {
+      title: `What ${clip(answer, 30)} rests on`,
+      width: WIDE,
+      height: bottom + 28,
+      note: "A box's tint is measured: how far the log-probability falls without it. Lines and the tokens' shares are estimates.",
+    },
+    text(142, 15, "share", "tiny quiet end"),
+    text(LEFT - 4, 15, "block", "tiny quiet end"),
+    columns,
+    rows,
+    wires,
+    pills,
+    arrow(RIGHT, end, RIGHT + 14, end),
+    box(RIGHT + 16, end - 30, WIDE - RIGHT - 16, 44, "blue", 8),
+    token((RIGHT + 16 + WIDE) / 2, end - 17, answer, "small bold inverse middle", 11),
+    text((RIGHT + 16 + WIDE) / 2, end + 2, percent(probability), "small inverse middle"),
+    box(LEFT, key - 7, 14, 14, "purple-wash outlined"),
+    text(LEFT + 20, key, "attention heads", "small quiet"),
+    box(LEFT + 150, key - 7, 14, 14, "wash outlined"),
+    text(LEFT + 170, key, "neurons", "small quiet"),
+    legend(
+      700,
+      key,
+      `holds it back: ${signed(-peak)}`,
+      `${signed(peak)}: helps it`,
+      (share) => TINT * (2 * share - 1),
+    ),
+  );
+}
+
+/** @type {(data: Data, part: Part, context: Context) => HTMLElement} */
+function card({ answer, probability, has_examples }, part, { state, reply, set, visit }) {
+  const { kind, layer, index, position, reads, promotes, passages } = part;
+  /** @type {(title: string, ...content: Child[]) => HTMLElement} */
+  const column = (title, ...content) => html("section", {}, html("h4", {}, title), ...content);
+  /** @type {(rows: [string, number][], format: (value: number) => string) => HTMLElement[]} */
+  const list = (rows, format) =>
+    rows.map(([label, value]) =>
+      html(
+        "div",
+        { class: "pair" },
+        html("span", { class: "token" }, clip(label, 18)),
+        format(value),
+      ),
+    );
+  /** @param {Passage} passage */
+  const quotation = ({ value, before, token, after }) =>
+    html(
+      "div",
+      { class: "pair" },
+      html("span", {}, "…", before, html("mark", {}, token), after, "…"),
+      signed(value),
+    );
+  const lacking = has_examples
+    ? `No harvest has block ${layer}'s ${kind === "head" ? "attn.z" : "mlp.post"}.`
+    : "Start the explorer with --examples and a harvest, to see texts that excite it.";
+
+  const actions = [];
+  if (kind !== "feature") {
+    const piece = { kind, layer, index, position };
+    const isOff = isChanged(state, piece);
+    const toggle = () => set(isOff ? restoring(piece) : scaling(piece, 0));
+    const look = visit(kind === "head" ? "weights" : "mlp", { layer, position, [kind]: index });
+    actions.push(
+      button(
+        { class: "primary", "data-key": "switch", click: toggle },
+        isOff ? "Switch it on" : "Switch it off",
+      ),
+      button({ "data-key": "look", click: look }, "Look inside"),
+    );
+  }
+  return html(
+    "div",
+    { id: "card" },
+    html(
+      "div",
+      { class: "title" },
+      html(
+        "h3",
+        {},
+        `${kind} ${layer}.${index} at `,
+        html("span", { class: "token" }, clip(reply.tokens[position], 20)),
+      ),
+      html(
+        "span",
+        {},
+        "Without it, ",
+        html("span", { class: "token" }, clip(answer, 20)),
+        ` goes from ${percent(probability)} to ${percent(part.probability)}.`,
+      ),
+      actions,
+    ),
+    html(
+      "div",
+      { class: "columns" },
+      column(
+        "Effect",
+        list(
+          [
+            ["measured", part.effect],
+            ["estimated", part.estimate],
+          ],
+          signed,
+        ),
+      ),
+      column("Reads", list(reads, kind === "head" ? roughPercent : signed)),
+      column(
+        position === reply.tokens.length - 1 ? "Promotes" : "Would promote, if last",
+        list(promotes, signed),
+      ),
+      column("Top passages", passages?.map(quotation) ?? html("span", { class: "quiet" }, lacking)),
+    ),
+  );
+}

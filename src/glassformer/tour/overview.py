@@ -1,0 +1,98 @@
+"""The map: the whole model, with a lane for each token."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.weights import Floats
+from ..engine.results import top_indices
+from ..lens.logit_lens import Streams, lens_on
+from .lesson import Focus, Lesson, Stop, counted
+
+MOST_LANES = 14
+_STRIPES = 8  # the numbers of a vector that shade its lane
+_NEURONS = 4 * _STRIPES
+_FAINT, _STRONG = 0.1, 0.6  # attention weights
+
+# Each step of a block, and the tap that it ends in. A family may lack some.
+_STEPS = (
+    ("norm", "ln1.out"),
+    ("attention", "attn_out"),
+    ("add", "resid_mid"),
+    ("norm", "ln2.out"),
+    ("feed-forward", "mlp_out"),
+    ("add", "resid_post"),
+)
+
+
+def overview(lesson: Lesson, focus: Focus) -> Stop:
+    lanes, config = _lanes(lesson, focus), lesson.config
+    lens = lens_on(
+        Streams.of(lesson.model, lesson.ids, lesson.edits, [focus.position], lesson.streams)
+    )
+    values = lesson.block(focus.layer)
+    logits, probs = lesson.last_logits, lesson.softmax(lesson.last_logits)
+    sentences = [
+        f"Each token runs along its own lane, through {counted(config.n_layers, 'block')}. Only "
+        "attention moves anything between lanes. Click any part to look inside it.",
+        f"A lane's stripes are the first {min(_STRIPES, config.d_model)} of its {config.d_model:,} "
+        "numbers, blue above zero and orange below, each against the vector's usual size.",
+        f"A curve is the largest weight that any of a block's {counted(config.n_heads, 'head')} gives "
+        f"to that pair, if it is at least {_FAINT:.0%}. Closed blocks show those of the chosen token, "
+        f"and others of at least {_STRONG:.0%}. Curves from the first token are grey, because a head "
+        "with nothing to do rests there.",
+        "The best guess is what the model would say after the chosen token, if it ended at that block.",
+    ]
+    if lesson.has(focus.layer, "ln1_post.out"):
+        sentences.append("This model also norms what attention and feed-forward add.")
+    return Stop(
+        sentences,
+        "text → tokens → vectors → blocks → probabilities → one more token",
+        {
+            "lanes": lanes,
+            "streams": _stripes(np.stack([stream[lanes] for stream in lesson.streams])),
+            "links": [
+                _links(pattern, lanes.index(focus.position), layer == focus.layer)
+                for layer, pattern in enumerate(lesson.patterns(lanes))
+            ],
+            "steps": [
+                {"name": name, "stripes": _stripes(values[tap][lanes])}
+                for name, tap in _STEPS
+                if tap in values
+            ],
+            "neurons": _stripes(values["mlp.post"][lanes], _NEURONS),
+            "guesses": [
+                {"label": lesson.label(token), "prob": prob}
+                for token, prob in zip(lens.ids[:, 0], lens.values[:, 0], strict=True)
+            ],
+            "top": [
+                {"label": lesson.label(i), "logit": logits[i], "prob": probs[i]}
+                for i in top_indices(probs, 5)
+            ],
+        },
+    )
+
+
+def _lanes(lesson: Lesson, focus: Focus) -> list[int]:
+    """The first token, where heads rest; a stretch round the focus; and the last, which predicts."""
+    ends = {0, len(lesson.ids) - 1}
+    sizes = range(MOST_LANES, 0, -1)
+    choices = (sorted(ends.union(lesson.window(focus.position, size))) for size in sizes)
+    return next(lanes for lanes in choices if len(lanes) <= MOST_LANES)
+
+
+def _stripes(vectors: Floats, count: int = _STRIPES) -> Floats:
+    usual = np.abs(vectors).mean(-1, keepdims=True)
+    return np.asarray(vectors[..., :count] / np.where(usual > 0, usual, 1))
+
+
+def _links(pattern: Floats, chosen: int, is_open: bool) -> dict[str, Any]:
+    """[head, lane, lane] -> each pair that is drawn, with its strongest head and that one's weight."""
+    strongest = pattern.max(0)
+    is_drawn = strongest >= _FAINT
+    if not is_open:
+        queries, keys = np.indices(strongest.shape)
+        is_drawn &= (keys < queries) & ((queries == chosen) | ((strongest >= _STRONG) & (keys > 0)))
+    queries, keys = np.nonzero(is_drawn)
+    heads = pattern.argmax(0)[is_drawn]
+    return {"queries": queries, "keys": keys, "heads": heads, "weights": strongest[is_drawn]}
