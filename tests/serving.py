@@ -9,9 +9,9 @@ QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update"
 
 
 @contextmanager
-def running(*arguments):
+def running(*arguments, port=0):
     """The process of a command that prints its address, with that as its `url`."""
-    command = [sys.executable, "-m", "glassformer", *map(str, arguments), "--port", "0"]
+    command = [sys.executable, "-m", "glassformer", *map(str, arguments), "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             process.url = process.stdout.readline().strip()

@@ -1,7 +1,7 @@
 """A neuron, head or feature at one position: what it reads, and what it writes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -96,7 +96,10 @@ def promotes(
 ) -> list[list[TokenLogit]]:
     writes = [_write(model, place, values[place.tap][place.pos]) for place in places]
     logits = model.unembed(np.stack(writes), linear=True)
-    return [logits[i].top(_SHOWN) if write.any() else [] for i, write in enumerate(writes)]
+    # What raises every logit alike changes no probability, and in GPT-2 it can be 170.
+    means = logits.values[:, : model.tokenizer.vocab_size].mean(1, keepdims=True)
+    centred = replace(logits, values=logits.values - means)
+    return [centred[i].top(_SHOWN) if write.any() else [] for i, write in enumerate(writes)]
 
 
 def _writers(

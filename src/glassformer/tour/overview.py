@@ -36,7 +36,8 @@ def overview(lesson: Lesson, focus: Focus) -> Stop:
         f"Each token runs along its own lane, through {counted(config.n_layers, 'block')}. Only "
         "attention moves anything between lanes. Click any part to look inside it.",
         f"A lane's stripes are the first {min(_STRIPES, config.d_model)} of its {config.d_model:,} "
-        "numbers, blue above zero and orange below, each against the vector's usual size.",
+        "numbers, each against the vector's usual size. Feed-forward shows the outputs of its first "
+        f"{min(_NEURONS, config.d_mlp)} neurons, as they are.",
         f"A curve is the largest weight that any of a block's {counted(config.n_heads, 'head')} gives "
         f"to that pair, if it is at least {_FAINT:.0%}. Closed blocks show those of the chosen token, "
         f"and others of at least {_STRONG:.0%}. Curves from the first token are grey, because a head "
@@ -60,7 +61,7 @@ def overview(lesson: Lesson, focus: Focus) -> Stop:
                 for name, tap in _STEPS
                 if tap in values
             ],
-            "neurons": _stripes(values["mlp.post"][lanes], _NEURONS),
+            "neurons": values["mlp.post"][lanes, :_NEURONS],
             "guesses": [
                 {"label": lesson.label(token), "prob": prob}
                 for token, prob in zip(lens.ids[:, 0], lens.values[:, 0], strict=True)
@@ -81,9 +82,9 @@ def _lanes(lesson: Lesson, focus: Focus) -> list[int]:
     return next(lanes for lanes in choices if len(lanes) <= MOST_LANES)
 
 
-def _stripes(vectors: Floats, count: int = _STRIPES) -> Floats:
+def _stripes(vectors: Floats) -> Floats:
     usual = np.abs(vectors).mean(-1, keepdims=True)
-    return np.asarray(vectors[..., :count] / np.where(usual > 0, usual, 1))
+    return np.asarray(vectors[..., :_STRIPES] / np.where(usual > 0, usual, 1))
 
 
 def _links(pattern: Floats, chosen: int, is_open: bool) -> dict[str, Any]:

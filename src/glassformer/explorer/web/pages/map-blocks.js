@@ -56,7 +56,17 @@ export function closedBlocks(data, layout, context) {
   const curves = layers.map((layer) =>
     attention(data, layout, context, layer, [edges[layer] + 1, edges[layer + 1] - 1]),
   );
-  return [columns, shade(stripes, 0.6), svg("g", { "pointer-events": "none" }, curves)];
+  const lanes = ys.map((y) =>
+    box(
+      edges[0],
+      y - thickness / 2,
+      edges[edges.length - 1] - edges[0],
+      thickness,
+      "inverse outlined",
+      0,
+    ),
+  );
+  return [columns, svg("g", { "pointer-events": "none" }, lanes, shade(stripes, 0.55), curves)];
 }
 
 /** @type {Drawing} */
@@ -82,7 +92,8 @@ export function openBlock(data, layout, context) {
       if (name !== "feed-forward")
         return along(stripes[lane], start + 2, y, end - start - 2, thickness);
       const room = end - start - RESULT - 12;
-      return [...across(data.neurons[lane], start + 6, y, room, 1.3 * thickness), ...result];
+      const neurons = data.neurons[lane].map((output) => 3 * output); // most are well below 1
+      return [...across(neurons, start + 6, y, room, 1.3 * thickness), ...result];
     }),
   );
   const title = text((left + right) / 2, 36, `inside block ${focus.layer}`, "small bold middle");
@@ -143,7 +154,7 @@ function attention({ lanes, links }, { ys, thickness }, context, layer, [left, r
   const widest = isOpen ? Math.min(7, thickness / 2.4) : Math.min(3.5, (right - left) / 7);
   return weights.map((weight, i) => {
     const [query, key] = [lanes[queries[i]], lanes[keys[i]]];
-    const opacity = (query === focus.position ? 0.9 : 0.45) * (key ? 1 : 0.4) * weight ** 0.4;
+    const opacity = (query === focus.position ? 0.9 : 0.45) * (key ? 1 : 0.25) * weight ** 0.4;
     const path = curve(left, ys[keys[i]], right, ys[queries[i]]);
     const mark = line(path, key ? "purple link" : "quiet link", 0.4 + widest * weight, opacity);
     const pair = `${reply.tokens[query]} (${query}) reads ${reply.tokens[key]} (${key})`;

@@ -35,8 +35,8 @@ export function map(data, context) {
       {
         title: `One pass over your text${lanes && `, with lanes for ${lanes}`}`,
         width: WIDE,
-        height: LOOP + 12,
-        note: "Stripes are a vector's first numbers: blue above zero, orange below. Curves are attention: the thicker, the more.",
+        height: LOOP + 22,
+        note: "Stripes are a vector's first numbers: blue above zero, orange below. A thicker curve is more attention.",
       },
       parts.map((part) => svg("g", {}, part(data, layout, context))),
       svg("rect", { id: "veil", x: 0, y: 22, width: WIDE, height: LOOP - 32, opacity: 0 }),
@@ -117,7 +117,7 @@ function inputs({ lanes, streams }, { ys, thickness, edges }, context) {
 }
 
 /** @type {Drawing} */
-function guesses({ guesses }, { edges }, { visit }) {
+function guesses({ guesses }, { edges }, { focus, visit }) {
   const starts = [EMBEDDING, ...edges];
   let lastLabelled = Infinity;
   const marks = [...guesses.keys()].toReversed().map((depth) => {
@@ -140,7 +140,10 @@ function guesses({ guesses }, { edges }, { visit }) {
     const name = `After ${depth ? `block ${depth - 1}` : "the embedding"}: ${label} ${percent(prob)}`;
     return pressable(group, name, visit("stack"), false);
   });
-  return marks;
+  return [
+    marks,
+    text(edges[focus.layer] + 24, GUESSES + 24, "the best guess so far", "small bold"),
+  ];
 }
 
 /** @type {Drawing} */
@@ -194,10 +197,9 @@ function wayBack(_data, _layout, { reply }) {
     arrow(44, NEXT + 24, 44, NEXT + 14, "orange"),
     line(`M6 ${NEXT - 11}h74q6 0 6 6v10q0 6 -6 6h-74q-6 0 -6 -6v-10q0 -6 6 -6`, "orange dashed"),
     token(43, NEXT, reply.prediction.drawn_label, "small middle orange", 10),
-    box(220, LOOP - 9, 560, 18, "inverse"),
-    text(236, LOOP, "↑ the best guess so far", "small quiet"),
-    line(curve(420, LOOP - 6, 444, LOOP + 6), "purple", 3),
-    text(452, LOOP, "attention: a token reads an earlier one", "small purple"),
+    text(OUTPUT + 50, LOOP + 13, "it joins the text, and the model runs again", "small orange end"),
+    line(curve(BLOCKS, LOOP + 8, BLOCKS + 24, LOOP + 19), "purple", 3),
+    text(BLOCKS + 32, LOOP + 13, "attention: a token reads an earlier one", "small bold purple"),
     svg("g", { id: "runner", opacity: 0 }, dot(0, 0, 8, "orange")),
   ];
 }

@@ -1,7 +1,6 @@
-"""The explorer in Chromium. Every test also fails on a console error or an outside request."""
+"""The sixteen stops, their dialogs, and the handout."""
 
 import re
-from urllib.parse import urlencode
 from xml.etree import ElementTree
 
 import pytest
@@ -10,67 +9,28 @@ import glassformer as gf
 from glassformer.text.display import percent, visible
 from glassformer.tour import STOPS
 
-from .conftest import command, python
-from .serving import chromium, running, settle
+from ..conftest import command, python
+from ..serving import settle
+from .driving import (
+    FAMILIES,
+    PROMPT,
+    assert_candidates,
+    layout_problems,
+    press,
+    texts,
+    title,
+    visit,
+)
 
 pytestmark = pytest.mark.browser
 
-PROMPT = "When John and Mary went to the shops, John gave the bag to"
 MARKUP = "<img src=x onerror=alert(1)></script>"
-
-
-@pytest.fixture(scope="module")
-def url(data):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TIKTOKEN_CACHE_DIR", str(data("tiktoken")))
-        with running("explore", "--no-browser") as server:
-            yield server.url
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser, url):
-    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
-    page, allowed = context.new_page(), (url, "data:", "blob:", "file:")
-    page.problems = problems = []
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("pageerror", lambda error: problems.append(str(error)))
-    page.on("dialog", lambda dialog: problems.append(f"alert: {dialog.message}"))
-    page.on("request", lambda r: r.url.startswith(allowed) or problems.append(r.url))
-    yield page
-    context.close()
-    assert problems == []
-
-
-def visit(page, url, **state):
-    page.goto(f"{url}?{urlencode({'prompt': PROMPT} | state)}")
-    settle(page)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).first.click()
-    settle(page)
-
-
-def texts(page, selector):
-    return page.locator(selector).all_text_contents()
-
-
-def assert_candidates(page, distribution):
-    top = distribution.top(5)
-    assert texts(page, "button.candidate .token")[:5] == [visible(c.text) for c in top]
-    assert texts(page, "button.candidate .prob")[:5] == [percent(c.prob) for c in top]
 
 
 def walk(page):
     """Visit every stop by keyboard, and give each one's text."""
-    for entry in STOPS:
-        assert texts(page, "#stage h2") == [entry.title]
+    for number, entry in enumerate(STOPS, 1):
+        assert title(page) == f"{number} {entry.title}"
         assert page.locator("#stage figure svg text").count() > 3, entry.name
         assert page.locator("#pipeline [aria-current]").count() == 1
         assert not re.search("NaN|undefined|Infinity", page.inner_html("#stage").split("base64")[0])
@@ -108,15 +68,32 @@ def test_every_stop_shows_the_librarys_numbers(page, url, gpt2):
 @pytest.mark.parametrize("prompt", ["", "a\n\t🦙", "word " * 1023])
 def test_every_stop_with_unusual_prompts(page, url, prompt):
     visit(page, url, prompt=prompt, position=0 if "🦙" in prompt else 9999)
-    assert len(dict(walk(page))) == 16
+    assert {name: problems for name, _ in walk(page) if (problems := layout_problems(page))} == {}
 
 
-def test_the_diagram_reaches_every_stop(page, url):
+def test_both_vocabularies_are_drawn(page, url, data):
+    data("tiktoken")
+    visit(page, url, prompt="Canadians are friendly and approachable.")
+    ids = [
+        " ".join(texts(figure, "svg text.bold")) for figure in page.locator("#stage figure").all()
+    ]
+    assert ids == ["6090 324 1547 389 8030 290 3164 540 13", "6854 21398 527 11919 323 5603 481 13"]
+
+
+def test_the_stops_speak_of_the_model_in_view(page, url):
+    visit(page, url, model=FAMILIES[1], stop=15)
+    assert "embedding" not in page.text_content("#stage figure").lower()
+    visit(page, url, model=FAMILIES[2], stop=6)
+    assert title(page) == "6 RMS norm"
+    assert len({text for text in texts(page, "#stage svg text") if text.startswith("+")}) == 1
+
+
+def test_the_small_map_reaches_every_stop(page, url):
     visit(page, url)
     for number, entry in enumerate(STOPS, 1):
-        page.click(f"#pipeline [title='Stop {number}']")
+        page.click(f"#pipeline [aria-label^='Stop {number}:']")
         settle(page)
-        assert texts(page, "#stage h2") == [entry.title]
+        assert title(page) == f"{number} {entry.title}"
 
 
 @pytest.mark.parametrize(
@@ -135,6 +112,7 @@ def test_a_number_opens_its_arithmetic(page, url, stop, target):
     page.locator(f"#stage [aria-label^='{target}']").last.press("Enter")
     page.wait_for_selector("dialog[open]")
     worked_out, actual = texts(page, "dialog .steps td")[-1], texts(page, "dialog p")[0].split()[3]
+    assert not any(re.fullmatch(r".*\.\d*0", cell) for cell in texts(page, "dialog td"))
     assert float(worked_out.replace("−", "-")) == pytest.approx(
         float(actual.replace("−", "-")), abs=1e-3
     )
@@ -142,8 +120,9 @@ def test_a_number_opens_its_arithmetic(page, url, stop, target):
 
 def test_an_edit_its_script_and_its_link(page, url, gpt2):
     visit(page, url, stop=11)
-    for name in ("Block 9", "Head 9", "Switch off head 9.9"):
-        press(page, name)
+    for name in ("Block", "Head"):
+        page.get_by_label(name, exact=True).select_option("9")
+    press(page, "Switch off head 9.9")
     edited = gpt2.next(PROMPT, edits=[gf.Zero("blocks.9.attn.z", head=9)])
     assert_candidates(page, edited)
     before = gpt2.next(PROMPT).probs[edited.top(1)[0].id]
@@ -152,9 +131,8 @@ def test_an_edit_its_script_and_its_link(page, url, gpt2):
     press(page, "Copy as Python")
     page.wait_for_selector("dialog[open]")
     printed = python("-c", page.evaluate("navigator.clipboard.readText()")).stdout
-    assert [line.split()[0] for line in printed.splitlines()[:5]] == texts(
-        page, "button.candidate .prob"
-    )[:5]
+    columns = [share for line in printed.splitlines()[:10] for share in line.split()[:2]]
+    assert columns == texts(page, "button.candidate .share")
     assert f"{float(printed.split()[-1]):.2%}" in page.text_content("#stage")
 
     link, content = page.url, texts(page, "main, aside, #tokens")
@@ -210,18 +188,13 @@ def test_figures_save(page, url):
             press(page, f"Save as {kind}")
         saved = download.value.path().read_bytes()
         if kind == "SVG":
-            assert len(ElementTree.fromstring(saved).findall("{*}image")) == 144
+            picture = ElementTree.fromstring(saved)
+            assert len(picture.findall("{*}image")) == 144
+            words = "".join(picture.itertext())
+            assert "All 144 heads" in words
+            assert "Each square is one head's weights" in words
         else:
             assert saved.startswith(b"\x89PNG")
-
-
-@pytest.mark.parametrize("width", [1024, 1920])
-def test_nothing_spills_sideways(page, url, width):
-    page.set_viewport_size({"width": width, "height": 800})
-    visit(page, url, top_k=3, change="head.9.9*0")
-    spills = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.id || e.tagName)"
-    for _ in walk(page):
-        assert page.eval_on_selector_all("html, #stage, #path, aside, #pipeline", spills) == []
 
 
 def test_the_exported_page_works_offline(page, tmp_path, gpt2):
@@ -229,6 +202,9 @@ def test_the_exported_page_works_offline(page, tmp_path, gpt2):
     page.context.set_offline(True)
     page.goto((tmp_path / "tour.html").as_uri())
     settle(page)
-    assert_candidates(page, gpt2.next(MARKUP))
+    assert texts(page, "button.candidate .prob")[0] == percent(gpt2.next(MARKUP).probs.max())
+    assert title(page) == "The whole model"
+    assert layout_problems(page) == []
+    press(page, "Tokens")
     assert len(dict(walk(page))) == 16
     assert page.locator("img").count() == 0

@@ -1,0 +1,161 @@
+"""The map, Why and Compare show the library's numbers."""
+
+import re
+
+import numpy as np
+import pytest
+
+import glassformer as gf
+from glassformer.text.display import percent, visible
+
+from ..conftest import load, python
+from ..serving import settle
+from .driving import (
+    FAMILIES,
+    PROMPT,
+    TWIN,
+    assert_candidates,
+    layout_problems,
+    linked,
+    number,
+    press,
+    texts,
+    title,
+    visit,
+)
+
+pytestmark = pytest.mark.browser
+
+
+def copied_script_output(page):
+    press(page, "Copy as Python")
+    page.wait_for_selector("dialog[open]")
+    result = python("-c", page.evaluate("navigator.clipboard.readText()"))
+    assert result.returncode == 0, result.stderr
+    press(page, "Close")
+    return result.stdout
+
+
+def test_it_opens_on_the_map_and_old_links_on_their_stop(page, url):
+    for query, heading in [
+        ("", "The whole model"),
+        ("?prompt=abc", "1 Tokens"),
+        ("?prompt=abc&stop=12&layer=3&change=head.9.6*0&added=11.13", "12 Causality"),
+    ]:
+        page.goto(url + query)
+        settle(page)
+        assert title(page) == heading
+        assert linked(page)["model"] == ["gpt2"]
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_maps_numbers(page, url, name):
+    visit(page, url, page="map", model=name, layer=3)
+    model = load(name)
+    trace, lens = model.trace(PROMPT, "*.pattern"), gf.lens.logit_lens(model, PROMPT)
+
+    curves = texts(page, "#stage .link title")
+    for curve in curves:
+        found = re.fullmatch(r"Head (\d+)\.(\d+): .* \((\d+)\) reads .* \((\d+)\), (.*)", curve)
+        layer, head, query, key = map(int, found.groups()[:4])
+        weights = trace[f"blocks.{layer}.attn.pattern"][:, query, key]
+        assert weights[head] == pytest.approx(weights.max(), abs=1e-3)
+        assert number(found[5]) == pytest.approx(100 * weights[head], abs=0.1)
+    is_drawn = trace["blocks.3.attn.pattern"].max(0) >= 0.1
+    assert sum(curve.startswith("Head 3.") for curve in curves) == is_drawn.sum()
+
+    guesses = [text for text in texts(page, "#stage title") if text.startswith("After ")][::-1]
+    labels = [visible(model.tokenizer.token_text(token)) for token in lens.ids[:, -1].tolist()]
+    assert [guess.split()[-2] for guess in guesses] == labels
+    shown = [number(guess.split()[-1]) for guess in guesses]
+    assert shown == pytest.approx(100 * lens.values[:, -1], abs=0.1)
+
+    chances = re.findall(r"[\d.]+%", " ".join(texts(page, "#stage [aria-label=softmax] text")))
+    expected = [100 * candidate.prob for candidate in model.next(PROMPT).top(5)]
+    assert list(map(number, chances)) == pytest.approx(expected, abs=0.02)
+
+
+def test_every_part_of_the_map_leads_to_its_stop(page, url):
+    visit(page, url, page="map")
+    page.locator("[aria-label='Open block 9']").click(position={"x": 10, "y": 10})
+    settle(page)
+    for part, stop in [
+        ("Tokens", 1),
+        ("Embedding", 4),
+        ("Step 1 of block 9: norm", 6),
+        ("Step 2 of block 9: attention", 11),
+        ("Step 3 of block 9: add", 14),
+        ("Step 5 of block 9: feed-forward", 8),
+        ("output", 15),
+        ("softmax", 7),
+        ("The draw", 3),
+    ]:
+        page.locator(f"#stage [aria-label='{part}']").click(position={"x": 12, "y": 8})
+        settle(page)
+        assert title(page).startswith(f"{stop} ")
+        press(page, "Map")
+
+
+@pytest.mark.parametrize(("motion", "animations"), [("no-preference", 2), ("reduce", 0)])
+def test_drawing_a_token_plays_a_pass(page, url, motion, animations):
+    page.emulate_media(reduced_motion=motion)
+    visit(page, url, page="map")
+    page.evaluate("""() => {
+      const { animate } = Element.prototype;
+      window.played = 0;
+      Element.prototype.animate = function (...args) { played++; return animate.apply(this, args); };
+    }""")
+    announced = texts(page, "[aria-label='The draw'] .token")
+    press(page, "Draw a token")
+    assert texts(page, "#tokens .added") == announced
+    assert page.evaluate("played") == animations
+
+
+def test_why(page, url, gpt2, harvests):
+    visit(page, url, page="map")
+    press(page, "Why ␣them?")
+    why = gf.lens.why(gpt2, PROMPT, " them")
+    pills = dict(text.split(": ") for text in texts(page, "#stage svg title"))
+    effects = {f"{part.label} at {part.pos}": part.effect for part in (*why.parts, *why.opposing)}
+    assert {name: number(text) for name, text in pills.items()} == pytest.approx(effects, abs=0.006)
+
+    neuron = why.neurons(1)[0]
+    name = f"{neuron.label} at {neuron.pos}"
+    press(page, f"{name}: {pills[name]}")
+    passage = gf.lens.load_harvest(harvests / f"{neuron.edit.tap}.safetensors")[neuron.index][0]
+    card = page.inner_text("#card")
+    assert neuron.reads[0].label in card
+    assert visible(neuron.promotes[0].text) in card
+    assert texts(page, "#card mark")[0] == passage.token
+    assert layout_problems(page) == []
+
+    press(page, "Switch it off")
+    bars = texts(page, "[title='Continue with ␣them'] .share")
+    assert bars == [percent(why.probability), percent(neuron.probability)]
+    assert len(texts(page, "#stage svg title")) == len(pills)
+    printed = copied_script_output(page)
+    assert f"{' '.join(bars)} ' them'" in printed
+    assert repr(why) in printed
+    press(page, "Switch it on")
+    assert_candidates(page, gpt2.next(PROMPT))
+
+
+def test_compare(page, url, gpt2):
+    visit(page, url, page="compare", other="Too short")
+    assert "The first prompt has 14 tokens and the second has 2" in page.inner_text("#stage")
+    page.get_by_label("Second prompt").fill(TWIN)
+    for over, button in (("heads", "Run"), ("residual", "By positions")):
+        press(page, button)
+        sweep = gf.lens.patch(gpt2, PROMPT, TWIN, (" Mary", " John"), over, normalize=True)
+        squares = [text for text in texts(page, "#stage svg title") if text.endswith("%")]
+        shown = np.reshape([number(text.split()[-1]) for text in squares], (12, -1))
+        first = 0 if over == "heads" else 9  # where the prompts part
+        assert shown == pytest.approx(100 * sweep.values[:, first:], abs=0.06)
+    assert repr(sweep) in copied_script_output(page)
+
+    press(page, "By heads")
+    page.click("[aria-label^='head 9.9:']")
+    settle(page)
+    assert texts(page, "#card h3") == ["head 9.9"]
+    press(page, "Look inside")
+    assert "in head 9.9" in page.inner_text("figcaption")
