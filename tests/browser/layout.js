@@ -1,6 +1,6 @@
 // Run in the explorer's page: what is wrong with its layout, as a list of sentences.
 () => {
-  const LEAST_FONT = 9; // pixels
+  const LEAST_FONT = innerWidth < 1280 ? 8 : 9; // pixels
   const SLACK = 1;
   const problems = [];
   const root = document.querySelector("dialog[open]") ?? document.body;

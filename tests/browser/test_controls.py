@@ -55,7 +55,7 @@ def test_a_whole_lesson_by_keyboard(page, url, gpt2):
 
     tab_to(page, "[aria-label=Head]")
     keys(page, "ArrowDown", "ArrowDown")
-    tab_to(page, "[aria-label^='Weight of']")
+    tab_to(page, "[data-key^='Weight of']")
     keys(page, "Enter")
     page.wait_for_selector("dialog[open]")
     keys(page, "Escape")
@@ -81,9 +81,9 @@ def test_a_whole_lesson_by_keyboard(page, url, gpt2):
     keys(page, "Control+a")
     page.keyboard.type("The key to the cabinet")
     keys(page, "Enter")
-    tab_to(page, "[aria-label^='Number 2:']")
+    tab_to(page, "[data-key^='Number 2:']")
     keys(page, "Enter")
-    assert page.evaluate("document.activeElement.ariaLabel").endswith(texts(page, "#card h3")[0])
+    assert page.evaluate("document.activeElement.dataset.key").endswith(texts(page, "#card h3")[0])
 
 
 def test_the_keys_turn_pages_after_a_control_is_touched(page, url):
@@ -142,7 +142,7 @@ def test_no_click_is_lost_during_play(page, url):
     for stop in (11, 2, 8, 15, 6, 12, 4, 10):
         # Each press is held while an answer arrives.
         with page.expect_response("**/api/view"):
-            page.hover(f"#pipeline [aria-label^='Stop {stop}:']")
+            page.hover(f"#pipeline [data-key^='Stop {stop}:']")
             page.mouse.down()
         page.mouse.up()
         assert linked(page)["stop"] == [str(stop)]

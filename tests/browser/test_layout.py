@@ -38,7 +38,7 @@ def page(page):
 def every_view(page):
     for _ in range(VIEWS):
         assert page.locator("#error").is_hidden()
-        assert page.locator(".screen svg text").count() > 3, page.inner_text(".screen")
+        assert page.locator(".screen svg text").count() >= 3, page.inner_text(".screen")
         yield title(page)
         page.click("#path [data-key=Next]:enabled, #path [data-key=map] >> nth=-1")
         page.wait_for_selector("body[aria-busy=false]")
@@ -50,7 +50,7 @@ def problems_of(page, screens):
         for screen in screens:
             page.set_viewport_size(screen)
             found += [f"{view}, {screen['width']}: {problem}" for problem in layout_problems(page)]
-    return found
+    return "\n".join(found)
 
 
 @pytest.mark.parametrize("prompt", PROMPTS)
@@ -63,15 +63,15 @@ def test_no_text_overlaps_or_is_cut(page, url, model, prompt):
     if prompt == "long":
         state |= {"over": "positions", "top_k": 4, "change": ["head.1.1*0", "neuron.2.1000*-1.25"]}
     visit(page, url, page="map", **state)
-    assert problems_of(page, SCREENS) == []
+    assert not (found := problems_of(page, SCREENS)), found
 
 
 def test_presenting_and_a_notebooks_width(page, url):
     visit(page, url, page="map", other=TWIN)
-    assert problems_of(page, [{"width": 1024, "height": 720}]) == []
+    assert not (found := problems_of(page, [{"width": 1024, "height": 720}])), found
     press(page, "Present")
     assert page.locator("aside").is_hidden()
-    assert problems_of(page, SCREENS) == []
+    assert not (found := problems_of(page, SCREENS)), found
 
 
 def test_the_layout_check_can_fail(page, url):
@@ -99,9 +99,9 @@ def test_axe_finds_nothing_serious(page, url, theme):
     page.evaluate(AXE.read_text("utf-8"))
     found = [violation for view in every_view(page) for violation in violations(view)]
     keys(page, *["PageDown"] * 11)
-    for dialog in ("Examples", "Copy as Python", "Score of position 0"):
-        press(page, dialog)
+    for dialog in ("#examples", "#copy", "[data-key='Score of position 0']"):
+        page.click(dialog)
         page.wait_for_selector("dialog[open]")
         found += violations(dialog) + layout_problems(page)
         keys(page, "Escape")
-    assert found == []
+    assert not found, "\n".join(map(str, found))

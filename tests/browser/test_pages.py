@@ -70,14 +70,14 @@ def test_the_maps_numbers(page, url, name):
     shown = [number(guess.split()[-1]) for guess in guesses]
     assert shown == pytest.approx(100 * lens.values[:, -1], abs=0.1)
 
-    chances = re.findall(r"[\d.]+%", " ".join(texts(page, "#stage [aria-label=softmax] text")))
+    chances = re.findall(r"[\d.]+%", " ".join(texts(page, "#stage [data-key=softmax] text")))
     expected = [100 * candidate.prob for candidate in model.next(PROMPT).top(5)]
     assert list(map(number, chances)) == pytest.approx(expected, abs=0.02)
 
 
 def test_every_part_of_the_map_leads_to_its_stop(page, url):
     visit(page, url, page="map")
-    page.locator("[aria-label='Open block 9']").click(position={"x": 10, "y": 10})
+    page.locator("[data-key='Open block 9']").click(position={"x": 10, "y": 10})
     settle(page)
     for part, stop in [
         ("Tokens", 1),
@@ -90,7 +90,7 @@ def test_every_part_of_the_map_leads_to_its_stop(page, url):
         ("softmax", 7),
         ("The draw", 3),
     ]:
-        page.locator(f"#stage [aria-label='{part}']").click(position={"x": 12, "y": 8})
+        page.locator(f"#stage [data-key='{part}']").click(position={"x": 12, "y": 8})
         settle(page)
         assert title(page).startswith(f"{stop} ")
         press(page, "Map")
@@ -105,7 +105,7 @@ def test_drawing_a_token_plays_a_pass(page, url, motion, animations):
       window.played = 0;
       Element.prototype.animate = function (...args) { played++; return animate.apply(this, args); };
     }""")
-    announced = texts(page, "[aria-label='The draw'] .token")
+    announced = texts(page, "[data-key='The draw'] .token")
     press(page, "Draw a token")
     assert texts(page, "#tokens .added") == announced
     assert page.evaluate("played") == animations
@@ -154,7 +154,7 @@ def test_compare(page, url, gpt2):
     assert repr(sweep) in copied_script_output(page)
 
     press(page, "By heads")
-    page.click("[aria-label^='head 9.9:']")
+    page.click("[data-key^='head 9.9:']")
     settle(page)
     assert texts(page, "#card h3") == ["head 9.9"]
     press(page, "Look inside")

@@ -91,7 +91,7 @@ def test_the_stops_speak_of_the_model_in_view(page, url):
 def test_the_small_map_reaches_every_stop(page, url):
     visit(page, url)
     for number, entry in enumerate(STOPS, 1):
-        page.click(f"#pipeline [aria-label^='Stop {number}:']")
+        page.click(f"#pipeline [data-key^='Stop {number}:']")
         settle(page)
         assert title(page) == f"{number} {entry.title}"
 
@@ -109,7 +109,7 @@ def test_the_small_map_reaches_every_stop(page, url):
 )
 def test_a_number_opens_its_arithmetic(page, url, stop, target):
     visit(page, url, stop=stop)
-    page.locator(f"#stage [aria-label^='{target}']").last.press("Enter")
+    page.locator(f"#stage [data-key^='{target}']").last.press("Enter")
     page.wait_for_selector("dialog[open]")
     worked_out, actual = texts(page, "dialog .steps td")[-1], texts(page, "dialog p")[0].split()[3]
     assert not any(re.fullmatch(r".*\.\d*0", cell) for cell in texts(page, "dialog td"))

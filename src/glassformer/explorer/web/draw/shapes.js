@@ -72,11 +72,13 @@ export const bar = (x, y, width, share, style = "blue") => [
  * @param {Action} action
  */
 export function pressable(mark, label, action, isTabStop = true) {
-  mark.append(svg("title", {}, label));
+  // The title is its tooltip and its name, so that of a number has to say the number.
+  const written = mark instanceof SVGTextElement ? (mark.textContent ?? "") : "";
+  const isSaid = label.toLowerCase().includes(written);
+  mark.append(svg("title", {}, isSaid ? label : `${label}: ${written}`));
   if (!action) return mark;
   mark.setAttribute("role", "button");
   mark.setAttribute("tabindex", isTabStop ? "0" : "-1");
-  mark.setAttribute("aria-label", label);
   mark.dataset.key = label;
   /** @param {KeyboardEvent} event */
   function keydown(event) {

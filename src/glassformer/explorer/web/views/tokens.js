@@ -7,27 +7,29 @@ import { clip, columns, whole } from "../format.js";
  * @typedef {{name: string, size: number, count: number, tokens: Piece[]}} Vocabulary
  */
 
-const ROW = 98;
+const [ROW, MOST_ROWS] = [94, 4];
 
 /** @param {{vocabularies: Vocabulary[], decoded: string}} data */
 export function tokens({ vocabularies, decoded }) {
   return vocabularies.map(({ name, size, count, tokens }, index) => {
     let [x, y] = [0, 4];
-    const chips = tokens.map(({ id, label, bytes }, place) => {
-      const hex = clip(bytes, 21);
-      const width = 18 + Math.max(11.5 * columns(clip(label, 18)), 7.9 * hex.length, 46);
+    const chips = [];
+    for (const { id, label, bytes } of tokens) {
+      const hex = clip(bytes, 18);
+      const width = 14 + Math.max(11.5 * columns(clip(label, 18)), 7.9 * hex.length, 52);
+      if (x + width > WIDTH && y + ROW > MOST_ROWS * ROW) break;
       if (x + width > WIDTH) [x, y] = [0, y + ROW];
       const middle = x + width / 2;
-      x += width + 6;
-      return [
-        box(middle - width / 2, y, width, 38, place % 2 ? "orange-wash" : "blue-wash", 8),
+      chips.push([
+        box(x, y, width, 38, chips.length % 2 ? "orange-wash" : "blue-wash", 8),
         token(middle, y + 19, label, "large middle", 18),
         text(middle, y + 54, String(id), "bold middle"),
         text(middle, y + 74, hex, "token small quiet middle"),
-      ];
-    });
-    const shown = count > tokens.length ? `The first ${tokens.length}. ` : "";
-    const key = `Under each token: its id, and its bytes in hexadecimal. Joined again: “${clip(decoded, 150)}”`;
+      ]);
+      x += width + 6;
+    }
+    const shown = count > chips.length ? `The first ${chips.length}. ` : "";
+    const key = `Under each token: its id, and its bytes in hexadecimal. Joined again: “${clip(decoded, 100)}”`;
     return figure(
       {
         title: `${name}: ${whole(count)} of ${whole(size)} possible tokens`,
