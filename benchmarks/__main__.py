@@ -23,6 +23,7 @@ SECTIONS = (
     "gradients",
     "harvest",
     "explorer",
+    "classroom",
     "scoring",
     "reading_times",
     "fidelity",

@@ -6,7 +6,9 @@ from pathlib import Path
 from statistics import median
 
 import glassformer as gf
-from glassformer.explorer.view import LessonCache, View
+from glassformer.explorer.models import ModelList
+from glassformer.explorer.replies import answer, priority
+from glassformer.explorer.view import View
 from glassformer.tour import STOPS
 from tests.serving import chromium, running, settle
 
@@ -15,14 +17,16 @@ from .report import Setup, progress, table
 # From an action to the first frame after its answer is on the page, in milliseconds.
 _TIMED = """async ([selector, value]) => {
   const target = document.querySelector(selector), start = performance.now();
-  if (value === null) target.click();
-  else Object.assign(target, { value }).dispatchEvent(new Event("input"));
+  const kind = value === null ? "click" : target.matches("select") ? "change" : "input";
+  if (value !== null) target.value = value;
+  target.dispatchEvent(new Event(kind));
   await new Promise((done) => new MutationObserver(() => document.body.ariaBusy === "false" && done())
     .observe(document.body, { attributes: true }));
   await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
   if (!document.querySelector("#error").hidden) throw new Error("the page shows an error");
   return performance.now() - start;
 }"""
+_BLOCK = "#path [data-key=Block]"
 
 
 def run(setup: Setup) -> dict[str, str]:
@@ -33,21 +37,19 @@ def run(setup: Setup) -> dict[str, str]:
         page.goto(server.url)
         settle(page)
         for length, repeats in ((20, setup.rounds), (1024, 1)):
-            texts = _texts(model, setup.text, length)
+            texts = texts_of(model, setup.text, length)
             bare, typed, moved = [], {}, {}
-            for number, stop in enumerate(STOPS, 1):
-                progress(f"explorer  {length} tokens  {stop.title}")
-                page.evaluate(_TIMED, [f"#path [data-key={stop.name}]", None])
+            for number, title in enumerate(["The map", *(stop.title for stop in STOPS)]):
+                progress(f"explorer  {length} tokens  {title}")
+                page.evaluate(_TIMED, [f"#path [data-key={'Next' if number else 'map'}]", None])
                 times = []
                 for _ in range(repeats):
-                    bare.append(_bare_pass(model, text := next(texts)))
+                    bare.append(bare_pass(model, text := next(texts)))
                     times.append(page.evaluate(_TIMED, ["#prompt", text]))
-                typed[stop.title] = median(times)
-                if stop.name in ("norm", "mlp", "weights", "causality", "heads", "stack"):
-                    block = f"[aria-label='Block {number % 12}']"
-                    moved[stop.title] = page.evaluate(_TIMED, [block, None])
-            status = Path(f"/proc/{server.pid}/status").read_text()
-            peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
+                typed[title] = median(times)
+                if page.locator(_BLOCK).count():
+                    moved[title] = page.evaluate(_TIMED, [_BLOCK, str(number % 12)])
+            peak = peak_memory(server.pid)
             slowest = max(typed, key=typed.get)
             rows.append(
                 [
@@ -60,13 +62,13 @@ def run(setup: Setup) -> dict[str, str]:
                     f"{peak / 1e6:,.0f} MB",
                 ]
             )
-    header = ["Tokens", "Bare pass", "New prompt, median stop", "Slowest stop"]
+    header = ["Tokens", "Bare pass", "New prompt, median page", "Slowest page"]
     return {
         "explorer": table([*header, "New layer, at most", "Blocks rerun", "Server's peak"], rows)
     }
 
 
-def _texts(model: gf.Model, ids: list[int], length: int):
+def texts_of(model: gf.Model, ids: list[int], length: int):
     """Different texts of exactly this many tokens, so that none is answered from memory."""
     for start in range(0, len(ids) - length, 7):
         text = model.tokenizer.decode(ids[start : start + length])
@@ -74,19 +76,23 @@ def _texts(model: gf.Model, ids: list[int], length: int):
             yield text
 
 
-def _bare_pass(model: gf.Model, text: str) -> float:
+def bare_pass(model: gf.Model, text: str) -> float:
     start = time.perf_counter()
     model.logits(text)
     return 1000 * (time.perf_counter() - start)
 
 
+def peak_memory(pid: int) -> int:
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+
+
 def _most_blocks_rerun(model: gf.Model, text: str) -> int:
-    classroom, most = LessonCache(model), 0
+    loaded, most = ModelList.of([model]).open(), 0
     for stop in range(1, len(STOPS) + 1):
-        classroom.answer(view := View(prompt=text, stop=stop))
-        lesson, _ = classroom.open(view)
+        answer(loaded, view := View(prompt=text, stop=stop))
+        lesson, _ = loaded.lessons[priority(view)].open(view)
         for move in ({"layer": 7}, {"layer": 7, "head": 3}):
             before = lesson.blocks_rerun
-            classroom.answer(view.model_copy(update=move))
+            answer(loaded, view.model_copy(update=move))
             most = max(most, lesson.blocks_rerun - before)
     return most

@@ -1,7 +1,8 @@
-"""The explorer's routes. Its pages are in test_browser.py."""
+"""The explorer's routes. Its pages are in browser/."""
 
 import socket
 
+import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
@@ -10,7 +11,8 @@ from glassformer.explorer.models import ModelList
 from glassformer.explorer.replies import answer
 from glassformer.explorer.scheduler import Priority
 from glassformer.explorer.view import View
-from glassformer.tour import STOPS, prediction
+from glassformer.text.display import visible
+from glassformer.tour import STOPS, lesson, prediction
 from glassformer.tour.arithmetic import WORKINGS
 
 from .conftest import command
@@ -19,6 +21,14 @@ CHANGES = [
     {"kind": "head", "layer": 1, "index": 2, "factor": 0},
     {"kind": "neuron", "layer": 0, "index": 5, "factor": 3},
     {"kind": "block", "layer": 2, "factor": 0.5},
+    {"kind": "head", "layer": 0, "index": 1, "factor": 0, "position": 2},
+]
+PLACES = [
+    *({"stop": number} for number in range(1, len(STOPS) + 1)),
+    {"page": "map"},
+    {"page": "why", "answer": 100},
+    {"page": "compare", "other": 'it\'s "b"\n\\'},
+    {"page": "compare", "other": 'it\'s "b"\n\\', "over": "positions"},
 ]
 
 
@@ -38,15 +48,75 @@ def test_without_cl100k_the_first_stop_says_so(client):
     assert len(stop["data"]["vocabularies"]) == 1
 
 
-@pytest.mark.parametrize("stop", range(1, len(STOPS) + 1))
-def test_the_script_of_every_stop_runs(client, stop, capsys):
-    view = {"prompt": 'it\'s "a"\n\\', "added": [7], "stop": stop, "changes": CHANGES, "top_k": 5}
-    reply = client.post("/api/view", json=view).json()
+@pytest.mark.parametrize("place", PLACES, ids=str)
+def test_the_script_of_every_page_prints_its_bars(client, place, capsys):
+    view = {"prompt": 'it\'s "a"\n\\', "added": [7], "changes": CHANGES, "top_k": 5}
+    reply = client.post("/api/view", json=view | place).json()
     exec(reply["python"], {})
-    best = reply["prediction"]["candidates"][0]
     lines = capsys.readouterr().out.splitlines()
-    assert lines[0].startswith(f"{best['prob']:.2%}")
+    printed = [[float(cell[:-1]) / 100 for cell in line.split()[:3]] for line in lines[:10]]
+    bars = [[c["before"], c["prob"], c["chance"]] for c in reply["prediction"]["candidates"]]
+    assert np.array(printed) == pytest.approx(np.array(bars), abs=1e-4)
     assert len(lines) > 10
+
+
+@pytest.mark.parametrize("prompt", ["a", "a prompt that is longer than the map has lanes for"])
+def test_the_map_of_any_family(any_model, prompt, monkeypatch):
+    monkeypatch.setattr(lesson, "_SHORT", 20)  # past which attention is not kept, but run again
+    view = View(prompt=prompt, page="map", layer=1, position=25)
+    data = answer(ModelList.of([any_model]).open(), view)["stop"]["data"]
+    trace, lanes = any_model.trace(prompt), np.array(data["lanes"])
+    assert {0, len(trace.ids) - 1} <= set(lanes)
+    assert data["links"][1]["weights"]
+    for layer, links in enumerate(data["links"]):
+        pairs = trace[f"blocks.{layer}.attn.pattern"][
+            :, lanes[links["queries"]], lanes[links["keys"]]
+        ]
+        assert links["weights"] == pytest.approx(pairs.max(0), abs=1e-4)
+    assert data["neurons"] == pytest.approx(trace["blocks.1.mlp.post"][lanes, :32], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("view", "message"),
+    [
+        ({"page": "compare"}, "Change a word"),
+        ({"page": "compare", "other": "abcd"}, "has 3 tokens and the second has 4"),
+        ({"page": "compare", "prompt": "a" * 65, "other": "b"}, "up to 64 tokens"),
+    ],
+)
+def test_a_page_with_no_answer_says_why(client, view, message):
+    stop = client.post("/api/view", json={"prompt": "abc"} | view).json()["stop"]
+    assert message in stop["sentences"][0]
+    assert stop["data"] == {}
+
+
+def test_only_a_filter_cuts_tokens_off(gpt2):
+    def bars(**sampling):
+        view = View(prompt="Canadians are friendly and", stop=2, temperature=0.05, **sampling)
+        return answer(ModelList.of([gpt2]).open(), view)["prediction"]
+
+    assert [bars()[name] for name in ("cut", "kept")] == [0, 50257]
+    assert [bars(top_k=5000)["kept"], bars(top_p=0.9)["kept"]] == [5000, 2]
+
+
+def test_neurons_are_ranked_by_their_outputs_after_edits(any_model):
+    def ranked(**view):
+        view = View(prompt="abc", stop=8, layer=1, **view)
+        top = answer(ModelList.of([any_model]).open(), view)["stop"]["data"]["top"]
+        return [row["neuron"] for row in top]
+
+    outputs = any_model.trace("abc")["blocks.1.mlp.post"][-1]
+    order = np.argsort(-np.abs(outputs) if any_model.config.gated else -outputs).tolist()
+    assert ranked() == order[:7]
+    off = {"kind": "neuron", "layer": 1, "index": order[0], "factor": 0}
+    assert ranked(changes=[off])[:3] == order[1:4]
+
+
+@pytest.mark.parametrize(
+    ("token", "shown"), [("\ufe0f", "\\ufe0f"), ("\u0301", "◌\u0301"), ("é", "é")]
+)
+def test_no_token_looks_empty(token, shown):
+    assert visible(token) == shown
 
 
 @pytest.mark.parametrize("kind", WORKINGS)
@@ -71,12 +141,12 @@ def test_a_change_of_head_or_layer_reruns_at_most_one_block(model):
     for stop in range(1, len(STOPS) + 1):
         view = View(prompt="a longer prompt", stop=stop, changes=CHANGES)
         answer(loaded, view)
-        lesson, _ = classroom.open(view)
+        kept, _ = classroom.open(view)
         for move, most in (({"layer": 2}, 1), ({"layer": 2, "head": 1}, 0), ({"layer": 0}, 1)):
-            before = lesson.blocks_rerun
+            before = kept.blocks_rerun
             answer(loaded, view.model_copy(update=move))
-            assert classroom.open(view)[0] is lesson
-            assert lesson.blocks_rerun - before <= most
+            assert classroom.open(view)[0] is kept
+            assert kept.blocks_rerun - before <= most
 
 
 @pytest.mark.parametrize(

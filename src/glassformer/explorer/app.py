@@ -11,6 +11,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
+from pydantic_core import to_json
 
 from ..core import checks
 from ..core.errors import GlassformerError
@@ -34,7 +35,8 @@ def create_app(model: Model | ModelList, key: str | None = None) -> FastAPI:
     listed = ModelList([Choice.of(model)]) if isinstance(model, Model) else model
 
     async def scheduled(priority: Priority, job: Callable[[], Any]) -> Response:
-        return JSONResponse(await asyncio.wrap_future(scheduler.submit(priority, job)))
+        body = scheduler.submit(priority, lambda: to_json(job()))
+        return Response(await asyncio.wrap_future(body), media_type="application/json")
 
     @app.get("/api/model")
     async def describe_model(name: str | None = None) -> Response:

@@ -1,5 +1,6 @@
 """One prompt's pass through the model, kept small enough to look anywhere in it."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,13 +16,14 @@ from ..engine.model import Model, runner_of
 from ..engine.results import top_indices
 from ..engine.sampling import Sampling
 from ..lens.arguments import index
+from ..lens.logit_lens import Streams
 from ..text.display import visible
 from .survey import Survey, survey
 
 Values = dict[str, Floats]
 
 _SHORT = 128
-_MOST_REMEMBERED = 4
+_MOST_REMEMBERED = 8
 MOST_TOKENS = 2048  # one block's attention patterns grow with the square of this
 
 
@@ -104,7 +106,7 @@ class Lesson:
         """Every tap of one block, by its name within the block."""
         if self._open_block is None or self._open_block[0] != layer:
             self.close_block()  # so that two are never in memory
-            self._open_block = (layer, self._rerun(layer, "*", "attn.result"))
+            self._open_block = (layer, self.rerun(layer, "*", "attn.result"))
         return self._open_block[1]
 
     def close_block(self) -> None:
@@ -182,6 +184,15 @@ class Lesson:
         last, x = len(self.ids) - 1, self.runner.ops.array(self.streams[-1][-1:])
         return next(self.runner.read_out(x, self.sequence, [last])).checked(self.edits).logits
 
+    def guesses(self, position: int) -> list[tuple[int, float]]:
+        """The logit lens at one position: each depth's best token, and its probability."""
+        streams = Streams.of(self.model, self.ids, self.edits, [position], self.streams)
+        predictions = [found for *_, found in streams.read_out(range(len(self.streams)))]
+        if position == len(self.ids) - 1:  # which spares reading the output table once more
+            self.last_logits = predictions[-1].logits.copy()
+        best = [int(prediction.logits.argmax()) for prediction in predictions]
+        return [(i, math.exp(p.logprob(i))) for i, p in zip(best, predictions, strict=True)]
+
     def softmax(self, x: Floats) -> Floats:
         ops = self.runner.ops
         return ops.numpy(ops.softmax(ops.array(np.asarray(x, np.float32))))
@@ -192,9 +203,10 @@ class Lesson:
         if len(self.ids) <= _SHORT:
             return survey(value for name, value in self.kept.items() if name.endswith("pattern"))
         layers = range(self.config.n_layers)
-        return survey(self._rerun(layer, "attn.pattern")["attn.pattern"] for layer in layers)
+        return survey(self.rerun(layer, "attn.pattern")["attn.pattern"] for layer in layers)
 
-    def _rerun(self, layer: int, *taps: str) -> Values:
+    def rerun(self, layer: int, *taps: str) -> Values:
+        """Some taps of one block, by their names within it."""
         self.blocks_rerun += 1
         runner, prefix = self.runner, f"blocks.{layer}."
         sequence = runner.sequence(self.ids, self.edits, runner.taps([prefix + t for t in taps]))

@@ -6,7 +6,6 @@ import numpy as np
 
 from ..core.weights import Floats
 from ..engine.results import top_indices
-from ..lens.logit_lens import Streams, lens_on
 from .lesson import Focus, Lesson, Stop, counted
 
 MOST_LANES = 14
@@ -26,12 +25,7 @@ _STEPS = (
 
 
 def overview(lesson: Lesson, focus: Focus) -> Stop:
-    lanes, config = _lanes(lesson, focus), lesson.config
-    lens = lens_on(
-        Streams.of(lesson.model, lesson.ids, lesson.edits, [focus.position], lesson.streams)
-    )
-    values = lesson.block(focus.layer)
-    logits, probs = lesson.last_logits, lesson.softmax(lesson.last_logits)
+    config = lesson.config
     sentences = [
         f"Each token runs along its own lane, through {counted(config.n_layers, 'block')}. Only "
         "attention moves anything between lanes. Click any part to look inside it.",
@@ -49,29 +43,30 @@ def overview(lesson: Lesson, focus: Focus) -> Stop:
     return Stop(
         sentences,
         "text → tokens → vectors → blocks → probabilities → one more token",
-        {
-            "lanes": lanes,
-            "streams": _stripes(np.stack([stream[lanes] for stream in lesson.streams])),
-            "links": [
-                _links(pattern, lanes.index(focus.position), layer == focus.layer)
-                for layer, pattern in enumerate(lesson.patterns(lanes))
-            ],
-            "steps": [
-                {"name": name, "stripes": _stripes(values[tap][lanes])}
-                for name, tap in _STEPS
-                if tap in values
-            ],
-            "neurons": values["mlp.post"][lanes, :_NEURONS],
-            "guesses": [
-                {"label": lesson.label(token), "prob": prob}
-                for token, prob in zip(lens.ids[:, 0], lens.values[:, 0], strict=True)
-            ],
-            "top": [
-                {"label": lesson.label(i), "logit": logits[i], "prob": probs[i]}
-                for i in top_indices(probs, 5)
-            ],
-        },
+        lesson.remembered(("map", focus.layer, focus.position), lambda: _numbers(lesson, focus)),
     )
+
+
+def _numbers(lesson: Lesson, focus: Focus) -> dict[str, Any]:
+    lanes, guesses = _lanes(lesson, focus), lesson.guesses(focus.position)
+    steps = [(name, tap) for name, tap in _STEPS if lesson.has(focus.layer, tap)]
+    values = lesson.rerun(focus.layer, "mlp.post", *(tap for _, tap in steps))
+    logits, probs = lesson.last_logits, lesson.softmax(lesson.last_logits)
+    return {
+        "lanes": lanes,
+        "streams": _stripes(np.stack([stream[lanes] for stream in lesson.streams])),
+        "links": [
+            _links(pattern, lanes.index(focus.position), layer == focus.layer)
+            for layer, pattern in enumerate(lesson.patterns(lanes))
+        ],
+        "steps": [{"name": name, "stripes": _stripes(values[tap][lanes])} for name, tap in steps],
+        "neurons": values["mlp.post"][lanes, :_NEURONS],
+        "guesses": [{"label": lesson.label(token), "prob": prob} for token, prob in guesses],
+        "top": [
+            {"label": lesson.label(i), "logit": logits[i], "prob": probs[i]}
+            for i in top_indices(probs, 5)
+        ],
+    }
 
 
 def _lanes(lesson: Lesson, focus: Focus) -> list[int]:
@@ -84,7 +79,7 @@ def _lanes(lesson: Lesson, focus: Focus) -> list[int]:
 
 def _stripes(vectors: Floats) -> Floats:
     usual = np.abs(vectors).mean(-1, keepdims=True)
-    return np.asarray(vectors[..., :_STRIPES] / np.where(usual > 0, usual, 1))
+    return np.round(vectors[..., :_STRIPES] / np.where(usual > 0, usual, 1), 2)
 
 
 def _links(pattern: Floats, chosen: int, is_open: bool) -> dict[str, Any]:

@@ -4,8 +4,15 @@ import { button, html, svg } from "../dom.js";
 import { wrap } from "../format.js";
 import { text, WIDTH } from "./shapes.js";
 
-const PAINT = ["fill", "stroke", "stroke-linecap", "stroke-dasharray", "image-rendering"];
-const TYPE = ["font-family", "font-size", "font-weight"];
+const PAINT = [
+  "fill",
+  "stroke",
+  "stroke-width",
+  "stroke-linecap",
+  "stroke-dasharray",
+  "image-rendering",
+];
+const TYPE = ["font-family", "font-size", "font-weight", "paint-order"];
 const [MARGIN, LINE] = [20, 20];
 
 /**

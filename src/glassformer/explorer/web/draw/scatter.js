@@ -44,6 +44,6 @@ export function labelPoints(entries, frame) {
     );
     if (!free) return null;
     taken.push(free);
-    return token(free.x, free.y, label, style, 16);
+    return token(free.x, free.y, label, `${style} haloed`, 16);
   });
 }

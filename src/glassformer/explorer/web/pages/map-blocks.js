@@ -62,11 +62,11 @@ export function closedBlocks(data, layout, context) {
       y - thickness / 2,
       edges[edges.length - 1] - edges[0],
       thickness,
-      "inverse outlined",
+      "inverse lane",
       0,
     ),
   );
-  return [columns, svg("g", { "pointer-events": "none" }, lanes, shade(stripes, 0.55), curves)];
+  return [columns, svg("g", { "pointer-events": "none" }, lanes, shade(stripes, 0.7), curves)];
 }
 
 /** @type {Drawing} */

@@ -197,7 +197,12 @@ function wayBack(_data, _layout, { reply }) {
     arrow(44, NEXT + 24, 44, NEXT + 14, "orange"),
     line(`M6 ${NEXT - 11}h74q6 0 6 6v10q0 6 -6 6h-74q-6 0 -6 -6v-10q0 -6 6 -6`, "orange dashed"),
     token(43, NEXT, reply.prediction.drawn_label, "small middle orange", 10),
-    text(OUTPUT + 50, LOOP + 13, "it joins the text, and the model runs again", "small orange end"),
+    text(
+      OUTPUT + 50,
+      LOOP + 13,
+      "the drawn token joins the text, and it all runs again",
+      "small orange end",
+    ),
     line(curve(BLOCKS, LOOP + 8, BLOCKS + 24, LOOP + 19), "purple", 3),
     text(BLOCKS + 32, LOOP + 13, "attention: a token reads an earlier one", "small bold purple"),
     svg("g", { id: "runner", opacity: 0 }, dot(0, 0, 8, "orange")),
