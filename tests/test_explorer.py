@@ -1,12 +1,13 @@
 """The explorer's routes. Its pages are in browser/."""
 
+import re
 import socket
 
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
-from glassformer.explorer.app import MOST_BYTES, create_app
+from glassformer.explorer.app import MOST_BYTES, WEB, create_app
 from glassformer.explorer.models import ModelList
 from glassformer.explorer.replies import answer
 from glassformer.explorer.scheduler import Priority
@@ -186,3 +187,11 @@ def test_a_port_in_use(folder):
         result = command("explore", "-m", folder, "--no-browser", "--port", taken.getsockname()[1])
     assert result.returncode == 1
     assert "Choose another --port" in result.stderr
+
+
+def test_each_example_has_as_many_tokens_as_its_twin(gpt2):
+    source = (WEB / "examples.js").read_text("utf-8")
+    pairs = re.findall(r'prompt: "(.*)",\s*twin: "(.*)"', source)
+    assert len(pairs) == source.count("twin: ") - 1  # the first prompt is the default
+    for prompt, twin in pairs:
+        assert len(gpt2.tokenizer.encode(prompt)) == len(gpt2.tokenizer.encode(twin)), prompt

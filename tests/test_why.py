@@ -58,7 +58,8 @@ def test_estimates_links_and_what_a_part_reads_and_promotes(model):
     pre = trace[f"{block}.mlp.pre"][part.pos, part.index]
     assert sum(value for _, value in part.reads) + bias[part.index] == pytest.approx(pre, abs=1e-4)
     write = trace[taps[1]][part.pos, part.index] * weights[f"{block}.mlp.W_out"][part.index]
-    logits = model.unembed(write, linear=True).values[: model.tokenizer.vocab_size]
+    logits = model.unembed(write / trace["ln_final.scale"][-1], linear=True)
+    logits = logits.values[: model.tokenizer.vocab_size]
     assert part.promotes[0].id == logits.argmax()
     assert part.promotes[0].logit == pytest.approx(logits.max() - logits.mean(), abs=1e-4)
 

@@ -48,7 +48,7 @@
       const rect = frame.getBoundingClientRect();
       const scrolls = overflowY === "auto";
       const isWhole = fitsAcross(piece.box, rect) && (scrolls || fitsDown(piece.box, rect));
-      if (!isWhole && !frame.matches("pre")) {
+      if (!isWhole) {
         problems.push(`“${piece.content}” is cut by ${frame.id || frame.tagName}.`);
       }
       if (!scrolls) continue;

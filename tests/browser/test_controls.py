@@ -97,7 +97,8 @@ def test_the_keys_turn_pages_after_a_control_is_touched(page, url):
     press(page, "Examples")
     page.get_by_role("button", name="A fact").click()
     keys(page, "ArrowRight")
-    assert (title(page), linked(page)["prompt"]) == ("5 Linear maps", ["Paris is the capital of"])
+    assert title(page) == "5 Linear maps"
+    assert "Michael Jordan" in page.input_value("#prompt")
 
 
 def test_presenting_steps_through_whole_figures(page, url):

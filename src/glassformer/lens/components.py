@@ -92,11 +92,11 @@ def reads(
 
 
 def promotes(
-    model: Model, places: Sequence[Place], values: Mapping[str, Floats]
+    model: Model, places: Sequence[Place], values: Mapping[str, Floats], final_scale: Floats
 ) -> list[list[TokenLogit]]:
     writes = [_write(model, place, values[place.tap][place.pos]) for place in places]
-    logits = model.unembed(np.stack(writes), linear=True)
-    # What raises every logit alike changes no probability, and in GPT-2 it can be 170.
+    logits = model.unembed(np.stack(writes) / final_scale, linear=True)
+    # What raises every logit alike changes no probability.
     means = logits.values[:, : model.tokenizer.vocab_size].mean(1, keepdims=True)
     centred = replace(logits, values=logits.values - means)
     return [centred[i].top(_SHOWN) if write.any() else [] for i, write in enumerate(writes)]

@@ -210,7 +210,8 @@ def _case(
             return ops.log_softmax(logits)[chosen[0]]
         return logits[chosen[0]] - logits[against]
 
-    (found,) = differentiate(runner, [Question(ids, edits, metric)], runner.taps(["embed", *kinds]))
+    taps = runner.taps(["embed", *kinds, "ln_final.scale"])
+    (found,) = differentiate(runner, [Question(ids, edits, metric)], taps)
     if chosen[0] == against:
         raise InputError("The wrong answer is the answer itself. Name both, or another wrong one.")
     return _Case(
@@ -243,7 +244,7 @@ def _try(
 
     tokens = [model.tokenizer.token_text(token) for token in case.ids]
     reads = components.reads(model, places, base.values, tokens)
-    promotes = components.promotes(model, places, base.values)
+    promotes = components.promotes(model, places, base.values, case.values["ln_final.scale"][-1])
     metric, probability = results["none"]
     parts = {
         place: Component(

@@ -11,13 +11,13 @@ export const EXAMPLES = [
   },
   {
     about: "A fact",
-    prompt: "Paris is the capital of",
-    twin: "London is the capital of",
+    prompt: "The athlete Michael Jordan plays the sport of",
+    twin: "The athlete Tiger Woods plays the sport of",
   },
   {
     about: "Copying a name",
     prompt: "Mr Quillfeather opened the door. Everyone turned to Mr Quill",
-    twin: "Mr Quillweather opened the door. Everyone turned to Mr Quill",
+    twin: "Mr Quillhurston opened the door. Everyone turned to Mr Quill",
   },
   {
     about: "Agreement at a distance",
@@ -27,7 +27,7 @@ export const EXAMPLES = [
   {
     about: "A verb in two parts",
     prompt: "Morgens stehe ich um halb sieben auf.",
-    twin: "Morgens gehe ich um halb sieben auf.",
+    twin: "Morgens stehe ich um halb sieben auf,",
   },
 ];
 
