@@ -153,3 +153,52 @@ def test_the_indirect_object_circuit(gpt2):
     faithfulness = edges.top(300).faithfulness
     print(f"the faithfulness of 300 edges: {faithfulness:.3f}")
     assert faithfulness >= 0.75
+
+
+def test_an_edit_of_the_stream_stands_for_what_came_before(model):
+    edits = [gf.Zero("blocks.1.resid_pre", pos=-1)]
+    neurons = gf.lens.why(model, PROMPT, 5, edits=edits).neurons(99)
+    last = len(model.tokenizer.encode(PROMPT)) - 1
+    part = next(part for part in neurons if (part.layer, part.pos) == (1, last))
+    assert [label for label, _ in part.reads] == ["attention 1", "edited blocks.1.resid_pre"]
+
+
+def test_mistakes_are_named(gpt2):
+    with pytest.raises(gf.InputError, match="cut them all off"):
+        gf.lens.why(gpt2, "Hi there", edits=[gf.Zero("ln_final.out")])
+    with pytest.raises(gf.InputError, match="wrong="):
+        gf.lens.why(gpt2, "Hi there", (" a", " b"))
+    with pytest.raises(gf.InputError, match="not a name"):
+        gf.lens.gradients(gpt2, "Hi there", "kl")
+    with pytest.warns(gf.GlassformerWarning, match="with its space"):
+        why = gf.lens.why(gpt2, "The capital of France is", "Paris", parts=4)
+    assert "Parts at the first token, The, are left out" in repr(why)
+
+
+def test_sweeps_take_the_start_token_from_load(folder):
+    plain, started = gf.load(folder), gf.load(folder, bos=True)
+    for sweep in (gf.lens.patch, gf.lens.path_patch, gf.lens.attribution_patch):
+        arguments = ("abc", "xbc", (5, 9))
+        assert sweep(started, *arguments).clean == sweep(plain, *arguments, bos=True).clean
+        assert sweep(started, *arguments).clean != sweep(plain, *arguments).clean
+        assert sweep(plain, *arguments).clean == sweep(plain, *arguments, bos=False).clean
+
+
+def test_edges_keep_their_own_answers(folder):
+    answers = [(5, 9)]
+    edges = gf.lens.edges(gf.load(folder), ["abc"], ["xbc"], answers, 1)
+    before = edges.top(10).faithfulness
+    answers[0] = (5, 11)
+    assert edges.top(10).faithfulness == before
+
+
+def test_a_stable_log_softmax_can_be_written_without_torch(folder):
+    def logprob(logits):
+        shifted = logits[-1] - logits[-1].max()
+        return shifted[5] - np.log(np.exp(shifted).sum())
+
+    model = gf.load(folder)
+    best = model.next(PROMPT).top(1)[0].id
+    for ours, theirs in [(logprob, 5), (lambda x: x[-1].max(), lambda x: x[-1, best])]:
+        a, b = (gf.lens.gradients(model, PROMPT, metric, "embed") for metric in (ours, theirs))
+        assert_allclose(a["embed"], b["embed"], atol=1e-5)

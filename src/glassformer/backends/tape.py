@@ -58,8 +58,8 @@ def backward(outputs: Sequence["Tracked"], wanted: Sequence["Tracked"]) -> list[
 def _refuse(what: str) -> NoReturn:
     raise InputError(
         f"A gradient cannot pass through {what} on this backend. It passes through arithmetic, @, "
-        "indexing, reshape, sum, mean, clip, and NumPy's exp, log, sqrt, tanh, abs, maximum, minimum "
-        'and where. For anything else, load the model with backend="torch".'
+        "indexing, reshape, sum, mean, max, clip, and NumPy's exp, log, sqrt, tanh, abs, maximum, "
+        'minimum and where. For anything else, load the model with backend="torch".'
     )
 
 
@@ -156,6 +156,11 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
         total = self.sum(axis, keepdims=keepdims)
         return total / (self.value.size // total.value.size)
 
+    def max(self, axis: Any = None, *, keepdims: bool = False) -> Any:
+        is_largest = self.value == self.value.max(axis, keepdims=True)
+        shares = np.float32(is_largest / is_largest.sum(axis, keepdims=True))
+        return (np.where(is_largest, self, 0) * shares).sum(axis, keepdims=keepdims)
+
     def clip(self, min: Any = None, max: Any = None) -> Any:
         above = self if min is None else np.maximum(self, min)
         return above if max is None else np.minimum(above, max)
@@ -184,7 +189,7 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
         return target
 
     def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
-        if function in (np.sum, np.mean, np.clip, np.reshape, np.swapaxes, np.copy):
+        if function in (np.sum, np.mean, np.max, np.clip, np.reshape, np.swapaxes, np.copy):
             return getattr(inputs[0], function.__name__)(*inputs[1:], **options)
         if function in (np.zeros_like, np.ones_like):
             return Tracked(function(self.value))
@@ -196,6 +201,10 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
             (inputs[1], lambda g: _summed_to(np.where(test, g, 0), np.shape(a))),
             (inputs[2], lambda g: _summed_to(np.where(test, 0, g), np.shape(b))),
         )
+
+    @classmethod
+    def __torch_function__(cls, function: Any, *_: Any, **options: Any) -> NoReturn:
+        _refuse(f"torch.{function.__name__}")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         _refuse("a conversion to a NumPy array")

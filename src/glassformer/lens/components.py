@@ -15,7 +15,8 @@ from .attribution import Part
 
 Kind: TypeAlias = Literal["neuron", "head", "feature"]
 
-TAPS_TO_READ = ("blocks.0.resid_pre", "*.attn_out", "*.mlp_out", "*.ln2.scale", "*.attn.pattern")
+TAPS_TO_READ = ("*.resid_*", "*.attn_out", "*.mlp_out", "*.ln2.scale", "*.attn.pattern")
+_ROUNDING = 1e-4  # of the stream's length
 _SHOWN = 5  # of what a component reads, and of what it promotes
 
 
@@ -105,14 +106,23 @@ def promotes(
 def _writers(
     model: Model, stream: str, pos: int, direction: Floats, values: Mapping[str, Floats]
 ) -> list[Part]:
-    """What the embedding and each sublayer before that tap add along the direction."""
-    parts = [Part("embedding", float(values["blocks.0.resid_pre"][pos] @ direction))]
+    """What the embedding and each sublayer before that tap add along the direction.
+
+    Where an edit has changed the stream, what it left stands for all that came before.
+    """
+    writes = {"embedding": values["blocks.0.resid_pre"][pos]}
     for name, tap in model.taps.items():
-        if name == stream:
-            break
         if name.endswith((".attn_out", ".mlp_out")):
             kind = "attention" if name.endswith("attn_out") else "MLP"
-            parts.append(Part(f"{kind} {tap.layer}", float(values[name][pos] @ direction)))
+            writes[f"{kind} {tap.layer}"] = values[name][pos]
+        elif name.endswith((".resid_pre", ".resid_mid", ".resid_post")):
+            actual = values[name][pos]
+            gap = np.linalg.norm(sum(writes.values()) - actual)
+            if gap > _ROUNDING * np.linalg.norm(actual):
+                writes = {f"edited {name}": actual}
+        if name == stream:
+            break
+    parts = [Part(label, float(write @ direction)) for label, write in writes.items()]
     return sorted(parts, key=lambda part: -abs(part.value))[:_SHOWN]
 
 

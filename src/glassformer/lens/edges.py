@@ -1,6 +1,7 @@
 """Edge attribution patching with integrated gradients (Hanna et al., 2024)."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -93,14 +94,14 @@ def edges(
     """Score each edge from the embedding, a head or an MLP to a later head, MLP or the logits.
 
     The gradient is averaged over `steps` points, from near the corrupt embedding to the clean one. One
-    step is plain edge attribution patching. The other arguments are those of `patch`.
+    step is plain edge attribution patching. The other arguments mean what they do in `patch`.
     """
     steps = checks.whole("steps", steps, 1, 1000)
     if any(not attached.error for attached in model.saes.values()):
         raise InputError("edges follows the model's own parts, so it needs SAEs with error=True.")
     reading: PromptOptions = {"bos": bos, "special": special, "truncate": truncate}
     cleans, corrupts = (read_prompts(model, texts, reading) for texts in (clean, corrupt))
-    again = partial(_experiment, model, cleans, corrupts, answers, metric)
+    again = partial(_experiment, model, cleans, corrupts, deepcopy(answers), metric)
     experiment, wiring, runner = again(), Wiring(model), runner_of(model)
     if experiment.metric.name == "kl" and steps == 1:
         raise InputError("KL has no slope at the clean run itself. Use more steps than one.")

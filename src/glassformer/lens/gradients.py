@@ -23,7 +23,7 @@ from ..text.display import visible
 from .answers import Answers, Tokens
 from .experiment import Corruption, Experiment, OneOrMore
 from .grid import Grid
-from .metrics import Metric, MetricChoice
+from .metrics import NAMES, Metric, MetricChoice
 from .sites import By, Sites
 from .sweep import Sweep
 
@@ -113,7 +113,7 @@ def attribution_patch(
     direction: Literal["denoise", "noise"] = "denoise",
     normalize: bool = False,
     edits: EditsOfEach = (),
-    bos: bool = False,
+    bos: bool | None = None,
     special: bool = False,
     truncate: bool = False,
     progress: bool | None = False,
@@ -153,6 +153,11 @@ def attribution_patch(
 def _measure(model: Model, target: Any) -> Callable[[Ops, Array], Array]:
     if callable(target):
         return lambda ops, logits: target(logits)
+    if isinstance(target, str) and target in NAMES:
+        raise InputError(
+            f"Here the metric is an answer, a pair of answers, a distribution or a function, not a "
+            f"name such as {target!r}. If you mean that token, give its id."
+        )
     reference = None
     if isinstance(target, Distribution):
         if len(target.probs) != model.config.vocab_size:

@@ -8,6 +8,8 @@ from html import escape
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from ..core.errors import InputError
 from ..core.files import replacing
 from ..text.display import inert
@@ -16,6 +18,7 @@ from .figures import BLUE, ORANGE
 INK, GREY = "#1c2330", "#5b6577"
 CHARACTER = 7.3  # pixels, in the boxes' type
 LINE = 15
+_BOWS = (0, 25, -25, 50, -50, 80, -80, 120, -120, 170, -170)  # pixels, in order of preference
 
 
 class Box(NamedTuple):
@@ -84,14 +87,33 @@ class Graph:
 
     def _line(self, line: Line) -> str:
         a, b = self.boxes[line.source], self.boxes[line.target]
-        start, end = a.y - a.height / 2, b.y + b.height / 2
-        middle, size = (start + end) / 2, abs(line.strength)
+        (x0, y0), *controls = self._route(a, b)
+        path = f"M{x0:.0f} {y0:.0f}C" + " ".join(f"{x:.0f} {y:.0f}" for x, y in controls)
+        size = abs(line.strength)
         return (
-            f'<path d="M{a.x:.0f} {start:.0f}C{a.x:.0f} {middle:.0f} {b.x:.0f} {middle:.0f} {b.x:.0f} '
-            f'{end:.0f}" fill="none" stroke="{_colour(line.strength)}" '
+            f'<path d="{path}" fill="none" stroke="{_colour(line.strength)}" '
             f'stroke-width="{0.6 + 4 * size:.1f}" '
             f'stroke-opacity="{0.22 + 0.55 * size:.2f}"><title>{_safe(line.hint)}</title></path>'
         )
+
+    def _route(self, a: Box, b: Box) -> np.ndarray:
+        """A cubic curve that bows past other boxes, as a line behind a box seems to end in it."""
+        start, end = a.y - a.height / 2, b.y + b.height / 2
+        middle = (start + end) / 2
+        routes = np.array(
+            [
+                [(a.x, start), (a.x + bow, middle), (b.x + bow, middle), (b.x, end)]
+                for bow in _BOWS
+                if not bow or 0 < min(a.x, b.x) + 0.75 * bow < self.width
+            ]
+        )
+        t = np.linspace(0, 1, 60)[:, None]
+        points = np.hstack([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3]) @ routes
+        others = [box for box in self.boxes if box not in (a, b)]
+        centres = np.reshape([(box.x, box.y) for box in others], (-1, 2))
+        reaches = np.reshape([(box.width / 2 + 2, box.height / 2) for box in others], (-1, 2))
+        is_inside = (np.abs(points[:, :, None] - centres) < reaches).all(-1)  # [route, point, box]
+        return np.asarray(routes[is_inside.any(1).sum(1).argmin()])
 
 
 class Drawn(ABC):

@@ -10,7 +10,7 @@ import numpy as np
 from ..backends.numpy import NumpyOps
 from ..core import checks
 from ..core.edits import Edit, edits_of_each, frozen
-from ..core.errors import InputError
+from ..core.errors import InputError, warn
 from ..core.frames import Tabular
 from ..core.weights import Floats
 from ..engine.backward import Question, differentiate
@@ -97,6 +97,7 @@ class Why(Drawn, Tabular):
     links: list[Link]
     shares: Floats  # [pos]: estimates, by the gradient's length at each embedding. They sum to 1
     without_neurons: float  # the measured probability, with the neurons of `parts` all off
+    skips_first: bool  # whether the first position, which is left out, holds a token of the text
     _case: _Case
     _known: dict[Place, Component]
 
@@ -170,6 +171,8 @@ def why(
     neurons = case.leaders(["neuron"], count - 2 * quarter)
     leading = [*neurons, *case.leaders(["head"], quarter), *case.leaders(["feature"], quarter)]
     opposing = case.leaders(["neuron", "head", "feature"], quarter, -1)
+    if not leading:
+        raise InputError("No head or neuron reaches the answer. An edit may have cut them all off.")
     tried = _try(case, list(dict.fromkeys([*leading, *opposing])), neurons, with_links=True)
     shares = np.linalg.norm(case.slopes["embed"], axis=-1)
     spell = model.tokenizer.token_text
@@ -186,6 +189,7 @@ def why(
         ],
         shares=shares / (shares.sum() or 1),
         without_neurons=tried.together,
+        skips_first=len(ids) > 1 and ids[0] != reader_of(model).special_ids.start,
         _case=case,
         _known=tried.parts,
     )
@@ -195,6 +199,8 @@ def _case(
     model: Model, ids: list[int], edits: Sequence[Edit], answer: Answer | None, wrong: Answer | None
 ) -> _Case:
     runner = runner_of(model)
+    if isinstance(answer, tuple | list):
+        raise InputError("why explains one token. Give a second as wrong=, to compare the two.")
     right, against = (
         None if token is None else one_token(model, token) for token in (answer, wrong)
     )
@@ -206,6 +212,8 @@ def _case(
     def metric(ops: Any, logits: Any) -> Any:
         best = int(ops.numpy(logits)[: model.tokenizer.vocab_size].argmax())
         chosen.append(best if right is None else right)
+        if isinstance(answer, str):
+            _warn_of_missing_space(model, answer, ops.numpy(logits))
         if against is None:
             return ops.log_softmax(logits)[chosen[0]]
         return logits[chosen[0]] - logits[against]
@@ -217,6 +225,12 @@ def _case(
     return _Case(
         model, ids, edits, chosen[0], against, kinds, found.sequence.recorded(), found.gradients
     )
+
+
+def _warn_of_missing_space(model: Model, answer: str, logits: Floats) -> None:
+    spaced = model.tokenizer.encode(f" {answer}")
+    if len(spaced) == 1 and logits[spaced[0]] - logits[one_token(model, answer)] > math.log(100):
+        warn(f"{' ' + answer!r}, with its space, is over 100 times as likely here as {answer!r}.")
 
 
 def _try(

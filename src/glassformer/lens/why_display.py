@@ -1,6 +1,7 @@
 """`Why` as plain text, and as a graph over positions and layers."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from .why import Why
 
 _MOST_TOKENS = 24  # of a longer prompt, only those that have parts or a large share are shown
+_SURE = 0.9
 _LEFT, _GAP, _ROW, _SWING = 78, 8, 48, 60  # pixels
 
 
@@ -37,7 +39,7 @@ def text(why: "Why") -> str:
         f"{link.estimate:+6.2f}  {_placed(link.source)} to {_placed(link.target)}"
         for link in why.links[:5]
     ]
-    shares = "  ".join(f"{_short(why.tokens[pos])} {why.shares[pos]:.0%}" for pos in _shown(why))
+    shares = "  ".join(f"{_token(why, pos)} {why.shares[pos]:.0%}" for pos in _shown(why))
     return "\n".join(
         [
             headline(why),
@@ -48,8 +50,16 @@ def text(why: "Why") -> str:
             f"\nMeasured without all {count} neurons: {percent(why.without_neurons)}",
             f"Estimated share of each token: {shares}",
             *(["Estimated links:", *links] if links else []),
+            *_advice(why),
         ]
     )
+
+
+def _advice(why: "Why") -> Iterator[str]:
+    if why.skips_first:
+        yield f"Parts at the first token, {_short(why.tokens[0])}, are left out. With bos they are not."
+    if why.wrong is None and why.probability > _SURE:
+        yield "The model is so sure that gradients say little. Name a wrong answer to compare with."
 
 
 def graph(why: "Why") -> Graph:
@@ -60,7 +70,7 @@ def graph(why: "Why") -> Graph:
         cells[(part.layer, part.kind != "head"), part.pos].append(number)
     texts = [_lines(part, len(why.tokens) - 1) for part in parts]
     widths = [width_of(lines) + _GAP for lines in texts]
-    tokens = {pos: [_short(why.tokens[pos]), f"{why.shares[pos]:.0%}"] for pos in _shown(why)}
+    tokens = {pos: [_token(why, pos), f"{why.shares[pos]:.0%}"] for pos in _shown(why)}
 
     spans: dict[int, float] = {}
     centres, right = {}, float(_LEFT)
@@ -77,6 +87,7 @@ def graph(why: "Why") -> Graph:
     notes = [
         f"Solid boxes are measured: how far {_quantity(why)} falls when that part is switched off.",
         "Lines and dashed boxes are estimates. Blue helps the answer, and orange holds it back.",
+        "A token in a box is the one that the part promotes most.",
     ]
     result = Graph(headline(why), notes, right + _GAP, bottom + _ROW / 2)
     peak = max(abs(part.effect) for part in parts) or 1
@@ -120,6 +131,12 @@ def graph(why: "Why") -> Graph:
             Line(parts.index(source), parts.index(target), estimate / strongest, hint)
         )
     return result
+
+
+def _token(why: "Why", pos: int) -> str:
+    """With its position, if some tokens are not shown."""
+    token = _short(why.tokens[pos])
+    return token if len(why.tokens) <= _MOST_TOKENS else f"{token} ({pos})"
 
 
 def _placed(part: Component) -> str:

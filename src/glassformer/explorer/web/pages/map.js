@@ -161,12 +161,12 @@ function outputs({ top }, { ys, edges, thickness }, { reply, visit }) {
     return pressable(marks, title, visit(stop));
   }
   const scores = top.map(({ label, logit }, i) => [
-    token(OUTPUT + 10, 64 + 21 * i, label, "small", 10),
+    token(OUTPUT + 10, 64 + 21 * i, label, "small", 11),
     text(WIDE - 8, 64 + 21 * i, fitted(logit, 2, 6) ?? "", "small end"),
   ]);
   const chances = top.map(({ label, prob }, i) => [
     cell(OUTPUT + 5, 224 + 21 * i, Math.max(1, ((CARD - 9) * prob) / top[0].prob), 20, 0.3),
-    token(OUTPUT + 10, 234 + 21 * i, label, "small", 10),
+    token(OUTPUT + 10, 234 + 21 * i, label, "small", 11),
     text(WIDE - 8, 234 + 21 * i, percent(prob), "small end"),
   ]);
   const drawn = svg(
