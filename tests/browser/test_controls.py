@@ -105,8 +105,8 @@ def test_presenting_steps_through_whole_figures(page, url):
     visit(page, url, stop=5)
     press(page, "Present")
     stage = page.locator("#stage").bounding_box()
-    for figure in page.locator("#stage figure").all():
-        box = figure.bounding_box()
+    for slide in page.locator(".screen, .slide").all():
+        box = slide.locator("figure").bounding_box()
         assert stage["y"] <= box["y"] < box["y"] + box["height"] <= stage["y"] + stage["height"]
         keys(page, "PageDown")
     assert title(page) == "6 Layer norm"
@@ -233,3 +233,6 @@ def test_watching_a_model_learn_through_a_shared_link(page, tmp_path):
             expected = gf.load(run / f"step-{step}").next("the c", edits=[edit]).top(1)[0]
             assert texts(page, "button.candidate .prob")[0] == f"{expected.prob:.2%}"
             assert linked(page)["model"] == [str(run / f"step-{step}")]
+        page.fill("#prompt", "the 9")
+        settle(page)
+        assert "no token for '9'" in page.inner_text(".warning")

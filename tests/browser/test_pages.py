@@ -133,6 +133,7 @@ def test_why(page, url, gpt2, harvests):
     bars = texts(page, "[title='Continue with ␣them'] .share")
     assert bars == [percent(why.probability), percent(neuron.probability)]
     assert len(texts(page, "#stage svg title")) == len(pills)
+    assert f"now {bars[1]}" in texts(page, "#stage svg text")
     printed = copied_script_output(page)
     assert f"{' '.join(bars)} ' them'" in printed
     assert repr(why) in printed

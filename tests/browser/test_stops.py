@@ -205,6 +205,6 @@ def test_the_exported_page_works_offline(page, tmp_path, gpt2):
     assert texts(page, "button.candidate .prob")[0] == percent(gpt2.next(MARKUP).probs.max())
     assert title(page) == "The whole model"
     assert layout_problems(page) == []
-    press(page, "Tokens")
+    press(page, "Tour")
     assert len(dict(walk(page))) == 16
     assert page.locator("img").count() == 0

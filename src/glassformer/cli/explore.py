@@ -89,7 +89,7 @@ def _choices(name: str, settings: dict[str, Any]) -> Iterator["Choice"]:
 
 def _harvests(names: Sequence[str]) -> Iterator[Path]:
     for path in map(Path, names):
-        files = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
+        files = sorted(path.glob("[!.]*.safetensors")) if path.is_dir() else [path]
         if not files:
             raise InputError(
                 f"The folder {path} has no harvest, whose name would end in .safetensors."

@@ -69,7 +69,7 @@ def create_app(model: Model | ModelList, key: str | None = None) -> FastAPI:
     @app.exception_handler(RequestValidationError)
     def explain_shape(_: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
-        return _refuse(400, f"{first['loc'][-1]!a}: {first['msg']}.")
+        return _refuse(400, f"The value of {first['loc'][-1]!a} cannot be used. {first['msg']}.")
 
     mimetypes.add_type("text/javascript", ".js")  # some Windows registries say text/plain
     app.mount("/", StaticFiles(directory=WEB, html=True))

@@ -1,5 +1,6 @@
 """The answer to a view: its page, the tokens and prediction that are always shown, and its script."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from .why import why
 
 _CANDIDATES = 10
 _SHORT_BYTES = 400  # about 100 tokens of English, and never more than 400
+_EDITED = "Block {} is edited, so what it writes may not follow from the steps before."
 
 
 def priority(view: View) -> Priority:
@@ -45,7 +47,11 @@ def answer(loaded: Loaded, view: View) -> dict[str, Any]:
             page = compare(lessons, view)
     shown = scene(lesson, focus, unedited, page.data.get("answer_id"))
     candidates = [candidate["id"] for candidate in shown["prediction"]["candidates"]]
+    if view.page == "stop" and any(change.layer == focus.layer for change in view.changes):
+        page = replace(page, sentences=[*page.sentences, _EDITED.format(focus.layer)])
+    texts = view.prompt + (view.other or "" if view.page == "compare" else "")
     return shown | {
+        "warning": reader_of(loaded.model).lost_text(texts),
         "model": loaded.outline,
         "stop": numbered(page, view.stop if view.page == "stop" else None),
         "python": script(lesson, focus, view, page, candidates, loaded.choice.is_given),

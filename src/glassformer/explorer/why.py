@@ -9,7 +9,7 @@ from .. import lens
 from ..core.edits import Edit
 from ..engine.results import top_indices
 from ..lens.components import Component
-from ..lens.examples import Passage, TopExamples
+from ..lens.examples import BEFORE, Passage, TopExamples
 from ..text.display import percent, visible
 from ..tour import Lesson, Stop
 from ..tour.lesson import counted, quoted
@@ -36,17 +36,23 @@ def why(lessons: LessonCache, view: View, examples: Mapping[str, TopExamples]) -
     answer = likeliest if view.answer is None else view.answer
     data = lesson.remembered(("why", answer), lambda: _explain(lesson, answer, examples))
     neurons = sum(part["kind"] == "neuron" and not part["opposes"] for part in data["parts"])
-    return Stop(
-        [
-            f"Why {quoted(data['answer'])}? A gradient picked out these parts. Then each was "
-            "switched off in turn, to measure what it does.",
-            f"With all {counted(neurons, 'supporting neuron')} off at once, its probability goes from "
-            f"{percent(data['probability'])} to {percent(data['without_neurons'])}. Parts at the first "
-            "token are left out: idle heads rest there, so they upset every prediction alike.",
-        ],
-        _FORMULA,
-        data,
+    lead = (
+        f"Why {quoted(data['answer'])}? A gradient picked out these parts. Then each was switched off "
+        "in turn, to measure what it does."
     )
+    if len(lesson.edits) < len(view.edits()):
+        lead += " The graph ignores what you switch off here."
+    sentences = [
+        lead,
+        f"With the {counted(neurons, 'neuron')} that the gradient ranks highest all off, its "
+        f"probability goes from {percent(data['probability'])} to {percent(data['without_neurons'])}.",
+    ]
+    if len(ids) > 1:
+        sentences.append(
+            "Parts at the first token are left out: idle heads rest there, so they upset every "
+            "prediction alike."
+        )
+    return Stop(sentences, _FORMULA, data)
 
 
 def _explain(lesson: Lesson, answer: int, examples: Mapping[str, TopExamples]) -> dict[str, Any]:
@@ -94,7 +100,8 @@ def _passages(
     if harvest is None:
         return None
     if part.kind != "head":
-        return list(map(_passage, harvest[part.index][:_PASSAGES]))
+        distinct = {(p.peak, *p.tokens[: p.peak + 1]): p for p in harvest[part.index]}
+        return list(map(_passage, distinct.values()))[:_PASSAGES]
     width = lesson.config.d_head
     peaks = np.nan_to_num(harvest.values[part.index * width : (part.index + 1) * width, 0])
     units = [part.index * width + unit for unit in top_indices(peaks, _PASSAGES)]
@@ -108,6 +115,7 @@ def _passage(passage: Passage) -> dict[str, Any]:
     peak = passage.peak
     return {
         "value": passage.value,
+        "is_start": peak <= _BEFORE and peak < BEFORE,  # of all that the model read
         "before": spelled(passage.tokens[max(0, peak - _BEFORE) : peak]),
         "token": spelled([passage.token]),
         "after": spelled(passage.tokens[peak + 1 : peak + 1 + _AFTER]),

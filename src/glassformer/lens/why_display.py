@@ -46,7 +46,7 @@ def text(why: "Why") -> str:
             f"Each number is how far {_quantity(why)} falls when that part is switched off.",
             f"\n{header}",
             *lines[: len(why.parts)],
-            *(["Against it:", *lines[len(why.parts) :]] if why.opposing else []),
+            *(["Against it, by estimate:", *lines[len(why.parts) :]] if why.opposing else []),
             f"\nMeasured without all {count} neurons: {percent(why.without_neurons)}",
             f"Estimated share of each token: {shares}",
             *(["Estimated links:", *links] if links else []),

@@ -116,6 +116,7 @@ function report(error) {
     ? html("a", { href: `?${anyModel}` }, "Open it with this explorer's model")
     : !shown && html("a", { href: "./" }, "Start afresh");
   show("error", `${message} `, way);
+  if (!shown) show("stage");
   byId("error").hidden = false;
   document.body.ariaBusy = String(asking);
 }

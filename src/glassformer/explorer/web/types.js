@@ -56,7 +56,7 @@
  *
  * @typedef {{number: number | null, sentences: string[], formula: string, data: any}} Stop
  * @typedef {{tokens: string[], ids: number[], focus: Focus, prediction: Prediction}} Scene
- * @typedef {Scene & {model: Outline, stop: Stop, python: string}} Reply
+ * @typedef {Scene & {model: Outline, stop: Stop, python: string, warning?: string | null}} Reply
  *
  * @typedef {"linear" | "norm" | "score" | "weight" | "mix" | "logit"} Sum
  *

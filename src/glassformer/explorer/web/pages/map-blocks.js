@@ -71,7 +71,7 @@ export function closedBlocks(data, layout, context) {
 
 /** @type {Drawing} */
 export function openBlock(data, layout, context) {
-  const [{ edges, steps, ys, thickness }, { focus, visit }] = [layout, context];
+  const [{ edges, steps, ys, thickness }, { focus, state, visit }] = [layout, context];
   const [left, right] = edges.slice(focus.layer, focus.layer + 2);
   const columns = data.steps.map(({ name }, step) => {
     const [x, width] = [steps[step], steps[step + 1] - steps[step]];
@@ -96,7 +96,14 @@ export function openBlock(data, layout, context) {
       return [...across(neurons, start + 6, y, room, 1.3 * thickness), ...result];
     }),
   );
-  const title = text((left + right) / 2, 36, `inside block ${focus.layer}`, "small bold middle");
+  const isChanged = state.changes.some((change) => change.layer === focus.layer);
+  const name = `inside block ${focus.layer}${isChanged ? ", which is edited" : ""}`;
+  const title = text(
+    (left + right) / 2,
+    36,
+    name,
+    `small bold middle ${isChanged ? "orange" : ""}`,
+  );
   return [
     box(left + 1, 24, right - left - 2, BOTTOM - 16, "inverse framed", 10),
     pressable(title, `Block ${focus.layer}, as a whole`, visit("stack")),

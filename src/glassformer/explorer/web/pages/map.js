@@ -5,7 +5,7 @@ import { figure } from "../draw/figure.js";
 import { cell } from "../draw/heat.js";
 import { arrow, box, curve, dot, line, pressable, text, token, WIDE } from "../draw/shapes.js";
 import { along, shade } from "../draw/stripes.js";
-import { counted, fitted, percent, whole } from "../format.js";
+import { counted, fitted, percent, shortName, whole } from "../format.js";
 import { isStill } from "../panels/appearance.js";
 import { closedBlocks, openBlock } from "./map-blocks.js";
 import { BLOCKS, BOTTOM, EMBEDDING, GUESSES, LOOP, layOut, OUTPUT, TOP } from "./map-layout.js";
@@ -33,10 +33,10 @@ export function map(data, context) {
   return [
     figure(
       {
-        title: `One pass over your text${lanes && `, with lanes for ${lanes}`}`,
+        title: `One pass of ${shortName(context.model.name)} over your text${lanes && `, with lanes for ${lanes}`}`,
         width: WIDE,
         height: LOOP + 22,
-        note: "Stripes are a vector's first numbers: blue above zero, orange below. A thicker curve is more attention.",
+        note: "Stripes are a vector's first numbers: blue above zero, orange below. Grey curves read the first token, where idle heads rest.",
       },
       parts.map((part) => svg("g", {}, part(data, layout, context))),
       svg("rect", { id: "veil", x: 0, y: 22, width: WIDE, height: LOOP - 32, opacity: 0 }),
@@ -102,7 +102,7 @@ function inputs({ lanes, streams }, { ys, thickness, edges }, context) {
   const end = edges[edges.length - 1];
   const middle = (BLOCKS + end) / 2;
   return [
-    pressable(text(43, TOP - 16, "tokens", "small bold middle"), "Tokens", visit("tokens")),
+    pressable(text(60, TOP - 16, "token, id", "small bold middle"), "Tokens", visit("tokens")),
     pressable(text(BLOCKS - 3, TOP - 16, "embed", "small bold end"), "Embedding", visit("latent")),
     pressable(embedding, "Each token's vector", visit("latent"), false),
     shade(stripes, 0.85),
@@ -142,12 +142,12 @@ function guesses({ guesses }, { edges }, { focus, visit }) {
   });
   return [
     marks,
-    text(edges[focus.layer] + 24, GUESSES + 24, "the best guess so far", "small bold"),
+    text(edges[focus.layer] + 12, GUESSES + 24, "the best guess after each block", "small"),
   ];
 }
 
 /** @type {Drawing} */
-function outputs({ top }, { ys, edges, thickness }, { reply, visit }) {
+function outputs({ top }, { ys, edges, thickness }, { reply, state, visit }) {
   /** @type {(y: number, title: string, about: string, stop: string, rows: import("../dom.js").Child) => SVGElement} */
   function card(y, title, about, stop, rows) {
     const marks = svg(
@@ -161,8 +161,8 @@ function outputs({ top }, { ys, edges, thickness }, { reply, visit }) {
     return pressable(marks, title, visit(stop));
   }
   const scores = top.map(({ label, logit }, i) => [
-    token(OUTPUT + 10, 64 + 21 * i, label, "small", 11),
-    text(WIDE - 8, 64 + 21 * i, fitted(logit, 2, 6) ?? "", "small end"),
+    token(OUTPUT + 10, 64 + 21 * i, label, "tiny", 11),
+    text(WIDE - 8, 64 + 21 * i, fitted(logit, 2, 7) ?? "", "tiny end"),
   ]);
   const chances = top.map(({ label, prob }, i) => [
     cell(OUTPUT + 5, 224 + 21 * i, Math.max(1, ((CARD - 9) * prob) / top[0].prob), 20, 0.3),
@@ -173,7 +173,12 @@ function outputs({ top }, { ys, edges, thickness }, { reply, visit }) {
     "g",
     {},
     box(OUTPUT, DRAWN - 30, CARD, 50, "orange-wash", 10),
-    text(OUTPUT + 10, DRAWN - 16, "drawn next", "small bold"),
+    text(
+      OUTPUT + 10,
+      DRAWN - 16,
+      state.temperature ? "drawn at random" : "the best one",
+      "small bold",
+    ),
     token(OUTPUT + CARD / 2, DRAWN + 5, reply.prediction.drawn_label, "bold middle", 15),
   );
   const [end, centre, last] = [edges[edges.length - 1], OUTPUT + CARD / 2, ys[ys.length - 1]];

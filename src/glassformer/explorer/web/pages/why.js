@@ -4,14 +4,14 @@ import { button, html, svg } from "../dom.js";
 import { figure } from "../draw/figure.js";
 import { cell, legend } from "../draw/heat.js";
 import { arrow, bar, box, curve, line, pressable, text, token, WIDE } from "../draw/shapes.js";
-import { clip, percent, roughPercent, signed } from "../format.js";
+import { clip, percent, roughPercent, shortName, signed } from "../format.js";
 import { isChanged, restoring, scaling } from "../panels/changes.js";
 import { keyOf } from "../state.js";
 
 /**
  * @import { Child } from "../dom.js"
  * @import { Context } from "../types.js"
- * @typedef {{value: number, before: string, token: string, after: string}} Passage
+ * @typedef {{value: number, is_start: boolean, before: string, token: string, after: string}} Passage
  * @typedef {object} Part
  * @property {"head" | "neuron" | "feature"} kind
  * @property {number} layer
@@ -25,6 +25,7 @@ import { keyOf } from "../state.js";
  * @property {Passage[] | null} passages
  * @typedef {object} Data
  * @property {string} answer
+ * @property {number} answer_id
  * @property {number} probability
  * @property {number[]} shares By position.
  * @property {Part[]} parts
@@ -77,7 +78,7 @@ function layOut({ parts, shares }) {
 }
 
 /** @type {(data: Data, chosen: Part | undefined, context: Context) => HTMLElement} */
-function graph(data, chosen, { state, reply, goTo }) {
+function graph(data, chosen, { model, state, reply, goTo }) {
   const { answer, probability, parts, links, shares } = data;
   const { depths, width, lanes, spots, bottom } = layOut(data);
   const half = Math.min(27, width / 2 - 1);
@@ -89,7 +90,9 @@ function graph(data, chosen, { state, reply, goTo }) {
     box(LEFT + width * i + 1, 2, width - 2, bottom, depth % 2 ? "wash" : "purple-wash", 6),
     text(LEFT + width * (i + 0.5), 15, String(Math.floor(depth / 2)), "small middle"),
   ]);
-  const rows = lanes.flatMap(({ position, y }) => [
+  const rows = lanes.flatMap(({ position, y, height }, i) => [
+    position > (lanes[i - 1]?.position ?? -1) + 1 &&
+      line(`M0 ${y - height / 2}H${LEFT}`, "quiet dashed"),
     line(`M${LEFT - 4} ${y}H${RIGHT}`, "quiet", 1, 0.35),
     token(94, y, reply.tokens[position], "small end", 12),
     ...bar(100, y, 42, shares[position] / Math.max(...shares), "quiet"),
@@ -119,15 +122,17 @@ function graph(data, chosen, { state, reply, goTo }) {
     return pressable(pill, name, goTo({ part: keyOf(part) }));
   });
   const key = bottom + 18;
+  const now = reply.prediction.candidates.find(({ id }) => id === data.answer_id)?.prob ?? 0;
+  const isSwitched = state.changes.some((change) => change.position !== null);
   return figure(
     {
-      title: `What ${clip(answer, 30)} rests on`,
+      title: `What ${clip(answer, 30)} rests on, in ${shortName(model.name)}`,
       width: WIDE,
       height: bottom + 28,
-      note: "A box's tint is measured: how far the log-probability falls without it. Lines and the tokens' shares are estimates.",
+      note: "A box's tint is measured: how far the log-probability falls without it. Lines and the tokens' shares are estimates. Dashes stand for tokens left out.",
     },
-    text(142, 15, "share", "tiny quiet end"),
-    text(LEFT - 4, 15, "block", "tiny quiet end"),
+    text(LEFT - 8, 15, "token's share", "tiny quiet end"),
+    text(RIGHT + 6, 15, "← block", "tiny quiet"),
     columns,
     rows,
     wires,
@@ -136,6 +141,7 @@ function graph(data, chosen, { state, reply, goTo }) {
     box(RIGHT + 16, end - 30, WIDE - RIGHT - 16, 44, "blue", 8),
     token((RIGHT + 16 + WIDE) / 2, end - 17, answer, "small bold inverse middle", 11),
     text((RIGHT + 16 + WIDE) / 2, end + 2, percent(probability), "small inverse middle"),
+    isSwitched && text(WIDE, end + 26, `now ${percent(now)}`, "small bold orange end"),
     box(LEFT, key - 7, 14, 14, "purple-wash outlined"),
     text(LEFT + 20, key, "attention heads", "small quiet"),
     box(LEFT + 150, key - 7, 14, 14, "wash outlined"),
@@ -166,11 +172,19 @@ function card({ answer, probability, has_examples }, part, { state, reply, set, 
       ),
     );
   /** @param {Passage} passage */
-  const quotation = ({ value, before, token, after }) =>
+  const quotation = ({ value, is_start, before, token, after }) =>
     html(
       "div",
       { class: "pair" },
-      html("span", {}, "…", before, html("mark", {}, token), after, "…"),
+      html(
+        "span",
+        {},
+        is_start ? html("i", { class: "quiet" }, "(start) ") : "…",
+        before,
+        html("mark", {}, token),
+        after,
+        "…",
+      ),
       signed(value),
     );
   const lacking = has_examples

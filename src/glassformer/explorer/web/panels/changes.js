@@ -10,7 +10,7 @@ import { keyOf } from "../state.js";
  */
 
 /** @param {Part} part */
-export const nameOf = ({ kind, layer, index, position }) =>
+const nameOf = ({ kind, layer, index, position }) =>
   (kind === "block" ? `block ${layer}` : `${kind} ${layer}.${index}`) +
   (position === null ? "" : ` at ${position}`);
 
@@ -52,7 +52,9 @@ export function drawChanges({ state, focus, reply, set }) {
       "aria-label": `Switch off ${nameOf(part)}`,
       "aria-disabled": String(isChanged(state, part)),
       "data-key": kind,
-      click: () => set(scaling(part, 0)),
+      // Or the stop would move on to the neuron that now fires most.
+      click: () =>
+        set((now) => ({ ...scaling(part, 0)(now), ...(kind === "neuron" && { neuron: index }) })),
     };
     return button(attributes, nameOf(part));
   });

@@ -7,7 +7,7 @@ import { isPresenting, present } from "./appearance.js";
 /** @import { App } from "../types.js" */
 
 const LINE = 60; // pixels
-const SLACK = 24; // a figure this near the top of the stage is the one in view
+const SLACK = 24; // a slide this near the top of the stage is the one in view
 
 /** @param {App} app */
 export function connectKeys(app) {
@@ -27,7 +27,7 @@ export function connectKeys(app) {
       stage.focus();
     } else if (step) {
       if (isInField) stage.focus();
-      if (!(isPresenting() && showNextFigure(step))) turn(app, step);
+      if (!(isPresenting() && showNextSlide(step))) turn(app, step);
     } else if (lines) stage.scrollBy(0, LINE * lines);
     else return;
     event.preventDefault();
@@ -55,9 +55,9 @@ function turn({ set, state, shown }, step) {
  * @param {number} step
  * @returns {boolean} Whether this page had one more.
  */
-function showNextFigure(step) {
+function showNextSlide(step) {
   const stage = byId("stage");
-  const tops = [...stage.querySelectorAll(":scope > :is(.screen, figure)")].map(
+  const tops = [...stage.querySelectorAll(".screen, .slide")].map(
     (slide) => slide.getBoundingClientRect().top - stage.getBoundingClientRect().top - SLACK / 2,
   );
   const top = step > 0 ? tops.find((y) => y > SLACK) : tops.findLast((y) => y < -SLACK);

@@ -1,6 +1,7 @@
 // The bar above the stage: back and on, the four kinds of page, and the block and head in view.
 
 import { button, html, range, show } from "../dom.js";
+import { counted } from "../format.js";
 import { indexIn, pagesOf } from "../order.js";
 
 /** @import { Context } from "../types.js" */
@@ -65,6 +66,8 @@ export function drawPath({ model, state, focus, live, set }) {
       { class: "pickers" },
       SHOW_A_BLOCK.includes(here) && picker("layer", "Block", model.layers),
       SHOW_A_HEAD.includes(here) && picker("head", "Head", model.heads),
+      state.changes.length > 0 &&
+        html("span", { class: "edited" }, `${counted(state.changes.length, "edit")} in force`),
     ),
     turn(1, "Next", `${pages[index + 1]?.title ?? ""} →`),
   );

@@ -31,8 +31,16 @@ export function drawStage(context) {
     html("h2", {}, number !== null && html("span", { class: "quiet" }, `${number} `), title),
     html("span", { class: "formula" }, formula),
   );
-  const screen = html("div", { class: "screen" }, heading, lead, main);
-  show("stage", screen, state.page === "stop" ? [more, others] : [others, more]);
+  const warning = reply.warning && html("p", { class: "warning" }, reply.warning);
+  // When presenting, each of these is a slide. The rest of the words go with the second.
+  const [second, ...later] = others;
+  const rest = state.page === "stop" ? [more, second] : [second, more];
+  const slides = more.length || second ? [rest, ...later] : [];
+  show(
+    "stage",
+    html("div", { class: "screen" }, heading, warning, lead, main),
+    slides.map((slide) => html("div", { class: "slide", "data-title": title }, slide)),
+  );
 
   const isSamePage = last && indexIn(pages, last) === indexIn(pages, state);
   if (!isSamePage) byId("stage").scrollTop = 0;
