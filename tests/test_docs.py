@@ -36,7 +36,7 @@ def test_code_in_the_docs_runs(name, tmp_path, monkeypatch):
     ("name", "expected"),
     [
         ("induction_heads", "head 5.5"),
-        ("ioi_circuit", "look? 8.6"),
+        ("ioi_circuit", r"look\? 8\.6"),
         ("ioi_faithfulness", r"END: 10\.7 .*8\.6 .*26 heads: (8|9|10)\d%"),
         ("greater_than", r"\[8, 9, 10, 11\].*read: 9\.1 "),
         (

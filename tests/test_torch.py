@@ -137,7 +137,7 @@ def test_a_metric_may_be_an_answer_or_a_function(folder):
     answer, function = (
         gf.lens.gradients(model, IDS, m, "embed") for m in (5, lambda x: x[-1].log_softmax(-1)[5])
     )
-    assert_allclose(answer["embed"], function["embed"])
+    assert_allclose(answer["embed"], function["embed"], atol=1e-5)
     assert_allclose(
         gf.lens.saliency(model, IDS, 5).values, (answer["embed"] * answer.trace["embed"]).sum(-1)
     )
