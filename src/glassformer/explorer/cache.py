@@ -6,7 +6,9 @@ from ..engine.sampling import Sampling
 from ..tour import Focus, Lesson
 from .view import View
 
-MOST_KEPT_TOKENS = 1024  # of GPT-2, 120 MB. A pass and its unedited twin are kept at any length
+MOST_KEPT_TOKENS = (
+    1024  # of GPT-2, about 200 MB. A pass and its unedited twin are kept at any length
+)
 _LEAST_COST = 16  # tokens, as even the shortest pass keeps a row of logits
 
 
@@ -21,12 +23,12 @@ class LessonCache:
 
     def open(self, view: View) -> tuple[Lesson, Focus]:
         sampling = Sampling(view.temperature, view.top_k, view.top_p)
-        lesson = self.lesson(self.ids(view.prompt, view.added), view.edits())
+        lesson = self.lesson(self.ids(view.prompt, view.added), view.edits(), view.layer)
         position = None if view.position is None else min(view.position, len(lesson.ids) - 1)
         place = (view.layer, view.head, position, view.neuron)
         return lesson, lesson.focus(*place, sampling=sampling, seed=view.seed)
 
-    def lesson(self, ids: list[int], edits: list[Edit]) -> Lesson:
+    def lesson(self, ids: list[int], edits: list[Edit], layer: int | None = None) -> Lesson:
         found = next((x for x in self._lessons if (x.ids, list(x.edits)) == (ids, edits)), None)
         others = [x for x in self._lessons if x is not found]
         for other in others:
@@ -36,7 +38,7 @@ class LessonCache:
             # While edits change, the pass without them is the one to keep.
             others.remove(next(x for x in others if x.ids != ids or x.edits))
         self._lessons = others
-        self._lessons.append(found or Lesson(self.model, ids, edits))
+        self._lessons.append(found or Lesson(self.model, ids, edits, layer))
         return self._lessons[-1]
 
 

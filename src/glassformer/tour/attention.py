@@ -192,7 +192,7 @@ def _band(lesson: Lesson, focus: Focus) -> list[str]:
 
 
 def heads(lesson: Lesson, focus: Focus) -> Stop:
-    values, at, config = lesson.block(focus.layer), focus.position, lesson.config
+    values, at, config = lesson.block(focus.layer, "attn.result"), focus.position, lesson.config
     shares, writes = values["attn.pattern"][:, at], values["attn.result"][at]
     lengths = [length(write) for write in writes]
     sharers = config.n_heads // config.n_kv_heads

@@ -52,7 +52,10 @@ class Lesson:
     A full trace of 1,024 tokens is over 2 GB; this is under a tenth of that.
     """
 
-    def __init__(self, model: Model, ids: Sequence[int], edits: Sequence[Edit] = ()) -> None:
+    def __init__(
+        self, model: Model, ids: Sequence[int], edits: Sequence[Edit] = (), layer: int | None = None
+    ) -> None:
+        """`layer` is the block that will be looked into first, which a short pass keeps as it goes."""
         if len(ids) > MOST_TOKENS:
             raise InputError(
                 f"The prompt has {len(ids):,} tokens, and the tour takes up to {MOST_TOKENS:,}."
@@ -66,13 +69,16 @@ class Lesson:
         self._open_block: tuple[int, Values] | None = None
         self._remembered: dict[Hashable, dict[str, Any]] = {}
 
-        taps = ["*embed", "*.resid_post"]
+        layer = self._layer(layer)
+        taps, prefix = ["*embed", "*.resid_post"], f"blocks.{layer}."
         if len(ids) <= _SHORT:
-            taps.append("*.pattern")
+            taps += ["*.pattern", f"{prefix}*"]
         self.sequence = self.runner.sequence(ids, edits, self.runner.taps(taps), keep_cache=True)
         embedded = self.runner.run([self.runner.sequence(ids, edits)], range(0))
         self.runner.run([self.sequence])
         self.kept = self.sequence.recorded()
+        if len(ids) <= _SHORT:
+            self._open_block = (layer, _within(prefix, self.kept))
         self.streams = [self.runner.ops.numpy(embedded)]  # the residual stream at each depth
         self.streams += [self.kept[f"blocks.{n}.resid_post"] for n in range(self.config.n_layers)]
 
@@ -87,7 +93,7 @@ class Lesson:
         """A checked focus. By default, the last token in a block near the middle."""
         config = self.config
         return Focus(
-            index("layer", config.n_layers // 3 if layer is None else layer, config.n_layers),
+            self._layer(layer),
             index("head", head or 0, config.n_heads),
             index("position", -1 if position is None else position, len(self.ids)),
             None if neuron is None else checks.whole("neuron", neuron, 0, config.d_mlp - 1),
@@ -102,12 +108,15 @@ class Lesson:
         start = max(0, min(position + 3, len(self.ids)) - size)
         return range(start, min(start + size, len(self.ids)))
 
-    def block(self, layer: int) -> Values:
-        """Every tap of one block, by its name within the block."""
-        if self._open_block is None or self._open_block[0] != layer:
+    def block(self, layer: int, *costly: str) -> Values:
+        """One block's taps, by their names within it. A costly one, such as attn.result, on request."""
+        opened, values = self._open_block or (None, {})
+        if opened != layer or not values.keys() >= set(costly):
+            del values
             self.close_block()  # so that two are never in memory
-            self._open_block = (layer, self.rerun(layer, "*", "attn.result"))
-        return self._open_block[1]
+            values = self._rerun(layer, "*", *costly)
+            self._open_block = (layer, values)
+        return values
 
     def close_block(self) -> None:
         self._open_block = None
@@ -203,15 +212,22 @@ class Lesson:
         if len(self.ids) <= _SHORT:
             return survey(value for name, value in self.kept.items() if name.endswith("pattern"))
         layers = range(self.config.n_layers)
-        return survey(self.rerun(layer, "attn.pattern")["attn.pattern"] for layer in layers)
+        return survey(self._rerun(layer, "attn.pattern")["attn.pattern"] for layer in layers)
 
-    def rerun(self, layer: int, *taps: str) -> Values:
-        """Some taps of one block, by their names within it."""
+    def _layer(self, layer: int | None) -> int:
+        count = self.config.n_layers
+        return index("layer", count // 3 if layer is None else layer, count)
+
+    def _rerun(self, layer: int, *taps: str) -> Values:
         self.blocks_rerun += 1
         runner, prefix = self.runner, f"blocks.{layer}."
         sequence = runner.sequence(self.ids, self.edits, runner.taps([prefix + t for t in taps]))
         runner.run([sequence], range(layer, layer + 1), runner.ops.array(self.streams[layer]))
-        return {name.removeprefix(prefix): value for name, value in sequence.recorded().items()}
+        return _within(prefix, sequence.recorded())
+
+
+def _within(prefix: str, values: Values) -> Values:
+    return {name.removeprefix(prefix): x for name, x in values.items() if name.startswith(prefix)}
 
 
 def quoted(label: str) -> str:

@@ -49,8 +49,8 @@ def overview(lesson: Lesson, focus: Focus) -> Stop:
 
 def _numbers(lesson: Lesson, focus: Focus) -> dict[str, Any]:
     lanes, guesses = _lanes(lesson, focus), lesson.guesses(focus.position)
-    steps = [(name, tap) for name, tap in _STEPS if lesson.has(focus.layer, tap)]
-    values = lesson.rerun(focus.layer, "mlp.post", *(tap for _, tap in steps))
+    values = lesson.block(focus.layer)
+    steps = [(name, tap) for name, tap in _STEPS if tap in values]
     logits, probs = lesson.last_logits, lesson.softmax(lesson.last_logits)
     return {
         "lanes": lanes,
