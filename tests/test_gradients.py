@@ -85,16 +85,23 @@ def test_through_a_sparse_autoencoder(model, name, error):
         )
 
 
+def rounding_of_a_sum(gradients, tap):
+    """At a norm's mean or scale, the gradient is a sum over the width whose terms may all but cancel."""
+    norm, _, step = tap.rpartition(".")
+    if step not in ("mean", "scale"):
+        return 0
+    terms = gradients[f"{norm}.normalized"] / gradients.trace[f"{norm}.scale"]
+    return 1e-5 * np.abs(terms).sum(-1).max()
+
+
 @pytest.mark.torch
 @pytest.mark.parametrize("backend", [pytest.param("native", marks=needs_native), "numpy"])
 def test_every_taps_gradient_is_torchs(family_folder, backend):
     models = [load(family_folder, backend=name) for name in (backend, "torch")]
     ours, theirs = (gf.lens.gradients(m, IDS, 5, list(m.taps), edits=EDITS) for m in models)
     for tap, expected in theirs.items():
-        # A norm's mean and scale may have a gradient of zero, but for rounding.
-        assert_allclose(
-            ours[tap], expected, atol=max(1e-4 * np.abs(expected).max(), 1e-6), err_msg=tap
-        )
+        tolerance = max(1e-4 * np.abs(expected).max(), rounding_of_a_sum(theirs, tap))
+        assert_allclose(ours[tap], expected, atol=tolerance, err_msg=tap)
 
 
 @needs_native
