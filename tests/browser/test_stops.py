@@ -112,6 +112,7 @@ def test_a_number_opens_its_arithmetic(page, url, stop, target):
     page.locator(f"#stage [data-key^='{target}']").last.press("Enter")
     page.wait_for_selector("dialog[open]")
     worked_out, actual = texts(page, "dialog .steps td")[-1], texts(page, "dialog p")[0].split()[3]
+    assert ("last digits differ" in page.text_content("dialog p")) == (worked_out != actual)
     assert not any(re.fullmatch(r".*\.\d*0", cell) for cell in texts(page, "dialog td"))
     assert float(worked_out.replace("−", "-")) == pytest.approx(
         float(actual.replace("−", "-")), abs=1e-3

@@ -23,17 +23,24 @@ const row = (cells) =>
   );
 
 /** @param {import("../types.js").Working} working */
-export function showWorking({ title, formula, columns, rows, steps, actual, agrees }) {
+function verdict({ steps, actual, agrees }) {
+  const has = `The model has ${significant(actual)} here`;
+  if (!agrees) return `${has}, because of an edit or of rounded weights.`;
+  const [, result] = steps[steps.length - 1];
+  if (significant(result) === significant(actual)) return `${has}.`;
+  return `${has}. It rounds as it goes, so the last digits differ.`;
+}
+
+/** @param {import("../types.js").Working} working */
+export function showWorking(working) {
+  const { title, formula, columns, rows, steps } = working;
   const header = columns.map((name) => html("th", {}, name));
-  const verdict = agrees
-    ? `The model has ${significant(actual)} here.`
-    : `The model has ${significant(actual)} here, because of an edit or of rounded weights.`;
   open(
     title,
     html("span", { class: "formula" }, formula),
     rows.length > 0 && html("table", {}, html("tr", { class: "quiet" }, header), rows.map(row)),
     html("table", { class: "steps" }, steps.map(row)),
-    html("p", { class: "quiet" }, verdict),
+    html("p", { class: "quiet" }, verdict(working)),
   );
 }
 
