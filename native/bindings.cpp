@@ -66,6 +66,34 @@ class Cpu {
     });
   }
 
+  // a[i] @ b[i] for each i, or a[i] @ b[i].T. These are attention's products, which are many and
+  // small, so where there are enough to go round, each thread takes whole ones.
+  Result matmul(const Array& a, const Array& b, bool transposed) {
+    require(a.shape().size() == 3 && b.shape().size() == 3, "a stack of matrices has three axes");
+    const size_t count = a.shape()[0], rows = a.shape()[1], b_rows = b.shape()[1];
+    require(b.shape()[0] == a.shape()[0], "the stacks differ in length");
+    const Input left = a.last_axis(), right = b.last_axis();
+    const size_t outputs = transposed ? b_rows : right.columns;
+    require(left.columns == (transposed ? right.columns : b_rows), "the inputs differ");
+
+    const Format& f32 = kernels_.f32;
+    const size_t shares = count < pool_.threads() ? 1 : pool_.threads();
+    std::vector<Matrix> matrices;
+    while (matrices.size() < shares) matrices.emplace_back(f32, left.columns, outputs);
+    Pool alone(1);
+    Pool& within = shares == 1 ? pool_ : alone;
+    return compute_rows(a, outputs, [&](Output out) {
+      pool_.for_each(shares, [&](size_t share) {
+        const Packed& packed = matrices[share].packed();
+        for (size_t i = share; i < count; i += shares) {
+          f32.pack(within, right.row_range(i * b_rows, b_rows), transposed, packed, 0);
+          f32.linear(within, left.row_range(i * rows, rows), packed, nullptr,
+                     out.row_range(i * rows, rows));
+        }
+      });
+    });
+  }
+
   void append_cache(const Array& key_array, const Array& value_array,
                     const std::vector<Stretch>& stretches) {
     const Input keys = key_array.rows(), values = value_array.rows();
@@ -248,6 +276,7 @@ NB_MODULE(_kernels, module) {
       .def("format", &Cpu::format, nb::rv_policy::reference)
       .def("pack", &Cpu::pack)
       .def("linear", &Cpu::linear, "x"_a, "matrix"_a, "bias"_a.none())
+      .def("matmul", &Cpu::matmul)
       .def("append_cache", &Cpu::append_cache)
       .def("attend", &Cpu::attend)
       .def("layer_norm", &Cpu::layer_norm)

@@ -117,10 +117,11 @@ def test_softmax_gives_masked_scores_exactly_nothing(backend):
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (5, 1, 7), (1, 9, 1), (7, 33, 17), (40, 300, 64)])
-def test_matmul(backend, shape):
+@pytest.mark.parametrize("count", [1, 2, 13])  # fewer than the threads, and more
+def test_matmul(backend, shape, count):
     m, k, n = shape
-    a = noise("a", 2, m, k)
-    for b in (noise("b", 2, k, n), noise("b", n, 2, k).transpose(1, 2, 0)):
+    a = noise("a", count, m, k)
+    for b in (noise("b", count, k, n), noise("b", n, count, k).transpose(1, 2, 0)):
         assert_allclose(backend().matmul(a, b), NUMPY.matmul(a, b), atol=1e-4)
 
 
@@ -201,6 +202,10 @@ def test_the_bindings_refuse_what_does_not_fit():
         lambda: cpu.linear(np.ones((1, 4), np.int8), matrix, None),
         lambda: cpu.linear([[1.0] * 4], matrix, None),
         lambda: cpu.linear(np.broadcast_to(ones(1, 4), (2**58, 4)), matrix, None),
+        lambda: cpu.matmul(ones(2, 3), ones(2, 3, 4), False),
+        lambda: cpu.matmul(ones(2, 1, 3), ones(1, 3, 4), False),
+        lambda: cpu.matmul(ones(2, 1, 3), ones(2, 4, 3), False),
+        lambda: cpu.matmul(ones(2, 1, 3), ones(2, 3, 4), True),
         lambda: cpu.layer_norm(ones(1, 4), ones(3), ones(4), 0.1),
         lambda: cpu.rms_norm(ones(1, 4), ones(3), 0.1),
         lambda: cpu.rotate(ones(1, 2, 2), ones(1, 1)),

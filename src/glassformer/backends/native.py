@@ -101,8 +101,8 @@ class NativeOps(NumpyOps):
         return replace(w, loaded=Loaded(replace(packed, matrix=packed.matrix.select(ids))))
 
     def matmul(self, a: Array, b: Array) -> Array:
-        pairs = zip(a, b, strict=True)
-        return np.stack([self.cpu.linear(x, pack_floats(self.cpu, y), None) for x, y in pairs])
+        transposed = b.strides[1] == b.itemsize
+        return self.cpu.matmul(a, b.mT if transposed else b, transposed)
 
     def layer_norm(self, x: Array, w: Norm) -> Array:
         return self.cpu.layer_norm(x, w.loaded.weight, w.loaded.bias, w.epsilon)

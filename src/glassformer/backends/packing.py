@@ -112,12 +112,8 @@ class Packer:
         return PackedUnembedding(matrix, deviation, means)
 
 
-def pack_floats(
-    cpu: _kernels.Cpu, values: Floats, matrix: _kernels.Matrix | None = None
-) -> _kernels.Matrix:
-    """Pack [inputs, outputs] values into `matrix`, or into a new float32 one."""
-    inputs, outputs = values.shape
-    matrix = matrix or _kernels.Matrix(cpu.format("f32"), inputs, outputs)
+def pack_floats(cpu: _kernels.Cpu, values: Floats, matrix: _kernels.Matrix) -> _kernels.Matrix:
+    """Pack [inputs, outputs] values into `matrix`."""
     transposed = values.strides[0] == values.itemsize
     cpu.pack(values.T if transposed else values, transposed, matrix, 0)
     return matrix
