@@ -10,6 +10,8 @@ import numpy as np
 
 def jsonable(value: Any) -> Any:
     """Lists, dictionaries and numbers of seven digits. What is not finite becomes None."""
+    if type(value) in (str, int):  # most values, which are spared the slower questions below
+        return value
     if isinstance(value, np.ndarray) and value.dtype.kind != "f":
         return value.tolist()
     if isinstance(value, np.ndarray) and np.isfinite(value).all():
