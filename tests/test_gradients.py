@@ -86,7 +86,7 @@ def test_through_a_sparse_autoencoder(model, name, error):
 
 
 def rounding_of_a_sum(gradients, tap):
-    """At a norm's mean or scale, the gradient is a sum over the width whose terms may all but cancel."""
+    """At a norm's mean or scale, the gradient is a sum whose terms may all but cancel."""
     norm, _, step = tap.rpartition(".")
     if step not in ("mean", "scale"):
         return 0

@@ -7,8 +7,6 @@ from dataclasses import replace
 from functools import cache
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from ..core.checks import listing
 from ..core.errors import InputError
 from ..core.ops import Activation, Array, AttentionRule, LayerCache, Span
