@@ -8,6 +8,8 @@
 //   start, add, finish   begin a group's sums, add a line to them, and join them to the output
 #pragma once
 
+#include <functional>
+
 #include "math.h"
 
 namespace glassformer {
@@ -58,7 +60,7 @@ inline Vec peaks_of(const Vec (&values)[N]) {
 template <size_t N>
 inline float peak_of(const Vec (&values)[N]) {
   const Vec peaks = peaks_of(values);
-  return lane_max(peaks) + lane_sum(peaks * 0.f);
+  return lane_max(peaks) + fold_lanes(peaks * 0.f, std::plus{});
 }
 
 // The nearest integers, in the low 16 bits of each lane.
@@ -141,8 +143,8 @@ inline Vec hadamard_of_lanes(Vec x) {
     return x;
   } else {
     return [x]<size_t... Lane>(std::index_sequence<Lane...>) {
-      const Vec partners{x[Lane ^ Half]...}, signs{(Lane & Half ? -1.f : 1.f)...};
-      return hadamard_of_lanes<2 * Half>(partners + x * signs);
+      const Vec signs{(Lane & Half ? -1.f : 1.f)...};
+      return hadamard_of_lanes<2 * Half>(fma(x, signs, swapped<Half>(x)));
     }(std::make_index_sequence<kLanes>{});
   }
 }
@@ -170,9 +172,7 @@ struct Int8 : Scaled<4> {
       totals += bytes;
       quads += kLanes / 4;
     }
-    int32_t total = 0;
-    for (size_t lane = 0; lane < kLanes; ++lane) total += totals[lane];
-    return {peak / 127, -128 * total};
+    return {peak / 127, -128 * fold_lanes(totals, std::plus{})};
   }
   static Ints start(const InputGroup* x) { return Ints{} + (kUnsignedWeights ? x->offset : 0); }
   static Ints add(Ints sums, const float* x, const std::byte* cells) {

@@ -18,11 +18,25 @@ inline float lane_sum(Vec x) {
   return total;
 }
 
-inline float lane_max(Vec x) {
-  float peak = x[0];
-  for (size_t lane = 1; lane < kLanes; ++lane) peak = x[lane] > peak ? x[lane] : peak;
-  return peak;
+// Swaps each lane with the one that is `Distance` away, a power of two.
+template <size_t Distance, class Lanes>
+inline Lanes swapped(Lanes x) {
+  return [x]<size_t... Lane>(std::index_sequence<Lane...>) {
+    return Lanes{x[Lane ^ Distance]...};
+  }(std::make_index_sequence<kLanes>{});
 }
+
+// Combines all lanes as a tree, which is quick, and right only if their order does not matter.
+template <size_t Distance = kLanes / 2, class Lanes, class Combine>
+inline auto fold_lanes(Lanes x, const Combine& combine) {
+  if constexpr (Distance == 0) {
+    return x[0];
+  } else {
+    return fold_lanes<Distance / 2>(combine(x, swapped<Distance>(x)), combine);
+  }
+}
+
+inline float lane_max(Vec x) { return fold_lanes(x, max); }
 
 // Coefficients from the highest power down.
 template <size_t N>

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <iterator>
+#include <type_traits>
 #include <utility>
 
 #include "formats.h"
@@ -127,9 +128,29 @@ inline void tiles(const Product& p, size_t row, size_t rows, size_t first, size_
   }
 }
 
+// One row: whole panels go one at a time, so memory is read in a single run. Panels side by side
+// would start several short runs, and wait for each to get going. Returns the first output left.
+template <class Format>
+size_t stream_in_order(const Product& p, size_t first, size_t last) {
+  constexpr size_t kPanel = kPanelWidth<Format>;
+  constexpr Prefetch kAhead{32 * kLineBytes, kLineBytes};
+  const Packed matrix = p.matrix.known_as(Format::kLayout);
+  const size_t scale_bytes = matrix.groups() * kPanel * sizeof(float);
+  for (; first + kPanel <= last; first += kPanel) {
+    const uintptr_t next_scales = reinterpret_cast<uintptr_t>(matrix.scale(0, first + kPanel));
+    for (size_t at = 0; at < scale_bytes; at += kLineBytes) prefetch(next_scales + at);
+    tile<Format, 1, kPanel>(p, 0, first, p.first_line, p.x.columns, kAhead);
+  }
+  return first;
+}
+
 // Few rows: each weight is used once, so the product runs at the speed of memory.
 template <class Format>
 void stream(const Product& p, size_t first, size_t last) {
+  // Float32 panels are long enough, and attention's, which are in cache, go faster side by side.
+  if constexpr (!std::is_same_v<Format, Float32>) {
+    if (p.x.rows == 1) first = stream_in_order<Format>(p, first, last);
+  }
   constexpr size_t kLinesInFlight = 24, kPanels = kStrip / kPanelWidth<Format>;
   const Prefetch ahead{kLinesInFlight / kPanels * kLineBytes, kLineBytes};
   tiles<Format>(p, 0, p.x.rows, first, last, p.first_line, p.x.columns, ahead);
