@@ -103,6 +103,7 @@ def run(setup: Setup) -> dict[str, str]:
         *(gpt2.race(job, "int8") for job in ("Decode", "Prefill 512", "Score 512")),
         *(gpt2.race(job, "int8", [OURS["f32"]]) for job in ("Prefill 512", "Score 512")),
         smol.race("Decode", "f32", [LLAMA["f16"]]),
+        *([smol.race("Decode", "int8", [LLAMA["int8"]])] if setup.llama_bench else []),
         *(smol.race(job, "int8") for job in ("Decode", "Prefill 512")),
         smol.race("Prefill 512", "int8", [OURS["f32"]]),
     ]
