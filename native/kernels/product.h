@@ -147,7 +147,7 @@ size_t stream_in_order(const Product& p, size_t first, size_t last) {
 // Few rows: each weight is used once, so the product runs at the speed of memory.
 template <class Format>
 void stream(const Product& p, size_t first, size_t last) {
-  // Float32 panels are long enough, and attention's, which are in cache, go faster side by side.
+  // Float32, whose panels are the longest, gains nothing measurable from being read in order.
   if constexpr (!std::is_same_v<Format, Float32>) {
     if (p.x.rows == 1) first = stream_in_order<Format>(p, first, last);
   }
