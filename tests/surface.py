@@ -90,18 +90,35 @@ def _routes(model):
         description = app.openapi()
         for path, methods in description["paths"].items():
             yield from (f"{name} {method} {path}" for method in methods)
-        for body in ("CompletionBody", "ChatBody", "View", "Change", "Question"):
-            fields = description["components"]["schemas"].get(body, {}).get("properties", ())
-            yield from (f"{name} {body}.{field}" for field in fields)
+        schemas = description["components"]["schemas"]
+        for path, methods in description["paths"].items():
+            body = methods.get("post", {}).get("requestBody", {})
+            yield from (f"{name} post {path} {field}" for field in _fields(body, schemas))
+
+
+def _fields(schema, schemas):
+    """Every field of a request's body, as a path. The names of its classes are no promise."""
+    if isinstance(schema, list):
+        schema = dict(enumerate(schema))
+    if not isinstance(schema, dict):
+        return
+    for key, value in schema.items():
+        if key == "$ref":
+            yield from _fields(schemas[value.rpartition("/")[2]], schemas)
+        elif key == "properties":
+            for field, inner in value.items():
+                yield field
+                yield from (f"{field}.{name}" for name in _fields(inner, schemas))
+        else:
+            yield from _fields(value, schemas)
 
 
 def _insides(family, model):
     for field in dataclasses.fields(model.config):
         yield f"{family} config.{field.name}"
-    added = ("q_input", "k_input", "v_input", "mlp_in")  # since the release, among the others
-    for place, tap in enumerate(t for t in model.taps.values() if not t.name.endswith(added)):
+    for tap in model.taps.values():
         if tap.layer in (None, 0):
-            yield f"{family} tap {place} is {tap} of {tap.shape(model.config, 5)}"
+            yield f"{family} tap {tap.name} [{', '.join(tap.axes)}] of {tap.shape(model.config, 5)}"
     for name, weight in model.weights.items():
         if not name.startswith(("blocks.1", "blocks.2")):
             yield f"{family} weight {name} of {weight.shape}"
