@@ -11,7 +11,7 @@ import click
 
 import glassformer as gf
 from glassformer.backends.native import instruction_set
-from glassformer.core.machine import usable_cores
+from glassformer.support.machine import usable_cores
 
 from .report import DOCS, Setup, update_docs
 

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from glassformer import cli
 from glassformer.backends import open_backend
 from glassformer.cli import inputs
-from glassformer.core import machine
+from glassformer.support import machine
 
 from .tiny import noise
 
@@ -98,7 +98,7 @@ def test_dask_workers_are_told_the_device(folder, monkeypatch):
     import distributed
 
     import glassformer as gf
-    from glassformer.scoring import cluster
+    from glassformer.scoring.perplexity import cluster
 
     model, given = gf.load(folder, backend="torch"), {}
     worker = SimpleNamespace(state=SimpleNamespace(nthreads=1))

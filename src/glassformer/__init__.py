@@ -15,24 +15,24 @@ from . import lens
 from .checkpoints.sae import load_sae
 from .core.config import Config
 from .core.edits import Add, Apply, Edit, Noise, Replace, Scale, Zero
-from .core.errors import CheckpointError, GlassformerError, GlassformerWarning, InputError
 from .core.sae import Sae
 from .core.taps import Tap
 from .engine.chat import Chat
 from .engine.loading import load, load_tokenizer
-from .engine.marked import Prompts, Substring
+from .engine.marked_prompts import Prompts, Substring
 from .engine.model import Model
 from .engine.results import Candidate, Completion, Distribution, Logits, Piece, Scores
-from .engine.trace import Trace
+from .engine.traces.trace import Trace
+from .lens.display.coloured_text import show
 from .lens.parameters import Parameters, parameters
-from .lens.shown import show
+from .support.errors import CheckpointError, GlassformerError, GlassformerWarning, InputError
 from .text.tokenizer import Token, Tokenizer
 
 if TYPE_CHECKING:
     from .explorer.notebook import Explorer, explore
     from .scoring.cloze import cloze, cloze_file, cloze_table
     from .scoring.pairs import pairs_file, pairs_table
-    from .scoring.perplexity import perplexity, perplexity_files
+    from .scoring.perplexity.evaluation import perplexity, perplexity_files
     from .scoring.results import (
         Accuracy,
         Cloze,
@@ -63,7 +63,7 @@ _LATER = {
     ".explorer.notebook": ("Explorer", "explore"),
     ".scoring.cloze": ("cloze", "cloze_file", "cloze_table"),
     ".scoring.pairs": ("pairs_file", "pairs_table"),
-    ".scoring.perplexity": ("perplexity", "perplexity_files"),
+    ".scoring.perplexity.evaluation": ("perplexity", "perplexity_files"),
     ".scoring.results": (
         "Accuracy",
         "Cloze",

@@ -4,11 +4,11 @@ from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from ..core import checks
-from ..core.errors import InputError, warn
-from ..core.extras import require
-from ..core.machine import usable_cores
 from ..core.ops import Ops
+from ..support import checks
+from ..support.errors import InputError, warn
+from ..support.extras import require
+from ..support.machine import usable_cores
 from .numpy import NumpyOps
 
 if TYPE_CHECKING:

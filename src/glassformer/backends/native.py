@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import cache
 from weakref import WeakKeyDictionary
 
-from ..core.checks import listing
-from ..core.errors import InputError
 from ..core.ops import Activation, Array, AttentionRule, LayerCache, Span
-from ..core.progress import progress_bar
 from ..core.trees import Tree, load_leaves
 from ..core.weights import InMemory, Leaf, Linear, Loaded, Norm, Source, Stored, Unembedding
+from ..support.checks import listing
+from ..support.errors import InputError
+from ..support.progress import progress_bar
 from . import _kernels
 from .numpy import NumpyOps
 from .packing import Packer, pack_floats

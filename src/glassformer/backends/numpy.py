@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.foreign import as_numpy
-from ..core.machine import available_memory, usable_cores
 from ..core.ops import Activation, Array, FusedAttention, LayerCache, Span
 from ..core.trees import Tree, load_leaves
 from ..core.weights import Embedding, Floats, Ints, Leaf, Linear, Loaded, Norm, Source, Unembedding
+from ..support.foreign import as_numpy
+from ..support.machine import available_memory, usable_cores
 
 
 def gelu(x: Array) -> Array:

@@ -19,9 +19,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from ..core.errors import InputError
-from ..core.files import replacing
 from ..core.weights import Source
+from ..support.errors import InputError
+from ..support.files import replacing
 
 Bytes = NDArray[np.uint8]
 

@@ -9,8 +9,8 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from ..core.errors import InputError
 from ..core.weights import Floats
+from ..support.errors import InputError
 
 Rule: TypeAlias = Callable[[Floats], Floats]  # from the gradient by a result to that by one input
 

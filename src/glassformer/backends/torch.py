@@ -8,9 +8,6 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ..core.errors import InputError
-from ..core.foreign import as_numpy
-from ..core.machine import available_memory
 from ..core.ops import Activation, Array, AttentionRule, FusedAttention, LayerCache, Span
 from ..core.trees import Tree, load_leaves
 from ..core.weights import (
@@ -27,6 +24,9 @@ from ..core.weights import (
     TorchTensor,
     Unembedding,
 )
+from ..support.errors import InputError
+from ..support.foreign import as_numpy
+from ..support.machine import available_memory
 
 _DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {

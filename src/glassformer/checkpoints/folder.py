@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.config import Settings
-from ..core.errors import CheckpointError
+from ..support.errors import CheckpointError
 
 CONFIG = "config.json"
 TOKENIZER_FILES = (("tokenizer.json",), ("vocab.json", "merges.txt"))

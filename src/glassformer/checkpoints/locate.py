@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from ..core.errors import CheckpointError
+from ..support.errors import CheckpointError
 from .folder import CONFIG, TOKENIZER_EXTRAS, TOKENIZER_FILES, WEIGHT_FILES, shard_names
 from .tensors import torch_for
 

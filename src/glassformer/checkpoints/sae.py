@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..core.config import Settings
-from ..core.errors import CheckpointError
 from ..core.sae import Sae
 from ..core.weights import Floats
+from ..support.errors import CheckpointError
 from .folder import read_json
 from .locate import hub_errors
 from .tensors import TensorTable, open_tensor_file

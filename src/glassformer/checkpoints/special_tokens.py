@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.checks import is_whole
-from ..core.errors import CheckpointError, warn
+from ..support.checks import is_whole
+from ..support.errors import CheckpointError, warn
 from .folder import CONFIG, read_json
 
 # What transformers' tokenizer classes take when no file names one: the first that is special here.

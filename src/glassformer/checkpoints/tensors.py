@@ -16,9 +16,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from ..core.errors import CheckpointError, warn
-from ..core.files import replacing
 from ..core.weights import Floats, Source, Stored, TorchTensor
+from ..support.errors import CheckpointError, warn
+from ..support.files import replacing
 from .folder import WEIGHT_FILES, shard_names
 
 _DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F64": "<f8"}

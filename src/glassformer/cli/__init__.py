@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
-from ..core.errors import GlassformerError, GlassformerWarning, is_out_of_memory
+from ..support.errors import GlassformerError, GlassformerWarning, is_out_of_memory
 from .repeats import refuse_repeats
 from .terminal import note
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.edits import SELECTORS, Edit
-from ..core.errors import InputError
+from ..support.errors import InputError
 from .inputs import read_file
 
 _EXAMPLE = "'scale blocks.9.attn.z head=6,9 pos=2:5 factor=0.5'"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..core.errors import InputError
+from ..support.errors import InputError
 from . import options
 from .loading import load
 from .options import Keywords

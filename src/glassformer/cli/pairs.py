@@ -5,7 +5,7 @@ import click
 from rich.table import Table
 
 from .. import Accuracy, pairs_file
-from ..scoring.tables.json_lines import finite
+from ..tables.json_lines import finite
 from ..text.display import inert
 from . import drawing, options, scoring
 from .inputs import expand_wildcards

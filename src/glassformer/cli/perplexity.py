@@ -1,8 +1,8 @@
 import click
 
 from .. import Perplexity, perplexity_files
-from ..scoring.perplexity import described
-from ..scoring.tables.json_lines import finite
+from ..scoring.perplexity.evaluation import described
+from ..tables.json_lines import finite
 from . import options, scoring
 from .inputs import expand_wildcards
 from .loading import load

@@ -16,9 +16,9 @@ from .. import InputError, load
 from ..engine.loading import locate_model
 from ..scoring.correction import CORRECTIONS
 from ..scoring.jobs import Models, labels_for
-from ..scoring.passages import JOINS
-from ..scoring.tables.options import FOREIGN_SUFFIXES, KINDS, SUFFIXES
+from ..scoring.stimuli.passages import JOINS
 from ..scoring.words import UNITS
+from ..tables.options import FOREIGN_SUFFIXES, KINDS, SUFFIXES
 from ..text.files import TextFile
 from ..text.tokenizer import checked_text
 from . import options

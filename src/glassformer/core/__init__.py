@@ -1,1 +1,1 @@
-"""The vocabulary that every other part shares: shapes, ops, taps, edits, the cache and errors."""
+"""The vocabulary that every other part shares: configs, ops, taps, edits and the KV cache."""

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from . import checks
-from .errors import CheckpointError, InputError
+from ..support import checks
+from ..support.errors import CheckpointError, InputError
 
 T = TypeVar("T")
 

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import checks
-from .errors import InputError
-from .foreign import as_numpy, as_python, is_list, is_tensor
+from ..support import checks
+from ..support.errors import InputError
+from ..support.foreign import as_numpy, as_python, is_list, is_tensor
 from .marks import Marks, has_marks, located
 from .ops import Array
 from .spellings import canonical

@@ -6,9 +6,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from ..support.errors import InputError
 from .config import Config
 from .edits import Apply, Edit
-from .errors import InputError
 from .ops import Array, Ops
 from .placement import Placement
 from .taps import CACHED, LARGE, OWN_MEANING, Tap, matching

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .checks import listing
-from .errors import InputError
+from ..support.checks import listing
+from ..support.errors import InputError
 
 Marks = Mapping[str, int | tuple[int, ...]]
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ..support.errors import InputError, warn
+from ..support.foreign import as_numpy
 from .config import Config
 from .edits import SELECTORS, Apply, Edit, Noise, WithValue, is_learned
-from .errors import InputError, warn
-from .foreign import as_numpy
 from .ops import Array, Ops
 from .taps import Tap
 from .weights import Ints

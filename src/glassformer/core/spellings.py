@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from .errors import InputError
+from ..support.errors import InputError
 
 # Its version 4 names the input and the output of every module.
 _MODULE_END = re.compile(r"(blocks\.[^.]+\.|\*\.|)((?:\w+\.)*hook_(?:in|out|hidden_states))")

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from .checks import listing
+from ..support.checks import listing
+from ..support.errors import MissingNameError
 from .config import Config
-from .errors import MissingNameError
 from .spellings import resolved
 
 

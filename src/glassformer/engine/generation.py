@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TypedDict
 
-from ..core import checks
-from ..core.errors import InputError
-from ..core.foreign import is_list
 from ..core.weights import Floats
+from ..support import checks
+from ..support.errors import InputError
+from ..support.foreign import is_list
 from ..text.streaming import TextStream
 from .prompts import PromptReader
 from .results import Completion, FinishCause, FinishReason, Piece
-from .runner import ROWS_PER_PASS, Runner
+from .running.runner import ROWS_PER_PASS, Runner
+from .running.sequences import Prediction, TokenSequence
 from .sampling import Sampler, Sampling
-from .sequences import Prediction, TokenSequence
-from .trace import Trace
+from .traces.trace import Trace
 
 
 class GenerationOptions(TypedDict, total=False):

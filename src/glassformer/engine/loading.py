@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+from weakref import WeakValueDictionary
 
 from ..backends import open_backend
 from ..checkpoints.folder import (
@@ -18,18 +19,39 @@ from ..checkpoints.locate import locate
 from ..checkpoints.special_tokens import read_special_ids, read_token_names
 from ..checkpoints.tensors import NoTensors, TensorTable, open_tensors
 from ..core.config import Config, Settings
-from ..core.errors import CheckpointError, warn
 from ..models import FAMILIES, family_of
 from ..models.family import Family, Weights
+from ..support.errors import CheckpointError, warn
 from ..text.chat_template import ChatTemplate
 from ..text.huggingface import HuggingFaceTokenizer
 from ..text.openai import ENCODINGS, OpenAiTokenizer
 from ..text.tokenizer import Tokenizer
-from .checkpoint import Checkpoint, Noting
 from .model import Model
 from .prompts import PromptReader
-from .reloading import LOADED, Origin
-from .runner import Runner
+from .running.runner import Runner
+from .weight_edits import Checkpoint, Noting
+
+_LOADED: "WeakValueDictionary[Origin, Model]" = WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a model is pickled as: `load`'s arguments, with a folder's whole path or a hub commit."""
+
+    name: str
+    location: str
+    options: tuple[tuple[str, Any], ...]
+    files: tuple[tuple[str, int, int], ...]  # a folder's, with their sizes and times of change
+
+    def load(self) -> Model:
+        model = _LOADED.get(self)
+        if model is None:
+            model = load(self.location, **dict(self.options))
+            if cast("Origin", model._origin).files != self.files:
+                raise CheckpointError(f"{self.location} has changed since this model was pickled.")
+            model.name = self.name
+            _LOADED[self] = model
+        return model
 
 
 def load(
@@ -69,8 +91,8 @@ def load(
     location = str(model) if commit else str(folder.absolute())
     given = (*options.items(), ("revision", commit), ("bos", bos))
     files = () if commit else _files(folder, tensors.origin.files)
-    loaded._origin = Origin(str(model), location, given, files)
-    LOADED[loaded._origin] = loaded
+    loaded._origin = origin = Origin(str(model), location, given, files)
+    _LOADED[origin] = loaded
     return loaded
 
 

@@ -10,18 +10,17 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core import checks
 from ..core.edits import Edit, EditsOfEach, Positions, edits_of_each, frozen
-from ..core.errors import InputError, warn
-from ..core.foreign import as_python
-from ..core.lazy import lazy
 from ..core.marks import marks_of
 from ..core.sae import Sae
 from ..core.taps import Tap
 from ..core.weights import Floats
+from ..support import checks
+from ..support.errors import InputError, warn
+from ..support.foreign import as_python
+from ..support.lazy import lazy
 from ..text.chat_template import Message
-from .checkpoint import Checkpoint, checked_changes
-from .derived import AttachedSae, with_checkpoint, with_sae
+from .attached_sae import AttachedSae, with_sae
 from .generation import (
     Generation,
     GenerationOptions,
@@ -31,17 +30,17 @@ from .generation import (
     make_piece,
     samples_together,
 )
-from .memory import check_fits
 from .named_weights import NamedWeights
 from .prompts import Prompt, PromptOptions, PromptReader, about_prompt
-from .reloading import Origin
 from .results import Completion, Distribution, Logits, Piece, Scores
-from .runner import ROWS_PER_PASS, Runner, grouped
+from .running.memory import check_fits
+from .running.runner import ROWS_PER_PASS, Runner, grouped
+from .running.sequences import TokenSequence
 from .sampling import SamplingOptions
-from .sequences import TokenSequence
-from .trace import Trace
-from .tracing import positions_in, trace_of, traces, with_keys
+from .traces.recording import Reloadable, positions_in, trace_of, traces, with_keys
+from .traces.trace import Trace
 from .unembedding import unembed
+from .weight_edits import Checkpoint, checked_changes, with_checkpoint
 
 Taps = str | Iterable[str]
 
@@ -85,7 +84,7 @@ class Model:
         self._runner, self._reader = runner, reader
         self._checkpoint = checkpoint
         self._saes: Mapping[str, AttachedSae] = {}
-        self._origin: Origin | None = None
+        self._origin: Reloadable | None = None
         self._recipe: tuple[Any, ...] = ()  # a function and its arguments, if it is from another
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -94,7 +93,7 @@ class Model:
             return self._recipe
         if self._origin is None:
             raise InputError(f"{self!r} was not loaded from files, so it cannot be pickled.")
-        return Origin.load, (self._origin,)
+        return self._origin.load, ()
 
     def __copy__(self) -> "Model":
         return self  # it never changes
@@ -164,7 +163,7 @@ class Model:
     def logits(self, prompt: Prompt, **options: Unpack[PassOptions]) -> Floats:
         """Each position's score for every token that could follow it: [pos, vocab]."""
         checks.keywords(options, PassOptions)
-        return self._logits(self._reader.read(prompt, options), _edits_in(options)(0))
+        return self._runner.all_logits(self._reader.read(prompt, options), _edits_in(options)(0))
 
     def next(self, prompt: Prompt, **options: Unpack[NextOptions]) -> Distribution:
         """The distribution of the next token. By default it is the model's own.
@@ -384,9 +383,6 @@ class Model:
         if self._checkpoint is None:
             raise InputError(f"{self!r} has no fixed weights to change or save.")
         return self._checkpoint
-
-    def _logits(self, ids: Sequence[int], edits: Sequence[Edit] | None) -> Floats:
-        return self._runner.ops.numpy(self._runner.forward([self._runner.sequence(ids, edits)]))
 
 
 def _edits_in(options: PassOptions) -> Callable[[int], tuple[Edit, ...]]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
-from ..core.checks import listing
-from ..core.errors import MissingNameError
 from ..core.weights import Floats
 from ..models.naming import Named
+from ..support.checks import listing
+from ..support.errors import MissingNameError
 
 
 class NamedWeights(Mapping[str, Floats]):

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias, TypedDict
 
 from ..checkpoints.special_tokens import SpecialIds
-from ..core.checks import is_whole, only, whole
 from ..core.config import Config
-from ..core.errors import InputError, MissingNameError, TooLongError, warn
-from ..core.foreign import as_list, as_python, is_list
 from ..core.marks import MarkedIds
+from ..support.checks import is_whole, only, whole
+from ..support.errors import InputError, MissingNameError, TooLongError, warn
+from ..support.foreign import as_list, as_python, is_list
 from ..text.chat_template import ChatTemplate
 from ..text.tokenizer import Token, Tokenizer
-from .marked import MarkedText, place_marks
+from .marked_prompts import MarkedText, place_marks
 from .sampling import Sampling, SamplingOptions
 
 Prompt: TypeAlias = str | Sequence[int]

@@ -6,14 +6,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..core import checks
-from ..core.errors import InputError
-from ..core.frames import Tabular
 from ..core.weights import Floats
+from ..support import checks
+from ..support.errors import InputError
+from ..support.frames import Tabular
 from ..text import notebook
 from ..text.display import percent, visible
 from ..text.tokenizer import Tokenizer
-from .trace import Trace
+from .traces.trace import Trace
 
 FinishReason: TypeAlias = Literal["stop", "length"]
 FinishCause: TypeAlias = Literal["end_of_text", "stop_string", "max_tokens", "context"]

@@ -8,11 +8,11 @@ from typing import TypedDict
 
 import numpy as np
 
-from ..core import checks
-from ..core.errors import InputError
-from ..core.foreign import as_python
 from ..core.ops import Ops
 from ..core.weights import Floats
+from ..support import checks
+from ..support.errors import InputError
+from ..support.foreign import as_python
 
 _GREEDY_BELOW = 1e-30  # dividing by less could overflow float32
 _ROUNDING = 1e-7  # so that .5 and .25 reach a top_p of .75 even if each was rounded down

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from ..core.errors import InputError
 from ..core.trees import flops_per_token
+from ..support.errors import InputError
 from .model import Model
 
 if TYPE_CHECKING:

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.errors import InputError
-from ..core.foreign import as_numpy
 from ..core.weights import Floats
-from .runner import Runner
+from ..support.errors import InputError
+from ..support.foreign import as_numpy
+from .running.runner import Runner
 
 
 def unembed(runner: Runner, vectors: ArrayLike, linear: bool) -> Floats:

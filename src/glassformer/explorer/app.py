@@ -13,11 +13,11 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic_core import to_json
 
-from ..core import checks
-from ..core.errors import GlassformerError
 from ..engine.model import Model
 from ..engine.prompts import TRUNCATE_HINT
 from ..server.guards import BodyLimit, KeyInPath, LocalOnly, WithHeaders
+from ..support import checks
+from ..support.errors import GlassformerError
 from ..tour.arithmetic import WORKINGS
 from ..tour.jsonable import jsonable
 from . import replies

@@ -8,7 +8,7 @@ import re
 from importlib.resources import files
 from pathlib import Path
 
-from ..core.files import replacing
+from ..support.files import replacing
 from ..tour import STOPS, Focus, Lesson
 from ..tour.overview import overview
 from .models import outline

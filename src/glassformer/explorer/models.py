@@ -10,12 +10,12 @@ from typing import Any
 
 import xxhash
 
-from ..core import checks
-from ..core.errors import InputError
-from ..core.lazy import lazy
 from ..engine.model import Model, runner_of
-from ..lens.examples import TopExamples
-from ..lens.harvest_files import load_harvest
+from ..lens.features.examples import TopExamples
+from ..lens.features.harvest_files import load_harvest
+from ..support import checks
+from ..support.errors import InputError
+from ..support.lazy import lazy
 from ..tour import STOPS, titles
 from ..tour.lesson import MOST_TOKENS
 from .cache import LessonCache

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from html import escape
 from typing import Any
 
-from ..core.errors import InputError
-from ..core.foreign import as_list, is_list
 from ..engine.model import Model
-from ..lens.examples import TopExamples
+from ..lens.features.examples import TopExamples
 from ..server.listening import Background, address_of, listen
+from ..support.errors import InputError
+from ..support.foreign import as_list, is_list
 from ..text.tokenizer import checked_text
 from .app import create_app, link
 from .models import Harvest, ModelList

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from enum import IntEnum
 from typing import Any, TypeVar
 
-from ..engine.runner import BETWEEN_BLOCKS
+from ..engine.running.runner import BETWEEN_BLOCKS
 
 T = TypeVar("T")
 

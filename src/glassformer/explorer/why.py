@@ -8,8 +8,8 @@ import numpy as np
 from .. import lens
 from ..core.edits import Edit
 from ..engine.results import top_indices
-from ..lens.components import Component
-from ..lens.examples import BEFORE, Passage, TopExamples
+from ..lens.circuits.components import Component
+from ..lens.features.examples import BEFORE, Passage, TopExamples
 from ..text.display import percent, visible
 from ..tour import Lesson, Stop
 from ..tour.lesson import counted, quoted

@@ -5,24 +5,24 @@ saves a figure: `result.save("figure.svg")`.
 """
 
 from .attribution import Attribution, Part, attribute
-from .circuit import Circuit, Edge
-from .components import Component
-from .edges import Edges, edges
-from .examples import Passage, TopExamples
-from .gradients import Gradients, attribution_patch, gradients, saliency
-from .grid import Cell, Grid
-from .harvest_files import Activations, harvest, load_harvest
-from .harvesting import top_examples
+from .circuits.circuit import Circuit, Edge
+from .circuits.components import Component
+from .circuits.edges import Edges, edges
+from .circuits.gradients import Gradients, attribution_patch, gradients, saliency
+from .circuits.why import Link, Why, why
+from .display.grid import Cell, Grid
+from .features.examples import Passage, TopExamples
+from .features.harvest_files import Activations, harvest, load_harvest
+from .features.harvesting import top_examples
+from .features.saes import variance_explained
 from .head_matrices import ov, qk
 from .heads import Heads, attention, head_scores
+from .interventions.means import Means, means
+from .interventions.patching import patch, path_patch
+from .interventions.sweep import Sweep, sweep
 from .logit_lens import LogitLens, logit_lens
-from .means import Means, means
 from .nearest import Neighbour, nearest
-from .patching import patch, path_patch
-from .saes import variance_explained
 from .surprisal import TokenSurprisal, token_surprisal
-from .sweep import Sweep, sweep
-from .why import Link, Why, why
 
 __all__ = [
     "Activations",

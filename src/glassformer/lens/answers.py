@@ -3,10 +3,10 @@
 from collections.abc import Collection, Sequence, Set
 from typing import Any, NamedTuple, TypeAlias
 
-from ..core import checks
-from ..core.errors import InputError, warn
-from ..core.foreign import as_list, as_python, is_list
 from ..engine.model import Model
+from ..support import checks
+from ..support.errors import InputError, warn
+from ..support.foreign import as_list, as_python, is_list
 from .arguments import Answer, one_token
 
 Tokens: TypeAlias = Answer | Collection[Answer]  # one, or a set of them

@@ -2,12 +2,12 @@
 
 from typing import Any, TypeAlias
 
-from ..core import checks
-from ..core.errors import InputError
 from ..engine import prompts
 from ..engine.model import Model, reader_of
 from ..engine.prompts import Prompt, PromptOptions
-from ..engine.tracing import positions_in
+from ..engine.traces.recording import positions_in
+from ..support import checks
+from ..support.errors import InputError
 
 Answer: TypeAlias = str | int
 

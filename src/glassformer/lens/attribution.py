@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack, cast
 
 import numpy as np
 
-from ..core import checks
 from ..core.edits import SELECTORS, Add, Apply, Edit, Noise, Replace, Zero, edits_of_each
-from ..core.errors import InputError
 from ..core.weights import Floats
 from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts import Prompt
-from ..engine.trace import Trace
+from ..engine.traces.trace import Trace
+from ..support import checks
+from ..support.errors import InputError
 from ..text import notebook
 from .arguments import one_position, one_token
-from .figures import BLUE, ORANGE, Result
+from .display.figures import BLUE, ORANGE, Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

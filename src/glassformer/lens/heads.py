@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import numpy as np
 
-from ..core import checks
 from ..core.edits import Apply
 from ..core.ops import Array
 from ..core.weights import Floats
 from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts import Prompt
+from ..support import checks
 from ..text import notebook
 from ..text.display import visible
 from .arguments import index
-from .figures import Result
-from .grid import Grid, numbered
+from .display.figures import Result
+from .display.grid import Grid, numbered
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

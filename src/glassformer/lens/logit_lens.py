@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core.edits import Apply, Edit, Positions
-from ..core.errors import InputError
-from ..core.foreign import as_list, as_numpy
 from ..core.weights import Floats, Ints
 from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts import Prompt
 from ..engine.results import Distribution
-from ..engine.sequences import Prediction
+from ..engine.running.sequences import Prediction
+from ..support.errors import InputError
+from ..support.foreign import as_list, as_numpy
 from ..text.display import visible
 from .arguments import index, one_token, positions
-from .grid import Grid
+from .display.grid import Grid
 
 # A function of [pos, d_model]; or the matrix, or (matrix, bias), of x @ matrix + bias.
 Translator: TypeAlias = Callable[[Any], Any] | ArrayLike | tuple[ArrayLike, ArrayLike]

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..core import checks
-from ..core.errors import InputError
 from ..core.ops import Array, Ops
 from ..engine.model import Model
+from ..support import checks
+from ..support.errors import InputError
 from .answers import Expected, read_answers
 
 # A name; or a function of the logits [vocab], then (right, wrong) or the prompt's index, or all four.

@@ -5,12 +5,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core import checks
-from ..core.errors import InputError
-from ..core.foreign import as_numpy
 from ..core.weights import Floats
 from ..engine.model import Model, runner_of
 from ..engine.results import top_indices
+from ..support import checks
+from ..support.errors import InputError
+from ..support.foreign import as_numpy
 from .arguments import one_token
 
 _ROWS_PER_READ = 2048

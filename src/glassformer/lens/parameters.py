@@ -8,13 +8,13 @@ from typing import Any
 
 from ..backends import BYTES_PER_WEIGHT, PRECISIONS
 from ..checkpoints.locate import locate
-from ..core import checks
 from ..core.config import Config, cache_bytes_per_token
-from ..core.errors import CheckpointError, InputError
 from ..core.trees import flops_per_token, leaves, stored_tensors
 from ..core.weights import Norm
 from ..engine.loading import config_from, read_family, weights_of_shape
 from ..engine.model import Model, runner_of
+from ..support import checks
+from ..support.errors import CheckpointError, InputError
 from ..text import notebook
 
 # Layers, width, heads and context. GPT-3's are from table 2.1 of Brown et al. (2020), where two rows

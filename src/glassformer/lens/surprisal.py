@@ -11,7 +11,7 @@ from ..engine.model import Model, PassOptions
 from ..engine.prompts import Prompt
 from ..text import notebook
 from ..text.display import visible
-from .figures import BLUE, Result, label_axis
+from .display.figures import BLUE, Result, label_axis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

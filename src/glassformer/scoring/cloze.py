@@ -5,8 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
-from ..core import checks
 from ..engine.model import Model
+from ..support import checks
+from ..tables.options import FileOptions
+from ..tables.reading import plain_table, read_table
+from ..tables.table import Column, Table
+from ..tables.writing import Output
 from .jobs import (
     Columns,
     File,
@@ -20,11 +24,7 @@ from .jobs import (
     write_table,
 )
 from .results import Cloze, ClozeWord
-from .stimuli import Stimuli, Stimulus
-from .tables.options import FileOptions
-from .tables.reading import plain_table, read_table
-from .tables.table import Column, Table
-from .tables.writing import Output
+from .stimuli.rows import Stimuli, Stimulus
 from .word_search import MOST_WORDS, WordSearch
 from .words import WordScorer
 

@@ -10,18 +10,18 @@ from contextlib import ExitStack, contextmanager
 from pathlib import PurePath
 from typing import Any, ClassVar, TypeAlias
 
-from ..core.errors import InputError
-from ..core.foreign import as_list, is_list
-from ..core.progress import progress_bar
 from ..engine.model import Model
-from ..engine.runner import grouped
+from ..engine.running.runner import grouped
+from ..support.errors import InputError
+from ..support.foreign import as_list, is_list
+from ..support.progress import progress_bar
+from ..tables.layout import Layout, ScoredRow
+from ..tables.options import ReadingOptions, WritingOptions
+from ..tables.table import Column, Table
+from ..tables.writing import Output, TableWriter
 from ..text.files import TextFile, opened
 from .record import describe, record_path, refuse_to_replace, write_record
-from .stimuli import Stimuli, Stimulus
-from .tables.layout import Layout, ScoredRow
-from .tables.options import ReadingOptions, WritingOptions
-from .tables.table import Column, Table
-from .tables.writing import Output, TableWriter
+from .stimuli.rows import Stimuli, Stimulus
 from .words import CHARACTERS_AT_ONCE, WordScorer
 
 File: TypeAlias = str | os.PathLike[str]
@@ -140,7 +140,7 @@ def extend_frame(
     frame: object, make_job: Callable[[Table], TableJob], progress: bool | None
 ) -> Any:
     """Does a job on a data frame, into a new one of its kind."""
-    from .tables import frames
+    from ..tables import frames
 
     job = make_job(frames.read(frame))
     return frames.extended(frame, job.layout(), job.rows(progress))

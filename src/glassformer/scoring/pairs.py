@@ -5,9 +5,14 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar, Unpack
 
-from ..core import checks
-from ..core.errors import InputError, warn
 from ..engine.model import Model
+from ..support import checks
+from ..support.errors import InputError, warn
+from ..tables.layout import ScoredRow
+from ..tables.options import FileOptions
+from ..tables.reading import read_demanded
+from ..tables.table import Column, Stacked, Table
+from ..tables.writing import Output
 from .jobs import (
     Columns,
     File,
@@ -21,12 +26,7 @@ from .jobs import (
     write_table,
 )
 from .results import Accuracy
-from .stimuli import Stimuli, Stimulus
-from .tables.layout import ScoredRow
-from .tables.options import FileOptions
-from .tables.reading import read_demanded
-from .tables.table import Column, Stacked, Table
-from .tables.writing import Output
+from .stimuli.rows import Stimuli, Stimulus
 from .words import ReadingMethod, WordScorer
 
 Frame = TypeVar("Frame")

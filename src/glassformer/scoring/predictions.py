@@ -8,8 +8,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.runner import Runner, grouped
-from ..engine.sequences import TokenSequence
+from ..engine.running.runner import Runner, grouped
+from ..engine.running.sequences import TokenSequence
 from .vocabulary import Vocabulary
 from .windows import Window
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import InputError
-from ..core.files import replacing
 from ..core.trees import stored_tensors
 from ..engine.model import Model, runner_of
+from ..support.errors import InputError
+from ..support.files import replacing
 from ..text.files import TextFile
 
 

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
-from ..core.frames import Tabular
+from ..support.frames import Tabular
 from ..text import notebook
 from ..text.display import inert, percent
 

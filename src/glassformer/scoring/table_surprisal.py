@@ -4,11 +4,14 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, TypeVar, Unpack
 
-from ..core import checks
-from ..core.errors import InputError, warn
 from ..engine.model import Model
-from .doubts import warn_of_joined_rows, warn_of_word_rows
-from .groups import GroupedStimuli, OrderedStimuli
+from ..support import checks
+from ..support.errors import InputError, warn
+from ..tables.layout import Layout, ScoredRow
+from ..tables.options import ReadingOptions, WritingOptions
+from ..tables.reading import plain_table, read_table
+from ..tables.table import Column, Table, beside, folded
+from ..tables.writing import Output
 from .jobs import (
     Columns,
     File,
@@ -22,12 +25,9 @@ from .jobs import (
     write_table,
 )
 from .results import SubwordSurprisal, Surprisal, WordSurprisal
-from .stimuli import Stimuli, Stimulus
-from .tables.layout import Layout, ScoredRow
-from .tables.options import ReadingOptions, WritingOptions
-from .tables.reading import plain_table, read_table
-from .tables.table import Column, Table, beside, folded
-from .tables.writing import Output
+from .stimuli.groups import GroupedStimuli, OrderedStimuli
+from .stimuli.likely_mistakes import warn_of_joined_rows, warn_of_word_rows
+from .stimuli.rows import Stimuli, Stimulus
 from .words import SurprisalOptions, WordScorer
 
 Frame = TypeVar("Frame")

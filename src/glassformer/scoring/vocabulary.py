@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..core.ops import Ops
 from ..core.weights import Floats
 from ..engine.model import Model, reader_of
-from ..engine.sequences import Prediction
+from ..engine.running.sequences import Prediction
 
 
 @dataclass(frozen=True)

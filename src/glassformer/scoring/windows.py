@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
 
-from ..core import checks
 from ..core.config import Config
-from ..core.errors import InputError
+from ..support import checks
+from ..support.errors import InputError
 
 MOST_BY_DEFAULT = (
     8192  # tokens in a window; the time for each grows with the window, as does memory

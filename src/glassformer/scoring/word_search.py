@@ -15,9 +15,9 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.errors import InputError, warn
 from ..engine.model import runner_of
-from ..engine.sequences import Prediction, TokenSequence
+from ..engine.running.sequences import Prediction, TokenSequence
+from ..support.errors import InputError, warn
 from .results import ClozeWord
 from .vocabulary import vocabulary_of
 from .words import WordScorer

@@ -8,17 +8,17 @@ from typing import Literal, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
 
-from ..core import checks
-from ..core.errors import InputError
-from ..core.foreign import as_list
 from ..engine.model import Model, reader_of, runner_of
 from ..engine.prompts import one_token
-from ..engine.runner import grouped
+from ..engine.running.runner import grouped
+from ..support import checks
+from ..support.errors import InputError
+from ..support.foreign import as_list
 from ..text.tokenizer import Token
 from .correction import CORRECTIONS, Correction
-from .passages import JOINS, Passage, compose
 from .predictions import END, ENTROPY, LOGPROB, SPACE, Predictions, predict
 from .results import SubwordSurprisal, Surprisal, WordSurprisal
+from .stimuli.passages import JOINS, Passage, compose
 from .vocabulary import vocabulary_of
 from .windows import Sliding
 

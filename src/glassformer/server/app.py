@@ -14,9 +14,9 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from ..core.errors import GlassformerError
 from ..engine.model import Model
 from ..engine.prompts import TRUNCATE_HINT
+from ..support.errors import GlassformerError
 from .bodies import Body, ChatBody, CompletionBody
 from .choices import Step
 from .delivery import steps_of

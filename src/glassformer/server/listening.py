@@ -10,7 +10,7 @@ from collections.abc import Callable
 import uvicorn
 from starlette.types import ASGIApp
 
-from ..core.errors import InputError
+from ..support.errors import InputError
 
 _SECONDS_TO_FINISH = 4
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from ..core.config import cache_bytes_per_token
 from ..core.edits import Edit, Noise
-from ..core.errors import InputError, TooLongError
 from ..core.taps import Tap
 from ..engine.generation import Generation
 from ..engine.model import Model, reader_of, runner_of
 from ..engine.prompts import Prompt, PromptOptions
+from ..engine.running.sequences import TokenSequence
 from ..engine.sampling import SamplingOptions
-from ..engine.sequences import TokenSequence
+from ..support.errors import InputError, TooLongError
 from ..text.tokenizer import Tokenizer
 from .bodies import MOST_SEQUENCES, Body, ChatBody, CompletionBody
 

@@ -14,9 +14,9 @@ from itertools import islice, zip_longest
 
 import numpy as np
 
-from ..core.errors import GlassformerError, InputError, is_out_of_memory
 from ..engine.generation import step
 from ..engine.model import Model, runner_of
+from ..support.errors import GlassformerError, InputError, is_out_of_memory
 from ..text.display import quantity
 from .choices import Choice, Step, choices_of
 from .requests import MOST_PROMPT_ROWS, GenerationRequest

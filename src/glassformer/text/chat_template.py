@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..core.errors import CheckpointError, GlassformerError, InputError
-from ..core.foreign import is_list
-from ..core.lazy import lazy
+from ..support.errors import CheckpointError, GlassformerError, InputError
+from ..support.foreign import is_list
+from ..support.lazy import lazy
 from .files import MOST_CHARACTERS
 from .tokenizer import Tokenizer
 

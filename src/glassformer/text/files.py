@@ -15,8 +15,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..core.errors import InputError, warn
-from ..core.lazy import lazy
+from ..support.errors import InputError, warn
+from ..support.lazy import lazy
 
 MOST_CHARACTERS = 16_000_000  # in a file that is read whole, or in one line or cell
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import tokenizers
 
-from ..core.errors import CheckpointError, warn
-from ..core.lazy import lazy
+from ..support.errors import CheckpointError, warn
+from ..support.lazy import lazy
 from .pipeline import mend, remove_prefix_space
 from .tokenizer import Token, Tokenizer, checked_text
 

@@ -1,6 +1,6 @@
 """OpenAI's later vocabularies, on tiktoken, for comparison with a checkpoint's own."""
 
-from ..core.errors import CheckpointError, InputError
+from ..support.errors import CheckpointError, InputError
 from .tokenizer import Token, Tokenizer
 
 ENCODINGS = ("r50k_base", "p50k_base", "cl100k_base", "o200k_base")

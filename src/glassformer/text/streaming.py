@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
-from ..core.errors import InputError, warn
+from ..support.errors import InputError, warn
 from .files import MOST_CHARACTERS
 from .tokenizer import Tokenizer
 

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..core.checks import is_whole
-from ..core.errors import InputError
-from ..core.foreign import as_list
-from ..core.lazy import lazy
+from ..support.checks import is_whole
+from ..support.errors import InputError
+from ..support.foreign import as_list
+from ..support.lazy import lazy
 
 
 @dataclass(frozen=True)

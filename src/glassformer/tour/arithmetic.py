@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..core import checks
 from ..core.weights import Floats
 from ..engine.results import top_indices
+from ..support import checks
 from .lesson import Focus, Lesson, capped, quoted
 
 _TERMS_SHOWN = 8

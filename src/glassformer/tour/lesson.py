@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core import checks
 from ..core.edits import Edit
-from ..core.errors import InputError
-from ..core.lazy import lazy
 from ..core.weights import Floats
 from ..engine.model import Model, runner_of
 from ..engine.results import top_indices
 from ..engine.sampling import Sampling
 from ..lens.arguments import index
 from ..lens.logit_lens import Streams
+from ..support import checks
+from ..support.errors import InputError
+from ..support.lazy import lazy
 from ..text.display import visible
 from .survey import Survey, survey
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.errors import InputError
-from ..core.progress import progress_bar
 from ..core.weights import Ints
 from ..engine.prompts import PromptReader
+from ..support.errors import InputError
+from ..support.progress import progress_bar
 from ..text.files import TextFile
 from ..text.streaming import encodable_pieces
 from .recipe import Recipe

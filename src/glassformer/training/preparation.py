@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..checkpoints.folder import CONFIG
-from ..core import machine
 from ..core.config import Config
-from ..core.errors import InputError
-from ..engine.checkpoint import copy_model_files
 from ..engine.loading import locate_model, open_weights, read_family, read_prompt_reader
+from ..engine.weight_edits import copy_model_files
+from ..support import machine
+from ..support.errors import InputError
 from ..text.display import quantity
 from ..text.files import TextFile
 from .corpus import TokenFile, write_tokens

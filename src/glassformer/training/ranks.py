@@ -10,7 +10,7 @@ import torch
 import torch.distributed as distributed
 
 from ..backends.torch import open_device
-from ..core.errors import GlassformerError
+from ..support.errors import GlassformerError
 
 _PATIENCE = datetime.timedelta(hours=6)  # the others wait while the first tokenizes the corpus
 

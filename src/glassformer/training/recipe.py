@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypedDict
 
-from ..core import checks
 from ..core.config import Config
-from ..core.errors import InputError
+from ..support import checks
+from ..support.errors import InputError
 
 TOKENIZERS = ("chars", "bpe", "gpt2")
 SHAPE = ("n_layers", "n_heads", "d_model", "d_mlp", "tokenizer", "vocab_size")

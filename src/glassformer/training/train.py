@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ..backends import open_torch
 from ..checkpoints.tensors import open_tensor_file
-from ..core import checks
-from ..core.errors import GlassformerError, InputError, warn
-from ..core.extras import require
-from ..core.foreign import as_python
-from ..core.progress import progress_bar
 from ..core.weights import Tensors
 from ..engine.loading import locate_model, open_weights
+from ..support import checks
+from ..support.errors import GlassformerError, InputError, warn
+from ..support.extras import require
+from ..support.foreign import as_python
+from ..support.progress import progress_bar
 from ..text.files import opened
 from .corpus import TokenFile
 from .recipe import RecipeOptions

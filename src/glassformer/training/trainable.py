@@ -7,12 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ..backends import open_backend, open_torch
-from ..core import checks
 from ..core.edits import EditsOfEach, edits_of_each
-from ..core.errors import InputError
 from ..core.ops import Array
 from ..core.weights import InMemory, Stored, Tensors, TorchTensor
-from ..engine.checkpoint import Checkpoint
 from ..engine.loading import (
     family_named,
     locate_model,
@@ -22,7 +19,10 @@ from ..engine.loading import (
 )
 from ..engine.model import Model
 from ..engine.prompts import Prompt, PromptOptions
-from ..engine.runner import Runner
+from ..engine.running.runner import Runner
+from ..engine.weight_edits import Checkpoint
+from ..support import checks
+from ..support.errors import InputError
 
 if TYPE_CHECKING:
     from ..backends.torch import TorchOps

@@ -1,0 +1,119 @@
+"""Attaches a sparse autoencoder to a runner, and measures how well it fits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..backends import open_backend
+from ..core.ops import Array, Ops
+from ..core.sae import Sae
+from ..core.taps import FEATURES
+from ..core.trees import Tree
+from ..models import sae as sae_model
+from ..support.errors import InputError, warn
+from .prompts import PromptReader
+from .running.runner import Runner
+
+_SAMPLE = (
+    "The ferry left the harbour at seven, an hour late, and by noon the islands had come into view. "
+    "Maria, who had taught history in Lisbon for 23 years, said that she had never seen the sea so "
+    "calm. Prices in the region rose by 4% last spring, according to a report published on Tuesday."
+)
+_POOR = 0.2  # of the variance; a fitting SAE explains well over half
+
+
+@dataclass(frozen=True)
+class AttachedSae:
+    """An SAE in a model. `variance_explained` is for a short English text, less its first token."""
+
+    sae: Sae
+    error: bool
+    variance_explained: float
+    _weights: sae_model.Weights = field(repr=False)
+
+    @property
+    def tap(self) -> str:
+        return f"{self.sae.site}.{FEATURES}"
+
+
+def with_sae(
+    runner: Runner, reader: PromptReader, sae: Sae, error: bool, others: Mapping[str, AttachedSae]
+) -> tuple[Runner, AttachedSae]:
+    if not isinstance(sae, Sae):
+        raise InputError(f"with_sae takes what gf.load_sae gives, not {sae!r:.60}.")
+    sae = _fitted(sae, runner)
+    if any(other.sae.site == sae.site for other in others.values()):
+        raise InputError(f"This model has an SAE at {sae.site} already.")
+    weights = _in_float32(runner.ops, sae_model.weights_of(sae))
+    tokens = reader.tokenizer._quietly(_SAMPLE)
+    start = [] if reader.special_ids.start is None else [reader.special_ids.start]
+    ids = [*start, *tokens][: runner.config.context]
+    explained = variance_explained(runner, sae, weights, [ids])
+    if explained < _POOR:
+        warn(
+            f"This SAE explains {explained:.0%} of the variance of {sae.site} on a sample of English, "
+            "so its features may mean nothing here. Check that it is for this model and this tap, "
+            f"and try load_sae(..., centred={not sae.centred})."
+        )
+    attached = runner.attach(sae_model.attachments(sae, weights, error))
+    return attached, AttachedSae(sae, error, explained, weights)
+
+
+def sae_fit(runner: Runner, attached: AttachedSae, texts: list[list[int]]) -> float:
+    return variance_explained(runner, attached.sae, attached._weights, texts)
+
+
+def variance_explained(
+    runner: Runner, sae: Sae, weights: sae_model.Weights, texts: list[list[int]]
+) -> float:
+    """Each text's first position is left out, as its huge values would hide all the others."""
+    ops, record = runner.ops, runner.taps([sae.source, sae.site])
+    count, errors, squares = 0, 0.0, 0.0
+    total: Array = 0.0
+    for ids in (ids for ids in texts if len(ids) > 1):
+        sequence = runner.sequence(ids, record=record)
+        runner.record([sequence])
+        values = {name: x[1:].reshape(len(x) - 1, -1) for name, x in sequence.recorded().items()}
+        source, target = ops.array(values[sae.source]), values[sae.site].astype(np.float64)
+        acts = sae_model.encode(source, sae, weights, ops)
+        if sae.centred:
+            target -= target.mean(-1, keepdims=True)
+        rebuilt = ops.numpy(sae_model.decode(acts, source, weights, ops))
+        count += len(target)
+        errors += float(((target - rebuilt) ** 2).sum())
+        squares += float((target**2).sum())
+        total = total + target.sum(0)
+    if count < 2:
+        raise InputError("The variance needs at least two tokens that do not begin a text.")
+    return 1 - errors / (squares - float((total**2).sum()) / count)
+
+
+def _fitted(sae: Sae, runner: Runner) -> Sae:
+    """With its taps in this model's spelling, if they are as wide as it is."""
+    if sae.is_before_norm and "blocks.0.ln2_post.out" in runner.anatomy.taps:
+        raise InputError(
+            f"This SAE is for a module's output, and in this model {sae.site} comes after a further "
+            "norm. No tap has that output."
+        )
+    names = []
+    for name, width in ((sae.source, sae.W_enc.shape[0]), (sae.site, sae.W_dec.shape[1])):
+        tap, *others = runner.taps(name)
+        shape = tap.shape(runner.config, 1)
+        if others or "key" in tap.axes or np.prod(shape) != width:
+            raise InputError(
+                f"This SAE takes {width:,} numbers at {name}, and that has the shape "
+                f"{list(shape[1:])} here. It is for another model or another tap."
+            )
+        names.append(tap.name)
+    order = list(runner.anatomy.taps)
+    source, site = (runner.anatomy.taps[name] for name in names)
+    if source.layer != site.layer or order.index(source.name) > order.index(site.name):
+        raise InputError(f"A transcoder must read and then write within one block, unlike {sae}.")
+    return replace(sae, source=source.name, site=site.name)
+
+
+def _in_float32(ops: Ops, weights: Tree) -> Tree:
+    """A native product follows its matrix, so a model at any precision can have exact features."""
+    exact = open_backend("native", "f32", ops.threads) if ops.name == "native" else ops
+    return exact.prepare(weights)

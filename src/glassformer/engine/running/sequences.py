@@ -1,0 +1,97 @@
+"""What a runner reads, and what it predicts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...core.cache import KVCache
+from ...core.edits import Edit
+from ...core.hooks import Hooks
+from ...core.ops import Array
+from ...core.run import Segment
+from ...core.weights import Floats
+from ...support.errors import InputError
+
+
+@dataclass(eq=False)
+class TokenSequence:
+    """Token ids with their KV cache, and the edits and taps of one call. `Runner.sequence` makes it."""
+
+    ids: list[int]
+    cache: KVCache
+    hooks: Hooks | None
+    position: int = 0  # how many of the ids have been read
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        return self.hooks.edits if self.hooks else ()
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether someone sees its values, so that no other sequence's pass may stand for its own."""
+        return bool(self.hooks and (self.hooks.recorded or self.hooks.applied))
+
+    @property
+    def depends_on_position(self) -> bool:
+        return bool(self.hooks and self.hooks.depends_on_position)
+
+    def recorded(self) -> dict[str, Floats]:
+        """Hands over the recorded taps that were reached, in the order of the forward pass."""
+        return self.hooks.values() if self.hooks else {}
+
+    def edited(self, tap: str, x: Array, position: int) -> Array:
+        """What the edits make of a value of that tap, which begins at this position."""
+        return self.hooks.visit(tap, x, position) if self.hooks else x
+
+    def start_from(self, other: "TokenSequence", length: int | None = None) -> None:
+        """Take the first positions' keys and values from another, instead of computing them.
+
+        By default that is all that the two have in common, but for this one's last token.
+        """
+        if length is None:
+            length = shared_length(other.ids[: other.position], self.ids[:-1])
+        self.position = length
+        self.cache.prefix = (other.cache, length) if length else None
+
+    def restarted(self, ids: Sequence[int]) -> "TokenSequence":
+        """A sequence with the same edits and taps, of which nothing has been read."""
+        cache = KVCache(self.cache.capacity, transient=self.cache.transient)
+        return TokenSequence(list(ids), cache, self.hooks)
+
+    def unread(self) -> Segment:
+        return Segment(self.ids[self.position :], self.position, self.cache, self.hooks)
+
+    def mark_read(self) -> None:
+        self.position = len(self.ids)
+        self.cache.end_pass()
+
+
+class Prediction(NamedTuple):
+    """One position's logits, [vocab], and the log of the total of their exponentials."""
+
+    logits: Floats
+    normalizer: float
+
+    def logprob(self, token: int) -> float:
+        return float(self.logits[token] - self.normalizer)
+
+    def checked(self, edits: Sequence[Edit] = (), position: int | None = None) -> "Prediction":
+        """Itself, if its logits make a distribution. The edits and the position are for the error."""
+        if math.isfinite(self.normalizer):
+            return self
+        place = "" if position is None else f" at position {position:,}"
+        cause = "An edit is too large, or the checkpoint's weights are damaged."
+        if edits:
+            listed = ", ".join(map(repr, edits))
+            cause = f"An edit overflows, divides by zero or rules out every token: {listed:.300}."
+        raise InputError(f"The model's logits{place} are not finite numbers. {cause}")
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many tokens two texts begin with in common."""
+    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))

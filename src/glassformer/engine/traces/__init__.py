@@ -1,0 +1,1 @@
+"""Recorded taps, and their files."""

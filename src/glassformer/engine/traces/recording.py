@@ -1,0 +1,132 @@
+"""Records taps, and gives each trace a way to its logits."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from ...core.edits import Apply, Edit, Positions, checked_selection, frozen
+from ...core.marks import located, marks_of
+from ...core.ops import Array
+from ...core.placement import indices
+from ...core.weights import Floats
+from ...text.tokenizer import Tokenizer
+from ..running.runner import Runner
+from ..running.sequences import TokenSequence
+from .trace import Trace
+
+
+@runtime_checkable
+class Reloadable(Protocol):
+    """What stands for a model in a pickle."""
+
+    def load(self) -> Any: ...
+
+
+class Traceable(Protocol):
+    """What a trace needs of a `Model`."""
+
+    name: str
+    revision: str | None
+    tokenizer: Tokenizer
+    _runner: Runner
+    _origin: Reloadable | None
+
+
+def positions_in(ids: Sequence[int], selection: Positions, name: str = "pos") -> list[int]:
+    """The positions of this prompt that a selection means, in its order."""
+    chosen = located(checked_selection(name, selection), marks_of(ids))
+    return list(indices(name, chosen, len(ids), len(ids)).tolist())
+
+
+def traces(model: Traceable, batch: Sequence[TokenSequence]) -> Iterator[Trace]:
+    runner = model._runner
+    everything = range(runner.config.n_layers)
+    record = batch[0].hooks.recorded if batch[0].hooks else ()
+    reads_out = any(runner.anatomy.depths[tap.name] > len(everything) for tap in record)
+    # An Apply's function must see each value once, so then the pass cannot be made again.
+    has_function = any(isinstance(edit, Apply) for own in batch for edit in own.edits)
+    x = runner.run(batch, everything if reads_out or has_function else None)
+    for sequence in batch:
+        own, x = x[: len(sequence)], x[len(sequence) :]
+        runner.finish_recording(own, sequence)
+        rows = sequence.hooks.rows if sequence.hooks else None
+        logits: Callable[[], Floats] = _Rerun(model, sequence.ids, sequence.edits, rows)
+        if has_function:
+            logits = _ReadOut(runner, runner.ops.copy(own), sequence.restarted(sequence.ids), rows)
+        yield trace_of(model, sequence.ids, sequence, logits)
+
+
+def trace_of(
+    model: Traceable,
+    ids: list[int],
+    sequence: TokenSequence,
+    logits: Callable[[], Floats] | None = None,
+) -> Trace:
+    """What a sequence has recorded. `logits` computes those, if they are asked for."""
+    rows = sequence.hooks.rows if sequence.hooks else None
+    return Trace(
+        model=model.name,
+        revision=model.revision,
+        precision=model._runner.ops.precision,
+        config=model._runner.config,
+        ids=list(ids),
+        tokens=[model.tokenizer.token_text(token) for token in ids],
+        prompt=model.tokenizer.decode(i for i in ids if i < model.tokenizer.vocab_size),
+        edits=frozen(sequence.edits),
+        positions=None if rows is None else list(rows),
+        _values=sequence.recorded(),
+        _unembed=logits,
+        _taps=model._runner.anatomy.taps,
+    )
+
+
+def with_keys(trace: Trace, keys: list[int]) -> Trace:
+    """Only those columns of its scores and patterns."""
+    assert trace._taps
+    values = {
+        name: value[..., keys] if "key" in trace._taps[name].axes else value
+        for name, value in trace.items()
+    }
+    return replace(trace, key_positions=keys, _values=values)
+
+
+@dataclass(frozen=True)
+class _Rerun:
+    """A trace's logits, by another pass. Once unpickled, it loads the model only if it is called."""
+
+    model: Traceable | Reloadable
+    ids: Sequence[int]
+    edits: Sequence[Edit]
+    rows: Sequence[int] | None = None
+
+    def __call__(self) -> Floats:
+        model = self.model.load() if isinstance(self.model, Reloadable) else self.model
+        logits = model._runner.all_logits(self.ids, self.edits)
+        return logits if self.rows is None else logits[self.rows]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        origin = None if isinstance(self.model, Reloadable) else self.model._origin
+        return _Rerun, (origin or self.model, self.ids, self.edits, self.rows)
+
+    def __deepcopy__(self, memo: object) -> "_Rerun":
+        return self
+
+
+@dataclass(frozen=True)
+class _ReadOut:
+    """A trace's logits, from its final residual stream. It is pickled as those logits."""
+
+    runner: Runner
+    x: Array
+    sequence: TokenSequence
+    rows: Sequence[int] | None
+
+    def __call__(self) -> Floats:
+        logits = self.runner.logits(self.x, self.sequence)
+        return logits if self.rows is None else logits[self.rows]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (np.asarray, self())

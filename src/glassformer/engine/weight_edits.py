@@ -1,0 +1,156 @@
+"""Changes and saves a model's weights, as the tensors of its checkpoint."""
+
+import copy
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from ..checkpoints.folder import CONFIG, DESCRIBING_FILES, WEIGHT_FILES, read_settings
+from ..checkpoints.tensors import save_tensors
+from ..core.config import Config
+from ..core.trees import leaves, load_leaves
+from ..core.weights import Floats, InMemory, Joined, Leaf, Loaded, Stored, Tensors
+from ..models import FAMILIES, text_model_of
+from ..models.family import Weights
+from ..models.naming import named_weights
+from ..support.errors import InputError
+from ..support.files import new_folder
+from ..support.foreign import as_numpy
+from .running.runner import Runner
+
+
+class Noting:
+    """Notes each tensor that a family's reader asks for. One that is lacking is the `stand_in`."""
+
+    def __init__(self, tensors: Tensors, stand_in: Stored | None = None) -> None:
+        self._tensors, self._stand_in = tensors, stand_in
+        self.asked: dict[str, Stored] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._tensors
+
+    def get(self, name: str, *shape: int) -> Stored:
+        if self._stand_in and name not in self:
+            return self.asked.setdefault(name, self._stand_in)
+        return self.asked.setdefault(name, self._tensors.get(name, *shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    folder: Path  # of the config and the tokenizer
+    config: Config
+    tensors: Mapping[str, Stored]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tensors
+
+    def get(self, name: str, *shape: int) -> Stored:
+        return self.tensors[name]
+
+    def weights(self) -> Weights:
+        return FAMILIES[self.config.family].read_weights(self.config, self)
+
+    def changed(self, changes: Mapping[str, Floats]) -> "Checkpoint":
+        """By the names of `Model.weights`. A tied table that is changed is tied no longer."""
+        base = self._untied() if changes.keys() & {"W_E", "W_U"} else self
+        named = named_weights(base.weights())
+        wholes: dict[Stored, Floats] = {}
+        for name, values in changes.items():
+            stored, view = named[name]
+            if stored not in wholes:
+                wholes[stored] = np.ascontiguousarray(stored.read())
+            part = view(wholes[stored])
+            assert np.may_share_memory(part, wholes[stored])
+            part[...] = values
+        new = {part: v for stored, whole in wholes.items() for part, v in _parts(stored, whole)}
+        tensors = {name: new.get(stored, stored) for name, stored in base.tensors.items()}
+        return replace(base, tensors=tensors)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        weights = self.weights()
+        is_tied = weights.unembed.weight is weights.embed.weight
+        with new_folder(path) as draft:
+            copy_model_files(self.folder, draft, tie_word_embeddings=is_tied)
+            tensors = {name: stored.read() for name, stored in self.tensors.items()}
+            save_tensors(draft / WEIGHT_FILES[0], tensors, {"format": "pt"})
+
+    def _untied(self) -> "Checkpoint":
+        weights = self.weights()
+        if weights.unembed.weight is not weights.embed.weight:
+            return self
+        config = replace(cast("Any", self.config), tied=False)
+        tensors = Noting(self, _Twin(weights.embed.weight))
+        FAMILIES[config.family].read_weights(config, tensors)
+        return Checkpoint(self.folder, config, tensors.asked)
+
+
+class _Twin:
+    """The same numbers, as another tensor."""
+
+    def __init__(self, stored: Stored) -> None:
+        self.shape, self.saved_as, self.read = stored.shape, stored.saved_as, stored.read
+
+
+def with_checkpoint(runner: Runner, checkpoint: Checkpoint) -> Runner:
+    """Only the leaves whose tensors are new are read and packed."""
+    weights = checkpoint.weights()
+    pairs = list(zip(leaves(runner.weights), leaves(weights), strict=True))
+    changed = [new for old, new in pairs if (old.weight, old.bias) != (new.weight, new.bias)]
+    prepared = copy.copy(runner.ops).prepare(tuple(changed))
+    loaded = {id(new): old.loaded for old, new in pairs}
+    loaded |= {id(new): done.loaded for new, done in zip(changed, prepared, strict=True)}
+
+    def load(leaf: Leaf) -> Loaded:
+        return loaded[id(leaf)]
+
+    return runner.with_weights(checkpoint.config, load_leaves(load, weights))
+
+
+def checked_changes(changes: object, weights: Mapping[str, Floats]) -> dict[str, Floats]:
+    if not isinstance(changes, Mapping):
+        raise InputError(f"Give a dict of weights' names and arrays, not {changes!r:.60}.")
+    checked = {}
+    for name, given in changes.items():
+        shape = weights[name].shape
+        values = as_numpy(given)
+        if values.dtype.kind not in "fiu" or values.shape != shape:
+            raise InputError(
+                f"{name} needs numbers of shape {list(shape)}, not {values.dtype} of shape "
+                f"{list(values.shape)}. Change a copy of model.weights[{name!r}]."
+            )
+        with np.errstate(over="ignore"):
+            checked[name] = values.astype(np.float32)
+        if not np.isfinite(checked[name]).all():
+            raise InputError(f"The new {name} holds a number that is not finite.")
+    return checked
+
+
+def copy_model_files(source: Path, target: Path, **settings: object) -> None:
+    """The tokenizer, and the config of the text model alone, in float32."""
+    for name in DESCRIBING_FILES:
+        if (source / name).is_file():
+            shutil.copyfile(source / name, target / name)
+    config = text_model_of(read_settings(source)).entries()
+    config.pop("torch_dtype", None)
+    text = json.dumps(config | {"dtype": "float32"} | settings, indent=2)
+    (target / CONFIG).write_text(text + "\n", encoding="ascii")
+
+
+def _parts(stored: Stored, whole: Floats) -> list[tuple[Stored, Stored]]:
+    """Each of the checkpoint's tensors that make up a weight, with its new values."""
+    if not isinstance(stored, Joined):
+        return [(stored, InMemory(whole))]
+    # To undo `arrange`, see what it adds to each number, and where it puts it.
+    lengths = [part.shape[0] for part in stored.parts]
+    stacked = np.empty((sum(lengths), *stored.parts[0].shape[1:]), np.float32)
+    added = stored.arrange(np.zeros(stacked.shape, np.int8))
+    places = stored.arrange(np.arange(stacked.size).reshape(stacked.shape)) - added
+    stacked.reshape(-1)[places] = whole - added
+    pieces = np.split(stacked, np.cumsum(lengths)[:-1])
+    return list(zip(stored.parts, map(InMemory, pieces), strict=True))

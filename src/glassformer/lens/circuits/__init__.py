@@ -1,0 +1,1 @@
+"""Gradients, edge attribution, and explanations of one prediction."""

@@ -1,0 +1,150 @@
+"""Edge attribution patching with integrated gradients (Hanna et al., 2024)."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...core.edits import Replace
+from ...core.weights import Floats
+from ...engine.model import Model, runner_of
+from ...engine.prompts import PromptOptions
+from ...engine.running.backward import Question, check_backward_fits, differentiate
+from ...engine.running.runner import grouped
+from ...support import checks
+from ...support.errors import InputError
+from ...support.frames import Tabular
+from ...support.progress import progress_bar
+from ..answers import Answers
+from ..interventions.experiment import Experiment, OneOrMore, Pair, read_prompts
+from ..interventions.trials import Trial
+from ..metrics import MetricChoice
+from .circuit import Circuit, Edge
+from .wiring import Wiring
+
+_ROWS_PER_PASS = 96  # each holds three copies of the stream for every head, with their gradients
+_START = "blocks.0.resid_pre"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Edges(Tabular):
+    """A score estimates how far the metric falls if that edge alone carries its corrupt value."""
+
+    scores: Floats  # [target, source], NaN where the source does not come first
+    sources: list[str]
+    targets: list[str]
+    clean: float
+    corrupt: float
+    _experiment: Callable[[], Experiment]
+
+    def __len__(self) -> int:
+        return int((~np.isnan(self.scores)).sum())
+
+    def top(self, count: int) -> Circuit:
+        """The edges with the largest scores, of either sign. Their faithfulness is measured now."""
+        if self.clean == self.corrupt:
+            raise InputError(
+                "The clean and corrupt runs score the same, so no circuit can be measured."
+            )
+        order = self._order()[: checks.whole("count", count, 0)]
+        kept = np.zeros(self.scores.shape, bool)
+        kept.flat[order] = True
+        experiment, values = self._experiment(), list[float]()
+        wiring = Wiring(experiment.model)
+        for pairs in experiment.groups(experiment.runner.taps(wiring.recorded), _ROWS_PER_PASS):
+            trials = (Trial(pair.own, wiring.carrying(kept, pair.donor)) for pair in pairs)
+            values += [value for _, value in experiment.run(trials)]
+        metric = float(np.mean(values))
+        faithfulness = (metric - self.corrupt) / (self.clean - self.corrupt)
+        return Circuit(self._edges(order), metric, faithfulness)
+
+    def __repr__(self) -> str:
+        lines = (
+            f"{e.score:+8.3f}  {e.source} to {e.target}" for e in self._edges(self._order()[:10])
+        )
+        return "\n".join([f"{len(self):,} edges. The largest estimates:", *lines])
+
+    def _order(self) -> np.ndarray:
+        return np.argsort(-np.abs(self.scores), None, "stable")[: len(self)]  # NaN comes last
+
+    def _edges(self, places: np.ndarray) -> list[Edge]:
+        ends = (divmod(place, len(self.sources)) for place in places.tolist())
+        return [Edge(self.sources[s], self.targets[t], float(self.scores[t, s])) for t, s in ends]
+
+    def _columns(self) -> dict[str, Any]:
+        return dict(zip(Edge._fields, zip(*self._edges(self._order()), strict=True), strict=True))
+
+
+def edges(
+    model: Model,
+    clean: OneOrMore,
+    corrupt: OneOrMore,
+    answers: Answers | None = None,
+    steps: int = 5,
+    *,
+    metric: MetricChoice = "logit_difference",
+    bos: bool | None = None,
+    special: bool = False,
+    truncate: bool = False,
+    progress: bool | None = None,
+) -> Edges:
+    """Score each edge from the embedding, a head or an MLP to a later head, MLP or the logits.
+
+    The gradient is averaged over `steps` points, from near the corrupt embedding to the clean one. One
+    step is plain edge attribution patching. The other arguments mean what they do in `patch`.
+    """
+    steps = checks.whole("steps", steps, 1, 1000)
+    if any(not attached.error for attached in model.saes.values()):
+        raise InputError("edges follows the model's own parts, so it needs SAEs with error=True.")
+    reading: PromptOptions = {"bos": bos, "special": special, "truncate": truncate}
+    cleans, corrupts = (read_prompts(model, texts, reading) for texts in (clean, corrupt))
+    again = partial(_experiment, model, cleans, corrupts, deepcopy(answers), metric)
+    experiment, wiring, runner = again(), Wiring(model), runner_of(model)
+    if experiment.metric.name == "kl" and steps == 1:
+        raise InputError("KL has no slope at the clean run itself. Use more steps than one.")
+    longest = max(map(len, cleans))
+    inputs = runner.taps(reader.tap for reader in wiring.readers)
+    check_backward_fits(runner, [longest] * max(1, min(steps, _ROWS_PER_PASS // longest)), inputs)
+    scores = np.zeros(wiring.exists.shape)
+    with progress_bar("Scoring edges", experiment.count, "prompt", progress) as bar:
+        for pairs in experiment.groups(runner.taps(wiring.recorded), _ROWS_PER_PASS):
+            for pair in pairs:
+                scores += _scores(experiment, wiring, pair, steps)
+                bar.update()
+    return Edges(
+        scores=np.where(wiring.exists, scores / experiment.count, np.nan).astype(np.float32),
+        sources=wiring.sources,
+        targets=wiring.targets,
+        clean=float(experiment.clean_values.mean()),
+        corrupt=float(experiment.corrupt_values.mean()),
+        _experiment=again,
+    )
+
+
+def _experiment(model: Model, clean: Any, corrupt: Any, answers: Any, metric: Any) -> Experiment:
+    experiment = Experiment(model, clean, corrupt, answers, metric, "noise", (), {"bos": False})
+    experiment.gives_tensors = True
+    return experiment
+
+
+def _scores(experiment: Experiment, wiring: Wiring, pair: Pair, steps: int) -> Floats:
+    runner, base = experiment.runner, pair.own
+    taps = runner.taps(reader.tap for reader in wiring.readers)
+    clean, corrupt = base.values[_START], pair.donor[_START]
+    metric = experiment.differentiable(base.index)
+    points = (clean + (corrupt - clean) * (step / steps) for step in range(steps))
+    questions = (Question(base.ids, [Replace(_START, point)], metric) for point in points)
+    slopes: dict[str, Any] = dict.fromkeys((tap.name for tap in taps), 0)
+    for batch in grouped(questions, lambda question: len(question.ids), _ROWS_PER_PASS):
+        for found in differentiate(runner, batch, taps):
+            slopes = {name: total + found.gradients[name] for name, total in slopes.items()}
+    changes = wiring.writes(base.values) - wiring.writes(pair.donor)  # [source, pos, d_model]
+    scores = np.zeros(wiring.exists.shape, np.float32)
+    for reader in wiring.readers:
+        slope = slopes[reader.tap].reshape(len(clean), -1, clean.shape[1])  # [pos, reader, d_model]
+        products = np.tensordot(slope, changes[: reader.sources], ((0, 2), (1, 2)))
+        scores[reader.rows, : reader.sources] = products / steps
+    return scores

@@ -1,0 +1,1 @@
+"""How results are shown: heat maps, figures, graphs and coloured text."""

@@ -1,0 +1,1 @@
+"""What neurons and SAE features respond to, over a corpus."""

@@ -1,0 +1,153 @@
+"""Harvests a corpus's files into a safetensors file, and reads that back."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from ...core.weights import Floats, Ints
+from ...engine.model import Model
+from ...support import checks
+from ...support.errors import InputError
+from ...support.files import replacing
+from ...support.progress import progress_bar
+from ...tables.options import ReadingOptions
+from ...text.files import opened
+from .examples import KEY, VERSION, TopExamples
+from .harvesting import Harvester, HarvestOptions, Stretch, strongest
+
+_ROOM_FOR_SIZES = 1024  # bytes of the header, which is written last
+
+
+class CorpusOptions(HarvestOptions, ReadingOptions, total=False):
+    text_column: str | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Activations:
+    """A tap's value at every token of a corpus. `values` stays on disk until it is read."""
+
+    description: Mapping[str, Any]
+    values: Floats  # [token, unit]
+    ids: Ints  # [token]
+    documents: Ints
+    positions: Ints
+
+    def __repr__(self) -> str:
+        return f"<Activations of {self.description['tap']}: {list(self.values.shape)}>"
+
+
+def harvest(
+    model: Model,
+    files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    tap: str,
+    output: str | os.PathLike[str],
+    k: int | None = 10,
+    *,
+    progress: bool | None = None,
+    **options: Unpack[CorpusOptions],
+) -> TopExamples | Activations:
+    """`top_examples` for the files that `perplexity_files` reads. With `k=None`, all activations."""
+    from ...scoring.perplexity.documents import Corpus
+    from ...scoring.record import refuse_to_replace
+
+    checks.keywords(options, CorpusOptions)
+    harvester = Harvester(model, tap, options)
+    with ExitStack() as stack:
+        names = [files] if isinstance(files, str | os.PathLike) else files
+        sources = [stack.enter_context(opened(name, options.get("encoding"))) for name in names]
+        refuse_to_replace(sources, Path(output).expanduser())
+        corpus = Corpus(sources, options.get("text_column"), options)
+        harvester.description["inputs"] = [{"file": s.name, "sha256": s.digest()} for s in sources]
+        draft = stack.enter_context(replacing(output))  # now, so that a bad name costs no work
+        bar = stack.enter_context(
+            progress_bar("Harvesting", corpus.bytes, "B", progress, scale=True)
+        )
+        stretches = harvester.stretches(corpus, bar.update)
+        if k is None:
+            _write_all(harvester, stretches, draft)
+        else:
+            strongest(harvester, stretches, k).save(draft)
+    return load_harvest(output)
+
+
+def load_harvest(path: str | os.PathLike[str]) -> TopExamples | Activations:
+    """Read what `harvest` or `TopExamples.save` wrote. No model is needed."""
+    source = Path(path).expanduser()
+    try:
+        with safe_open(source, "numpy") as file:
+            description = json.loads((file.metadata() or {})[KEY])
+            if description["version"] > VERSION:
+                raise InputError(f"{path} was saved by a later Glassformer. Upgrade to open it.")
+            if description["kind"] == "activations":
+                return _mapped(source, description)
+            return TopExamples(
+                frequency=file.get_tensor("frequency"),
+                _places=file.get_tensor("places"),
+                _ids=file.get_tensor("ids"),
+                _values=file.get_tensor("values"),
+                _texts={
+                    int(i): bytes.fromhex(data) for i, data in description.pop("texts").items()
+                },
+                description=description,
+            )
+    except InputError:
+        raise
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"Cannot read {path}: {error}.") from None
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is a safetensors file, but not a Glassformer harvest.") from None
+
+
+def _write_all(harvester: Harvester, stretches: Iterable[Stretch], path: Path) -> None:
+    """The library writes only what is in memory. The format is a header and then the arrays' bytes."""
+    metadata = {
+        KEY: json.dumps({"version": VERSION, "kind": "activations", **harvester.description})
+    }
+    room = -(-(len(json.dumps(metadata)) + _ROOM_FOR_SIZES) // 8) * 8
+    with path.open("wb") as file, tempfile.TemporaryFile() as places:
+        file.seek(8 + room)
+        count = 0
+        for document, start, ids, values in stretches:
+            file.write(values.astype("<f4").tobytes())
+            rows = [(token, document, position) for position, token in enumerate(ids, start)]
+            places.write(np.array(rows, "<i8").tobytes())
+            count += len(ids)
+        places.seek(0)
+        shutil.copyfileobj(places, file)
+        middle = 4 * count * harvester.units
+        header = {
+            "__metadata__": metadata,
+            "values": {
+                "dtype": "F32",
+                "shape": [count, harvester.units],
+                "data_offsets": [0, middle],
+            },
+            "tokens": {
+                "dtype": "I64",
+                "shape": [count, 3],
+                "data_offsets": [middle, middle + 24 * count],
+            },
+        }
+        file.seek(0)
+        file.write(room.to_bytes(8, "little") + json.dumps(header).encode().ljust(room))
+
+
+def _mapped(path: Path, description: dict[str, Any]) -> Activations:
+    with path.open("rb") as raw:
+        size = int.from_bytes(raw.read(8), "little")
+        header = json.loads(raw.read(size))
+
+    def mapped(name: str, dtype: str) -> Any:
+        offset = 8 + size + header[name]["data_offsets"][0]
+        return np.memmap(path, dtype, "r", offset, tuple(header[name]["shape"]))
+
+    return Activations(description, mapped("values", "<f4"), *mapped("tokens", "<i8").T)

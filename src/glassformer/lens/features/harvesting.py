@@ -1,0 +1,167 @@
+"""Streams a corpus through a model as far as one tap, and keeps each unit's strongest passages."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack
+
+import numpy as np
+
+from ...core.edits import Edit, checked_edits
+from ...core.weights import Floats
+from ...engine.model import Model, reader_of, runner_of
+from ...engine.running.runner import ROWS_PER_PASS, grouped
+from ...support import checks, machine
+from ...support.errors import InputError
+from ...support.foreign import as_list, is_list
+from ...support.progress import progress_bar
+from ...text.display import quantity
+from ...text.tokenizer import checked_text
+from .examples import AFTER, BEFORE, SPAN, TopExamples
+
+if TYPE_CHECKING:
+    from ...scoring.perplexity.documents import Document
+
+MOST_EXAMPLES = 1000
+_USUAL_WINDOW = 128
+_NUMBERS_PER_PASS = 8_000_000  # of the tap's, which for an SAE is very wide
+
+
+class HarvestOptions(TypedDict, total=False):
+    window: int | None
+    bos: bool
+    special: bool
+    edits: Iterable[Edit]
+
+
+class Stretch(NamedTuple):
+    """Consecutive tokens of a document, which the model has read together."""
+
+    document: int
+    start: int
+    ids: list[int]
+    values: Floats  # [token, unit]
+
+
+class Harvester:
+    def __init__(self, model: Model, tap: str, options: HarvestOptions) -> None:
+        self.model, self._runner, self._reader = model, runner_of(model), reader_of(model)
+        taps = self._runner.taps(tap)
+        if len(taps) != 1 or "key" in taps[0].axes:
+            raise InputError(f"A harvest is of one tap that has a row for each token, not {tap!r}.")
+        self.tap = taps[0]
+        self.units = math.prod(self.tap.shape(model.config, 1))
+        has_start = options.get("bos", self._reader.special_ids.start is not None)
+        self._start = [self._reader.start_token()] if has_start else []
+        context, window = model.config.context, options.get("window")
+        window = min(_USUAL_WINDOW, context) if window is None else window
+        self._window = checks.whole("window", window, 2, context)
+        self._special, self._edits = (
+            options.get("special", False),
+            checked_edits(options.get("edits")),
+        )
+        self.description: dict[str, object] = {
+            "model": model.name,
+            "revision": model.revision,
+            "precision": model.precision,
+            "tap": self.tap.name,
+            "window": self._window,
+            "bos": bool(has_start),
+            "edits": list(map(repr, self._edits)),
+        }
+
+    def stretches(
+        self, documents: Iterable["Document"], advance: Callable[[int], object]
+    ) -> Iterator[Stretch]:
+        """The start token's own row is left out. `advance` is told of the bytes that are done."""
+        runner, spell = self._runner, self.model.tokenizer.token_bytes
+        rows = min(ROWS_PER_PASS, _NUMBERS_PER_PASS // self.units)
+        is_empty = True
+        for batch in grouped(self._windows(documents), lambda window: len(window[2]) + 1, rows):
+            texts = ([*self._start, *ids] for _, _, ids in batch)
+            sequences = [runner.sequence(ids, self._edits, [self.tap]) for ids in texts]
+            runner.record(sequences)
+            for (document, start, ids), sequence in zip(batch, sequences, strict=True):
+                values = sequence.recorded()[self.tap.name][len(self._start) :]
+                if not np.isfinite(values).all():
+                    raise InputError(f"{self.tap.name} is not finite in document {document:,}.")
+                yield Stretch(document, start, ids, values.reshape(len(ids), -1))
+                advance(sum(len(spell(token)) for token in ids))
+                is_empty = False
+        if is_empty:
+            raise InputError("There is no text to harvest.")
+
+    def _windows(self, documents: Iterable["Document"]) -> Iterator[tuple[int, int, list[int]]]:
+        for number, document in enumerate(documents):
+            tokens, start = document.ids(self.model.tokenizer, self._special), 0
+            while ids := list(islice(tokens, self._window - len(self._start))):
+                self._reader.checked([max(ids)])
+                yield number, start, ids
+                start += len(ids)
+
+
+def strongest(harvester: Harvester, stretches: Iterable[Stretch], k: int) -> TopExamples:
+    """A window gives a unit at most one passage, so that one phrase does not fill its list."""
+    units, k = harvester.units, checks.whole("k", k, 1, MOST_EXAMPLES)
+    if (needed := 2 * 8 * units * k * SPAN) > 0.9 * (free := machine.available_memory()):
+        raise InputError(
+            f"{k:,} passages for each of {units:,} units would take {quantity(needed, 'B')}, and "
+            f"{quantity(free, 'B')} of memory is free. Keep fewer."
+        )
+    peaks = np.full((units, k), -np.inf, np.float32)
+    places = np.full((units, k, 2), -1, np.int64)  # the document, and the position in it
+    ids = np.full((units, k, SPAN), -1, np.int32)
+    values = np.zeros((units, k, SPAN), np.float32)
+    fired, count = np.zeros(units, np.int64), 0
+    for stretch in stretches:
+        fired += (stretch.values > 0).sum(0)
+        count += len(stretch.ids)
+        best = stretch.values.max(0)
+        better = np.flatnonzero(
+            (best > peaks.min(1)) & (best != 0)
+        )  # a silent feature shows nothing
+        rows, slots = stretch.values[:, better].argmax(0), peaks[better].argmin(1)
+        around = rows[:, None] + np.arange(-BEFORE, AFTER + 1)
+        inside = around.clip(0, len(stretch.ids) - 1)
+        peaks[better, slots] = best[better]
+        places[better, slots, 0], places[better, slots, 1] = stretch.document, stretch.start + rows
+        ids[better, slots] = np.where(around == inside, np.array(stretch.ids)[inside], -1)
+        values[better, slots] = np.where(
+            around == inside, stretch.values[inside, better[:, None]], 0
+        )
+    order = np.arange(units)[:, None], np.lexsort((places[..., 1], places[..., 0], -peaks))
+    used = np.unique(ids[ids >= 0]).tolist()
+    return TopExamples(
+        description=harvester.description | {"tokens": count},
+        frequency=(fired / count).astype(np.float32),
+        _places=places[order],
+        _ids=ids[order],
+        _values=values[order],
+        _texts={token: harvester.model.tokenizer.token_bytes(token) for token in used},
+    )
+
+
+def top_examples(
+    model: Model,
+    texts: str | Iterable[str],
+    tap: str,
+    k: int = 10,
+    *,
+    progress: bool | None = None,
+    **options: Unpack[HarvestOptions],
+) -> TopExamples:
+    """The `k` passages in which each neuron or feature of a tap is largest. `texts` may be a generator.
+
+    window   the tokens that are read at once, 128 by default; a text is cut into such windows
+    bos      whether each begins with the start token, as it does by default
+    """
+    from ...scoring.perplexity.documents import Document
+
+    checks.keywords(options, HarvestOptions)
+    harvester = Harvester(model, tap, options)
+    texts = [texts] if isinstance(texts, str) else texts
+    if not is_list(texts):
+        as_list(texts, "a list of texts")
+    documents = (Document([checked_text(text)]) for text in texts)
+    with progress_bar("Harvesting", None, "B", progress, scale=True) as bar:
+        return strongest(harvester, harvester.stretches(documents, bar.update), k)

@@ -1,0 +1,21 @@
+"""How well a sparse autoencoder fits."""
+
+from collections.abc import Iterable
+from typing import Unpack
+
+from ...engine.attached_sae import sae_fit
+from ...engine.model import Model, reader_of, runner_of
+from ...engine.prompts import Prompt, PromptOptions
+from ...support import checks
+from ...support.errors import InputError
+
+
+def variance_explained(
+    model: Model, prompts: Iterable[Prompt], **options: Unpack[PromptOptions]
+) -> dict[str, float]:
+    """For each attached SAE, by its features' tap. Each prompt's first position is left out."""
+    checks.keywords(options, PromptOptions)
+    if not model.saes:
+        raise InputError("This model has no SAE. Attach one with model.with_sae(gf.load_sae(...)).")
+    texts = reader_of(model).read_many([prompts] if isinstance(prompts, str) else prompts, options)
+    return {tap: sae_fit(runner_of(model), attached, texts) for tap, attached in model.saes.items()}

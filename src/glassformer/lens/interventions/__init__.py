@@ -1,0 +1,1 @@
+"""Experiments that change a value and measure a metric: sweeps, patching, mean ablation."""

@@ -1,0 +1,181 @@
+"""Prompts, their corrupt counterparts and a metric: what every sweep stands on."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ...backends.numpy import NumpyOps
+from ...core.edits import Edit, EditsOfEach, Replace, edits_of_each
+from ...core.marks import MarkedIds, marks_of
+from ...core.ops import Array, Ops
+from ...core.taps import Tap
+from ...core.weights import Floats
+from ...engine.model import Model, reader_of, runner_of
+from ...engine.prompts import Prompt, PromptOptions, about_prompt
+from ...engine.running.memory import check_fits
+from ...engine.running.runner import grouped
+from ...support import checks
+from ...support.errors import InputError
+from ...support.foreign import as_list, as_python
+from ..metrics import Metric, MetricChoice
+from .means import Means
+from .trials import ROWS_PER_PASS, Base, Trial, TrialRunner, run_bases
+
+OneOrMore: TypeAlias = Prompt | Sequence[Prompt]
+Corruption: TypeAlias = OneOrMore | EditsOfEach | Means
+
+
+@dataclass(frozen=True)
+class Side:
+    """The clean runs, or the corrupt ones."""
+
+    texts: list[list[int]]
+    edits: Callable[[int], Sequence[Edit]]
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """A run that gets patched, and the values that its patches come from."""
+
+    own: Base
+    donor: Mapping[str, Floats]
+
+
+class Experiment:
+    """With no `corrupt`, the clean runs stand alone, and have no donors."""
+
+    def __init__(
+        self,
+        model: Model,
+        clean: OneOrMore,
+        corrupt: Corruption,
+        answers: Any,
+        metric: MetricChoice,
+        direction: str,
+        background: EditsOfEach,
+        reading: PromptOptions,
+    ) -> None:
+        self.model, self.runner = model, runner_of(model)
+        self.denoises = checks.choice("direction", direction, ("denoise", "noise")) == "denoise"
+        self.clean = Side(read_prompts(model, clean, reading), edits_of_each(background))
+        self.corrupt = None if corrupt is None else self._corrupted(corrupt, reading)
+        self.count = len(self.clean.texts)
+        self.metric = Metric(model, metric, answers, self.count)
+        self.clean_values = np.full(self.count, np.nan, np.float32)
+        self.corrupt_values = self.clean_values.copy()
+        self.references: dict[int, np.ndarray] = {}  # the clean log-probabilities, for KL
+        self.numpy = NumpyOps()
+        self.gives_tensors = False  # to a metric that is a function
+        self._trials = TrialRunner(self.runner, self.metric.tokens)
+
+    @property
+    def baselines(self) -> Floats:
+        """Each prompt's metric with no patch, once its group has been reached."""
+        return self.corrupt_values if self.denoises else self.clean_values
+
+    def groups(self, taps: Sequence[Tap] = (), rows: int | None = None) -> Iterator[list[Pair]]:
+        """A few prompts at a time, so that memory does not grow with their number."""
+        texts = self.clean.texts
+        check_fits(self.model.config, taps, [max(map(len, texts))] * 2)
+        for indices in grouped(range(self.count), lambda i: len(texts[i]), rows or ROWS_PER_PASS):
+            self.references.clear()
+            clean = self._bases(self.clean, indices, taps)
+            for trial, logits in self._trials.run(map(Trial, clean)):
+                if self.metric.name == "kl":
+                    self.references[trial.base.index] = self.numpy.log_softmax(logits.astype(float))
+                self.clean_values[trial.base.index] = self._measure(trial, logits)
+            if self.corrupt is None:
+                yield [Pair(base, {}) for base in clean]
+                continue
+            corrupt = self._bases(self.corrupt, indices, taps)
+            for trial, value in self.run(map(Trial, corrupt)):
+                self.corrupt_values[trial.base.index] = value
+            own, donors = (corrupt, clean) if self.denoises else (clean, corrupt)
+            yield [Pair(base, donor.values) for base, donor in zip(own, donors, strict=True)]
+
+    def run(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, float]]:
+        """Trials of the present group, each with its metric, in any order."""
+        return ((trial, self._measure(trial, logits)) for trial, logits in self._trials.run(trials))
+
+    def differentiable(self, index: int) -> Callable[[Ops, Array], Array]:
+        """A prompt's metric, as a function of the ops and all of its last position's logits."""
+        metric, reference = self.metric, self.references.get(index)
+        kept = slice(None) if metric.tokens is None else metric.tokens
+        return lambda ops, logits: metric(ops, logits[kept], index, reference)
+
+    def _measure(self, trial: Trial, logits: Floats) -> float:
+        index = trial.base.index
+        exact = logits.astype(float) if self.metric.name else logits
+        if self.gives_tensors and not self.metric.name:
+            exact = self.runner.ops.array(logits)
+        value = self.metric(self.numpy, exact, index, self.references.get(index))
+        try:
+            return float(value)
+        except (TypeError, ValueError):
+            raise InputError(f"A metric must give one number, not {value!r:.60}.") from None
+
+    def _bases(self, side: Side, indices: Sequence[int], taps: Sequence[Tap]) -> list[Base]:
+        sequences = []
+        for index in indices:
+            with about_prompt(index, self.count):
+                ids, edits = side.texts[index], side.edits(index)
+                sequences.append(self.runner.sequence(ids, edits, taps, keep_cache=True))
+        return run_bases(self.runner, indices, side.texts, sequences)
+
+    def _corrupted(self, corrupt: Any, reading: PromptOptions) -> Side:
+        cleans, background = self.clean.texts, self.clean.edits
+        if isinstance(corrupt, Means):
+            if self.denoises:
+                raise InputError("Means are patched into the clean runs. Pass direction='noise'.")
+            if corrupt.lengths != [len(ids) for ids in cleans]:
+                raise InputError(
+                    "Means need a prompt for each clean one, of as many tokens. Give both the same bos."
+                )
+            means = corrupt
+            corrupt = lambda index: [Replace(*item) for item in means[index].items()]  # noqa: E731
+        if not (callable(corrupt) or isinstance(corrupt, Edit | str)):
+            corrupt = as_list(corrupt, "a list of corrupt prompts, or of edits")
+        if (
+            callable(corrupt)
+            or isinstance(corrupt, Edit)
+            or any(isinstance(c, Edit) for c in corrupt)
+        ):
+            more = edits_of_each(corrupt)
+            return Side(cleans, lambda index: [*background(index), *more(index)])
+        return Side(self._lined_up(read_prompts(self.model, corrupt, reading)), background)
+
+    def _lined_up(self, corrupts: list[list[int]]) -> list[list[int]]:
+        """Each with the marks of its clean prompt, as their positions must agree."""
+        cleans = self.clean.texts
+        if len(cleans) != len(corrupts):
+            raise InputError(
+                f"There are {len(cleans)} clean prompts, {len(corrupts)} corrupt ones. A sweep "
+                "needs as many of each, and at least one."
+            )
+        for number, (a, b) in enumerate(zip(cleans, corrupts, strict=True)):
+            if len(a) != len(b):
+                spell = self.model.tokenizer.token_text
+                first, second = ("|".join(map(spell, ids[:40])) for ids in (a, b))
+                raise InputError(
+                    f"Clean prompt {number} has {len(a)} tokens and its corrupt one has {len(b)}. They "
+                    f"must be of equal length, so that positions line up: {first!r} against {second!r}."
+                )
+            for name, position in marks_of(b).items():
+                if marks_of(a).get(name) != position:
+                    raise InputError(
+                        f"The mark {name!r} of corrupt prompt {number} is not in the same place in its "
+                        "clean one. Mark only the clean prompts."
+                    )
+        return [MarkedIds(b, marks_of(a)) for a, b in zip(cleans, corrupts, strict=True)]
+
+
+def read_prompts(model: Model, prompts: Any, reading: PromptOptions) -> list[list[int]]:
+    """From a list of prompts, or a single one, which may itself be a list of ids."""
+    if isinstance(prompts, str | MarkedIds):
+        prompts = [prompts]
+    listed = list(map(as_python, as_list(prompts, "a list of prompts")))
+    if not listed:
+        raise InputError("A sweep needs at least one prompt.")
+    return reader_of(model).read_many([listed] if checks.is_whole(listed[0]) else listed, reading)

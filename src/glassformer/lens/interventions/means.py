@@ -1,0 +1,80 @@
+"""Taps' mean values over groups of prompts, for mean ablation."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Unpack
+
+import numpy as np
+
+from ...core.edits import edits_of_each
+from ...core.weights import Floats
+from ...engine.model import Model, PassOptions, Taps, reader_of, runner_of
+from ...engine.prompts import Prompt
+from ...engine.running.memory import check_fits
+from ...engine.running.runner import ROWS_PER_PASS, grouped
+from ...support import checks
+from ...support.errors import InputError, warn
+from ...support.foreign import as_list
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Means:
+    """`means[index][tap]` is the tap's mean, position by position, over that prompt's group."""
+
+    groups: list[Hashable]  # each prompt's
+    lengths: list[int]
+    _values: Mapping[Hashable, Mapping[str, Floats]]
+
+    def __getitem__(self, index: int) -> Mapping[str, Floats]:
+        return self._values[self.groups[index]]
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def __repr__(self) -> str:
+        return f"<Means of {len(self):,} prompts in {len(self._values):,} groups>"
+
+
+def means(
+    model: Model,
+    prompts: Iterable[Prompt],
+    taps: Taps,
+    groups: Sequence[Hashable] | None = None,
+    **options: Unpack[PassOptions],
+) -> Means:
+    """`groups` has a label for each prompt, such as its template. By default it is the length."""
+    checks.keywords(options, PassOptions)
+    runner, edits = runner_of(model), edits_of_each(options.get("edits"))
+    texts, record = reader_of(model).read_many(prompts, options), runner.taps(taps)
+    lengths = [len(ids) for ids in texts]
+    labels = lengths if groups is None else as_list(groups, "a label for each prompt")
+    if len(labels) != len(texts):
+        raise InputError(f"There are {len(texts):,} prompts, but {len(labels):,} groups' labels.")
+    length_of = dict(zip(labels, lengths, strict=True))
+    for label, length in zip(labels, lengths, strict=True):
+        if length != length_of[label]:
+            raise InputError(
+                f"The group {label!r} has prompts of {length} and of {length_of[label]} tokens, so "
+                "their positions do not line up."
+            )
+    sizes = Counter(labels)
+    if alone := sum(size == 1 for size in sizes.values()):
+        warn(
+            f"{alone:,} of these {len(texts):,} prompts are alone in their groups, so each one's mean "
+            "is its own value. Give several prompts of each length."
+        )
+    check_fits(model.config, record, [*length_of.values()] * 3)
+    sums: dict[Hashable, dict[str, np.ndarray]] = {label: {} for label in length_of}
+    for batch in grouped(range(len(texts)), lengths.__getitem__, ROWS_PER_PASS):
+        sequences = [runner.sequence(texts[index], edits(index), record) for index in batch]
+        runner.record(sequences)
+        for index, sequence in zip(batch, sequences, strict=True):
+            own = sums[labels[index]]
+            for name, value in sequence.recorded().items():
+                own[name] = own.get(name, 0) + value.astype(np.float64)
+    values = {
+        label: {name: (total / sizes[label]).astype(np.float32) for name, total in own.items()}
+        for label, own in sums.items()
+    }
+    return Means(list(labels), lengths, values)

@@ -1,0 +1,174 @@
+"""The cells of a patching sweep: a row for each tap, and a column for each head, position or mark."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from ...core.edits import Positions, Replace, selected
+from ...core.marks import marks_of
+from ...core.taps import Tap
+from ...core.weights import Floats
+from ...engine.prompts import about_prompt
+from ...engine.traces.recording import positions_in
+from ...support import checks
+from ...support.errors import InputError, MissingNameError
+from ...text.display import visible
+from ..display.grid import numbered
+from .experiment import Experiment, Pair
+from .sweep import Sweep, mean_over_prompts
+
+By: TypeAlias = Literal["head", "neuron", "feature", "position", "mark"]
+
+# The usual sweeps: their taps, their columns, and what they patch.
+_USUAL = {
+    "heads": ("attn.z", "head", "each head"),
+    "attention": ("attn_out", None, "each attention layer"),
+    "mlp": ("mlp_out", None, "each feed-forward layer"),
+    "residual": ("resid_pre", "position", "the residual stream"),
+}
+_AXES = {"head": "head", "neuron": "d_mlp", "feature": "feature"}
+
+
+@dataclass(frozen=True)
+class Sites:
+    experiment: Experiment
+    taps: list[Tap]
+    by: str | None
+    columns: list[str]
+    positions: list[list[int]]  # for each prompt, those that may be patched
+    subject: str
+
+    @staticmethod
+    def checked(
+        experiment: Experiment, over: str, by: str | None, by_position: bool, pos: Positions
+    ) -> "Sites":
+        if experiment.corrupt is None:
+            raise InputError("Patching needs corrupt prompts, edits or means.")
+        if by_position and (over == "heads" or by not in (None, "position")):
+            raise InputError("by_position goes with over='attention' or 'mlp', not with 'heads'.")
+        name, usual, subject = _USUAL.get(over, (over, None, over))
+        by = "position" if by_position else by or usual
+        if by is not None:
+            checks.choice("by", by, (*_AXES, "position", "mark"))
+        taps = _taps(experiment, name)
+        positions = []
+        for index, ids in enumerate(experiment.clean.texts):
+            with about_prompt(index, experiment.count):
+                positions.append(sorted(set(positions_in(ids, pos))))
+        return Sites(experiment, taps, by, _columns(experiment, taps, by), positions, subject)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.experiment.count, len(self.taps), len(self.columns)
+
+    def selection(self, index: int, column: int) -> dict[str, Any]:
+        """One cell's selectors. Its `pos` may be empty."""
+        positions, ids = self.positions[index], self.experiment.clean.texts[index]
+        if self.by in _AXES:
+            return {"pos": positions, self.by: column}
+        if self.by is not None:
+            own = [column] if self.by == "position" else positions_in(ids, self.columns[column])
+            positions = [position for position in positions if position in own]
+        return {"pos": positions}
+
+    def patches(self, pair: Pair, tap: Tap, first: int = 0) -> list[Replace | None]:
+        """For each column its edit, from the `first` position on; or None, if it changes nothing."""
+        donor = pair.donor[tap.name]
+        differs = np.moveaxis(donor != pair.own.values[tap.name], tap.position_axis, 0)
+        changed = np.flatnonzero(differs.reshape(len(differs), -1).any(-1))
+        first = max(first, int(changed[0]) if len(changed) else len(differs))
+        whole, edits = Replace(tap.name, donor), list[Replace | None]()
+        for column in range(len(self.columns)):
+            selection = self.selection(pair.own.index, column)
+            selection["pos"] = [position for position in selection["pos"] if position >= first]
+            edits.append(selected(whole, **selection) if selection["pos"] else None)
+        return edits
+
+    def totals(self, pair: Pair, tap: Tap, values: Floats) -> Floats:
+        """The sum of each column's part of an array in the tap's shape."""
+        if self.by in _AXES:
+            part = values.take(self.positions[pair.own.index], tap.position_axis)
+            axis = tap.axes.index(_AXES[self.by])
+            return np.asarray(np.moveaxis(part, axis, 0).reshape(len(self.columns), -1).sum(-1))
+        parts = (
+            self.selection(pair.own.index, column)["pos"] for column in range(len(self.columns))
+        )
+        return np.array([values.take(np.array(p, int), tap.position_axis).sum() for p in parts])
+
+    def result(self, values: Floats, title: str, normalize: bool) -> Sweep:
+        """From [prompt, tap, column]."""
+        experiment = self.experiment
+        clean, corrupt = (
+            float(v.mean()) for v in (experiment.clean_values, experiment.corrupt_values)
+        )
+        centre, quantity = float(experiment.baselines.mean()), experiment.metric.quantity
+        if self.by in ("position", "mark"):  # a cell that `pos` leaves out has no value
+            for index, column in np.ndindex(len(values), len(self.columns)):
+                if not self.selection(index, column)["pos"]:
+                    values[index, :, column] = np.nan
+        values = values if self.by else values[..., 0]
+        means = mean_over_prompts(values)
+        if normalize:
+            if clean == corrupt:
+                raise InputError(
+                    "The clean and corrupt runs score the same, so nothing can be normalized."
+                )
+            means, values = ((v - corrupt) / (clean - corrupt) for v in (means, values))
+            centre = (centre - corrupt) / (clean - corrupt)
+            quantity += " (0 corrupt, 1 clean)"
+        layers = [tap.layer for tap in self.taps]
+        is_by_layer = layers == list(range(experiment.model.config.n_layers))
+        return Sweep(
+            values=means,
+            per_prompt=values,
+            title=title,
+            quantity=quantity,
+            row_axis="layer" if is_by_layer else "tap",
+            rows=[str(tap.layer) if is_by_layer else tap.name for tap in self.taps],
+            column_axis=self.by or "",
+            columns=self.columns,
+            centre=centre,
+            clean=clean,
+            corrupt=corrupt,
+        )
+
+
+def _taps(experiment: Experiment, name: str) -> list[Tap]:
+    """A name that is no tap's by itself is looked for in every block."""
+    runner = experiment.runner
+    try:
+        return runner.taps(name)
+    except MissingNameError:
+        if name.startswith(("blocks.", "*")):
+            raise
+    try:
+        return runner.taps(f"blocks.*.{name}")
+    except MissingNameError as error:
+        usual = checks.listing([repr(kind) for kind in _USUAL])
+        raise MissingNameError(f"over must be {usual}, or name taps. {error}") from None
+
+
+def _columns(experiment: Experiment, taps: list[Tap], by: str | None) -> list[str]:
+    texts = experiment.clean.texts
+    if by is None:
+        return ["all positions"]
+    if by == "mark":
+        if not marks_of(texts[0]):
+            raise InputError("by='mark' needs prompts with marks: gf.Prompts(texts, marks={...}).")
+        return list(marks_of(texts[0]))
+    if by == "position":
+        lengths = sorted(set(map(len, texts)))
+        if len(lengths) > 1:
+            raise InputError(
+                f"A sweep by position needs prompts of one length, and these have from {lengths[0]} "
+                f"to {lengths[-1]} tokens. Sweep each length by itself, or use by='mark'."
+            )
+        return [visible(experiment.model.tokenizer.token_text(token)) for token in texts[0]]
+    shapes = [dict(zip(t.axes, t.shape(experiment.model.config, 1), strict=True)) for t in taps]
+    sizes = {shape.get(_AXES[by], 0) for shape in shapes}
+    if 0 in sizes or len(sizes) > 1:
+        raise InputError(
+            f"by={by!r} needs taps that all have as many {by}s, unlike {taps[0].name}."
+        )
+    return numbered(sizes.pop())

@@ -1,0 +1,1 @@
+"""Perplexity of corpora: documents, the journal, and Dask."""

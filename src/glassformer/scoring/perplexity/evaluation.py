@@ -1,0 +1,201 @@
+"""Perplexity of a text or a corpus, of any size."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Literal, TextIO, TypeAlias, TypedDict, Unpack
+
+import numpy as np
+
+from ...engine.model import Model, reader_of, runner_of
+from ...engine.running.runner import ROWS_PER_PASS, grouped
+from ...support import checks
+from ...support.errors import InputError
+from ...support.progress import progress_bar
+from ...tables.json_lines import finite
+from ...tables.layout import Layout, ScoredRow
+from ...tables.options import ReadingOptions, WritingOptions
+from ...tables.table import Column, Row
+from ...tables.writing import TableWriter
+from ...text.files import opened
+from ..predictions import LOGPROB, predict
+from ..record import describe, record_path, refuse_to_replace, write_record
+from ..results import Perplexity
+from ..windows import Sliding, Window
+from ..words import start_ids
+from .documents import Corpus, Document
+from .journal import Journal, journal_path, window_of
+
+COLUMNS = ("tokens", "words", "bytes", "logprob", "perplexity", "word_perplexity", "bits_per_byte")
+
+# From batches of windows to each window's total log-probability, in order. It may read ahead.
+Scorer: TypeAlias = Callable[[Iterator[list[Window]]], Iterator[list[float]]]
+
+
+class PerplexityOptions(TypedDict, total=False):
+    bos: bool
+    special: bool
+    start_token: str | int | None
+    window: int | None
+    stride: int | None
+
+
+class CorpusOptions(PerplexityOptions, ReadingOptions, total=False):
+    pass
+
+
+def perplexity(model: Model, text: str, **options: Unpack[PerplexityOptions]) -> Perplexity:
+    """The perplexity of a text of any length.
+
+    bos             read the start token first, so that the text's first token is scored too
+    special         read "<|endoftext|>" in the text as that token
+    start_token     the text or id of another token to start from
+    window, stride  by default the model's context, up to 8,192, and half of the window
+    """
+    checks.keywords(options, PerplexityOptions)
+    if not isinstance(text, str):
+        raise InputError(f"A text must be a str, not {type(text).__name__}.")
+    ((_, result),) = _Method(model, options).measure([Document([text])], _on(model))
+    return result
+
+
+def perplexity_files(
+    model: Model,
+    files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    output: str | os.PathLike[str] | TextIO | None = None,
+    *,
+    text_column: Column | None = None,
+    scheduler: str | None = None,
+    restart: bool = False,
+    output_format: str | None = None,
+    exact_csv: bool = False,
+    decimal: Literal[".", ","] | None = None,
+    progress: bool | None = None,
+    **options: Unpack[CorpusOptions],
+) -> Perplexity:
+    """The total over files. A plain file is one document; JSON Lines or a table has one a row.
+
+    output      gets a row for each document. With a file here, a killed run resumes when repeated
+    scheduler   the address of a Dask scheduler, whose workers then do the scoring
+    restart     discard what an earlier run left unfinished
+
+    The other keywords are those of `perplexity` and `surprisal_file`.
+    """
+    checks.keywords(options, CorpusOptions)
+    total = Perplexity()
+    with ExitStack() as stack:
+        names = [files] if isinstance(files, str | os.PathLike) else files
+        sources = [stack.enter_context(opened(name, options.get("encoding"))) for name in names]
+        corpus = Corpus(sources, text_column, options, exact_csv)
+        writing = WritingOptions(output_format=output_format, decimal=decimal, exact_csv=exact_csv)
+        target = None
+        if output is not None:
+            target = TableWriter.checked(output, writing, "tsv", corpus.style)
+        path = target.path if target else None
+        if path:
+            refuse_to_replace(sources, path, record_path(path), journal_path(path))
+            if not restart and window_of(path) == model.config.context:
+                options["window"] = options.get("window") or model.config.context
+        method = _Method(model, options)
+        layout = Layout.of(corpus.columns, COLUMNS)
+        if target:
+            target.check(layout.columns, (document.cells for document in corpus))
+        scorer = _on(model)
+        if scheduler is not None:
+            from .cluster import on_cluster
+
+            scorer = stack.enter_context(on_cluster(model, scheduler, score_windows))
+        if path:
+            journal = stack.enter_context(Journal(path, model, method.settings, restart=restart))
+            scorer = partial(journal.remembering, scorer)
+        bar = stack.enter_context(progress_bar("Scoring", corpus.bytes, "B", progress, scale=True))
+
+        def rows() -> Iterator[ScoredRow]:
+            nonlocal total
+            for document, result in method.measure(corpus, scorer, bar.update):
+                total += result
+                yield Row(0, list(document.cells)), list(described(result).values())
+
+        if target is None:
+            deque(rows(), maxlen=0)
+        else:
+            # The journal's lock makes one name safe for the draft, so that kills leave no litter.
+            target.write(layout, rows(), is_typed=corpus.is_typed, draft="draft")
+        if path:
+            summary = {name: finite(value) for name, value in described(total).items()}
+            run = describe(model) | {"settings": method.settings}
+            write_record(path, "perplexity", [run], sources, total=summary)
+    return total
+
+
+def described(result: Perplexity) -> dict[str, float]:
+    values = {name: getattr(result, name) for name in COLUMNS}
+    return values if result.tokens else values | {"logprob": math.nan}
+
+
+def score_windows(model: Model, windows: Sequence[Window]) -> list[float]:
+    """Nothing follows a text's last position, which has NaN."""
+    return [float(np.nansum(values[:, LOGPROB])) for values in predict(runner_of(model), windows)]
+
+
+def _on(model: Model) -> Scorer:
+    return partial(map, partial(score_windows, model))
+
+
+class _Method:
+    def __init__(self, model: Model, options: PerplexityOptions) -> None:
+        self._model, token = model, options.get("start_token")
+        bos = options.get("bos")
+        if bos is None:
+            bos = token is not None or reader_of(model).default_bos()
+        self._start = start_ids(model, bos, token)
+        self._sliding = Sliding.checked(model.config, options.get("window"), options.get("stride"))
+        start_token = next(map(model.tokenizer.token_text, self._start), None)
+        self.settings: dict[str, object] = {"start_token": start_token, **vars(self._sliding)}
+        self._special = bool(options.get("special"))
+        if self._special:
+            self.settings["special"] = True
+
+    def measure(
+        self,
+        documents: Iterable[Document],
+        scorer: Scorer,
+        advance: Callable[[int], object] | None = None,
+    ) -> Iterator[tuple[Document, Perplexity]]:
+        """`advance` is told of the bytes that each window covers."""
+        sent = deque[list[Window | Document]]()
+
+        def batches() -> Iterator[list[Window]]:
+            for items in grouped(self._items(documents), _size, ROWS_PER_PASS):
+                sent.append(items)
+                yield [item for item in items if isinstance(item, Window)]
+
+        tokens, logprob = 0, 0.0
+        for totals in map(iter, scorer(batches())):
+            for item in sent.popleft():
+                if isinstance(item, Document):
+                    yield item, Perplexity(1, tokens, item.words, item.bytes, logprob)
+                    tokens, logprob = 0, 0.0
+                    continue
+                scored = item.ids[item.first + 1 :]
+                if item.following is not None:
+                    scored.append(item.following)
+                tokens, logprob = tokens + len(scored), logprob + next(totals)
+                if advance:
+                    advance(sum(len(self._model.tokenizer.token_bytes(token)) for token in scored))
+
+    def _items(self, documents: Iterable[Document]) -> Iterator[Window | Document]:
+        """Each document's windows, and then the document to mark its end."""
+        for document in documents:
+            ids = document.ids(self._model.tokenizer, self._special)
+            for window in self._sliding.over(ids, self._start):
+                reader_of(self._model).checked([max(*window.ids, window.following or 0)])
+                yield window
+            yield document
+
+
+def _size(item: Window | Document) -> int:
+    return len(item.ids) if isinstance(item, Window) else 1

@@ -1,0 +1,1 @@
+"""From a table's rows to the texts that a model reads."""

@@ -1,0 +1,88 @@
+"""From a table's rows to the texts that a model reads, and from their values back to the rows."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from ...support.errors import InputError, warn
+from ...tables.table import Row, Table
+
+T = TypeVar("T")
+
+_INVISIBLE = re.compile("[\xa0\xad\u2000-\u200b\u202f\u2060\ufeff]")
+_DISGUISED = (
+    "has a no-break space, an invisible character or a detached accent. It is scored as it is, and "
+    "the model finds those very surprising."
+)
+_DOUBLE_SPACE = (
+    "has two spaces in a row. It is scored as it is, and the model finds the word after them very "
+    "surprising."
+)
+_NOT_TEXT = (
+    "has a number, date or truth value in {!r}. It is scored as its value, which may not be what the "
+    "sheet shows: 50% is 0.5. Format that column as text."
+)
+
+
+class Stimulus(NamedTuple):
+    texts: Sequence[str]  # one text's regions; or for a minimal pair, its two members
+    contexts: Sequence[str]  # read first, in this order
+
+
+class Stimuli:
+    """A stimulus for each row. The table is read through at once, so that any fault comes first."""
+
+    def __init__(
+        self, table: Table, texts: Sequence[int], contexts: Sequence[int], *, strip: bool
+    ) -> None:
+        self.table, self._texts, self._contexts, self._strip = table, texts, contexts, strip
+        if len({*texts, *contexts}) < len(texts) + len(contexts):
+            raise InputError("A column is given twice, as a text or as a context.")
+        self.size = 0  # how many texts or regions there are to score
+        self.longest = 0  # of those, in characters
+        self._doubts: dict[str, int] = {}  # each with the first line that raises it
+        self._survey()
+        for doubt, line in self._doubts.items():
+            warn(f"{table.place(line)}, {doubt}")
+        if texts and not self.longest:
+            warn(f"{table.name} has no text in {table.columns[texts[0]]!r}, so nothing is scored.")
+
+    def __iter__(self) -> Iterator[Stimulus]:
+        return map(self._read, self.table.rows())
+
+    def placed(self, values: Iterable[T]) -> Iterator[tuple[Row, T, int]]:
+        """Each row, with the value of its stimulus and the region of it that the row is."""
+        for row, value in zip(self.table.rows(), values, strict=True):
+            yield row, value, 0
+
+    def begins_text(self, row: Row) -> bool:
+        return True
+
+    def _survey(self) -> None:
+        for row in self.table.rows():
+            self._count(row, self._read(row))
+
+    def _read(self, row: Row) -> Stimulus:
+        return Stimulus(self._cells(row, self._texts), self._cells(row, self._contexts))
+
+    def _cells(self, row: Row, columns: Sequence[int]) -> list[str]:
+        cells = [self.table.text(row, column) for column in columns]
+        return [cell.strip() for cell in cells] if self._strip else cells
+
+    def _count(self, row: Row, stimulus: Stimulus) -> None:
+        self.size += max(1, len(stimulus.texts))
+        self.longest = max([self.longest, *map(len, stimulus.texts)])
+        for text in (*stimulus.texts, *stimulus.contexts):
+            if _is_disguised(text):
+                self._doubts.setdefault(_DISGUISED, row.line)
+            if "  " in text:
+                self._doubts.setdefault(_DOUBLE_SPACE, row.line)
+        for column in self._texts:
+            if self.table.kind == "xlsx" and not isinstance(row.cells[column], str | None):
+                self._doubts.setdefault(_NOT_TEXT.format(self.table.columns[column]), row.line)
+
+
+def _is_disguised(text: str) -> bool:
+    """Whether it looks like ordinary text, and has other tokens than that would."""
+    return bool(_INVISIBLE.search(text)) or not unicodedata.is_normalized("NFC", text)

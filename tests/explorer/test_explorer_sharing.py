@@ -1,0 +1,151 @@
+"""The explorer for a class: its key, its queue, its models, and a notebook's."""
+
+import threading
+from urllib.parse import urlsplit
+
+import httpx
+import pytest
+from fastapi.testclient import TestClient
+
+import glassformer as gf
+from glassformer.explorer import cache, models
+from glassformer.explorer.app import create_app
+from glassformer.explorer.models import Choice, ModelList
+from glassformer.explorer.replies import priority
+from glassformer.explorer.scheduler import MOST_WAITING, BusyError, Priority, Scheduler
+from glassformer.explorer.view import View
+from glassformer.tour import Lesson
+
+from .. import tiny
+from ..conftest import command, load
+
+VIEW = {"prompt": "abc", "page": "map"}
+
+
+def test_without_the_key_nothing_answers(folder):
+    client = TestClient(create_app(load(folder), "secret"), base_url="http://lectern:8765")
+    for path in (
+        "/",
+        "/main.js",
+        "/api/model",
+        "/secre/",
+        "/secrets/api/model",
+        "/x/secret/",
+        "/é/",
+    ):
+        assert client.get(path).status_code == 403
+    assert client.post("/api/view", json=VIEW).status_code == 403
+    for path in ("/secret", "/secret/", "/secret/main.js", "/secret/api/model"):
+        assert client.get(path).status_code == 200
+    assert client.get("/secret").url.path == "/secret/"  # or the page would not find its scripts
+    assert client.post("/secret/api/view", json=VIEW).json()["tokens"] == ["a", "b", "c"]
+
+
+def test_a_short_request_is_answered_in_the_middle_of_a_long_one(model):
+    scheduler, ids, blocks, short = Scheduler(), list(range(20)), [], []
+
+    def note(x):
+        blocks.append("long")
+        if not short:
+            short.append(scheduler.submit(Priority.SHORT, urgent))
+        return x
+
+    def urgent():
+        blocks.append("short")
+        return model.logits("xyz")
+
+    edits = [gf.Apply(f"blocks.{layer}.resid_post", note) for layer in range(3)]
+    long = scheduler.submit(Priority.LONG, lambda: Lesson(model, ids, edits).last_logits)
+    assert long.result(60) == pytest.approx(model.logits(ids)[-1], abs=1e-4)
+    assert (short[0].result(60) == model.logits("xyz")).all()
+    assert blocks == ["long", "short", "long", "long"]
+
+
+def test_what_counts_as_long():
+    views = [View(prompt="a"), View(prompt="a", page="why"), View(prompt="a", added=[1] * 100)]
+    assert list(map(priority, views)) == [Priority.SHORT, Priority.LENS, Priority.LONG]
+
+
+def test_the_queue_is_bounded_and_outlives_a_failure():
+    scheduler, started, go = Scheduler(), threading.Event(), threading.Event()
+    scheduler.submit(Priority.LONG, lambda: started.set() or go.wait(60))
+    started.wait(60)
+    failing = [scheduler.submit(Priority.LONG, lambda: 1 / 0) for _ in range(MOST_WAITING[2])]
+    with pytest.raises(BusyError):
+        scheduler.submit(Priority.LONG, int)
+    short = scheduler.submit(Priority.SHORT, lambda: "answered")
+    go.set()
+    assert short.result(60) == "answered"
+    assert all(isinstance(job.exception(60), ZeroDivisionError) for job in failing)
+
+
+def test_old_passes_are_let_go(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_KEPT_TOKENS", 60)
+    lessons = cache.LessonCache(load(folder))
+    first, *_, before_last, _ = [lessons.lesson([token] * 20, []) for token in range(4)]
+    assert lessons.lesson(before_last.ids, []) is before_last
+    assert lessons.lesson(first.ids, []) is not first
+
+
+def test_only_the_models_named_at_the_start_are_loaded_and_only_a_few_at_once(folder):
+    loads = []
+
+    def choice(name):
+        return Choice(name, name, None, lambda: loads.append(name) or load(folder))
+
+    names = [str(number) for number in range(models.MOST_LOADED + 1)]
+    client = TestClient(
+        create_app(ModelList(list(map(choice, names)))), base_url="http://localhost"
+    )
+    for name in [*names, names[-1], names[0]]:
+        assert (
+            client.post("/api/view", json=VIEW | {"model": name}).json()["model"]["choice"] == name
+        )
+    assert loads == [*names, names[0]]
+    refused = client.post("/api/view", json=VIEW | {"model": str(folder)})
+    assert (refused.status_code, len(loads)) == (400, len(names) + 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--tap", "blocks.1.mlp.post", "--all"], "without --all"),
+        (["--tap", "blocks.1.resid_post"], "mlp.post or attn.z"),
+        (["--tap", "blocks.1.mlp.post"], "not among the models here"),
+    ],
+)
+def test_examples_that_would_mislead_are_refused(folder, tmp_path, arguments, message):
+    (tmp_path / "text.txt").write_text("some text to harvest")
+    (tmp_path / "other").mkdir()
+    other, harvest = tiny.write(tmp_path / "other"), tmp_path / "harvest.safetensors"
+    made = command("harvest", tmp_path / "text.txt", "-m", other, "-o", harvest, *arguments)
+    assert made.returncode == 0, made.stderr
+    result = command("explore", "-m", folder, "--no-browser", "--port", 0, "--examples", harvest)
+    assert result.returncode == 1
+    assert message in result.stderr
+
+
+def test_from_a_notebook(folder, capsys):
+    model = load(folder)
+    harvests = [gf.lens.top_examples(model, ["some text"], f"blocks.{n}.attn.z") for n in range(3)]
+    explorer = gf.explore(model, '"a" <b>', examples=harvests)
+    root = explorer.url.partition("?")[0]
+    try:
+        assert "<b>" not in explorer._repr_html_()
+        assert gf.explore(model, examples=harvests).url == root
+        with httpx.Client(trust_env=False) as client:
+            assert (
+                "frame-ancestors" not in client.get(explorer.url).headers["content-security-policy"]
+            )
+            assert client.get(f"http://{urlsplit(root).netloc}/").status_code == 403
+            reply = client.post(f"{root}api/view", json={"prompt": "abcd", "page": "why"}).json()
+    finally:
+        explorer.close()
+    parts = reply["stop"]["data"]["parts"]
+    assert {part["kind"] for part in parts if part["passages"]} == {"head"}
+    exec(reply["python"], {"model": model})
+    assert repr(gf.lens.why(model, "abcd")) in capsys.readouterr().out
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(root, trust_env=False)
+    with pytest.raises(gf.InputError, match="takes a model"):
+        gf.explore("gpt2")
