@@ -12,10 +12,18 @@ import click
 import glassformer as gf
 from glassformer import cli
 from glassformer.explorer import app as explorer
+from glassformer.lens.interventions.experiment import PatchOptions
 from glassformer.server import app as server
 from glassformer.server.worker import Limits, Worker
 
 from . import tiny
+
+# These lenses declare their options together, so the defaults are in no signature.
+_SHARING = [
+    f"glassformer.lens.{name}"
+    for name in ("patch", "path_patch", "attribution_patch", "edges", "sweep")
+]
+_SHARED = PatchOptions.__optional_keys__
 
 RECORDED = Path(__file__).parent / "recorded" / "surface.json"
 
@@ -65,7 +73,7 @@ def _parameters(path, function):
         yield f"{path}({name}=)"
         if parameter.kind is not parameter.KEYWORD_ONLY:
             yield f"{path} takes {name} in place {place}"
-        if default is not parameter.empty:
+        if default is not parameter.empty and not (path in _SHARING and name in _SHARED):
             yield f"{path}({name}={default!r})"
 
 

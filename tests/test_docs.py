@@ -7,6 +7,7 @@ import pytest
 
 import glassformer as gf
 
+from . import manual
 from .conftest import needs_native, python
 
 ROOT = Path(__file__).parent.parent
@@ -16,21 +17,38 @@ PAGES = {
 }
 
 
+@pytest.mark.slow
 @needs_native
 @pytest.mark.parametrize(
     "name",
     [
         pytest.param(name, marks=[pytest.mark.torch] if 'backend="torch"' in text else [])
         for name, (_, text) in PAGES.items()
-        if "```python" in text
+        if "```python" in text or "```console" in text
     ],
 )
-def test_code_in_the_docs_runs(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    result = python("-c", "\n".join(re.findall(r"(?s)```python\n(.*?)```", PAGES[name][1])))
-    assert result.returncode == 0, result.stderr
+def test_the_docs_show_what_is_printed(name):
+    result = python("-m", "tests.manual", PAGES[name][0], timeout=900, PYTHONPATH=ROOT)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
+@pytest.mark.parametrize(
+    ("shown", "is_right"),
+    [
+        ("a 1.25\nb 7 end", True),
+        ("a 1.26 ... end", True),
+        ("... b ...", True),
+        ("a 1.27 ...", False),
+        ("... b 8 ...", False),
+        ("a 1.25", False),
+        ("... end ... a", False),
+    ],
+)
+def test_a_wrong_output_is_noticed(shown, is_right):
+    assert manual.matches(shown, "a   1.25\nb   7 end\n") == is_right
+
+
+@pytest.mark.slow
 @needs_native
 @pytest.mark.parametrize(
     ("name", "expected"),
@@ -51,6 +69,7 @@ def test_examples(name, expected):
     assert re.search(expected, result.stdout, re.DOTALL), result.stdout + result.stderr
 
 
+@pytest.mark.slow
 @needs_native
 def test_the_example_of_top_examples(data):
     result = python(ROOT / "examples" / "top_examples.py", data("wikitext2-test.txt"), timeout=600)

@@ -73,7 +73,7 @@ def test_a_long_prompt_is_read_in_chunks(models, ids, rows):
 
     whole = results()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("glassformer.engine.running.runner.ROWS_PER_PASS", rows)
+        patch.setattr("glassformer.engine.running.batching.ROWS_PER_PASS", rows)
         for chunked, expected in zip(results(), whole, strict=True):
             assert_array_equal(chunked, expected)
 

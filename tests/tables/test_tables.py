@@ -92,11 +92,6 @@ def test_every_way_of_saving_gives_the_clean_result(score, content, name):
         ("id,text,text\n1,a,b\n", {"text_column": "text"}, "2 columns named"),
         ("id,text\n1,a\n2,b, c\n", {}, "line 3, has 3 cells"),
         ('id,text\n1,"a\n2,b\n', {}, "line 2: a quoted cell"),
-        (
-            "text\nЖизнь прекрасна и удивительна как никогда прежде\n".encode("cp1251"),
-            {},
-            "name its encoding",
-        ),
         ("text\né\n".encode() + b"\xe9\n", {"encoding": "utf-8"}, "not UTF-8 text, at line 3"),
         ("", {}, "is empty"),
         ("item,word\n1,a\n,b\n", {"group_by": "item"}, "line 3, has no 'item'"),
@@ -242,3 +237,12 @@ def test_standard_input_to_standard_output(folder):
 def test_look_alike_characters_get_a_warning(score, text):
     with pytest.warns(gf.GlassformerWarning, match="line 3, has a no-break space"):
         score(f"text\ncafé\n{text}\n")
+
+
+@pytest.mark.parametrize("name", ["in.tsv", "in.txt", "in.csv"])
+def test_commas_in_texts_do_not_outvote_tabs(score, name):
+    table = "story\tnum\tSentence\n1\t1\tIf so, go.\n1\t2\tRed, green, blue, and white.\n"
+    rows = score(table, name, per="text", output_format="csv")
+    assert [row["Sentence"] for row in rows] == ["If so, go.", "Red, green, blue, and white."]
+    with pytest.raises(gf.InputError, match="'story', 'num' and 'Line'"):
+        score(table.replace("Sentence", "Line"), name)

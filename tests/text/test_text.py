@@ -141,7 +141,7 @@ def test_files_as_people_save_them(read_text, encoding, ending):
     [
         (
             "one\nЖизнь прекрасна и удивительна как никогда прежде".encode("cp1251"),
-            None,
+            "utf-8",
             "f is not UTF-8 text, at line 2.*--encoding",
         ),
         (codecs.BOM_UTF16_LE + b"a", None, "not UTF-16 text"),
@@ -157,6 +157,8 @@ def test_files_that_cannot_be_read(read_text, saved, encoding, message):
 
 def test_a_named_encoding(read_text):
     assert read_text("Жизнь".encode("cp1251"), "cp1251") == "Жизнь"
+    with pytest.warns(gf.GlassformerWarning, match="name its encoding with --encoding"):
+        read_text("Жизнь".encode("cp1251"))
 
 
 @pytest.mark.parametrize("lines_before", [0, 20_000])

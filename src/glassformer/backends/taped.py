@@ -5,6 +5,7 @@ Only activations get gradients, so a weight is a constant. In a rule, g is the g
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,9 +28,10 @@ class KeyValues:
 
 
 class TapedOps:
-    """What a forward pass needs of `Ops`, and with it `watch` and `gradients`."""
+    """The part of `DifferentiableOps` that a forward pass and its gradients use."""
 
     fused_attention = None  # its steps have rules
+    recording = nullcontext  # the tape is always on
 
     def __init__(self, ops: NumpyOps) -> None:
         self._ops = ops

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
 
 import numpy as np
 
@@ -28,18 +27,19 @@ class Hooks:
         record: Sequence[Tap],
         edits: Sequence[Edit],
         rows: Sequence[int] | None = None,
-        differentiate: bool = False,
+        watch: Callable[[Array], Array] | None = None,
     ) -> None:
-        """`rows` are the positions to record, if not all. To `differentiate`, the ops must `watch`."""
+        """`rows` are the positions to record, if not all. With `watch`, their gradients are wanted."""
         self.rows = rows
-        self._differentiated = {tap.name for tap in record} if differentiate else set()
+        self._watch = watch
+        self._recorded_names = {tap.name for tap in record}
         self.watched: dict[str, Array] = {}  # the values that gradients are taken by
         self._ops, self._taps = ops, taps
         self.recorded, self.edits = record, tuple(edits)
         self._placements: dict[str, list[tuple[Placement, list[Tap]]]] = defaultdict(list)
         self._chunks: dict[str, dict[int, Array]] = {tap.name: {} for tap in record}
         # Those that must be seen whole: by an Apply's function, or for their gradients.
-        self.applied: list[Tap] = list(record) if differentiate else []
+        self.applied: list[Tap] = list(record) if watch else []
         self._read_by_functions: set[str] = set()
         for edit in edits:
             for tap in matching(taps, edit.tap, to_edit=True):
@@ -87,8 +87,8 @@ class Hooks:
             if len(positions):
                 values = [self._read(read, placement, positions, start + count) for read in reads]
                 x = placement.apply(x, start, self._ops, values)
-        if name in self._differentiated:
-            x = self.watched[name] = cast("Any", self._ops).watch(x)
+        if self._watch and name in self._recorded_names:
+            x = self.watched[name] = self._watch(x)
         if after_edit and x is not original:
             x = after_edit(x)
         if (chunks := self._chunks.get(name)) is not None:

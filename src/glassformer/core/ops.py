@@ -1,6 +1,7 @@
 """The operations that a forward pass may use. A backend supplies them, and knows no model."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -120,3 +121,17 @@ class Ops(Protocol):
 
     def read_cache(self, cache: LayerCache) -> tuple[Array, Array]:
         """All of a cache's keys and values, each [pos, head, d_head]."""
+
+
+class DifferentiableOps(Ops, Protocol):
+    """Ops that record a pass, so that gradients can be taken through it."""
+
+    def recording(self) -> AbstractContextManager[Any]: ...
+
+    def watch(self, x: Array) -> Array:
+        """The same value, as one that `gradients` can be asked about."""
+
+    def is_differentiable(self, x: object) -> bool:
+        """Whether it is one number that depends on a watched value."""
+
+    def gradients(self, outputs: Sequence[Array], watched: Sequence[Array]) -> list[Floats]: ...

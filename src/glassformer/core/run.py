@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -52,9 +51,8 @@ class Run:
         self._watched = frozenset(attachments).union(*(s.hooks.names for s in segments if s.hooks))
         self._layer, self._scope = -1, ""
         self._rotary_tables: dict[int, Array] = {}
-        self.carried: dict[
-            str, Any
-        ] = {}  # from one step of the pass to a later one, for a tap's sake
+        # For attachments alone: a transcoder keeps its input here until its output is reached.
+        self.attachment_inputs: dict[str, Array] = {}
 
     @property
     def ids(self) -> Ints:
@@ -142,6 +140,7 @@ class Run:
         run = Run.__new__(type(self))
         run.ops, run.segments, run._watched = self.ops, segments, self._watched
         run._attachments, run._keys_only = self._attachments, self._keys_only
-        run._layer, run._scope, run.carried = layer, scope, self.carried
+        run._layer, run._scope = layer, scope
+        run.attachment_inputs = self.attachment_inputs
         run._rotary_tables = self._rotary_tables if segments is self.segments else {}
         return run

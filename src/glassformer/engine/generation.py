@@ -14,7 +14,8 @@ from ..support.foreign import is_list
 from ..text.streaming import TextStream
 from .prompts import PromptReader
 from .results import Completion, FinishCause, FinishReason, Piece
-from .running.runner import ROWS_PER_PASS, Runner
+from .running.batching import batches
+from .running.runner import Runner
 from .running.sequences import Prediction, TokenSequence
 from .sampling import Sampler, Sampling
 from .traces.trace import Trace
@@ -237,12 +238,9 @@ def generate(runner: Runner, jobs: Iterable[Job], batch_size: int) -> Iterator[P
     waiting = deque(job for job in jobs if job.completion is None)
     running: list[Job] = []
     while waiting or running:
-        rows = 0
-        while waiting and len(running) < batch_size:
-            if rows and rows + waiting[0].unread > ROWS_PER_PASS:
-                break
-            rows += waiting[0].unread
-            running.append(waiting.popleft())
+        candidates = islice(waiting, batch_size - len(running))
+        admitted = next(batches(candidates, lambda job: job.unread), [])
+        running += [waiting.popleft() for _ in admitted]
         for job, prediction in step(runner, {job: job.unread for job in running}):
             yield job.advance(prediction)
         running = [job for job in running if job.completion is None]

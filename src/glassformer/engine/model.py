@@ -33,8 +33,9 @@ from .generation import (
 from .named_weights import NamedWeights
 from .prompts import Prompt, PromptOptions, PromptReader, about_prompt
 from .results import Completion, Distribution, Logits, Piece, Scores
+from .running.batching import batches
 from .running.memory import check_fits
-from .running.runner import ROWS_PER_PASS, Runner, grouped
+from .running.runner import Runner
 from .running.sequences import TokenSequence
 from .sampling import SamplingOptions
 from .traces.recording import Reloadable, positions_in, trace_of, traces, with_keys
@@ -181,7 +182,7 @@ class Model:
         runner, sampling = self._runner, self._reader.sampling(options)
         sequences = self._sequences(self._reader.read_many(prompts, options), _edits_in(options))
         distributions = []
-        for batch in grouped(sequences, len, ROWS_PER_PASS):
+        for batch in batches(sequences, len):
             for sequence, prediction in zip(
                 batch, runner.predict(batch, [1] * len(batch)), strict=True
             ):
@@ -241,8 +242,7 @@ class Model:
         share = sum(len(own.rows or ()) for own in hooks) / max(1, sum(lengths))
         applied = list({tap for own in hooks for tap in own.applied})
         check_fits(self.config, record, lengths, applied, share or 1.0)
-        batches = grouped(sequences, len, ROWS_PER_PASS)
-        made = (trace for batch in batches for trace in traces(self, batch))
+        made = (trace for batch in batches(sequences, len) for trace in traces(self, batch))
         return list(map(with_keys, made, keys) if keys else made)
 
     def generate(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Completion:

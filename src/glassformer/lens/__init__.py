@@ -8,8 +8,9 @@ from .attribution import Attribution, Part, attribute
 from .circuits.circuit import Circuit, Edge
 from .circuits.components import Component
 from .circuits.edges import Edges, edges
+from .circuits.explanation import Link
 from .circuits.gradients import Gradients, attribution_patch, gradients, saliency
-from .circuits.why import Link, Why, why
+from .circuits.why import Why, why
 from .display.grid import Cell, Grid
 from .features.examples import Passage, TopExamples
 from .features.harvest_files import Activations, harvest, load_harvest

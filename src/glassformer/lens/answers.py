@@ -47,6 +47,20 @@ def read_answers(model: Model, answers: Any, count: int, wants_pairs: bool) -> l
     return [_expected(model, entry) for entry in listed]
 
 
+def either_spelling(answers: Any, answer: Any, wrong: Any = None) -> Any:
+    """`answers`, or the same from the older arguments `answer` and `wrong`."""
+    if answers is not None and (answer is not None or wrong is not None):
+        raise InputError("Give answers=, or answer and wrong, but not both.")
+    if answers is not None:
+        return answers
+    return answer if wrong is None else (answer, wrong)
+
+
+def spelled(model: Model, ids: int | list[int]) -> str:
+    """An answer's text. A set's tokens are parted by bars."""
+    return "|".join(map(model.tokenizer.token_text, ids if isinstance(ids, list) else [ids]))
+
+
 def _expected(model: Model, entry: Any) -> Expected:
     if _is_one(entry):
         return Expected(_ids(model, entry), None)

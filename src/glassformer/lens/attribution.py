@@ -15,21 +15,17 @@ from ..engine.traces.trace import Trace
 from ..support import checks
 from ..support.errors import InputError
 from ..text import notebook
-from .arguments import one_position, one_token
+from .answers import Answers, either_spelling
+from .arguments import one_position
 from .display.figures import BLUE, ORANGE, Result
+from .metrics import Metric
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SHOWN = 15
-_ON_THE_WAY = (
-    "resid_pre",
-    "resid_mid",
-    "resid_post",
-    ".mean",
-    ".normalized",
-    ".out",
-)  # to the logits
+# The taps between a sublayer's output and the logits.
+_ON_THE_WAY = ("resid_pre", "resid_mid", "resid_post", ".mean", ".normalized", ".out")
 # For each sublayer: its units, their activations and outgoing weights, its bias, any norm after it.
 _SUBLAYERS = {
     "attn": ("head", "z", "W_O", "b_O", "ln1_post"),
@@ -86,14 +82,16 @@ class Attribution(Result):
 def attribute(
     model: Model,
     prompt: Prompt,
-    answer: str | int,
+    answer: str | int | None = None,
     wrong: str | int | None = None,
     *,
+    answers: Answers | None = None,
+    metric: Literal["logit", "logit_difference"] | None = None,
     by: Literal["layer", "head", "neuron"] = "head",
     pos: int | str = -1,
     **options: Unpack[PassOptions],
 ) -> Attribution:
-    """Split the answer's logit at `pos`, less the wrong answer's if one is given, among the parts.
+    """Split an answer's logit at `pos`, or the logit difference of a pair, among the parts.
 
     The residual stream is a sum of writes, and with the final norm's scale held at its true value,
     the logit is linear in it. A part counts as far as later edits let it through. Biases are parts
@@ -103,7 +101,13 @@ def attribute(
     is what the cap takes off.
     """
     checks.choice("by", by, ("layer", "head", "neuron"))
-    tokens = [one_token(model, text) for text in (answer, wrong) if text is not None]
+    chosen = Metric.of_one_prompt(model, metric, either_spelling(answers, answer, wrong), "logit")
+    if chosen.tokens is None or any(isinstance(side, list) for side in chosen.expected[0]):
+        raise InputError(
+            "Only one token's 'logit', or the 'logit_difference' of two, is a sum of parts. For "
+            "another metric or a set of answers, use why or patch."
+        )
+    tokens = cast("list[int]", list(chosen.expected[0])[: 1 if chosen.name == "logit" else 2])
     checks.keywords(options, PassOptions)
     runner, edits = runner_of(model), edits_of_each(options.get("edits"))(0)
     edited = [tap.name for tap in runner.taps(edit.tap for edit in edits)]

@@ -1,13 +1,13 @@
 """Where attention heads look, and which of them do a known job."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import numpy as np
 
-from ..core.edits import Apply
+from ..core.edits import Apply, Edit, checked_edits
 from ..core.ops import Array
 from ..core.weights import Floats
 from ..engine.model import Model, PassOptions, runner_of
@@ -118,6 +118,8 @@ def head_scores(
     length: int = 50,
     samples: int = 4,
     seed: int = 0,
+    bos: bool = True,
+    edits: Edit | Iterable[Edit] = (),
 ) -> Grid:
     """How much each head attends as `kind` says: [layer, head], from 0 to 1.
 
@@ -129,17 +131,18 @@ def head_scores(
     length = checks.whole("length", length, 2, (config.context - 1) // 2)
     samples = checks.whole("samples", samples, 1)
     back = {"induction": length - 1, "duplicate_token": length, "previous_token": 1}[kind]
-    queries = np.arange(1 + length, 1 + 2 * length)
+    queries = np.arange(length, 2 * length) + (1 if bos else 0)
     scores = []
 
     def measure(pattern: Array) -> Array:  # reducing on the way keeps one pattern in memory
         scores.append(runner_of(model).ops.numpy(pattern[:, queries, queries - back]).mean(-1))
         return pattern
 
+    edits = [*checked_edits(edits), Apply("*.attn.pattern", measure)]
     random = np.random.default_rng(checks.whole("seed", seed, 0))
     for _ in range(samples):
         ids = random.integers(min(model.tokenizer.vocab_size, config.vocab_size), size=length)
-        model.trace(ids.tolist() * 2, [], bos=True, edits=[Apply("*.attn.pattern", measure)])
+        model.trace(ids.tolist() * 2, [], bos=bos, edits=edits)
     return Grid(
         values=np.reshape(scores, (samples, config.n_layers, config.n_heads)).mean(0),
         title=f"{kind.replace('_', '-').capitalize()} heads",

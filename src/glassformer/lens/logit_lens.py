@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..backends.numpy import NumpyOps
 from ..core.edits import Apply, Edit, Positions
 from ..core.weights import Floats, Ints
 from ..engine.model import Model, PassOptions, runner_of
@@ -16,8 +17,10 @@ from ..engine.running.sequences import Prediction
 from ..support.errors import InputError
 from ..support.foreign import as_list, as_numpy
 from ..text.display import visible
-from .arguments import index, one_token, positions
+from .answers import Answers, either_spelling, spelled
+from .arguments import index, positions
 from .display.grid import Grid
+from .metrics import Metric, MetricChoice
 
 # A function of [pos, d_model]; or the matrix, or (matrix, bias), of x @ matrix + bias.
 Translator: TypeAlias = Callable[[Any], Any] | ArrayLike | tuple[ArrayLike, ArrayLike]
@@ -101,7 +104,7 @@ class LogitLens(Grid):
         return Distribution(ops.numpy(ops.softmax(ops.array(row))), model.tokenizer)
 
     def _text(self, row: int, column: int) -> str:
-        if (self.ids == self.ids[0, 0]).all():
+        if self.centre is not None or (self.ids == self.ids[0, 0]).all():
             return super()._text(row, column)
         return visible(self._streams.model.tokenizer.token_text(int(self.ids[row, column])))
 
@@ -125,6 +128,8 @@ def logit_lens(
     model: Model,
     prompt: Prompt,
     *,
+    answers: Answers | None = None,
+    metric: MetricChoice | None = None,
     answer: str | int | None = None,
     pos: Positions = None,
     translators: Sequence[Translator | None] | None = None,
@@ -132,16 +137,20 @@ def logit_lens(
 ) -> LogitLens:
     """Put the residual stream at every depth through the final norm, afresh, and the unembedding.
 
-    `pos` selects positions, and `answer` follows one token instead of each cell's best. For a
-    tuned lens, `translators` has a map for the stream that enters each block, which goes first.
+    answers       follow these instead of each cell's best token; `answer` is the same
+    metric        as for `sweep`; by default one answer's probability, or a pair's logit difference
+    translators   for a tuned lens: a map for the stream that enters each block, which goes first
     """
-    token = None if answer is None else one_token(model, answer)
+    answers = either_spelling(answers, answer)
+    followed = None
+    if answers is not None or metric is not None:
+        followed = Metric.of_one_prompt(model, metric, answers, "prob")
     trace = model.trace(prompt, ["blocks.0.resid_pre", "blocks.*.resid_post"], **options)
     chosen = positions(model, prompt, pos, options)
     streams = Streams.of(model, trace.ids, trace.edits, chosen, trace.values())
     if translators is not None:
         streams = streams.translated(as_list(translators, "a list of translators"))
-    return lens_on(streams, token)
+    return lens_on(streams, followed)
 
 
 def _translate(translator: Any, x: Floats) -> Floats:
@@ -166,19 +175,29 @@ def _translate(translator: Any, x: Floats) -> Floats:
     return result
 
 
-def lens_on(streams: Streams, token: int | None = None) -> LogitLens:
+def lens_on(streams: Streams, metric: Metric | None = None) -> LogitLens:
     shape = (len(streams.residuals), len(streams.positions))
-    ids, probs = np.empty(shape, np.int64), np.empty(shape, np.float32)
-    for depth, columns, prediction in streams.read_out(range(shape[0])):
-        chosen = int(prediction.logits.argmax()) if token is None else token
+    ids, values = np.empty(shape, np.int64), np.empty(shape, np.float32)
+    right = metric.expected[0].right if metric and metric.expected else None
+    is_probability = metric is None or metric.name == "prob"
+    final = {}  # the last depth's log-probabilities, which KL is measured from
+    for depth, columns, prediction in streams.read_out(range(shape[0])[::-1]):
+        chosen = int(prediction.logits.argmax()) if right is None else np.min(right)
         ids[depth, columns] = chosen
-        probs[depth, columns] = np.exp(np.float32(prediction.logprob(chosen)))
+        if metric and metric.name == "kl" and columns[0] not in final:
+            final[columns[0]] = NumpyOps().log_softmax(prediction.logits.astype(float))
+        if metric and (not is_probability or isinstance(right, list)):
+            values[depth, columns] = metric.measure(prediction.logits, 0, final.get(columns[0]))
+        else:
+            values[depth, columns] = np.exp(np.float32(prediction.logprob(chosen)))
     spell = streams.model.tokenizer.token_text
+    followed = "the best token" if right is None else repr(spelled(streams.model, right))
     return LogitLens(
-        values=probs,
+        values=values,
         ids=ids,
         title="Logit lens",
-        quantity=f"probability of {'the best token' if token is None else repr(spell(token))}",
+        quantity=metric.quantity if metric and not is_probability else f"probability of {followed}",
+        centre=None if is_probability else 0.0,
         row_axis="after",
         rows=["embed", *(f"block {layer}" for layer in range(shape[0] - 1))],
         column_axis="input token",

@@ -6,7 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..backends.numpy import NumpyOps
 from ..core.ops import Array, Ops
+from ..core.weights import Floats
 from ..engine.model import Model
 from ..support import checks
 from ..support.errors import InputError
@@ -16,6 +18,7 @@ from .answers import Expected, read_answers
 MetricChoice: TypeAlias = str | Callable[..., Any]
 
 NAMES = ("logit_difference", "logit", "logprob", "prob", "prob_difference", "kl")
+FLAT_KL = "The gradient of KL is zero at the run that it is measured from."
 _NEED_ONLY_THE_ANSWERS = ("logit_difference", "logit")
 
 
@@ -28,12 +31,12 @@ class Metric:
         self.quantity = (self.name or getattr(choice, "__name__", str(choice))).replace("_", " ")
         self.quantity = "KL divergence" if self.name == "kl" else self.quantity
         needs_wrong = self.name.endswith("difference")
-        self._expected: list[Expected] = []
+        self.expected: list[Expected] = []
         if answers is not None:
-            self._expected = read_answers(model, answers, count, needs_wrong or callable(choice))
+            self.expected = read_answers(model, answers, count, needs_wrong or callable(choice))
         elif self.name not in ("", "kl"):
             raise InputError(f"The metric {self.name!r} needs answers.")
-        if needs_wrong and any(wrong is None for _, wrong in self._expected):
+        if needs_wrong and any(wrong is None for _, wrong in self.expected):
             raise InputError(
                 f"Answers are pairs such as (' Mary', ' John'), for the metric {self.name!r}. "
                 "'logprob' and 'prob' take one."
@@ -41,12 +44,35 @@ class Metric:
         self._arity = _arity(choice, answers is not None) if callable(choice) else 0
         self.tokens: list[int] | None = None  # if it needs only these tokens' logits
         if self.name in _NEED_ONLY_THE_ANSWERS:
-            sides = [side for pair in self._expected for side in pair if side is not None]
+            sides = [side for pair in self.expected for side in pair if side is not None]
             self.tokens = np.unique(np.hstack(sides)).tolist()
 
-    def __call__(self, ops: Ops, logits: Array, index: int, reference: Any = None) -> Array:
-        """`logits` are of `tokens`, if it has those. KL's `reference` is log-probabilities."""
-        right, wrong = self._expected[index] if self._expected else (0, 0)
+    @staticmethod
+    def of_one_prompt(
+        model: Model, choice: MetricChoice | None, answers: Any, alone: str = "logprob"
+    ) -> "Metric":
+        """By default a pair's logit difference, or the metric `alone` of a single answer."""
+        if choice is None and answers is None:
+            raise InputError("Give answers=, such as ' Mary' or (' Mary', ' John').")
+        if choice is None:
+            (expected,) = read_answers(model, answers, 1, True)
+            choice = alone if expected.wrong is None else "logit_difference"
+        return Metric(model, choice, answers, 1)
+
+    def measure(self, logits: Floats, index: int = 0, reference: Any = None) -> float:
+        """A named metric is worked out in float64."""
+        exact = logits.astype(float) if self.name else logits
+        value = self(NumpyOps(), exact, index, reference)
+        try:
+            return float(value)
+        except (TypeError, ValueError):
+            raise InputError(f"A metric must give one number, not {value!r:.60}.") from None
+
+    def __call__(self, ops: Ops, logits: Array, index: int = 0, reference: Any = None) -> Array:
+        """`logits` are all, or those of `tokens`. KL's `reference` is log-probabilities."""
+        if self.tokens is not None and len(logits) > len(self.tokens):
+            logits = logits[self.tokens]
+        right, wrong = self.expected[index] if self.expected else (0, 0)
         if self._function:
             arguments = {1: (), 2: (index,), 3: (right, wrong), 4: (right, wrong, index)}
             return self._function(logits, *arguments[self._arity])

@@ -12,7 +12,7 @@ from ..core.ops import Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, Joined, Norm, Tensors, Unembedding
 from . import llama
-from .layers import Attention, Mlp, rms_norm
+from .layers import Attention, BeforeNorm, Mlp, rms_norm
 from .llama import LlamaConfig, attention, mlp
 from .reading import ACTIVATIONS, read_windows
 
@@ -53,7 +53,8 @@ def embed(w: Weights, run: Run) -> Array:
 def block(x: Array, w: Block, run: Run) -> Array:
     """Each sublayer stands between two norms."""
     x = run.tap("resid_pre", x)  # [pos, d_model]
-    moved = attention(rms_norm(x, w.ln1, run.at("ln1")), w.attn, run.at("attn"))
+    before = BeforeNorm(x, run.ops.rms_norm, w.ln1)
+    moved = attention(rms_norm(x, w.ln1, run.at("ln1")), w.attn, run.at("attn"), before)
     moved = rms_norm(moved, w.ln1_post, run.at("ln1_post"))
     x = run.tap("resid_mid", x + run.tap("attn_out", moved))
     worked = mlp(rms_norm(run.tap("mlp_in", x), w.ln2, run.at("ln2")), w.mlp, run.at("mlp"))

@@ -13,7 +13,7 @@ from ..core.run import Run
 from ..core.weights import Norm, Rotary, Tensors
 from . import gemma2, llama
 from .gemma2 import START_AND_END_IDS, Block, GemmaConfig, OnePlus, Weights, embed, unembed
-from .layers import rms_norm
+from .layers import BeforeNorm, rms_norm
 from .llama import mlp
 from .qwen3 import NormedAttention, attention
 from .reading import read_rotary, read_windows
@@ -41,7 +41,8 @@ def block(x: Array, w: Block, run: Run) -> Array:
     """Gemma 2's block, with Qwen3's attention."""
     x = run.tap("resid_pre", x)  # [pos, d_model]
     attn = cast("NormedAttention", w.attn)
-    moved = attention(rms_norm(x, w.ln1, run.at("ln1")), attn, run.at("attn"))
+    before = BeforeNorm(x, run.ops.rms_norm, w.ln1)
+    moved = attention(rms_norm(x, w.ln1, run.at("ln1")), attn, run.at("attn"), before)
     moved = rms_norm(moved, w.ln1_post, run.at("ln1_post"))
     x = run.tap("resid_mid", x + run.tap("attn_out", moved))
     worked = mlp(rms_norm(run.tap("mlp_in", x), w.ln2, run.at("ln2")), w.mlp, run.at("mlp"))

@@ -9,7 +9,7 @@ from ..core.config import Config, Settings
 from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, Linear, Norm, Tensors, Unembedding
-from .layers import Attention, Mlp, attend, layer_norm, merge_heads, project_heads
+from .layers import Attention, BeforeNorm, Mlp, attend, layer_norm, merge_heads, project_heads
 from .reading import ACTIVATIONS, read_tables
 
 
@@ -52,15 +52,16 @@ def embed(w: Weights, run: Run) -> Array:
 def block(x: Array, w: Block, run: Run) -> Array:
     """Attention moves information between positions; the MLP works on each alone."""
     x = run.tap("resid_pre", x)  # [pos, d_model]
-    moved = attention(layer_norm(x, w.ln1, run.at("ln1")), w.attn, run.at("attn"))
+    before = BeforeNorm(x, run.ops.layer_norm, w.ln1)
+    moved = attention(layer_norm(x, w.ln1, run.at("ln1")), w.attn, run.at("attn"), before)
     x = run.tap("resid_mid", x + run.tap("attn_out", moved))
     worked = mlp(layer_norm(run.tap("mlp_in", x), w.ln2, run.at("ln2")), w.mlp, run.at("mlp"))
     return run.tap("resid_post", x + run.tap("mlp_out", worked))
 
 
-def attention(x: Array, w: Attention, run: Run) -> Array:
+def attention(x: Array, w: Attention, run: Run, before: BeforeNorm) -> Array:
     """In each head, a position asks (q), offers a label to match (k) and offers content (v)."""
-    q, k, v = project_heads(x, w, run).reshape(len(x), 3, w.n_heads, -1).swapaxes(0, 1)
+    q, k, v = project_heads(x, w, run, before).reshape(len(x), 3, w.n_heads, -1).swapaxes(0, 1)
     q, k, v = run.tap("q", q), run.tap("k", k), run.tap("v", v)  # each [pos, head, d_head]
     z = run.tap("z", attend(q, k, v, w.rule, run))
     return merge_heads(z, w.out, run)  # [pos, d_model]

@@ -11,7 +11,16 @@ from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, Joined, Linear, Norm, Rotary, Tensors, Unembedding
 from .gpt2 import mlp
-from .layers import Attention, Mlp, attend, layer_norm, merge_heads, project_heads, rotate
+from .layers import (
+    Attention,
+    BeforeNorm,
+    Mlp,
+    attend,
+    layer_norm,
+    merge_heads,
+    project_heads,
+    rotate,
+)
 from .reading import ACTIVATIONS, read_rotary, read_tables
 
 
@@ -47,7 +56,8 @@ def embed(w: Weights, run: Run) -> Array:
 def block(x: Array, w: Block, run: Run) -> Array:
     """In parallel, the MLP does not see what this block's attention has brought."""
     x = run.tap("resid_pre", x)  # [pos, d_model]
-    moved = attention(layer_norm(x, w.ln1, run.at("ln1")), w.attn, run.at("attn"))
+    before = BeforeNorm(x, run.ops.layer_norm, w.ln1)
+    moved = attention(layer_norm(x, w.ln1, run.at("ln1")), w.attn, run.at("attn"), before)
     mid = x + run.tap("attn_out", moved)
     if not w.parallel:
         x = mid = run.tap("resid_mid", mid)
@@ -55,9 +65,9 @@ def block(x: Array, w: Block, run: Run) -> Array:
     return run.tap("resid_post", mid + run.tap("mlp_out", worked))
 
 
-def attention(x: Array, w: Attention, run: Run) -> Array:
+def attention(x: Array, w: Attention, run: Run, before: BeforeNorm) -> Array:
     """Only the first part of each query and key is turned. The rest takes no note of position."""
-    q, k, v = project_heads(x, w, run).reshape(len(x), 3, w.n_heads, -1).swapaxes(0, 1)
+    q, k, v = project_heads(x, w, run, before).reshape(len(x), 3, w.n_heads, -1).swapaxes(0, 1)
     q, k, v = run.tap("q", q), run.tap("k", k), run.tap("v", v)  # each [pos, head, d_head]
     q, k = run.tap("rot_q", rotate(q, w, run)), run.tap("rot_k", rotate(k, w, run))
     z = run.tap("z", attend(q, k, v, w.rule, run))

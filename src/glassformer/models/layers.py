@@ -5,9 +5,10 @@ On the native backend, both ways give the same bits.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from ..core.weights import Linear, Norm, Rotary
 from .naming import Named, split_outputs
 
 HEAD_INPUTS = ("q_input", "k_input", "v_input")
-_LATEST_NORM = "norm"  # its input, op and weights, which `project_heads` may need
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,16 @@ class Mlp:
         return split_outputs(self.up, widened) | split_outputs(self.down, {"out": 1})
 
 
+class BeforeNorm(NamedTuple):
+    """The residual stream and the norm that it went through, for edits of one head's input."""
+
+    stream: Array
+    normalize: Callable[[Array, Norm], Array]
+    norm: Norm
+
+
 def layer_norm(x: Array, w: Norm, run: Run) -> Array:
     """Give each position's vector mean 0 and variance 1, then a learned gain and bias."""
-    run.carried[_LATEST_NORM] = x, run.ops.layer_norm, w
     if not run.watches("mean", "scale", "normalized"):
         return run.tap("out", run.ops.layer_norm(x, w))
     centred = x - run.tap("mean", run.ops.mean(x))
@@ -66,14 +73,13 @@ def layer_norm(x: Array, w: Norm, run: Run) -> Array:
 
 def rms_norm(x: Array, w: Norm, run: Run) -> Array:
     """Layer norm without the centring and the bias."""
-    run.carried[_LATEST_NORM] = x, run.ops.rms_norm, w
     if not run.watches("scale", "normalized"):
         return run.tap("out", run.ops.rms_norm(x, w))
     scale = run.tap("scale", run.ops.root_mean_square(x, w.epsilon))  # [pos, 1]
     return run.tap("out", run.tap("normalized", x / scale) * w.loaded.weight)
 
 
-def project_heads(x: Array, w: Attention, run: Run) -> Array:
+def project_heads(x: Array, w: Attention, run: Run, before: BeforeNorm) -> Array:
     """Every head's query, then the keys, then the values, from the normed stream: [pos, all of those].
 
     Whoever names `q_input`, `k_input` or `v_input` gets a copy of the stream for each head, as it was
@@ -82,11 +88,15 @@ def project_heads(x: Array, w: Attention, run: Run) -> Array:
     qkv = run.ops.linear(x, w.qkv)
     if not run.watches(*HEAD_INPUTS):
         return qkv
-    ops, (stream, normalize, norm) = run.ops, run.carried[_LATEST_NORM]
-    groups, d_head, start = w.n_groups or w.n_heads, w.out.weight.shape[0] // w.n_heads, 0
+    ops = run.ops
+    stream, normalize, norm = before
+    groups = w.n_groups or w.n_heads
+    d_head = w.out.weight.shape[0] // w.n_heads
+    start = 0
     matrix = cache(partial(ops.matrix, w.qkv))
     for name, heads in zip(HEAD_INPUTS, (w.n_heads, groups, groups), strict=True):
-        own, start = slice(start, start + heads * d_head), start + heads * d_head
+        own = slice(start, start + heads * d_head)
+        start = own.stop
         if not run.watches(name):
             continue
         copies = stream[:, None] * ops.array(np.ones((heads, 1), np.float32))

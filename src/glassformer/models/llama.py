@@ -10,7 +10,7 @@ from ..core.config import Config, Settings
 from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, Joined, Linear, Norm, Rotary, Tensors, Unembedding
-from .layers import Attention, Mlp, attend, merge_heads, project_heads, rms_norm, rotate
+from .layers import Attention, BeforeNorm, Mlp, attend, merge_heads, project_heads, rms_norm, rotate
 from .reading import ACTIVATIONS, read_rotary, read_tables
 
 
@@ -44,15 +44,16 @@ def embed(w: Weights, run: Run) -> Array:
 
 def block(x: Array, w: Block, run: Run) -> Array:
     x = run.tap("resid_pre", x)  # [pos, d_model]
-    moved = attention(rms_norm(x, w.ln1, run.at("ln1")), w.attn, run.at("attn"))
+    before = BeforeNorm(x, run.ops.rms_norm, w.ln1)
+    moved = attention(rms_norm(x, w.ln1, run.at("ln1")), w.attn, run.at("attn"), before)
     x = run.tap("resid_mid", x + run.tap("attn_out", moved))
     worked = mlp(rms_norm(run.tap("mlp_in", x), w.ln2, run.at("ln2")), w.mlp, run.at("mlp"))
     return run.tap("resid_post", x + run.tap("mlp_out", worked))
 
 
-def attention(x: Array, w: Attention, run: Run) -> Array:
+def attention(x: Array, w: Attention, run: Run, before: BeforeNorm) -> Array:
     """Every head has its own query. Each group of heads shares a key and a value."""
-    qkv = project_heads(x, w, run).reshape(len(x), w.n_heads + 2 * w.n_groups, -1)
+    qkv = project_heads(x, w, run, before).reshape(len(x), w.n_heads + 2 * w.n_groups, -1)
     q = run.tap("q", qkv[:, : w.n_heads])  # [pos, head, d_head]
     k = run.tap("k", qkv[:, w.n_heads : -w.n_groups])  # [pos, group, d_head]
     v = run.tap("v", qkv[:, -w.n_groups :])

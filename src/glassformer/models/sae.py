@@ -49,7 +49,7 @@ def splice(sae: Sae, w: Weights, error: bool, value: Array, run: Run) -> Array:
     ops = run.ops
     if error and not run.watches(FEATURES):
         return value
-    x = value if sae.source == sae.site else run.carried.pop(sae.site)
+    x = value if sae.source == sae.site else run.attachment_inputs.pop(sae.site)
     x = x.reshape(len(x), -1)
     acts = encode(x, sae, w, ops)
     edited = run.tap(FEATURES, acts)  # [pos, feature]
@@ -62,11 +62,11 @@ def splice(sae: Sae, w: Weights, error: bool, value: Array, run: Run) -> Array:
 
 
 def attachments(sae: Sae, w: Weights, error: bool) -> dict[str, Attachment]:
-    def carry(x: Array, run: Run) -> Array:
-        run.carried[sae.site] = x
+    def keep_input(x: Array, run: Run) -> Array:
+        run.attachment_inputs[sae.site] = x
         return x
 
-    return {sae.source: carry, sae.site: partial(splice, sae, w, error)}
+    return {sae.source: keep_input, sae.site: partial(splice, sae, w, error)}
 
 
 def weights_of(sae: Sae) -> Weights:

@@ -11,7 +11,7 @@ from pathlib import PurePath
 from typing import Any, ClassVar, TypeAlias
 
 from ..engine.model import Model
-from ..engine.running.runner import grouped
+from ..engine.running.batching import grouped
 from ..support.errors import InputError
 from ..support.foreign import as_list, is_list
 from ..support.progress import progress_bar

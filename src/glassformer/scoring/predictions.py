@@ -8,7 +8,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.running.runner import Runner, grouped
+from ..engine.running.batching import batches, resumed_rows
+from ..engine.running.runner import Runner
 from ..engine.running.sequences import TokenSequence
 from .vocabulary import Vocabulary
 from .windows import Window
@@ -16,8 +17,6 @@ from .windows import Window
 # [position, 4]: the columns below. The last three are NaN unless a vocabulary is given.
 Predictions: TypeAlias = NDArray[np.float64]
 LOGPROB, ENTROPY, SPACE, END = range(4)  # of the actual next token; in nats; two probabilities
-
-_ROWS_PER_PASS = 384  # each level of the trie may keep this many positions in caches
 
 
 @dataclass(eq=False)
@@ -38,10 +37,8 @@ class _Branch:
         return max(self.shared, self.window.first)
 
     @property
-    def load(self) -> int:
-        """Its share of a pass, in rows. Keys and values that are kept or copied take memory too."""
-        length = len(self.window.ids)
-        return length if self.children else max(length - self.shared, length // 8)
+    def rows(self) -> int:
+        return resumed_rows(len(self.window.ids), 0 if self.children else self.shared)
 
     def token_after(self, position: int) -> int | None:
         ids = self.window.ids
@@ -71,7 +68,7 @@ _Pass: TypeAlias = list[tuple[_Branch, TokenSequence | None]]  # each with its p
 
 
 def _passes(ready: _Pass) -> list[_Pass]:
-    return list(grouped(ready, lambda item: item[0].load, _ROWS_PER_PASS))
+    return list(batches(ready, lambda item: item[0].rows))
 
 
 def _branches(windows: Sequence[Window]) -> list[_Branch]:

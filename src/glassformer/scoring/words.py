@@ -10,7 +10,7 @@ import numpy as np
 
 from ..engine.model import Model, reader_of, runner_of
 from ..engine.prompts import one_token
-from ..engine.running.runner import grouped
+from ..engine.running.batching import grouped
 from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_list

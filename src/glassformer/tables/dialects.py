@@ -9,6 +9,7 @@ from itertools import islice, pairwise, tee
 from ..support.errors import InputError, warn
 from ..text.files import TextFile
 from .grid import TOP_ROWS, filled, find_header, has_any
+from .options import SUFFIXES, suffix_of
 from .table import Row
 
 SEPARATORS = ",\t;|"
@@ -111,10 +112,15 @@ def find_dialect(
             return find_header(top, names) or Row(1, [])
         return min(filter(filled, top), key=lambda row: len(row.cells), default=Row(1, []))
 
-    def merit(separator: str) -> tuple[bool, int]:
-        if not has_header:  # texts hold commas too, but hardly tabs
-            return separator == "\t" and len(headers["\t"].cells) > 1, len(headers[separator].cells)
-        return has_any(headers[separator], names), len(headers[separator].cells)
+    def merit(separator: str) -> tuple[bool, bool, int]:
+        """Texts hold commas too, but hardly tabs. So tabs come first, if they split or are named."""
+        header = headers[separator]
+        is_tsv = len(header.cells) > 1 or SUFFIXES.get(suffix_of(file.name)) == "tsv"
+        return (
+            has_header and has_any(header, names),
+            separator == "\t" and is_tsv,
+            len(header.cells),
+        )
 
     candidates = separator or SEPARATORS
     if not separator and any(map(_QUOTED_NAMES.fullmatch, islice(file.lines(), 6))):

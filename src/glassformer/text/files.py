@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import io
-import json
 import os
 import shutil
 import sys
@@ -21,7 +20,7 @@ from ..support.lazy import lazy
 MOST_CHARACTERS = 16_000_000  # in a file that is read whole, or in one line or cell
 
 _CHUNK_BYTES = 1 << 16
-_MOST_CHAOS = 0.9  # by charset-normalizer's measure; past it, the text is in another script
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 class _Hashed(io.FileIO):
@@ -138,11 +137,18 @@ class TextFile:
     def _encoding(self) -> str:
         if self._given_encoding:
             return self._given_encoding
+        import chardet
+
         with io.FileIO(self.path) as raw, self._unpacked(raw) as file, self._unpacking():
-            encoding = _encoding_of(file)
+            start = file.peek(_CHUNK_BYTES)
+            stretches = iter(lambda: file.read(_CHUNK_BYTES), b"")
+            sample = next((data for data in stretches if not data.isascii()), start) + file.read(4)
+        guess = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
+        encoding = guess["encoding"] or "utf-8"
         if encoding == "cp1252":
             warn(
-                f"{self.name} is not UTF-8, and is read as Windows-1252. --encoding names another."
+                f"{self.name} is not UTF-8, and is read as Windows-1252. That garbles any text but "
+                "a Western European one: for another, name its encoding with --encoding."
             )
         return encoding
 
@@ -173,21 +179,3 @@ def opened(
                 with text.path.open("wb") as target:
                     shutil.copyfileobj(file, target)
         yield text
-
-
-def _encoding_of(file: io.BufferedReader) -> str:
-    """The form of Unicode that the file begins as, unless only Windows-1252 can read it.
-
-    The library's own ranking is not used: it takes one UTF-8 file in twenty for something else.
-    """
-    from charset_normalizer import from_bytes
-
-    unicode = json.detect_encoding(file.peek(4))
-    stretches = iter(lambda: file.read(_CHUNK_BYTES), b"")
-    sample = next((data for data in stretches if not data.isascii()), b"")
-    sample += file.readline(_CHUNK_BYTES)  # so that no character is cut in two
-    fits = from_bytes(sample, cp_isolation=["utf_8", "cp1252"], threshold=100)
-    is_western = [
-        fit.encoding for fit in fits if fit.chaos < _MOST_CHAOS or fit.encoding == "utf_8"
-    ] == ["cp1252"]
-    return "cp1252" if is_western and unicode == "utf-8" else unicode

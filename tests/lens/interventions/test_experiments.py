@@ -64,7 +64,7 @@ def test_samples_of_one_prompt_keep_their_own_edits(model):
 
 @pytest.mark.parametrize("rows", [3, 1024])
 def test_a_trace_of_some_positions(model, rows, monkeypatch, tmp_path):
-    monkeypatch.setattr("glassformer.engine.running.runner.ROWS_PER_PASS", rows)
+    monkeypatch.setattr("glassformer.engine.running.batching.ROWS_PER_PASS", rows)
     whole = model.trace(TEXTS[2])
     part = model.trace_many(PROMPTS, pos=["END", "S", 1], key="TWO")[2]
     part.save(tmp_path / "trace")
@@ -137,7 +137,7 @@ def test_each_cell_equals_a_plain_edited_run(family_folder, cells, background):
 
 
 def test_metrics(model, monkeypatch):
-    monkeypatch.setattr("glassformer.lens.interventions.experiment.ROWS_PER_PASS", 16)
+    monkeypatch.setattr("glassformer.engine.running.batching.ROWS_PER_PASS", 32)
     cells = {"off": lambda index: [gf.Zero(Z, head=index)]}
     edited = np.array([model.logits(t, edits=cells["off"](i))[-1] for i, t in enumerate(TEXTS)])
     before, after = (

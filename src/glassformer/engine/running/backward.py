@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ...backends.numpy import NumpyOps
 from ...backends.taped import TapedOps
 from ...core.edits import Edit
-from ...core.ops import Array, Ops
+from ...core.ops import Array, DifferentiableOps, Ops
 from ...core.taps import Tap
 from ...core.weights import Floats
 from ...support import machine
@@ -21,13 +20,11 @@ from .runner import Runner
 from .sequences import TokenSequence
 
 _COPIES_OF_THE_PASS = 2  # its values, and the steps between them
-_COPIES_OF_A_TAP = (
-    8  # that is asked for: its steps, its value and its gradient, and each as handed over
-)
+_COPIES_OF_A_TAP = 4  # that is asked for: its value and its gradient, and each as handed over
 
 
 @dataclass(frozen=True)
-class Question:
+class Objective:
     """A prompt, and a function from the ops and its logits to one number."""
 
     ids: list[int]
@@ -36,31 +33,30 @@ class Question:
     reads_all: bool = False  # the logits of every position, and not only the last one's
 
 
-class Slopes(NamedTuple):
+class BackwardPass(NamedTuple):
     metric: float
+    logits: Floats  # those that the metric was given
     sequence: TokenSequence  # which has recorded the taps
     gradients: dict[str, Floats]
 
 
 def differentiate(
-    runner: Runner, questions: Sequence[Question], taps: Sequence[Tap]
-) -> list[Slopes]:
+    runner: Runner, objectives: Sequence[Objective], taps: Sequence[Tap]
+) -> list[BackwardPass]:
     if not taps:
         raise InputError("Give a tap to take the gradient at.")
-    check_backward_fits(runner, [len(question.ids) for question in questions], taps)
-    ops: Any = runner.ops
-    recording: AbstractContextManager[Any] = nullcontext()
-    if isinstance(ops, NumpyOps):
-        ops = TapedOps(ops)
-        runner = runner.on(cast("Ops", ops))
-    else:
-        recording = ops.recording()
-    sequences = [runner.sequence(q.ids, q.edits, taps, differentiate=True) for q in questions]
-    with recording, np.errstate(all="ignore"):
-        x, values = runner.run(sequences, range(runner.config.n_layers)), []
-        for question, sequence in zip(questions, sequences, strict=True):
+    check_backward_fits(runner, [len(objective.ids) for objective in objectives], taps)
+    plain = runner.ops
+    ops = cast("DifferentiableOps", TapedOps(plain) if isinstance(plain, NumpyOps) else plain)
+    runner = runner.on(ops)
+    sequences = [runner.sequence(o.ids, o.edits, taps, watch=ops.watch) for o in objectives]
+    logits, values = [], []
+    with ops.recording(), np.errstate(all="ignore"):
+        x = runner.run(sequences, range(runner.config.n_layers))
+        for objective, sequence in zip(objectives, sequences, strict=True):
             own, x = x[: len(sequence)], x[len(sequence) :]
-            values.append(question.metric(ops, _logits(runner, own, sequence, question.reads_all)))
+            logits.append(_logits(runner, own, sequence, objective.reads_all))
+            values.append(objective.metric(ops, logits[-1]))
         if not all(map(ops.is_differentiable, values)):
             raise InputError(
                 "A metric must make one number from the logits, by operations on them: as a tensor on "
@@ -69,13 +65,14 @@ def differentiate(
         watched = [sequence.hooks.watched if sequence.hooks else {} for sequence in sequences]
         found = iter(ops.gradients(values, [x for own in watched for x in own.values()]))
     results = []
-    for value, sequence, own in zip(values, sequences, watched, strict=True):
+    for value, read, sequence, own in zip(values, logits, sequences, watched, strict=True):
         metric = float(ops.numpy(value).item())
         if not math.isfinite(metric):
             raise InputError(
                 f"The metric is {metric}. The edits are {list(sequence.edits)!r:.300}."
             )
-        results.append(Slopes(metric, sequence, {name: next(found) for name in own}))
+        gradients = {name: next(found) for name in own}
+        results.append(BackwardPass(metric, ops.numpy(read), sequence, gradients))
     return results
 
 
@@ -86,7 +83,7 @@ def check_backward_fits(runner: Runner, lengths: Sequence[int], taps: Sequence[T
 
     block = runner.taps("blocks.0.*")
     needed = _COPIES_OF_THE_PASS * runner.config.n_layers * size(block)
-    needed += _COPIES_OF_A_TAP * size(taps) // 2
+    needed += _COPIES_OF_A_TAP * size(taps)
     if isinstance(runner.ops, NumpyOps):
         needed += runner.ops.bytes_to_transpose()
     free = machine.available_memory() if runner.ops.device == "cpu" else runner.ops.free_memory()

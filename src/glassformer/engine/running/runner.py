@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from itertools import compress, groupby, islice
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,13 +22,12 @@ from ...core.run import Attachment, KeysCached, Run, Segment
 from ...core.taps import Tap, matching
 from ...core.weights import Floats
 from ...models.family import Family, Weights
+from . import batching
 from .anatomy import Anatomy
+from .batching import batches, grouped
 from .memory import check_fits
 from .sequences import Prediction, TokenSequence
 
-T = TypeVar("T")
-
-ROWS_PER_PASS = 1024  # more rows than this are no faster, and take more memory
 _ROWS_WITH_LARGE_TAPS = 128  # attention's steps hold several copies of a chunk's scores
 _LOGIT_ROWS = 96  # a block of logits for GPT-2 is 19 MB
 
@@ -91,27 +90,18 @@ class Runner:
         reach: int | None = None,
         keep_cache: bool = False,
         rows: Sequence[int] | None = None,
-        differentiate: bool = False,
+        watch: Callable[[Array], Array] | None = None,
     ) -> TokenSequence:
         """A prompt to be read. With `keep_cache`, it may go on, up to `reach` tokens, or be shared.
 
-        `rows` are the positions to record, if not all.
+        `rows` are the positions to record, if not all. `watch` marks recorded values for gradients.
         """
         edits = [at_marks(edit, marks_of(ids)) for edit in checked_edits(edits)]
         reach = reach or len(ids)
         hooks = None
         if edits or record:
-            hooks = Hooks(
-                self.anatomy.taps,
-                self.config,
-                self.ops,
-                len(ids),
-                reach,
-                record,
-                edits,
-                rows,
-                differentiate,
-            )
+            taps = self.anatomy.taps
+            hooks = Hooks(taps, self.config, self.ops, len(ids), reach, record, edits, rows, watch)
             check_fits(self.config, (), [len(ids)], hooks.applied)
         return TokenSequence(list(ids), KVCache(reach, transient=not keep_cache), hooks)
 
@@ -217,7 +207,7 @@ class Runner:
 
     def logprobs(self, sequences: Iterable[TokenSequence]) -> Iterator[Floats]:
         """For each sequence, the log-probability of every token but its first."""
-        for batch in grouped(sequences, len, ROWS_PER_PASS):
+        for batch in batches(sequences, len):
             targets = [sequence.ids[1:] for sequence in batch]
             for sequence in batch:
                 # Nothing follows the last token, so it is read only for the sake of an Apply.
@@ -264,7 +254,7 @@ class Runner:
         self, x: Array, segments: Sequence[Segment], layers: Sequence[int], keys_only: bool = False
     ) -> Array:
         """Each layer takes a long prompt a chunk at a time, which bounds what a block holds."""
-        limit = ROWS_PER_PASS
+        limit = batching.ROWS_PER_PASS
         if any(
             s.hooks and s.hooks.has_large_taps and len(s) > _ROWS_WITH_LARGE_TAPS for s in segments
         ):
@@ -312,17 +302,3 @@ class Runner:
 
 def _chained(first: Attachment, second: Attachment) -> Attachment:
     return lambda x, run: second(first(x, run), run)
-
-
-def grouped(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:
-    """Consecutive items whose sizes total at most `limit`. A larger item stands alone."""
-    group: list[T] = []
-    total = 0
-    for item in items:
-        if group and total + size(item) > limit:
-            yield group
-            group, total = [], 0
-        group.append(item)
-        total += size(item)
-    if group:
-        yield group

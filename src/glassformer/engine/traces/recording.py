@@ -83,6 +83,12 @@ def trace_of(
     )
 
 
+def with_positions(trace: Trace, rows: list[int]) -> Trace:
+    taps = trace._taps or {}
+    values = {name: value.take(rows, taps[name].position_axis) for name, value in trace.items()}
+    return replace(trace, positions=rows, _values=values)
+
+
 def with_keys(trace: Trace, keys: list[int]) -> Trace:
     """Only those columns of its scores and patterns."""
     assert trace._taps

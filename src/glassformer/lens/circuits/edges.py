@@ -4,28 +4,34 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Unpack, cast
 
 import numpy as np
 
-from ...core.edits import Replace
+from ...core.edits import Positions, Replace, checked_edits, frozen
 from ...core.weights import Floats
 from ...engine.model import Model, runner_of
-from ...engine.prompts import PromptOptions
-from ...engine.running.backward import Question, check_backward_fits, differentiate
-from ...engine.running.runner import grouped
+from ...engine.running.backward import check_backward_fits, differentiate
+from ...engine.running.batching import batches
 from ...support import checks
 from ...support.errors import InputError
 from ...support.frames import Tabular
 from ...support.progress import progress_bar
 from ..answers import Answers
-from ..interventions.experiment import Experiment, OneOrMore, Pair, read_prompts
+from ..interventions.experiment import (
+    EdgeOptions,
+    Experiment,
+    OneOrMore,
+    Pair,
+    PatchOptions,
+    read_prompts,
+)
 from ..interventions.trials import Trial
-from ..metrics import MetricChoice
+from ..metrics import FLAT_KL
 from .circuit import Circuit, Edge
 from .wiring import Wiring
 
-_ROWS_PER_PASS = 96  # each holds three copies of the stream for every head, with their gradients
+_ROW_WEIGHT = 10  # each row holds three copies of the stream for every head, with their gradients
 _START = "blocks.0.resid_pre"
 
 
@@ -39,6 +45,7 @@ class Edges(Tabular):
     clean: float
     corrupt: float
     _experiment: Callable[[], Experiment]
+    _pos: Positions = None
 
     def __len__(self) -> int:
         return int((~np.isnan(self.scores)).sum())
@@ -53,9 +60,9 @@ class Edges(Tabular):
         kept = np.zeros(self.scores.shape, bool)
         kept.flat[order] = True
         experiment, values = self._experiment(), list[float]()
-        wiring = Wiring(experiment.model)
-        for pairs in experiment.groups(experiment.runner.taps(wiring.recorded), _ROWS_PER_PASS):
-            trials = (Trial(pair.own, wiring.carrying(kept, pair.donor)) for pair in pairs)
+        wiring = Wiring(experiment.model, self._pos)
+        for pairs in experiment.groups(experiment.runner.taps(wiring.recorded), _ROW_WEIGHT):
+            trials = (Trial(pair.own, wiring.carrying(kept, pair)) for pair in pairs)
             values += [value for _, value in experiment.run(trials)]
         metric = float(np.mean(values))
         faithfulness = (metric - self.corrupt) / (self.clean - self.corrupt)
@@ -84,34 +91,32 @@ def edges(
     corrupt: OneOrMore,
     answers: Answers | None = None,
     steps: int = 5,
-    *,
-    metric: MetricChoice = "logit_difference",
-    bos: bool | None = None,
-    special: bool = False,
-    truncate: bool = False,
-    progress: bool | None = None,
+    **options: Unpack[EdgeOptions],
 ) -> Edges:
     """Score each edge from the embedding, a head or an MLP to a later head, MLP or the logits.
 
     The gradient is averaged over `steps` points, from near the corrupt embedding to the clean one. One
     step is plain edge attribution patching. The other arguments mean what they do in `patch`.
     """
+    checks.keywords(options, EdgeOptions)
     steps = checks.whole("steps", steps, 1, 1000)
     if any(not attached.error for attached in model.saes.values()):
         raise InputError("edges follows the model's own parts, so it needs SAEs with error=True.")
-    reading: PromptOptions = {"bos": bos, "special": special, "truncate": truncate}
-    cleans, corrupts = (read_prompts(model, texts, reading) for texts in (clean, corrupt))
-    again = partial(_experiment, model, cleans, corrupts, deepcopy(answers), metric)
-    experiment, wiring, runner = again(), Wiring(model), runner_of(model)
+    cleans, corrupts = (read_prompts(model, texts, options) for texts in (clean, corrupt))
+    read = cast("PatchOptions", {**options, "bos": False, "direction": "noise"})
+    if not callable(edits := options.get("edits")):
+        read["edits"] = frozen(checked_edits(edits))
+    again = partial(Experiment, model, cleans, corrupts, deepcopy(answers), read, True)
+    experiment, wiring, runner = again(), Wiring(model, options.get("pos")), runner_of(model)
     if experiment.metric.name == "kl" and steps == 1:
-        raise InputError("KL has no slope at the clean run itself. Use more steps than one.")
-    longest = max(map(len, cleans))
-    inputs = runner.taps(reader.tap for reader in wiring.readers)
-    check_backward_fits(runner, [longest] * max(1, min(steps, _ROWS_PER_PASS // longest)), inputs)
+        raise InputError(f"{FLAT_KL} Use more steps than one.")
+    largest = next(batches([max(map(len, cleans))] * steps, int, _ROW_WEIGHT))
+    check_backward_fits(runner, largest, runner.taps(reader.tap for reader in wiring.readers))
     scores = np.zeros(wiring.exists.shape)
-    with progress_bar("Scoring edges", experiment.count, "prompt", progress) as bar:
-        for pairs in experiment.groups(runner.taps(wiring.recorded), _ROWS_PER_PASS):
+    with progress_bar("Scoring edges", experiment.count, "prompt", options.get("progress")) as bar:
+        for pairs in experiment.groups(runner.taps(wiring.recorded), _ROW_WEIGHT):
             for pair in pairs:
+                wiring.check(pair.own.sequence.edits)
                 scores += _scores(experiment, wiring, pair, steps)
                 bar.update()
     return Edges(
@@ -121,30 +126,25 @@ def edges(
         clean=float(experiment.clean_values.mean()),
         corrupt=float(experiment.corrupt_values.mean()),
         _experiment=again,
+        _pos=options.get("pos"),
     )
-
-
-def _experiment(model: Model, clean: Any, corrupt: Any, answers: Any, metric: Any) -> Experiment:
-    experiment = Experiment(model, clean, corrupt, answers, metric, "noise", (), {"bos": False})
-    experiment.gives_tensors = True
-    return experiment
 
 
 def _scores(experiment: Experiment, wiring: Wiring, pair: Pair, steps: int) -> Floats:
     runner, base = experiment.runner, pair.own
     taps = runner.taps(reader.tap for reader in wiring.readers)
     clean, corrupt = base.values[_START], pair.donor[_START]
-    metric = experiment.differentiable(base.index)
     points = (clean + (corrupt - clean) * (step / steps) for step in range(steps))
-    questions = (Question(base.ids, [Replace(_START, point)], metric) for point in points)
-    slopes: dict[str, Any] = dict.fromkeys((tap.name for tap in taps), 0)
-    for batch in grouped(questions, lambda question: len(question.ids), _ROWS_PER_PASS):
+    objectives = (experiment.objective(base, [Replace(_START, point)]) for point in points)
+    sums: dict[str, Any] = dict.fromkeys((tap.name for tap in taps), 0)
+    for batch in batches(objectives, lambda objective: len(objective.ids), _ROW_WEIGHT):
         for found in differentiate(runner, batch, taps):
-            slopes = {name: total + found.gradients[name] for name, total in slopes.items()}
+            sums = {name: total + found.gradients[name] for name, total in sums.items()}
     changes = wiring.writes(base.values) - wiring.writes(pair.donor)  # [source, pos, d_model]
+    changes[:, ~wiring.is_patched(base.ids)] = 0
     scores = np.zeros(wiring.exists.shape, np.float32)
     for reader in wiring.readers:
-        slope = slopes[reader.tap].reshape(len(clean), -1, clean.shape[1])  # [pos, reader, d_model]
-        products = np.tensordot(slope, changes[: reader.sources], ((0, 2), (1, 2)))
+        total = sums[reader.tap].reshape(len(clean), -1, clean.shape[1])  # [pos, reader, d_model]
+        products = np.tensordot(total, changes[: reader.sources], ((0, 2), (1, 2)))
         scores[reader.rows, : reader.sources] = products / steps
     return scores

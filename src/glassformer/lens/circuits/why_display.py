@@ -2,28 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...text.display import percent, visible
 from ..display.graph import Box, Graph, Label, Line, width_of
 from .components import Component
-
-if TYPE_CHECKING:
-    from .why import Why
+from .explanation import Explanation
 
 _MOST_TOKENS = 24  # of a longer prompt, only those that have parts or a large share are shown
 _SURE = 0.9
 _LEFT, _GAP, _ROW, _SWING = 78, 8, 48, 60  # pixels
 
 
-def headline(why: "Why") -> str:
+def headline(why: Explanation) -> str:
     against = "" if why.wrong is None else f" and not {visible(why.wrong)}"
     return f"Why {visible(why.answer)}{against}? Its probability is {percent(why.probability)}."
 
 
-def text(why: "Why") -> str:
+def text(why: Explanation) -> str:
     rows = [["", "at", "estimate", "measured", "without it", "reads", "promotes"]]
     for part in (*why.parts, *why.opposing):
         numbers = [f"{part.estimate:+.2f}", f"{part.effect:+.2f}", percent(part.probability)]
@@ -55,14 +52,14 @@ def text(why: "Why") -> str:
     )
 
 
-def _advice(why: "Why") -> Iterator[str]:
+def _advice(why: Explanation) -> Iterator[str]:
     if why.skips_first:
         yield f"Parts at the first token, {_short(why.tokens[0])}, are left out. With bos they are not."
     if why.wrong is None and why.probability > _SURE:
         yield "The model is so sure that gradients say little. Name a wrong answer to compare with."
 
 
-def graph(why: "Why") -> Graph:
+def graph(why: Explanation) -> Graph:
     """Its first boxes are the parts and then the opposing ones, in their order."""
     parts = [*why.parts, *why.opposing]
     cells = defaultdict[tuple[tuple[int, bool], int], list[int]](list)
@@ -133,7 +130,7 @@ def graph(why: "Why") -> Graph:
     return result
 
 
-def _token(why: "Why", pos: int) -> str:
+def _token(why: Explanation, pos: int) -> str:
     """With its position, if some tokens are not shown."""
     token = _short(why.tokens[pos])
     return token if len(why.tokens) <= _MOST_TOKENS else f"{token} ({pos})"
@@ -143,11 +140,11 @@ def _placed(part: Component) -> str:
     return f"{part.label} ({part.pos})"
 
 
-def _quantity(why: "Why") -> str:
-    return "its log-probability" if why.wrong is None else "the logit difference"
+def _quantity(why: Explanation) -> str:
+    return "its log-probability" if why.quantity == "logprob" else f"the {why.quantity}"
 
 
-def _shown(why: "Why") -> list[int]:
+def _shown(why: Explanation) -> list[int]:
     count = len(why.tokens)
     if count <= _MOST_TOKENS:
         return list(range(count))

@@ -1,15 +1,18 @@
 """A model as a graph: who writes to the residual stream, and who reads it after them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...core.edits import Apply, Edit
+from ...core.edits import Add, Apply, Edit, Positions
 from ...core.weights import Floats
 from ...engine.model import Model, runner_of
+from ...engine.traces.recording import positions_in
+from ...support.errors import InputError
+from ..interventions.experiment import Pair
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,8 @@ class Reader:
 class Wiring:
     """Sources and targets are numbered in the order of the forward pass."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, pos: Positions = None) -> None:
+        self._pos = pos
         self._model, config, anatomy = model, model.config, runner_of(model).anatomy
         self.sources, self.targets = ["embed"], list[str]()
         self.readers: list[Reader] = []
@@ -64,9 +68,27 @@ class Wiring:
         )
         return np.concatenate(list(own))
 
-    def carrying(self, kept: np.ndarray, corrupt: Mapping[str, Floats]) -> list[Edit]:
+    def check(self, edits: Sequence[Edit]) -> None:
+        """Refuses edits under which a reader's input is no longer the sum of the earlier writes."""
+        for edit in edits:
+            for tap in runner_of(self._model).taps(edit.tap):
+                is_sum = any(part in tap.name for part in ("resid_", "attn_out", "ln1_post"))
+                if tap.name.endswith(("_input", "mlp_in")) or (
+                    is_sum and not isinstance(edit, Add)
+                ):
+                    raise InputError(
+                        f"edges cannot follow {edit!r}, which changes the edges themselves. Edit a "
+                        "part, such as attn.z, mlp.post or mlp_out, or Add to the stream."
+                    )
+
+    def is_patched(self, ids: Sequence[int]) -> np.ndarray:
+        """[pos]: where edges may carry their corrupt values."""
+        return np.isin(np.arange(len(ids)), positions_in(ids, self._pos))
+
+    def carrying(self, kept: np.ndarray, pair: Pair) -> list[Edit]:
         """Edits for one run, in which an edge, [target, source], is corrupt unless it is kept."""
-        ops, before = runner_of(self._model).ops, self.writes(corrupt)
+        ops, corrupt = runner_of(self._model).ops, pair.donor
+        before, is_patched = self.writes(corrupt), self.is_patched(pair.own.ids)
         changes = np.zeros_like(before)  # each source's write in this run, less its corrupt one
 
         def note(tap: str, x: Any, *steps: Any) -> Any:
@@ -76,7 +98,9 @@ class Wiring:
 
         def feed(reader: Reader, x: Any) -> Floats:
             arriving = np.stack([changes[own].sum(0) for own in kept[reader.rows]], 1)
-            return np.asarray(corrupt[reader.stream][:, None] + arriving).reshape(x.shape)
+            fed = np.asarray(corrupt[reader.stream][:, None] + arriving).reshape(x.shape)
+            fed[~is_patched] = ops.numpy(x)[~is_patched]
+            return fed
 
         notes = [Apply(tap, partial(note, tap), reads=self._steps(tap)) for tap in self._writers]
         return [*notes, *(Apply(reader.tap, partial(feed, reader)) for reader in self.readers)]
@@ -102,9 +126,7 @@ class Wiring:
     def _split(self, tap: str, whole: Floats, heads: Any = None, scale: Any = None) -> Floats:
         if heads is None:
             return whole[None]
-        if (
-            scale is not None
-        ):  # a norm follows, and each head's write goes through it at its true scale
+        if scale is not None:  # a norm follows, which each head's write goes through
             gain = self._model.weights[tap.replace("attn_out", "ln1_post.w")]
             heads = heads / scale[:, None] * gain
         return np.asarray(heads.swapaxes(0, 1))

@@ -10,7 +10,7 @@ import numpy as np
 from ...core.edits import Edit, checked_edits
 from ...core.weights import Floats
 from ...engine.model import Model, reader_of, runner_of
-from ...engine.running.runner import ROWS_PER_PASS, grouped
+from ...engine.running.batching import batches
 from ...support import checks, machine
 from ...support.errors import InputError
 from ...support.foreign import as_list, is_list
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 MOST_EXAMPLES = 1000
 _USUAL_WINDOW = 128
-_NUMBERS_PER_PASS = 8_000_000  # of the tap's, which for an SAE is very wide
+_UNITS_IN_A_PLAIN_ROW = 8192  # an SAE's tap is much wider
 
 
 class HarvestOptions(TypedDict, total=False):
@@ -75,9 +75,9 @@ class Harvester:
     ) -> Iterator[Stretch]:
         """The start token's own row is left out. `advance` is told of the bytes that are done."""
         runner, spell = self._runner, self.model.tokenizer.token_bytes
-        rows = min(ROWS_PER_PASS, _NUMBERS_PER_PASS // self.units)
+        weight = math.ceil(self.units / _UNITS_IN_A_PLAIN_ROW)
         is_empty = True
-        for batch in grouped(self._windows(documents), lambda window: len(window[2]) + 1, rows):
+        for batch in batches(self._windows(documents), lambda window: len(window[2]) + 1, weight):
             texts = ([*self._start, *ids] for _, _, ids in batch)
             sequences = [runner.sequence(ids, self._edits, [self.tap]) for ids in texts]
             runner.record(sequences)

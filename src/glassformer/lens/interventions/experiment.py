@@ -2,29 +2,47 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from ...backends.numpy import NumpyOps
-from ...core.edits import Edit, EditsOfEach, Replace, edits_of_each
+from ...core.edits import Edit, EditsOfEach, Positions, Replace, edits_of_each
 from ...core.marks import MarkedIds, marks_of
-from ...core.ops import Array, Ops
 from ...core.taps import Tap
 from ...core.weights import Floats
-from ...engine.model import Model, reader_of, runner_of
+from ...engine.model import Model, PassOptions, reader_of, runner_of
 from ...engine.prompts import Prompt, PromptOptions, about_prompt
+from ...engine.running.backward import Objective
+from ...engine.running.batching import batches, resumed_rows
 from ...engine.running.memory import check_fits
-from ...engine.running.runner import grouped
 from ...support import checks
 from ...support.errors import InputError
 from ...support.foreign import as_list, as_python
 from ..metrics import Metric, MetricChoice
 from .means import Means
-from .trials import ROWS_PER_PASS, Base, Trial, TrialRunner, run_bases
+from .trials import Base, Trial, TrialRunner, run_bases
 
 OneOrMore: TypeAlias = Prompt | Sequence[Prompt]
 Corruption: TypeAlias = OneOrMore | EditsOfEach | Means
+By: TypeAlias = Literal["head", "neuron", "feature", "position", "mark"]
+
+
+class SweepOptions(PassOptions, total=False):
+    progress: bool | None
+
+
+class EdgeOptions(SweepOptions, total=False):
+    metric: MetricChoice
+    pos: Positions
+
+
+class PatchOptions(EdgeOptions, total=False):
+    by: By | None
+    by_position: bool
+    direction: Literal["denoise", "noise"]
+    normalize: bool
 
 
 @dataclass(frozen=True)
@@ -52,22 +70,20 @@ class Experiment:
         clean: OneOrMore,
         corrupt: Corruption,
         answers: Any,
-        metric: MetricChoice,
-        direction: str,
-        background: EditsOfEach,
-        reading: PromptOptions,
+        options: PatchOptions,
+        is_differentiated: bool = False,
     ) -> None:
         self.model, self.runner = model, runner_of(model)
+        direction = "noise" if corrupt is None else options.get("direction", "denoise")
         self.denoises = checks.choice("direction", direction, ("denoise", "noise")) == "denoise"
-        self.clean = Side(read_prompts(model, clean, reading), edits_of_each(background))
-        self.corrupt = None if corrupt is None else self._corrupted(corrupt, reading)
+        self.clean = Side(read_prompts(model, clean, options), edits_of_each(options.get("edits")))
+        self.corrupt = None if corrupt is None else self._corrupted(corrupt, options)
         self.count = len(self.clean.texts)
-        self.metric = Metric(model, metric, answers, self.count)
+        self.metric = Metric(model, options.get("metric", "logit_difference"), answers, self.count)
         self.clean_values = np.full(self.count, np.nan, np.float32)
         self.corrupt_values = self.clean_values.copy()
         self.references: dict[int, np.ndarray] = {}  # the clean log-probabilities, for KL
-        self.numpy = NumpyOps()
-        self.gives_tensors = False  # to a metric that is a function
+        self._gives_tensors = is_differentiated and not self.metric.name
         self._trials = TrialRunner(self.runner, self.metric.tokens)
 
     @property
@@ -75,17 +91,17 @@ class Experiment:
         """Each prompt's metric with no patch, once its group has been reached."""
         return self.corrupt_values if self.denoises else self.clean_values
 
-    def groups(self, taps: Sequence[Tap] = (), rows: int | None = None) -> Iterator[list[Pair]]:
+    def groups(self, taps: Sequence[Tap] = (), weight: int = 1) -> Iterator[list[Pair]]:
         """A few prompts at a time, so that memory does not grow with their number."""
         texts = self.clean.texts
         check_fits(self.model.config, taps, [max(map(len, texts))] * 2)
-        for indices in grouped(range(self.count), lambda i: len(texts[i]), rows or ROWS_PER_PASS):
+        for indices in batches(range(self.count), lambda i: resumed_rows(len(texts[i])), weight):
             self.references.clear()
             clean = self._bases(self.clean, indices, taps)
             for trial, logits in self._trials.run(map(Trial, clean)):
                 if self.metric.name == "kl":
-                    self.references[trial.base.index] = self.numpy.log_softmax(logits.astype(float))
-                self.clean_values[trial.base.index] = self._measure(trial, logits)
+                    self.references[trial.base.index] = NumpyOps().log_softmax(logits.astype(float))
+                self.clean_values[trial.base.index] = self.measure(trial, logits)
             if self.corrupt is None:
                 yield [Pair(base, {}) for base in clean]
                 continue
@@ -97,24 +113,17 @@ class Experiment:
 
     def run(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, float]]:
         """Trials of the present group, each with its metric, in any order."""
-        return ((trial, self._measure(trial, logits)) for trial, logits in self._trials.run(trials))
+        return ((trial, self.measure(trial, logits)) for trial, logits in self._trials.run(trials))
 
-    def differentiable(self, index: int) -> Callable[[Ops, Array], Array]:
-        """A prompt's metric, as a function of the ops and all of its last position's logits."""
-        metric, reference = self.metric, self.references.get(index)
-        kept = slice(None) if metric.tokens is None else metric.tokens
-        return lambda ops, logits: metric(ops, logits[kept], index, reference)
+    def objective(self, base: Base, edits: Sequence[Edit] = ()) -> Objective:
+        """A run of the present group, with any more edits, to be differentiated."""
+        metric = partial(self.metric, index=base.index, reference=self.references.get(base.index))
+        return Objective(base.ids, [*base.sequence.edits, *edits], metric)
 
-    def _measure(self, trial: Trial, logits: Floats) -> float:
+    def measure(self, trial: Trial, logits: Floats) -> float:
         index = trial.base.index
-        exact = logits.astype(float) if self.metric.name else logits
-        if self.gives_tensors and not self.metric.name:
-            exact = self.runner.ops.array(logits)
-        value = self.metric(self.numpy, exact, index, self.references.get(index))
-        try:
-            return float(value)
-        except (TypeError, ValueError):
-            raise InputError(f"A metric must give one number, not {value!r:.60}.") from None
+        given = self.runner.ops.array(logits) if self._gives_tensors else logits
+        return self.metric.measure(given, index, self.references.get(index))
 
     def _bases(self, side: Side, indices: Sequence[int], taps: Sequence[Tap]) -> list[Base]:
         sequences = []

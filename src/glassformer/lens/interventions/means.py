@@ -11,8 +11,8 @@ from ...core.edits import edits_of_each
 from ...core.weights import Floats
 from ...engine.model import Model, PassOptions, Taps, reader_of, runner_of
 from ...engine.prompts import Prompt
+from ...engine.running.batching import batches
 from ...engine.running.memory import check_fits
-from ...engine.running.runner import ROWS_PER_PASS, grouped
 from ...support import checks
 from ...support.errors import InputError, warn
 from ...support.foreign import as_list
@@ -66,7 +66,7 @@ def means(
         )
     check_fits(model.config, record, [*length_of.values()] * 3)
     sums: dict[Hashable, dict[str, np.ndarray]] = {label: {} for label in length_of}
-    for batch in grouped(range(len(texts)), lengths.__getitem__, ROWS_PER_PASS):
+    for batch in batches(range(len(texts)), lengths.__getitem__):
         sequences = [runner.sequence(texts[index], edits(index), record) for index in batch]
         runner.record(sequences)
         for index, sequence in zip(batch, sequences, strict=True):

@@ -1,24 +1,21 @@
 """Activation patching and path patching: which parts carry the difference between two runs."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, cast
+from typing import Any, Literal, Unpack, cast
 
 import numpy as np
 
-from ...core.edits import Edit, EditsOfEach, Positions, Replace, selected
+from ...core.edits import Edit, Replace, selected
 from ...core.taps import Tap
-from ...core.weights import Floats
 from ...engine.model import Model, runner_of
-from ...engine.prompts import PromptOptions
 from ...support import checks
 from ...support.errors import InputError, warn
 from ...support.foreign import as_python, is_list
 from ...support.progress import progress_bar
 from ..answers import Answers
 from ..arguments import index
-from ..metrics import MetricChoice
-from .experiment import Corruption, Experiment, OneOrMore, Pair
-from .sites import By, Sites
+from .experiment import Corruption, Experiment, OneOrMore, Pair, PatchOptions
+from .sites import Sites
 from .sweep import Sweep
 from .trials import Trial
 
@@ -29,18 +26,7 @@ def patch(
     corrupt: Corruption,
     answers: Answers | None = None,
     over: str = "heads",
-    *,
-    by: By | None = None,
-    pos: Positions = None,
-    by_position: bool = False,
-    metric: MetricChoice = "logit_difference",
-    direction: Literal["denoise", "noise"] = "denoise",
-    normalize: bool = False,
-    edits: EditsOfEach = (),
-    bos: bool | None = None,
-    special: bool = False,
-    truncate: bool = False,
-    progress: bool | None = None,
+    **options: Unpack[PatchOptions],
 ) -> Sweep:
     """Each cell is the mean metric of the corrupt runs, with one activation from the clean runs.
 
@@ -49,15 +35,15 @@ def patch(
     over          "heads" gives [layer, head]; "residual" [layer, pos]; "attention" and "mlp"
                   [layer]; or any tap, such as "attn.q" in every block or "blocks.8.mlp.post"
     by            the columns: "head", "neuron", "feature", "position" or "mark"
+    by_position   the same as by="position"
     pos           patch only these positions or marks
     metric        as for `sweep`; "kl" is from the clean run
     direction     "noise" patches the clean runs from the corrupt ones instead
     normalize     rescales so that the corrupt runs are 0 and the clean runs 1
     edits         made in every run, clean and corrupt
     """
-    reading: PromptOptions = {"bos": bos, "special": special, "truncate": truncate}
-    experiment = Experiment(model, clean, corrupt, answers, metric, direction, edits, reading)
-    sites = Sites.checked(experiment, over, by, by_position, pos)
+    experiment = Experiment(model, clean, corrupt, answers, options)
+    sites = Sites.checked(experiment, over, options)
 
     def row(pairs: list[Pair], tap: Tap) -> Iterator[tuple[Trial, float]]:
         return experiment.run(
@@ -68,7 +54,7 @@ def patch(
         )
 
     title = f"Patching {sites.subject}"
-    return sites.result(_fill(sites, sites.taps, row, title, progress), title, normalize)
+    return _sweep(sites, sites.taps, row, title, options)
 
 
 def path_patch(
@@ -80,17 +66,8 @@ def path_patch(
     *,
     into: Literal["q", "k", "v"] = "q",
     over: str = "heads",
-    by: By | None = None,
-    pos: Positions = None,
     through_mlps: bool = True,
-    metric: MetricChoice = "logit_difference",
-    direction: Literal["denoise", "noise"] = "denoise",
-    normalize: bool = False,
-    edits: EditsOfEach = (),
-    bos: bool | None = None,
-    special: bool = False,
-    truncate: bool = False,
-    progress: bool | None = None,
+    **options: Unpack[PatchOptions],
 ) -> Sweep:
     """Each sender's effect along the paths to `to` that pass through no other head.
 
@@ -102,9 +79,8 @@ def path_patch(
     """
     runner = runner_of(model)
     receivers, target = _receivers(model, to, checks.choice("into", into, ("q", "k", "v")))
-    reading: PromptOptions = {"bos": bos, "special": special, "truncate": truncate}
-    experiment = Experiment(model, clean, corrupt, answers, metric, direction, edits, reading)
-    sites = Sites.checked(experiment, over, by, False, pos)
+    experiment = Experiment(model, clean, corrupt, answers, options)
+    sites = Sites.checked(experiment, over, options)
     order = {name: place for place, name in enumerate(runner.anatomy.taps)}
     end = max(map(order.__getitem__, receivers), default=len(order))  # nothing later reaches one
     freezable = runner.taps(["*.attn.z"] if through_mlps else ["*.attn.z", "*.mlp_out"])
@@ -141,21 +117,20 @@ def path_patch(
         return experiment.run(receive(trial) for trial, _ in sent) if receivers else sent
 
     title = f"Paths from {sites.subject} to the {target}"
-    return sites.result(
-        _fill(sites, [*sites.taps, *freezable], row, title, progress), title, normalize
-    )
+    return _sweep(sites, [*sites.taps, *freezable], row, title, options)
 
 
-def _fill(
+def _sweep(
     sites: Sites,
     record: Sequence[Tap],
     row: Callable[[list[Pair], Tap], Iterator[tuple[Trial, float]]],
     title: str,
-    progress: bool | None,
-) -> Floats:
-    """[prompt, tap, column]. A cell that has no trial keeps its prompt's baseline."""
+    options: PatchOptions,
+) -> Sweep:
+    """A cell that has no trial keeps its prompt's baseline."""
     experiment, values = sites.experiment, np.empty(sites.shape, np.float32)
-    with progress_bar(title, experiment.count * len(sites.taps), "row", progress) as bar:
+    rows = experiment.count * len(sites.taps)
+    with progress_bar(title, rows, "row", options.get("progress")) as bar:
         for pairs in experiment.groups(list(dict.fromkeys(record))):
             for pair in pairs:
                 values[pair.own.index] = experiment.baselines[pair.own.index]
@@ -163,7 +138,7 @@ def _fill(
                 for trial, value in row(pairs, tap):
                     values[trial.base.index, number, trial.cell] = value
                 bar.update(len(pairs))
-    return values
+    return sites.result(values, title, options)
 
 
 def _is_outlet(tap: Tap, sender: Tap) -> bool:

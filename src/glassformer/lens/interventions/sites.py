@@ -1,11 +1,11 @@
 """The cells of a patching sweep: a row for each tap, and a column for each head, position or mark."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from ...core.edits import Positions, Replace, selected
+from ...core.edits import Replace, selected
 from ...core.marks import marks_of
 from ...core.taps import Tap
 from ...core.weights import Floats
@@ -15,10 +15,8 @@ from ...support import checks
 from ...support.errors import InputError, MissingNameError
 from ...text.display import visible
 from ..display.grid import numbered
-from .experiment import Experiment, Pair
+from .experiment import Experiment, Pair, PatchOptions
 from .sweep import Sweep, mean_over_prompts
-
-By: TypeAlias = Literal["head", "neuron", "feature", "position", "mark"]
 
 # The usual sweeps: their taps, their columns, and what they patch.
 _USUAL = {
@@ -40,9 +38,10 @@ class Sites:
     subject: str
 
     @staticmethod
-    def checked(
-        experiment: Experiment, over: str, by: str | None, by_position: bool, pos: Positions
-    ) -> "Sites":
+    def checked(experiment: Experiment, over: str, options: PatchOptions) -> "Sites":
+        checks.keywords(options, PatchOptions)
+        by: str | None = options.get("by")
+        by_position = options.get("by_position")
         if experiment.corrupt is None:
             raise InputError("Patching needs corrupt prompts, edits or means.")
         if by_position and (over == "heads" or by not in (None, "position")):
@@ -55,7 +54,7 @@ class Sites:
         positions = []
         for index, ids in enumerate(experiment.clean.texts):
             with about_prompt(index, experiment.count):
-                positions.append(sorted(set(positions_in(ids, pos))))
+                positions.append(sorted(set(positions_in(ids, options.get("pos")))))
         return Sites(experiment, taps, by, _columns(experiment, taps, by), positions, subject)
 
     @property
@@ -96,7 +95,7 @@ class Sites:
         )
         return np.array([values.take(np.array(p, int), tap.position_axis).sum() for p in parts])
 
-    def result(self, values: Floats, title: str, normalize: bool) -> Sweep:
+    def result(self, values: Floats, title: str, options: PatchOptions) -> Sweep:
         """From [prompt, tap, column]."""
         experiment = self.experiment
         clean, corrupt = (
@@ -109,7 +108,7 @@ class Sites:
                     values[index, :, column] = np.nan
         values = values if self.by else values[..., 0]
         means = mean_over_prompts(values)
-        if normalize:
+        if options.get("normalize"):
             if clean == corrupt:
                 raise InputError(
                     "The clean and corrupt runs score the same, so nothing can be normalized."

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Unpack, cast
 
 import numpy as np
 
 from ...core.edits import EditsOfEach, edits_of_each
 from ...core.weights import Floats
 from ...engine.model import Model
-from ...engine.prompts import PromptOptions, about_prompt
+from ...engine.prompts import about_prompt
+from ...support import checks
 from ...support.errors import InputError, MissingNameError
 from ...support.frames import Library, data_frame
 from ...support.progress import progress_bar
@@ -18,7 +19,7 @@ from ...text.display import visible
 from ..answers import Answers
 from ..display.grid import Grid
 from ..metrics import MetricChoice
-from .experiment import Experiment, OneOrMore, Pair
+from .experiment import Experiment, OneOrMore, Pair, PatchOptions, SweepOptions
 from .trials import Trial
 
 
@@ -73,11 +74,7 @@ def sweep(
     metric: MetricChoice = "logit_difference",
     *,
     answers: Answers | None = None,
-    edits: EditsOfEach = (),
-    bos: bool | None = None,
-    special: bool = False,
-    truncate: bool = False,
-    progress: bool | None = None,
+    **options: Unpack[SweepOptions],
 ) -> Sweep:
     """The mean metric at the prompts' last positions, under each cell's edits.
 
@@ -89,8 +86,9 @@ def sweep(
     """
     if not isinstance(cells, Mapping) or not cells:
         raise InputError(f"cells is a dict of labels and their edits, not {cells!r:.60}.")
-    reading: PromptOptions = {"bos": bos, "special": special, "truncate": truncate}
-    experiment = Experiment(model, prompts, None, answers, metric, "noise", edits, reading)
+    checks.keywords(options, SweepOptions)
+    chosen = cast("PatchOptions", {**options, "metric": metric})
+    experiment = Experiment(model, prompts, None, answers, chosen)
     edits_of_cells = [edits_of_each(own) for own in cells.values()]
     for own in edits_of_cells:  # so that a mistake in the last cell does not cost the whole sweep
         with about_prompt(0, experiment.count):
@@ -101,7 +99,7 @@ def sweep(
             yield from (Trial(pair.own, own(pair.own.index), cell=cell) for pair in pairs)
 
     values = np.empty((experiment.count, len(cells)), np.float32)
-    with progress_bar("Sweeping", values.size, "run", progress) as bar:
+    with progress_bar("Sweeping", values.size, "run", options.get("progress")) as bar:
         for pairs in experiment.groups():
             for trial, value in experiment.run(trials(pairs)):
                 values[trial.base.index, trial.cell] = value

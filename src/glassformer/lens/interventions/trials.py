@@ -1,18 +1,17 @@
 """Runs many edited copies of a few prompts, computing only what an edit can change."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 from ...core.edits import Edit
 from ...core.ops import Array
 from ...core.taps import Tap
 from ...core.weights import Floats
+from ...engine.running.batching import batches, resumed_rows
 from ...engine.running.runner import Runner
 from ...engine.running.sequences import TokenSequence
-
-ROWS_PER_PASS = 480
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +35,12 @@ class Trial:
     cell: Any = None  # the caller's name for it
     start: int = field(init=False)  # the first position that was run
     recorded: dict[str, Floats] = field(init=False)  # from there on
+
+
+class _Resumed(NamedTuple):
+    trial: Trial
+    sequence: TokenSequence
+    depth: int  # where it resumes: 0 at the embedding, and n at the nth block
 
 
 def run_bases(
@@ -62,23 +67,12 @@ class TrialRunner:
         self._narrow = runner if tokens is None else runner.only(tokens)
 
     def run(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, Floats]]:
-        """Each with its last position's logits. Those that resume at one depth share passes."""
-        waiting = defaultdict[int, list[tuple[Trial, TokenSequence]]](list)
-        loads = defaultdict[int, int](int)
-        for trial in trials:
-            sequence, depth = self._resumed(trial)
-            # Earlier positions' keys and values are copied, and take memory too.
-            load = max(len(sequence) - trial.start, len(sequence) // 8)
-            if waiting[depth] and loads[depth] + load > ROWS_PER_PASS:
-                yield from self._pass(depth, waiting.pop(depth))
-                loads[depth] = 0
-            waiting[depth].append((trial, sequence))
-            loads[depth] += load
-        for depth, batch in waiting.items():
-            yield from self._pass(depth, batch)
+        """Each with its last position's logits. Neighbours that resume at one depth share passes."""
+        for depth, alike in groupby(map(self._resumed, trials), lambda resumed: resumed.depth):
+            for batch in batches(alike, lambda r: resumed_rows(len(r.sequence), r.trial.start)):
+                yield from self._pass(depth, batch)
 
-    def _resumed(self, trial: Trial) -> tuple[TokenSequence, int]:
-        """Its sequence, and where it resumes: 0 at the embedding, and n at the nth block."""
+    def _resumed(self, trial: Trial) -> _Resumed:
         runner, base = self._runner, trial.base
         background = base.sequence.edits
         sequence = runner.sequence(base.ids, [*background, *trial.edits], trial.record)
@@ -89,20 +83,18 @@ class TrialRunner:
             depth = min([depth, *(runner.anatomy.depths[name] for name in hooks.needed_for(own))])
         trial.start = start
         sequence.start_from(base.sequence, start)
-        return sequence, depth
+        return _Resumed(trial, sequence, depth)
 
-    def _pass(
-        self, depth: int, batch: Sequence[tuple[Trial, TokenSequence]]
-    ) -> Iterator[tuple[Trial, Floats]]:
-        sequences = [sequence for _, sequence in batch]
+    def _pass(self, depth: int, batch: Sequence[_Resumed]) -> Iterator[tuple[Trial, Floats]]:
+        sequences = [resumed.sequence for resumed in batch]
         names = (name for sequence in sequences if sequence.hooks for name in sequence.hooks.names)
         is_whole = any("logits" in name for name in names)  # an edit of them expects them all
         runner = self._runner if is_whole else self._narrow
         x = None
         if depth:
-            x = runner.ops.concatenate([t.base.streams[depth - 1][t.start :] for t, _ in batch])
+            x = runner.ops.concatenate([t.base.streams[depth - 1][t.start :] for t, _, _ in batch])
         predictions = list(runner.predict(sequences, [1] * len(batch), max(0, depth - 1), x))
-        for (trial, sequence), prediction in zip(batch, predictions, strict=True):
+        for (trial, sequence, _), prediction in zip(batch, predictions, strict=True):
             logits = prediction.checked(sequence.edits).logits
             trial.recorded = sequence.recorded()
             yield trial, logits[self._tokens] if is_whole and self._tokens else logits

@@ -11,7 +11,7 @@ from typing import Literal, TextIO, TypeAlias, TypedDict, Unpack
 import numpy as np
 
 from ...engine.model import Model, reader_of, runner_of
-from ...engine.running.runner import ROWS_PER_PASS, grouped
+from ...engine.running.batching import batches
 from ...support import checks
 from ...support.errors import InputError
 from ...support.progress import progress_bar
@@ -168,13 +168,13 @@ class _Method:
         """`advance` is told of the bytes that each window covers."""
         sent = deque[list[Window | Document]]()
 
-        def batches() -> Iterator[list[Window]]:
-            for items in grouped(self._items(documents), _size, ROWS_PER_PASS):
+        def windows() -> Iterator[list[Window]]:
+            for items in batches(self._items(documents), _size):
                 sent.append(items)
                 yield [item for item in items if isinstance(item, Window)]
 
         tokens, logprob = 0, 0.0
-        for totals in map(iter, scorer(batches())):
+        for totals in map(iter, scorer(windows())):
             for item in sent.popleft():
                 if isinstance(item, Document):
                     yield item, Perplexity(1, tokens, item.words, item.bytes, logprob)

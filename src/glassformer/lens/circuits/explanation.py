@@ -1,0 +1,54 @@
+"""What `why` finds, as plain data."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...core.weights import Floats
+from ...support.frames import Tabular
+from .components import Component
+
+
+class Link(NamedTuple):
+    """An estimate of how much of the source's effect passes through the target."""
+
+    source: Component
+    target: Component
+    estimate: float  # the target's measured change without the source, times its gradient
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Explanation(Tabular):
+    tokens: list[str]
+    answer: str
+    wrong: str | None
+    metric: float
+    probability: float
+    parts: list[Component]  # the leading neurons, heads and features
+    opposing: list[Component]  # those that most hold the answer back
+    links: list[Link]
+    shares: Floats  # [pos]: estimates, by the gradient's length at each embedding. They sum to 1
+    without_neurons: float  # the measured probability, with the neurons of `parts` all off
+    skips_first: bool  # whether the first position, which is left out, holds a token of the text
+    quantity: str = "logprob"  # the metric's name
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain lists and dicts. A link's ends are places in `parts` followed by `opposing`."""
+        every = [*self.parts, *self.opposing]
+        names = ("tokens", "answer", "wrong", "metric", "probability", "without_neurons")
+        links = [
+            {"source": every.index(source), "target": every.index(target), "estimate": estimate}
+            for source, target, estimate in self.links
+        ]
+        return {
+            **{name: getattr(self, name) for name in names},
+            "parts": [part.to_json() for part in self.parts],
+            "opposing": [part.to_json() for part in self.opposing],
+            "links": links,
+            "shares": self.shares.tolist(),
+        }
+
+    def _columns(self) -> dict[str, Any]:
+        names = ("kind", "layer", "index", "pos", "token", "estimate", "effect", "probability")
+        return {
+            name: [getattr(part, name) for part in (*self.parts, *self.opposing)] for name in names
+        }
