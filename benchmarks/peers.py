@@ -84,10 +84,10 @@ def run(setup: Setup) -> dict[str, str]:
 
     text = gf.load_tokenizer(SMOLLM2).encode(gf.load_tokenizer(setup.model).decode(setup.text))
     entrants = [TRANSFORMERS, OURS["f16"], LLAMA["f16"], OURS["f32"], OURS["int8"], LLAMA["int8"]]
-    if setup.llama_bench:  # ik_llama.cpp's crashes on GPT-2
+    if setup.llama_bench:  # it crashes on GPT-2
         program = {PROGRAM_VARIABLE: str(setup.llama_bench)}
         for precision, name in (("int8", "Q8_0"), ("bf16", "BF16")):
-            entrants.append(Entrant(f"llama-bench {name}", "llama_bench", precision, program))
+            entrants.append(Entrant(f"ik_llama.cpp {name}", "llama_bench", precision, program))
     own = replace(setup, model=SMOLLM2, text=text)
     smol = _measure("SmolLM2", own, entrants, ["Decode", "Prefill 512"])
 

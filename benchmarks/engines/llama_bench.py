@@ -1,4 +1,4 @@
-"""Any build of llama.cpp's `llama-bench` program, such as ik_llama.cpp's. It times itself."""
+"""ik_llama.cpp, through its `llama-bench` program, which times itself."""
 
 import json
 import os

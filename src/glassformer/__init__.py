@@ -11,7 +11,7 @@ The names here are the public interface. Modules below this one may change betwe
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from . import lens
+from . import _moved, lens  # noqa: F401
 from .checkpoints.sae import load_sae
 from .core.config import Config
 from .core.edits import Add, Apply, Edit, Noise, Replace, Scale, Zero

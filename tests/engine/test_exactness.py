@@ -36,9 +36,14 @@ CASES += [("gpt_neox", SETS[0], "f16"), ("llama", SETS[0], "int8"), ("llama", SE
 CASES += [("gpt_neo", SETS[0], "f32"), ("gpt_neo", SETS[-1], "int8")]
 CASES += [("mistral", SETS[0], "f16"), ("qwen2", SETS[0], "int8"), ("qwen3", SETS[0], "f32")]
 CASES += [("gemma2", SETS[0], "f32"), ("gemma3_text", SETS[0], "int8")]
+QUICK = [("gpt2", SETS[0], "f32"), ("llama", SETS[0], "int8")]
 
 
-@pytest.fixture(scope="module", params=CASES, ids="-".join)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(case, marks=[] if case in QUICK else pytest.mark.slow) for case in CASES],
+    ids="-".join,
+)
 def models(request, tmp_path_factory):
     """One model on 1, 2 and 5 threads."""
     family, instruction_set, precision = request.param
@@ -121,6 +126,7 @@ def test_batches(models, batch, size):
     assert together == [model.generate(ids, **options) for ids in batch]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_real_gpt2(precision):
     model, ids = load("gpt2", precision=precision), reference.LONG_IDS[:300]

@@ -1,6 +1,8 @@
 """A real server process, driven by OpenAI's own client and by plain HTTP."""
 
 import json
+import os
+import subprocess
 import socket
 import subprocess
 import sys
@@ -316,6 +318,9 @@ QUESTIONS = {
 
 @pytest.mark.oracle
 def test_live_lm_eval_gets_its_own_log_likelihoods(tmp_path, monkeypatch):
+    program = os.environ.get("GLASSFORMER_LM_EVAL")
+    if not program:
+        pytest.skip("needs the path of lm_eval, in GLASSFORMER_LM_EVAL")
     monkeypatch.chdir(tmp_path)
     Path("local.yaml").write_text(TASK)
     lines = (
@@ -326,9 +331,8 @@ def test_live_lm_eval_gets_its_own_log_likelihoods(tmp_path, monkeypatch):
 
     def answers(kind, settings, *more):
         flags = ["--tasks", "local", "--include_path", ".", "--log_samples", "--output_path", kind]
-        result = python(
-            "-m", "lm_eval", "--model", kind, "--model_args", settings, *flags, *more, timeout=600
-        )
+        arguments = [program, "--model", kind, "--model_args", settings, *flags, *more]
+        result = subprocess.run(arguments, capture_output=True, text=True, timeout=600)
         assert result.returncode == 0, result.stderr
         (samples,) = Path(kind).rglob("samples_*.jsonl")
         return [
