@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TextIO, cast
+from types import SimpleNamespace
+from typing import Any
 
 import click
 
@@ -116,7 +117,7 @@ def load_models(model: Sequence[str], **options: Any) -> Models:
 
 
 def is_file(source: str, must_be: bool) -> bool:
-    """Of an argument that is a file or a sentence."""
+    """Whether the argument names a file. If it does not, it is a sentence to score."""
     if source == "-" or os.path.exists(source):  # noqa: PTH110 (Path's can raise)
         return True
     has_suffix = source.lower().endswith((*SUFFIXES, *FOREIGN_SUFFIXES, ".gz"))
@@ -139,12 +140,8 @@ def default_to_standard_output(writing: Keywords, as_json: bool) -> bool:
     """Sends the rows there unless a file is named, and says whether they go there."""
     if writing.get("output", "-") != "-":
         return False
-    writing["output"] = cast("TextIO", _Inert()) if sys.stdout.isatty() else sys.stdout
+    # On a terminal, `write` escapes control characters.
+    writing["output"] = SimpleNamespace(write=write) if sys.stdout.isatty() else sys.stdout
     if as_json:
         writing.setdefault("output_format", "jsonl")
     return True
-
-
-class _Inert:
-    def write(self, text: str) -> None:
-        write(text)

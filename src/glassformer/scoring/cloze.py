@@ -1,34 +1,22 @@
-"""Cloze: the words that a model expects after a context, and where a given one stands."""
+"""Cloze: the words that a model expects after a context, and the rank of a target word."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from ..engine.model import Model
 from ..support import checks
+from ..tables import frames
 from ..tables.options import FileOptions
 from ..tables.reading import plain_table, read_table
 from ..tables.table import Column, Table
 from ..tables.writing import Output
-from .jobs import (
-    Columns,
-    File,
-    Models,
-    Report,
-    TableJob,
-    Values,
-    extend_frame,
-    listed,
-    opened_all,
-    write_table,
-)
+from .jobs import Columns, File, Models, Report, TableJob, Values, listed, opened_all, write_table
 from .results import Cloze, ClozeWord
 from .stimuli.rows import Stimuli, Stimulus
 from .word_search import MOST_WORDS, WordSearch
 from .words import WordScorer
-
-Frame = TypeVar("Frame")
 
 CONTEXT_NAMES = ("context", "frame", "stem", "prefix")
 
@@ -54,37 +42,37 @@ def cloze(
 ) -> Cloze:
     """The `top` likeliest whole words after a context, and the probability and rank of a target.
 
-    A probability is 2 to the minus `surprisal_corrected`. The other keywords are those of `surprisal`.
+    Args:
+        target: A word to look up. Its probability is 2 to the power of minus its `surprisal_corrected`.
+        top: How many words to return, at most 1,000.
+        **options: `correction`, `bos`, `start_token` and `leading_space`, as in `surprisal`.
     """
     checks.keywords(options, ClozeOptions)
     scorer = WordScorer(model, **options)
-    search = _searcher(scorer, checks.whole("top", top, 1, MOST_WORDS))
+    search = _cached_search(scorer, checks.whole("top", top, 1, MOST_WORDS))
     (result,) = _clozes(scorer, search, [Stimulus([] if target is None else [target], [context])])
     return result
 
 
 def cloze_table(
     model: Models,
-    frame: Frame,
+    frame: frames.Frame,
     *,
     context_column: Columns | None = None,
     text_column: Column | None = None,
     top: int = 10,
     progress: bool | None = None,
     **options: Unpack[ClozeOptions],
-) -> Frame:
+) -> frames.Frame:
     """A DataFrame with each row's likeliest words in `word_1`, `probability_1` and so on.
 
-    context_column  what comes before the word; several are joined in order
-    text_column     the target, whose `target_probability` and `target_rank` are added
+    Args:
+        context_column: The text before the word. Several columns are joined in order.
+        text_column: The target word, for which `target_probability` and `target_rank` are added.
     """
     checks.keywords(options, ClozeOptions)
-
-    def job(table: Table) -> TableJob:
-        return _ClozeJob(model, table, listed(context_column), text_column, top, options)
-
-    scored: Frame = extend_frame(frame, job, progress)
-    return scored
+    job = _ClozeJob(model, frames.read(frame), listed(context_column), text_column, top, options)
+    return frames.extended(frame, job.layout(), job.rows(progress))
 
 
 def cloze_file(
@@ -126,7 +114,6 @@ class _ClozeJob(TableJob):
         top: int,
         options: ClozeOptions,
     ) -> None:
-        self._options = checks.only(options, ClozeOptions)
         self._top = checks.whole("top", top, 1, MOST_WORDS)
         before = [table.column(name) for name in contexts]
         before = before or [table.text_column(None, CONTEXT_NAMES, "context", "--context-column")]
@@ -135,11 +122,12 @@ class _ClozeJob(TableJob):
         for rank in range(1, self._top + 1):
             added += [f"word_{rank}", f"probability_{rank}"]
         names = [table.columns[column] for column in before]
-        chosen = {"context_column": names, "text_column": target, "top": self._top}
-        super().__init__(models, Stimuli(table, targets, before, strip=True), (), added, chosen)
+        settings = {"context_column": names, "text_column": target, "top": self._top}
+        stimuli = Stimuli(table, targets, before, strip=True)
+        super().__init__(models, stimuli, (), added, settings, options)
 
     def scorer(self, model: Model) -> WordScorer:
-        scorer = WordScorer(model, **self._options)
+        scorer = super().scorer(model)
         for stimulus in self.stimuli:  # so that a context that is too long is refused at once
             WordSearch(scorer, scorer.joined(stimulus.contexts), self._top)
         return scorer
@@ -147,7 +135,7 @@ class _ClozeJob(TableJob):
     def measure(
         self, scorer: WordScorer, batch: Sequence[Stimulus], report: Report
     ) -> Iterator[Values]:
-        for done, result in enumerate(_clozes(scorer, _searcher(scorer, self._top), batch), 1):
+        for done, result in enumerate(_clozes(scorer, _cached_search(scorer, self._top), batch), 1):
             cells: list[Any] = []
             if result.target is not None:
                 cells = [result.probability, result.rank or math.nan]
@@ -158,8 +146,8 @@ class _ClozeJob(TableJob):
             yield [[cells]]
 
 
-def _searcher(scorer: WordScorer, top: int) -> Callable[[str], list[ClozeWord]]:
-    """Rows often share a context: one for each response, or for each participant."""
+def _cached_search(scorer: WordScorer, top: int) -> Callable[[str], list[ClozeWord]]:
+    """A cached search, because a context often recurs for each response or participant."""
     return lru_cache(None)(lambda context: WordSearch(scorer, context, top).run())
 
 

@@ -1,4 +1,4 @@
-"""A word's first token holds the news that the word before has ended. This moves it to that word."""
+"""The whitespace corrections of Pimentel and Meister (2024) and of Oh and Schuler."""
 
 from dataclasses import dataclass
 

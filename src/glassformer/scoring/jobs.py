@@ -1,4 +1,4 @@
-"""The path that every job on a table takes: table, stimuli, each model's values, table."""
+"""What surprisal, pairs and cloze share: read stimuli, score them with each model, write a table."""
 
 import json
 import os
@@ -12,17 +12,18 @@ from typing import Any, ClassVar, TypeAlias
 
 from ..engine.model import Model
 from ..engine.running.batching import grouped
+from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_list, is_list
 from ..support.progress import progress_bar
 from ..tables.layout import Layout, ScoredRow
 from ..tables.options import ReadingOptions, WritingOptions
-from ..tables.table import Column, Table
+from ..tables.table import Column
 from ..tables.writing import Output, TableWriter
 from ..text.files import TextFile, opened
 from .record import describe, record_path, refuse_to_replace, write_record
 from .stimuli.rows import Stimuli, Stimulus
-from .words import CHARACTERS_AT_ONCE, WordScorer
+from .words import CHARACTERS_AT_ONCE, SurprisalOptions, WordScorer
 
 File: TypeAlias = str | os.PathLike[str]
 Columns: TypeAlias = Column | Sequence[Column]
@@ -37,7 +38,7 @@ _TEXTS_AT_ONCE = 4096
 
 
 class TableJob(ABC):
-    """What is to be added to a table. A subclass says which columns, and measures a batch."""
+    """Adds columns of scores to a table. A subclass names the columns and measures a batch."""
 
     name: ClassVar[str]
 
@@ -47,18 +48,22 @@ class TableJob(ABC):
         stimuli: Stimuli,
         common: Sequence[str],
         measured: Sequence[str],
-        chosen: Mapping[str, object],
+        settings: Mapping[str, object],
+        options: Mapping[str, object],
     ) -> None:
-        """The `common` columns are alike for all models. `chosen` is for the record."""
-        self.models, self.stimuli, self.table = _labelled(models), stimuli, stimuli.table
-        self._common, self._chosen = len(common), chosen
+        """The `common` columns are the same for all models. `settings` go into OUTPUT.meta.json."""
+        self.models = _labelled(models)
+        self.stimuli, self.table = stimuli, stimuli.table
+        self._common = len(common)
+        self._settings = settings
+        self._options = checks.only(options, SurprisalOptions)
         self.added = [*common, *measured]
         if len(self.models) > 1:
             self.added = [*common, *(f"{n}_{label}" for label in self.models for n in measured)]
         self.runs: list[dict[str, object]] = []  # each model that has scored, with its settings
 
-    @abstractmethod
-    def scorer(self, model: Model) -> WordScorer: ...
+    def scorer(self, model: Model) -> WordScorer:
+        return WordScorer(model, **self._options)
 
     @abstractmethod
     def measure(
@@ -73,7 +78,7 @@ class TableJob(ABC):
         return self._placed(self._values_of_all(progress))
 
     def preview(self) -> Iterator[ScoredRow]:
-        """Rows as many and as large as the output's, without the work."""
+        """The output's rows without their scores, for checking a format's size limits."""
         return ((row, [None] * len(self.added)) for row in self.table.rows())
 
     def _placed(self, values: Iterable[Values]) -> Iterator[ScoredRow]:
@@ -100,16 +105,16 @@ class TableJob(ABC):
     def _values(self, label: str, progress: bool | None) -> Iterator[Values]:
         model = self.models[label]()
         scorer = self.scorer(model)
-        run = describe(model) | {"settings": scorer.settings | dict(self._chosen)}
+        run = describe(model) | {"settings": scorer.settings | dict(self._settings)}
         self.runs.append(run | {"label": label} if len(self.models) > 1 else run)
         with progress_bar(f"Scoring with {label}", self.stimuli.size, "text", progress) as bar:
-            for batch in grouped(self.stimuli, _load, CHARACTERS_AT_ONCE // 2):
+            for batch in grouped(self.stimuli, _size, CHARACTERS_AT_ONCE // 2):
                 yield from self.measure(scorer, batch, _advance(bar, batch))
 
 
 @contextmanager
 def opened_all(files: File | Iterable[File], options: ReadingOptions) -> Iterator[list[TextFile]]:
-    """A job reads its table several times, and so from a copy."""
+    """Opens a copy of each file, because a job reads its table several times."""
     names: list[Any] = as_list(files, "a list of files") if is_list(files) else [files]
     if not names:
         raise InputError("Give at least one file to score.")
@@ -125,7 +130,7 @@ def write_table(
     options: WritingOptions,
     progress: bool | None,
 ) -> None:
-    """Does the job into a stream, or into a file with its record beside it."""
+    """Runs the job, and writes to a stream, or to a file and its OUTPUT.meta.json."""
     table, layout = job.table, job.layout()
     target = TableWriter.checked(output, options, table.kind, table.style)
     if target.path:
@@ -136,16 +141,6 @@ def write_table(
         write_record(target.path, job.name, job.runs, sources)
 
 
-def extend_frame(
-    frame: object, make_job: Callable[[Table], TableJob], progress: bool | None
-) -> Any:
-    """Does a job on a data frame, into a new one of its kind."""
-    from ..tables import frames
-
-    job = make_job(frames.read(frame))
-    return frames.extended(frame, job.layout(), job.rows(progress))
-
-
 def listed(columns: Columns | None) -> list[Column]:
     if columns is None:
         return []
@@ -153,7 +148,7 @@ def listed(columns: Columns | None) -> list[Column]:
 
 
 def labels_for(names: Sequence[str]) -> list[str]:
-    """The ends of models' names, in a form that R's formulas take; or the whole, if two end alike."""
+    """Column suffixes that are valid in R: each name's last part, or whole names if those collide."""
     short = [PurePath(name).name or name for name in names]
     chosen = short if len(set(short)) == len(short) else names
     labels = [re.sub(r"\W+", "_", name).strip("_") for name in chosen]
@@ -182,8 +177,8 @@ def _loader(model: Model | Callable[[], Model]) -> Callable[[], Model]:
     return (lambda: model) if isinstance(model, Model) else model
 
 
-def _load(stimulus: Stimulus) -> int:
-    """In characters, though a short one counts for more."""
+def _size(stimulus: Stimulus) -> int:
+    """Its characters, with a minimum so that a batch holds at most `_TEXTS_AT_ONCE` texts."""
     size = sum(map(len, [*stimulus.texts, *stimulus.contexts]))
     return max(size, CHARACTERS_AT_ONCE // 2 // _TEXTS_AT_ONCE)
 

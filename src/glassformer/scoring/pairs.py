@@ -3,33 +3,21 @@
 import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar, Unpack
+from typing import Unpack
 
-from ..engine.model import Model
 from ..support import checks
 from ..support.errors import InputError, warn
+from ..tables import frames
 from ..tables.layout import ScoredRow
 from ..tables.options import FileOptions
-from ..tables.reading import read_demanded
+from ..tables.reading import read_table
 from ..tables.table import Column, Stacked, Table
 from ..tables.writing import Output
-from .jobs import (
-    Columns,
-    File,
-    Models,
-    Report,
-    TableJob,
-    Values,
-    extend_frame,
-    listed,
-    opened_all,
-    write_table,
-)
+from ..text.files import TextFile
+from .jobs import Columns, File, Models, Report, TableJob, Values, listed, opened_all, write_table
 from .results import Accuracy
 from .stimuli.rows import Stimuli, Stimulus
 from .words import ReadingMethod, WordScorer
-
-Frame = TypeVar("Frame")
 
 COLUMNS = ("good_surprisal", "bad_surprisal", "difference", "correct")
 GOOD_NAMES = ("good", "sentence_good", "good_sentence", "grammatical")
@@ -54,16 +42,16 @@ def pairs_file(
 ) -> list[Accuracy]:
     """Each model's accuracy on one or more files of pairs: overall, and then for each group.
 
-    output  gets the rows, with the columns of `pairs_table`; from several files, also `file`
-    by      the columns that are equal within a group; by default, each of several files is one
-
-    The other keywords are those of `pairs_table` and `surprisal_file`.
+    Args:
+        output: Receives the rows, with the columns of `pairs_table`, and `file` if there are several.
+        by: The columns that define a group. By default, each of several files is a group.
+        **options: The keywords of `surprisal_file` for formats, and those of `pairs_table`.
     """
     checks.keywords(options, PairsFileOptions)
     names = GOOD_NAMES if good is None else [good]
     groups = listed(by)
     with opened_all(files, options) as sources:
-        tables = [read_demanded(source, names, options) for source in sources]
+        tables = [_read(source, names, options) for source in sources]
         table = tables[0] if len(tables) == 1 else Stacked(tables)
         if len(tables) > 1 and not groups:
             groups = [table.columns[0]]
@@ -77,27 +65,30 @@ def pairs_file(
 
 def pairs_table(
     model: Models,
-    frame: Frame,
+    frame: frames.Frame,
     *,
     good: Column | None = None,
     bad: Column | None = None,
     context_column: Columns | None = None,
     progress: bool | None = None,
     **options: Unpack[ReadingMethod],
-) -> Frame:
-    """A DataFrame with `good_surprisal`, `bad_surprisal`, `difference` (bad less good) and `correct`.
+) -> frames.Frame:
+    """A DataFrame with `good_surprisal`, `bad_surprisal`, `difference` (bad - good) and `correct`.
 
-    good, bad   the columns of the two texts; needed unless they have usual names, as BLiMP's do
-
-    The other keywords are those of `surprisal_table`.
+    Args:
+        good: The column of acceptable sentences, unless it is named "good" or "sentence_good".
+        bad: The column of unacceptable sentences, unless it is named "bad" or "sentence_bad".
+        **options: The keywords of `surprisal`, except `context` and `correction`.
     """
     checks.keywords(options, ReadingMethod)
+    job = _PairsJob(model, frames.read(frame), good, bad, [], listed(context_column), options)
+    return frames.extended(frame, job.layout(), job.rows(progress))
 
-    def job(table: Table) -> TableJob:
-        return _PairsJob(model, table, good, bad, [], listed(context_column), options)
 
-    scored: Frame = extend_frame(frame, job, progress)
-    return scored
+def _read(file: TextFile, names: Sequence[Column], options: FileOptions) -> Table:
+    table = read_table(file, names, True, options, options.get("exact_csv", False))
+    assert table  # plain text has been refused
+    return table
 
 
 class _PairsJob(TableJob):
@@ -113,7 +104,6 @@ class _PairsJob(TableJob):
         contexts: Sequence[Column],
         options: ReadingMethod,
     ) -> None:
-        self._options = checks.only(options, ReadingMethod)
         self._grouping = [table.column(name) for name in groups]
         members = [
             table.text_column(good, GOOD_NAMES, "good sentence", "--good"),
@@ -124,13 +114,10 @@ class _PairsJob(TableJob):
         if not stimuli.size:
             raise InputError(f"{table.name} has no pairs.")
         good, bad = (table.columns[member] for member in members)
-        chosen = {"good": good, "bad": bad, "context_column": contexts}
-        super().__init__(models, stimuli, (), COLUMNS, chosen)
+        settings = {"good": good, "bad": bad, "context_column": contexts}
+        super().__init__(models, stimuli, (), COLUMNS, settings, options)
         self._pairs = Counter[tuple[str, tuple[str, ...]]]()  # by model and group
         self._correct = Counter[tuple[str, tuple[str, ...]]]()
-
-    def scorer(self, model: Model) -> WordScorer:
-        return WordScorer(model, **self._options)
 
     def measure(
         self, scorer: WordScorer, batch: Sequence[Stimulus], report: Report

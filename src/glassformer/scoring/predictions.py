@@ -1,4 +1,4 @@
-"""What the model expects at each position of many windows. A shared beginning is read only once."""
+"""Next-token predictions for many windows. A shared prefix is computed only once."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -52,11 +52,12 @@ def predict(
     report: Callable[[float], object] | None = None,
 ) -> list[Predictions]:
     """For each window, a row for each position from its `first`. `report` gets the share done."""
-    branches, done = _branches(windows), 0
+    branches = _branches(windows)
+    done = 0
     pending = _passes([(branch, None) for branch in branches if branch.parent is None])
     while pending:  # depth first, so that few caches are alive at once
         group = pending.pop()
-        sequences = _read(runner, group, vocabulary)
+        sequences = _run_pass(runner, group, vocabulary)
         pending += _passes([(child, sequences[b]) for b, _ in group for child in b.children])
         done += len(group)
         if report:
@@ -72,7 +73,7 @@ def _passes(ready: _Pass) -> list[_Pass]:
 
 
 def _branches(windows: Sequence[Window]) -> list[_Branch]:
-    """Lays the windows in a trie, the longest first, so that most hang from only a few."""
+    """Builds a prefix trie, longest window first, so that few windows become parents."""
     branches = [_Branch(window) for window in windows]
     owners: dict[tuple[_Branch | None, int, int], _Branch] = {}  # by owner so far, position, token
     for branch in sorted(branches, key=lambda branch: -len(branch.window.ids)):
@@ -90,10 +91,10 @@ def _branches(windows: Sequence[Window]) -> list[_Branch]:
     return branches
 
 
-def _read(
+def _run_pass(
     runner: Runner, group: _Pass, vocabulary: Vocabulary | None
 ) -> dict[_Branch, TokenSequence]:
-    """One pass, which fills in its branches' values."""
+    """One forward pass, which fills in its branches' values."""
     sequences: dict[_Branch, TokenSequence] = {}
     for branch, inherited in group:
         if branch.parent:
@@ -116,7 +117,7 @@ def _read(
             prediction = next(predictions).checked()
             if vocabulary:
                 branch.values[position, ENTROPY:] = vocabulary.summary(runner.ops, prediction)
-            for asker in (branch, *leaving[position]):
-                if (token := asker.token_after(position)) is not None:
-                    asker.values[position, LOGPROB] = prediction.logprob(token)
+            for target in (branch, *leaving[position]):
+                if (token := target.token_after(position)) is not None:
+                    target.values[position, LOGPROB] = prediction.logprob(token)
     return sequences

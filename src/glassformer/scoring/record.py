@@ -1,13 +1,11 @@
-"""The file beside an output that says how it was made, for a methods section."""
+"""Writes OUTPUT.meta.json, which records an output's model, settings and inputs."""
 
 import datetime
 import json
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -34,11 +32,6 @@ def refuse_to_replace(inputs: Sequence[TextFile], *outputs: Path) -> None:
 def describe(model: Model) -> dict[str, object]:
     names = ("revision", "precision", "backend")
     return {"model": model.name, **{name: getattr(model, name) for name in names}}
-
-
-def config_of(model: Model) -> dict[str, Any]:
-    """As JSON would give it back."""
-    return dict(json.loads(json.dumps(asdict(model.config))))
 
 
 def fingerprint(model: Model) -> str:

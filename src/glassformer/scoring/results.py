@@ -46,7 +46,7 @@ class Surprisal(Tabular):
 
     @property
     def total(self) -> float:
-        """Over the tokens that have something before them."""
+        """The summed surprisal of all tokens that have something before them."""
         scored = [token.surprisal for token in self.tokens if not math.isnan(token.surprisal)]
         return math.fsum(scored) if scored else math.nan
 
@@ -80,7 +80,7 @@ class ClozeWord(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Cloze(Tabular):
-    """The likeliest words after a context, best first, and where the target stands."""
+    """The likeliest words after a context, best first, and the target's probability and rank."""
 
     context: str
     words: list[ClozeWord]
@@ -113,7 +113,7 @@ class Accuracy(NamedTuple):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's, at 95%. It takes the pairs to be independent."""
+        """The 95% Wilson score interval, which assumes that the pairs are independent."""
         if not self.pairs:
             return math.nan, math.nan
         z = NormalDist().inv_cdf(0.975)

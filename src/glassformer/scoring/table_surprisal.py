@@ -2,40 +2,28 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, TypeVar, Unpack
+from typing import Any, Literal, Unpack
 
-from ..engine.model import Model
 from ..support import checks
 from ..support.errors import InputError, warn
+from ..tables import frames
 from ..tables.layout import Layout, ScoredRow
 from ..tables.options import ReadingOptions, WritingOptions
 from ..tables.reading import plain_table, read_table
 from ..tables.table import Column, Table, beside, folded
 from ..tables.writing import Output
-from .jobs import (
-    Columns,
-    File,
-    Models,
-    Report,
-    TableJob,
-    Values,
-    extend_frame,
-    listed,
-    opened_all,
-    write_table,
-)
+from .jobs import Columns, File, Models, Report, TableJob, Values, listed, opened_all, write_table
 from .results import SubwordSurprisal, Surprisal, WordSurprisal
 from .stimuli.groups import GroupedStimuli, OrderedStimuli
 from .stimuli.likely_mistakes import warn_of_joined_rows, warn_of_word_rows
 from .stimuli.rows import Stimuli, Stimulus
 from .words import SurprisalOptions, WordScorer
 
-Frame = TypeVar("Frame")
 Level = Literal["word", "region", "token", "text"]
 
 TEXT_NAMES = ("text", "texts", "sentence", "sentences", "stimulus", "stimuli")
 REGION_NAMES = ("word", "region", "text")
-# The first two of each are the same for any model. A text's first takes the place of the user's.
+# The first two columns do not depend on the model. A joined "text" replaces the user's text column.
 COLUMNS = {
     "word": WordSurprisal._fields,
     "region": WordSurprisal._fields,
@@ -69,14 +57,13 @@ def surprisal_file(
 ) -> None:
     """Score a file of plain text, CSV, TSV, JSON Lines, xlsx or Parquet, into a file or a stream.
 
-    whole           a plain file is one text, not a text a line
-    exact_csv       do not put an apostrophe before cells that a spreadsheet would run
-    header          False if the first row is data; columns are then given by number, from 1
-    keep_na         read a bare NA as text, not as a missing value
+    A file gets OUTPUT.meta.json beside it. Keywords not listed here are those of `surprisal_table`.
 
-    `input_format`, `encoding`, `separator`, `quotes`, `sheet`, `output_format` and `decimal` override
-    what is found. The other keywords are those of `surprisal_table`. OUTPUT.meta.json records the
-    model and settings.
+    Args:
+        whole: Read a plain file as one text, not as one text per line.
+        exact_csv: Neither add nor remove the apostrophe before a cell that looks like a formula.
+        **options: `header=False` numbers the columns from 1. `keep_na=True` reads a bare NA as text.
+            `input_format`, `encoding`, `separator`, `quotes`, `sheet` and `decimal` override detection.
     """
     checks.keywords(options, SurprisalFileOptions)
     writing = WritingOptions(
@@ -98,7 +85,7 @@ def surprisal_file(
 
 def surprisal_table(
     model: Models,
-    frame: Frame,
+    frame: frames.Frame,
     *,
     text_column: Column | None = None,
     group_by: Columns = (),
@@ -108,29 +95,26 @@ def surprisal_table(
     drop_text: bool = False,
     progress: bool | None = None,
     **options: Unpack[SurprisalOptions],
-) -> Frame:
+) -> frames.Frame:
     """A DataFrame of pandas or Polars with surprisal in new columns.
 
-    model           one; or a list or dict of several, whose columns are then named for them
-    text_column     needed unless one column has a usual name such as "text" or "sentence"
-    group_by        the columns that are equal in the rows of one text, each a word or region
-    order_by        the column of each row's position in its text, which many rows may share
-    context_column  read before the text, but not scored; several are joined in order
-    per             what a row of the output is: by default a word, or with `group_by` an input row
-    drop_text       leave out the text's column, which is otherwise repeated for each word
-
-    The other keywords are those of `surprisal`.
+    Args:
+        model: One model, or a list or dict of several, whose names then end the new columns' names.
+        text_column: Needed unless one column has a usual name such as "text", "sentence" or "word".
+        group_by: The columns that identify a text, whose rows are then its words or regions.
+        order_by: The column of each row's position in its text. Many rows may share a position.
+        context_column: Read before the text, but not scored. Several columns are joined in order.
+        per: What a row of the output is: by default a word, or with `group_by` an input row.
+        drop_text: Leave out the text's column, which is otherwise repeated for each word.
+        **options: The keywords of `surprisal`, except `context`.
     """
     checks.keywords(options, SurprisalOptions)
     groups, contexts = listed(group_by), listed(context_column)
-
-    def job(table: Table) -> TableJob:
-        return _SurprisalJob(
-            model, table, text_column, groups, order_by, contexts, per, drop_text, options
-        )
-
-    scored: Frame = extend_frame(frame, job, progress)
-    return scored
+    table = frames.read(frame)
+    job = _SurprisalJob(
+        model, table, text_column, groups, order_by, contexts, per, drop_text, options
+    )
+    return frames.extended(frame, job.layout(), job.rows(progress))
 
 
 def _usual_names(groups: Sequence[Column], order_by: Column | None) -> list[str]:
@@ -154,12 +138,12 @@ class _SurprisalJob(TableJob):
         options: SurprisalOptions,
     ) -> None:
         self._level = checks.choice("per", per or ("region" if groups else "word"), COLUMNS)
-        self._options, self._drop_text = checks.only(options, SurprisalOptions), drop_text
+        self._drop_text = drop_text
         self._text = table.text_column(text_column, _usual_names(groups, order_by))
         self._grouping = [table.column(name) for name in groups]
         strip = not (options.get("join") == "none" and (groups or contexts))
         stimuli = self._stimuli(table, [table.column(name) for name in contexts], order_by, strip)
-        chosen = {
+        settings = {
             "text_column": table.columns[self._text],
             "per": self._level,
             "group_by": groups,
@@ -167,7 +151,7 @@ class _SurprisalJob(TableJob):
             "context_column": contexts if len(contexts) > 1 else next(iter(contexts), None),
         }
         added = COLUMNS[self._level]
-        super().__init__(models, stimuli, added[:2], added[2:], chosen)
+        super().__init__(models, stimuli, added[:2], added[2:], settings, options)
         if self._level == "token" and len(self.models) > 1:
             raise InputError("Models split a text differently, so --per token takes only one.")
 
@@ -190,9 +174,6 @@ class _SurprisalJob(TableJob):
         grouped = GroupedStimuli(table, text, contexts, grouping, strip=strip)
         warn_of_joined_rows(grouped, text, [*grouping, *contexts])
         return grouped
-
-    def scorer(self, model: Model) -> WordScorer:
-        return WordScorer(model, **self._options)
 
     def measure(
         self, scorer: WordScorer, batch: Sequence[Stimulus], report: Report

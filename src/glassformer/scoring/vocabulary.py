@@ -1,4 +1,4 @@
-"""Which of a model's tokens begin a word, go on with one, or end the text."""
+"""Which of a model's tokens begin a word, continue one, or end the text."""
 
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -23,11 +23,8 @@ class Vocabulary:
         """The entropy in nats, and the probabilities of a space and of the text's end."""
         probs = ops.numpy(ops.softmax(ops.array(prediction.logits)))
         entropy = (probs * (prediction.normalizer - prediction.logits)).sum()
-        return entropy, (probs * self.begins_with_space).sum(), probs[self.ends].sum()
-
-    def boundary_masses(self, ops: Ops, prediction: Prediction) -> tuple[float, float]:
-        _, space, end = self.summary(ops, prediction)
-        return float(space), float(end)
+        space, end = (probs * self.begins_with_space).sum(), probs[self.ends].sum()
+        return float(entropy), float(space), float(end)
 
 
 _VOCABULARIES = WeakKeyDictionary[Model, Vocabulary]()
@@ -36,13 +33,16 @@ _VOCABULARIES = WeakKeyDictionary[Model, Vocabulary]()
 def vocabulary_of(model: Model) -> Vocabulary:
     if model not in _VOCABULARIES:
         ends = sorted(reader_of(model).special_ids.ends)
-        spaced, solid = np.zeros((2, model.config.vocab_size), bool)
+        spaced, in_word = np.zeros((2, model.config.vocab_size), bool)
         for token in range(min(len(spaced), model.tokenizer.vocab_size)):
             data = model.tokenizer.token_bytes(token)
             spaced[token] = data.startswith(b" ")
-            solid[token] = data == b" " or data.split() == [data.removeprefix(b" ")]
-        solid[ends] = False
-        beginnings, continuations = np.flatnonzero(solid & spaced), np.flatnonzero(solid & ~spaced)
+            in_word[token] = data == b" " or data.split() == [data.removeprefix(b" ")]
+        in_word[ends] = False
+        beginnings, continuations = (
+            np.flatnonzero(in_word & spaced),
+            np.flatnonzero(in_word & ~spaced),
+        )
         _VOCABULARIES[model] = Vocabulary(
             spaced.astype(np.float32), ends, beginnings, continuations
         )

@@ -1,17 +1,16 @@
-"""Cuts a text of any length into stretches that fit the model's context."""
+"""Sliding windows over a text that is longer than the model's context."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ..core.config import Config
 from ..support import checks
 from ..support.errors import InputError
 
-MOST_BY_DEFAULT = (
-    8192  # tokens in a window; the time for each grows with the window, as does memory
-)
+# The cap on the default window, because time per token and memory grow with the window.
+MOST_BY_DEFAULT = 8192
 
 
 class Window(NamedTuple):
@@ -20,6 +19,10 @@ class Window(NamedTuple):
     ids: list[int]
     first: int
     following: int | None  # the token after the last, unless the text ends there
+
+
+# From batches of windows to each window's total log-probability, in order. It may read ahead.
+Scorer: TypeAlias = Callable[[Iterator[list[Window]]], Iterator[list[float]]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class Sliding:
         A `start` token begins every window. In the later ones it takes the place of the first token,
         or if that has yet to predict, goes before it.
         """
-        stream, first = chain(start, tokens), 0
+        stream = chain(start, tokens)
+        first = 0
         read = self.window - 1 if self.stride < self.window else self.window
         if start and read < 2:
             raise InputError("With a start token, a window needs three tokens, or a stride of two.")

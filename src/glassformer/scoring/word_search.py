@@ -1,8 +1,7 @@
 """Finds the likeliest whole words after a context, of any number of tokens.
 
-A word's probability is that of its tokens times the chance that it ends there, so it is at most that
-of any of its beginnings. The search extends the likeliest beginnings, until none is left that could
-beat the words it has.
+The search is best-first over token prefixes. No word is likelier than its prefix, so the search
+is exact if it stops when no prefix can beat the words already found.
 """
 
 import heapq
@@ -25,12 +24,12 @@ from .words import WordScorer
 MOST_WORDS = 1000
 MOST_BEGINNINGS = 20_000  # that are tried after one context
 _FEWEST_TOKENS = 8  # that the window must have room for
-_BEGINNINGS_AT_ONCE = 16
+_PREFIXES_AT_ONCE = 16
 
 
 @dataclass(order=True)
 class _Siblings:
-    """The ways to add a token to one beginning, the likeliest first. The heap holds only the next."""
+    """The one-token extensions of a prefix, likeliest first. Only the next one is on the heap."""
 
     cost: float  # minus the log-probability of the next
     ids: list[int] = field(compare=False)
@@ -61,13 +60,13 @@ class WordSearch:
     def run(self) -> list[ClozeWord]:
         prompt = self._runner.sequence(self._prompt, keep_cache=True)
         (prediction,) = self._runner.predict([prompt], [1])
-        space, end = self._vocabulary.boundary_masses(self._runner.ops, prediction.checked())
+        _, space, end = self._vocabulary.summary(self._runner.ops, prediction.checked())
         opening = self._scorer.correction.opening(space, end, self._is_spaced, self._is_first)
         vocabulary = self._vocabulary
         firsts = vocabulary.word_beginnings if self._is_spaced else vocabulary.word_continuations
         self._branch([], -float(opening), prediction, firsts)
         tried, cut_off = 0, -math.inf
-        while batch := list(islice(self._likeliest(), _BEGINNINGS_AT_ONCE)):
+        while batch := list(islice(self._likeliest(), _PREFIXES_AT_ONCE)):
             if tried >= MOST_BEGINNINGS:
                 cut_off = max(cut_off, batch[0][0])
                 break
@@ -78,7 +77,7 @@ class WordSearch:
                     self._branch(ids, logprob, after, vocabulary.word_continuations)
                 else:
                     cut_off = max(cut_off, logprob)
-        if cut_off > self._floor:
+        if cut_off > self._threshold:
             warn(
                 f"The search after {self._context[-40:]!r} reached its limit, so a word with a "
                 f"probability of up to {math.exp(cut_off):.2g} may be missing. Ask for fewer words."
@@ -87,12 +86,12 @@ class WordSearch:
         return [ClozeWord(word, math.exp(logprob)) for logprob, word in best]
 
     @property
-    def _floor(self) -> float:
+    def _threshold(self) -> float:
         """The log-probability that a word must beat."""
         return self._found[0][0] if len(self._found) == self._count else -math.inf
 
     def _likeliest(self) -> Iterator[tuple[float, list[int]]]:
-        while self._frontier and -self._frontier[0].cost > self._floor:
+        while self._frontier and -self._frontier[0].cost > self._threshold:
             best = heapq.heappop(self._frontier)
             self._push(best.ids[:-1], best.rest)
             yield -best.cost, best.ids
@@ -105,8 +104,8 @@ class WordSearch:
         self, ids: list[int], logprob: float, after: Prediction, tokens: NDArray[np.intp]
     ) -> None:
         logprobs = logprob + (after.logits[tokens] - after.normalizer).astype(np.float64)
-        hopeful = np.flatnonzero(logprobs > self._floor)
-        order = hopeful[np.argsort(-logprobs[hopeful])][: MOST_BEGINNINGS + 1]
+        viable = np.flatnonzero(logprobs > self._threshold)
+        order = viable[np.argsort(-logprobs[viable])][: MOST_BEGINNINGS + 1]
         self._push(ids, zip(logprobs[order], tokens[order], strict=True))
 
     def _predict(
@@ -118,17 +117,15 @@ class WordSearch:
         return self._runner.predict(sequences, [1] * len(sequences))
 
     def _end(self, ids: list[int], logprob: float, after: Prediction) -> None:
-        """Keeps the word that ends here, if these are the very tokens that `surprisal` would score."""
-        space, end = self._vocabulary.boundary_masses(self._runner.ops, after)
+        """Keeps the word that ends here, if these tokens are its canonical tokenization."""
+        _, space, end = self._vocabulary.summary(self._runner.ops, after)
         logprob += float(self._scorer.correction.closing(space, end))
-        if logprob <= self._floor:
+        if logprob <= self._threshold:
             return
         data = b"".join(map(self._scorer.model.tokenizer.token_bytes, ids))
         word = data.decode("utf-8", "replace").removeprefix(" ")
-        if word.split() == [word] and self._scorer.ids(self._context, word) == [
-            *self._prompt,
-            *ids,
-        ]:
+        tokens = [*self._prompt, *ids]
+        if word.split() == [word] and self._scorer.ids(self._context, word) == tokens:
             heapq.heappush(self._found, (logprob, word))
             if len(self._found) > self._count:
                 heapq.heappop(self._found)

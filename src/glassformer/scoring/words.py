@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Literal, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
@@ -18,7 +18,7 @@ from ..text.tokenizer import Token
 from .correction import CORRECTIONS, Correction
 from .predictions import END, ENTROPY, LOGPROB, SPACE, Predictions, predict
 from .results import SubwordSurprisal, Surprisal, WordSurprisal
-from .stimuli.passages import JOINS, Passage, compose
+from .stimuli.passages import JOINS, JoinedText, compose
 from .vocabulary import vocabulary_of
 from .windows import Sliding
 
@@ -63,15 +63,17 @@ def surprisal(
 ) -> Surprisal | list[Surprisal]:
     """Each word's surprisal, for a text or a list of texts. A text in a list may be a list of regions.
 
-    context         read first but not scored: one for all texts, or one for each
-    unit            "bits" or "nats"
-    correction      "pimentel-meister" or "oh-schuler", for `surprisal_corrected`
-    bos             False reads no start token, so that the first word has no value
-    start_token     the text or id of a token to start from, in place of the model's own
-    leading_space   put a space before the first word
-    join            "auto" puts a space between regions except at punctuation and hyphens;
-                    "space" always does; "none" never does, not even after the context
-    window, stride  for long texts: by default the model's context, up to 8,192, and half of the window
+    Args:
+        context: Read first but not scored: one string for all texts, or one for each.
+        unit (str): "bits" (default) or "nats".
+        correction (str): "pimentel-meister" (default) or "oh-schuler", for `surprisal_corrected`.
+        bos (bool): False reads no start token, so that the first word has no value.
+        start_token (str | int): The text or id of a token to start from, in place of the model's own.
+        leading_space (bool): Put a space before the first word.
+        join (str): "auto" (default) puts a space between regions except at punctuation and hyphens.
+            "space" always does. "none" never does, not even after the context.
+        window (int): Tokens read at once: by default the model's context length, up to 8,192.
+        stride (int): How far the window moves over a long text: by default half a window.
     """
     scorer = WordScorer(model, **options)
     texts = _listed("text", text, 1)
@@ -160,7 +162,7 @@ class WordScorer:
         ids = [*self._start, *self._ids(tokens[:cut])]
         return ids, tokens[cut].bytes.startswith(b" "), cut == 0
 
-    def _tokens(self, passage: Passage) -> list[Token]:
+    def _tokens(self, passage: JoinedText) -> list[Token]:
         """No token joins the context to the text, as that would leave a part of the text unscored."""
         if not passage.words:
             return []
@@ -170,7 +172,7 @@ class WordScorer:
             return reader_of(self.model).tokens_apart(passage.text, cut)
         return tokens
 
-    def _compose(self, regions: Sequence[str], context: str) -> Passage:
+    def _compose(self, regions: Sequence[str], context: str) -> JoinedText:
         _check_texts(regions)
         spaced = self._leading_space and not reader_of(self.model).adds_space
         return compose(regions, context, join=self.join, leading_space=spaced)
@@ -178,7 +180,7 @@ class WordScorer:
     def _ids(self, tokens: Sequence[Token]) -> list[int]:
         return reader_of(self.model).checked(token.id for token in tokens)
 
-    def _measure(self, passage: Passage, tokens: list[Token], before: Predictions) -> Surprisal:
+    def _measure(self, passage: JoinedText, tokens: list[Token], before: Predictions) -> Surprisal:
         scale = UNITS[self._unit]
         raw = ((-before[:, LOGPROB] + 0.0) / scale).tolist()  # adding zero turns -0 into 0
         entropy = (before[:, ENTROPY] / scale).tolist()
@@ -188,9 +190,8 @@ class WordScorer:
         ends = [passage.context_end, *(word.end for word in passage.words)]
         cuts = [bisect_left(starts, end) for end in ends]
         words, subwords = [], list[SubwordSurprisal]()
-        for index, (span, (first, end)) in enumerate(
-            zip(passage.words, pairwise(cuts), strict=True)
-        ):
+        for index, span in enumerate(passage.words):
+            first, end = cuts[index], cuts[index + 1]
             word = passage.text[span.start : span.end]
             if first == end:  # the token that covers it began in the word before
                 words.append(WordSurprisal(index, word, 0, math.nan, math.nan, math.nan))
@@ -234,7 +235,7 @@ def start_ids(model: Model, bos: bool, start_token: str | int | None) -> list[in
     return [one_token(reader, start_token, "start token")]
 
 
-def _regions(passage: Passage, words: Sequence[WordSurprisal]) -> list[WordSurprisal | None]:
+def _regions(passage: JoinedText, words: Sequence[WordSurprisal]) -> list[WordSurprisal | None]:
     regions: list[WordSurprisal | None] = [None] * passage.regions
     for region, group in groupby(words, lambda word: passage.words[word.word_index].region):
         members = list(group)

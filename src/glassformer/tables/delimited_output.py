@@ -11,35 +11,35 @@ from .formulas import is_formula
 from .layout import Layout, ScoredRow
 from .table import Style, as_text, is_nan
 
-_MOST_REMEMBERED = 50_000
+_MAX_CACHED = 50_000
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*([eE][-+]?\d+)?")
 
 
 def write(
     stream: TextIO, layout: Layout, rows: Iterable[ScoredRow], style: Style, exact: bool
 ) -> None:
-    speller = _Speller(style.separator or ",", style.decimal, exact)
-    stream.write(speller.joined(layout.columns, 0) + "\n")
+    formatter = _CellFormatter(style.separator or ",", style.decimal, exact)
+    stream.write(formatter.joined(layout.columns, 0) + "\n")
     own_picks, added_picks = layout.picks[: layout.own], layout.picks[layout.own :]
     every = list(range(layout.own))
-    between = speller.separator if own_picks else ""
-    # In a long table, one list of values goes to every participant, and floats are slow to spell.
-    spelled: dict[int, tuple[object, str]] = {}
+    between = formatter.separator if own_picks else ""
+    # In a long table, one list of values goes to every participant, and floats are slow to format.
+    cache: dict[int, tuple[object, str]] = {}
     for row, added in rows:
-        known = spelled.get(id(added))
-        if known is None:
-            if len(spelled) > _MOST_REMEMBERED:
-                spelled.clear()
+        cached = cache.get(id(added))
+        if cached is None:
+            if len(cache) > _MAX_CACHED:
+                cache.clear()
             cells = [*row.cells, *added]
-            new = speller.joined([cells[pick] for pick in added_picks], layout.own)
-            known = spelled[id(added)] = added, new
+            new = formatter.joined([cells[pick] for pick in added_picks], layout.own)
+            cached = cache[id(added)] = added, new
         own = row.cells
         if own_picks != every or len(own) != len(every):
             cells = [*row.cells, *added]
             own = [cells[pick] for pick in own_picks]
-        stream.write(f"{speller.joined(own, 0)}{between}{known[1]}\n")
-    if speller.guarded:
-        names = listing([f"{layout.columns[i][:60]!r}" for i in sorted(speller.guarded)], "and")
+        stream.write(f"{formatter.joined(own, 0)}{between}{cached[1]}\n")
+    if formatter.guarded:
+        names = listing([f"{layout.columns[i][:60]!r}" for i in sorted(formatter.guarded)], "and")
         warn(
             f"Cells of {names} that a spreadsheet would run as formulas were written with an "
             "apostrophe before them, so they will not match your own in a join. --exact-csv writes "
@@ -47,7 +47,7 @@ def write(
         )
 
 
-class _Speller:
+class _CellFormatter:
     def __init__(self, separator: str, decimal: str, exact: bool) -> None:
         self.separator, self._decimal, self._exact = separator, decimal, exact
         self.guarded: set[int] = set()  # the columns in which a cell got an apostrophe
@@ -61,20 +61,20 @@ class _Speller:
         if self._are_plain(cells):
             return self.separator.join(cells)
         columns = range(first_column, first_column + len(cells))
-        line = self.separator.join(map(self._spell, cells, columns))
+        line = self.separator.join(map(self._format, cells, columns))
         if self._exact or not self._splits_to_formula.search(line):
             return line
-        return self.separator.join(map(self._spell, cells, columns, [True] * len(cells)))
+        return self.separator.join(map(self._format, cells, columns, [True] * len(cells)))
 
     def _are_plain(self, cells: Sequence[Any]) -> bool:
-        """Whether all are text that stands as it is, as in most rows."""
+        """Whether all are text that needs no quoting or escaping, as in most rows."""
         try:
             text = "".join(cells)
         except TypeError:
             return False
         return not (self._needs_care.search(text) or "NA" in cells or self.separator == " ")
 
-    def _spell(self, cell: object, column: int, quote: bool = False) -> str:
+    def _format(self, cell: object, column: int, quote: bool = False) -> str:
         if is_nan(cell):
             return "NA"
         text = as_text(cell)

@@ -103,7 +103,7 @@ def find_dialect(
     quotes: bool | None,
     has_header: bool,
 ) -> tuple[Dialect, Row]:
-    """With the header, or in a file that has none, a row that is as wide as the table."""
+    """The dialect and the header. Without a header, a row that is as wide as the table."""
 
     def header_with(separator: str) -> Row:
         rows = records(file, Dialect(separator), strict=False)
@@ -112,7 +112,7 @@ def find_dialect(
             return find_header(top, names) or Row(1, [])
         return min(filter(filled, top), key=lambda row: len(row.cells), default=Row(1, []))
 
-    def merit(separator: str) -> tuple[bool, bool, int]:
+    def priority(separator: str) -> tuple[bool, bool, int]:
         """Texts hold commas too, but hardly tabs. So tabs come first, if they split or are named."""
         header = headers[separator]
         is_tsv = len(header.cells) > 1 or SUFFIXES.get(suffix_of(file.name)) == "tsv"
@@ -126,7 +126,7 @@ def find_dialect(
     if not separator and any(map(_QUOTED_NAMES.fullmatch, islice(file.lines(), 6))):
         candidates += " "
     headers = {s: header_with(s) for s in candidates}
-    chosen = max(headers, key=merit)
+    chosen = max(headers, key=priority)
     header = headers[chosen]
     is_spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     dialect = Dialect(chosen if len(header.cells) > 1 else NO_SEPARATOR, is_spaced=is_spaced)
@@ -172,10 +172,10 @@ def _has_quotes(file: TextFile, quoted: Dialect, header: Row, has_header: bool) 
                 f"{file.name}, line {spanning:,}: a quotation mark may be text, or may open a cell "
                 "of several lines. Say which: --no-quotes for text, --quotes for a cell."
             )
-    return is_csv or _were_put_by_a_program(file, quoted, header.line if has_header else 0)
+    return is_csv or _follows_a_quoting_rule(file, quoted, header.line if has_header else 0)
 
 
-def _were_put_by_a_program(file: TextFile, dialect: Dialect, header_line: int) -> bool:
+def _follows_a_quoting_rule(file: TextFile, dialect: Dialect, header_line: int) -> bool:
     """A program quotes all text, or what needs it, or as Excel does, also what has a comma."""
     has_bare_text, is_unlike_excel = False, False
     with_commas: list[tuple[int, str]] = []

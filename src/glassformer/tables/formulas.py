@@ -1,4 +1,4 @@
-"""The apostrophe that keeps a spreadsheet from running a cell of CSV, put on and taken off."""
+"""Guards against CSV injection: an apostrophe before a cell that a spreadsheet would run."""
 
 import re
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
-
-import narwhals.stable.v2 as nw
+from typing import Any, TypeVar, cast
 
 from ..support.errors import InputError
 from .layout import Layout, ScoredRow
 from .table import Row, Table, is_nan
+
+Frame = TypeVar("Frame")
 
 
 def read(frame: object) -> Table:
@@ -22,7 +22,7 @@ def read(frame: object) -> Table:
     return Table("The table", "frame", [str(name) for name in data.columns], rows)
 
 
-def extended(frame: object, layout: Layout, scored: Iterable[ScoredRow]) -> Any:
+def extended(frame: Frame, layout: Layout, scored: Iterable[ScoredRow]) -> Frame:
     """A frame of the same kind. Its own columns keep their types, and in pandas, its index."""
     data = _wrapped(frame)
     positions, added = [], []
@@ -37,16 +37,15 @@ def extended(frame: object, layout: Layout, scored: Iterable[ScoredRow]) -> Any:
             names.append(name)
             new.append(_series(data, name, [values[pick - len(data.columns)] for values in added]))
     repeated = data[positions] if positions else data.head(0)
-    return repeated.with_columns(new)[:, [*_places(repeated, new, names)]].to_native()
-
-
-def _places(data: Any, new: Sequence[Any], names: Sequence[Any]) -> Iterator[int]:
-    """By place, as pandas allows a column's name to be a number."""
-    every = list(dict.fromkeys([*data.columns, *(series.name for series in new)]))
-    return map(every.index, names)
+    result = repeated.with_columns(new)
+    # Selected by index, because pandas allows a column's name to be a number.
+    places = list(map(result.columns.index, names))
+    return cast("Frame", result[:, places].to_native())
 
 
 def _wrapped(frame: Any) -> Any:
+    import narwhals.stable.v2 as nw
+
     try:
         return nw.from_native(frame, eager_only=True)
     except nw.exceptions.DuplicateError:
@@ -63,6 +62,8 @@ def _cells(column: Any) -> list[Any]:
 
 
 def _series(data: Any, name: str, values: Sequence[Any]) -> Any:
+    import narwhals.stable.v2 as nw
+
     cells = [None if is_nan(value) else value for value in values]
     dtype = nw.Float64 if all(cell is None for cell in cells) else None
     return nw.new_series(name, cells, dtype, backend=data.implementation)

@@ -1,4 +1,4 @@
-"""What a user may say of a table's format, where it is not to be found from the file."""
+"""Table formats, and the options that override their detection."""
 
 from pathlib import PurePath
 from typing import Literal, TypedDict

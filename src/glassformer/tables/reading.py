@@ -1,4 +1,4 @@
-"""Tells a file's format, and opens it as a table."""
+"""Detects a file's format, and opens it as a table."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -7,15 +7,7 @@ from ..support import checks
 from ..support.errors import InputError
 from ..text.files import TextFile
 from . import delimited, dialects, json_lines, parquet, xlsx
-from .options import (
-    BINARY,
-    FOREIGN_SUFFIXES,
-    KINDS,
-    SUFFIXES,
-    FileOptions,
-    ReadingOptions,
-    suffix_of,
-)
+from .options import BINARY, FOREIGN_SUFFIXES, KINDS, SUFFIXES, ReadingOptions, suffix_of
 from .table import Column, Row, Table, folded
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -24,11 +16,11 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 def read_table(
     file: TextFile,
     names: Collection[Column],
-    is_demanded: bool,
+    needs_table: bool,
     options: ReadingOptions,
     exact_csv: bool = False,
 ) -> Table | None:
-    """The table with one of these columns, or None for plain text, unless a table `is_demanded`."""
+    """The table with one of these columns, or None for plain text, an error if `needs_table`."""
     wanted = [folded(name) for name in names]
     separator = options.get("separator") or ""
     separator = _SEPARATOR_NAMES.get(separator, separator)
@@ -36,9 +28,9 @@ def read_table(
         raise InputError(
             f"separator must be one character, such as ';', or 'tab' or 'space', not {separator!r}."
         )
-    kind = _kind(file, wanted, is_demanded or bool(separator), options)
+    kind = _kind(file, wanted, needs_table or bool(separator), options)
     if kind == "text":
-        if is_demanded:
+        if needs_table:
             raise InputError(f"{file.name} is read as plain text, which has no columns to name.")
         return None
     if kind in BINARY:
@@ -51,12 +43,6 @@ def read_table(
     if kind == "jsonl":
         return json_lines.read(file)
     return delimited.read(file, wanted, separator or None, options, exact_csv)
-
-
-def read_demanded(file: TextFile, names: Collection[Column], options: FileOptions) -> Table:
-    table = read_table(file, names, True, options, options.get("exact_csv", False))
-    assert table  # plain text has been refused
-    return table
 
 
 def plain_table(file: TextFile, whole: bool) -> Table:
@@ -86,6 +72,5 @@ def _kind(file: TextFile, names: Collection[str], has_cells: bool, options: Read
         return kind
     if re.match(r'\s*{\s*"', next((line for line in file.lines() if line.strip()), "")):
         return "jsonl"
-    return (
-        "csv" if has_cells or dialects.is_table(file, names) else "text"
-    )  # Excel saves TSV as .txt
+    # Excel saves TSV as .txt.
+    return "csv" if has_cells or dialects.is_table(file, names) else "text"

@@ -13,12 +13,7 @@ Column: TypeAlias = str | int  # its name; in a file with no header, its number
 
 DELIMITED = ("csv", "tsv")
 
-
-class _Absent:
-    """The cell of a JSON object that lacks the key."""
-
-
-ABSENT = _Absent()
+ABSENT = object()  # the cell of a JSON object that lacks the key
 
 
 class Unguarded(str):
@@ -46,16 +41,12 @@ class Table:
     columns: list[str]
     rows: Callable[[], Iterator[Row]]
     style: Style = field(default_factory=Style)
-    _said: set[str] = field(default_factory=set, init=False)
+    warnings: set[str] = field(default_factory=set, init=False)
 
     @property
     def is_typed(self) -> bool:
         """Whether it tells the number 12 from the text "12"."""
         return self.kind not in ("text", *DELIMITED)
-
-    @property
-    def has_warned(self) -> bool:
-        return bool(self._said)
 
     def place(self, line: int) -> str:
         return f"{self.name}, {self.line_name(line)}"
@@ -75,8 +66,10 @@ class Table:
                 f"{self.name} has {len(found)} columns named {name!r}. Rename all but one."
             )
         if not found:
-            advice = self._advice() if str(name).isdecimal() or len(self.columns) == 1 else ""
-            raise InputError(f"{self.name} has no column {name!r}. {self._choices()}.{advice}")
+            advice = (
+                self._header_advice() if str(name).isdecimal() or len(self.columns) == 1 else ""
+            )
+            raise InputError(f"{self.name} has no column {name!r}. {self._column_list()}.{advice}")
         return found[0]
 
     def text_column(
@@ -95,12 +88,12 @@ class Table:
         if len(found) != 1:
             raise InputError(
                 f"Say which column of {self.name} holds the {role}, with {flag}. "
-                f"{self._choices()}.{self._advice()}"
+                f"{self._column_list()}.{self._header_advice()}"
             )
         return self.column(found[0])
 
     def label(self, row: Row, column: int) -> str:
-        """A cell that says which row this is, such as an item's number. A missing one is empty."""
+        """A cell that identifies the row, such as an item's number. A missing one is empty."""
         cell = row.cells[column]
         if isinstance(cell, str):
             return cell.strip()
@@ -134,17 +127,18 @@ class Table:
             ) from None
 
     def _warn_once(self, place: str, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+        if message not in self.warnings:
+            self.warnings.add(message)
             warn(f"{place} {message}")
 
-    def _choices(self) -> str:
+    def _column_list(self) -> str:
         names = [f"{column[:60]!r}" for column in self.columns[:200]]
         return f"Its columns are {listing(names, 'and')}" if names else "It has no columns"
 
-    def _advice(self) -> str:
+    def _header_advice(self) -> str:
         """For a table whose first row may be no header."""
-        if self.kind not in (*DELIMITED, "xlsx") or self.columns[:1] == ["1"]:
+        is_numbered = self.columns[:1] == ["1"] and "".join(self.columns).isdecimal()
+        if self.kind not in (*DELIMITED, "xlsx") or is_numbered:
             return ""
         advice = " If it has no header, use --no-header, and give columns by number, from 1."
         if self.kind == "csv":
@@ -155,7 +149,7 @@ class Table:
 
 
 class Stacked(Table):
-    """Several tables as one, with all their columns, and first one that names each row's file."""
+    """Concatenates tables. It has a `file` column, and then the union of their columns."""
 
     def __init__(self, parts: Sequence[Table]) -> None:
         self._parts = parts
@@ -169,7 +163,7 @@ class Stacked(Table):
         super().__init__(first.name, first.kind, columns, self._rows, style)
 
     def column(self, name: Column) -> int:
-        """One that every part has."""
+        """The column must be in every part."""
         if name == self.columns[0]:
             return 0
         for part in self._parts:
@@ -209,7 +203,7 @@ def _folded_keys(table: Table) -> dict[tuple[str, int], int]:
 
 
 def beside(own: Sequence[str], added: Iterable[str]) -> Iterator[str]:
-    """Names for added columns, none of which is one of the user's."""
+    """The added names, prefixed where they would collide with the user's columns."""
     taken = set(map(folded, own))
     for name in added:
         while folded(name) in taken:

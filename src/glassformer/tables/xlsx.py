@@ -99,9 +99,8 @@ def write(
     def stored(value: Any, may_be_number: bool) -> Any:
         if value is ABSENT or (isinstance(value, float) and not math.isfinite(value)):
             return None
-        if not isinstance(value, str | list | dict) and not (
-            type(value) is int and abs(value) > 1e15
-        ):
+        would_lose_digits = type(value) is int and abs(value) > 1e15
+        if not isinstance(value, str | list | dict) and not would_lose_digits:
             return value
         text = _escaped(value)
         if may_be_number and (number := as_number(text, style.decimal)) is not None:

@@ -15,7 +15,7 @@ from ...support.errors import GlassformerError, InputError
 from ...support.extras import require
 from ...support.machine import usable_cores
 from ..record import fingerprint
-from ..windows import Window
+from ..windows import Scorer, Window
 
 Work: TypeAlias = Callable[[Model, Sequence[Window]], list[float]]
 
@@ -24,9 +24,7 @@ _CONNECT_SECONDS = 10
 
 
 @contextmanager
-def on_cluster(
-    model: Model, address: str, work: Work
-) -> Iterator[Callable[[Iterator[list[Window]]], Iterator[list[float]]]]:
+def on_cluster(model: Model, address: str, work: Work) -> Iterator[Scorer]:
     distributed = require("distributed", "dask", "A scheduler")
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -43,12 +41,12 @@ def on_cluster(
             ) from error
 
     def score(batches: Iterator[list[Window]]) -> Iterator[list[float]]:
-        flying = deque[Any]()
+        pending = deque[Any]()
         for batch in batches:
-            flying.append(client.submit(_run, work, recipe, _Opaque(batch), pure=False))
-            while len(flying) > _BATCHES_PER_THREAD * max(1, sum(client.nthreads().values())):
-                yield result(flying.popleft())
-        yield from map(result, flying)
+            pending.append(client.submit(_run, work, recipe, _Opaque(batch), pure=False))
+            while len(pending) > _BATCHES_PER_THREAD * max(1, sum(client.nthreads().values())):
+                yield result(pending.popleft())
+        yield from map(result, pending)
 
     with client:
         yield score

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Literal, TextIO, TypeAlias, TypedDict, Unpack
+from typing import Literal, TextIO, TypedDict, Unpack
 
 import numpy as np
 
@@ -24,15 +24,12 @@ from ...text.files import opened
 from ..predictions import LOGPROB, predict
 from ..record import describe, record_path, refuse_to_replace, write_record
 from ..results import Perplexity
-from ..windows import Sliding, Window
+from ..windows import Scorer, Sliding, Window
 from ..words import start_ids
 from .documents import Corpus, Document
-from .journal import Journal, journal_path, window_of
+from .journal import Journal, journal_path, version_1_window
 
 COLUMNS = ("tokens", "words", "bytes", "logprob", "perplexity", "word_perplexity", "bits_per_byte")
-
-# From batches of windows to each window's total log-probability, in order. It may read ahead.
-Scorer: TypeAlias = Callable[[Iterator[list[Window]]], Iterator[list[float]]]
 
 
 class PerplexityOptions(TypedDict, total=False):
@@ -50,15 +47,17 @@ class CorpusOptions(PerplexityOptions, ReadingOptions, total=False):
 def perplexity(model: Model, text: str, **options: Unpack[PerplexityOptions]) -> Perplexity:
     """The perplexity of a text of any length.
 
-    bos             read the start token first, so that the text's first token is scored too
-    special         read "<|endoftext|>" in the text as that token
-    start_token     the text or id of another token to start from
-    window, stride  by default the model's context, up to 8,192, and half of the window
+    Args:
+        bos (bool): Read the start token first, so that the text's first token is scored too.
+        special (bool): Read "<|endoftext|>" in the text as that token.
+        start_token (str | int): The text or id of another token to start from.
+        window (int): Tokens read at once: by default the model's context length, up to 8,192.
+        stride (int): How far the window moves: by default half a window.
     """
     checks.keywords(options, PerplexityOptions)
     if not isinstance(text, str):
         raise InputError(f"A text must be a str, not {type(text).__name__}.")
-    ((_, result),) = _Method(model, options).measure([Document([text])], _on(model))
+    ((_, result),) = _Evaluator(model, options).measure([Document([text])], _local_scorer(model))
     return result
 
 
@@ -78,11 +77,11 @@ def perplexity_files(
 ) -> Perplexity:
     """The total over files. A plain file is one document; JSON Lines or a table has one a row.
 
-    output      gets a row for each document. With a file here, a killed run resumes when repeated
-    scheduler   the address of a Dask scheduler, whose workers then do the scoring
-    restart     discard what an earlier run left unfinished
-
-    The other keywords are those of `perplexity` and `surprisal_file`.
+    Args:
+        output: Receives a row for each document. With a file here, a killed run resumes when repeated.
+        scheduler: The address of a Dask scheduler, whose workers then do the scoring.
+        restart: Discard what an earlier run left unfinished.
+        **options: The keywords of `perplexity`, and those of `surprisal_file` for formats.
     """
     checks.keywords(options, CorpusOptions)
     total = Perplexity()
@@ -97,36 +96,36 @@ def perplexity_files(
         path = target.path if target else None
         if path:
             refuse_to_replace(sources, path, record_path(path), journal_path(path))
-            if not restart and window_of(path) == model.config.context:
+            if not restart and version_1_window(path) == model.config.context:
                 options["window"] = options.get("window") or model.config.context
-        method = _Method(model, options)
+        evaluator = _Evaluator(model, options)
         layout = Layout.of(corpus.columns, COLUMNS)
         if target:
             target.check(layout.columns, (document.cells for document in corpus))
-        scorer = _on(model)
+        scorer = _local_scorer(model)
         if scheduler is not None:
             from .cluster import on_cluster
 
             scorer = stack.enter_context(on_cluster(model, scheduler, score_windows))
         if path:
-            journal = stack.enter_context(Journal(path, model, method.settings, restart=restart))
-            scorer = partial(journal.remembering, scorer)
+            journal = stack.enter_context(Journal(path, model, evaluator.settings, restart=restart))
+            scorer = partial(journal.cached, scorer)
         bar = stack.enter_context(progress_bar("Scoring", corpus.bytes, "B", progress, scale=True))
 
         def rows() -> Iterator[ScoredRow]:
             nonlocal total
-            for document, result in method.measure(corpus, scorer, bar.update):
+            for document, result in evaluator.measure(corpus, scorer, bar.update):
                 total += result
                 yield Row(0, list(document.cells)), list(described(result).values())
 
         if target is None:
             deque(rows(), maxlen=0)
         else:
-            # The journal's lock makes one name safe for the draft, so that kills leave no litter.
+            # Under the journal's lock a fixed name is safe, and overwrites a killed run's draft.
             target.write(layout, rows(), is_typed=corpus.is_typed, draft="draft")
         if path:
             summary = {name: finite(value) for name, value in described(total).items()}
-            run = describe(model) | {"settings": method.settings}
+            run = describe(model) | {"settings": evaluator.settings}
             write_record(path, "perplexity", [run], sources, total=summary)
     return total
 
@@ -141,13 +140,14 @@ def score_windows(model: Model, windows: Sequence[Window]) -> list[float]:
     return [float(np.nansum(values[:, LOGPROB])) for values in predict(runner_of(model), windows)]
 
 
-def _on(model: Model) -> Scorer:
+def _local_scorer(model: Model) -> Scorer:
     return partial(map, partial(score_windows, model))
 
 
-class _Method:
+class _Evaluator:
     def __init__(self, model: Model, options: PerplexityOptions) -> None:
-        self._model, token = model, options.get("start_token")
+        self._model = model
+        token = options.get("start_token")
         bos = options.get("bos")
         if bos is None:
             bos = token is not None or reader_of(model).default_bos()

@@ -1,4 +1,4 @@
-"""Notes each batch's scores as they come, so that a killed run need not repeat them.
+"""Saves each batch's scores, so that a killed run need not repeat them.
 
 The first line says what the scores depend on. Each other line is a hash of a batch's tokens, with
 its scores. A resumed run reads its input again, and takes the scores for as long as the hashes agree.
@@ -9,8 +9,9 @@ import json
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -20,8 +21,8 @@ import numpy as np
 from ...engine.model import Model
 from ...support.errors import InputError
 from ...support.files import locked
-from ..record import config_of, describe, fingerprint
-from ..windows import Window
+from ..record import describe, fingerprint
+from ..windows import Scorer, Window
 
 VERSION = 2  # version 1 lacks the model's config
 _SECONDS_BETWEEN_SYNCS = 10
@@ -31,7 +32,7 @@ def journal_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.partial")
 
 
-def window_of(output: Path) -> int | None:
+def version_1_window(output: Path) -> int | None:
     """The window of an unfinished run of version 1, whose default was the whole context."""
     with (
         suppress(OSError, ValueError, KeyError, TypeError),
@@ -43,7 +44,7 @@ def window_of(output: Path) -> int | None:
 
 
 class Journal:
-    """Deletes itself when its `with` block ends well, or if it has nothing to keep."""
+    """Deletes itself when its `with` block succeeds, or if it has nothing to keep."""
 
     def __init__(
         self, output: Path, model: Model, settings: Mapping[str, object], *, restart: bool
@@ -51,7 +52,8 @@ class Journal:
         self._path = journal_path(output)
         self._synced = time.monotonic()
         basis = describe(model) | {"weights": fingerprint(model), **settings}
-        self._config, self._is_unproven = config_of(model), False
+        self._config = json.loads(json.dumps(asdict(model.config)))  # as it will be read back
+        self._is_unverified = False
         marker = output.with_name(f".{output.name}.lock")
         refusal = f"Another run is writing {output}. Wait for it, or choose another name."
         with ExitStack() as stack:
@@ -68,28 +70,24 @@ class Journal:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        is_spent = error is None or self._path.stat().st_size <= self._header_end
+        can_delete = error is None or self._path.stat().st_size <= self._header_end
         with suppress(OSError):  # a full disk has been reported already
             self._file.close()
-        if is_spent:
+        if can_delete:
             self._path.unlink(missing_ok=True)
         self._held.close()
 
-    def remembering(
-        self,
-        scorer: Callable[[Iterator[list[Window]]], Iterator[list[float]]],
-        batches: Iterator[list[Window]],
-    ) -> Iterator[list[float]]:
-        """What `scorer` gives, asking it only for what is not in the journal."""
+    def cached(self, scorer: Scorer, batches: Iterator[list[Window]]) -> Iterator[list[float]]:
+        """Each batch's scores, from the journal if they are there and otherwise from `scorer`."""
         for batch in batches:
             valid = self._file.tell()
             entry = self._read()
             if entry.get("batch") != _digest(batch):
                 break
-            if self._is_unproven:  # nothing says that the model is the same, so see that it is
+            if self._is_unverified:  # the header does not identify the model, so recheck a batch
                 if not np.allclose(next(scorer(iter([batch]))), entry["scores"], rtol=1e-5):
                     raise self._refusal("is from a run whose model gave other scores")
-                self._is_unproven = not entry["scores"]
+                self._is_unverified = not entry["scores"]
             yield entry["scores"]
         else:
             return
@@ -114,7 +112,7 @@ class Journal:
         found = self._read()
         if found.pop("glassformer_journal", None) not in (1, VERSION):
             raise self._refusal("is not a journal that this version can resume")
-        self._is_unproven = "config" not in found and not found.get("revision")
+        self._is_unverified = "config" not in found and not found.get("revision")
         config = found.pop("config", {})
         before = found | config
         now = basis | {key: self._config.get(key) for key in config}  # it may have gained fields

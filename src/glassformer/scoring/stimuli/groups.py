@@ -85,12 +85,12 @@ class GroupedStimuli(Stimuli):
             )
         return row.line
 
-    def _survey(self) -> None:
+    def _scan(self) -> None:
         previous = None
         for row in self.table.rows():
             key = self.key(row)
             if key != previous and key in self._groups:
-                self._doubts.setdefault(_SCATTERED, row.line)
+                self._warnings.setdefault(_SCATTERED, row.line)
             self._join(key, row)
             self._count(row, self._read(row))
             previous = key
@@ -183,19 +183,19 @@ class OrderedStimuli(GroupedStimuli):
             )
         return slot
 
-    def _survey(self) -> None:
-        # Most rows of a long table say what another participant's has said.
+    def _scan(self) -> None:
+        # Most rows of a long table repeat another participant's, so their slots are cached.
         columns = [self._order, self._text, *self._grouping, *self._contexts]
-        saying = itemgetter(*columns)
+        relevant_cells = itemgetter(*columns)
         known: dict[object, _Slot] = {}
         is_typed = self.table.is_typed  # then a cell may be a list, and 1 equals 1.0
         for row in self.table.rows():
-            said = repr(saying(row.cells)) if is_typed else saying(row.cells)
-            slot = known.get(said)
+            cells = repr(relevant_cells(row.cells)) if is_typed else relevant_cells(row.cells)
+            slot = known.get(cells)
             if slot is None:
                 slot = self._slot(row)
                 if isinstance(slot.key, tuple):
-                    known[said] = slot
+                    known[cells] = slot
             self._slot_of_row.append(slot)
         for index, (key, slots) in enumerate(self._slots.items()):
             self._slots[key] = dict(sorted(slots.items()))
@@ -209,27 +209,27 @@ class OrderedStimuli(GroupedStimuli):
         texts = [slots for key, slots in self._slots.items() if isinstance(key, tuple)]
         if gap := first_gap([list(slots) for slots in texts]):
             index, position = gap
-            doubt = (
+            message = (
                 f"comes after a gap in {name!r}: its text has no row for the position before. The "
                 "text is scored without what is missing, which changes the words after it. Score a "
                 "table before you drop rows from it."
             )
-            self._doubts[doubt] = texts[index][position].line
+            self._warnings[message] = texts[index][position].line
         empty = (slot.line for slots in texts for slot in slots.values() if not slot.text)
         is_word = folded(self.table.columns[self._text]) == "word"  # a region may well be empty
-        if is_word and not self.table.has_warned and (line := next(empty, None)) is not None:
-            doubt = (
+        if is_word and not self.table.warnings and (line := next(empty, None)) is not None:
+            message = (
                 "has no word, nor has any other row at its position, so the text is scored without "
                 "one. pandas reads the words None, NA and null as missing, unless it is given "
                 "keep_default_na=False."
             )
-            self._doubts[doubt] = line
+            self._warnings[message] = line
         for slots in texts:
             if not is_numeric(slots):
                 words = " ".join(slot.text for slot in slots.values())
-                doubt = (
+                message = (
                     f"has a {name!r} that is no number, so the order is a guess. Check that it "
                     f"is right: {words!r:.100}."
                 )
-                self._doubts[doubt] = next(s.line for p, s in slots.items() if any(p[::2]))
+                self._warnings[message] = next(s.line for p, s in slots.items() if any(p[::2]))
                 return

@@ -1,4 +1,4 @@
-"""Warns of tables that can be scored as they were asked to be, but were hardly meant to be."""
+"""Warnings for likely mistakes in a table."""
 
 import re
 from collections import defaultdict
@@ -20,7 +20,7 @@ _MOST_PLACES = 100_000  # whose words are remembered, for each column
 
 
 def warn_of_word_rows(table: Table, text: int, contexts: Collection[int]) -> None:
-    """For a table whose rows are scored as texts, though each seems to be one word of a text."""
+    """Warns if each row is scored as a whole text but seems to be one word of a text."""
     rows = list(islice(table.rows(), _ROWS_SAMPLED))
     texts = [table.label(row, text) for row in rows]
     name = table.columns[text]
@@ -58,7 +58,7 @@ def _are_words_of(text: str, cells: set[str]) -> bool:
 
 
 @dataclass
-class _Candidate:
+class _PositionColumn:
     """A column that may hold positions: whole numbers, each of which has one word in its text."""
 
     is_named: bool
@@ -85,7 +85,7 @@ class _Candidate:
 
 
 def warn_of_joined_rows(stimuli: GroupedStimuli, text: int, used: Collection[int]) -> None:
-    """For grouped rows that are joined as they stand, though another column speaks against it."""
+    """Warns if another column suggests that --order-by or a --group-by column is missing."""
     table = stimuli.table
     others = [index for index in range(len(table.columns)) if index not in (text, *used)]
     if (index := _unused_positions(stimuli, text, others)) is not None:
@@ -120,7 +120,7 @@ def _unused_group(stimuli: GroupedStimuli, text: int, others: Collection[int]) -
 def _unused_positions(stimuli: GroupedStimuli, text: int, others: Collection[int]) -> int | None:
     table = stimuli.table
     candidates = {
-        index: _Candidate(bool(_POSITION_NAME.fullmatch(folded(table.columns[index]))))
+        index: _PositionColumn(bool(_POSITION_NAME.fullmatch(folded(table.columns[index]))))
         for index in others
     }
     for row in table.rows():

@@ -19,23 +19,23 @@ _BEGINS_WITH_HYPHEN = re.compile(r"[-\u2010\u2011][^\W\d]")
 _AFTER_SUSPENDED_HYPHEN = re.compile(r"(and|or|nor|to|und|oder|bis)(\s|$)")
 
 
-class Word(NamedTuple):
+class WordSpan(NamedTuple):
     start: int
     end: int
     region: int
 
 
 @dataclass(frozen=True)
-class Passage:
+class JoinedText:
     text: str
     context_end: int  # tokens that start before this are read, but not scored
-    words: list[Word]
+    words: list[WordSpan]
     regions: int
 
 
-def compose(regions: Sequence[str], context: str, *, join: str, leading_space: bool) -> Passage:
+def compose(regions: Sequence[str], context: str, *, join: str, leading_space: bool) -> JoinedText:
     """A word is a run of characters without white space that lies within one region."""
-    parts, words = [context], list[Word]()
+    parts, words = [context], list[WordSpan]()
     length = len(context)
     quotes = context.count('"')
     for index, region in enumerate(regions):
@@ -46,7 +46,7 @@ def compose(regions: Sequence[str], context: str, *, join: str, leading_space: b
             parts.append(" ")
             length += 1
         found = re.finditer(r"\S+", region)
-        words += [Word(length + word.start(), length + word.end(), index) for word in found]
+        words += [WordSpan(length + word.start(), length + word.end(), index) for word in found]
         parts.append(region)
         length += len(region)
         quotes += region.count('"')
@@ -55,8 +55,8 @@ def compose(regions: Sequence[str], context: str, *, join: str, leading_space: b
     if leading_space and not text.startswith(" "):
         text = f" {text}"
         context_end = context_end + 1 if context_end else 0
-        words = [Word(word.start + 1, word.end + 1, word.region) for word in words]
-    return Passage(text, context_end, words, len(regions))
+        words = [WordSpan(word.start + 1, word.end + 1, word.region) for word in words]
+    return JoinedText(text, context_end, words, len(regions))
 
 
 def _is_spaced(join: str, before: str, region: str, quotes: int) -> bool:

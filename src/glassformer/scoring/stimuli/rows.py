@@ -11,7 +11,7 @@ from ...tables.table import Row, Table
 T = TypeVar("T")
 
 _INVISIBLE = re.compile("[\xa0\xad\u2000-\u200b\u202f\u2060\ufeff]")
-_DISGUISED = (
+_HIDDEN_CHARACTERS = (
     "has a no-break space, an invisible character or a detached accent. It is scored as it is, and "
     "the model finds those very surprising."
 )
@@ -31,7 +31,7 @@ class Stimulus(NamedTuple):
 
 
 class Stimuli:
-    """A stimulus for each row. The table is read through at once, so that any fault comes first."""
+    """A stimulus for each row. The whole table is validated before anything is scored."""
 
     def __init__(
         self, table: Table, texts: Sequence[int], contexts: Sequence[int], *, strip: bool
@@ -41,10 +41,10 @@ class Stimuli:
             raise InputError("A column is given twice, as a text or as a context.")
         self.size = 0  # how many texts or regions there are to score
         self.longest = 0  # of those, in characters
-        self._doubts: dict[str, int] = {}  # each with the first line that raises it
-        self._survey()
-        for doubt, line in self._doubts.items():
-            warn(f"{table.place(line)}, {doubt}")
+        self._warnings: dict[str, int] = {}  # each with the first line that raises it
+        self._scan()
+        for message, line in self._warnings.items():
+            warn(f"{table.place(line)}, {message}")
         if texts and not self.longest:
             warn(f"{table.name} has no text in {table.columns[texts[0]]!r}, so nothing is scored.")
 
@@ -59,7 +59,7 @@ class Stimuli:
     def begins_text(self, row: Row) -> bool:
         return True
 
-    def _survey(self) -> None:
+    def _scan(self) -> None:
         for row in self.table.rows():
             self._count(row, self._read(row))
 
@@ -74,15 +74,15 @@ class Stimuli:
         self.size += max(1, len(stimulus.texts))
         self.longest = max([self.longest, *map(len, stimulus.texts)])
         for text in (*stimulus.texts, *stimulus.contexts):
-            if _is_disguised(text):
-                self._doubts.setdefault(_DISGUISED, row.line)
+            if _has_hidden_characters(text):
+                self._warnings.setdefault(_HIDDEN_CHARACTERS, row.line)
             if "  " in text:
-                self._doubts.setdefault(_DOUBLE_SPACE, row.line)
+                self._warnings.setdefault(_DOUBLE_SPACE, row.line)
         for column in self._texts:
             if self.table.kind == "xlsx" and not isinstance(row.cells[column], str | None):
-                self._doubts.setdefault(_NOT_TEXT.format(self.table.columns[column]), row.line)
+                self._warnings.setdefault(_NOT_TEXT.format(self.table.columns[column]), row.line)
 
 
-def _is_disguised(text: str) -> bool:
-    """Whether it looks like ordinary text, and has other tokens than that would."""
+def _has_hidden_characters(text: str) -> bool:
+    """Whether it looks like ordinary text but would be tokenized differently."""
     return bool(_INVISIBLE.search(text)) or not unicodedata.is_normalized("NFC", text)
