@@ -10,7 +10,7 @@ from fastapi.testclient import TestClient
 import glassformer as gf
 from glassformer.explorer import cache, models
 from glassformer.explorer.app import create_app
-from glassformer.explorer.models import Choice, ModelList
+from glassformer.explorer.models import ModelList, ModelSource
 from glassformer.explorer.replies import priority
 from glassformer.explorer.scheduler import MOST_WAITING, BusyError, Priority, Scheduler
 from glassformer.explorer.view import View
@@ -91,7 +91,7 @@ def test_only_the_models_named_at_the_start_are_loaded_and_only_a_few_at_once(fo
     loads = []
 
     def choice(name):
-        return Choice(name, name, None, lambda: loads.append(name) or load(folder))
+        return ModelSource(name, name, None, lambda: loads.append(name) or load(folder))
 
     names = [str(number) for number in range(models.MOST_LOADED + 1)]
     client = TestClient(

@@ -18,7 +18,7 @@ EDITS = [gf.Scale("blocks.1.resid_pre", 2), gf.Zero("blocks.0.attn.z", head=1)]
 
 @pytest.fixture(autouse=True)
 def _no_download(monkeypatch):
-    monkeypatch.setattr(prediction, "_gpt35_tokenizer", lambda: None)
+    monkeypatch.setattr(prediction, "_fetch_gpt35_tokenizer", list)
 
 
 def visit(lesson, name, **focus):

@@ -102,8 +102,8 @@ def main() -> None:
             show_others(message, category, *place, **more)
 
     warnings.showwarning = show
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))  # so that drafts are removed
-    glassformer(prog_name="glassformer", windows_expand_args=False)  # it would change prompts
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))  # so that cleanup code runs
+    glassformer(prog_name="glassformer", windows_expand_args=False)  # globbing would alter prompts
 
 
 def _fail(message: str) -> NoReturn:

@@ -96,13 +96,14 @@ def _typed_lines() -> Iterator[str]:
 
 def _answer(chat: Chat, text: str, begin: str, as_json: bool) -> None:
     pieces = chat.stream(text, begin=begin)
-    write("" if as_json else begin)
-    for piece in pieces:
-        write("" if as_json else piece)
     if as_json:
+        *_, piece = pieces
         reply = chat.messages[-1]["content"]
         write_json({"message": text, "text": reply, "finish_reason": piece.finish_reason})
         return
+    write(begin)
+    for piece in pieces:
+        write(piece)
     write("\n")
     if piece.finish_reason == "length":
         note("(Cut short by --max-tokens, or by the end of the model's context.)")

@@ -1,6 +1,6 @@
 """Tables and bars for the terminal. Text is never read as markup."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 from rich.table import Table
@@ -23,12 +23,14 @@ def console() -> Console:
     return _Console(markup=False, highlight=False, emoji=False)
 
 
-def table(*headers: str) -> Table:
+def table(*headers: str, rows: Iterable[Sequence[str | Text]] = ()) -> Table:
     """A header that begins with > is for a column of numbers."""
     result = Table(box=None, header_style="dim", pad_edge=False, show_header=any(headers))
     for header in headers:
         justify = "right" if header.startswith(">") else "left"
         result.add_column(header.removeprefix(">"), justify=justify, overflow="fold")  # type: ignore[arg-type]
+    for row in rows:
+        result.add_row(*row)
     return result
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..engine.loading import locate_model
 from ..support.errors import InputError
 from . import options
 from .loading import load
@@ -16,7 +17,7 @@ from .options import Keywords
 from .terminal import note, write
 
 if TYPE_CHECKING:
-    from ..explorer.models import Choice
+    from ..explorer.models import ModelSource
 
 _PORT = 8765
 
@@ -73,18 +74,17 @@ def command(
     serve(create_app(models, key), listener)
 
 
-def _choices(name: str, settings: dict[str, Any]) -> Iterator["Choice"]:
-    """Its snapshots, then the model. That is fetched now, so that no download interrupts a class."""
-    from ..engine.loading import locate_model
-    from ..explorer.models import Choice
+def _choices(name: str, settings: dict[str, Any]) -> Iterator["ModelSource"]:
+    """A folder's snapshots, then the model. A hub model is downloaded now, not on first use."""
+    from ..explorer.models import ModelSource
     from ..training.run_folder import snapshots
 
     folder = locate_model(name, settings.get("revision"))
     if not Path(name).expanduser().is_dir():
-        yield Choice(name, name, folder.name, partial(load, model=name, **settings))
+        yield ModelSource(name, name, folder.name, partial(load, model=name, **settings))
         return
     for path in map(str, [*(Path(name, step.name) for step in snapshots(folder)), Path(name)]):
-        yield Choice(path, path, None, partial(load, model=path, **settings))
+        yield ModelSource(path, path, None, partial(load, model=path, **settings))
 
 
 def _harvests(names: Sequence[str]) -> Iterator[Path]:

@@ -8,6 +8,7 @@ from .options import Keywords, flag, option
 from .terminal import note, write, write_json
 
 _MOST_TEXTS = 100_000
+_FIELDS = ("text", "ids", "logprobs", "finish_reason", "finish_cause")  # in --json
 
 generation = options.group(
     "generation",
@@ -72,7 +73,7 @@ def command(
         raise InputError(f"{prompts}, line {line:,}: {problem}" if prompts else problem) from None
     for number, (text, completion) in enumerate(zip(texts, completions, strict=True), 1):
         if as_json:
-            write_json(_described(text, completion))
+            write_json({"prompt": text} | {name: getattr(completion, name) for name in _FIELDS})
         elif not is_streamed:
             write(f"--- {number} ---\n{text if echo else ''}{completion.text}\n")
     if any(completion.finish_cause == "context" for completion in completions):
@@ -83,7 +84,7 @@ def command(
 
 
 def _read_prompts(source: Keywords, file: str | None) -> dict[int, str]:
-    """By their lines."""
+    """The prompts, by line number."""
     if file is None:
         return {1: read_source(**source)}
     if source.keys() - {"encoding"}:
@@ -103,8 +104,3 @@ def _stream(model: Model, prompt: str, keywords: Keywords, echo: bool) -> Comple
     write("\n")
     assert piece.completion is not None
     return piece.completion
-
-
-def _described(prompt: str, completion: Completion) -> Keywords:
-    names = ("text", "ids", "logprobs", "finish_reason", "finish_cause")
-    return {"prompt": prompt, **{name: getattr(completion, name) for name in names}}

@@ -16,7 +16,7 @@ def read_file(file: str, encoding: str | None = None) -> str:
 
 
 def expand_wildcards(_context: object, _parameter: object, names: Sequence[str]) -> Sequence[str]:
-    """For arguments that are files. Other systems' shells have done it, and Windows's do not."""
+    """Expand globs in file arguments on Windows, whose shells leave that to the program."""
     if sys.platform != "win32":
         return names
     return [path for name in names for path in sorted(glob.glob(name)) or [name]]  # noqa: PTH207

@@ -35,8 +35,8 @@ def option(*names: str, **settings: Any) -> click.Option:
     return click.Option(names, show_default=has_default, **settings)
 
 
-def flag(name: str, help: str) -> click.Option:
-    return option(name, is_flag=True, help=help)
+def flag(name: str, help: str, **settings: Any) -> click.Option:
+    return option(name, is_flag=True, help=help, **settings)
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

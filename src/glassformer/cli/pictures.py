@@ -20,19 +20,12 @@ _SHADES = "·░▒▓█"
 _SHADES_KEY = "·· under 3%   ░░ under 15%   ▒▒ under 35%   ▓▓ under 65%   ██ more"
 
 
-def _rows(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
-    result = table(*headers)
-    for row in rows:
-        result.add_row(*row)
-    return result
-
-
 def _vectors(vectors: dict[str, Floats]) -> Table:
     def numbers(vector: Floats) -> str:
         return " ".join(f"{value:+7.3f}" for value in vector[:5])
 
     rows = ((name, numbers(v), Text(f"… {len(v):,}", "dim")) for name, v in vectors.items())
-    return _rows(["", "", ""], rows)
+    return table("", "", "", rows=rows)
 
 
 def _shade(weight: float) -> Text:
@@ -43,7 +36,7 @@ def _shade(weight: float) -> Text:
 def _tokens(data: Data, focus: Focus) -> Picture:
     own, *others = data["vocabularies"]
     rows = ((t["label"], str(t["id"]), bytes.fromhex(t["bytes"]).hex(" ")) for t in own["tokens"])
-    yield _rows(["token", ">id", "bytes"], rows)
+    yield table("token", ">id", "bytes", rows=rows)
     if own["count"] > len(own["tokens"]):
         yield Text(f"… and {own['count'] - len(own['tokens']):,} more", "dim")
     for other in others:
@@ -54,7 +47,7 @@ def _function(data: Data, focus: Focus) -> Picture:
     top = data["top"]
     rows = [(c["label"], percent(c["prob"]), bar(c["prob"] / top[0]["prob"])) for c in top]
     rest = percent(max(0, 1 - sum(c["prob"] for c in top)))
-    yield _rows(["next", ">probability", ""], [*rows, ("all others", rest, Text())])
+    yield table("next", ">probability", "", rows=[*rows, ("all others", rest, Text())])
 
 
 def _iteration(data: Data, focus: Focus) -> Picture:
@@ -69,7 +62,7 @@ def _latent(data: Data, focus: Focus) -> Picture:
     added = {} if data["position"] is None else {"+ position": data["position"], "= x": data["sum"]}
     yield _vectors({"token": data["token"], **added})
     near = ((n["label"], f"{n['similarity']:.2f}") for n in data["neighbours"][:5])
-    yield _rows(["nearest", ">cosine"], near)
+    yield table("nearest", ">cosine", rows=near)
 
 
 def _linear(data: Data, focus: Focus) -> Picture:
@@ -115,7 +108,7 @@ def _mlp(data: Data, focus: Focus) -> Picture:
         for n in data["top"]
     )
     headers = [">before", f">after {data['name']}", ">after × its partner"][: len(names)]
-    yield _rows([">neuron", *headers, ""], rows)
+    yield table(">neuron", *headers, "", rows=rows)
 
 
 def _why(data: Data, focus: Focus) -> Picture:
@@ -133,7 +126,7 @@ def _why(data: Data, focus: Focus) -> Picture:
 def _shares(header: str, labels: Sequence[str], shares: Floats) -> Table:
     shown = sorted(np.argsort(-shares, kind="stable")[:10])
     rows = ((labels[i], percent(shares[i]), bar(float(np.clip(shares[i], 0, 1)))) for i in shown)
-    return _rows([header, ">weight", ""], rows)
+    return table(header, ">weight", "", rows=rows)
 
 
 def _hull(data: Data, focus: Focus) -> Picture:
@@ -156,7 +149,7 @@ def _causality(data: Data, focus: Focus) -> Picture:
         pairs = zip(positions, weights, strict=True)
         cells = [_shade(w) if key >= first else Text("××") for key, w in pairs if key <= query]
         rows.append((str(query), label, Text(" ").join(cells)))
-    yield _rows([">", ">query", "keys, in the same order"], rows)
+    yield table(">", ">query", "keys, in the same order", rows=rows)
     outside = "   ×× before the band" if data["window"] else ""
     yield Text(_SHADES_KEY + outside, "dim")
 
@@ -176,12 +169,12 @@ def _stack(data: Data, focus: Focus) -> Picture:
         (depth, labels[column], percent(probs[column]), bar(float(probs[column]), 24))
         for depth, labels, probs in zip(data["depths"], data["labels"], data["probs"], strict=True)
     )
-    yield _rows(["after", "best guess", ">probability", ""], rows)
+    yield table("after", "best guess", ">probability", "", rows=rows)
 
 
 def _output(data: Data, focus: Focus) -> Picture:
     rows = ((row["label"], f"{row['logit']:.3f}", percent(row["prob"])) for row in data["rows"])
-    yield _rows(["token", ">logit", ">probability"], rows)
+    yield table("token", ">logit", ">probability", rows=rows)
     result = table("after", "best guess", ">", "what came", ">")
     for row in data["every"]:
         came = (row["actual"], percent(row["actual_prob"])) if row["actual"] else ()

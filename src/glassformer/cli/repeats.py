@@ -6,7 +6,7 @@ import click
 
 
 def refuse_repeats(command: click.Command, args: list[str], parent: click.Context) -> None:
-    """Unless the flag takes several values, or is given the same one each time."""
+    """Raise a usage error if a single-valued flag is given two different values."""
     single = [p for p in command.params if isinstance(p, click.Option) and not p.multiple]
     collecting = [copy.copy(parameter) for parameter in command.params]
     for parameter in collecting:

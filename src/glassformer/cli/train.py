@@ -25,12 +25,7 @@ model = options.group(
     option("--n-heads", "--heads", type=int, help="[default: 4]"),
     option("--d-model", "--width", type=int, help="[default: 128]"),
     option("--d-mlp", type=int, help="[default: 4 times the width]"),
-    option(
-        "--special",
-        is_flag=True,
-        default=None,
-        help="Read <|endoftext|> in the text as that token.",
-    ),
+    flag("--special", "Read <|endoftext|> in the text as that token.", default=None),
     options.bos,
     option("--context", type=int, help="Tokens in a window.  [default: 64; fine-tuning: 256]"),
 )

@@ -21,18 +21,19 @@ from ..support.errors import GlassformerError
 from ..tour.arithmetic import WORKINGS
 from ..tour.jsonable import jsonable
 from . import replies
-from .models import Choice, ModelList
+from .models import ModelList, ModelSource
 from .scheduler import BusyError, Priority, Scheduler
-from .view import Question, View
+from .view import ArithmeticRequest, View
 
 WEB = Path(__file__).parent / "web"
 MOST_BYTES = 256_000
 
 
 def create_app(model: Model | ModelList, key: str | None = None) -> FastAPI:
-    """With a key, it answers whoever has that. With none, it answers this machine."""
-    app, scheduler = FastAPI(openapi_url=None), Scheduler()
-    listed = ModelList([Choice.of(model)]) if isinstance(model, Model) else model
+    """With a key, the app answers any link that holds it. Without, it answers only localhost."""
+    app = FastAPI(openapi_url=None)
+    scheduler = Scheduler()
+    listed = ModelList([ModelSource.of(model)]) if isinstance(model, Model) else model
 
     async def scheduled(priority: Priority, job: Callable[[], Any]) -> Response:
         body = scheduler.submit(priority, lambda: to_json(job()))
@@ -48,7 +49,7 @@ def create_app(model: Model | ModelList, key: str | None = None) -> FastAPI:
         return await scheduled(priority, lambda: replies.answer(listed.open(view.model), view))
 
     @app.post("/api/arithmetic")
-    async def work_out(question: Question) -> Response:
+    async def work_out(question: ArithmeticRequest) -> Response:
         work = WORKINGS[checks.choice("kind", question.kind, WORKINGS)]
         view, priority = question.view, replies.priority(question.view)
 
@@ -88,7 +89,7 @@ def link(address: str, key: str | None, prompt: str | None) -> str:
 
 
 def _headers(may_be_framed: bool) -> dict[str, str]:
-    """A page that frames a link with a key, as a notebook does, has been given that key."""
+    """Notebooks need an iframe. That is safe with a key, which other sites do not know."""
     policy = "default-src 'self'; img-src 'self' data: blob:"
     return {
         "Content-Security-Policy": policy if may_be_framed else f"{policy}; frame-ancestors 'none'",

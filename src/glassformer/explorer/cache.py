@@ -1,4 +1,4 @@
-"""Keeps one model's latest passes, so that looking around in them costs little."""
+"""An LRU cache of one model's forward passes, so that changing the focus is cheap."""
 
 from ..core.edits import Edit
 from ..engine.model import Model, reader_of
@@ -6,9 +6,8 @@ from ..engine.sampling import Sampling
 from ..tour import Focus, Lesson
 from .view import View
 
-MOST_KEPT_TOKENS = (
-    1024  # of GPT-2, about 200 MB. A pass and its unedited twin are kept at any length
-)
+# About 200 MB for GPT-2. The latest pass and its unedited version are kept at any length.
+MOST_KEPT_TOKENS = 1024
 _LEAST_COST = 16  # tokens, as even the shortest pass keeps a row of logits
 
 

@@ -1,4 +1,4 @@
-"""The Compare page: which heads or positions carry the difference between two prompts."""
+"""The Compare page: activation patching between two prompts, by head or by position."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from .view import View
 
 MOST_TOKENS = 64
 SWEEPS = {"heads": "heads", "positions": "residual"}  # the page's names, and the library's
-_LEAST_GAP = 0.01  # of the logit difference. Shares of less would be mostly rounding
+_LEAST_GAP = 0.01  # in the logit difference; normalizing by less would amplify rounding
 _FORMULA = "share = (patched − second) / (first − second)"
 
 
@@ -66,14 +66,14 @@ def _unanswered(*sentences: str) -> Stop:
 
 
 def _sweep(lesson: Lesson, other: Lesson, over: str) -> dict[str, Any]:
-    model, real = lesson.model, slice(lesson.model.tokenizer.vocab_size)
+    real = slice(lesson.model.tokenizer.vocab_size)
     first, second = (x.softmax(x.last_logits)[real] for x in (lesson, other))
     answer, rival = int((first - second).argmax()), int((second - first).argmax())
     gaps = [x.last_logits[answer] - x.last_logits[rival] for x in (lesson, other)]
     if gaps[0] - gaps[1] < _LEAST_GAP:
         return {}
     sweep = lens.patch(
-        model,
+        lesson.model,
         [lesson.ids],
         [other.ids],
         [(answer, rival)],

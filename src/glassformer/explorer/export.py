@@ -5,7 +5,6 @@ import json
 import os
 import posixpath
 import re
-from importlib.resources import files
 from pathlib import Path
 
 from ..support.files import replacing
@@ -14,7 +13,7 @@ from ..tour.overview import overview
 from .models import outline
 from .replies import numbered, scene
 
-_WEB = Path(str(files(__package__) / "web"))
+_WEB = Path(__file__).parent / "web"
 
 
 def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> None:
@@ -36,8 +35,8 @@ def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> No
     )
     page = re.sub(
         '<link rel="stylesheet" href="(.*?)">',
-        lambda link: f"<style>{_text(_WEB / link[1])}</style>",
-        _text(_WEB / "index.html"),
+        lambda link: f"<style>{(_WEB / link[1]).read_text('utf-8')}</style>",
+        (_WEB / "index.html").read_text("utf-8"),
     )
     page = page.replace('<script type="module" src="main.js"></script>', scripts)
     with replacing(path) as partial:
@@ -45,21 +44,17 @@ def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> No
 
 
 def _module(file: Path) -> str:
-    """The module as a data URL. Those have no folder, so its imports go by their full names."""
+    """The module as a data URL. Such a URL has no base, so relative imports are made absolute."""
 
     def absolute(match: re.Match[str]) -> str:
         return f'from "{posixpath.normpath(posixpath.join(_name(file.parent), match[1]))}"'
 
-    source = re.sub(r'from "(\.{1,2}/[^"]+)"', absolute, _text(file))
+    source = re.sub(r'from "(\.{1,2}/[^"]+)"', absolute, file.read_text("utf-8"))
     return f"data:text/javascript;base64,{base64.b64encode(source.encode()).decode()}"
 
 
 def _name(path: Path) -> str:
     return path.relative_to(_WEB.parent).as_posix()
-
-
-def _text(path: Path) -> str:
-    return path.read_text(encoding="utf-8")
 
 
 def _json(value: object) -> str:

@@ -1,7 +1,7 @@
 """The models that the page may choose among. They are named at the start, and loaded when wanted."""
 
 import os
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -27,29 +27,29 @@ Harvest = str | os.PathLike[str] | TopExamples
 
 
 @dataclass(frozen=True)
-class Choice:
+class ModelSource:
     name: str  # as links record it
     source: str  # a hub name or a folder
     revision: str | None  # a hub model's commit
     load: Callable[[], Model]
-    is_given: bool = False  # as an object, whose weights no script could load again
+    is_given: bool = False  # passed as a Model, so a script cannot load it by name
     examples: dict[str, TopExamples] = field(default_factory=dict)  # by tap
 
     @staticmethod
-    def of(model: Model) -> "Choice":
-        return Choice(model.name, model.name, model.revision, lambda: model)
+    def of(model: Model) -> "ModelSource":
+        return ModelSource(model.name, model.name, model.revision, lambda: model)
 
-    def made(self, harvest: TopExamples) -> bool:
+    def produced(self, harvest: TopExamples) -> bool:
         name, revision = harvest.description["model"], harvest.description["revision"]
         if revision or self.revision:
             return bool(revision == self.revision)
         return Path(name).expanduser().resolve() == Path(self.source).expanduser().resolve()
 
 
-class Loaded:
-    """Each priority has its own lessons, since a job may be interrupted while it uses one."""
+class OpenModel:
+    """A loaded model with a cache per priority, since a job may be preempted while using one."""
 
-    def __init__(self, choice: Choice, names: list[str]) -> None:
+    def __init__(self, choice: ModelSource, names: list[str]) -> None:
         self.choice, self.model, self._names = choice, choice.load(), names
         self.lessons = {priority: LessonCache(self.model) for priority in Priority}
 
@@ -61,29 +61,30 @@ class Loaded:
 class ModelList:
     def __init__(
         self,
-        choices: Sequence[Choice],
+        choices: Sequence[ModelSource],
         examples: Iterable[Harvest] = (),
-        first: Choice | None = None,
+        first: ModelSource | None = None,
     ) -> None:
         """`first` is the one that a link with no model opens."""
         self._first = first or choices[0]
         self._choices = {choice.name: choice for choice in choices}
-        self._load = lru_cache(MOST_LOADED)(lambda name: Loaded(self._choices[name], self.names))
+        self._load = lru_cache(MOST_LOADED)(lambda name: OpenModel(self._choices[name], self.names))
         self.names = list(self._choices)
         for harvest in examples:
             self._add_examples(harvest)
 
     @staticmethod
     def of(models: Sequence[Model], examples: Iterable[Harvest] = ()) -> "ModelList":
-        """Of models that are loaded already."""
-        choices, counts = [], defaultdict[str, int](int)
+        """A list of models that are already loaded. Repeated names are numbered."""
+        choices = []
+        counts = Counter[str]()
         for model in models:
             counts[model.name] += 1
             name = model.name if counts[model.name] == 1 else f"{model.name} ({counts[model.name]})"
-            choices.append(replace(Choice.of(model), name=name, is_given=True))
+            choices.append(replace(ModelSource.of(model), name=name, is_given=True))
         return ModelList(choices, examples)
 
-    def open(self, name: str | None = None) -> Loaded:
+    def open(self, name: str | None = None) -> OpenModel:
         if name is not None and name not in self._choices:
             raise InputError(
                 f"This link is for the model {name!r:.100}, and this explorer has "
@@ -99,13 +100,13 @@ class ModelList:
             raise InputError(
                 f"{given} is of no use here. Harvest a block's mlp.post or attn.z, with no edits."
             )
-        makers = [choice for choice in self._choices.values() if choice.made(harvest)]
+        makers = [choice for choice in self._choices.values() if choice.produced(harvest)]
         if not makers:
             raise InputError(
                 f"{given} was harvested from {harvest.description['model']}, which is not among the "
                 f"models here: {checks.listing(self.names, 'and'):.300}."
             )
-        makers[0].examples[harvest.tap] = harvest  # a later namesake may have other weights
+        makers[0].examples[harvest.tap] = harvest  # a later model of that name may differ
 
 
 def outline(model: Model) -> dict[str, Any]:

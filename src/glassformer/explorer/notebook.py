@@ -18,7 +18,7 @@ _running: dict[tuple[object, ...], tuple[Background, str, str]] = {}
 
 
 class Explorer:
-    """Shows itself in a notebook. `url` opens it in any browser on this machine."""
+    """A running explorer. It displays inline in a notebook, and `url` opens it in a browser."""
 
     def __init__(self, url: str, server: Background) -> None:
         self.url, self._server = url, server
@@ -47,9 +47,12 @@ def explore(
     *,
     examples: Harvest | Iterable[Harvest] = (),
 ) -> Explorer:
-    """Open the explorer on a model, or on several to move among. It serves until `close`.
+    """Serve the explorer on 127.0.0.1 from a background thread, until `Explorer.close`.
 
-    examples   harvests or their files, whose passages Why shows
+    Args:
+        model: A model from `load`, or several to switch among.
+        prompt: The text that the page opens with.
+        examples: Harvests of top examples, or their files, for the Why page to show.
     """
     models: list[Any] = as_list(model, "a list of models") if is_list(model) else [model]
     if not models or not all(isinstance(one, Model) for one in models):

@@ -13,9 +13,8 @@ from ..engine.sampling import Sampler, Sampling
 from ..tour import STOPS, Focus, Lesson, Stop
 from ..tour.jsonable import jsonable
 from ..tour.overview import overview
-from ..tour.prediction import distribution
 from .compare import compare
-from .models import Loaded
+from .models import OpenModel
 from .scheduler import Priority
 from .script import script
 from .view import View
@@ -32,7 +31,7 @@ def priority(view: View) -> Priority:
     return Priority.LENS if view.page in ("why", "compare") else Priority.SHORT
 
 
-def answer(loaded: Loaded, view: View) -> dict[str, Any]:
+def answer(loaded: OpenModel, view: View) -> dict[str, Any]:
     lessons = loaded.lessons[priority(view)]
     lesson, focus = lessons.open(view)
     unedited = lessons.lesson(lesson.ids, []) if lesson.edits else None
@@ -67,12 +66,13 @@ def scene(
 ) -> dict[str, Any]:
     """What is always in view: the tokens, the focus and the prediction."""
     probs = lesson.softmax(lesson.last_logits)
-    chances = distribution(lesson, focus, lesson.last_logits, lesson.ids)
+    logits = lesson.last_logits[: lesson.model.tokenizer.vocab_size]
+    chances = focus.sampling.probabilities(logits, lesson.ids, lesson.runner.ops)
     before = unedited.softmax(unedited.last_logits) if unedited else None
     real = probs[: len(chances)]
-    is_cut = _cut_off(focus.sampling, lesson.last_logits[: len(real)], chances)
+    is_cut = _cut_off(focus.sampling, logits, chances)
 
-    # The token that is being explained stays in view, and so does what an edit has toppled.
+    # Always show the token that is being explained, and the top tokens from before the edits.
     kept = [] if explained is None else [explained]
     if before is not None:
         kept += top_indices(before[: len(real)], 3)
@@ -108,7 +108,7 @@ def scene(
 
 
 def _cut_off(sampling: Sampling, logits: Floats, chances: Floats) -> NDArray[np.bool_]:
-    """What a filter rules out. At a low temperature, other chances round to 0 as well."""
+    """The tokens that a filter excludes. At a low temperature, others underflow to 0 too."""
     if not sampling.temperature or (sampling.top_p is not None and sampling.top_p < 1):
         return np.asarray(chances == 0)
     if sampling.top_k:

@@ -26,10 +26,10 @@ class BusyError(Exception):
 
 
 class Scheduler:
-    """After each block of a pass, a job lets in the more urgent ones that are waiting by then.
+    """Cooperative preemption: after each transformer block, waiting jobs of higher priority run.
 
-    They run inside it, on the same thread. So at most one job of each priority holds memory, and
-    every job gets on, however many urgent ones arrive.
+    They run nested on the same thread, so at most one job of each priority holds memory. Jobs that
+    arrive meanwhile wait for the next block, so no job starves.
     """
 
     def __init__(self) -> None:
@@ -49,13 +49,12 @@ class Scheduler:
         return future
 
     def _work(self) -> None:
-        while self._has_more():
+        while True:
+            with self._lock:
+                if not any(self._waiting.values()):
+                    self._is_working = False
+                    return
             self._run_waiting(len(Priority))
-
-    def _has_more(self) -> bool:
-        with self._lock:
-            self._is_working = any(self._waiting.values())
-            return self._is_working
 
     def _run_waiting(self, before: int) -> None:
         """All the short jobs that wait now, and one of each other priority that comes before this."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..core.edits import Edit
-from ..engine.model import reader_of
+from ..engine.model import Model, reader_of
 from ..tour import STOPS, Focus, Lesson, Stop
 from .compare import SWEEPS
 from .view import View
@@ -90,7 +90,7 @@ def script(
     lines = [
         "import glassformer as gf",
         "",
-        "# model is the one that you gave to gf.explore" if is_given else _loading(lesson),
+        "# model is the one that you gave to gf.explore" if is_given else _loading(lesson.model),
         f"ids = {_ids(lesson, view.prompt, view.added)}",
         f"edits = {_listed(lesson.edits)}",
         f"layer, head, pos = {focus.layer}, {focus.head}, {focus.position}",
@@ -104,8 +104,7 @@ def script(
     return "\n".join([*lines, ""])
 
 
-def _loading(lesson: Lesson) -> str:
-    model = lesson.model
+def _loading(model: Model) -> str:
     settings = [repr(model.name)]
     if model.revision:
         settings.append(f"revision={model.revision!r}")
@@ -152,7 +151,7 @@ def _bars(lesson: Lesson, focus: Focus, candidates: list[int]) -> list[str]:
 def _stop(lesson: Lesson, focus: Focus, name: str) -> str:
     taps, ending = _STOPS[name]
     link = lesson.survey.longest if name == "why" else None
-    sharers = lesson.config.n_heads // lesson.config.n_kv_heads
+    group_size = lesson.config.n_heads // lesson.config.n_kv_heads
     widening = lesson.widening_name(focus.layer)
     ending = ending.format(
         seed=focus.seed,
@@ -160,7 +159,7 @@ def _stop(lesson: Lesson, focus: Focus, name: str) -> str:
         neuron=lesson.neuron(focus) if name == "linear" else None,
         widening=widening,
         outputs="abs(mlp_post[pos])" if widening == "gate" else "mlp_post[pos]",
-        group="head" if sharers == 1 else f"head // {sharers}",
+        group="head" if group_size == 1 else f"head // {group_size}",
         far=f"{link.layer}, {link.head}" if link else "layer, head",
     )
     if not taps:

@@ -55,8 +55,8 @@ class View(Strict):
         return [edit for change in self.changes for edit in change.edits()]
 
 
-class Question(Strict):
-    """For the arithmetic behind one number of a view."""
+class ArithmeticRequest(Strict):
+    """Asks for the arithmetic behind one number of a view."""
 
     view: View
     kind: str

@@ -17,12 +17,13 @@ from .cache import LessonCache
 from .view import View
 
 MOST_TOKENS = 128
-_PASSAGES, _BEFORE, _AFTER = 4, 12, 4  # and the tokens that are shown round each one's peak
+_PASSAGES = 4
+_BEFORE, _AFTER = 12, 4  # tokens shown around a passage's peak
 _FORMULA = "effect = log p − log p without the part"
 
 
 def standing_edits(view: View) -> list[Edit]:
-    """Without the switches at one position, which this page makes: they must stay in its graph."""
+    """Omits single-position edits: this page's ablations must not change its own graph."""
     return [edit for change in view.changes if change.position is None for edit in change.edits()]
 
 
@@ -95,7 +96,7 @@ def _part(part: Component) -> dict[str, Any]:
 def _passages(
     lesson: Lesson, part: Component, examples: Mapping[str, TopExamples]
 ) -> list[dict[str, Any]] | None:
-    """A head's are those in which any number of its output was largest."""
+    """A component's top examples. For a head, those of its most active output dimensions."""
     harvest = examples.get(part.edit.tap)
     if harvest is None:
         return None

@@ -29,18 +29,13 @@ MOST_BYTES = 2_000_000
 
 _ROUTES = "POST /v1/completions, POST /v1/chat/completions, GET /v1/models and GET /health"
 _HOW_TO_ALLOW = {
-    "host": "To reach it by another name, start it with --api-key.",
-    "origin": "To allow this one, start it with --allow-origin {}.",
+    "host_advice": "To reach it by another name, start it with --api-key.",
+    "origin_advice": "To allow this one, start it with --allow-origin {}.",
 }
 
 B = TypeVar("B", bound=Body)
 
-_TYPES = {
-    401: "authentication_error",
-    429: "rate_limit_error",
-    500: "server_error",
-    503: "server_error",
-}
+_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 _CODES = {401: "invalid_api_key", 413: "request_too_large", 429: "rate_limit_exceeded"}
 
 
@@ -83,7 +78,7 @@ def create_app(
         if not body.stream:
             finished = [step async for step in steps]
             return await run_in_threadpool(lambda: _json(reply.whole(finished)))
-        first = await anext(steps)  # until then, a failure can still have its own status
+        first = await anext(steps)  # awaited here, so that an early error sets the HTTP status
         wants_usage = bool(body.stream_options and body.stream_options.include_usage)
         events = (f"data: {data}\n\n" async for data in _events(reply, first, steps, wants_usage))
         headers = {"Cache-Control": "no-cache"}
@@ -112,13 +107,13 @@ def create_app(
         return _json({"status": "ok", **worker.load})
 
     for kind in (GlassformerError, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, lambda _, error: _refuse(*_explained(error)))
+        app.add_exception_handler(kind, lambda _, error: _refuse(*_describe_error(error)))
     app.add_middleware(BodyLimit, limit=MOST_BYTES, refuse=_refuse)
     if api_key:
         app.add_middleware(RequireKey, key=api_key, open_paths=["/health"], refuse=_refuse)
     if local_only:
-        app.add_middleware(LocalOnly, refuse=_refuse, origins=origins, advice=_HOW_TO_ALLOW)
-    if origins:  # outermost, so that a page can read a refusal too, and ask first without the key
+        app.add_middleware(LocalOnly, refuse=_refuse, origins=origins, **_HOW_TO_ALLOW)
+    if origins:  # outermost, so that errors get CORS headers and preflights need no key
         app.add_middleware(
             CORSMiddleware,
             allow_origins=origins,
@@ -135,17 +130,17 @@ async def _events(
         step: Step | None = first
         while step:
             for chunk in reply.chunks(step):
-                yield _dumped(chunk | ({"usage": None} if wants_usage else {}))
+                yield _dumps(chunk | ({"usage": None} if wants_usage else {}))
             step = await anext(rest, None)
         if wants_usage:
-            yield _dumped(reply.usage_chunk())
+            yield _dumps(reply.usage_chunk())
     except Exception as error:  # the status has been sent, so it becomes an event
-        yield _dumped(_error(*_explained(error)[:3]))
+        yield _dumps(_error(*_describe_error(error)[:3]))
     yield "[DONE]"
 
 
-def _explained(error: Exception) -> tuple[int, str, str | None, Mapping[str, str] | None]:
-    """A status, a message, the field at fault and headers."""
+def _describe_error(error: Exception) -> tuple[int, str, str | None, Mapping[str, str] | None]:
+    """An exception's HTTP status, message, offending field and response headers."""
     match error:
         case UnavailableError():
             headers = {"Retry-After": "1"} if error.status == 429 else None
@@ -160,7 +155,7 @@ def _explained(error: Exception) -> tuple[int, str, str | None, Mapping[str, str
         case HTTPException():
             return error.status_code, f"{error.detail}.", None, error.headers
         case RequestValidationError():
-            # Of a union's failures, the one that got furthest says the most.
+            # A union gives an error for each member. The deepest is the most specific.
             worst = max(error.errors()[:100], key=lambda failure: len(failure["loc"]))
             if len(worst["loc"]) < 2 or worst["type"] == "json_invalid":
                 return 400, "The body must be a JSON object, sent as application/json.", None, None
@@ -169,14 +164,10 @@ def _explained(error: Exception) -> tuple[int, str, str | None, Mapping[str, str
 
 
 def _error(status: int, message: str, param: str | None) -> Json:
-    kind = _TYPES.get(status, "invalid_request_error")
-    code = (
-        "context_length_exceeded"
-        if message.startswith(ContextError.OPENING)
-        else _CODES.get(status)
-    )
-    detail = {"message": message[:1000], "type": kind, "param": param, "code": code}
-    return {"error": detail}
+    kind = "server_error" if status >= 500 else _TYPES.get(status, "invalid_request_error")
+    is_too_long = message.startswith(ContextError.OPENING)
+    code = "context_length_exceeded" if is_too_long else _CODES.get(status)
+    return {"error": {"message": message[:1000], "type": kind, "param": param, "code": code}}
 
 
 def _refuse(
@@ -186,9 +177,9 @@ def _refuse(
 
 
 def _json(content: Json, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(_dumped(content), status, headers, "application/json")
+    return Response(_dumps(content), status, headers, "application/json")
 
 
-def _dumped(content: Any) -> str:
-    """In ASCII, which survives even half a character quoted in a message."""
+def _dumps(content: Any) -> str:
+    """ASCII-only JSON, so that a lone surrogate in a message can still be encoded."""
     return json.dumps(content, allow_nan=False, separators=(",", ":"))

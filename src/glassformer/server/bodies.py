@@ -7,19 +7,16 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt, TypeAdapter, field
 MOST_SEQUENCES = 128  # prompts times `n`, in one request
 
 Alternatives = Annotated[int, Field(ge=0, le=20)]
-Count = Annotated[int, Field(ge=0)]
+Bias = Annotated[float, Field(ge=-100, le=100)]
 CountOrAll = Annotated[int, Field(ge=-1, description="-1 means no limit.")]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Stop = Annotated[str, Field(max_length=1000)]
 T = TypeVar("T")
-List = Annotated[
-    list[T], Field(fail_fast=True)
-]  # or else each of a million bad entries gets its own error
+# Without fail_fast, a million bad entries would give a million errors.
+List = Annotated[list[T], Field(fail_fast=True)]
 
-_BIASES = TypeAdapter(
-    List[tuple[int, Annotated[float, Field(ge=-100, le=100, allow_inf_nan=False)]]]
-)
+_BIASES = TypeAdapter(List[tuple[int, Annotated[Bias, Field(allow_inf_nan=False)]]])
 
 
 class StreamOptions(BaseModel):
@@ -36,7 +33,7 @@ class Body(BaseModel):
     top_p: Share | None = None
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
-    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] | None = None
+    logit_bias: dict[int, Bias] | None = None
     seed: int | None = None
     stop: Stop | Annotated[List[Stop], Field(max_length=64)] | None = None
     stream: bool | None = None
@@ -52,9 +49,9 @@ class Body(BaseModel):
     @field_validator("logit_bias", mode="before")
     @classmethod
     def _stop_at_the_first_bad_bias(cls, given: object) -> object:
-        return (
-            dict(_BIASES.validate_python(list(given.items()))) if isinstance(given, dict) else given
-        )
+        if isinstance(given, dict):
+            return dict(_BIASES.validate_python(list(given.items())))
+        return given
 
 
 class CompletionBody(Body):

@@ -14,9 +14,9 @@ from .requests import GenerationRequest, PreparedPrompt
 _LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity
 
 
-class Scored(NamedTuple):
+class ScoredToken(NamedTuple):
     id: int
-    logprob: float | None  # None with nothing before it
+    logprob: float | None  # None for a prompt's first token
     top: list[tuple[int, float]]
 
 
@@ -25,7 +25,7 @@ class Step(NamedTuple):
 
     choice: int
     text: str
-    tokens: list[Scored]  # if log-probabilities are wanted
+    tokens: list[ScoredToken]  # if log-probabilities are wanted
     generated: int
     finish_reason: FinishReason | None
 
@@ -36,7 +36,7 @@ class Choice:
     index: int
     prompt: PreparedPrompt
     prefix: PrefixCache | None  # these two are shared by the samples of a prompt
-    echoed: dict[int, Scored]  # by position
+    echoed: dict[int, ScoredToken]  # by position
     job: Job = field(init=False)
 
     @property
@@ -55,15 +55,16 @@ class Choice:
             prefix=self.prefix,
             on_prompt=self._prompt_scorer() if scores_prompt else None,
         )
-        self.prefix = None  # the job lets go of it when it can
+        self.prefix = None  # so that the job can free it
         if self.job.completion:
             yield self._echo(self.job.completion.finish_reason)
 
     def advance(self, prediction: Prediction | None) -> Iterator[Step]:
-        """With no prediction, its prompt is still being read."""
+        """Sample one token. `prediction` is None while the prefill is unfinished."""
         if prediction is None:
             return
-        is_first, alternatives = not self.job.has_begun, self.request.alternatives
+        is_first = not self.job.has_begun
+        alternatives = self.request.alternatives
         piece = self.job.advance(prediction)
         if not piece.ids or (is_first and self.request.echo):
             yield self._echo(None if piece.ids else piece.finish_reason)
@@ -72,7 +73,7 @@ class Choice:
             yield Step(self.index, piece.text, tokens, 1, piece.finish_reason)
 
     def _prompt_scorer(self) -> Callable[[int, Prediction], None]:
-        """It holds no reference to the choice, so that a cancelled one's cache goes at once."""
+        """The callback avoids a reference cycle, so a cancelled choice frees its cache at once."""
         echoed, prompt, alternatives = self.echoed, self.prompt, self.request.alternatives or 0
 
         def score(position: int, prediction: Prediction) -> None:
@@ -90,13 +91,13 @@ class Choice:
 def choices_of(request: GenerationRequest) -> deque[Choice]:
     choices = deque[Choice]()
     for prompt in request.prompts:
-        prefix, echoed = PrefixCache(), {0: Scored(prompt.ids[0], None, [])}
+        prefix, echoed = PrefixCache(), {0: ScoredToken(prompt.ids[0], None, [])}
         for _ in range(request.samples):
             choices.append(Choice(request, len(choices), prompt, prefix, echoed))
     return choices
 
 
-def _scored(token: int, prediction: Prediction, alternatives: int) -> Scored:
+def _scored(token: int, prediction: Prediction, alternatives: int) -> ScoredToken:
     ids = [token, *top_indices(prediction.logits, alternatives)]
     (_, own), *top = ((i, max(_LEAST_LOGPROB, prediction.logprob(i))) for i in ids)
-    return Scored(token, own, top)
+    return ScoredToken(token, own, top)

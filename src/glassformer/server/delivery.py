@@ -37,7 +37,8 @@ async def steps_of(
         worker.cancel(submission)
         arrived.put_nowait(UnavailableError(_CLIENT_LEFT, "The client has left."))
 
-    submission, unfinished = Submission(request, deliver), request.size
+    submission = Submission(request, deliver)
+    unfinished = request.size
     worker.submit(submission)
     watcher = asyncio.create_task(watch())
     try:
@@ -45,7 +46,8 @@ async def steps_of(
             if isinstance(steps := await arrived.get(), Exception):
                 raise steps
             for step in steps:
-                unfinished -= step.finish_reason is not None
+                if step.finish_reason:
+                    unfinished -= 1
                 yield step
     finally:
         watcher.cancel()

@@ -4,13 +4,14 @@ import hmac
 import ipaddress
 import shlex
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-Refusal = Callable[[int, str], Response]  # from a status and a message, in the app's own shape
+Refusal = Callable[[int, str], Response]  # builds the app's error from a status and a message
 
 
 def is_loopback(host: str) -> bool:
@@ -20,36 +21,29 @@ def is_loopback(host: str) -> bool:
         return False
 
 
+@dataclass
 class LocalOnly:
-    """Keeps other web sites away from a server on the loopback address.
+    """Blocks cross-site requests (by the Origin header) and DNS rebinding (by the Host header)."""
 
-    A page elsewhere gives itself away by its Origin, or after rebinding its name, by the Host.
-    """
-
-    def __init__(
-        self,
-        app: ASGIApp,
-        refuse: Refusal,
-        origins: Collection[str] = (),
-        advice: Mapping[str, str] | None = None,
-    ) -> None:
-        """`advice` says how to allow a "host", and an "origin", which fills its braces."""
-        self._app, self._refuse, self._origins = app, refuse, origins
-        self._advice = advice or {"host": "", "origin": ""}
+    app: ASGIApp
+    refuse: Refusal
+    origins: Collection[str] = ()
+    host_advice: str = ""
+    origin_advice: str = ""  # its {} is filled with the refused origin
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
+        app = self.app
         if scope["type"] == "http":
             headers = Headers(scope=scope)
             host = headers.get("host", "")
             origin = headers.get("origin", f"http://{host}")
-            if not is_loopback(_host_name(host) or ""):
+            if not _names_loopback(host):
                 problem = "This server answers only as localhost or 127.0.0.1."
-                app = self._refuse(403, f"{problem} {self._advice['host']}".strip())
-            elif origin != f"http://{host}" and not {origin, "*"} & set(self._origins):
+                app = self.refuse(403, f"{problem} {self.host_advice}".strip())
+            elif origin != f"http://{host}" and not {origin, "*"} & set(self.origins):
                 problem = "This server does not answer pages from other sites."
-                advice = self._advice["origin"].format(shlex.quote(origin[:200]))
-                app = self._refuse(403, f"{problem} {advice}".strip())
+                advice = self.origin_advice.format(shlex.quote(origin[:200]))
+                app = self.refuse(403, f"{problem} {advice}".strip())
         await app(scope, receive, send)
 
 
@@ -64,10 +58,8 @@ class RequireKey:
         app = self._app
         if scope["type"] == "http" and scope["path"] not in self._open_paths:
             scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
-            if not (
-                hmac.compare_digest(key.strip().encode("latin-1"), self._key)
-                and scheme.lower() == "bearer"
-            ):
+            is_right = hmac.compare_digest(key.strip().encode("latin-1"), self._key)
+            if not is_right or scheme.lower() != "bearer":
                 app = self._refuse(401, "Send the server's key, as 'Authorization: Bearer KEY'.")
                 app.headers["WWW-Authenticate"] = "Bearer"
         await app(scope, receive, send)
@@ -133,8 +125,8 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
     return replay
 
 
-def _host_name(host: str) -> str | None:
+def _names_loopback(host: str) -> bool:
     try:
-        return urlsplit(f"//{host}").hostname
+        return is_loopback(urlsplit(f"//{host}").hostname or "")
     except ValueError:
-        return None
+        return False

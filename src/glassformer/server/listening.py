@@ -47,7 +47,7 @@ def serve(
             await super().shutdown(sockets)
 
         def _hang_up(self) -> None:
-            """On clients that have stopped sending or reading."""
+            """Abort the connections of clients that have stopped sending or reading."""
             for connection in list(self.server_state.connections):
                 connection.transport.abort()
 
@@ -71,4 +71,4 @@ class Background:
         if self._server:
             self._server.should_exit = True
             self._thread.join()
-            self._server = None  # and with it the app
+            self._server = None  # releases the app and its model

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..engine.model import Model, reader_of
 from ..text.tokenizer import Tokenizer
-from .choices import Scored, Step
+from .choices import ScoredToken, Step
 from .requests import GenerationRequest
 
 Json = dict[str, Any]
@@ -86,7 +86,7 @@ class CompletionReply(Reply):
             "text_offset": [self._offset(step.choice, token) for token in step.tokens],
         }
 
-    def _top(self, token: Scored) -> Json | None:
+    def _top(self, token: ScoredToken) -> Json | None:
         if token.logprob is None:
             return None
         top: Json = {}
@@ -94,12 +94,11 @@ class CompletionReply(Reply):
             top.setdefault(self._spelled(other), logprob)
         return top | {self._spelled(token.id): token.logprob}
 
-    def _offset(self, choice: int, token: Scored) -> int:
+    def _offset(self, choice: int, token: ScoredToken) -> int:
         if (offset := next(self._echoed[choice], None)) is None:
             offset = self._offsets[choice]
-            self._offsets[choice] += len(
-                self._decoders[choice].decode(_bytes(self._model.tokenizer, token.id))
-            )
+            data = _bytes(self._model.tokenizer, token.id)
+            self._offsets[choice] += len(self._decoders[choice].decode(data))
         return offset
 
 
@@ -128,16 +127,12 @@ class ChatReply(Reply):
             data = list(_bytes(self._model.tokenizer, token))
             return {"token": self._spelled(token), "logprob": logprob, "bytes": data}
 
-        ends = (
-            ()
-            if self._request.settings.ignore_eos
-            else reader_of(self._model).special_ids.chat_ends
-        )
+        ends = reader_of(self._model).special_ids.chat_ends
         content = [
             entry(token.id, token.logprob)
             | {"top_logprobs": [entry(*other) for other in token.top]}
             for token in step.tokens
-            if token.id not in ends
+            if self._request.settings.ignore_eos or token.id not in ends
         ]
         return {"content": content, "refusal": None}
 

@@ -25,15 +25,13 @@ COMPLETION_TOKENS, CHAT_TOKENS = 16, 1024  # for a request with no max_tokens
 MOST_EDITED_TAPS = 4096  # over all of a request's prompts
 MOST_LOGPROBS = 1_000_000  # in one reply
 MOST_PROMPT_ROWS = 256  # in one pass
-_MOST_SELECTED = (
-    10_000_000  # numbers in selectors and values, over all of a request's taps and prompts
-)
+_MOST_SELECTED = 10_000_000  # numbers in edits' selectors and values, times taps and prompts
 _LONGEST_TAP_NAME = 100
 _COPIES_OF_AN_EDITED_TAP = 6
 
 
 class ContextError(InputError):
-    """In OpenAI's words, which clients look for before they shorten a prompt and try again."""
+    """Uses OpenAI's wording, which clients match before they shorten a prompt and retry."""
 
     OPENING = "This model's maximum context length is"
 
@@ -51,7 +49,7 @@ class PreparedPrompt:
     text: str
     offsets: list[int]  # where each id begins in the text
     sequence: TokenSequence  # with the edits; each sample restarts it
-    memory: int  # the bytes that one sequence from it may come to hold
+    memory: int  # the peak bytes of one sequence from this prompt
 
 
 @dataclass(frozen=True)
@@ -77,10 +75,8 @@ def read_completion(model: Model, body: CompletionBody) -> GenerationRequest:
     is_one = isinstance(given, str) or isinstance(given[0], int)
     prompts: Sequence[Prompt] = [given] if is_one else given  # type: ignore[assignment, list-item]
     count = COMPLETION_TOKENS if body.max_tokens is None else body.max_tokens
-    reading: PromptOptions = {
-        "special": bool(body.special),
-        "bos": body.add_special_tokens and None,
-    }
+    bos = False if body.add_special_tokens is False else None
+    reading: PromptOptions = {"special": bool(body.special), "bos": bos}
     try:
         request = _request(model, body, prompts, count, body.logprobs, bool(body.echo), reading)
     except TooLongError as error:
@@ -88,7 +84,7 @@ def read_completion(model: Model, body: CompletionBody) -> GenerationRequest:
     texts = [prompt for prompt in prompts if isinstance(prompt, str)]
     names = set() if body.special else {reader_of(model).special_name_in(text) for text in texts}
     advice = 'is read as plain text. To read it as that token, send "special": true.'
-    return _warned(model, request, texts, [f"{name} {advice}" for name in names if name])
+    return _with_warnings(model, request, texts, [f"{name} {advice}" for name in names if name])
 
 
 def read_chat(model: Model, body: ChatBody) -> GenerationRequest:
@@ -120,10 +116,10 @@ def read_chat(model: Model, body: ChatBody) -> GenerationRequest:
         raise ContextError("messages", model.config.context, error.tokens) from None
     if body.continue_final_message:  # then the first word's space is a real one
         request = replace(request, settings=replace(request.settings, is_continued=True))
-    return _warned(model, request, texts)
+    return _with_warnings(model, request, texts)
 
 
-def _warned(
+def _with_warnings(
     model: Model, request: GenerationRequest, texts: Iterable[str], more: Iterable[str] = ()
 ) -> GenerationRequest:
     losses = {reader_of(model).lost_text(text) for text in texts}
@@ -139,9 +135,9 @@ def _request(
     echo: bool,
     reading: PromptOptions,
 ) -> GenerationRequest:
-    runner = runner_of(model)
     reader = reader_of(model)
-    config, samples = model.config, body.n or 1
+    config = model.config
+    samples = body.n or 1
     if len(prompts) * samples > MOST_SEQUENCES:
         raise InputError(
             f"That is {len(prompts) * samples:,} choices, and the limit is {MOST_SEQUENCES}."
@@ -158,18 +154,18 @@ def _request(
     )
     edits, taps = _edits(model, body, len(prompts))
 
-    def prompted(prompt: Prompt) -> PreparedPrompt:
+    def prepare(prompt: Prompt) -> PreparedPrompt:
         ids = reader.read(prompt, reading if isinstance(prompt, str) else {"bos": False})
         reach = settings.reach(len(ids), config.context)
-        sequence = runner.sequence(ids, edits, reach=reach, keep_cache=True)
+        sequence = runner_of(model).sequence(ids, edits, reach=reach, keep_cache=True)
         sizes = (math.prod(tap.shape(config, len(ids))) for tap in taps if tap.name != "logits")
         edited = max(sizes, default=0) * min(len(ids), MOST_PROMPT_ROWS) // len(ids)
         memory = reach * cache_bytes_per_token(config) + 4 * _COPIES_OF_AN_EDITED_TAP * edited
-        text, offsets = _spelled_out(model.tokenizer, prompt, bool(reading.get("special")))
+        text, offsets = _text_and_offsets(model.tokenizer, prompt, bool(reading.get("special")))
         offsets = [0] * (len(ids) - len(offsets)) + offsets  # a start token has no text
         return PreparedPrompt(ids, text, offsets, sequence, memory)
 
-    read = list(map(prompted, prompts))
+    read = list(map(prepare, prompts))
     if alternatives is not None:
         tokens = sum(min(max_tokens, config.context + 1 - len(p.ids)) for p in read)
         if echo:
@@ -182,12 +178,13 @@ def _request(
 
 
 def _edits(model: Model, body: Body, prompts: int) -> tuple[list[Edit], list[Tap]]:
-    """With the taps that they touch."""
+    """The request's edits, checked against the limits, and the taps that they change."""
     config = model.config
     edits = [Edit.from_json(entry) for entry in body.edits or ()]
     sizes = {"pos": config.context, "key": config.context, "head": config.n_heads}
     sizes |= {"neuron": config.d_mlp, "feature": config.d_mlp}
-    taps, work = list[Tap](), 0
+    taps: list[Tap] = []
+    work = 0
     for edit in edits:
         if len(edit.tap) > _LONGEST_TAP_NAME:
             raise InputError(f"A tap's name has at most {_LONGEST_TAP_NAME} characters.")
@@ -216,7 +213,7 @@ def _edits(model: Model, body: Body, prompts: int) -> tuple[list[Edit], list[Tap
     return edits, taps
 
 
-def _spelled_out(tokenizer: Tokenizer, prompt: Prompt, special: bool) -> tuple[str, list[int]]:
+def _text_and_offsets(tokenizer: Tokenizer, prompt: Prompt, special: bool) -> tuple[str, list[int]]:
     """A prompt's text, and where each token begins. An empty one is read as the start token."""
     if isinstance(prompt, str):
         return prompt, [token.start for token in tokenizer.tokens(prompt, special=special)] or [0]

@@ -1,7 +1,7 @@
 """The one thread that runs the model, for all requests at once as a continuous batch.
 
 Requests take turns. Each pass has a token of every request, more of those that have several
-choices while there is room, and a chunk of each prompt that is still being read.
+choices while there is room, and a chunk of each unfinished prefill.
 """
 
 import logging
@@ -21,8 +21,8 @@ from ..text.display import quantity
 from .choices import Choice, Step, choices_of
 from .requests import MOST_PROMPT_ROWS, GenerationRequest
 
-_PROMPT_ROWS_IN_COMPANY = 32  # of one request in a pass, when others' tokens wait for that pass
-_MEMORY_FOR_NEWCOMERS = 0.25  # the share that a request's further choices leave free
+_PROMPT_ROWS_WHEN_SHARED = 32  # of one request in a pass, when others' tokens wait for that pass
+_MEMORY_FOR_NEWCOMERS = 0.25  # the share of the cache that is reserved for new requests
 
 
 class UnavailableError(GlassformerError):
@@ -32,7 +32,7 @@ class UnavailableError(GlassformerError):
 
 
 class Submission:
-    """A request in the worker's hands. `deliver` is called on the worker's thread."""
+    """A request and its waiting and running choices. `deliver` is called on the worker's thread."""
 
     def __init__(
         self, request: GenerationRequest, deliver: Callable[[Step | Exception], None]
@@ -54,6 +54,7 @@ class Worker:
     def __init__(self, model: Model, limits: Limits) -> None:
         self._model, self._limits = model, limits
         self._runner = runner_of(model)
+        self._capacity = limits.queue + limits.batch_size
         self._submissions: list[Submission] = []  # in order of arrival
         self._changed = threading.Condition()  # guards that list; all else is the thread's alone
         self._deadline = math.inf
@@ -71,24 +72,22 @@ class Worker:
     def check_room(self, size: int = 1) -> None:
         if self._deadline < math.inf:
             raise UnavailableError(503, "The server is shutting down.")
-        free = self._limits.queue + self._limits.batch_size - sum(self.load.values())
-        if size > free:
+        if size > self._capacity - sum(self.load.values()):
             raise UnavailableError(
                 429, f"The server's queue has no room for {size} more. Try again shortly."
             )
 
     def submit(self, submission: Submission) -> None:
-        request, limits = submission.request, self._limits
+        request = submission.request
+        limits = self._limits
         if (most := max(prompt.memory for prompt in request.prompts)) > limits.memory:
             raise UnavailableError(
                 503,
                 f"This request needs {quantity(most, 'B')} of cache, and the server has "
                 f"{quantity(limits.memory, 'B')}. Lower max_tokens, or shorten the prompt.",
             )
-        if request.size > limits.queue + limits.batch_size:
-            raise InputError(
-                f"This server holds at most {limits.queue + limits.batch_size} choices at once."
-            )
+        if request.size > self._capacity:
+            raise InputError(f"This server holds at most {self._capacity} choices at once.")
         with self._changed:
             self.check_room(request.size)
             self._submissions = [*self._submissions, submission]
@@ -126,8 +125,9 @@ class Worker:
                     submission.waiting.clear()
 
     def _admit(self, submissions: Sequence[Submission]) -> None:
-        """First a choice of each request, in order of arrival. Then more, to those with fewest."""
-        limits, active = self._limits, [s for s in submissions if s.running]
+        """Start one choice per request in order of arrival, then more for those with fewest."""
+        limits = self._limits
+        active = [s for s in submissions if s.running]
         free = limits.memory - sum(choice.prompt.memory for s in active for choice in s.running)
         for submission in submissions:
             if submission.waiting and not submission.running:
@@ -143,7 +143,7 @@ class Worker:
             free -= self._start(min(wanting, key=lambda submission: len(submission.running)))
 
     def _start(self, submission: Submission) -> int:
-        """Returns the memory that the choice may come to hold."""
+        """Start the request's next choice, and return the bytes to reserve for it."""
         choice = submission.waiting.popleft()
         submission.running.append(choice)
         try:
@@ -160,7 +160,9 @@ class Worker:
         )
         in_turn = (pair for turn in turns for pair in turn if pair)
         is_alone = len(submissions) == 1 or self._runner.ops.device != "cpu"
-        rows = dict.fromkeys(submissions, MOST_PROMPT_ROWS if is_alone else _PROMPT_ROWS_IN_COMPANY)
+        rows = dict.fromkeys(
+            submissions, MOST_PROMPT_ROWS if is_alone else _PROMPT_ROWS_WHEN_SHARED
+        )
         quotas: dict[Submission, dict[Choice, int]] = {}
         for submission, choice in islice(in_turn, self._limits.batch_size):
             count = choice.job.unread
@@ -171,7 +173,7 @@ class Worker:
         return quotas
 
     def _pass(self, quotas: dict[Submission, dict[Choice, int]]) -> None:
-        """A failure belongs to its sender: if a shared pass fails, each request is tried alone."""
+        """Run one batch. If it fails, retry each request alone to isolate the faulty one."""
         jobs = {choice.job: count for own in quotas.values() for choice, count in own.items()}
         try:
             predictions = dict(step(self._runner, jobs))

@@ -8,29 +8,29 @@ from . import attention, positionwise, prediction, stack
 from .lesson import Focus, Lesson, Stop
 
 
-class Entry(NamedTuple):
+class StopSpec(NamedTuple):
     name: str
     title: str
     visit: Callable[[Lesson, Focus], Stop]
 
 
 STOPS = (
-    Entry("tokens", "Tokens", prediction.tokens),
-    Entry("function", "The function", prediction.function),
-    Entry("iteration", "The iteration", prediction.iteration),
-    Entry("latent", "Latent space", positionwise.latent),
-    Entry("linear", "Linear maps", positionwise.linear),
-    Entry("norm", "Layer norm", positionwise.norm),
-    Entry("softmax", "Softmax", positionwise.softmax),
-    Entry("mlp", "Feed-forward", positionwise.mlp),
-    Entry("why", "Why attention", attention.why),
-    Entry("hull", "Convex combinations", attention.hull),
-    Entry("weights", "Attention weights", attention.weights),
-    Entry("causality", "Causality", attention.causality),
-    Entry("heads", "Many heads", attention.heads),
-    Entry("stack", "A block, and the stack", stack.stack),
-    Entry("output", "Final output", stack.output),
-    Entry("parameters", "Parameter counts", stack.parameter_counts),
+    StopSpec("tokens", "Tokens", prediction.tokens),
+    StopSpec("function", "The function", prediction.function),
+    StopSpec("iteration", "The iteration", prediction.iteration),
+    StopSpec("latent", "Latent space", positionwise.latent),
+    StopSpec("linear", "Linear maps", positionwise.linear),
+    StopSpec("norm", "Layer norm", positionwise.norm),
+    StopSpec("softmax", "Softmax", positionwise.softmax),
+    StopSpec("mlp", "Feed-forward", positionwise.mlp),
+    StopSpec("why", "Why attention", attention.why),
+    StopSpec("hull", "Convex combinations", attention.hull),
+    StopSpec("weights", "Attention weights", attention.weights),
+    StopSpec("causality", "Causality", attention.causality),
+    StopSpec("heads", "Many heads", attention.heads),
+    StopSpec("stack", "A block, and the stack", stack.stack),
+    StopSpec("output", "Final output", stack.output),
+    StopSpec("parameters", "Parameter counts", stack.parameter_counts),
 )
 
 

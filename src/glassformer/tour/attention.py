@@ -7,9 +7,9 @@ import numpy as np
 
 from ..engine.results import top_indices
 from ..text.display import percent
-from .lesson import Focus, Lesson, Stop, capped, counted, flattened, length, quoted
+from .lesson import Focus, Lesson, Stop, capped, counted, length, principal_plane, quoted
 
-# Not the model's numbers: which words answer to which in a translation.
+# Not the model's numbers: a word alignment in a translation.
 _ILLUSTRATION = {
     "english": ["I", "get", "up", "at", "6:30", "in", "the", "morning."],
     "german": ["Morgens", "stehe", "ich", "um", "halb", "sieben", "auf."],
@@ -48,7 +48,7 @@ def why(lesson: Lesson, focus: Focus) -> Stop:
 def hull(lesson: Lesson, focus: Focus) -> Stop:
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
     shares = values["attn.pattern"][head, at, : at + 1]
-    plane, kept = flattened(lesson.compared(focus)[2][: at + 1])
+    plane, kept = principal_plane(lesson.compared(focus)[2][: at + 1])
     strongest = int(shares.argmax())
     return Stop(
         [
@@ -105,7 +105,7 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
     return Stop(
         [
             "Three linear maps give each position a query (what it looks for), a key (what it can be "
-            "found by) and a value (what it hands over)." + _turning(lesson, focus),
+            "found by) and a value (what it hands over)." + _rotary_sentence(lesson, focus),
             f"The query of {quoted(lesson.labels[at])} meets each key in a dot product: their lengths "
             "times the cosine of the angle between them, large when they point the same way. "
             f"{scaling} Softmax turns these scores into the weights.",
@@ -124,17 +124,14 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
     )
 
 
-def _turning(lesson: Lesson, focus: Focus) -> str:
+def _rotary_sentence(lesson: Lesson, focus: Focus) -> str:
     rotary = lesson.anatomy.blocks[focus.layer].attn.rotary
     if not rotary:
         return ""
     turned = 2 * len(rotary.frequencies)
     part = "" if turned == lesson.config.d_head else f"the first {turned} numbers of "
-    normed = (
-        "gives each query and key a norm of its own, and "
-        if lesson.has(focus.layer, "attn.q_norm.out")
-        else ""
-    )
+    is_normed = lesson.has(focus.layer, "attn.q_norm.out")
+    normed = "gives each query and key a norm of its own, and " if is_normed else ""
     return (
         f" This model then {normed}turns {part}each query and key by an angle that grows with its "
         "position, so that a score can depend on how far apart two tokens stand. They are shown turned."
@@ -157,7 +154,7 @@ def causality(lesson: Lesson, focus: Focus) -> Stop:
             "softmax turns into a weight of exactly 0.",
             "Each row then sums to 1 over the position itself and its past. Nothing that comes later "
             "can change an earlier position's numbers, which is also why the cache works.",
-            *_band(lesson, focus),
+            *_window_sentences(lesson, focus),
         ],
         f"{formula} or j ≤ i − {rule.window}" if rule.window else formula,
         {
@@ -170,7 +167,7 @@ def causality(lesson: Lesson, focus: Focus) -> Stop:
     )
 
 
-def _band(lesson: Lesson, focus: Focus) -> list[str]:
+def _window_sentences(lesson: Lesson, focus: Focus) -> list[str]:
     """What there is to say of sliding windows, if the model has any."""
     windows = [block.attn.rule.window for block in lesson.anatomy.blocks]
     banded = [layer for layer, window in enumerate(windows) if window]
@@ -195,10 +192,10 @@ def heads(lesson: Lesson, focus: Focus) -> Stop:
     values, at, config = lesson.block(focus.layer, "attn.result"), focus.position, lesson.config
     shares, writes = values["attn.pattern"][:, at], values["attn.result"][at]
     lengths = [length(write) for write in writes]
-    sharers = config.n_heads // config.n_kv_heads
+    group_size = config.n_heads // config.n_kv_heads
     sharing = ""
-    if sharers > 1:
-        sharing = f" Here each {sharers} heads share their keys and values, to save memory."
+    if group_size > 1:
+        sharing = f" Here each {group_size} heads share their keys and values, to save memory."
     biased = f"blocks.{focus.layer}.attn.b_O" in lesson.model.weights
     total = "z₁·W_O₁ + z₂·W_O₂ + … + b" if biased else "z₁·W_O₁ + z₂·W_O₂ + …"
     is_normed = lesson.has(focus.layer, "ln1_post.out")

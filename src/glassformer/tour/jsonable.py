@@ -10,7 +10,7 @@ import numpy as np
 
 def jsonable(value: Any) -> Any:
     """Lists, dictionaries and numbers of seven digits. What is not finite becomes None."""
-    if type(value) in (str, int):  # most values, which are spared the slower questions below
+    if type(value) in (str, int):  # a fast path for the commonest values
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind != "f":
         return value.tolist()

@@ -1,4 +1,4 @@
-"""One prompt's pass through the model, kept small enough to look anywhere in it."""
+"""One prompt's forward pass, with activations recomputed on demand."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -47,7 +47,7 @@ class Stop:
 
 
 class Lesson:
-    """Keeps only what enters each block. Looking inside one runs that block again.
+    """Keeps the residual stream at each depth, and reruns a block to get its other activations.
 
     A full trace of 1,024 tokens is over 2 GB; this is under a tenth of that.
     """
@@ -55,7 +55,7 @@ class Lesson:
     def __init__(
         self, model: Model, ids: Sequence[int], edits: Sequence[Edit] = (), layer: int | None = None
     ) -> None:
-        """`layer` is the block that will be looked into first, which a short pass keeps as it goes."""
+        """For a short prompt, the taps of block `layer` are recorded too, which saves a rerun."""
         if len(ids) > MOST_TOKENS:
             raise InputError(
                 f"The prompt has {len(ids):,} tokens, and the tour takes up to {MOST_TOKENS:,}."
@@ -131,11 +131,11 @@ class Lesson:
         sequence.start_from(self.sequence, later[0])
         runner.run([sequence])
         first = np.zeros((self.config.n_heads, 1, len(positions)), np.float32)
-        first[..., 0] = 1  # it has only itself to read
+        first[..., 0] = 1  # position 0 attends only to itself
         return [np.hstack([first, rows[..., positions]]) for rows in sequence.recorded().values()]
 
     def remembered(self, key: Hashable, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        """A costly result about this pass. The last few are kept."""
+        """Memoize a costly result for this pass. Only the last few are kept."""
         if key not in self._remembered:
             self._remembered[key] = compute()
             self._remembered = dict(list(self._remembered.items())[-_MOST_REMEMBERED:])
@@ -150,7 +150,7 @@ class Lesson:
         return max(0, focus.position + 1 - window) if window else 0
 
     def compared(self, focus: Focus) -> tuple[Floats, Floats, Floats]:
-        """The head's queries and keys as they meet, and its values: each [pos, d_head]."""
+        """The head's queries and keys (after any norm and RoPE) and values: each [pos, d_head]."""
         values, config = self.block(focus.layer), self.config
         group = focus.head * config.n_kv_heads // config.n_heads
         names = (*self.anatomy.blocks[focus.layer].attn.compared, "v")
@@ -171,7 +171,7 @@ class Lesson:
         return self.firing_most(focus, 1)[0]
 
     def firing_most(self, focus: Focus, count: int) -> list[int]:
-        """By the size of their outputs, which behind a gate may be of either sign."""
+        """The most active neurons. A gated MLP's outputs have either sign, so rank by magnitude."""
         outputs = self.block(focus.layer)["mlp.post"][focus.position]
         is_gated = self.anatomy.blocks[focus.layer].mlp.gated
         return top_indices(np.abs(outputs) if is_gated else outputs, count)
@@ -197,7 +197,7 @@ class Lesson:
         """The logit lens at one position: each depth's best token, and its probability."""
         streams = Streams.of(self.model, self.ids, self.edits, [position], self.streams)
         predictions = [found for *_, found in streams.read_out(range(len(self.streams)))]
-        if position == len(self.ids) - 1:  # which spares reading the output table once more
+        if position == len(self.ids) - 1:  # saves a second product with the unembedding
             self.last_logits = predictions[-1].logits.copy()
         best = [int(prediction.logits.argmax()) for prediction in predictions]
         return [(i, math.exp(p.logprob(i))) for i, p in zip(best, predictions, strict=True)]
@@ -246,8 +246,8 @@ def length(vector: Floats) -> float:
     return float(np.sqrt(np.square(vector, dtype=np.float64).sum()))
 
 
-def flattened(points: Floats) -> tuple[Floats, float]:
-    """The points in the plane along which they differ most, and the share of variance it keeps."""
+def principal_plane(points: Floats) -> tuple[Floats, float]:
+    """PCA: the points on their first two components, and the share of variance explained."""
     centred = points.astype(np.float64) - points.mean(0)
     left, spreads, _ = np.linalg.svd(centred, full_matrices=False)
     plane = np.zeros((len(points), 2), np.float32)

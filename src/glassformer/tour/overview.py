@@ -70,7 +70,7 @@ def _numbers(lesson: Lesson, focus: Focus) -> dict[str, Any]:
 
 
 def _lanes(lesson: Lesson, focus: Focus) -> list[int]:
-    """The first token, where heads rest; a stretch round the focus; and the last, which predicts."""
+    """The positions to draw: the attention sink at 0, a window around the focus, and the last."""
     ends = {0, len(lesson.ids) - 1}
     sizes = range(MOST_LANES, 0, -1)
     choices = (sorted(ends.union(lesson.window(focus.position, size))) for size in sizes)

@@ -9,7 +9,7 @@ from ..core.weights import Floats
 from ..engine.results import top_indices
 from ..lens.nearest import embeddings, neighbours, similarities
 from ..text.display import percent, visible
-from .lesson import Focus, Lesson, Stop, counted, flattened, length, quoted
+from .lesson import Focus, Lesson, Stop, counted, length, principal_plane, quoted
 
 _FORMULAS = {"gelu": "GELU", "gelu_tanh": "GELU", "relu": "ReLU", "silu": "SiLU"}
 
@@ -26,19 +26,16 @@ def latent(lesson: Lesson, focus: Focus) -> Stop:
     for group, row in enumerate(scores):
         groups = dict.fromkeys(top_indices(row, 4), group) | groups
     vectors = embeddings(model, list(groups))
-    plane, kept = flattened(vectors / np.maximum(np.linalg.norm(vectors, axis=1)[:, None], 1e-30))
+    plane, kept = principal_plane(
+        vectors / np.maximum(np.linalg.norm(vectors, axis=1)[:, None], 1e-30)
+    )
     places = lesson.kept.get("pos_embed")
-    place = (
-        "Its place in the text is not part of it: this model brings that in during attention."
-        if places is None
-        else f"Its place in the text, {at}, picks {width:,} more from a second table, "
-        "and the two are added."
-    )
-    formula = (
-        "x = token_table[id]"
-        if places is None
-        else "x = token_table[id] + position_table[position]"
-    )
+    place = "Its place in the text is not part of it: this model brings that in during attention."
+    formula = "x = token_table[id]"
+    if places is not None:
+        place = f"Its place in the text, {at}, picks {width:,} more from a second table, "
+        place += "and the two are added."
+        formula += " + position_table[position]"
     growth = length(lesson.kept["embed"][at]) / (length(embeddings(model, [token])[0]) or 1)
     if math.isclose(growth, math.sqrt(width), rel_tol=1e-3) and width > 1:
         formula += f" × √{width}"
@@ -183,14 +180,17 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
     inputs: Floats = np.linspace(min(-4, *pre[top]), max(3, *pre[top]), 81, dtype=np.float32)
     gates = values["mlp.pre_linear"][at] if lesson.anatomy.blocks[focus.layer].mlp.gated else None
     bent = ops.numpy(ops.activate(ops.array(pre[None]), activation))[0]
+    curve = ops.numpy(ops.activate(ops.array(inputs[None]), activation))[0]
     biased = f"blocks.{focus.layer}.mlp.b_out" in lesson.model.weights
     gate, wide, narrow = (f"·W_{n} + b_{n}" if biased else f"·W_{n}" for n in ("gate", "in", "out"))
-    ending = (
-        "A second map narrows them again."
-        if gates is None
-        else "Each is then multiplied by its partner from a second widening map, which makes it a "
-        "gate, and a third map narrows them again."
-    )
+    ending = "A second map narrows them again."
+    neurons = f"{name}(x{wide})"
+    if gates is not None:
+        ending = (
+            "Each is then multiplied by its partner from a second widening map, which makes it a "
+            "gate, and a third map narrows them again."
+        )
+        neurons = f"({name}(x{gate}) × (x{wide}))"
     if lesson.has(focus.layer, "ln2_post.out"):
         ending += " This model then puts the result through one more norm."
     return Stop(
@@ -202,9 +202,7 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
             f"{quoted(lesson.labels[at])} in block {focus.layer}, {counted(firing, 'neuron')} "
             f"{'fires' if firing == 1 else 'fire'}, which is {firing / len(pre):.0%} of them.",
         ],
-        f"y = {name}(x{wide}){narrow}"
-        if gates is None
-        else f"y = ({name}(x{gate}) × (x{wide})){narrow}",
+        f"y = {neurons}{narrow}",
         {
             "name": name,
             "gated": gates is not None,
@@ -213,10 +211,7 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
             "post": post,
             "out": values["mlp_out"][at],
             "neuron": lesson.neuron(focus),
-            "curve": {
-                "x": inputs,
-                "y": ops.numpy(ops.activate(ops.array(inputs[None]), activation))[0],
-            },
+            "curve": {"x": inputs, "y": curve},
             "top": [{"neuron": i, "pre": pre[i], "bent": bent[i], "post": post[i]} for i in top],
         },
     )

@@ -26,7 +26,7 @@ def tokens(lesson: Lesson, focus: Focus) -> Stop:
     ids = [token for token in lesson.ids if token < own.vocab_size]
     has_start = len(ids) > 1 and ids[0] == reader_of(lesson.model).special_ids.start
     text = own.decode(ids[1:] if has_start else ids)
-    other = _gpt35_tokenizer()
+    other = next(iter(_fetch_gpt35_tokenizer()), None)
     vocabularies = [_vocabulary(lesson.model.name, own, ids)]
     if other:
         vocabularies.append(_vocabulary("GPT-3.5 (cl100k_base)", other, other.encode(text)))
@@ -103,12 +103,6 @@ def iteration(lesson: Lesson, focus: Focus) -> Stop:
     )
 
 
-def distribution(lesson: Lesson, focus: Focus, logits: Floats, ids: list[int]) -> Floats:
-    """What the next token is drawn from, after temperature and filters."""
-    real = logits[: lesson.model.tokenizer.vocab_size]
-    return focus.sampling.probabilities(real, ids, lesson.runner.ops)
-
-
 def _steps(lesson: Lesson, focus: Focus) -> tuple[list[dict[str, Any]], Floats]:
     """The next few draws, and the logits of the first, which are made with the cache."""
     runner, ids = lesson.runner, list(lesson.ids)
@@ -148,11 +142,6 @@ def _vocabulary(name: str, tokenizer: Tokenizer, ids: list[int]) -> dict[str, An
         data = tokenizer.token_bytes(token)
         pieces.append({"id": token, "label": label, "bytes": data.hex()})
     return {"name": name, "size": tokenizer.vocab_size, "count": len(ids), "tokens": pieces}
-
-
-def _gpt35_tokenizer() -> Tokenizer | None:
-    found = _fetch_gpt35_tokenizer()
-    return found[0] if found else None
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Every attention head at a glance, made one layer at a time."""
+"""Thumbnails of all attention patterns, and the most salient long-range attention link."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ THUMBNAIL = 20  # cells along a side, at most
 
 
 @dataclass(frozen=True)
-class Link:
+class AttentionLink:
     layer: int
     head: int
     query: int
@@ -22,7 +22,7 @@ class Link:
 @dataclass(frozen=True)
 class Survey:
     thumbnails: Floats  # [layer, head, query, key], pooled if the prompt is long
-    longest: Link | None  # the most striking look far back, if the prompt has room for one
+    longest: AttentionLink | None  # the best-scoring link; None if the prompt is too short
 
 
 def survey(patterns: Iterable[Floats]) -> Survey:
@@ -33,14 +33,13 @@ def survey(patterns: Iterable[Floats]) -> Survey:
         summed = np.add.reduceat(np.add.reduceat(pattern, edges[:-1], 2), edges[:-1], 1)
         thumbnails.append(summed / np.diff(edges)[:, None])
 
-        # A link counts by its weight and its reach. Heads with nothing to do rest on the first
-        # token, so that one is left out, and so is anything too far to draw.
+        # Score by weight × √distance. Skip position 0, the attention sink, and links too long to draw.
         distance = np.subtract.outer(np.arange(count), np.arange(count))
         reach = np.where((distance >= 2) & (distance < 16), np.sqrt(np.abs(distance)), 0)
         reach[:, 0] = 0
-        striking = pattern * reach.astype(np.float32)
-        head, query, key = map(int, np.unravel_index(striking.argmax(), pattern.shape))
-        link = Link(layer, head, query, key, float(pattern[head, query, key]))
-        links.append((float(striking[head, query, key]), link))
+        scores = pattern * reach.astype(np.float32)
+        head, query, key = map(int, np.unravel_index(scores.argmax(), pattern.shape))
+        link = AttentionLink(layer, head, query, key, float(pattern[head, query, key]))
+        links.append((float(scores[head, query, key]), link))
     strength, longest = max(links, key=lambda pair: pair[0])
     return Survey(np.array(thumbnails, np.float32), longest if strength > 0 else None)

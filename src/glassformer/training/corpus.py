@@ -14,8 +14,8 @@ from ..text.streaming import encodable_pieces
 from .recipe import Recipe
 
 
-def _dtype(reader: PromptReader) -> str:
-    return "<u2" if reader.config.vocab_size <= 2**16 else "<u4"
+def _dtype(reader: PromptReader) -> np.dtype:
+    return np.dtype("<u2" if reader.config.vocab_size <= 2**16 else "<u4")
 
 
 def write_tokens(
@@ -28,10 +28,8 @@ def write_tokens(
     """An end-of-text token stands between files."""
     between = sorted(reader.special_ids.ends)[:1]
     size = sum(file.path.stat().st_size for file in files)
-    with (
-        path.open("wb") as tokens,
-        progress_bar("Tokenizing", size, "B", progress, scale=True) as bar,
-    ):
+    bar = progress_bar("Tokenizing", size, "B", progress, scale=True)
+    with path.open("wb") as tokens, bar:
         for number, file in enumerate(files):
             tokens.write(np.array(between if number else [], _dtype(reader)).tobytes())
             for piece, ids in encodable_pieces(reader.tokenizer, file.chunks(), special):
@@ -45,7 +43,7 @@ class TokenFile:
 
     def __init__(self, path: Path, reader: PromptReader, recipe: Recipe) -> None:
         self._recipe, self._length = recipe, recipe.context + 1
-        self.size = path.stat().st_size // np.dtype(_dtype(reader)).itemsize
+        self.size = path.stat().st_size // _dtype(reader).itemsize
         self.split = int(self.size * (1 - recipe.held_out))
         if self.split < self._length or (recipe.held_out and self.size - self.split < 2):
             raise InputError(
@@ -54,7 +52,7 @@ class TokenFile:
                 "smaller --context."
             )
         self._start = [reader.start_token()] if recipe.bos else []
-        self._path, self._dtype = path, np.dtype(_dtype(reader))
+        self._path, self._dtype = path, _dtype(reader)
 
     def batch(self, step: int) -> Ints:
         """[window, token]. It depends on the seed and the step alone, so a run can resume anywhere."""

@@ -1,4 +1,4 @@
-"""One step of learning, and the loss on text that is not learned from."""
+"""The optimizer step, and the held-out loss."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,17 +18,10 @@ from .recipe import Recipe
 from .trainable import LiveModel
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
-_SAMPLING: Any = {
-    "max_tokens": 120,
-    "temperature": 0.8,
-    "seed": 0,
-    "slide": True,
-    "ignore_eos": True,
-}
 
 
 class _Loss(torch.nn.Module):  # type: ignore[misc]
-    """The total over some windows, as a module, which is what DistributedDataParallel wraps."""
+    """Summed cross-entropy, as a module so that DistributedDataParallel can wrap it."""
 
     def __init__(self, model: LiveModel, ops: TorchOps) -> None:
         super().__init__()
@@ -63,7 +56,8 @@ class Learner:
             seeds = np.random.SeedSequence([recipe.seed, step, ranks.rank])
             torch.manual_seed(int(seeds.generate_state(1)[0]))
         parts = np.array_split(batch[ranks.rank :: ranks.count], self._accumulate)
-        targets, total = batch[:, 1:].size, 0.0
+        targets = batch[:, 1:].size
+        total = 0.0
         for number, part in enumerate(parts, 1):
             with self._loss.no_sync() if ranks.count > 1 and number < len(parts) else nullcontext():
                 loss = self._loss(part.tolist()) / targets
@@ -72,7 +66,7 @@ class Learner:
         norm = torch.nn.utils.clip_grad_norm_(
             self._parameters, recipe.clip or math.inf, foreach=ranks.device != "mps"
         )
-        (mean,) = ranks.total(float(total))
+        mean = ranks.total(float(total))
         if not math.isfinite(mean + float(norm)):
             return math.nan
         for group in self._optimizer.param_groups:
@@ -87,23 +81,24 @@ class Learner:
         with torch.no_grad():
             batches = (own[start : start + size] for start in range(0, len(own), size))
             total = sum(float(self._testing_loss(batch)) for batch in batches)
-        return self._ranks.total(total)[0] / sum(len(ids) - 1 for ids in windows)
+        return self._ranks.total(total) / sum(len(ids) - 1 for ids in windows)
 
     def sample(self, opening: list[int]) -> str:
         with torch.no_grad():
-            made = self.model.model().generate(opening, **_SAMPLING)
+            made = self.model.model().generate(
+                opening, max_tokens=120, temperature=0.8, seed=0, slide=True, ignore_eos=True
+            )
         return self.model.reader.tokenizer.decode(opening) + made.text
 
     def weights(self) -> dict[str, np.ndarray]:
         return {name: self.model.ops.numpy(p) for name, p in self.model.parameters.items()}
 
     def moments(self) -> dict[str, np.ndarray]:
-        """AdamW's running means, which it has from its first step."""
-        states = {name: self._optimizer.state.get(p) for name, p in self.model.parameters.items()}
+        """AdamW's first and second moments. There are none before the first step."""
         return {
-            f"{kind}:{name}": self.model.ops.numpy(s[kind])
-            for name, s in states.items()
-            if s
+            f"{kind}:{name}": self.model.ops.numpy(self._optimizer.state[parameter][kind])
+            for name, parameter in self.model.parameters.items()
+            if self._optimizer.state.get(parameter)
             for kind in _MOMENTS
         }
 
@@ -111,8 +106,6 @@ class Learner:
         if step == 0:
             return
         for name, parameter in self.model.parameters.items():
-            saved = {kind: tensors[f"{kind}:{name}"].read() for kind in _MOMENTS}
-            moments = {kind: self.model.ops.array(values) for kind, values in saved.items()}
-            self._optimizer.state[parameter] = moments | {
-                "step": torch.tensor(float(step), device=parameter.device)
-            }
+            state = {k: self.model.ops.array(tensors[f"{k}:{name}"].read()) for k in _MOMENTS}
+            state["step"] = torch.tensor(float(step), device=parameter.device)
+            self._optimizer.state[parameter] = state

@@ -15,10 +15,10 @@ from .corpus import TokenFile, write_tokens
 from .losses import Losses
 from .model_files import write_model_files
 from .recipe import Recipe
-from .run_folder import Progress, RunFolder
+from .run_folder import RunFolder, RunState
 
 
-def plan(files: Sequence[TextFile], given: dict[str, Any]) -> Progress:
+def plan(files: Sequence[TextFile], given: dict[str, Any]) -> RunState:
     if not files:
         raise InputError("Give at least one text file to learn from.")
     if not any(chunk.strip() for file in files for chunk in file.chunks()):
@@ -30,7 +30,7 @@ def plan(files: Sequence[TextFile], given: dict[str, Any]) -> Progress:
     if base and "bos" not in given:
         given = given | {"bos": read_prompt_reader(base, read_family(base)[1]).default_bos()}
     recipe = Recipe.checked(given, read_family(base)[1] if base else None)
-    return Progress(recipe, [], Losses())
+    return RunState(recipe, [], Losses())
 
 
 def prepare(
@@ -41,11 +41,11 @@ def prepare(
     on_cpu: bool,
     progress: bool | None,
 ) -> None:
-    """`pieces` is how many parts a batch is taken in."""
+    """Write the config, tokenizer and tokens. A batch is split into `pieces` micro-batches."""
     base = locate_model(recipe.start_from, recipe.revision) if recipe.start_from else None
-    doomed = [path.resolve() for path in folder.own_files()]
+    replaced = [path.resolve() for path in folder.own_files()]
     inputs = [*(file.path for file in files), *([base / CONFIG] if base else [])]
-    if any(path.resolve() in doomed for path in inputs):
+    if any(path.resolve() in replaced for path in inputs):
         raise InputError(
             f"Training in {folder.path} would replace its own input. Choose another --out."
         )
@@ -80,9 +80,8 @@ def check_same_run(
                 f"The run to resume has {name} {recipe.get(name)!r}, not {value!r}. Leave "
                 "that out, or begin a new run from its model with --from."
             )
-    if files and [file.digest() for file in files] != [
-        entry["sha256"] for entry in saved["inputs"]
-    ]:
+    digests = [entry["sha256"] for entry in saved["inputs"]]
+    if files and [file.digest() for file in files] != digests:
         names = ", ".join(entry["file"] for entry in saved["inputs"][:5])
         raise InputError(
             f"The run to resume learned from other text ({names}, as it was then). "
@@ -90,12 +89,8 @@ def check_same_run(
         )
 
 
-def inputs_of(files: Sequence[TextFile]) -> list[dict[str, str]]:
-    return [{"file": file.name, "sha256": file.digest()} for file in files]
-
-
 def _check_memory(config: Config, rows: int) -> None:
-    """A low estimate: weights, gradients and two moments, and what a backward pass keeps."""
+    """A low estimate: weights, gradients and two moments, and the saved activations."""
     d = config.d_model
     weights = config.vocab_size * d + config.n_layers * d * (2 * d + 2 * config.d_mlp)
     kept = rows * (3 * config.vocab_size + config.n_layers * (8 * d + 2 * config.d_mlp))

@@ -12,7 +12,7 @@ import torch.distributed as distributed
 from ..backends.torch import open_device
 from ..support.errors import GlassformerError
 
-_PATIENCE = datetime.timedelta(hours=6)  # the others wait while the first tokenizes the corpus
+_TIMEOUT = datetime.timedelta(hours=6)  # the others wait while the first tokenizes the corpus
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,19 @@ class Ranks:
     def is_first(self) -> bool:
         return self.rank == 0
 
-    def total(self, *values: float) -> list[float]:
-        """Summed over the processes, which all wait here."""
+    def barrier(self) -> None:
+        self.total(0)
+
+    def total(self, value: float) -> float:
+        """All-reduce: the sum of `value` over the processes."""
         if self.count == 1:
-            return list(values)
-        summed = torch.tensor(values, dtype=torch.float64, device=self.device)
+            return value
+        summed = torch.tensor([value], dtype=torch.float64, device=self.device)
         try:
             distributed.all_reduce(summed)
         except RuntimeError as error:
             raise GlassformerError("Another of the run's processes has stopped.") from error
-        return list(summed.tolist())
+        return float(summed)
 
 
 @contextmanager
@@ -51,7 +54,7 @@ def joined(device: str | None) -> Iterator[Ranks]:
     if is_cuda:
         torch.cuda.set_device(device)
     if is_ours:
-        distributed.init_process_group("nccl" if is_cuda else "gloo", timeout=_PATIENCE)
+        distributed.init_process_group("nccl" if is_cuda else "gloo", timeout=_TIMEOUT)
     try:
         yield Ranks(distributed.get_rank(), distributed.get_world_size(), device)
     finally:

@@ -1,4 +1,4 @@
-"""Everything that decides a run's result."""
+"""The hyperparameters: everything that decides a run's result."""
 
 import math
 from dataclasses import dataclass, replace
@@ -84,7 +84,7 @@ class Recipe:
             "d_mlp": 4 * width,
             "context": min(256, base.context) if base else 64,
             "batch_size": 4 if base else 12,
-            "learning_rate": 5e-5 if base else min(3e-3, 3e-3 * 128 / width),  # wider needs gentler
+            "learning_rate": 5e-5 if base else min(3e-3, 3e-3 * 128 / width),
             "warmup": min(100, steps // 10),
             "checkpoint_every": min(250, math.ceil(steps / 5) or 1),
         }
@@ -108,7 +108,7 @@ class Recipe:
         checks.choice("precision", self.precision, ("f32", "bf16"))
 
     def rate_at(self, step: int) -> float:
-        """For steps from 1: up in a line, then down a cosine to a tenth."""
+        """The learning rate at a step, from 1: linear warmup, then cosine decay to a tenth."""
         if step <= self.warmup:
             return self.learning_rate * step / self.warmup
         progress = (step - self.warmup) / max(1, self.steps - self.warmup)

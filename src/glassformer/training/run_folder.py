@@ -41,7 +41,7 @@ Arrays = Mapping[str, np.ndarray]
 
 
 @dataclass
-class Progress:
+class RunState:
     recipe: Recipe
     inputs: list[dict[str, str]]  # each file's name and hash
     history: Losses
@@ -75,7 +75,7 @@ class RunFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Keeps other runs out. A new folder that stays empty is removed."""
+        """Lock the folder against other runs. A new folder that stays empty is removed."""
         is_new = not self.path.exists()
         try:
             with locked(self.path / ".training.lock", f"Another run is training in {self.path}."):
@@ -85,7 +85,7 @@ class RunFolder:
                 self.path.rmdir()
 
     def occupants(self) -> list[Path]:
-        """What a new run would replace, less what a run left that stopped before any checkpoint."""
+        """The model files and resumable checkpoint that a new run would replace."""
         return [*_model_files(self.path), *([self.work] if self.state.exists() else [])]
 
     def own_files(self) -> list[Path]:
@@ -100,7 +100,7 @@ class RunFolder:
         return [path for path in wanted if path not in own and _model_files(path)]
 
     def _own_snapshots(self) -> list[Path]:
-        """Those that the last run here would have written."""
+        """The snapshot folders that belong to the previous run."""
         record = read_json(self.path / "training.json", optional=True)
         is_begun = self.tokens.exists() and not self._next.exists()  # it may have kept step 0
         recipe = record.get("recipe", {"keep_every": int(is_begun), "steps": 0})
@@ -108,7 +108,7 @@ class RunFolder:
 
     @contextmanager
     def preparing(self) -> Iterator["RunFolder"]:
-        """A place to get ready. An unfinished run goes only once the new one is sure to start."""
+        """A staging folder. An unfinished run is deleted only after preparation succeeds."""
         draft = RunFolder(self.path / ".preparing")
         shutil.rmtree(draft.path, ignore_errors=True)
         draft.work.mkdir(parents=True)
@@ -134,7 +134,7 @@ class RunFolder:
         is_superseded = self.state.exists() or self._next.exists()
         return record if is_whole and not is_superseded else None
 
-    def read_progress(self) -> Progress:
+    def read_progress(self) -> RunState:
         try:
             with safe_open(self.state, "numpy") as file:
                 saved = json.loads(file.metadata()[_KEY])
@@ -145,12 +145,11 @@ class RunFolder:
                 held_out = {int(step): loss for step, loss in file.get_tensor("held_out").tolist()}
                 history = Losses(file.get_tensor("losses").tolist(), held_out)
                 tensors = ((name, file.get_tensor(name)) for name in sorted(file.keys()))
-                if saved["format_version"] > 1 and saved.pop("checksum") != _checksum(
-                    saved, tensors
-                ):
+                has_checksum = saved["format_version"] > 1
+                if has_checksum and saved.pop("checksum") != _checksum(saved, tensors):
                     raise ValueError("its checksum does not match")
             recipe, checksums = Recipe(**saved["recipe"]), saved.get("files", {})
-            return Progress(recipe, saved["inputs"], history, saved["tokens"], checksums)
+            return RunState(recipe, saved["inputs"], history, saved["tokens"], checksums)
         except InputError:
             raise
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
@@ -158,8 +157,8 @@ class RunFolder:
                 f"{self.state} is damaged ({error}). --from can go on from the model in {self.results}."
             ) from None
 
-    def check_files(self, progress: Progress) -> None:
-        """Note the checksums of the tokens, config and tokenizer, or hold the files to them."""
+    def check_files(self, progress: RunState) -> None:
+        """Record the checksums of the tokens, config and tokenizer, or verify them on resuming."""
         for name in progress.checksums or (*DESCRIBING_FILES, self.tokens.name):
             path, found = self.work / name, "missing"
             if path.exists():
@@ -176,7 +175,7 @@ class RunFolder:
         """Where the model of the last checkpoint is."""
         return self._next if self._next.is_dir() else self.path
 
-    def save(self, progress: Progress, weights: Arrays, moments: Arrays) -> None:
+    def save(self, progress: RunState, weights: Arrays, moments: Arrays) -> None:
         """The state is one file, so a kill leaves the old checkpoint or the new one."""
         history = progress.history
         held_out = np.array(list(history.held_out.items()))
@@ -206,7 +205,7 @@ class RunFolder:
         self._remove_work()
 
     def _replace_model(self) -> None:
-        """Stopped at any point, this is done again by a resumed run, whose state is still there."""
+        """Move the new model into place. If this is interrupted, a resumed run repeats it safely."""
         new = {path.name for path in self._next.iterdir()}
         moved = self._next / ".moving"  # from here on, the snapshots outside are the new run's
         if not moved.exists():
@@ -243,10 +242,9 @@ class RunFolder:
 
 
 def _is_work(folder: Path) -> bool:
-    """Whether a run made it. A user's own may hold one of these names, but hardly two."""
-    return (
-        sum((folder / name).is_file() for name in (CONFIG, "tokens.bin", "state.safetensors")) > 1
-    )
+    """Whether this is a run's checkpoint folder. A user's folder rarely has two of its files."""
+    names = (CONFIG, "tokens.bin", "state.safetensors")
+    return sum((folder / name).is_file() for name in names) > 1
 
 
 def _model_files(folder: Path) -> list[Path]:

@@ -20,7 +20,7 @@ from ..support.progress import progress_bar
 from ..text.files import opened
 from .corpus import TokenFile
 from .recipe import RecipeOptions
-from .run_folder import Progress, RunFolder
+from .run_folder import RunFolder, RunState
 from .trainable import LiveModel, Untrained
 
 if TYPE_CHECKING:
@@ -32,13 +32,13 @@ _TOKENS_TESTED_ON_THE_WAY, _TOKENS_TESTED_AT_THE_END = 8192, 2**20
 
 @dataclass(frozen=True)
 class TrainingReport:
-    """How a run stands at a checkpoint. Losses are in nats a token."""
+    """A run's step, losses (in nats per token) and sample text at a checkpoint."""
 
     step: int
     steps: int
     loss: float | None  # of the last batch
     held_out_loss: float | None
-    sample: str | None  # None from a run that had already finished, or from a later process
+    sample: str | None  # None from a run that had already finished, or from a rank above 0
 
 
 def train(
@@ -55,14 +55,27 @@ def train(
     report: Callable[[TrainingReport], object] | None = None,
     **recipe: Unpack[RecipeOptions],
 ) -> TrainingReport:
-    """Train a GPT-2 on text files, or fine-tune the model named by `start_from`, into the folder `out`.
+    """Train a GPT-2 on text files, or fine-tune a model, and save it in the folder `out`.
 
-    resume       go on from the folder's last checkpoint, with the settings that it has
-    overwrite    replace a model that the folder holds
-    accumulate   take each batch in this many parts, to save memory
-    report       is called at each checkpoint
-
-    The other keywords are the flags of `glassformer train`.
+    Args:
+        resume: Continue from the folder's last checkpoint, with its settings.
+        overwrite: Replace a model that the folder holds.
+        accumulate: Split each batch into this many micro-batches, to save memory.
+        device: "cpu", "cuda" or "mps". The default is "cuda" if there is one.
+        report: Called with a `TrainingReport` at each checkpoint.
+        start_from: A hub name or folder to fine-tune, at `revision` if that is given.
+        tokenizer: "chars" (the default), "gpt2", or "bpe", which learns `vocab_size` tokens.
+        n_layers: With `n_heads`, `d_model` and `d_mlp`, the shape of a new model.
+        context: Tokens in a training window.
+        steps: Optimizer steps, each on `batch_size` windows.
+        learning_rate: The peak, reached after `warmup` steps and followed by cosine decay.
+        clip: The largest gradient norm; 0 turns clipping off.
+        held_out: The share of the text, at its end, that is kept for evaluation.
+        checkpoint_every: Steps between checkpoints.
+        keep_every: Steps between snapshots, which stay in `out/step-N`.
+        special: Read `<|endoftext|>` in the text as that token.
+        bos: Begin every window with the start token.
+        **recipe: Also `weight_decay`, `dropout`, `precision` and `seed`, as in `glassformer train`.
     """
     checks.keywords(recipe, RecipeOptions)
     accumulate = checks.whole("accumulate", accumulate, 1)
@@ -70,7 +83,7 @@ def train(
         raise InputError("resume and overwrite cannot go together.")
     torch = require("torch", "torch", "Training")
     require("matplotlib", "torch", "Training")
-    from .preparation import check_same_run, inputs_of, plan, prepare
+    from .preparation import check_same_run, plan, prepare
     from .ranks import joined
 
     given = {key: as_python(value) for key, value in recipe.items() if value is not None}
@@ -99,14 +112,14 @@ def train(
             raise InputError(
                 f"A batch of {state.recipe.batch_size} windows cannot be split into {pieces} parts."
             )
-        ranks.total(0)  # all have looked before the first writes
+        ranks.barrier()  # every rank reads the folder before rank 0 writes to it
         if ranks.is_first and not is_resumed:
             _refuse_to_replace(folder, overwrite)
             if resume:
                 warn(f"{folder.path} has no checkpoint, so the run starts afresh.")
             prepare(folder, sources, state.recipe, pieces, ranks.device == "cpu", progress)
-            state.inputs = inputs_of(sources)
-        ranks.total(0)
+            state.inputs = [{"file": file.name, "sha256": file.digest()} for file in sources]
+        ranks.barrier()
         if not folder.tokens.exists():
             raise InputError(
                 f"{folder.tokens} is missing. On several machines, all must see the same --out."
@@ -132,7 +145,7 @@ def _refuse_to_replace(folder: RunFolder, overwrite: bool) -> None:
 
 
 def _learner(
-    folder: RunFolder, state: Progress, ranks: "Ranks", accumulate: int, is_resumed: bool
+    folder: RunFolder, state: RunState, ranks: "Ranks", accumulate: int, is_resumed: bool
 ) -> "Learner":
     from .learner import Learner
 
@@ -155,7 +168,7 @@ class _Run:
     def __init__(
         self,
         folder: RunFolder,
-        state: Progress,
+        state: RunState,
         learner: "Learner",
         ranks: "Ranks",
         report: Callable[[TrainingReport], Any] | None,
@@ -185,23 +198,22 @@ class _Run:
                     bar.clear()
                     latest = self._checkpoint()
                 self._keep()
-        self._ranks.total(0)
+        self._ranks.barrier()
         if is_first:
             self._folder.finish()
         return latest
 
     def _keep(self) -> None:
-        every, step = self._state.recipe.keep_every, self._state.step
-        if (
-            self._ranks.is_first
-            and every
-            and (step % every == 0 or step == self._state.recipe.steps)
-        ):
+        recipe, step = self._state.recipe, self._state.step
+        is_due = recipe.keep_every and (step % recipe.keep_every == 0 or step == recipe.steps)
+        if is_due and self._ranks.is_first:
             self._folder.keep(step, self._learner.weights())
 
     def _checkpoint(self) -> TrainingReport:
-        """Only a model that still gives numbers takes the place of the last one."""
-        state, learner, step, sample = self._state, self._learner, self._state.step, None
+        """Evaluate, save and report. A model whose loss is not finite is never saved."""
+        state, learner = self._state, self._learner
+        step = state.step
+        sample = None
         is_last = step == state.recipe.steps
         most = _TOKENS_TESTED_AT_THE_END if is_last else _TOKENS_TESTED_ON_THE_WAY
         windows = self._corpus.held_out(most)

@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 class Trainable:
     """A checkpoint's weights as torch parameters, for a training loop of your own.
 
-    `parameters` has them by the checkpoint's names. `logits` runs the same forward pass as `load`'s
-    model does, and gradients flow to the parameters and through any edits.
+    `parameters` maps the checkpoint's tensor names to them. `logits` runs the usual forward pass,
+    and gradients flow to the parameters and through any edits.
     """
 
     def __init__(
@@ -84,12 +84,12 @@ class LiveModel:
         family, self.config = read_family(folder)
         self.reader, self.ops = read_prompt_reader(folder, self.config), ops
         self.parameters: dict[str, Array] = {}
-        collecting = _Collecting(tensors, ops, self.parameters)
+        collecting = _ParameterCollector(tensors, ops, self.parameters)
         self._weights = family.read_weights(self.config, collecting)
 
     def logits(self, texts: Sequence[list[int]], ops: "TorchOps", edits: EditsOfEach = ()) -> Array:
         runner = self._runner(ops)
-        if ops.dropout:  # where GPT-2 had it. That of the attention weights is the backend's.
+        if ops.dropout:  # at GPT-2's sites; the backend applies attention dropout itself
             layers = range(self.config.n_layers)
             sites = [f"blocks.{n}.{name}" for n in layers for name in ("attn_out", "mlp_out")]
             runner = runner.attach(dict.fromkeys(["blocks.0.resid_pre", *sites], ops.drop))
@@ -106,7 +106,7 @@ class LiveModel:
         )
 
 
-class _Collecting:
+class _ParameterCollector:
     """Makes a parameter of each tensor that a family's reader asks for."""
 
     def __init__(self, tensors: Tensors, ops: "TorchOps", parameters: dict[str, Array]) -> None:
@@ -139,6 +139,6 @@ class Untrained:
 
         if len(shape) == 1:  # a bias, or a norm's gain
             return TorchTensor(torch.full(shape, 0.0 if name.endswith("bias") else 1.0))
-        # Each block writes to the residual stream twice, and the writes must not pile up.
+        # Residual projections are scaled by 1/√(2·layers), so that the stream's variance stays level.
         deviation = 0.02 / (math.sqrt(2 * self._n_layers) if "c_proj" in name else 1)
         return TorchTensor(deviation * torch.randn(shape, generator=self._random))
