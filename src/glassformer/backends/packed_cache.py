@@ -33,13 +33,13 @@ _UNUSED_SECONDS = 30 * 24 * 3600
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheFile:
     path: Path
     source: Source
     bytes: int
 
     @staticmethod
-    def find(source: Source | None, precision: str, size: int) -> "Entry | None":
+    def find(source: Source | None, precision: str, size: int) -> "CacheFile | None":
         """Where these weights belong in the cache, if they belong there at all."""
         setting = os.environ.get(FOLDER_VARIABLE)
         if source is None or size < SMALLEST or setting == "off":
@@ -48,7 +48,7 @@ class Entry:
         # Changed weights get another name, as Windows cannot replace a file while it is mapped.
         name, edition = (_digest(part) for part in (source.files, (source.stamp, VERSION)))
         folder = Path(setting or Path(home, "glassformer"))
-        return Entry(folder / f"{name}.{precision}.{edition}.packed", source, size)
+        return CacheFile(folder / f"{name}.{precision}.{edition}.packed", source, size)
 
     def read(self) -> Bytes | None:
         """The mapped arena, unless it is absent, damaged, or from other weights or another version."""

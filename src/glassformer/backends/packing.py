@@ -7,7 +7,7 @@ import numpy as np
 from ..core.trees import leaves, matrix_shapes
 from ..core.weights import Floats, Leaf, Linear, Loaded, Source, Stored, Unembedding
 from . import _kernels
-from .packed_cache import Entry
+from .packed_cache import CacheFile
 
 _ROWS_PER_READ = 1024  # few enough to be still in the processor's cache when they are packed
 
@@ -42,8 +42,8 @@ class Packer:
         formats = {self._format_of(leaf.weight).name for leaf in leaves(weights)}
         if source:
             source = replace(source, stamp=f"{source.stamp} {sorted(formats)}")
-        self._entry = Entry.find(source, cpu.format(precision).name, self.bytes)
-        cached = self._entry.read() if self._entry else None
+        self._file = CacheFile.find(source, cpu.format(precision).name, self.bytes)
+        cached = self._file.read() if self._file else None
         self._is_packed = cached is not None
         self._arena = _kernels.Arena(self.bytes) if cached is None else _kernels.Arena.over(cached)
         self._matrices: list[_kernels.Matrix] = []
@@ -63,8 +63,8 @@ class Packer:
         return Loaded(self._unembedding(leaf.weight)) if isinstance(leaf, Unembedding) else None
 
     def save(self) -> None:
-        if self._entry and not self._is_packed:
-            self._entry.write(self._arena.used())
+        if self._file and not self._is_packed:
+            self._file.write(self._arena.used())
 
     def _format_of(self, weight: Stored) -> _kernels.Format:
         """At f32, weights that were saved in 16 bits stay in those, which changes no result."""
@@ -78,7 +78,7 @@ class Packer:
         return size
 
     def _next_matrix(self, weight: Stored, inputs: int, outputs: int) -> _kernels.Matrix:
-        """Each knows its successor, so that the pool can start to fetch that one early."""
+        """Links each matrix to the next one, so that the thread pool can prefetch it."""
         matrix = _kernels.Matrix(self._format_of(weight), inputs, outputs, self._arena)
         if self._matrices:
             self._matrices[-1].precede(matrix)
@@ -96,9 +96,7 @@ class Packer:
             return PackedUnembedding(matrix)
 
         means = _kernels.Matrix(self._f32, width, 1, self._arena)
-        deviations = _kernels.Matrix(
-            self._f32, 1, width, self._arena
-        )  # a matrix, so that it is cached
+        deviations = _kernels.Matrix(self._f32, 1, width, self._arena)  # in the arena, to be cached
         if not self._is_packed:
             mean, deviation = _column_statistics(weight, starts)
             pack_floats(self._cpu, mean[:, None], means)

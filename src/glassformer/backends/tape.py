@@ -1,4 +1,4 @@
-"""Arrays that remember how they were made, so that a gradient can be passed back along that way.
+"""Reverse-mode automatic differentiation on NumPy arrays, by recording each op on a tape.
 
 The autograd package does this too, but its arrays cannot be assigned to, as edits and batches need.
 """
@@ -12,23 +12,24 @@ import numpy as np
 from ..core.weights import Floats
 from ..support.errors import InputError
 
-Rule: TypeAlias = Callable[[Floats], Floats]  # from the gradient by a result to that by one input
+# A vector-Jacobian product: from the gradient of an op's output to the gradient of one input.
+Vjp: TypeAlias = Callable[[Floats], Floats]
 
 _COUNTER = itertools.count()
 
 
 class Node:
-    """One step. A later step has a higher number."""
+    """One recorded op. Numbers rise with time, so they give a topological order."""
 
     __slots__ = ("inputs", "number")
 
-    def __init__(self, inputs: Sequence[tuple["Node", Rule]]) -> None:
+    def __init__(self, inputs: Sequence[tuple["Node", Vjp]]) -> None:
         self.inputs, self.number = inputs, next(_COUNTER)
 
 
-def made(value: Any, *inputs: tuple[object, Rule]) -> "Tracked":
-    """A result, with a rule for each input. It is on the tape if any of those is."""
-    live = [(x.node, rule) for x, rule in inputs if isinstance(x, Tracked) and x.node]
+def record(value: Any, *inputs: tuple[object, Vjp]) -> "Tracked":
+    """Records an op's result with a VJP for each input. If all inputs are constants, so is it."""
+    live = [(x.node, vjp) for x, vjp in inputs if isinstance(x, Tracked) and x.node]
     return Tracked(np.asarray(value), Node(live) if live else None)
 
 
@@ -37,22 +38,21 @@ def value_of(x: Any) -> Any:
 
 
 def backward(outputs: Sequence["Tracked"], wanted: Sequence["Tracked"]) -> list[Floats]:
-    """The gradient of the outputs' sum by each of `wanted`."""
-    nodes, pending = set[Node](), [output.node for output in outputs if output.node]
-    slopes = {output.node: np.ones_like(output.value) for output in outputs}
+    """The gradient of the outputs' sum with respect to each of `wanted`."""
+    nodes = set[Node]()
+    pending = [output.node for output in outputs if output.node]
+    grads = {output.node: np.ones_like(output.value) for output in outputs}
     while pending:
         if (node := pending.pop()) not in nodes:
             nodes.add(node)
             pending += [source for source, _ in node.inputs]
     kept = {x.node for x in wanted}
     for node in sorted(nodes, key=lambda node: -node.number):
-        slope = slopes[node] if node in kept else slopes.pop(node)
-        for source, rule in node.inputs:
-            part = rule(slope).astype(np.float32, copy=False)
-            slopes[source] = slopes[source] + part if source in slopes else part
-    return [
-        np.array(slopes[x.node]) if x.node in slopes else np.zeros_like(x.value) for x in wanted
-    ]
+        grad = grads[node] if node in kept else grads.pop(node)
+        for source, vjp in node.inputs:
+            part = vjp(grad).astype(np.float32, copy=False)
+            grads[source] = grads[source] + part if source in grads else part
+    return [np.array(grads[x.node]) if x.node in grads else np.zeros_like(x.value) for x in wanted]
 
 
 def _refuse(what: str) -> NoReturn:
@@ -63,8 +63,8 @@ def _refuse(what: str) -> NoReturn:
     )
 
 
-# For each function, its slope by each input, given the result y and the inputs.
-_SLOPES: dict[Any, tuple[Callable[..., Any] | None, ...]] = {
+# For each function, its derivative with respect to each input, given the result y and the inputs.
+_DERIVATIVES: dict[Any, tuple[Callable[..., Any] | None, ...]] = {
     np.add: (None, None),  # None stands for 1
     np.subtract: (None, lambda y, a, b: -1),
     np.multiply: (lambda y, a, b: b, lambda y, a, b: a),
@@ -83,7 +83,7 @@ _TESTS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not
 
 
 class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
-    """Its value is never written to, so copies may share it. With no node, it is a constant."""
+    """An array on the tape, or a constant if it has no node. Copies share the read-only value."""
 
     __slots__ = ("node", "value")
 
@@ -104,7 +104,7 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def T(self) -> "Tracked":  # noqa: N802 (NumPy's name)
-        return made(self.value.T, (self, np.transpose))
+        return record(self.value.T, (self, np.transpose))
 
     def __len__(self) -> int:
         return len(self.value)
@@ -113,28 +113,29 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: Any) -> "Tracked":
-        shape, parts = self.shape, index if isinstance(index, tuple) else (index,)
+        shape = self.shape
+        parts = index if isinstance(index, tuple) else (index,)
 
-        def spread(slope: Floats) -> Floats:
+        def scatter(grad: Floats) -> Floats:
             whole = np.zeros(shape, np.float32)
             if any(isinstance(part, np.ndarray | list) for part in parts):  # it may repeat
-                np.add.at(whole, index, slope)
+                np.add.at(whole, index, grad)
             else:
-                whole[index] = slope
+                whole[index] = grad
             return whole
 
-        return made(self.value[index], (self, spread))
+        return record(self.value[index], (self, scatter))
 
     def __setitem__(self, index: Any, new: Any) -> None:
         value, shape = self.value.copy(), np.shape(value_of(new))
         value[index] = value_of(new)
 
-        def elsewhere(slope: Floats) -> Floats:
-            slope = slope.copy()
-            slope[index] = 0
-            return slope
+        def unassigned(grad: Floats) -> Floats:
+            grad = grad.copy()
+            grad[index] = 0
+            return grad
 
-        node = made(value, (self, elsewhere), (new, lambda g: _summed_to(g[index], shape))).node
+        node = record(value, (self, unassigned), (new, lambda g: _summed_to(g[index], shape))).node
         self.value, self.node = value, node
 
     def copy(self) -> "Tracked":
@@ -142,15 +143,15 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
 
     def reshape(self, *shape: Any) -> "Tracked":
         before = self.shape
-        return made(self.value.reshape(*shape), (self, lambda g: g.reshape(before)))
+        return record(self.value.reshape(*shape), (self, lambda g: g.reshape(before)))
 
     def swapaxes(self, a: int, b: int) -> "Tracked":
-        return made(self.value.swapaxes(a, b), (self, lambda g: g.swapaxes(a, b)))
+        return record(self.value.swapaxes(a, b), (self, lambda g: g.swapaxes(a, b)))
 
     def sum(self, axis: Any = None, *, keepdims: bool = False) -> "Tracked":
         total, shape = self.value.sum(axis, keepdims=True), self.shape
         result = total if keepdims else total.squeeze(axis)
-        return made(result, (self, lambda g: np.broadcast_to(g.reshape(total.shape), shape)))
+        return record(result, (self, lambda g: np.broadcast_to(g.reshape(total.shape), shape)))
 
     def mean(self, axis: Any = None, *, keepdims: bool = False) -> Any:
         total = self.sum(axis, keepdims=keepdims)
@@ -174,13 +175,11 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
             return ufunc(*values)
         if ufunc is np.matmul:
             result = _product(*inputs)
-        elif ufunc in _SLOPES:
+        elif ufunc in _DERIVATIVES:
             y = np.asarray(ufunc(*values), np.float32)
-            rules = [
-                _rule(slope, y, values, own)
-                for slope, own in zip(_SLOPES[ufunc], values, strict=True)
-            ]
-            result = made(y, *zip(inputs, rules, strict=True))
+            pairs = zip(_DERIVATIVES[ufunc], values, strict=True)
+            vjps = [_vjp(derivative, y, values, np.shape(x)) for derivative, x in pairs]
+            result = record(y, *zip(inputs, vjps, strict=True))
         else:
             _refuse(f"np.{ufunc.__name__}")
         if target is None:
@@ -196,7 +195,7 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
         if function is not np.where or len(inputs) != 3:
             _refuse(f"np.{function.__name__}")
         test, a, b = map(value_of, inputs)
-        return made(
+        return record(
             np.where(test, a, b).astype(np.float32),
             (inputs[1], lambda g: _summed_to(np.where(test, g, 0), np.shape(a))),
             (inputs[2], lambda g: _summed_to(np.where(test, 0, g), np.shape(b))),
@@ -218,11 +217,10 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
         raise AttributeError(name)
 
 
-def _rule(slope: Callable[..., Any] | None, y: Floats, values: Sequence[Any], own: Any) -> Rule:
-    shape = np.shape(own)
-    if slope is None:
+def _vjp(derivative: Any, y: Floats, values: Sequence[Any], shape: tuple[int, ...]) -> Vjp:
+    if derivative is None:
         return lambda g: _summed_to(g, shape)
-    return lambda g: _summed_to(g * slope(y, *values), shape)
+    return lambda g: _summed_to(g * derivative(y, *values), shape)
 
 
 def _product(a: Any, b: Any) -> Tracked:
@@ -237,14 +235,14 @@ def _product(a: Any, b: Any) -> Tracked:
     def by_right(g: Floats) -> Floats:
         return _summed_to(rows.mT @ g.reshape(whole.shape), columns.shape).reshape(right.shape)
 
-    return made(whole.reshape(shape).astype(np.float32), (a, by_left), (b, by_right))
+    return record(whole.reshape(shape).astype(np.float32), (a, by_left), (b, by_right))
 
 
-def _summed_to(slope: Any, shape: tuple[int, ...]) -> Floats:
+def _summed_to(grad: Any, shape: tuple[int, ...]) -> Floats:
     """An input that was broadcast gets the gradients of all its copies."""
-    if slope.shape != shape:
-        padded = (1,) * (slope.ndim - len(shape)) + shape
-        sizes = zip(reversed(padded), reversed(slope.shape), strict=False)
+    if grad.shape != shape:
+        padded = (1,) * (grad.ndim - len(shape)) + shape
+        sizes = zip(reversed(padded), reversed(grad.shape), strict=False)
         axes = tuple(-1 - i for i, (size, full) in enumerate(sizes) if size < full)
-        slope = slope.sum(axes).reshape(shape)
-    return np.asarray(slope)
+        grad = grad.sum(axes).reshape(shape)
+    return np.asarray(grad)

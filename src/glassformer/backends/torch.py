@@ -41,7 +41,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 class KeyValues:
     keys: Array = None  # [pos, head, d_head]
     values: Array = None
-    batch: tuple[Array, Array] | None = None  # all rows', if all sequences are new and equally long
+    batch: tuple[Array, Array] | None = None  # all rows, if the sequences are new and equally long
 
 
 def open_device(name: str) -> Any:
@@ -191,7 +191,7 @@ class TorchOps:
 
     def gradients(self, outputs: Sequence[Array], watched: Sequence[Array]) -> list[Floats]:
         found = torch.autograd.grad(outputs, watched, allow_unused=True, materialize_grads=True)
-        return [self.numpy(slope).copy() for slope in found]
+        return [self.numpy(grad).copy() for grad in found]
 
     def drop(self, x: Array, *_: object) -> Array:
         return functional.dropout(x, self.dropout)
@@ -224,11 +224,11 @@ class TorchOps:
         q, k, v = (x.unflatten(0, (sequences, -1)).transpose(1, 2).to(self._dtype) for x in rows)
         queries = q.shape[2]
         keys = k.shape[2]
-        sharers = q.shape[1] // k.shape[1]
-        # On a GPU, only the kernel that builds every score takes groups in float32 or with a mask.
-        if sharers > 1 and (rule.soft_cap or self.device != "cpu"):
-            k = k.repeat_interleave(sharers, 1)
-            v = v.repeat_interleave(sharers, 1)
+        group_size = q.shape[1] // k.shape[1]
+        # On a GPU, only the unfused kernel supports GQA in float32 or with a mask.
+        if group_size > 1 and (rule.soft_cap or self.device != "cpu"):
+            k = k.repeat_interleave(group_size, 1)
+            v = v.repeat_interleave(group_size, 1)
         if rule.soft_cap:  # which torch's own kernel lacks
             scores = self.soft_cap((q @ k.mT).float() * rule.scale, rule.soft_cap)
             pattern = self.softmax(self.causal_mask(scores, -torch.inf, rule.window))

@@ -73,16 +73,16 @@ def _is_complete(snapshot: Path, parts: Collection[Part]) -> bool:
     return all(_choose(part, has) for part in parts)
 
 
-def _absence(snapshot: Path, file: str) -> Path:
+def _no_exist_marker(snapshot: Path, file: str) -> Path:
     """Where the hub's cache records that a commit has no such file."""
     return snapshot.parent.parent / ".no_exist" / snapshot.name / file
 
 
-def _note_absences(snapshot: Path, parts: Collection[Part], listed: Collection[str]) -> None:
+def _mark_missing(snapshot: Path, parts: Collection[Part], listed: Collection[str]) -> None:
     with suppress(OSError):  # a read-only cache
         for file in (file for part in parts for file in _EXTRAS[part] if file not in listed):
-            _absence(snapshot, file).parent.mkdir(parents=True, exist_ok=True)
-            _absence(snapshot, file).touch()
+            _no_exist_marker(snapshot, file).parent.mkdir(parents=True, exist_ok=True)
+            _no_exist_marker(snapshot, file).touch()
 
 
 def _fetch_extras(name: str, snapshot: Path, parts: Collection[Part]) -> None:
@@ -90,9 +90,8 @@ def _fetch_extras(name: str, snapshot: Path, parts: Collection[Part]) -> None:
     from huggingface_hub.constants import HF_HUB_OFFLINE
 
     extras = (file for part in parts for file in _EXTRAS[part])
-    unknown = [
-        f for f in extras if not (snapshot / f).exists() and not _absence(snapshot, f).exists()
-    ]
+    absent = (file for file in extras if not (snapshot / file).exists())
+    unknown = [file for file in absent if not _no_exist_marker(snapshot, file).exists()]
     if not unknown or HF_HUB_OFFLINE:
         return
     import huggingface_hub as hub
@@ -103,7 +102,7 @@ def _fetch_extras(name: str, snapshot: Path, parts: Collection[Part]) -> None:
             hub.hf_hub_download(name, file, revision=snapshot.name)
     except Exception:  # no network: the client passes on its HTTP library's errors
         return
-    _note_absences(snapshot, parts, listed)
+    _mark_missing(snapshot, parts, listed)
 
 
 def _cached(name: str, revision: str) -> Path | None:
@@ -137,7 +136,7 @@ def _download(name: str, parts: Collection[Part], revision: str | None) -> Path:
             path = fetch(file)
             for shard in shard_names(path):
                 fetch(shard)
-        _note_absences(path.parent, parts, listed)
+        _mark_missing(path.parent, parts, listed)
         return path.parent
 
 

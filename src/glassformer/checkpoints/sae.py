@@ -43,8 +43,10 @@ def load_sae(
 ) -> Sae:
     """Load a sparse autoencoder or transcoder from a folder, or from "owner/repo/folder" on the hub.
 
-    site     its tap, or a transcoder's input and output, if the files do not say or say wrongly
-    centred  whether it was trained on TransformerLens's centred stream; by default as its config says
+    Args:
+        site: Its tap, or a transcoder's (input, output). Overrides what the files say.
+        centred: Whether it was trained on TransformerLens's centred stream. Default: its config.
+        revision: A branch, tag or commit on the hub.
     """
     folder = _locate(name, revision)
     entries = read_json(folder / CONFIG)
@@ -54,9 +56,8 @@ def load_sae(
         sae = _from_sparsify(str(name), folder, entries)
     else:
         raise CheckpointError(f"{name} has neither {SAELENS_WEIGHTS} nor {SPARSIFY_WEIGHTS}.")
-    is_transcoder = bool(entries.get("transcode")) or "transcoder" in str(
-        entries.get("architecture")
-    )
+    architecture = str(entries.get("architecture"))
+    is_transcoder = bool(entries.get("transcode")) or "transcoder" in architecture
     if site is not None:
         if isinstance(site, str) == is_transcoder:
             raise CheckpointError("site is one tap, or for a transcoder, its (input, output).")
@@ -74,7 +75,7 @@ def load_sae(
 
 
 def _from_saelens(name: str, folder: Path, entries: dict[str, Any]) -> Sae:
-    """Since its version 6, what concerns the model stands under "metadata"."""
+    """Since SAELens 6, the settings about the model are under "metadata"."""
     metadata = entries.get("metadata")
     entries = entries | (metadata if isinstance(metadata, dict) else {})
     settings = Settings(entries, str(folder / CONFIG))
@@ -120,7 +121,7 @@ def _from_saelens(name: str, folder: Path, entries: dict[str, Any]) -> Sae:
 
 
 def _is_centred(name: str, settings: Settings, site: str, features: int) -> bool:
-    """gpt2-small-res-jb is, but only SAELens's directory says so, and not the set's own files."""
+    """gpt2-small-res-jb is centred, but only SAELens's directory says so, not its own files."""
     is_for_gpt2 = settings.get("model_name") == "gpt2-small" and "resid_" in site
     is_named = _JB in name or _JB_REPOSITORY.partition("/")[2] in name
     is_like_it = features == _JB_FEATURES or bool(settings.get("hook_point"))
@@ -141,9 +142,8 @@ def _from_sparsify(name: str, folder: Path, entries: dict[str, Any]) -> Sae:
         source, site = (f"blocks.{module[1]}.{end}" for end in _ENDS[module[2]])
     elif folder.name in ("embed_tokens", "embed_in", "wte"):
         site = "embed"
-    is_transcoder, has_skip = (
-        settings.flag(key, False) for key in ("transcode", "skip_connection")
-    )
+    is_transcoder = settings.flag("transcode", False)
+    has_skip = settings.flag("skip_connection", False)
     b_dec = _read(tensors, "b_dec", width)
     return Sae(
         name=name,
@@ -161,7 +161,7 @@ def _from_sparsify(name: str, folder: Path, entries: dict[str, Any]) -> Sae:
 
 
 def _one_of(settings: Settings, key: str, *allowed: Any) -> Any:
-    """The first is the default."""
+    """A setting that must be one of `allowed`, the first of which is the default."""
     value = settings.get(key)
     if value is not None and value not in allowed:
         raise settings.error(f"{key} = {value!r:.60} is not supported.")
@@ -180,7 +180,7 @@ def _locate(name: str | os.PathLike[str], revision: str | None) -> Path:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)
     if os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
         if not (path / CONFIG).is_file():
-            raise _choose(name, [found.parent.name for found in path.glob(f"*/{CONFIG}")])
+            raise _no_config_error(name, [found.parent.name for found in path.glob(f"*/{CONFIG}")])
         return path
     parts = re.sub(f"^{_JB}(?=/|$)", _JB_REPOSITORY, str(name)).split("/")
     if not isinstance(name, str) or len(parts) < 2 or not all(re.match(r"\w", p) for p in parts):
@@ -195,13 +195,14 @@ def _locate(name: str | os.PathLike[str], revision: str | None) -> Path:
     with hub_errors(repository, revision):
         listed = hub.list_repo_files(repository, revision=revision)
         if files[0] not in listed:
-            raise _choose(name, [f.rpartition("/")[0] for f in listed if f.endswith(f"/{CONFIG}")])
-        paths = [
-            hub.hf_hub_download(repository, f, revision=revision) for f in files if f in listed
-        ]
+            raise _no_config_error(
+                name, [f.rpartition("/")[0] for f in listed if f.endswith(f"/{CONFIG}")]
+            )
+        wanted = [file for file in files if file in listed]
+        paths = [hub.hf_hub_download(repository, file, revision=revision) for file in wanted]
     return Path(paths[0]).parent
 
 
-def _choose(name: object, folders: list[str]) -> CheckpointError:
+def _no_config_error(name: object, folders: list[str]) -> CheckpointError:
     advice = f" Add one of its {len(folders):,} folders, such as {min(folders)}." if folders else ""
     return CheckpointError(f"{name} has no {CONFIG}.{advice}")

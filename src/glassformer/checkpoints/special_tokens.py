@@ -1,4 +1,4 @@
-"""Which tokens start and end a text. The configs and the tokenizer may each have an opinion."""
+"""Which tokens start and end a text. The configs and the tokenizer may disagree."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,12 +21,12 @@ _USUAL = {
 class SpecialIds:
     start: int | None
     ends: frozenset[int]
-    chat_ends: frozenset[int]  # those, and the tokenizer's own
+    chat_ends: frozenset[int]  # `ends`, and the tokenizer's eos_token
     expects_start: bool  # whether its tokenizer puts the start token before every text
 
 
 def read_token_names(settings: Mapping[str, Any], specials: Mapping[str, int]) -> dict[str, str]:
-    """Such as {"eos_token": "</s>"}."""
+    """The special tokens' texts by role, such as {"eos_token": "</s>"}."""
     names = {}
     for key, usual in _USUAL.items():
         found = [name for name in usual if name in specials]

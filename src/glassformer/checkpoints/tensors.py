@@ -35,7 +35,7 @@ class TensorTable:
     def __init__(self, tensors: Mapping[str, Stored], source: Path, origin: Source) -> None:
         self.origin = origin
         self._tensors, self._source = tensors, source
-        self._unused = {name for name in tensors if name.endswith(".weight")}  # not mask buffers
+        self.used: dict[str, Stored] = {}  # the tensors that `get` has returned
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
@@ -52,14 +52,14 @@ class TensorTable:
                 f"{self._source}: the tensor {name} has the shape {list(tensor.shape)}, but "
                 f"config.json calls for {list(shape)}."
             )
-        self._unused.discard(name)
+        self.used[name] = tensor
         return tensor
 
     def unwrapped(self, read: Callable[["TensorTable"], object]) -> "TensorTable":
         """Without the prefix, such as "module.", that a wrapper has put before the model's names.
 
-        That is the shortest under which `read` finds all its tensors. Those outside it are another
-        model's, as a vision tower's are, but for a last layer that the wrapper kept for itself.
+        It takes the shortest prefix under which `read` finds all its tensors. Tensors outside the
+        prefix, such as a vision tower's, are dropped, except for a top-level `lm_head.weight`.
         """
         starts = (name.split(".")[:depth] for name in self._tensors for depth in (1, 2, 3))
         counts = Counter(".".join(start) + "." for start in starts)
@@ -73,9 +73,11 @@ class TensorTable:
         return self
 
     def warn_of_unused(self) -> None:
-        if self._unused:
+        # Mask buffers are not named ".weight", and may go unused.
+        unused = [name for name in self._tensors.keys() - self.used if name.endswith(".weight")]
+        if unused:
             warn(
-                f"{self._source} has {len(self._unused)} weights, such as {min(self._unused)}, that "
+                f"{self._source} has {len(unused)} weights, such as {min(unused)}, that "
                 "the model in config.json does not use."
             )
 

@@ -23,9 +23,9 @@ class Config:
     vocab_size: int  # rows of the unembedding, which may be padded past the tokenizer's last id
     context: int  # the most tokens in one sequence
     n_kv_heads: int = 0  # groups of heads that share a key and a value; by default, n_heads
-    d_rotary: int = 0  # how much of a head is turned by its position; 0 with position embeddings
+    d_rotary: int = 0  # the dimensions of a head that RoPE rotates; 0 with position embeddings
     rms_norm: bool = False  # norms do not centre, and have no bias
-    gated: bool = False  # the MLP multiplies two widened copies
+    gated: bool = False  # the MLP is a gated linear unit, such as SwiGLU
     parallel: bool = False  # attention and the MLP read the same input
 
     def __post_init__(self) -> None:
@@ -81,7 +81,7 @@ class Settings:
         return dict(self._entries)
 
     def over(self, defaults: Mapping[str, Any]) -> "Settings":
-        """With these for the entries that are absent. One that is null stays so."""
+        """These settings with defaults for the absent entries. A null entry stays null."""
         return Settings({**defaults, **self._entries}, self._source)
 
     def but(self, **changes: Any) -> "Settings":

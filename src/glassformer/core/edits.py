@@ -25,9 +25,14 @@ SELECTORS = ("pos", "head", "neuron", "key", "feature")
 class Edit:
     """A change to the taps that `tap` names or matches.
 
-    `pos`, `head`, `neuron`, `key` and `feature` each take a number, a list or a slice; left out, they
-    mean all. Positions are absolute, and a negative one counts from the prompt's end. `pos`, and the
-    `key` of scores and patterns, also take the marks of `Prompts`.
+    Each selector takes a number, a list, or a slice with no step. The default is the whole axis.
+
+    Args:
+        pos: Positions, or marks of `Prompts`. A negative one counts from the prompt's end.
+        head: Attention heads.
+        neuron: MLP neurons.
+        key: Key positions or marks, in scores and patterns.
+        feature: Features of a sparse autoencoder.
     """
 
     tap: str
@@ -157,7 +162,7 @@ class Replace(WithValue):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Noise(Edit):
-    """Add Gaussian noise of this standard `deviation`. It depends only on the seed and the place."""
+    """Add Gaussian noise of this standard `deviation`. It is fixed by seed, tap and position."""
 
     deviation: float
     seed: int = 0
@@ -199,25 +204,19 @@ class Apply(Edit):
         raise InputError("Apply holds a function, so it has no JSON form.")
 
 
-_OPS: dict[str, type[Edit]] = {
-    "zero": Zero,
-    "scale": Scale,
-    "add": Add,
-    "replace": Replace,
-    "noise": Noise,
-}
+_OPS: dict[str, type[Edit]] = {op.__name__.lower(): op for op in (Zero, Scale, Add, Replace, Noise)}
 
 # For all prompts alike, or a function that gives them for a prompt's index.
 EditsOfEach: TypeAlias = Edit | Iterable[Edit] | Callable[[int], Edit | Iterable[Edit]] | None
 
 
 def is_learned(value: object) -> bool:
-    """A tensor that takes gradients is kept itself, so that they reach it and its changes count."""
+    """Whether it requires gradients. Edits hold such a tensor by reference, and do not copy it."""
     return bool(getattr(value, "requires_grad", False))
 
 
 def frozen(edits: Iterable[Edit]) -> tuple[Edit, ...]:
-    """With the present values of any learned tensors, for a result that will outlive them."""
+    """The edits with a snapshot of each learned tensor, for a result that outlives the call."""
 
     def freeze(edit: Edit) -> Edit:
         learned = {key: as_numpy(v) for key, v in edit._arguments().items() if is_learned(v)}

@@ -33,12 +33,12 @@ class Hooks:
         self.rows = rows
         self._watch = watch
         self._recorded_names = {tap.name for tap in record}
-        self.watched: dict[str, Array] = {}  # the values that gradients are taken by
+        self.watched: dict[str, Array] = {}  # the values to differentiate with respect to
         self._ops, self._taps = ops, taps
         self.recorded, self.edits = record, tuple(edits)
         self._placements: dict[str, list[tuple[Placement, list[Tap]]]] = defaultdict(list)
         self._chunks: dict[str, dict[int, Array]] = {tap.name: {} for tap in record}
-        # Those that must be seen whole: by an Apply's function, or for their gradients.
+        # Taps that cannot be computed in chunks, because an Apply or a gradient needs them whole.
         self.applied: list[Tap] = list(record) if watch else []
         self._read_by_functions: set[str] = set()
         for edit in edits:
@@ -51,7 +51,7 @@ class Hooks:
                 if isinstance(edit, Apply):
                     self.applied.append(tap)
         self.names = frozenset(self._chunks) | frozenset(self._placements)
-        # No shortcut knows of a tap that someone has added, so none is taken in that tap's scope.
+        # Fused ops would skip a tap that a user has added, so they are off in that tap's scope.
         own = [name for name in self.names if taps[name].meaning == OWN_MEANING]
         self.names |= {f"{name.rpartition('.')[0]}.*" for name in own}
         self.has_large_taps = any(name.endswith(LARGE) for name in self.names)
@@ -61,13 +61,13 @@ class Hooks:
         return any(p.depends_on_position for pairs in self._placements.values() for p, _ in pairs)
 
     def needed_for(self, edits: Sequence[Edit]) -> set[str]:
-        """The taps that a pass must go through, to make these among its edits."""
+        """The taps that a pass must compute in order to apply these edits."""
         placements = (placement for pairs in self._placements.values() for placement, _ in pairs)
         own = set(map(id, edits))
         return {p.tap.name for p in placements if id(p.edit) in own} | self._read_by_functions
 
     def first_positions(self, edits: Sequence[Edit]) -> list[int]:
-        """Where it must begin, for each of those, and for each function to see what it would."""
+        """The first position that must be recomputed, for each of these edits and each Apply."""
         own = set(map(id, edits))
         return [
             0 if reads and "key" in placement.tap.axes else placement.first_position
@@ -95,7 +95,7 @@ class Hooks:
             if start == 0:  # without a cache, every step begins again
                 chunks.clear()
             is_whole = self.rows is None or name in self._read_by_functions
-            chunks[start] = self._ops.copy(x) if is_whole else self._kept(tap, x, start)
+            chunks[start] = self._ops.copy(x) if is_whole else self._selected_rows(tap, x, start)
         return x
 
     def values(self) -> dict[str, Floats]:
@@ -103,7 +103,7 @@ class Hooks:
         reached = {tap.name for tap in self.recorded if self._chunks[tap.name]}
         return {name: self._value(tap) for name, tap in self._taps.items() if name in reached}
 
-    def _kept(self, tap: Tap, x: Array, start: int) -> Array:
+    def _selected_rows(self, tap: Tap, x: Array, start: int) -> Array:
         rows = np.unique(self.rows or ()) - start
         rows = rows[(rows >= 0) & (rows < x.shape[tap.position_axis])]
         return x[:, rows] if tap.position_axis else x[rows]
@@ -126,7 +126,8 @@ class Hooks:
             return np.concatenate(chunks)
         heads, _, keys = chunks[-1].shape  # earlier queries never saw the later keys
         fill = -np.inf if tap.name.endswith("scores") else 0
-        joined, start = np.full((heads, sum(c.shape[1] for c in chunks), keys), fill, np.float32), 0
+        joined = np.full((heads, sum(c.shape[1] for c in chunks), keys), fill, np.float32)
+        start = 0
         for chunk in chunks:
             joined[:, start : start + chunk.shape[1], : chunk.shape[2]] = chunk
             start += chunk.shape[1]

@@ -26,7 +26,7 @@ class AttentionRule:
 
     scale: float
     window: int | None = None  # a query sees only this many keys, its own included
-    soft_cap: float | None = None  # scores are bent to lie within this, by tanh
+    soft_cap: float | None = None  # scores become soft_cap * tanh(score / soft_cap)
 
 
 # Attention's steps in one call: queries [row, head, d_head] -> mixtures of the same shape.
@@ -87,7 +87,7 @@ class Ops(Protocol):
     def rms_norm(self, x: Array, w: Norm) -> Array: ...
 
     def rotate(self, x: Array, cos_sin: Array) -> Array:
-        """Turn each head's pairs (i, i + n) in [row, head, d_head] by a row's n cosines and sines."""
+        """RoPE: rotate pairs (i, i + n) of [row, head, d_head] by a row's n cosines and sines."""
 
     def activate(self, x: Array, activation: Activation) -> Array: ...
 

@@ -1,4 +1,4 @@
-"""Fits an edit to one tap of one sequence: which numbers it touches, and with what."""
+"""Resolves an edit against one tap of one sequence: the indices and the broadcast value."""
 
 import zlib
 from collections.abc import Sequence
@@ -53,9 +53,8 @@ class Placement:
         self._learned: Array = None
         if isinstance(edit, WithValue):
             value = as_numpy(edit.value)
-            if is_learned(
-                edit.value
-            ):  # then what is fitted is where to look in it, counting from 1
+            if is_learned(edit.value):
+                # Fit 1-based indices into the tensor, so that a gather keeps its gradient.
                 self._learned = edit.value
                 value = np.arange(1, value.size + 1).reshape(value.shape)
             self._value = self._fit(value)
@@ -70,7 +69,7 @@ class Placement:
 
     @property
     def first_position(self) -> int:
-        """Before which it changes nothing."""
+        """The earliest position that the edit changes."""
         return int(self._chosen[self.tap.position_axis].min())
 
     def positions(self, start: int, count: int) -> Ints:
@@ -105,8 +104,9 @@ class Placement:
         return np.flatnonzero((positions >= start) & (positions < start + count))
 
     def _noise(self, edit: Noise, chosen: Sequence[Ints], start: int) -> np.ndarray:
-        """Each position has a stream of its own, so that neither the cache nor a selection moves it."""
-        site, rows = zlib.crc32(self.tap.name.encode()), []
+        """Seeds each position separately, so the noise does not depend on caching or selection."""
+        site = zlib.crc32(self.tap.name.encode())
+        rows = []
         for position in (chosen[0] + start).tolist():
             random = np.random.default_rng([edit.seed, site, position])
             row = random.standard_normal(self._shape[1:], np.float32)
@@ -215,14 +215,14 @@ class Placement:
 def indices(name: str, selection: Any, size: int, reach: int) -> Ints:
     """Negative numbers count back from `size`, and all must be under `reach`."""
     if selection is None:
-        return _counting(reach.bit_length())[:reach]
+        return _arange(reach.bit_length())[:reach]
     if isinstance(selection, slice):
         start, stop = (
             max(0, end + size) if end is not None and end < 0 else end
             for end in (selection.start, selection.stop)
         )
         if span := range(reach)[start:stop]:
-            return _counting(reach.bit_length())[span.start : span.stop]
+            return _arange(reach.bit_length())[span.start : span.stop]
         raise InputError(f"{name} {selection} selects nothing: it runs from 0 to {reach - 1}.")
     numbers = [selection] if isinstance(selection, int) else selection
     for number in (min(numbers), max(numbers)):
@@ -236,8 +236,8 @@ def indices(name: str, selection: Any, size: int, reach: int) -> Ints:
 
 
 @cache
-def _counting(bits: int) -> Ints:
-    """0, 1, 2 and on. Placements share it, so that a waiting edit takes no memory to speak of."""
+def _arange(bits: int) -> Ints:
+    """A shared range of indices. Placements take views of it, so queued edits cost no memory."""
     return np.arange(2**bits)
 
 

@@ -36,7 +36,7 @@ class KeysCached(Exception):  # noqa: N818 (not an error)
 
 
 class Run:
-    """The ops to compute with, the sequences in the batch, and the place in the model."""
+    """The backend's ops, the sequences in the batch, and the current layer and tap scope."""
 
     def __init__(
         self,

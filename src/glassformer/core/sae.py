@@ -7,19 +7,19 @@ from .weights import Floats
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Sae:
-    """Made by `glassformer.load_sae`, for `Model.with_sae`."""
+    """A sparse autoencoder or transcoder, as `load_sae` returns it for `Model.with_sae`."""
 
     name: str
-    site: str  # the tap that it rebuilds
+    site: str  # the tap that it reconstructs
     source: str  # the tap that it reads, which for a transcoder is an earlier one
     W_enc: Floats  # [width, feature]
     b_enc: Floats
     W_dec: Floats  # [feature, width]
     b_dec: Floats
-    b_in: Floats | None = None  # taken from the input first
+    b_in: Floats | None = None  # subtracted from the input first
     W_skip: Floats | None = None  # [width, width], from the input straight to the output
-    k: int | None = None  # only this many features stay, the largest
-    threshold: Floats | None = None  # a feature stays only above its own
+    k: int | None = None  # top-k: only the k largest features stay active
+    threshold: Floats | None = None  # JumpReLU: a threshold for each feature
     centred: bool = False  # whether it expects each row less its mean
     is_before_norm: bool = False  # whether its site is a sublayer's own output, before any norm
 

@@ -32,12 +32,12 @@ class Tap:
         return tuple(sizes[axis] if axis in sizes else getattr(config, axis) for axis in self.axes)
 
 
-# Keys and values. Their heads are the groups that share one.
+# Keys and values. With grouped-query attention, their head axis counts KV heads.
 CACHED: tuple[str, ...] = (".k", ".v", ".rot_k", ".k_input", ".v_input")
 CACHED += tuple(f".k_norm.{step}" for step in ("scale", "normalized", "out"))
 # Many times the size of the residual stream.
 LARGE = (".scores", ".pattern", ".result", ".q_input", ".k_input", ".v_input")
-# Computed or copied only for those who name them, so `*` leaves them out.
+# Computed only when they are asked for by name, so `*` leaves them out.
 ON_REQUEST = (".result", ".q_input", ".k_input", ".v_input", ".mlp_in")
 
 FEATURES = "sae.acts"  # after the name of the tap that a sparse autoencoder rebuilds

@@ -38,7 +38,7 @@ def matrix_shapes(tree: object) -> Iterator[tuple[int, int]]:
 
 
 def flops_per_token(tree: object) -> int:
-    """A multiplication and an addition for each such weight. Attention's own are left out."""
+    """Two FLOPs for each matrix weight. The products inside attention are not counted."""
     return 2 * sum(inputs * outputs for inputs, outputs in matrix_shapes(tree))
 
 

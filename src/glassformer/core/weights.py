@@ -48,7 +48,7 @@ class Joined:
         return whole[start:stop]
 
     def arrange(self, stacked: Any) -> Any:
-        """From the parts laid end to end, in any backend's arrays."""
+        """Rearranges the concatenated parts. It works on any backend's arrays."""
         return stacked.swapaxes(0, -1)
 
 
@@ -142,10 +142,10 @@ class Unembedding(Leaf):
 
 @dataclass(frozen=True)
 class Rotary:
-    """RoPE, which is not learned: the radians that each pair of a head's numbers turns a position."""
+    """RoPE's fixed frequencies: the angle per position for each pair of a head's dimensions."""
 
     frequencies: tuple[float, ...]
-    length: float = 1.0  # by which a turned pair is also multiplied
+    length: float = 1.0  # YaRN's attention factor, which scales the cosines and sines
 
     def table(self, positions: Ints) -> Floats:
         """[row] -> [row, 2 * pairs]: the cosines, then the sines."""

@@ -20,7 +20,7 @@ _SAMPLE = (
     "Maria, who had taught history in Lisbon for 23 years, said that she had never seen the sea so "
     "calm. Prices in the region rose by 4% last spring, according to a report published on Tuesday."
 )
-_POOR = 0.2  # of the variance; a fitting SAE explains well over half
+_POOR = 0.2  # variance explained; an SAE on the right model and tap explains well over half
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def with_sae(
 ) -> tuple[Runner, AttachedSae]:
     if not isinstance(sae, Sae):
         raise InputError(f"with_sae takes what gf.load_sae gives, not {sae!r:.60}.")
-    sae = _fitted(sae, runner)
+    sae = _checked_for_model(sae, runner)
     if any(other.sae.site == sae.site for other in others.values()):
         raise InputError(f"This model has an SAE at {sae.site} already.")
     weights = _in_float32(runner.ops, sae_model.weights_of(sae))
@@ -67,7 +67,7 @@ def sae_fit(runner: Runner, attached: AttachedSae, texts: list[list[int]]) -> fl
 def variance_explained(
     runner: Runner, sae: Sae, weights: sae_model.Weights, texts: list[list[int]]
 ) -> float:
-    """Each text's first position is left out, as its huge values would hide all the others."""
+    """Skips position 0, the attention sink, whose huge activations would dominate the variance."""
     ops, record = runner.ops, runner.taps([sae.source, sae.site])
     count, errors, squares = 0, 0.0, 0.0
     total: Array = 0.0
@@ -89,8 +89,8 @@ def variance_explained(
     return 1 - errors / (squares - float((total**2).sum()) / count)
 
 
-def _fitted(sae: Sae, runner: Runner) -> Sae:
-    """With its taps in this model's spelling, if they are as wide as it is."""
+def _checked_for_model(sae: Sae, runner: Runner) -> Sae:
+    """Checks the SAE's widths against its taps, and gives it this model's names for them."""
     if sae.is_before_norm and "blocks.0.ln2_post.out" in runner.anatomy.taps:
         raise InputError(
             f"This SAE is for a module's output, and in this model {sae.site} comes after a further "
@@ -114,6 +114,6 @@ def _fitted(sae: Sae, runner: Runner) -> Sae:
 
 
 def _in_float32(ops: Ops, weights: Tree) -> Tree:
-    """A native product follows its matrix, so a model at any precision can have exact features."""
+    """Packs the SAE in f32 at any model precision. Native kernels take each matrix's format."""
     exact = open_backend("native", "f32", ops.threads) if ops.name == "native" else ops
     return exact.prepare(weights)

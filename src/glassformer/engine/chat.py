@@ -10,7 +10,7 @@ from .results import Completion, Piece
 
 
 class Chat:
-    """Keeps the messages, and the keys and values, so that a turn reads only what is new.
+    """A conversation. It keeps the messages and the KV cache, so a turn reads only new tokens.
 
     The keywords are those of `Model.generate`, for every turn. `max_tokens` is 512 by default.
     `template_arguments` go to the chat template, such as Qwen3's {"enable_thinking": False}.
@@ -31,14 +31,15 @@ class Chat:
         self._template_arguments = dict(template_arguments or {})
 
     def __getstate__(self) -> dict[str, object]:
-        """A copy has the messages, and reads them afresh."""
+        """A pickle or copy holds the messages, but not the KV cache."""
         return vars(self) | {"_prefix": PrefixCache()}
 
     def say(self, text: str, *, edits: Sequence[Edit] = (), begin: str = "") -> Completion:
         """The model's reply.
 
-        edits  for this turn alone, after the chat's own; they act on the whole conversation so far
-        begin  the reply's first words. The completion has what follows them, and `messages` both
+        Args:
+            edits: Edits for this turn, after the chat's own. They act on the whole conversation.
+            begin: The reply's first words. The completion omits them, and `messages` has them.
         """
         *_, last = self.stream(text, edits=edits, begin=begin)
         assert last.completion is not None
@@ -57,10 +58,10 @@ class Chat:
             prefix = PrefixCache()
         pieces = self._model._stream(prompt, options, prefix, bool(begin))
 
-        def noted(piece: Piece) -> Piece:
+        def keep_reply(piece: Piece) -> Piece:
             if piece.completion:
                 reply = {"role": "assistant", "content": begin + piece.completion.text}
                 self.messages[:] = [*asked, reply]
             return piece
 
-        return map(noted, pieces)
+        return map(keep_reply, pieces)

@@ -40,7 +40,7 @@ class Generation:
     cache: bool = True
     slide: bool = False
     is_reply: bool = False  # to a chat's prompt
-    is_continued: bool = False  # that reply has been begun
+    is_continued: bool = False  # the reply starts from a prefilled beginning
     stops: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -60,7 +60,7 @@ class Generation:
 
 @dataclass
 class PrefixCache:
-    """What one job has read, for later ones: other samples of its prompt, or a chat's next turn."""
+    """A prefilled prompt, to be reused by other samples of it or by a chat's next turn."""
 
     sequence: TokenSequence | None = None
     prediction: Prediction | None = None  # after the prompt
@@ -188,13 +188,14 @@ class Job:
         return None
 
     def _finish(self, cause: FinishCause) -> None:
-        new, trace = self._ids[self._prompt_length :], None
+        new = self._ids[self._prompt_length :]
+        trace = None
         if self._make_trace and new:
             trace = self._make_trace(self._ids[:-1], self.sequence)
         text = "".join(self._pieces)
         reason: FinishReason = "stop" if cause in ("end_of_text", "stop_string") else "length"
         self.completion = Completion(text, new, self._logprobs, reason, cause, trace)
-        self.sequence, self._prefix = self.sequence.restarted([]), None  # lets the cache go
+        self.sequence, self._prefix = self.sequence.restarted([]), None  # frees the KV cache
 
 
 def make_piece(
@@ -225,8 +226,8 @@ def step(runner: Runner, quotas: Mapping[Job, int]) -> list[tuple[Job, Predictio
     return [(job, prediction) for job, prediction in ready if prediction]
 
 
-def samples_together(jobs: Sequence[Job]) -> list[Job]:
-    """The same jobs, with each prompt's samples side by side, so that its cache can soon go."""
+def _grouped_by_prompt(jobs: Iterable[Job]) -> list[Job]:
+    """The same jobs, with each prompt's samples adjacent, so that its KV cache is freed early."""
     groups: dict[int, list[Job]] = {}
     for job in jobs:
         groups.setdefault(id(job._prefix or job), []).append(job)
@@ -235,7 +236,7 @@ def samples_together(jobs: Sequence[Job]) -> list[Job]:
 
 def generate(runner: Runner, jobs: Iterable[Job], batch_size: int) -> Iterator[Piece]:
     """Continuous batching: a waiting job takes the place of each one that ends."""
-    waiting = deque(job for job in jobs if job.completion is None)
+    waiting = deque(job for job in _grouped_by_prompt(jobs) if job.completion is None)
     running: list[Job] = []
     while waiting or running:
         candidates = islice(waiting, batch_size - len(running))

@@ -29,7 +29,7 @@ from ..text.tokenizer import Tokenizer
 from .model import Model
 from .prompts import PromptReader
 from .running.runner import Runner
-from .weight_edits import Checkpoint, Noting
+from .weight_edits import Checkpoint
 
 _LOADED: "WeakValueDictionary[Origin, Model]" = WeakValueDictionary()
 
@@ -66,19 +66,19 @@ def load(
 ) -> Model:
     """Load a model by its name on the Hugging Face hub, or from a folder.
 
-    precision   "f32", "f16" or "int8", or on torch "bf16": how the weights are held
-    backend     "native", "numpy" or "torch". By default native, if it was built.
-    threads     for the native backend. By default, one for each core that the process may use.
-    revision    a branch, tag or commit on the hub
-    device      for the torch backend: "cpu", "cuda", "cuda:1" or "mps"
-    bos         the default for every call: whether to put the start token before a prompt
+    Args:
+        precision: How the weights are held: "f32", "f16" or "int8"; on torch, "f32" or "bf16".
+        backend: "native", "numpy" or "torch". The default is native, if it was built.
+        threads: For native and torch. The default is one for each core that the process may use.
+        revision: A branch, tag or commit on the hub.
+        device: For the torch backend: "cpu", "cuda", "cuda:1" or "mps".
+        bos: Whether calls put the start token before a prompt, unless they say otherwise.
     """
     ops = open_backend(backend, precision, threads, device)
     folder = locate_model(model, revision)
     family, config = read_family(folder)
-    tensors = open_weights(folder)
-    noting = Noting(tensors)
-    weights = family.read_weights(config, noting)
+    tensors = open_weights(folder, config)
+    weights = family.read_weights(config, tensors)
     tensors.warn_of_unused()
     if precision == "int8" and hasattr(family, "INT8_WARNING"):
         warn(family.INT8_WARNING)
@@ -86,7 +86,7 @@ def load(
     source = replace(tensors.origin, stamp=f"{tensors.origin.stamp} {config}")
     runner = Runner(family, config, ops, ops.prepare(weights, source))
     commit = None if folder == Path(os.path.expanduser(model)) else folder.name  # noqa: PTH111
-    loaded = Model(str(model), commit, runner, reader, Checkpoint(folder, config, noting.asked))
+    loaded = Model(str(model), commit, runner, reader, Checkpoint(folder, config, tensors.used))
     options = {"precision": precision, "backend": backend, "threads": threads, "device": device}
     location = str(model) if commit else str(folder.absolute())
     given = (*options.items(), ("revision", commit), ("bos", bos))
@@ -117,12 +117,14 @@ def load_tokenizer(
         return OpenAiTokenizer(name)
     if isinstance(name, str | os.PathLike) and os.path.isfile(name):  # noqa: PTH113 (never raises)
         path = Path(name)
-        if path.name in ("vocab.json", "merges.txt"):
-            return _read_tokenizer(locate(path.parent, "tokenizer"))
-        return HuggingFaceTokenizer.from_file(path, read_tokenizer_settings(path.parent))
-    if str(name).endswith(".json"):
+        if path.name not in ("vocab.json", "merges.txt"):
+            return HuggingFaceTokenizer.from_file(path, read_tokenizer_settings(path.parent))
+        folder = locate(path.parent, "tokenizer")
+    elif str(name).endswith(".json"):
         raise CheckpointError(f"There is no file {name}.")
-    return _read_tokenizer(locate(name, "tokenizer", revision=revision))
+    else:
+        folder = locate(name, "tokenizer", revision=revision)
+    return _read_tokenizer(folder, read_tokenizer_settings(folder))
 
 
 def locate_model(model: str | os.PathLike[str], revision: str | None) -> Path:
@@ -138,14 +140,15 @@ def config_from(entries: Mapping[str, Any]) -> Config:
     return family_of(Settings(entries))[1]
 
 
-def open_weights(folder: Path) -> TensorTable:
+def open_weights(folder: Path, config: Config | None = None) -> TensorTable:
     """A model folder's tensors, by the names that its family knows."""
-    family, config = read_family(folder)
-    return open_tensors(folder).unwrapped(partial(family.read_weights, config))
+    config = config or read_family(folder)[1]
+    return open_tensors(folder).unwrapped(partial(FAMILIES[config.family].read_weights, config))
 
 
 def read_prompt_reader(folder: Path, config: Config) -> PromptReader:
-    tokenizer, settings = _read_tokenizer(folder), read_tokenizer_settings(folder)
+    settings = read_tokenizer_settings(folder)
+    tokenizer = _read_tokenizer(folder, settings)
     specials = tokenizer._special_ids()
     names = read_token_names(settings, specials)
     put_first = tokenizer._put_first
@@ -172,8 +175,7 @@ def _files(folder: Path, weights: Sequence[str]) -> tuple[tuple[str, int, int], 
     return tuple((p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.exists())
 
 
-def _read_tokenizer(folder: Path) -> HuggingFaceTokenizer:
-    settings = read_tokenizer_settings(folder)
+def _read_tokenizer(folder: Path, settings: Mapping[str, Any]) -> HuggingFaceTokenizer:
     if (folder / "tokenizer.json").is_file():
         return HuggingFaceTokenizer.from_file(folder / "tokenizer.json", settings)
     return HuggingFaceTokenizer.from_merges(folder, settings)

@@ -16,8 +16,9 @@ from ..text.tokenizer import Token
 class Substring:
     """A mark that is found in the prompt's text.
 
-    occurrence  which one, from 0, or from -1 at the end; needed if there are several
-    tokens      which of the tokens that it touches: "first", "last" or "all"
+    Args:
+        occurrence: Which match, from 0, or from -1 at the end. Needed if there are several.
+        tokens: Which of the tokens that it overlaps: "first", "last" or "all".
     """
 
     text: str

@@ -21,15 +21,7 @@ from ..support.foreign import as_python
 from ..support.lazy import lazy
 from ..text.chat_template import Message
 from .attached_sae import AttachedSae, with_sae
-from .generation import (
-    Generation,
-    GenerationOptions,
-    Job,
-    PrefixCache,
-    generate,
-    make_piece,
-    samples_together,
-)
+from .generation import Generation, GenerationOptions, Job, PrefixCache, generate, make_piece
 from .named_weights import NamedWeights
 from .prompts import Prompt, PromptOptions, PromptReader, about_prompt
 from .results import Completion, Distribution, Logits, Piece, Scores
@@ -59,15 +51,15 @@ class GenerateOptions(NextOptions, GenerationOptions, total=False):
 
 
 class Model:
-    """Made by `glassformer.load`. It keeps nothing between calls, so threads can share it.
+    """A language model, from `load`. It keeps no state between calls, so threads can share it.
 
-    A prompt is a str or a list of token ids. Every method takes these keywords:
+    A prompt is a str or a list of token ids. Every method that takes one also takes these keywords.
 
-        edits=[]         changes to make to taps on the way; for several prompts, also a function
-                         that gives them for a prompt's index
-        bos=False        put the start token first; an empty prompt always starts from it
-        special=False    read "<|endoftext|>" in a text as that token
-        truncate=False   keep the end of a prompt that is longer than the context
+    Keyword Args:
+        edits: Changes to taps. For several prompts, also a function from a prompt's index to edits.
+        bos: Put the start token first. An empty prompt always starts from it.
+        special: Read the name of a special token in a text as that token. Default: False.
+        truncate: Keep the end of a prompt that is longer than the context. Default: False.
     """
 
     def __init__(
@@ -86,7 +78,7 @@ class Model:
         self._checkpoint = checkpoint
         self._saes: Mapping[str, AttachedSae] = {}
         self._origin: Reloadable | None = None
-        self._recipe: tuple[Any, ...] = ()  # a function and its arguments, if it is from another
+        self._recipe: tuple[Any, ...] = ()  # for a derived model, the call that makes it again
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the way to load the model again, not its weights."""
@@ -127,7 +119,7 @@ class Model:
         return MappingProxyType(self._saes)
 
     def with_weights(self, changes: Mapping[str, ArrayLike]) -> "Model":
-        """A new model with these of `weights` replaced. It shares the others, and this one stays."""
+        """A new model with the named `weights` replaced. It shares the rest with this one."""
         checked = checked_changes(changes, self.weights)
         checkpoint = self._require_checkpoint().changed(checked)
         runner = with_checkpoint(self._runner, checkpoint)
@@ -139,8 +131,8 @@ class Model:
     def with_sae(self, sae: Sae, error: bool = True) -> "Model":
         """A new model that has the tap `<site>.sae.acts`, [pos, feature].
 
-        With `error`, what the features miss is carried along, so the logits change only if they are
-        edited. Without, the model goes on from the reconstruction.
+        With `error`, the reconstruction error is added back, so logits change only if features are
+        edited. Without it, the model continues from the reconstruction.
         """
         runner, attached = with_sae(self._runner, self._reader, sae, error, self._saes)
         model = self._derived(f"{self.name} + SAE", runner, Model.with_sae, (self, sae, error))
@@ -154,7 +146,7 @@ class Model:
         self._require_checkpoint().save(folder)
 
     def unembed(self, vectors: ArrayLike, *, linear: bool = False) -> Logits:
-        """What vectors of the residual stream, [..., d_model], say through the final norm.
+        """The logits of residual vectors, [..., d_model], through the final norm and unembedding.
 
         `linear` keeps only the norm's centring and gain, and no soft cap. That is what a direction
         adds to the logits, up to a positive factor.
@@ -167,10 +159,15 @@ class Model:
         return self._runner.all_logits(self._reader.read(prompt, options), _edits_in(options)(0))
 
     def next(self, prompt: Prompt, **options: Unpack[NextOptions]) -> Distribution:
-        """The distribution of the next token. By default it is the model's own.
+        """The next token's distribution: the model's own, unless these reshape it, in this order.
 
-        `repetition_penalty`, `logit_bias`, `temperature`, `top_k`, `top_p` and `min_p` reshape it in
-        that order.
+        Keyword Args:
+            repetition_penalty: Above 1, lowers the logits of the tokens seen so far.
+            logit_bias: A mapping from ids to numbers, which are added to those logits.
+            temperature: Divides the logits. 0 takes the best token.
+            top_k: Keeps the k best tokens, and any tied with the last. 0 keeps all.
+            top_p: Keeps the fewest best tokens whose probabilities reach p.
+            min_p: Drops tokens below p times the best token's probability.
         """
         return self.next_many([prompt], **options)[0]
 
@@ -183,9 +180,8 @@ class Model:
         sequences = self._sequences(self._reader.read_many(prompts, options), _edits_in(options))
         distributions = []
         for batch in batches(sequences, len):
-            for sequence, prediction in zip(
-                batch, runner.predict(batch, [1] * len(batch)), strict=True
-            ):
+            predictions = runner.predict(batch, [1] * len(batch))
+            for sequence, prediction in zip(batch, predictions, strict=True):
                 logits = prediction.checked(sequence.edits).logits
                 real = logits[: self.tokenizer.vocab_size]
                 probs = sampling.probabilities(real, sequence.ids, runner.ops)
@@ -216,8 +212,10 @@ class Model:
     ) -> Trace:
         """Run the model and keep the taps that names or `*` patterns select.
 
-        By default that is all but the few that must be named, such as `attn.result`. `pos` keeps
-        only some positions, and `key` only some keys of scores and patterns. Neither drops an axis.
+        Args:
+            taps: By default, all but the few that must be named, such as `attn.result`.
+            pos: The positions to keep. No axis is dropped.
+            key: The keys to keep in scores and patterns.
         """
         return self.trace_many([prompt], taps, pos=pos, key=key, **options)[0]
 
@@ -246,16 +244,18 @@ class Model:
         return list(map(with_keys, made, keys) if keys else made)
 
     def generate(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Completion:
-        """Continue the prompt. Beside the keywords of `next`, it takes:
+        """Continue the prompt. It takes the keywords of `next` too.
 
-        max_tokens=40      the most tokens to add
-        presence_penalty=0, frequency_penalty=0   OpenAI's penalties on the tokens generated so far
-        seed=None          the same seed gives the same text
-        stop=[]            strings that end the text, and are left out of it
-        ignore_eos=False   go on through the end-of-text token
-        cache=True         False recomputes every step from scratch
-        slide=False        at the context's end, forget its older half and go on
-        taps=[]            values to record, in the completion's `trace`
+        Keyword Args:
+            max_tokens: The most tokens to add. Default: 40.
+            presence_penalty: Subtracted once from the logit of each token generated so far.
+            frequency_penalty: Subtracted once for each time that the token was generated.
+            seed: The same seed gives the same text, alone or in any batch.
+            stop: A string or several. The text ends before the first, even across tokens.
+            ignore_eos: Continue past the end-of-text token. Default: False.
+            cache: False recomputes every step without the KV cache, with the same result.
+            slide: When the context is full, drop its older half and continue. Default: False.
+            taps: Taps to record in the completion's `trace`.
         """
         return self.generate_many([prompt], **options)[0]
 
@@ -294,9 +294,7 @@ class Model:
         Repeats of a prompt are separate samples, and share one pass over it.
         """
         jobs = self._jobs(prompts, options)
-        for _ in generate(
-            self._runner, samples_together(jobs), checks.whole("batch_size", batch_size, 1)
-        ):
+        for _ in generate(self._runner, jobs, checks.whole("batch_size", batch_size, 1)):
             pass
         return [job.completion for job in jobs if job.completion]
 
@@ -324,12 +322,8 @@ class Model:
         reader = self._reader
         edits = _edits_in(options)
         chosen = checks.only(options, GenerationOptions)
-        settings = Generation(
-            reader.sampling(options),
-            **chosen,
-            is_reply=earlier is not None,
-            is_continued=is_continued,
-        )
+        chosen |= {"is_reply": earlier is not None, "is_continued": is_continued}
+        settings = Generation(reader.sampling(options), **chosen)
         record = runner.taps(taps) if (taps := as_python(options.get("taps"))) else []
         texts = reader.read_many(prompts, options)
         reaches = [settings.reach(len(ids), self.config.context) for ids in texts]
@@ -349,9 +343,7 @@ class Model:
                     "slide moves positions, so it cannot go with taps or edits of them."
                 )
             prefix = None
-            has_own_edits = bool(sequence.edits) and (
-                callable(options.get("edits")) or marks_of(text)
-            )
+            has_own_edits = sequence.edits and (callable(options.get("edits")) or marks_of(text))
             if settings.cache and not sequence.is_observed and not has_own_edits:
                 prefix = earlier if earlier and not sequence.depends_on_position else prefixes[ids]
             jobs.append(Job(runner, reader, sequence, settings, samples[ids], prefix, make_trace))
@@ -365,7 +357,7 @@ class Model:
         record: Sequence[Tap] = (),
         pos: Positions = None,
     ) -> list[TokenSequence]:
-        """All are checked before any is run."""
+        """A sequence for each prompt. All are checked before any is run."""
         sequences = []
         for index, ids in enumerate(texts):
             with about_prompt(index, len(texts)):
@@ -374,7 +366,7 @@ class Model:
         return sequences
 
     def _derived(self, name: str, runner: Runner, *recipe: Any) -> "Model":
-        """It has no revision, as the hub's commit is no longer what it computes."""
+        """A changed model. It has no revision, as it no longer matches the hub's commit."""
         model = Model(name, None, runner, self._reader, self._checkpoint)
         model._saes, model._recipe = self._saes, recipe
         return model

@@ -23,7 +23,7 @@ TRUNCATE_HINT = ", or keep only its end with truncate=True (--truncate)"  # not 
 
 # More than any vocabulary's longest token, so a text this much over the context need not be split.
 _MOST_CHARACTERS_PER_TOKEN = 512
-_MOST_TOKENS_AT_A_CUT = 256  # by which a text's beginning may outnumber its share of the whole
+_CUT_MARGIN = 256  # the most extra tokens that cutting a text short can give its beginning
 
 
 class PromptOptions(TypedDict, total=False):
@@ -39,7 +39,7 @@ class PromptReader:
     special_ids: SpecialIds
     chat: ChatTemplate | None = None
     bos: bool | None = None  # the model's default
-    _said: set[str] = field(default_factory=set, compare=False)  # warnings, so that each comes once
+    _warned: set[str] = field(default_factory=set, compare=False)
 
     def require_chat(self) -> ChatTemplate:
         if self.chat is None:
@@ -50,7 +50,8 @@ class PromptReader:
         return self.chat
 
     def read_many(self, prompts: Iterable[Prompt], options: PromptOptions) -> list[list[int]]:
-        listed, texts = as_list(prompts, "a list of prompts"), []
+        listed = as_list(prompts, "a list of prompts")
+        texts = []
         for index, prompt in enumerate(listed):
             with about_prompt(index, len(listed)):
                 texts.append(self.read(prompt, options))
@@ -87,11 +88,12 @@ class PromptReader:
         return ids
 
     def refuse_far_too_long(self, text: str) -> None:
-        """Without the work of splitting all of it."""
+        """Refuses a text that clearly exceeds the context, without tokenizing all of it."""
         context = self.config.context
-        is_too_long, size = len(text) > context * _MOST_CHARACTERS_PER_TOKEN, 8 * context
+        is_too_long = len(text) > context * _MOST_CHARACTERS_PER_TOKEN
+        size = 8 * context
         while size < len(text) and not is_too_long:
-            is_too_long = self.tokenizer._count(text[:size]) > context + _MOST_TOKENS_AT_A_CUT
+            is_too_long = len(self.tokenizer._quietly(text[:size])) > context + _CUT_MARGIN
             size *= 3
         if is_too_long:
             raise self._too_long(f"{len(text):,} characters", f"more than {context}")
@@ -120,7 +122,7 @@ class PromptReader:
         return self.tokenizer._loss(text)
 
     def default_bos(self) -> bool:
-        """For a caller who has not said. Positions never move unasked, but this may be a mistake."""
+        """The default for `bos`. It warns if the model expects a start token and gets none."""
         if self.bos is None and self.special_ids.expects_start:
             self.warn_once(
                 f"This model expects {self.tokenizer.token_text(self.start_token())} before a text, "
@@ -130,8 +132,8 @@ class PromptReader:
         return bool(self.bos)
 
     def warn_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+        if message not in self._warned:
+            self._warned.add(message)
             warn(message)
 
     @property

@@ -42,14 +42,13 @@ class Distribution(Tabular):
 
     @property
     def entropy(self) -> float:
-        """In nats."""
+        """The entropy, in nats."""
         probs = self.probs[self.probs > 0].astype(np.float64)
         return abs(float((probs * np.log(probs)).sum()))
 
     def _columns(self) -> dict[str, Any]:
-        return dict(
-            zip(Candidate._fields, zip(*self.top(len(self.probs)), strict=True), strict=True)
-        )
+        columns = zip(*self.top(len(self.probs)), strict=True)
+        return dict(zip(Candidate._fields, columns, strict=True))
 
     def __repr__(self) -> str:
         return f"<Distribution {', '.join(f'{c.text!r} {c.prob:.2%}' for c in self.top())}>"
@@ -82,7 +81,7 @@ class Logits:
         return self._extreme(self.values, count)
 
     def bottom(self, count: int = 5) -> list[TokenLogit]:
-        """Those that it suppresses most."""
+        """The tokens that one vector suppresses most."""
         return self._extreme(-self.values, count)
 
     def __getitem__(self, index: Any) -> Any:
@@ -124,16 +123,13 @@ class Scores(Tabular):
 
     @property
     def perplexity(self) -> float:
-        """NaN when no token has anything before it."""
+        """The exponential of the mean negative log-probability. NaN if no token is scored."""
         with np.errstate(over="ignore"):
             return float(np.exp(-self.total / (len(self.logprobs) or math.nan)))
 
     def _columns(self) -> dict[str, Any]:
-        return {
-            "id": self.ids,
-            "token": self.tokens,
-            "logprob": [math.nan, *self.logprobs.tolist()],
-        }
+        logprobs = [math.nan, *self.logprobs.tolist()]
+        return {"id": self.ids, "token": self.tokens, "logprob": logprobs}
 
     def _repr_html_(self) -> str:
         title, surprisals = f"Perplexity {self.perplexity:,.1f}", (-self.logprobs).tolist()
@@ -162,7 +158,7 @@ class Completion:
 
 
 class Piece(str):
-    """The text that one more token made certain, which may be empty. It is a str.
+    """The text that streaming one more token adds, which may be empty. It is a str.
 
     `ids` and `logprobs` hold that token. The last piece also has the whole `completion`.
     """

@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from ..checkpoints.folder import CONFIG, DESCRIBING_FILES, WEIGHT_FILES, read_se
 from ..checkpoints.tensors import save_tensors
 from ..core.config import Config
 from ..core.trees import leaves, load_leaves
-from ..core.weights import Floats, InMemory, Joined, Leaf, Loaded, Stored, Tensors
+from ..core.weights import Floats, InMemory, Joined, Stored
 from ..models import FAMILIES, text_model_of
 from ..models.family import Weights
 from ..models.naming import named_weights
@@ -23,22 +24,6 @@ from ..support.errors import InputError
 from ..support.files import new_folder
 from ..support.foreign import as_numpy
 from .running.runner import Runner
-
-
-class Noting:
-    """Notes each tensor that a family's reader asks for. One that is lacking is the `stand_in`."""
-
-    def __init__(self, tensors: Tensors, stand_in: Stored | None = None) -> None:
-        self._tensors, self._stand_in = tensors, stand_in
-        self.asked: dict[str, Stored] = {}
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._tensors
-
-    def get(self, name: str, *shape: int) -> Stored:
-        if self._stand_in and name not in self:
-            return self.asked.setdefault(name, self._stand_in)
-        return self.asked.setdefault(name, self._tensors.get(name, *shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +42,7 @@ class Checkpoint:
         return FAMILIES[self.config.family].read_weights(self.config, self)
 
     def changed(self, changes: Mapping[str, Floats]) -> "Checkpoint":
-        """By the names of `Model.weights`. A tied table that is changed is tied no longer."""
+        """A copy with new values for names in `Model.weights`. Changing a tied table unties it."""
         base = self._untied() if changes.keys() & {"W_E", "W_U"} else self
         named = named_weights(base.weights())
         wholes: dict[Stored, Floats] = {}
@@ -85,13 +70,14 @@ class Checkpoint:
         if weights.unembed.weight is not weights.embed.weight:
             return self
         config = replace(cast("Any", self.config), tied=False)
-        tensors = Noting(self, _Twin(weights.embed.weight))
-        FAMILIES[config.family].read_weights(config, tensors)
-        return Checkpoint(self.folder, config, tensors.asked)
+        # The reader now asks for a second table, by a name that only it knows. That gets an alias.
+        tensors = defaultdict(lambda: _Alias(weights.embed.weight), self.tensors)
+        Checkpoint(self.folder, config, tensors).weights()
+        return Checkpoint(self.folder, config, dict(tensors))
 
 
-class _Twin:
-    """The same numbers, as another tensor."""
+class _Alias:
+    """A tensor with another's values, which can be replaced without replacing that one."""
 
     def __init__(self, stored: Stored) -> None:
         self.shape, self.saved_as, self.read = stored.shape, stored.saved_as, stored.read
@@ -105,11 +91,8 @@ def with_checkpoint(runner: Runner, checkpoint: Checkpoint) -> Runner:
     prepared = copy.copy(runner.ops).prepare(tuple(changed))
     loaded = {id(new): old.loaded for old, new in pairs}
     loaded |= {id(new): done.loaded for new, done in zip(changed, prepared, strict=True)}
-
-    def load(leaf: Leaf) -> Loaded:
-        return loaded[id(leaf)]
-
-    return runner.with_weights(checkpoint.config, load_leaves(load, weights))
+    weights = load_leaves(lambda leaf: loaded[id(leaf)], weights)
+    return runner.with_weights(checkpoint.config, weights)
 
 
 def checked_changes(changes: object, weights: Mapping[str, Floats]) -> dict[str, Floats]:
@@ -132,7 +115,7 @@ def checked_changes(changes: object, weights: Mapping[str, Floats]) -> dict[str,
 
 
 def copy_model_files(source: Path, target: Path, **settings: object) -> None:
-    """The tokenizer, and the config of the text model alone, in float32."""
+    """Copies the tokenizer, and writes the text model's config with the dtype float32."""
     for name in DESCRIBING_FILES:
         if (source / name).is_file():
             shutil.copyfile(source / name, target / name)

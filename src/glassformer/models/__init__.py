@@ -33,4 +33,5 @@ def family_of(settings: Settings) -> tuple[Family[Config, Weights], Config]:
     settings = text_model_of(settings)
     # The earliest GPT-2 checkpoints were saved before configs had a model_type.
     family = settings.choice("model_type", "gpt2" if settings.get("n_embd") else None, FAMILIES)
+    settings.refuse("quantization_config")
     return family, family.read_config(settings)

@@ -56,7 +56,7 @@ class Family(Protocol[C, W]):
 
 
 def checked(family: Family[C, W]) -> Family[Config, Weights]:
-    """For callers that give a family only the config and the weights that it made."""
+    """Has mypy check a family against the protocol, then erases its own types."""
     return family  # type: ignore[return-value]
 
 

@@ -1,10 +1,11 @@
 """Gemma 2 (Gemma Team, 2024).
 
-Beside Llama: embeddings are scaled up, each sublayer's output is normed too, every other block has a
+Unlike Llama, embeddings are scaled up, each sublayer's output is normed, every other block has a
 sliding window, and tanh keeps the scores and the logits under a soft cap.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..core.config import Settings
@@ -13,7 +14,7 @@ from ..core.run import Run
 from ..core.weights import Embedding, Joined, Norm, Tensors, Unembedding
 from . import llama
 from .layers import Attention, BeforeNorm, Mlp, rms_norm
-from .llama import LlamaConfig, attention, mlp
+from .llama import LlamaConfig, mlp
 from .reading import ACTIVATIONS, read_windows
 
 
@@ -45,13 +46,13 @@ def forward(w: Weights, run: Run) -> Array:
 
 
 def embed(w: Weights, run: Run) -> Array:
-    """The same table is the unembedding, and its rows are too short to start the stream."""
+    """The table is tied to the unembedding and its rows are small, so scale by sqrt(d_model)."""
     rows = run.ops.embed(run.ids, w.embed)
     return run.tap("embed", rows * math.sqrt(rows.shape[1]))
 
 
-def block(x: Array, w: Block, run: Run) -> Array:
-    """Each sublayer stands between two norms."""
+def block(x: Array, w: Block, run: Run, attention: Callable[..., Array] = llama.attention) -> Array:
+    """Each sublayer has a norm before it and a norm after it. Gemma 3 passes its own attention."""
     x = run.tap("resid_pre", x)  # [pos, d_model]
     before = BeforeNorm(x, run.ops.rms_norm, w.ln1)
     moved = attention(rms_norm(x, w.ln1, run.at("ln1")), w.attn, run.at("attn"), before)
@@ -95,7 +96,7 @@ class GemmaConfig(LlamaConfig):
 
 
 class OnePlus(Joined):
-    """Gemma stores a norm's gain less one."""
+    """Gemma stores each norm's gain minus one."""
 
     def arrange(self, stacked: Array) -> Array:
         return 1 + stacked

@@ -95,7 +95,7 @@ class Gpt2Config(Config):
 
 
 def read_config(settings: Settings) -> Gpt2Config:
-    settings.refuse("add_cross_attention", "pruned_heads", "quantization_config")
+    settings.refuse("add_cross_attention", "pruned_heads")
     d_model = settings.size("hidden_size", settings.size("n_embd", 768))
     n_heads = settings.size("num_attention_heads", settings.size("n_head", 12))
     return Gpt2Config(
@@ -116,7 +116,8 @@ def read_config(settings: Settings) -> Gpt2Config:
 
 
 def read_weights(config: Gpt2Config, tensors: Tensors) -> Weights:
-    d, root = config.d_model, "" if "wpe.weight" in tensors else "transformer."
+    d = config.d_model
+    root = "" if "wpe.weight" in tensors else "transformer."
 
     def norm(name: str) -> Norm:
         gain, bias = (tensors.get(f"{root}{name}.{part}", d) for part in ("weight", "bias"))
@@ -137,9 +138,7 @@ def read_weights(config: Gpt2Config, tensors: Tensors) -> Weights:
         attn = Attention(qkv, out, config.n_heads, AttentionRule(scale))
         return Block(norm(f"{h}.ln_1"), attn, norm(f"{h}.ln_2"), Mlp(up, down, config.activation))
 
-    tokens, unembedding = read_tables(
-        config, tensors, config.tied, f"{root}wte.weight", "lm_head.weight"
-    )
+    tokens, unembedding = read_tables(config, tensors, config.tied, f"{root}wte.weight")
     positions = Embedding(tensors.get(f"{root}wpe.weight", config.context, d))
     blocks = tuple(map(read_block, range(config.n_layers)))
     return Weights(tokens, positions, blocks, norm("ln_f"), unembedding)

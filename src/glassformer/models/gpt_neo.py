@@ -9,19 +9,15 @@ from dataclasses import dataclass
 from ..core.config import Config, Settings
 from ..core.ops import Activation, AttentionRule
 from ..core.weights import Embedding, Joined, Linear, Norm, Tensors
-from .gpt2 import Block, Weights, block, embed, forward, unembed
+from . import gpt2
+from .gpt2 import Block, Weights
 from .layers import Attention, Mlp
 from .reading import ACTIVATIONS, read_tables
 
-__all__ = [
-    "START_AND_END_IDS",
-    "block",
-    "embed",
-    "forward",
-    "read_config",
-    "read_weights",
-    "unembed",
-]
+embed = gpt2.embed
+block = gpt2.block
+unembed = gpt2.unembed
+forward = gpt2.forward
 
 START_AND_END_IDS = (50256, 50256)
 
@@ -35,7 +31,6 @@ class NeoConfig(Config):
 
 
 def read_config(settings: Settings) -> NeoConfig:
-    settings.refuse("quantization_config")
     d_model = settings.size("hidden_size", 2048)
     n_heads = settings.size("num_attention_heads", settings.size("num_heads", 16))
     n_layers = settings.size("num_hidden_layers", settings.size("num_layers", 24, 4096), 4096)
@@ -73,7 +68,8 @@ def _read_windows(settings: Settings, n_layers: int) -> tuple[int | None, ...]:
 
 
 def read_weights(config: NeoConfig, tensors: Tensors) -> Weights:
-    d, root = config.d_model, "" if "wpe.weight" in tensors else "transformer."
+    d = config.d_model
+    root = "" if "wpe.weight" in tensors else "transformer."
 
     def norm(name: str) -> Norm:
         gain, bias = (tensors.get(f"{root}{name}.{part}", d) for part in ("weight", "bias"))
@@ -94,9 +90,7 @@ def read_weights(config: NeoConfig, tensors: Tensors) -> Weights:
         attn = Attention(qkv, out, config.n_heads, AttentionRule(scale=1.0, window=window))
         return Block(norm(f"{h}.ln_1"), attn, norm(f"{h}.ln_2"), Mlp(up, down, config.activation))
 
-    tokens, unembedding = read_tables(
-        config, tensors, config.tied, f"{root}wte.weight", "lm_head.weight"
-    )
+    tokens, unembedding = read_tables(config, tensors, config.tied, f"{root}wte.weight")
     positions = Embedding(tensors.get(f"{root}wpe.weight", config.context, d))
     blocks = tuple(map(read_block, range(config.n_layers)))
     return Weights(tokens, positions, blocks, norm("ln_f"), unembedding)

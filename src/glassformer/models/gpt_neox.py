@@ -1,6 +1,6 @@
 """GPT-NeoX (Black et al., 2022), the design of Pythia. It differs from GPT-2 in two ways.
 
-Positions turn the queries and keys (RoPE) instead of being added to the tokens. And attention and the
+It uses rotary position embeddings (RoPE) in place of a learned table. And attention and the
 MLP both read the block's input, side by side.
 """
 
@@ -66,7 +66,7 @@ def block(x: Array, w: Block, run: Run) -> Array:
 
 
 def attention(x: Array, w: Attention, run: Run, before: BeforeNorm) -> Array:
-    """Only the first part of each query and key is turned. The rest takes no note of position."""
+    """Partial RoPE: only the first dimensions of each query and key are rotated."""
     q, k, v = project_heads(x, w, run, before).reshape(len(x), 3, w.n_heads, -1).swapaxes(0, 1)
     q, k, v = run.tap("q", q), run.tap("k", k), run.tap("v", v)  # each [pos, head, d_head]
     q, k = run.tap("rot_q", rotate(q, w, run)), run.tap("rot_k", rotate(k, w, run))
@@ -109,10 +109,10 @@ class NeoxConfig(Config):
 
 
 def read_config(settings: Settings) -> NeoxConfig:
-    settings.refuse("quantization_config")
     d_model, n_heads = settings.size("hidden_size", 6144), settings.size("num_attention_heads", 64)
     d_head = settings.head_width(d_model, n_heads)
-    share, base = settings.number("rotary_pct", 0.25), settings.number("rotary_emb_base", 10_000)
+    share = settings.number("rotary_pct", 0.25)
+    base = settings.number("rotary_emb_base", 10_000)
     rotary = read_rotary(settings, d_head, base, share)
     return NeoxConfig(
         family="gpt_neox",
@@ -134,7 +134,8 @@ def read_config(settings: Settings) -> NeoxConfig:
 
 
 def read_weights(config: NeoxConfig, tensors: Tensors) -> Weights:
-    d, root = config.d_model, "" if "embed_in.weight" in tensors else "gpt_neox."
+    d = config.d_model
+    root = "" if "embed_in.weight" in tensors else "gpt_neox."
 
     def norm(name: str) -> Norm:
         gain, bias = (tensors.get(f"{root}{name}.{part}", d) for part in ("weight", "bias"))
@@ -161,9 +162,7 @@ def read_weights(config: NeoxConfig, tensors: Tensors) -> Weights:
             config.parallel,
         )
 
-    unembed_name = "lm_head.weight" if "lm_head.weight" in tensors else "embed_out.weight"
-    tokens, unembedding = read_tables(
-        config, tensors, config.tied, f"{root}embed_in.weight", unembed_name
-    )
+    head = "lm_head.weight" if "lm_head.weight" in tensors else "embed_out.weight"
+    tokens, unembedding = read_tables(config, tensors, config.tied, f"{root}embed_in.weight", head)
     blocks = tuple(map(read_block, range(config.n_layers)))
     return Weights(tokens, blocks, norm("final_layer_norm"), unembedding)

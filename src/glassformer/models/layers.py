@@ -1,6 +1,6 @@
 """The steps that all families share, written out once.
 
-When nobody is looking at the steps of a norm or of attention, the backend does them in one call.
+When no tap inside a norm or attention is read or edited, the backend runs one fused kernel.
 On the native backend, both ways give the same bits.
 """
 
@@ -35,7 +35,8 @@ class Attention:
         return ("rot_q", "rot_k") if self.rotary else ("q", "k")
 
     def named_weights(self) -> dict[str, Named]:
-        groups, d_head = self.n_groups or self.n_heads, self.out.weight.shape[0] // self.n_heads
+        groups = self.n_groups or self.n_heads
+        d_head = self.out.weight.shape[0] // self.n_heads
         named = split_outputs(self.qkv, {"Q": self.n_heads, "K": groups, "V": groups}, d_head)
         named |= split_outputs(self.out, {"O": 1})
         named["W_O"] = Named(self.out.weight, lambda w: w.reshape(self.n_heads, d_head, -1))
@@ -82,7 +83,7 @@ def rms_norm(x: Array, w: Norm, run: Run) -> Array:
 def project_heads(x: Array, w: Attention, run: Run, before: BeforeNorm) -> Array:
     """Every head's query, then the keys, then the values, from the normed stream: [pos, all of those].
 
-    Whoever names `q_input`, `k_input` or `v_input` gets a copy of the stream for each head, as it was
+    The taps `q_input`, `k_input` and `v_input` hold a copy of the stream for each head, as it was
     before that norm. An edit of one head's copy then reaches that head alone.
     """
     qkv = run.ops.linear(x, w.qkv)
@@ -111,9 +112,9 @@ def project_heads(x: Array, w: Attention, run: Run, before: BeforeNorm) -> Array
 
 
 def rotate(x: Array, w: Attention, run: Run) -> Array:
-    """RoPE: turn pairs of each head's numbers, each at its own rate, further at each position.
+    """RoPE: rotate each pair of a head's dimensions by the position times that pair's frequency.
 
-    A turned query's dot product with a turned key then depends only on how far apart they stand.
+    A rotated query's dot product with a rotated key then depends on their relative position.
     """
     assert w.rotary is not None
     return run.ops.rotate(x, run.rotary_table(w.rotary))
@@ -124,7 +125,8 @@ def attend(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run) -> Array
 
     If only the keys and values are wanted of this block, it ends here, by raising `KeysCached`.
     """
-    ops, spans = run.ops, run.append_cache(k, v)
+    ops = run.ops
+    spans = run.append_cache(k, v)
     z = _fused(q, spans, rule, run)
     if z is not None:
         return z
@@ -138,7 +140,7 @@ def attend(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run) -> Array
 
 
 def _fused(q: Array, spans: Sequence[Span], rule: AttentionRule, run: Run) -> Array | None:
-    """The backend's shortcut, unless someone looks at the steps or an edit has made a NaN."""
+    """The fused kernel, unless scores or the pattern are tapped, or an edit has made a NaN."""
     if not run.ops.fused_attention or run.watches("scores", "pattern"):
         return None
     z = run.ops.fused_attention(q, spans, rule)
@@ -162,14 +164,14 @@ def attention_steps(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run)
 
 
 def _mix(pattern: Array, v: Array, ops: Ops) -> Array:
-    """pattern @ v. But zero times NaN is NaN, and a broken value must reach only those who read it."""
-    is_broken = ~(abs(v) < math.inf)
-    if not is_broken.any():
+    """pattern @ v, where a non-finite value reaches only the queries that attend to it."""
+    is_not_finite = ~(abs(v) < math.inf)
+    if not is_not_finite.any():
         return ops.matmul(pattern, v)
     whole = ops.copy(v)
-    whole[is_broken] = 0
+    whole[is_not_finite] = 0
     z = ops.matmul(pattern, whole)
-    z[ops.matmul(abs(pattern), ops.adopt(is_broken)) > 0] = math.nan
+    z[ops.matmul(abs(pattern), ops.adopt(is_not_finite)) > 0] = math.nan
     return z
 
 
@@ -182,7 +184,7 @@ def merge_heads(z: Array, w: Linear, run: Run) -> Array:
     out = run.ops.linear(z.reshape(positions, -1), w)  # [pos, d_model]
     if not run.watches("result"):
         return out
-    # A head's own write is what the projection gives when all the other heads are silent.
+    # A head's own write is what the projection gives when all the other heads are zero.
     solos = z[:, None] * run.ops.array(np.eye(heads, dtype=np.float32)[:, :, None])
     result = run.ops.linear(solos.reshape(positions, heads, -1), w.without_bias())
     edited = run.tap("result", result)  # [pos, head, d_model]

@@ -1,6 +1,6 @@
 """Llama (Touvron et al., 2023), the design of SmolLM2 and of most models since.
 
-Beside GPT-2: norms do not centre, positions turn the queries and keys (RoPE), several heads share
+Unlike GPT-2, it uses RMS norm and rotary position embeddings (RoPE), several heads share
 one key and value (grouped-query attention), and the MLP has a gate.
 """
 
@@ -63,7 +63,7 @@ def attention(x: Array, w: Attention, run: Run, before: BeforeNorm) -> Array:
 
 
 def mlp(x: Array, w: Mlp, run: Run) -> Array:
-    """Widen twice. One copy is bent, and then decides how much of the other gets through."""
+    """A gated linear unit (SwiGLU with SiLU): activation(gate) * linear, then project down."""
     both = run.ops.linear(x, w.up).reshape(len(x), 2, -1)
     gate = run.tap("pre", both[:, 0])  # [pos, d_mlp]
     linear = run.tap("pre_linear", both[:, 1])
@@ -94,11 +94,9 @@ class LlamaConfig(Config):
 
 
 def read_config(settings: Settings) -> LlamaConfig:
-    settings.refuse("quantization_config")
     d_model, n_heads = settings.size("hidden_size", 4096), settings.size("num_attention_heads", 32)
-    d_head = settings.size(
-        "head_dim", settings.get("head_dim") or settings.head_width(d_model, n_heads)
-    )
+    default_d_head = settings.get("head_dim") or settings.head_width(d_model, n_heads)
+    d_head = settings.size("head_dim", default_d_head)
     n_kv_heads = settings.size("num_key_value_heads", n_heads)
     if n_heads % n_kv_heads:
         raise settings.error(f"{n_heads} heads do not divide into {n_kv_heads} groups.")
@@ -132,13 +130,13 @@ def root_of(tensors: Tensors) -> str:
 
 def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
     d, root = config.d_model, root_of(tensors)
-    wide, narrow = config.n_heads * config.d_head, config.n_kv_heads * config.d_head
+    d_q, d_kv = config.n_heads * config.d_head, config.n_kv_heads * config.d_head
 
     def norm(name: str) -> Norm:
         return Norm(tensors.get(f"{root}{name}.weight", d), None, config.epsilon)
 
     def linear(layer: str, has_bias: bool, inputs: int, **outputs: int) -> Linear:
-        """Several maps of one input are joined, so that they take one product."""
+        """Fuses projections of the same input, so that they take one matrix product."""
         sizes = {f"{root}{layer}.{name}_proj": size for name, size in outputs.items()}
         weights = (tensors.get(f"{name}.weight", n, inputs) for name, n in sizes.items())
         biases = (tensors.get(f"{name}.bias", n) for name, n in sizes.items())
@@ -146,8 +144,8 @@ def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
 
     def read_block(layer: int) -> Block:
         h = f"layers.{layer}"
-        qkv = linear(f"{h}.self_attn", config.attention_bias, d, q=wide, k=narrow, v=narrow)
-        out = linear(f"{h}.self_attn", config.output_bias, wide, o=d)
+        qkv = linear(f"{h}.self_attn", config.attention_bias, d, q=d_q, k=d_kv, v=d_kv)
+        out = linear(f"{h}.self_attn", config.output_bias, d_q, o=d)
         up = linear(f"{h}.mlp", config.mlp_bias, d, gate=config.d_mlp, up=config.d_mlp)
         down = linear(f"{h}.mlp", config.mlp_bias, config.d_mlp, down=d)
         rule = AttentionRule(config.d_head**-0.5, config.windows[layer % len(config.windows)])
@@ -158,8 +156,6 @@ def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
             Mlp(up, down, config.activation, gated=True),
         )
 
-    tokens, unembedding = read_tables(
-        config, tensors, config.tied, f"{root}embed_tokens.weight", "lm_head.weight"
-    )
+    tokens, unembedding = read_tables(config, tensors, config.tied, f"{root}embed_tokens.weight")
     blocks = tuple(map(read_block, range(config.n_layers)))
     return Weights(tokens, blocks, norm("norm"), unembedding)

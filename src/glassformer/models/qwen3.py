@@ -59,7 +59,7 @@ def block(x: Array, w: Block, run: Run) -> Array:
 
 
 def attention(x: Array, w: NormedAttention, run: Run, before: BeforeNorm) -> Array:
-    """Queries and keys are normed before they are turned."""
+    """Queries and keys are normalized before RoPE (QK-norm)."""
     qkv = project_heads(x, w, run, before).reshape(len(x), w.n_heads + 2 * w.n_groups, -1)
     q = run.tap("q", qkv[:, : w.n_heads])  # [pos, head, d_head]
     k = run.tap("k", qkv[:, w.n_heads : -w.n_groups])  # [pos, group, d_head]

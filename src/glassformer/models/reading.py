@@ -25,15 +25,15 @@ ACTIVATIONS: dict[str, Activation] = {
 
 
 def read_tables(
-    config: Config, tensors: Tensors, tied: bool, embed_name: str, unembed_name: str
+    config: Config, tensors: Tensors, tied: bool, embed_name: str, head: str = "lm_head.weight"
 ) -> tuple[Embedding, Unembedding]:
-    """Tied weights are saved once, under either name."""
+    """The embedding, and the unembedding named `head`. Tied ones are saved under either name."""
     shape = (config.vocab_size, config.d_model)
-    if tied and unembed_name in tensors and embed_name not in tensors:
-        embed_name = unembed_name
+    if tied and head in tensors and embed_name not in tensors:
+        embed_name = head
     tokens = tensors.get(embed_name, *shape)
-    if unembed_name != embed_name and (not tied or unembed_name in tensors):
-        return Embedding(tokens), Unembedding(tensors.get(unembed_name, *shape))
+    if head != embed_name and (not tied or head in tensors):
+        return Embedding(tokens), Unembedding(tensors.get(head, *shape))
     return Embedding(tokens), Unembedding(tokens)
 
 
@@ -55,7 +55,7 @@ def read_windows(settings: Settings, slides: Sequence[bool]) -> tuple[int | None
 
 
 def read_rotary(settings: Settings, d_head: int, base: float, share: float | None) -> Rotary:
-    """`base` and `share` hold unless the rope settings have their own. With no `share`, all turns."""
+    """`share` is the rotated fraction of a head, or None for all. Rope settings override it."""
     rope = settings.within("rope_scaling" if settings.get("rope_scaling") else "rope_parameters")
     base = rope.number("rope_theta", base)
     default = settings.number("partial_rotary_factor", 1) if share is None else share
@@ -83,7 +83,7 @@ def _linear(frequencies: Floats, rope: Settings) -> Floats:
 
 
 def _llama3(frequencies: Floats, rope: Settings) -> Floats:
-    """Slow pairs are slowed further, fast ones are kept, and those between are blended."""
+    """Llama 3 scales low frequencies down, keeps high ones, and interpolates between them."""
     low, high = (rope.number(f"{end}_freq_factor", None) for end in ("low", "high"))
     turns = rope.number("original_max_position_embeddings", None) * frequencies / (2 * math.pi)
     kept = np.clip((turns - low) / max(high - low, 1e-6), 0, 1)
@@ -91,15 +91,13 @@ def _llama3(frequencies: Floats, rope: Settings) -> Floats:
 
 
 def _yarn(frequencies: Floats, rope: Settings) -> Floats:
-    """YaRN (Peng et al., 2023) blends likewise, along a ramp over the pairs' numbers."""
+    """YaRN (Peng et al., 2023) interpolates likewise, along a ramp over the pair index."""
     pairs, context = len(frequencies), rope.number("original_max_position_embeddings", None, 1)
 
+    base = rope.number("rope_theta", None)
+
     def pair_that_makes(turns: float) -> float:
-        return (
-            pairs
-            * math.log(context / (2 * math.pi * turns))
-            / math.log(rope.number("rope_theta", None))
-        )
+        return pairs * math.log(context / (2 * math.pi * turns)) / math.log(base)
 
     first = pair_that_makes(rope.number("beta_fast", 0) or 32)
     last = pair_that_makes(rope.number("beta_slow", 0) or 1)
@@ -111,15 +109,14 @@ def _yarn(frequencies: Floats, rope: Settings) -> Floats:
 
 
 def _yarn_length(rope: Settings) -> float:
-    """It also lengthens queries and keys, which sharpens attention over a longer context."""
+    """YaRN's attention factor, which scales queries and keys to sharpen attention."""
 
     def length(strength: float) -> float:
         return 1 + 0.1 * strength * math.log(max(1, rope.number("factor", None)))
 
     above, below = rope.number("mscale", 0), rope.number("mscale_all_dim", 0)
-    return rope.number(
-        "attention_factor", length(above) / length(below) if above and below else length(1)
-    )
+    default = length(above) / length(below) if above and below else length(1)
+    return rope.number("attention_factor", default)
 
 
 _SCALINGS: dict[str, Callable[[Floats, Settings], Floats]] = {

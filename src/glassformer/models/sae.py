@@ -1,4 +1,4 @@
-"""A sparse autoencoder: it spells a tap's value as a sum of a few out of very many features.
+"""A sparse autoencoder: it reconstructs a tap's value as a sparse sum of features.
 
 A transcoder does the same for a layer's output, from that layer's input.
 """
@@ -45,7 +45,7 @@ def decode(acts: Array, x: Array, w: Weights, ops: Ops) -> Array:
 
 
 def splice(sae: Sae, w: Weights, error: bool, value: Array, run: Run) -> Array:
-    """With `error`, what the features miss is carried along, so only an edit of them has effect."""
+    """With `error`, the reconstruction error is added back, so only edits of features act."""
     ops = run.ops
     if error and not run.watches(FEATURES):
         return value

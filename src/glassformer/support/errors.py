@@ -34,7 +34,7 @@ class CheckpointError(GlassformerError):
 
 
 class GlassformerWarning(UserWarning):
-    """The work goes on, but perhaps not as the user expects."""
+    """The call continues, but its result may not be what the user expects."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 Message = Mapping[str, str]
 
-_BREAK = "\ufdd0"  # not a character, and so in no honest text
-_END = "\ufdd1"  # another such
+_BREAK = "\ufdd0"  # a Unicode noncharacter, put inside special tokens' names to escape them
+_END = "\ufdd1"  # another noncharacter, which marks the end of a continued message
 
 
 class ChatTemplate:
@@ -36,7 +36,7 @@ class ChatTemplate:
         arguments: Mapping[str, Any],
     ) -> list[int]:
         """Only the template can write a special token. In a message, its name is plain text."""
-        guarded = [m | {"content": self._broken(m["content"])} for m in _checked(messages)]
+        guarded = [m | {"content": self._escaped(m["content"])} for m in _checked(messages)]
         render = partial(self._render, arguments=arguments)
         text = _unfinished(render, guarded) if continued else render(guarded, reply)
         if _BREAK not in text:
@@ -51,9 +51,8 @@ class ChatTemplate:
             ids += tokenizer.encode(part, special=True)
             # Some tokenizers put a space after a special token too, and some only at the start.
             after = tokenizer.encode(f"{part}a", special=True)[1:]
-            encode = (
-                tokenizer.encode if after == tokenizer.encode("a") else tokenizer._continuing.encode
-            )
+            adds_space = after == tokenizer.encode("a")
+            encode = tokenizer.encode if adds_space else tokenizer._continuing.encode
         return ids
 
     @lazy
@@ -84,7 +83,7 @@ class ChatTemplate:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._source, self._token_names, self._tokenizer)
 
-    def _broken(self, content: str) -> str:
+    def _escaped(self, content: str) -> str:
         content = content.replace(_BREAK, "")
         return self._special_names.sub(lambda name: _BREAK.join(name[0]), content)
 

@@ -1,4 +1,4 @@
-"""Makes tokens and users' text fit to be shown: nothing invisible, and nothing that acts."""
+"""Formats tokens and text for display, escaping invisible and control characters."""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""Reads text files as people really save them."""
+"""Reads text files in any common encoding, gzipped or not, from a path or a pipe."""
 
 import gzip
 import hashlib

@@ -11,7 +11,7 @@ import tokenizers
 
 from ..support.errors import CheckpointError, warn
 from ..support.lazy import lazy
-from .pipeline import mend, remove_prefix_space
+from .pipeline import match_transformers, remove_prefix_space
 from .tokenizer import Token, Tokenizer, checked_text
 
 
@@ -45,9 +45,9 @@ class HuggingFaceTokenizer(Tokenizer):
         def build() -> tokenizers.Tokenizer:
             inner = tokenizers.Tokenizer.from_str(_text(path))
             if isinstance(inner.decoder, tokenizers.decoders.ByteLevel) and not inner.normalizer:
-                return inner  # there is nothing to mend, and reading it twice would slow the start
+                return inner  # it needs no changes, and parsing it twice would slow the start
             pipeline = json.loads(inner.to_str())
-            mend(pipeline, settings)
+            match_transformers(pipeline, settings)
             return tokenizers.Tokenizer.from_str(json.dumps(pipeline))
 
         return cls(_parse(path, build))
@@ -91,7 +91,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @lazy
     def _with_special_tokens(self) -> tokenizers.Tokenizer:
-        """The library keeps that choice on the object, and a lock round it would not survive fork."""
+        """A copy that reads special tokens. Toggling one would need a lock, unsafe across fork."""
         return tokenizers.Tokenizer.from_str(self._inner.to_str())
 
     def __reduce__(self) -> tuple[Any, ...]:

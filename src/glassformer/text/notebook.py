@@ -9,7 +9,8 @@ import numpy as np
 
 from .display import visible
 
-_MOST_TOKENS, _FAINTEST = 64, 0.02  # in a picture of attention
+_MOST_TOKENS = 64  # in a picture of attention
+_FAINTEST = 0.02  # the smallest attention weight that is drawn
 _CELL = "padding:2px 6px;border:0;white-space:nowrap;font:12px ui-monospace,monospace;"
 
 
@@ -52,13 +53,13 @@ def tokens(title: str, texts: Sequence[str], surprisals: Sequence[float | None],
 def coloured(title: str, texts: Sequence[tuple[Sequence[str], Sequence[float]]]) -> str:
     """A line for each text, its tokens tinted by their values, all on one scale."""
     sizes = [abs(value) for _, values in texts for value in values if math.isfinite(value)]
-    peak, lines = max(sizes, default=0) or 1.0, []
+    peak = max(sizes, default=0) or 1.0
+    lines = []
     for pieces, values in texts:
         spans = []
         for piece, value in zip(pieces, values, strict=True):
-            shaded = Shaded(
-                visible(piece), 0 if math.isnan(value) else value / peak, f"{value:.4g}"
-            )
+            strength = 0 if math.isnan(value) else value / peak
+            shaded = Shaded(visible(piece), strength, f"{value:.4g}")
             spans.append(f"<span {shaded.attributes}>{escape(shaded.text)}</span>")
         lines.append(f'<div style="line-height:1.9;margin-bottom:4px">{"<wbr>".join(spans)}</div>')
     return _titled(title, "".join(lines))
@@ -66,7 +67,8 @@ def coloured(title: str, texts: Sequence[tuple[Sequence[str], Sequence[float]]])
 
 def patterns(title: str, texts: Sequence[str], weights: np.ndarray) -> str:
     """A small picture of each head's [query, key]. A square names its tokens when it is pointed at."""
-    size, labels = min(len(texts), _MOST_TOKENS), [escape(visible(token)) for token in texts]
+    size = min(len(texts), _MOST_TOKENS)
+    labels = [escape(visible(token)) for token in texts]
     pictures = []
     for head, own in enumerate(weights[:, :size, :size]):
         squares = "".join(

@@ -34,7 +34,7 @@ class OpenAiTokenizer(Tokenizer):
         for token in self._encode(text, special):
             data = self.token_bytes(token)
             starts = [byte & 0xC0 != 0x80 for byte in data]  # which bytes begin a character
-            start = characters - (not starts[0])
+            start = characters if starts[0] else characters - 1
             characters += sum(starts)
             tokens.append(Token(token, data, start, characters))
         return tokens

@@ -20,8 +20,8 @@ def steps(pipeline: Pipeline, kind: str) -> Iterator[dict[str, Any]]:
             waiting += step.get(members, ())
 
 
-def mend(pipeline: Pipeline, settings: Mapping[str, Any]) -> None:
-    """Make it read as transformers does, given the entries of tokenizer_config.json."""
+def match_transformers(pipeline: Pipeline, settings: Mapping[str, Any]) -> None:
+    """Make it tokenize as transformers does, given the entries of tokenizer_config.json."""
     for token in pipeline["added_tokens"]:
         if token["special"]:  # or else it would be found only after a space
             token["normalized"] = False
@@ -42,7 +42,7 @@ def mend(pipeline: Pipeline, settings: Mapping[str, Any]) -> None:
 
 
 def remove_prefix_space(pipeline: Pipeline) -> None:
-    """For a text that goes on from another."""
+    """Stop it from adding a leading space, for a text that continues another."""
     for step in steps(pipeline, "Prepend"):
         step["prepend"] = ""
     for step in steps(pipeline, "Metaspace"):

@@ -1,4 +1,4 @@
-"""Between tokens and text a piece at a time, with the same result as all at once."""
+"""Incremental encoding and decoding, with the same result as doing it all at once."""
 
 import codecs
 import re
@@ -33,11 +33,11 @@ class TextStream:
         if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
             self.stopped, self._held = True, ""
             return text[: min(found)]
-        certain = len(text) if final else self._first_doubt(text)
+        certain = len(text) if final else self._partial_stop_start(text)
         self._held = text[certain:]
         return text[:certain]
 
-    def _first_doubt(self, text: str) -> int:
+    def _partial_stop_start(self, text: str) -> int:
         for at in range(len(text) if self._stops else 0):
             if any(stop.startswith(text[at:]) for stop in self._stops):
                 return at

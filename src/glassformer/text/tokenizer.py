@@ -82,7 +82,7 @@ class Tokenizer(ABC):
 
     @lazy
     def _ids_by_bytes(self) -> dict[bytes | None, int]:
-        """Of two that are spelled alike, the later is a piece and the earlier a fallback byte."""
+        """If two ids have the same bytes, the later wins: the earlier is a byte-fallback token."""
         return {self._bytes(token): token for token in range(self.vocab_size)}
 
     def _quietly(self, text: str) -> list[int]:
@@ -93,12 +93,6 @@ class Tokenizer(ABC):
     def _continuing(self) -> "Tokenizer":
         """For a text that goes on from another, and so gets no space before it."""
         return self
-
-    def _special_ids(self) -> dict[str, int]:
-        return {name: self._encode(name, True)[-1] for name in self._special_names()}
-
-    def _count(self, text: str) -> int:
-        return len(self._quietly(text))
 
     def _loss(self, text: str) -> str | None:
         """A sentence that says what of the text has no token, if anything."""

@@ -1,4 +1,4 @@
-"""What a model is made of, as its family's own code states it. Nothing above knows one by name."""
+"""A model's taps and weights, found from its family's code, so callers need not know the family."""
 
 from collections.abc import Mapping, Sequence
 from typing import cast
@@ -21,7 +21,7 @@ _POSITIONS = 5  # in the dry run
 
 
 class _DryRun(Run):
-    """Looks at every tap, and notes its shape."""
+    """A run that records every tap's shape."""
 
     shapes: dict[str, tuple[int, ...]]
 

@@ -1,4 +1,4 @@
-"""One forward pass and one backward pass, to the gradient of a metric by any taps."""
+"""One forward pass and one backward pass, for a metric's gradient with respect to any taps."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ from .runner import Runner
 from .sequences import TokenSequence
 
 _COPIES_OF_THE_PASS = 2  # its values, and the steps between them
-_COPIES_OF_A_TAP = 4  # that is asked for: its value and its gradient, and each as handed over
+_COPIES_OF_A_TAP = 4  # a requested tap's value and gradient, and the returned copy of each
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def check_backward_fits(runner: Runner, lengths: Sequence[int], taps: Sequence[T
 
 
 def _logits(runner: Runner, x: Array, sequence: TokenSequence, reads_all: bool) -> Array:
-    """Only the last row is read out, unless someone wants the others."""
+    """Unembeds only the last position, unless the metric, a tap or an edit needs the others."""
     depths, names = runner.anatomy.depths, sequence.hooks.names if sequence.hooks else ()
     if reads_all or any(depths.get(name, 0) > runner.config.n_layers for name in names):
         logits = runner.unembed(x, sequence)

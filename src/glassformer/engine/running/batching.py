@@ -14,7 +14,7 @@ def batches(items: Iterable[T], rows: Callable[[T], int], weight: int = 1) -> It
 
 
 def resumed_rows(length: int, reused: int = 0) -> int:
-    """What a sequence counts for, if it keeps its KV cache or copies `reused` positions of another."""
+    """The rows to budget for a sequence that keeps its KV cache or copies `reused` positions."""
     return 2 * max(length - reused, length // 8)
 
 

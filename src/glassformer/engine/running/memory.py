@@ -11,7 +11,7 @@ from ...support.errors import InputError
 from ...text.display import quantity
 
 _COPIES_FOR_A_FUNCTION = 7  # an Apply sees a tap whole: the steps before it, its part, its result
-_NOT_WORTH_ASKING = 50_000_000  # bytes
+_ALWAYS_FITS = 50_000_000  # bytes
 
 
 def bytes_needed(
@@ -21,12 +21,13 @@ def bytes_needed(
     applied: Sequence[Tap] = (),
     share: float = 1.0,
 ) -> int:
-    """`share` is that of the positions which are recorded."""
+    """Peak memory for these taps. `share` is the fraction of positions that is recorded."""
 
     def size(tap: Tap, length: int) -> int:
         return 4 * math.prod(tap.shape(config, length))
 
-    counts, longest = Counter(lengths).items(), max(lengths, default=0)
+    counts = Counter(lengths).items()
+    longest = max(lengths, default=0)
     kept = sum(count * size(tap, length) for tap in recorded for length, count in counts)
     joining = max((size(tap, longest) for tap in recorded), default=0)  # one tap's chunks
     applying = max((size(tap, longest) for tap in applied), default=0)
@@ -41,7 +42,7 @@ def check_fits(
     share: float = 1.0,
 ) -> None:
     needed = bytes_needed(config, recorded, lengths, applied, share)
-    if needed > _NOT_WORTH_ASKING and needed > 0.9 * (free := machine.available_memory()):
+    if needed > _ALWAYS_FITS and needed > 0.9 * (free := machine.available_memory()):
         advice = "Select less, as with taps=['blocks.*.resid_pre'] or taps=['blocks.5.*'], or use"
         raise InputError(
             f"This {'trace' if recorded else 'Apply'} would take {quantity(needed, 'B')}, and "

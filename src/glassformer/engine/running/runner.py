@@ -34,11 +34,11 @@ _LOGIT_ROWS = 96  # a block of logits for GPT-2 is 19 MB
 # Called after each block of each chunk. The explorer answers short requests there, during a long one.
 BETWEEN_BLOCKS = ContextVar[Callable[[], None]]("BETWEEN_BLOCKS", default=lambda: None)
 
-_quietly = np.errstate(all="ignore")  # what is not finite is reported once, where it is used
+_ignoring_fp_errors = np.errstate(all="ignore")  # non-finite logits are reported where used
 
 
 class Runner:
-    """A family's forward pass with its weights and a backend. It speaks in token ids.
+    """A family's forward pass with its weights and a backend. It takes token ids, not text.
 
     The methods that take sequences read each one's unread tokens, as one batch.
     """
@@ -105,7 +105,7 @@ class Runner:
             check_fits(self.config, (), [len(ids)], hooks.applied)
         return TokenSequence(list(ids), KVCache(reach, transient=not keep_cache), hooks)
 
-    @_quietly
+    @_ignoring_fp_errors
     def forward(self, sequences: Sequence[TokenSequence]) -> Array:
         """All logits, [row, vocab], by the family's own `forward`."""
         logits = self.family.forward(self.weights, self._run([s.unread() for s in sequences]))
@@ -224,7 +224,7 @@ class Runner:
                 yield np.array(logprobs, np.float32)
 
     def _depth(self, hooks: Hooks | None) -> int:
-        """How many blocks must run on every row, for the taps that someone sees."""
+        """How many blocks must run on every row, for the taps that a trace or an Apply sees."""
         seen = [*hooks.recorded, *hooks.applied] if hooks else []
         depths = (self.anatomy.depths[tap.name] for tap in seen)
         return min(max(depths, default=0), self.config.n_layers)
@@ -232,7 +232,8 @@ class Runner:
     def _segments_at(
         self, rows: int, sequence: TokenSequence | None, positions: Sequence[int]
     ) -> list[Segment]:
-        sequence, segments = sequence or self.sequence([0] * rows), []
+        sequence = sequence or self.sequence([0] * rows)
+        segments = []
         whole = Segment(sequence.ids, 0, sequence.cache, sequence.hooks)
         for _, stretch in groupby(enumerate(positions or range(rows)), lambda p: p[1] - p[0]):
             consecutive = [position for _, position in stretch]
@@ -245,11 +246,11 @@ class Runner:
     def _embed(self, segments: Sequence[Segment]) -> Array:
         return self.family.embed(self.weights, self._run(segments))
 
-    @_quietly
+    @_ignoring_fp_errors
     def _unembed(self, x: Array, segments: Sequence[Segment]) -> Array:
         return self.family.unembed(x, self.weights, self._run(segments))
 
-    @_quietly
+    @_ignoring_fp_errors
     def _blocks(
         self, x: Array, segments: Sequence[Segment], layers: Sequence[int], keys_only: bool = False
     ) -> Array:

@@ -32,7 +32,7 @@ class TokenSequence:
 
     @property
     def is_observed(self) -> bool:
-        """Whether someone sees its values, so that no other sequence's pass may stand for its own."""
+        """Whether a trace or an Apply sees its values, so that it cannot reuse a cached prefix."""
         return bool(self.hooks and (self.hooks.recorded or self.hooks.applied))
 
     @property
@@ -71,7 +71,7 @@ class TokenSequence:
 
 
 class Prediction(NamedTuple):
-    """One position's logits, [vocab], and the log of the total of their exponentials."""
+    """One position's logits, [vocab], and their log-sum-exp."""
 
     logits: Floats
     normalizer: float

@@ -1,4 +1,4 @@
-"""Records taps, and gives each trace a way to its logits."""
+"""Records taps into traces, whose logits are computed when first read."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
