@@ -21,7 +21,7 @@ class Expected(NamedTuple):
 
 
 def read_answers(model: Model, answers: Any, count: int, wants_pairs: bool) -> list[Expected]:
-    """For each prompt a pair, or only the right answer. One that stands alone holds for all."""
+    """Each prompt's right and wrong ids. A single answer or pair applies to all prompts."""
     answers = as_python(answers)
     if _is_one(answers):
         return [Expected(_ids(model, answers), None)] * count
@@ -57,7 +57,7 @@ def either_spelling(answers: Any, answer: Any, wrong: Any = None) -> Any:
 
 
 def spelled(model: Model, ids: int | list[int]) -> str:
-    """An answer's text. A set's tokens are parted by bars."""
+    """An answer's text. A set's tokens are separated by bars."""
     return "|".join(map(model.tokenizer.token_text, ids if isinstance(ids, list) else [ids]))
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _SHOWN = 15
 # The taps between a sublayer's output and the logits.
-_ON_THE_WAY = ("resid_pre", "resid_mid", "resid_post", ".mean", ".normalized", ".out")
+_DOWNSTREAM_TAPS = ("resid_pre", "resid_mid", "resid_post", ".mean", ".normalized", ".out")
 # For each sublayer: its units, their activations and outgoing weights, its bias, any norm after it.
 _SUBLAYERS = {
     "attn": ("head", "z", "W_O", "b_O", "ln1_post"),
@@ -95,10 +95,8 @@ def attribute(
 
     The residual stream is a sum of writes, and with the final norm's scale held at its true value,
     the logit is linear in it. A part counts as far as later edits let it through. Biases are parts
-    too, and so is whatever the edits put in themselves. Any other norm on the way is held likewise.
-
-    If the model caps its logits, the parts are those of the uncapped logit, and one more, "soft cap",
-    is what the cap takes off.
+    too, and so is whatever the edits add. Any other norm's scale is held likewise. If the logits
+    are soft-capped, the parts are those of the uncapped logit, and "soft cap" is the remainder.
     """
     checks.choice("by", by, ("layer", "head", "neuron"))
     chosen = Metric.of_one_prompt(model, metric, either_spelling(answers, answer, wrong), "logit")
@@ -113,7 +111,9 @@ def attribute(
     edited = [tap.name for tap in runner.taps(edit.tap for edit in edits)]
     taps = ["*embed", "*.attn.z", "*.mlp.post", "*_out", "*.scale", "*logits"]
     taps += [name for name in edited if name.endswith("attn.result")]
-    taps += [tap.name for tap in runner.taps(_applied(edits)) if tap.name.endswith(_ON_THE_WAY)]
+    taps += [
+        tap.name for tap in runner.taps(_applied(edits)) if tap.name.endswith(_DOWNSTREAM_TAPS)
+    ]
     trace = model.trace(prompt, taps, **cast("PassOptions", {**options, "edits": edits}))
     pos = one_position(model, prompt, pos, options)
     signs = np.array([1, -1][: len(tokens)])
@@ -127,9 +127,8 @@ def attribute(
     if "uncapped_logits" in trace:
         uncapped = trace["uncapped_logits"][pos, tokens].astype(np.float64)
         cap = cast("float", runner.anatomy.logit_cap)
-        parts["soft cap"] = float(
-            (cap * np.tanh(uncapped / cap) - uncapped) @ (signs * readout.passed("logits")[tokens])
-        )
+        change = cap * np.tanh(uncapped / cap) - uncapped
+        parts["soft cap"] = float(change @ (signs * readout.edit_gain("logits")[tokens]))
     if any(not attached.error for attached in model.saes.values()):
         raise InputError(
             "attribute follows the model's own parts, so it needs SAEs with error=True."
@@ -166,39 +165,40 @@ class _Readout:
         ]
         self._scaled = self._runner.sequence(trace.ids, scalings)
 
-        reaching = self.passed("logits") * self.passed("uncapped_logits")
+        reaching = self.edit_gain("logits") * self.edit_gain("uncapped_logits")
         self._row = (signs * reaching[tokens]) @ _unembedding_rows(model, tokens)
-        self._direction = self._before("ln_final", self._row)
+        self._direction = self._through_norm("ln_final", self._row)
 
-    def _before(self, norm: str, direction: np.ndarray) -> np.ndarray:
+    def _through_norm(self, norm: str, direction: np.ndarray) -> np.ndarray:
         """The direction at a norm's input, with its scale held. The model may have no such norm."""
         if f"{norm}.scale" not in self._trace:
             return direction
-        direction = direction * self.passed(f"{norm}.out")
+        direction = direction * self.edit_gain(f"{norm}.out")
         direction *= self._model.weights[f"{norm}.w"]
-        direction *= self.passed(f"{norm}.normalized") / self._trace[f"{norm}.scale"][self._pos]
+        direction *= self.edit_gain(f"{norm}.normalized") / self._trace[f"{norm}.scale"][self._pos]
         if self._runner.anatomy.centres(norm):  # so a write's mean counts for nothing
-            direction -= direction.mean() * self.passed(f"{norm}.mean")
+            direction -= direction.mean() * self.edit_gain(f"{norm}.mean")
         return np.asarray(direction)
 
     def split(self, by: str) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
         """Each head's share, each neuron's, and the parts by their labels."""
-        direction, heads, neurons, parts = self._direction, [], [], dict[str, float]()
+        direction = self._direction
+        heads, neurons = [], []
+        parts: dict[str, float] = {}
         for layer in reversed(range(self._model.config.n_layers)):
-            direction = direction * self.passed(f"blocks.{layer}.resid_post")
+            direction = direction * self.edit_gain(f"blocks.{layer}.resid_post")
             shares, mlp = self._sublayer(layer, "mlp", direction, by == "neuron")
             neurons.append(shares)
-            direction = direction * self.passed(f"blocks.{layer}.resid_mid")
+            direction = direction * self.edit_gain(f"blocks.{layer}.resid_mid")
             shares, attn = self._sublayer(layer, "attn", direction, by != "layer")
             heads.append(shares)
-            direction = direction * self.passed(f"blocks.{layer}.resid_pre")
+            direction = direction * self.edit_gain(f"blocks.{layer}.resid_pre")
             parts = attn | mlp | parts
         tables = [name for name in self._trace if name.endswith("embed")]
         parts = {name: float(self._trace[name][self._pos] @ direction) for name in tables} | parts
         if "ln_final.b" in self._model.weights:
-            parts["ln_final bias"] = float(
-                self._row * self.passed("ln_final.out") @ self._model.weights["ln_final.b"]
-            )
+            row = self._row * self.edit_gain("ln_final.out")
+            parts["ln_final bias"] = float(row @ self._model.weights["ln_final.b"])
         return np.array(heads[::-1]), np.array(neurons[::-1]), parts
 
     def _sublayer(
@@ -206,7 +206,9 @@ class _Readout:
     ) -> tuple[np.ndarray, dict[str, float]]:
         unit, activations, outgoing, bias, norm = _SUBLAYERS[kind]
         prefix, weights, trace = f"blocks.{layer}.{kind}", self._model.weights, self._trace
-        inner = self._before(f"blocks.{layer}.{norm}", direction * self.passed(f"{prefix}_out"))
+        inner = self._through_norm(
+            f"blocks.{layer}.{norm}", direction * self.edit_gain(f"{prefix}_out")
+        )
         if f"{prefix}.result" in trace:
             shares = trace[f"{prefix}.result"][self._pos] @ inner
         else:
@@ -220,8 +222,8 @@ class _Readout:
             parts[f"{kind} {layer} bias"] = float(weights[f"{prefix}.{bias}"] @ inner)
         return shares, parts
 
-    def passed(self, name: str) -> np.ndarray:
-        """How much of each of a tap's numbers the edits let through."""
+    def edit_gain(self, name: str) -> np.ndarray:
+        """The factor by which the edits multiply each entry of a tap."""
         if name not in self._model.taps:
             return np.ones(1)
         ops = self._runner.ops
@@ -235,7 +237,7 @@ def _applied(edits: Sequence[Edit]) -> list[str]:
 
 
 def _unembedding_rows(model: Model, tokens: list[int]) -> np.ndarray:
-    """The unembedding's rows as the backend holds them, which below f32 is not as the file does."""
+    """The unembedding's rows as the backend holds them, with any rounding from quantization."""
     ops, unembed = runner_of(model).ops, runner_of(model).weights.unembed
     identity = ops.array(np.eye(model.config.d_model, dtype=np.float32))
     return ops.numpy(ops.unembed(identity, ops.select(unembed, tokens))).T.astype(np.float64)

@@ -21,6 +21,6 @@ def qk(model: Model, layer: int, head: int) -> Floats:
 def _weight(model: Model, layer: int, head: int, kind: str) -> Floats:
     config = model.config
     weights = model.weights[f"blocks.{index('layer', layer, config.n_layers)}.attn.W_{kind}"]
-    sharers = config.n_heads // len(weights)
-    own: Floats = weights[index("head", head, config.n_heads) // sharers]
+    group_size = config.n_heads // len(weights)
+    own: Floats = weights[index("head", head, config.n_heads) // group_size]
     return own

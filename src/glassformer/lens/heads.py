@@ -1,4 +1,4 @@
-"""Where attention heads look, and which of them do a known job."""
+"""Attention patterns, and scores for induction, duplicate-token or previous-token heads."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,7 @@ from .display.grid import Grid, numbered
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_SEEN_BY = {
+_ATTENDS_TO = {
     "induction": "the token after the earlier copy",
     "duplicate_token": "the earlier copy",
     "previous_token": "the previous token",
@@ -38,7 +38,8 @@ class Heads(Result):
     tokens: list[str]
 
     def __getitem__(self, head: int) -> Grid:
-        head, labels = index("head", head, len(self.values)), [visible(t) for t in self.tokens]
+        head = index("head", head, len(self.values))
+        labels = [visible(t) for t in self.tokens]
         return Grid(
             values=self.values[head].copy(),
             title=f"Where head {self.layer}.{head} looks",
@@ -67,11 +68,8 @@ class Heads(Result):
         return notebook.patterns(title, self.tokens, self.values)
 
     def _columns(self) -> dict[str, Any]:
-        places = np.indices(self.values.shape).reshape(3, -1)
-        return {
-            **dict(zip(("head", "query", "key"), places, strict=True)),
-            "value": self.values.ravel(),
-        }
+        heads, queries, keys = np.indices(self.values.shape).reshape(3, -1)
+        return {"head": heads, "query": queries, "key": keys, "value": self.values.ravel()}
 
     def _draw(self, axes: "Axes") -> None:
         axes.set_axis_off()
@@ -121,13 +119,13 @@ def head_scores(
     bos: bool = True,
     edits: Edit | Iterable[Edit] = (),
 ) -> Grid:
-    """How much each head attends as `kind` says: [layer, head], from 0 to 1.
+    """How much of each head's attention follows the pattern `kind`: [layer, head], from 0 to 1.
 
     The model reads the start token and `length` random tokens twice. The score is the mean weight
     over the second copy, in `samples` such sequences.
     """
     config = model.config
-    checks.choice("kind", kind, _SEEN_BY)
+    checks.choice("kind", kind, _ATTENDS_TO)
     length = checks.whole("length", length, 2, (config.context - 1) // 2)
     samples = checks.whole("samples", samples, 1)
     back = {"induction": length - 1, "duplicate_token": length, "previous_token": 1}[kind]
@@ -146,7 +144,7 @@ def head_scores(
     return Grid(
         values=np.reshape(scores, (samples, config.n_layers, config.n_heads)).mean(0),
         title=f"{kind.replace('_', '-').capitalize()} heads",
-        quantity=f"attention to {_SEEN_BY[kind]}",
+        quantity=f"attention to {_ATTENDS_TO[kind]}",
         row_axis="layer",
         rows=numbered(config.n_layers),
         column_axis="head",

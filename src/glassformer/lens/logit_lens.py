@@ -62,7 +62,7 @@ class Streams:
         return Streams(model, ids, edits, positions, held, np.stack([x[held] for x in streams]))
 
     def read_out(self, depths: Sequence[int]) -> Iterator[tuple[int, list[int], Prediction]]:
-        """Each with its depth and its columns. Edits of the final norm and the logits hold."""
+        """Yields (depth, columns, prediction). Edits of the final norm and the logits apply."""
         runner = runner_of(self.model)
         sequence = runner.sequence(self.ids, self.edits)
         if any(isinstance(edit, Apply) and edit.reads for edit in self.edits):
@@ -91,9 +91,8 @@ class LogitLens(Grid):
     def logits(self, depth: int = -1) -> Floats:
         """[position, vocab]. At the last depth, these are the model's own."""
         logits = np.empty((len(self.columns), self._streams.model.config.vocab_size), np.float32)
-        for _, columns, prediction in self._streams.read_out(
-            [index("depth", depth, len(self.rows))]
-        ):
+        depth = index("depth", depth, len(self.rows))
+        for _, columns, prediction in self._streams.read_out([depth]):
             logits[columns] = prediction.logits
         return logits
 
@@ -135,11 +134,12 @@ def logit_lens(
     translators: Sequence[Translator | None] | None = None,
     **options: Unpack[PassOptions],
 ) -> LogitLens:
-    """Put the residual stream at every depth through the final norm, afresh, and the unembedding.
+    """Put the residual stream at every depth through the final norm and the unembedding.
 
-    answers       follow these instead of each cell's best token; `answer` is the same
-    metric        as for `sweep`; by default one answer's probability, or a pair's logit difference
-    translators   for a tuned lens: a map for the stream that enters each block, which goes first
+    Args:
+        answers: Follow this token or pair instead of each cell's best token. `answer` is an alias.
+        metric: As for `sweep`. By default one answer's probability, or a pair's logit difference.
+        translators: For a tuned lens, a map to apply first to the stream that enters each block.
     """
     answers = either_spelling(answers, answer)
     followed = None
@@ -155,14 +155,15 @@ def logit_lens(
 
 def _translate(translator: Any, x: Floats) -> Floats:
     width = x.shape[1]
-    if hasattr(translator, "parameters"):  # a torch module, which takes only its own kind
+    if hasattr(
+        translator, "parameters"
+    ):  # a torch module, which needs tensors of its dtype and device
         result = as_numpy(translator(next(translator.parameters()).new_tensor(x)))
     elif callable(translator):
         result = as_numpy(translator(x.copy()))
     else:
-        matrix, bias = map(
-            as_numpy, translator if isinstance(translator, tuple) else (translator, 0)
-        )
+        affine = translator if isinstance(translator, tuple) else (translator, 0)
+        matrix, bias = map(as_numpy, affine)
         if matrix.shape != (width, width) or bias.shape not in ((), (width,)):
             raise InputError(
                 f"A translator's matrix is [{width}, {width}], and its bias [{width}]."

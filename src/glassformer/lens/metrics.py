@@ -1,4 +1,4 @@
-"""Numbers made from one position's logits. They use only ops, so gradients flow through them."""
+"""Metrics of one position's logits. They use only ops, so gradients flow through them."""
 
 import inspect
 from collections.abc import Callable
@@ -60,7 +60,7 @@ class Metric:
         return Metric(model, choice, answers, 1)
 
     def measure(self, logits: Floats, index: int = 0, reference: Any = None) -> float:
-        """A named metric is worked out in float64."""
+        """The metric as a float. A named metric is computed in float64."""
         exact = logits.astype(float) if self.name else logits
         value = self(NumpyOps(), exact, index, reference)
         try:
@@ -69,7 +69,7 @@ class Metric:
             raise InputError(f"A metric must give one number, not {value!r:.60}.") from None
 
     def __call__(self, ops: Ops, logits: Array, index: int = 0, reference: Any = None) -> Array:
-        """`logits` are all, or those of `tokens`. KL's `reference` is log-probabilities."""
+        """`logits` covers the vocabulary, or only `tokens`. KL's `reference` is log-probabilities."""
         if self.tokens is not None and len(logits) > len(self.tokens):
             logits = logits[self.tokens]
         right, wrong = self.expected[index] if self.expected else (0, 0)

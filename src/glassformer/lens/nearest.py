@@ -53,7 +53,8 @@ def similarities(model: Model, vectors: Floats, by: str = "cosine") -> Floats:
     """[vector, d_model] -> [vector, token], with the table read a block at a time."""
     ops, table = runner_of(model).ops, runner_of(model).weights.embed.weight
     size = min(model.tokenizer.vocab_size, model.config.vocab_size)
-    columns, blocks = ops.array((vectors / _lengths(vectors, by)).T[None]), []
+    columns = ops.array((vectors / _lengths(vectors, by)).T[None])
+    blocks = []
     for start in range(0, size, _ROWS_PER_READ):
         rows = table.read(start, min(start + _ROWS_PER_READ, size))
         blocks.append(ops.numpy(ops.matmul(ops.array(rows[None]), columns))[0] / _lengths(rows, by))

@@ -136,8 +136,8 @@ def _reshaped(config: Config, changes: dict[str, int]) -> Config:
     if width % heads:
         raise InputError(f"A width of {width} does not divide into {heads} heads.")
     sizes.setdefault("d_mlp", config.d_mlp * width // config.d_model)
-    sharers = math.gcd(heads, config.n_heads // config.n_kv_heads)
-    return replace(config, n_kv_heads=heads // sharers, d_head=width // heads, **sizes)
+    group_size = math.gcd(heads, config.n_heads // config.n_kv_heads)
+    return replace(config, n_kv_heads=heads // group_size, d_head=width // heads, **sizes)
 
 
 def _count(tree: object) -> int:

@@ -49,16 +49,14 @@ class Circuit(Drawn, Tabular):
             "Lines are estimates: blue helps the metric, and orange holds it back.",
         ]
         result = Graph(self._title, notes, width, _ROW * len(levels))
-        peak, numbers = max(map(abs, weights.values()), default=0) or 1, dict[str, int]()
+        peak = max(map(abs, weights.values()), default=0) or 1
+        numbers: dict[str, int] = {}
         for row, level in enumerate(sorted(levels, reverse=True)):
             names, y = levels[level], _ROW * (row + 0.5)
             for column, name in enumerate(names, 1):
-                # MLPs stand at the side, so that the lines between heads do not run behind them.
-                share = (
-                    0.04
-                    if name.startswith("mlp")
-                    else (column + 0.3 * (row % 2)) / (len(names) + 1)
-                )
+                share = (column + 0.3 * (row % 2)) / (len(names) + 1)
+                if name.startswith("mlp"):
+                    share = 0.04  # at the side, so that lines between heads do not run behind it
                 text = [name.removeprefix("head ")]
                 numbers[name] = len(result.boxes)
                 x = _LEFT + (width - _LEFT) * share

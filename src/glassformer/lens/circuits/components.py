@@ -34,7 +34,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Component:
-    """`estimate` and `effect` are how far the metric falls without it: guessed, and measured."""
+    """`estimate` and `effect` are how far the metric falls without it: estimated, and measured."""
 
     kind: Kind
     layer: int
@@ -44,7 +44,7 @@ class Component:
     estimate: float  # its activation times the gradient
     effect: float  # by a run with `edit`
     probability: float  # the answer's, in that run
-    edit: Zero  # which switches it off
+    edit: Zero  # which ablates it
     reads: list[Part]  # a head's attention weights; or what each sublayer adds to a unit's input
     promotes: list[TokenLogit]  # by its write alone, read out as if no layer followed
 
@@ -53,10 +53,9 @@ class Component:
         return f"{self.kind} {self.layer}.{self.index}"
 
     def to_json(self) -> dict[str, Any]:
-        lists = {
-            name: [item._asdict() for item in getattr(self, name)] for name in ("reads", "promotes")
-        }
-        return vars(self) | lists | {"edit": self.edit.to_json()}
+        reads = [part._asdict() for part in self.reads]
+        promotes = [token._asdict() for token in self.promotes]
+        return vars(self) | {"edit": self.edit.to_json(), "reads": reads, "promotes": promotes}
 
 
 def reads(

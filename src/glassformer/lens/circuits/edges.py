@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core.edits import Positions, Replace, checked_edits, frozen
 from ...core.weights import Floats
-from ...engine.model import Model, runner_of
+from ...engine.model import Model
 from ...engine.running.backward import check_backward_fits, differentiate
 from ...engine.running.batching import batches
 from ...support import checks
@@ -59,19 +59,19 @@ class Edges(Tabular):
         order = self._order()[: checks.whole("count", count, 0)]
         kept = np.zeros(self.scores.shape, bool)
         kept.flat[order] = True
-        experiment, values = self._experiment(), list[float]()
+        experiment = self._experiment()
+        values: list[float] = []
         wiring = Wiring(experiment.model, self._pos)
         for pairs in experiment.groups(experiment.runner.taps(wiring.recorded), _ROW_WEIGHT):
-            trials = (Trial(pair.own, wiring.carrying(kept, pair)) for pair in pairs)
+            trials = (Trial(pair.own, wiring.circuit_edits(kept, pair)) for pair in pairs)
             values += [value for _, value in experiment.run(trials)]
         metric = float(np.mean(values))
         faithfulness = (metric - self.corrupt) / (self.clean - self.corrupt)
         return Circuit(self._edges(order), metric, faithfulness)
 
     def __repr__(self) -> str:
-        lines = (
-            f"{e.score:+8.3f}  {e.source} to {e.target}" for e in self._edges(self._order()[:10])
-        )
+        largest = self._edges(self._order()[:10])
+        lines = (f"{e.score:+8.3f}  {e.source} to {e.target}" for e in largest)
         return "\n".join([f"{len(self):,} edges. The largest estimates:", *lines])
 
     def _order(self) -> np.ndarray:
@@ -106,8 +106,10 @@ def edges(
     read = cast("PatchOptions", {**options, "bos": False, "direction": "noise"})
     if not callable(edits := options.get("edits")):
         read["edits"] = frozen(checked_edits(edits))
-    again = partial(Experiment, model, cleans, corrupts, deepcopy(answers), read, True)
-    experiment, wiring, runner = again(), Wiring(model, options.get("pos")), runner_of(model)
+    new_experiment = partial(Experiment, model, cleans, corrupts, deepcopy(answers), read, True)
+    experiment = new_experiment()
+    runner = experiment.runner
+    wiring = Wiring(model, options.get("pos"))
     if experiment.metric.name == "kl" and steps == 1:
         raise InputError(f"{FLAT_KL} Use more steps than one.")
     largest = next(batches([max(map(len, cleans))] * steps, int, _ROW_WEIGHT))
@@ -125,7 +127,7 @@ def edges(
         targets=wiring.targets,
         clean=float(experiment.clean_values.mean()),
         corrupt=float(experiment.corrupt_values.mean()),
-        _experiment=again,
+        _experiment=new_experiment,
         _pos=options.get("pos"),
     )
 

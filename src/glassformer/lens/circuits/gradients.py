@@ -32,7 +32,7 @@ Target: TypeAlias = MetricChoice | Distribution | Answers
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Gradients(Mapping[str, Floats]):
-    """The derivative of `metric` by each number of each tap. `trace` has the taps' own values."""
+    """The gradient of `metric` at each tap, by name. `trace` has the taps' own values."""
 
     metric: float
     trace: Trace
@@ -63,11 +63,12 @@ def gradients(
 ) -> Gradients:
     """The gradient of a metric at each tap that names or patterns select, by one backward pass.
 
-    answers   the right token, or a (right, wrong) pair; either may be a set
-    metric    as for `sweep`; by default a pair's logit difference, or one answer's log-probability.
-              With no `answers`, it may be a `Distribution`, for the KL divergence from that; a
-              function of all the logits, [pos, vocab]; or the answers themselves
-    pos       keep only these positions of the result
+    Args:
+        metric: As for `sweep`. By default a pair's logit difference, or one answer's log-probability.
+            With no `answers`, it may be a `Distribution`, for the KL divergence from that; a
+            function of all the logits, [pos, vocab]; or the answers themselves.
+        answers: The right token, or a (right, wrong) pair. Either may be a set.
+        pos: Keep only these positions of the result.
     """
     checks.keywords(options, PassOptions)
     runner = runner_of(model)
@@ -99,10 +100,9 @@ def saliency(
     is_signed = checks.choice("method", method, ("gradient_times_input", "norm")) != "norm"
     found = gradients(model, prompt, metric, "embed", answers=answers, pos=pos, **options)
     gradient, trace = found["embed"], found.trace
+    values = (gradient * trace["embed"]).sum(-1) if is_signed else np.linalg.norm(gradient, axis=-1)
     return Grid(
-        values=(gradient * trace["embed"]).sum(-1)
-        if is_signed
-        else np.linalg.norm(gradient, axis=-1),
+        values=values,
         title="Saliency",
         quantity="gradient × embedding" if is_signed else "length of the gradient",
         row_axis="token",
@@ -123,16 +123,16 @@ def attribution_patch(
 ) -> Sweep:
     """An estimate of `patch`, with the same arguments, from one backward pass.
 
-    A metric that is a function must make its number by operations on the logits.
-
     Each cell is the unpatched metric plus its gradient times the patch's change. That is good for
     small changes, such as one head's, and poor for large ones, such as an early residual stream's.
+    A metric that is a function must be differentiable in the logits.
     """
     experiment = Experiment(model, clean, corrupt, answers, options, is_differentiated=True)
     sites = Sites.checked(experiment, over, options)
     if experiment.metric.name == "kl" and not experiment.denoises:
         raise InputError(f"{FLAT_KL} Use direction='denoise'.")
-    values, title = np.empty(sites.shape, np.float32), f"Patching {sites.subject}, estimated"
+    values = np.empty(sites.shape, np.float32)
+    title = f"Patching {sites.subject}, estimated"
     with progress_bar(title, experiment.count, "prompt", options.get("progress", False)) as bar:
         for pairs in experiment.groups(sites.taps):
             objectives = [experiment.objective(pair.own) for pair in pairs]

@@ -49,7 +49,7 @@ class _Estimates:
             products = (self.values[tap] * self.gradients[tap])[self.positions]
             estimates = sign * (products.sum(-1) if products.ndim > 2 else products)
             layer = self.model.taps[tap].layer or 0
-            live = np.flatnonzero(estimates)  # of the last block, only the last position is
+            live = np.flatnonzero(estimates)  # the last block has only one live position
             for best in live[top_indices(estimates.ravel()[live], min(count, len(live)))].tolist():
                 row, unit = divmod(best, estimates.shape[1])
                 place = Place(self.kinds[tap], tap, layer, self.positions[row], unit)
@@ -116,11 +116,12 @@ def why(
 ) -> Why:
     """Ranks neurons and heads by gradient attribution, then checks each by ablation.
 
-    answers   the right token or a (right, wrong) pair; by default the model's top token
-    metric    as for `sweep`; by default one answer's log-probability, or a pair's logit difference
-    pos       where to look; by default everywhere but position 0, the attention sink
-    parts     how many to measure: half neurons, a quarter heads, and a quarter that oppose the answer.
-              With a sparse autoencoder, as many features as heads are added
+    Args:
+        answers: The right token or a (right, wrong) pair. By default the model's top token.
+        metric: As for `sweep`. By default one answer's log-probability, or a pair's logit difference.
+        pos: Where to look. By default everywhere but position 0, the attention sink.
+        parts: How many to ablate: half neurons, a quarter heads, and a quarter that oppose the
+            answer. With a sparse autoencoder, as many features as heads are added.
     """
     checks.keywords(options, PassOptions)
     count = checks.whole("parts", parts, 4, MOST_PARTS)
@@ -134,9 +135,8 @@ def why(
     if right == against:
         raise InputError("The wrong answer is the answer itself. Name both, or another wrong one.")
     everywhere = slice(min(1, len(ids) - 1), None)
-    estimates = _estimate(
-        experiment(), sorted(set(positions_in(ids, everywhere if pos is None else pos)))
-    )
+    positions = sorted(set(positions_in(ids, everywhere if pos is None else pos)))
+    estimates = _estimate(experiment(), positions)
     quarter = count // 4
     neurons = estimates.leaders(["neuron"], count - 2 * quarter)
     leading = [
@@ -234,9 +234,8 @@ def _ablate(
 
     tokens = [model.tokenizer.token_text(token) for token in base.ids]
     reads = components.reads(model, places, base.values, tokens)
-    promotes = components.promotes(
-        model, places, base.values, estimates.values["ln_final.scale"][-1]
-    )
+    final_scale = estimates.values["ln_final.scale"][-1]
+    promotes = components.promotes(model, places, base.values, final_scale)
     metric, probability = results["none"]
     parts = {
         place: Component(

@@ -90,22 +90,15 @@ def graph(why: Explanation) -> Graph:
     peak = max(abs(part.effect) for part in parts) or 1
     boxes = {}
     for (level, pos), own in cells.items():
-        column, needed = (
-            sorted(other for other, at in cells if at == pos),
-            sum(widths[n] for n in own),
-        )
+        column = sorted(other for other, at in cells if at == pos)
+        needed = sum(widths[n] for n in own)
         side = (-1) ** column.index(level) if len(column) > 2 else 0
         x = centres[pos] - needed / 2 + side * (spans[pos] - needed) / 2
         for n in own:
-            part, hint = parts[n], _hint(parts[n])
-            boxes[n] = Box(
-                x + widths[n] / 2,
-                heights[level],
-                widths[n] - _GAP,
-                texts[n],
-                part.effect / peak,
-                hint,
-            )
+            centre = x + widths[n] / 2
+            strength = parts[n].effect / peak
+            hint = _hint(parts[n])
+            boxes[n] = Box(centre, heights[level], widths[n] - _GAP, texts[n], strength, hint)
             x += widths[n]
     result.boxes = [boxes[number] for number in range(len(parts))]
     for pos, lines in tokens.items():

@@ -1,4 +1,4 @@
-"""Figures fit for a slide. They need the `plot` extra."""
+"""Matplotlib figures of results. They need the `plot` extra."""
 
 import os
 import warnings
@@ -34,7 +34,7 @@ _STYLE: Any = {
 
 
 class Result(Tabular, ABC):
-    """What every lens's result can do."""
+    """The base of lens results, which convert to arrays, frames and figures."""
 
     values: Floats
 

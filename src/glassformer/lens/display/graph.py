@@ -1,12 +1,12 @@
 """Boxes joined by lines, as SVG that needs no library to draw and fetches nothing."""
 
 import os
-import unicodedata
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 from typing import Literal, NamedTuple
+from unicodedata import east_asian_width
 
 import numpy as np
 
@@ -62,15 +62,13 @@ class Graph:
     labels: list[Label] = field(default_factory=list)
 
     def svg(self) -> str:
-        width = max(
-            self.width, 9 * len(self.title) + 24, *(6.3 * len(note) + 24 for note in self.notes)
-        )
+        note_widths = (6.3 * len(note) + 24 for note in self.notes)
+        width = max(self.width, 9 * len(self.title) + 24, *note_widths)
         top = 40 + 17 * len(self.notes)
-        notes = (
-            _text(12, 44 + 17 * i, note, f'fill="{GREY}"') for i, note in enumerate(self.notes)
-        )
+        grey = f'fill="{GREY}"'
+        notes = (_text(12, 44 + 17 * i, note, grey) for i, note in enumerate(self.notes))
         labels = (
-            _text(x, y + 4, text, f'fill="{GREY}" text-anchor="{anchor}"')
+            _text(x, y + 4, text, f'{grey} text-anchor="{anchor}"')
             for x, y, text, anchor in self.labels
         )
         lines = map(self._line, sorted(self.lines, key=lambda line: abs(line.strength)))
@@ -139,13 +137,14 @@ class Drawn(ABC):
 
 
 def width_of(lines: list[str]) -> float:
-    """Of a box that holds them."""
-    wide = [sum(1 + (unicodedata.east_asian_width(c) == "W") for c in line) for line in lines]
+    """The width in pixels of a box that holds these lines."""
+    wide = [sum(2 if east_asian_width(c) == "W" else 1 for c in line) for line in lines]
     return CHARACTER * max(wide) + 12
 
 
 def _box(box: Box) -> str:
-    left, top, colour = box.x - box.width / 2, box.y - box.height / 2, _colour(box.strength)
+    left, top = box.x - box.width / 2, box.y - box.height / 2
+    colour = _colour(box.strength)
     place = f'x="{left:.0f}" y="{top:.0f}" width="{box.width:.0f}" height="{box.height:.0f}" rx="5"'
     dashes = ' stroke-dasharray="3 2"' if box.is_estimate else ""
     style = 'text-anchor="middle" font-family="ui-monospace,monospace"'

@@ -72,9 +72,8 @@ class Grid(Result):
         rows = [[notebook.Shaded(label, 0)] for label in self.rows[:_MOST_SHOWN]]
         for (row, column), strength in np.ndenumerate(strengths):
             hint = f"{self._table[row, column]:.4f}"
-            rows[row].append(
-                notebook.Shaded(self._text(row, column), float(np.nan_to_num(strength)), hint)
-            )
+            shade = float(np.nan_to_num(strength))
+            rows[row].append(notebook.Shaded(self._text(row, column), shade, hint))
         cut = f" (the first {_MOST_SHOWN})" if strengths.size < self.values.size else ""
         corner = " \\ ".join(filter(None, [self.row_axis, self.column_axis]))
         return f"{self.title}: {self.quantity}{cut}", [corner, *self.columns[:_MOST_SHOWN]], rows

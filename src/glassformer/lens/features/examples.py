@@ -18,7 +18,7 @@ from ...text.display import inert
 from ...text.tokenizer import spell
 
 KEY, VERSION = "glassformer.harvest", 1  # of the file's metadata
-BEFORE, AFTER = 24, 7  # tokens that are kept round the peak
+BEFORE, AFTER = 24, 7  # tokens that are kept around the peak
 SPAN = BEFORE + 1 + AFTER
 
 
@@ -43,7 +43,7 @@ class Passage:
 
 
 class Passages(list[Passage]):
-    """One unit's, the strongest first."""
+    """One unit's passages, the strongest first."""
 
     def __repr__(self) -> str:
         return "\n".join(map(str, self)) or "It was never active."
@@ -54,7 +54,7 @@ class Passages(list[Passage]):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TopExamples(Tabular):
-    """`examples[unit]` gives a neuron's or a feature's passages. A tap's later axes count as one."""
+    """`examples[unit]` gives a neuron's or a feature's passages. Axes after `pos` are flattened."""
 
     description: Mapping[str, Any]  # the model, the tap and the settings
     frequency: Floats  # [unit]: the share of tokens at which it was above zero
@@ -85,17 +85,16 @@ class TopExamples(Tabular):
             ids, values = self._ids[unit, rank], self._values[unit, rank]
             pieces = [self._texts[token] for token in ids[ids >= 0].tolist()]
             document, position = self._places[unit, rank].tolist()
-            passages.append(
-                Passage(
-                    float(values[BEFORE]),
-                    document,
-                    position,
-                    tokens=list(map(spell, pieces)),
-                    values=values[ids >= 0].tolist(),
-                    peak=int((ids[:BEFORE] >= 0).sum()),
-                    text=b"".join(pieces).decode("utf-8", "replace"),
-                )
+            passage = Passage(
+                float(values[BEFORE]),
+                document,
+                position,
+                tokens=list(map(spell, pieces)),
+                values=values[ids >= 0].tolist(),
+                peak=int((ids[:BEFORE] >= 0).sum()),
+                text=b"".join(pieces).decode("utf-8", "replace"),
             )
+            passages.append(passage)
         return passages
 
     def save(self, path: str | os.PathLike[str]) -> None:

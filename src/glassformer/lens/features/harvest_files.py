@@ -22,7 +22,7 @@ from ...support.progress import progress_bar
 from ...tables.options import ReadingOptions
 from ...text.files import opened
 from .examples import KEY, VERSION, TopExamples
-from .harvesting import Harvester, HarvestOptions, Stretch, strongest
+from .harvesting import Harvester, HarvestOptions, Window, select_examples
 
 _ROOM_FOR_SIZES = 1024  # bytes of the header, which is written last
 
@@ -68,14 +68,13 @@ def harvest(
         corpus = Corpus(sources, options.get("text_column"), options)
         harvester.description["inputs"] = [{"file": s.name, "sha256": s.digest()} for s in sources]
         draft = stack.enter_context(replacing(output))  # now, so that a bad name costs no work
-        bar = stack.enter_context(
-            progress_bar("Harvesting", corpus.bytes, "B", progress, scale=True)
-        )
-        stretches = harvester.stretches(corpus, bar.update)
+        meter = progress_bar("Harvesting", corpus.bytes, "B", progress, scale=True)
+        bar = stack.enter_context(meter)
+        windows = harvester.windows(corpus, bar.update)
         if k is None:
-            _write_all(harvester, stretches, draft)
+            _write_all(harvester, windows, draft)
         else:
-            strongest(harvester, stretches, k).save(draft)
+            select_examples(harvester, windows, k).save(draft)
     return load_harvest(output)
 
 
@@ -89,14 +88,13 @@ def load_harvest(path: str | os.PathLike[str]) -> TopExamples | Activations:
                 raise InputError(f"{path} was saved by a later Glassformer. Upgrade to open it.")
             if description["kind"] == "activations":
                 return _mapped(source, description)
+            texts = description.pop("texts")
             return TopExamples(
                 frequency=file.get_tensor("frequency"),
                 _places=file.get_tensor("places"),
                 _ids=file.get_tensor("ids"),
                 _values=file.get_tensor("values"),
-                _texts={
-                    int(i): bytes.fromhex(data) for i, data in description.pop("texts").items()
-                },
+                _texts={int(i): bytes.fromhex(data) for i, data in texts.items()},
                 description=description,
             )
     except InputError:
@@ -107,35 +105,28 @@ def load_harvest(path: str | os.PathLike[str]) -> TopExamples | Activations:
         raise InputError(f"{path} is a safetensors file, but not a Glassformer harvest.") from None
 
 
-def _write_all(harvester: Harvester, stretches: Iterable[Stretch], path: Path) -> None:
-    """The library writes only what is in memory. The format is a header and then the arrays' bytes."""
-    metadata = {
-        KEY: json.dumps({"version": VERSION, "kind": "activations", **harvester.description})
-    }
+def _write_all(harvester: Harvester, windows: Iterable[Window], path: Path) -> None:
+    """Stream a safetensors file to disk, as the library can only write arrays held in memory."""
+    description = {"version": VERSION, "kind": "activations", **harvester.description}
+    metadata = {KEY: json.dumps(description)}
     room = -(-(len(json.dumps(metadata)) + _ROOM_FOR_SIZES) // 8) * 8
     with path.open("wb") as file, tempfile.TemporaryFile() as places:
         file.seek(8 + room)
         count = 0
-        for document, start, ids, values in stretches:
+        for document, start, ids, values in windows:
             file.write(values.astype("<f4").tobytes())
             rows = [(token, document, position) for position, token in enumerate(ids, start)]
             places.write(np.array(rows, "<i8").tobytes())
             count += len(ids)
         places.seek(0)
         shutil.copyfileobj(places, file)
-        middle = 4 * count * harvester.units
+        units = harvester.units
+        middle = 4 * count * units
+        end = middle + 24 * count
         header = {
             "__metadata__": metadata,
-            "values": {
-                "dtype": "F32",
-                "shape": [count, harvester.units],
-                "data_offsets": [0, middle],
-            },
-            "tokens": {
-                "dtype": "I64",
-                "shape": [count, 3],
-                "data_offsets": [middle, middle + 24 * count],
-            },
+            "values": {"dtype": "F32", "shape": [count, units], "data_offsets": [0, middle]},
+            "tokens": {"dtype": "I64", "shape": [count, 3], "data_offsets": [middle, end]},
         }
         file.seek(0)
         file.write(room.to_bytes(8, "little") + json.dumps(header).encode().ljust(room))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ...scoring.perplexity.documents import Document
 
 MOST_EXAMPLES = 1000
-_USUAL_WINDOW = 128
+_DEFAULT_WINDOW = 128
 _UNITS_IN_A_PLAIN_ROW = 8192  # an SAE's tap is much wider
 
 
@@ -34,7 +34,7 @@ class HarvestOptions(TypedDict, total=False):
     edits: Iterable[Edit]
 
 
-class Stretch(NamedTuple):
+class Window(NamedTuple):
     """Consecutive tokens of a document, which the model has read together."""
 
     document: int
@@ -54,12 +54,10 @@ class Harvester:
         has_start = options.get("bos", self._reader.special_ids.start is not None)
         self._start = [self._reader.start_token()] if has_start else []
         context, window = model.config.context, options.get("window")
-        window = min(_USUAL_WINDOW, context) if window is None else window
+        window = min(_DEFAULT_WINDOW, context) if window is None else window
         self._window = checks.whole("window", window, 2, context)
-        self._special, self._edits = (
-            options.get("special", False),
-            checked_edits(options.get("edits")),
-        )
+        self._special = options.get("special", False)
+        self._edits = checked_edits(options.get("edits"))
         self.description: dict[str, object] = {
             "model": model.name,
             "revision": model.revision,
@@ -70,14 +68,14 @@ class Harvester:
             "edits": list(map(repr, self._edits)),
         }
 
-    def stretches(
+    def windows(
         self, documents: Iterable["Document"], advance: Callable[[int], object]
-    ) -> Iterator[Stretch]:
-        """The start token's own row is left out. `advance` is told of the bytes that are done."""
+    ) -> Iterator[Window]:
+        """Each window's activations, without the start token's. `advance` gets the bytes done."""
         runner, spell = self._runner, self.model.tokenizer.token_bytes
         weight = math.ceil(self.units / _UNITS_IN_A_PLAIN_ROW)
         is_empty = True
-        for batch in batches(self._windows(documents), lambda window: len(window[2]) + 1, weight):
+        for batch in batches(self._split(documents), lambda window: len(window[2]) + 1, weight):
             texts = ([*self._start, *ids] for _, _, ids in batch)
             sequences = [runner.sequence(ids, self._edits, [self.tap]) for ids in texts]
             runner.record(sequences)
@@ -85,13 +83,13 @@ class Harvester:
                 values = sequence.recorded()[self.tap.name][len(self._start) :]
                 if not np.isfinite(values).all():
                     raise InputError(f"{self.tap.name} is not finite in document {document:,}.")
-                yield Stretch(document, start, ids, values.reshape(len(ids), -1))
+                yield Window(document, start, ids, values.reshape(len(ids), -1))
                 advance(sum(len(spell(token)) for token in ids))
                 is_empty = False
         if is_empty:
             raise InputError("There is no text to harvest.")
 
-    def _windows(self, documents: Iterable["Document"]) -> Iterator[tuple[int, int, list[int]]]:
+    def _split(self, documents: Iterable["Document"]) -> Iterator[tuple[int, int, list[int]]]:
         for number, document in enumerate(documents):
             tokens, start = document.ids(self.model.tokenizer, self._special), 0
             while ids := list(islice(tokens, self._window - len(self._start))):
@@ -100,7 +98,7 @@ class Harvester:
                 start += len(ids)
 
 
-def strongest(harvester: Harvester, stretches: Iterable[Stretch], k: int) -> TopExamples:
+def select_examples(harvester: Harvester, windows: Iterable[Window], k: int) -> TopExamples:
     """A window gives a unit at most one passage, so that one phrase does not fill its list."""
     units, k = harvester.units, checks.whole("k", k, 1, MOST_EXAMPLES)
     if (needed := 2 * 8 * units * k * SPAN) > 0.9 * (free := machine.available_memory()):
@@ -113,22 +111,20 @@ def strongest(harvester: Harvester, stretches: Iterable[Stretch], k: int) -> Top
     ids = np.full((units, k, SPAN), -1, np.int32)
     values = np.zeros((units, k, SPAN), np.float32)
     fired, count = np.zeros(units, np.int64), 0
-    for stretch in stretches:
-        fired += (stretch.values > 0).sum(0)
-        count += len(stretch.ids)
-        best = stretch.values.max(0)
-        better = np.flatnonzero(
-            (best > peaks.min(1)) & (best != 0)
-        )  # a silent feature shows nothing
-        rows, slots = stretch.values[:, better].argmax(0), peaks[better].argmin(1)
+    for window in windows:
+        fired += (window.values > 0).sum(0)
+        count += len(window.ids)
+        best = window.values.max(0)
+        # A unit that never fires gets no passage.
+        better = np.flatnonzero((best > peaks.min(1)) & (best != 0))
+        rows, slots = window.values[:, better].argmax(0), peaks[better].argmin(1)
         around = rows[:, None] + np.arange(-BEFORE, AFTER + 1)
-        inside = around.clip(0, len(stretch.ids) - 1)
+        inside = around.clip(0, len(window.ids) - 1)
         peaks[better, slots] = best[better]
-        places[better, slots, 0], places[better, slots, 1] = stretch.document, stretch.start + rows
-        ids[better, slots] = np.where(around == inside, np.array(stretch.ids)[inside], -1)
-        values[better, slots] = np.where(
-            around == inside, stretch.values[inside, better[:, None]], 0
-        )
+        places[better, slots, 0], places[better, slots, 1] = window.document, window.start + rows
+        ids[better, slots] = np.where(around == inside, np.array(window.ids)[inside], -1)
+        nearby = window.values[inside, better[:, None]]
+        values[better, slots] = np.where(around == inside, nearby, 0)
     order = np.arange(units)[:, None], np.lexsort((places[..., 1], places[..., 0], -peaks))
     used = np.unique(ids[ids >= 0]).tolist()
     return TopExamples(
@@ -152,8 +148,9 @@ def top_examples(
 ) -> TopExamples:
     """The `k` passages in which each neuron or feature of a tap is largest. `texts` may be a generator.
 
-    window   the tokens that are read at once, 128 by default; a text is cut into such windows
-    bos      whether each begins with the start token, as it does by default
+    Keyword Args:
+        window (int): Each text is cut into windows of this many tokens, 128 by default.
+        bos (bool): Whether each window begins with the start token, as it does by default.
     """
     from ...scoring.perplexity.documents import Document
 
@@ -164,4 +161,4 @@ def top_examples(
         as_list(texts, "a list of texts")
     documents = (Document([checked_text(text)]) for text in texts)
     with progress_bar("Harvesting", None, "B", progress, scale=True) as bar:
-        return strongest(harvester, harvester.stretches(documents, bar.update), k)
+        return select_examples(harvester, harvester.windows(documents, bar.update), k)

@@ -13,7 +13,7 @@ from ...support.errors import InputError
 def variance_explained(
     model: Model, prompts: Iterable[Prompt], **options: Unpack[PromptOptions]
 ) -> dict[str, float]:
-    """For each attached SAE, by its features' tap. Each prompt's first position is left out."""
+    """The share of variance that each attached SAE explains, by tap. Position 0 is skipped."""
     checks.keywords(options, PromptOptions)
     if not model.saes:
         raise InputError("This model has no SAE. Attach one with model.with_sae(gf.load_sae(...)).")

@@ -1,4 +1,4 @@
-"""Prompts, their corrupt counterparts and a metric: what every sweep stands on."""
+"""The clean prompts, corrupt prompts and metric of an experiment, with their baseline runs."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ class Pair:
 
 
 class Experiment:
-    """With no `corrupt`, the clean runs stand alone, and have no donors."""
+    """Runs baselines and trials. With no `corrupt`, there are only clean runs, and no donors."""
 
     def __init__(
         self,
@@ -112,11 +112,11 @@ class Experiment:
             yield [Pair(base, donor.values) for base, donor in zip(own, donors, strict=True)]
 
     def run(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, float]]:
-        """Trials of the present group, each with its metric, in any order."""
+        """Run trials of the current group. Yields each with its metric, in any order."""
         return ((trial, self.measure(trial, logits)) for trial, logits in self._trials.run(trials))
 
     def objective(self, base: Base, edits: Sequence[Edit] = ()) -> Objective:
-        """A run of the present group, with any more edits, to be differentiated."""
+        """The metric of a run in the current group, with extra edits, ready to differentiate."""
         metric = partial(self.metric, index=base.index, reference=self.references.get(base.index))
         return Objective(base.ids, [*base.sequence.edits, *edits], metric)
 
@@ -146,17 +146,13 @@ class Experiment:
             corrupt = lambda index: [Replace(*item) for item in means[index].items()]  # noqa: E731
         if not (callable(corrupt) or isinstance(corrupt, Edit | str)):
             corrupt = as_list(corrupt, "a list of corrupt prompts, or of edits")
-        if (
-            callable(corrupt)
-            or isinstance(corrupt, Edit)
-            or any(isinstance(c, Edit) for c in corrupt)
-        ):
+        if not isinstance(corrupt, str | list) or any(isinstance(c, Edit) for c in corrupt):
             more = edits_of_each(corrupt)
             return Side(cleans, lambda index: [*background(index), *more(index)])
-        return Side(self._lined_up(read_prompts(self.model, corrupt, reading)), background)
+        return Side(self._aligned(read_prompts(self.model, corrupt, reading)), background)
 
-    def _lined_up(self, corrupts: list[list[int]]) -> list[list[int]]:
-        """Each with the marks of its clean prompt, as their positions must agree."""
+    def _aligned(self, corrupts: list[list[int]]) -> list[list[int]]:
+        """Check that positions match, and give each corrupt prompt its clean prompt's marks."""
         cleans = self.clean.texts
         if len(cleans) != len(corrupts):
             raise InputError(
@@ -181,7 +177,7 @@ class Experiment:
 
 
 def read_prompts(model: Model, prompts: Any, reading: PromptOptions) -> list[list[int]]:
-    """From a list of prompts, or a single one, which may itself be a list of ids."""
+    """Tokenize a list of prompts, or a single prompt, which may itself be a list of ids."""
     if isinstance(prompts, str | MarkedIds):
         prompts = [prompts]
     listed = list(map(as_python, as_list(prompts, "a list of prompts")))

@@ -22,7 +22,7 @@ from ...support.foreign import as_list
 class Means:
     """`means[index][tap]` is the tap's mean, position by position, over that prompt's group."""
 
-    groups: list[Hashable]  # each prompt's
+    groups: list[Hashable]  # each prompt's group
     lengths: list[int]
     _values: Mapping[Hashable, Mapping[str, Floats]]
 
@@ -43,7 +43,7 @@ def means(
     groups: Sequence[Hashable] | None = None,
     **options: Unpack[PassOptions],
 ) -> Means:
-    """`groups` has a label for each prompt, such as its template. By default it is the length."""
+    """Average taps over the prompts that share a label in `groups`, or by default a length."""
     checks.keywords(options, PassOptions)
     runner, edits = runner_of(model), edits_of_each(options.get("edits"))
     texts, record = reader_of(model).read_many(prompts, options), runner.taps(taps)

@@ -30,17 +30,21 @@ def patch(
 ) -> Sweep:
     """Each cell is the mean metric of the corrupt runs, with one activation from the clean runs.
 
-    corrupt       a prompt for each clean one; or edits that corrupt those; or `means`
-    answers       for each prompt a (right, wrong) pair of tokens or sets, leading space included
-    over          "heads" gives [layer, head]; "residual" [layer, pos]; "attention" and "mlp"
-                  [layer]; or any tap, such as "attn.q" in every block or "blocks.8.mlp.post"
-    by            the columns: "head", "neuron", "feature", "position" or "mark"
-    by_position   the same as by="position"
-    pos           patch only these positions or marks
-    metric        as for `sweep`; "kl" is from the clean run
-    direction     "noise" patches the clean runs from the corrupt ones instead
-    normalize     rescales so that the corrupt runs are 0 and the clean runs 1
-    edits         made in every run, clean and corrupt
+    Args:
+        corrupt: A prompt for each clean one; or edits that corrupt the clean prompts; or `means`.
+        answers: For each prompt, a (right, wrong) pair of tokens or sets, leading space included.
+        over: "heads" gives [layer, head]; "residual" [layer, pos]; "attention" and "mlp" [layer].
+            Or any tap, such as "attn.q" in every block, or "blocks.8.mlp.post".
+        **options: The keywords below, and `bos`, `special`, `truncate` and `progress`.
+
+    Keyword Args:
+        by (str): The columns: "head", "neuron", "feature", "position" or "mark".
+        by_position (bool): The same as by="position".
+        pos (Positions): Patch only these positions or marks.
+        metric (MetricChoice): As for `sweep`. "kl" is measured from the clean run.
+        direction (str): "noise" patches the clean runs from the corrupt ones instead.
+        normalize (bool): Rescale so that the corrupt runs are 0 and the clean runs 1.
+        edits (EditsOfEach): Made in every run, clean and corrupt.
     """
     experiment = Experiment(model, clean, corrupt, answers, options)
     sites = Sites.checked(experiment, over, options)
@@ -53,8 +57,7 @@ def patch(
             if edit
         )
 
-    title = f"Patching {sites.subject}"
-    return _sweep(sites, sites.taps, row, title, options)
+    return _sweep(sites, sites.taps, row, f"Patching {sites.subject}", options)
 
 
 def path_patch(
@@ -71,27 +74,28 @@ def path_patch(
 ) -> Sweep:
     """Each sender's effect along the paths to `to` that pass through no other head.
 
-    `to` is "logits", or receivers: (layer, head) for the queries, keys or values that `into` names,
-    or (layer, "mlp"). `over`, `by` and `pos` choose the senders. As in Wang et al. (2022), a sender
-    is patched with every later head frozen; what then reaches the receivers is patched into a fresh
-    run. Feed-forward layers on the way react, unless `through_mlps` is false. The other arguments
-    are those of `patch`.
+    As in Wang et al. (2022), a sender is patched with every later head frozen, and what reaches the
+    receivers is patched into a fresh run. Other arguments are as in `patch`, and choose the senders.
+
+    Args:
+        to: "logits", or a list of receivers, each (layer, head) or (layer, "mlp").
+        into: Whether the receiving heads' queries, keys or values are patched.
+        through_mlps: Whether the MLPs on the way are recomputed. Otherwise they are frozen too.
     """
     runner = runner_of(model)
     receivers, target = _receivers(model, to, checks.choice("into", into, ("q", "k", "v")))
     experiment = Experiment(model, clean, corrupt, answers, options)
     sites = Sites.checked(experiment, over, options)
     order = {name: place for place, name in enumerate(runner.anatomy.taps)}
-    end = max(map(order.__getitem__, receivers), default=len(order))  # nothing later reaches one
+    end = max(map(order.__getitem__, receivers), default=len(order))  # the last receiver
     freezable = runner.taps(["*.attn.z"] if through_mlps else ["*.attn.z", "*.mlp_out"])
 
     def send(pair: Pair, tap: Tap) -> Iterator[Trial]:
         later = [t for t in freezable if order[tap.name] < order[t.name] < end]
-        frozen = [t for t in later if not _is_outlet(t, tap)]
+        frozen = [t for t in later if not _is_output_of(t, tap)]
         # With attention frozen, nothing moves between positions, so only the last reaches the logits.
-        is_local = not receivers and not any(
-            t.name.endswith(".z") for t in later if t not in frozen
-        )
+        attention_frozen = all(t in frozen for t in later if t.name.endswith(".z"))
+        is_local = attention_frozen and not receivers
         patches = sites.patches(pair, tap, len(pair.own.ids) - 1 if is_local else 0)
         freezes = [Replace(t.name, pair.own.values[t.name]) for t in frozen]
         record = [runner.anatomy.taps[name] for name in receivers if order[name] > order[tap.name]]
@@ -102,12 +106,11 @@ def path_patch(
                 yield Trial(pair.own, [edit, *held], record, column)
 
     def receive(sent: Trial) -> Trial:
-        onward, arrived = slice(sent.start, None), list[Edit]()
+        arrived: list[Edit] = []
         for name, value in sent.recorded.items():
             heads = receivers[name]
-            arrived.append(
-                Replace(name, value[:, heads] if heads else value, head=heads, pos=onward)
-            )
+            received = value[:, heads] if heads else value
+            arrived.append(Replace(name, received, head=heads, pos=slice(sent.start, None)))
         return Trial(sent.base, arrived, cell=sent.cell)
 
     def row(pairs: list[Pair], tap: Tap) -> Iterator[tuple[Trial, float]]:
@@ -127,8 +130,9 @@ def _sweep(
     title: str,
     options: PatchOptions,
 ) -> Sweep:
-    """A cell that has no trial keeps its prompt's baseline."""
-    experiment, values = sites.experiment, np.empty(sites.shape, np.float32)
+    """Fill the grid row by row. A cell that has no trial keeps its prompt's baseline."""
+    experiment = sites.experiment
+    values = np.empty(sites.shape, np.float32)
     rows = experiment.count * len(sites.taps)
     with progress_bar(title, rows, "row", options.get("progress")) as bar:
         for pairs in experiment.groups(list(dict.fromkeys(record))):
@@ -141,16 +145,15 @@ def _sweep(
     return sites.result(values, title, options)
 
 
-def _is_outlet(tap: Tap, sender: Tap) -> bool:
+def _is_output_of(tap: Tap, sender: Tap) -> bool:
     """Whether the sender lies inside the sublayer that this tap ends, and can act only through it."""
-    inside = (
-        ("ln1.", "attn.") if tap.name.endswith(".z") else ("mlp_in", "ln2.", "mlp.", "ln2_post.")
-    )
+    is_attention = tap.name.endswith(".z")
+    inside = ("ln1.", "attn.") if is_attention else ("mlp_in", "ln2.", "mlp.", "ln2_post.")
     return sender.name.startswith(tuple(f"blocks.{tap.layer}.{part}" for part in inside))
 
 
 def _receivers(model: Model, to: Any, into: str) -> tuple[dict[str, list[int] | None], str]:
-    """The receiving heads by tap, and their names. A key or value is its whole group's."""
+    """The receiving heads by tap, and their description. Grouped heads share keys and values."""
     if isinstance(to, str) and to == "logits":
         if into != "q":
             warn(f"into={into!r} has no effect on paths to the logits. Name the heads with to=.")
@@ -168,8 +171,8 @@ def _receivers(model: Model, to: Any, into: str) -> tuple[dict[str, list[int] | 
         if isinstance(head, str) and head == "mlp":
             mlps[layer] = None
         else:
-            sharers = 1 if into == "q" else config.n_heads // config.n_kv_heads
-            heads.setdefault(layer, set()).add(index("head", head, config.n_heads) // sharers)
+            group_size = 1 if into == "q" else config.n_heads // config.n_kv_heads
+            heads.setdefault(layer, set()).add(index("head", head, config.n_heads) // group_size)
     receivers: dict[str, list[int] | None] = {f"blocks.{n}.ln2.out": None for n in mlps}
     receivers |= {f"blocks.{layer}.attn.{into}": sorted(own) for layer, own in heads.items()}
     targets = [f"MLP of block {checks.listing([*map(str, mlps)], 'and')}"] if mlps else []

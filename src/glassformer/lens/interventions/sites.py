@@ -18,8 +18,8 @@ from ..display.grid import numbered
 from .experiment import Experiment, Pair, PatchOptions
 from .sweep import Sweep, mean_over_prompts
 
-# The usual sweeps: their taps, their columns, and what they patch.
-_USUAL = {
+# For each named value of `over`: its tap, its default `by`, and its words in a title.
+_PRESETS = {
     "heads": ("attn.z", "head", "each head"),
     "attention": ("attn_out", None, "each attention layer"),
     "mlp": ("mlp_out", None, "each feed-forward layer"),
@@ -46,7 +46,7 @@ class Sites:
             raise InputError("Patching needs corrupt prompts, edits or means.")
         if by_position and (over == "heads" or by not in (None, "position")):
             raise InputError("by_position goes with over='attention' or 'mlp', not with 'heads'.")
-        name, usual, subject = _USUAL.get(over, (over, None, over))
+        name, usual, subject = _PRESETS.get(over, (over, None, over))
         by = "position" if by_position else by or usual
         if by is not None:
             checks.choice("by", by, (*_AXES, "position", "mark"))
@@ -72,12 +72,13 @@ class Sites:
         return {"pos": positions}
 
     def patches(self, pair: Pair, tap: Tap, first: int = 0) -> list[Replace | None]:
-        """For each column its edit, from the `first` position on; or None, if it changes nothing."""
+        """Each column's edit, from the `first` position on; or None where it would change nothing."""
         donor = pair.donor[tap.name]
         differs = np.moveaxis(donor != pair.own.values[tap.name], tap.position_axis, 0)
         changed = np.flatnonzero(differs.reshape(len(differs), -1).any(-1))
         first = max(first, int(changed[0]) if len(changed) else len(differs))
-        whole, edits = Replace(tap.name, donor), list[Replace | None]()
+        whole = Replace(tap.name, donor)
+        edits: list[Replace | None] = []
         for column in range(len(self.columns)):
             selection = self.selection(pair.own.index, column)
             selection["pos"] = [position for position in selection["pos"] if position >= first]
@@ -90,18 +91,16 @@ class Sites:
             part = values.take(self.positions[pair.own.index], tap.position_axis)
             axis = tap.axes.index(_AXES[self.by])
             return np.asarray(np.moveaxis(part, axis, 0).reshape(len(self.columns), -1).sum(-1))
-        parts = (
-            self.selection(pair.own.index, column)["pos"] for column in range(len(self.columns))
-        )
+        parts = (self.selection(pair.own.index, i)["pos"] for i in range(len(self.columns)))
         return np.array([values.take(np.array(p, int), tap.position_axis).sum() for p in parts])
 
     def result(self, values: Floats, title: str, options: PatchOptions) -> Sweep:
-        """From [prompt, tap, column]."""
+        """Average values of shape [prompt, tap, column] over the prompts, and label them."""
         experiment = self.experiment
-        clean, corrupt = (
-            float(v.mean()) for v in (experiment.clean_values, experiment.corrupt_values)
-        )
-        centre, quantity = float(experiment.baselines.mean()), experiment.metric.quantity
+        clean = float(experiment.clean_values.mean())
+        corrupt = float(experiment.corrupt_values.mean())
+        centre = float(experiment.baselines.mean())
+        quantity = experiment.metric.quantity
         if self.by in ("position", "mark"):  # a cell that `pos` leaves out has no value
             for index, column in np.ndindex(len(values), len(self.columns)):
                 if not self.selection(index, column)["pos"]:
@@ -134,7 +133,7 @@ class Sites:
 
 
 def _taps(experiment: Experiment, name: str) -> list[Tap]:
-    """A name that is no tap's by itself is looked for in every block."""
+    """The taps that `name` matches, or failing that, the tap of that name in every block."""
     runner = experiment.runner
     try:
         return runner.taps(name)
@@ -144,7 +143,7 @@ def _taps(experiment: Experiment, name: str) -> list[Tap]:
     try:
         return runner.taps(f"blocks.*.{name}")
     except MissingNameError as error:
-        usual = checks.listing([repr(kind) for kind in _USUAL])
+        usual = checks.listing([repr(kind) for kind in _PRESETS])
         raise MissingNameError(f"over must be {usual}, or name taps. {error}") from None
 
 

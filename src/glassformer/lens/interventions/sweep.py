@@ -1,7 +1,7 @@
-"""The open sweep: a metric under each of many sets of edits, over many prompts."""
+"""A custom ablation sweep: a metric under each of many sets of edits, over many prompts."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Unpack, cast
 
@@ -27,17 +27,17 @@ from .trials import Trial
 class Sweep(Grid):
     """The mean metric with one thing changed in each cell, and `clean` and `corrupt` with none.
 
-    `per_prompt` has each prompt's own values, [prompt, ...]. An open sweep is indexed by its labels.
+    `per_prompt` has each prompt's own values, [prompt, ...]. `sweep`'s result is indexed by label.
     """
 
     clean: float
-    corrupt: float  # NaN in an open sweep
+    corrupt: float  # NaN in the result of `sweep`
     per_prompt: Floats = field(default_factory=lambda: np.empty(0, np.float32))
-    labels: list[Any] | None = None  # an open sweep's
+    labels: list[Any] | None = None  # only in the result of `sweep`
 
     @property
     def standard_error(self) -> Floats:
-        """Of each cell's mean over the prompts. With one prompt, NaN."""
+        """The standard error of each cell's mean over the prompts. With one prompt, NaN."""
         count = len(self.per_prompt)
         if count < 2:
             return np.full_like(self.values, np.nan)
@@ -59,12 +59,11 @@ class Sweep(Grid):
             return data_frame(columns | {"standard_error": self.standard_error.ravel()}, library)
         count = len(self.per_prompt)
         if count > 1:
-            columns.pop("token", None)  # which are the first prompt's
+            columns.pop("token", None)  # these labels hold only for the first prompt
         repeated = {name: list(column) * count for name, column in columns.items()}
         prompts = np.repeat(np.arange(count), self.values.size)
-        return data_frame(
-            {"prompt": prompts, **repeated, "value": self.per_prompt.ravel()}, library
-        )
+        values = self.per_prompt.ravel()
+        return data_frame({"prompt": prompts, **repeated, "value": values}, library)
 
 
 def sweep(
@@ -78,11 +77,12 @@ def sweep(
 ) -> Sweep:
     """The mean metric at the prompts' last positions, under each cell's edits.
 
-    cells     edits by label; a cell's may be a function of the prompt's index
-    metric    "logit_difference", "logit", "logprob", "prob" or "prob_difference" of the answers; "kl"
-              from the run with no cell's edits; or a function of (logits, index)
-    answers   for each prompt, the right token or a (right, wrong) pair; either may be a set
-    edits     made in every run, before the cell's
+    Args:
+        cells: Edits by label. A cell's edits may be a function of the prompt's index.
+        metric: "logit_difference", "logit", "logprob", "prob" or "prob_difference" of the answers;
+            "kl" from the run with no cell's edits; or a function of (logits, index).
+        answers: For each prompt, the right token or a (right, wrong) pair. Either may be a set.
+        **options: `edits` are made in every run, before the cell's. Also `bos` and `progress`.
     """
     if not isinstance(cells, Mapping) or not cells:
         raise InputError(f"cells is a dict of labels and their edits, not {cells!r:.60}.")
@@ -104,7 +104,6 @@ def sweep(
             for trial, value in experiment.run(trials(pairs)):
                 values[trial.base.index, trial.cell] = value
                 bar.update()
-    labels: list[Hashable] = list(cells)
     clean = float(experiment.clean_values.mean())
     return Sweep(
         values=mean_over_prompts(values),
@@ -112,16 +111,16 @@ def sweep(
         title="Sweep",
         quantity=experiment.metric.quantity,
         row_axis="cell",
-        rows=[visible(str(label)).replace("␣", " ") for label in labels],
+        rows=[visible(str(label)).replace("␣", " ") for label in cells],
         column_axis="",
         columns=["mean"],
         centre=clean,
         clean=clean,
         corrupt=math.nan,
-        labels=labels,
+        labels=list(cells),
     )
 
 
 def mean_over_prompts(values: Floats) -> Floats:
-    """Summed as the baselines are, so that a cell with no effect equals its baseline."""
+    """Sums in the same order as the baselines, so that a cell with no effect equals its baseline."""
     return np.asarray(np.ascontiguousarray(np.moveaxis(values, 0, -1)).mean(-1))

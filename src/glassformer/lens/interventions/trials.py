@@ -49,8 +49,10 @@ def run_bases(
     texts: Sequence[list[int]],
     sequences: Sequence[TokenSequence],
 ) -> list[Base]:
-    """The sequences must keep their caches."""
-    streams, bases, start = runner.streams(sequences), [], 0
+    """Run the baselines that trials resume from. The sequences must keep their KV caches."""
+    streams = runner.streams(sequences)
+    bases = []
+    start = 0
     for index, sequence in zip(indices, sequences, strict=True):
         own = [x[start : start + len(sequence)] for x in streams]
         start += len(sequence)
@@ -60,14 +62,14 @@ def run_bases(
 
 
 class TrialRunner:
-    """`tokens` are the only ones whose logits are wanted, if not all are."""
+    """Runs trials in batches. If `tokens` is given, only those tokens are unembedded."""
 
     def __init__(self, runner: Runner, tokens: list[int] | None) -> None:
         self._runner, self._tokens = runner, tokens
         self._narrow = runner if tokens is None else runner.only(tokens)
 
     def run(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, Floats]]:
-        """Each with its last position's logits. Neighbours that resume at one depth share passes."""
+        """Yields each trial with its last logits. Consecutive trials of one depth share a batch."""
         for depth, alike in groupby(map(self._resumed, trials), lambda resumed: resumed.depth):
             for batch in batches(alike, lambda r: resumed_rows(len(r.sequence), r.trial.start)):
                 yield from self._pass(depth, batch)
@@ -88,7 +90,7 @@ class TrialRunner:
     def _pass(self, depth: int, batch: Sequence[_Resumed]) -> Iterator[tuple[Trial, Floats]]:
         sequences = [resumed.sequence for resumed in batch]
         names = (name for sequence in sequences if sequence.hooks for name in sequence.hooks.names)
-        is_whole = any("logits" in name for name in names)  # an edit of them expects them all
+        is_whole = any("logits" in name for name in names)  # such an edit needs every logit
         runner = self._runner if is_whole else self._narrow
         x = None
         if depth:
