@@ -37,7 +37,9 @@ SECTIONS = (
 @click.option("--data", type=Path, required=True, help="The folder that CONTRIBUTING.md describes.")
 @click.option("--threads", default=usable_cores())
 @click.option("--rounds", default=5)
-@click.option("--llama-bench", type=Path, help="ik_llama.cpp's llama-bench, to race too, on SmolLM2.")
+@click.option(
+    "--llama-bench", type=Path, help="ik_llama.cpp's llama-bench, to race too, on SmolLM2."
+)
 @click.option("--update", is_flag=True, help="Write the results into docs/performance.md.")
 def main(
     sections: tuple[str, ...],

@@ -194,6 +194,7 @@ def test_only_the_needed_files_are_downloaded(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("gpt2")
+@pytest.mark.slow
 def test_a_cached_model_needs_no_network_and_no_torch():
     script = """
 import sys

@@ -70,6 +70,7 @@ def test_tokens_needs_no_weights(folder, tmp_path):
 
 
 @needs_native
+@pytest.mark.slow
 def test_bench(folder):
     result = json.loads(command("bench", "-m", folder, "--repeats", 1, "--json").stdout)
     assert [job["name"].split()[0] for job in result["jobs"]] == ["Decode"] * 2 + [
@@ -95,6 +96,7 @@ def test_bench(folder):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_mistakes(folder, arguments, status, message):
     result = command(*arguments, "--model", folder)
     assert (result.returncode, result.stdout) == (status, "")

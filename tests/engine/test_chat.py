@@ -94,6 +94,7 @@ def test_a_template_in_its_own_file(tmp_path):
     assert model.tokenizer.decode(model.chat_prompt(user("<é>"))) == '"<é>"'
 
 
+@pytest.mark.slow
 def test_the_command(family_folder):
     result = command(
         "chat", "-m", family_folder, "-n", 3, "-t", 0, "--json", stdin=b"one\r\n\r\ntwo\r\n"

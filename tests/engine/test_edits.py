@@ -45,6 +45,7 @@ def test_each_tap_fires_once_with_its_shape_and_can_be_edited(any_model, monkeyp
     check_every_tap(any_model, IDS, monkeypatch)
 
 
+@pytest.mark.slow
 def test_the_same_on_gpt2(gpt2, monkeypatch):
     check_every_tap(gpt2, [464, 3290, 318], monkeypatch)
 

@@ -114,6 +114,7 @@ def test_only_the_models_named_at_the_start_are_loaded_and_only_a_few_at_once(fo
         (["--tap", "blocks.1.mlp.post"], "not among the models here"),
     ],
 )
+@pytest.mark.slow
 def test_examples_that_would_mislead_are_refused(folder, tmp_path, arguments, message):
     (tmp_path / "text.txt").write_text("some text to harvest")
     (tmp_path / "other").mkdir()

@@ -40,6 +40,7 @@ def edits_of(draw, model):
 
 
 @given(data=st.data())
+@pytest.mark.slow
 def test_each_lens_agrees_with_a_plain_edited_run(any_model, data):
     model, (edit, in_order, change) = any_model, data.draw(edits_of(any_model))
     logits, trace = model.logits(IDS, edits=[edit]), model.trace(IDS, edit.tap, edits=[edit])

@@ -136,6 +136,7 @@ def test_results_display_themselves_and_text_stays_text(model):
         assert "object at" not in repr(result)
 
 
+@pytest.mark.slow
 def test_figures(folder, tmp_path):
     for result in results(gf.load(folder)):
         result.save(tmp_path / "figure.svg")

@@ -35,6 +35,7 @@ def test_every_tap_of_every_family(any_model):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("name", reference.REAL_MODELS)
+@pytest.mark.slow
 def test_real_checkpoints(name, backend):
     model, expected = (
         gf.load(reference.REAL_MODELS[name], backend=backend),

@@ -191,6 +191,7 @@ def test_several_contexts_are_joined_in_order(folder, model):
         ["next", "a", "--bos", "--no-bos"],
     ],
 )
+@pytest.mark.slow
 def test_no_repeated_flag_is_dropped(arguments):
     result = command(*arguments)
     assert (result.returncode, "more than once" in result.stderr) == (2, True)

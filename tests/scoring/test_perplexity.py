@@ -76,6 +76,7 @@ def test_files_and_documents(folder, tmp_path):
 
 
 @needs_native
+@pytest.mark.slow
 def test_a_killed_run_resumes(folder, tmp_path, monkeypatch):
     corpus, output = write_corpus(tmp_path / "c.jsonl", 700), tmp_path / "out.jsonl"
     journal, model, batches = tmp_path / "out.jsonl.partial", load(folder), []
@@ -124,6 +125,7 @@ def test_a_resumed_run_notices_changed_input(folder, tmp_path, monkeypatch):
 
 
 @needs_native
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker(folder, tmp_path):
     import dask
     from distributed import Client, LocalCluster

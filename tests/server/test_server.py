@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import socket
 import subprocess
 import sys
@@ -17,7 +16,7 @@ import pytest
 import glassformer as gf
 
 from .. import tiny
-from ..conftest import command, load, needs_native, python
+from ..conftest import command, load, needs_native
 from ..serving import running
 
 pytestmark = needs_native
@@ -223,6 +222,7 @@ def test_mistakes(url, body, status, message):
     assert post(url, prompt="a").status_code == 200
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_answer_under_load(url):
     bodies = [
         {"prompt": "in " * (i % 7), "seed": i, "max_tokens": 40, "logprobs": 1} for i in range(24)
@@ -234,6 +234,7 @@ def test_a_seed_gives_the_same_answer_under_load(url):
     assert {future.result().status_code for future in failing} == {400}
 
 
+@pytest.mark.slow
 def test_bounds_and_clients_that_leave(roomy):
     with running(
         "serve", "-m", roomy, "--batch-size", 1, "--queue", 1, "--cache-memory", 30
@@ -264,6 +265,7 @@ def test_lost_text_is_reported_and_keeps_the_offsets(tmp_path):
     assert reply["choices"][0]["logprobs"]["text_offset"] == [0, 3, 7]
 
 
+@pytest.mark.slow
 def test_sigterm_ends_cleanly(roomy):
     with running("serve", "-m", roomy) as server, socket.socket() as stalled:
         stalled.connect(("127.0.0.1", httpx.URL(server.url).port))
@@ -276,6 +278,7 @@ def test_sigterm_ends_cleanly(roomy):
         assert ("shutting down" in error, done, server.wait(20)) == (True, "data: [DONE]", 0)
 
 
+@pytest.mark.slow
 def test_who_may_ask(url, llama):
     assert httpx.get(f"{url}/models", headers={"origin": "https://example.com"}).status_code == 403
     assert "Set --api-key" in command("serve", "--host", "0.0.0.0").stderr

@@ -119,6 +119,7 @@ def test_many_choices_do_not_hold_up_one(client, furthest):
         assert many.result().status_code == 503
 
 
+@pytest.mark.slow
 def test_a_failure_belongs_to_its_sender(client, furthest, monkeypatch):
     def embed(self, segments):
         if any(segment.ids == [13, 13, 13] for segment in segments):
@@ -156,6 +157,7 @@ HOSTILE = {
 
 
 @pytest.mark.parametrize("name", HOSTILE)
+@pytest.mark.slow
 def test_a_bad_body_is_refused_in_little_memory(client, name):
     route = "/chat/completions" if "messages" in HOSTILE[name] else "/completions"
     body = json.dumps(HOSTILE[name], separators=(",", ":"))

@@ -94,6 +94,7 @@ def test_explain_shows_gpt35s_tokens_too(data):
     assert "6854" in command(*arguments, TIKTOKEN_CACHE_DIR=data("tiktoken")).stdout
 
 
+@pytest.mark.slow
 def test_explain_on_each_family(family_folder):
     out = " ".join(
         command("explain", "in the hall", "-m", family_folder, "--head", 2).stdout.split()

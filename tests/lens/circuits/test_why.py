@@ -89,6 +89,7 @@ FACTS = [
 
 
 @needs_native
+@pytest.mark.slow
 def test_ten_neurons_carry_most_of_a_prediction(gpt2):
     whys = [gf.lens.why(gpt2, text, bos=True) for text in FACTS]
     left = median(why.without_neurons / why.probability for why in whys)
@@ -147,6 +148,7 @@ def test_an_edges_score_is_the_slope_of_patching_it(model):
 
 
 @needs_native
+@pytest.mark.slow
 def test_the_indirect_object_circuit(gpt2):
     edges = gf.lens.edges(gpt2, CLEAN, CORRUPT, ANSWERS, bos=True)
     assert len(edges) == 32_491

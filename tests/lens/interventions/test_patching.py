@@ -107,6 +107,7 @@ def test_mistakes(gpt2, task, options, message):
 
 
 @needs_native
+@pytest.mark.slow
 def test_the_indirect_object_circuit(gpt2):
     sweep = gf.lens.patch(gpt2, CLEAN, CORRUPT, ANSWERS, bos=True)
     assert_allclose([sweep.clean, sweep.corrupt], [3.552, -3.552], atol=1e-3)
@@ -116,6 +117,7 @@ def test_the_indirect_object_circuit(gpt2):
 
 
 @needs_native
+@pytest.mark.slow
 def test_all_144_cells_of_gpt2_equal_plain_runs(gpt2):
     sweep = gf.lens.patch(gpt2, CLEAN[0], CORRUPT[0], ANSWERS[0], bos=True)
     clean = gpt2.trace(CLEAN[0], "*.z", bos=True)
