@@ -62,7 +62,7 @@ def _show(count: Parameters) -> None:
         f"{config.n_heads} heads, {config.vocab_size:,} tokens, context {config.context:,}\n",
         table,
         f"\nWeights:   {memory}\n"
-        f"KVCache:     {quantity(count.cache_bytes_per_token, 'B')} a token\n"
+        f"KV cache:  {quantity(count.cache_bytes_per_token, 'B')} a token\n"
         f"Per token: {quantity(count.flops_per_token, 'FLOP')}, plus "
         f"{quantity(count.flops_per_context_token, 'FLOP')} for each earlier token",
     )

@@ -150,7 +150,8 @@ class PromptReader:
         if not is_whole(token):
             raise InputError(
                 f"A prompt is a str or a list of token ids, but this one holds {token!r:.60}. For "
-                "several prompts, use generate_many, score_many or trace_many."
+                "several prompts, call this once for each, or use a function that takes a list, such "
+                "as generate_many, trace_many or lens.attribution_patch."
             )
         if not 0 <= token < self.config.vocab_size:
             last = self.config.vocab_size - 1

@@ -69,6 +69,8 @@ class Table:
             advice = (
                 self._header_advice() if str(name).isdecimal() or len(self.columns) == 1 else ""
             )
+            if "," in str(name):
+                advice += " In Python, give several columns as a list."
             raise InputError(f"{self.name} has no column {name!r}. {self._column_list()}.{advice}")
         return found[0]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import Any, Literal, NoReturn, TypeAlias, Unpack
 
 import numpy as np
 
@@ -43,6 +43,9 @@ class Gradients(Mapping[str, Floats]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._gradients)
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise InputError("Gradients hold an array for each tap. Read one, as in result[tap].")
 
     def __len__(self) -> int:
         return len(self._gradients)
