@@ -17,7 +17,7 @@ nav:
   - Look inside: [taps.md, lens.md, experiments.md, why.md, features.md]
   - Score text: [scoring.md, tables.md]
   - How it works: [families.md, architecture.md, performance.md]
-  - Reference: [reference.md, reference-lens.md]
+  - Reference: [reference.md, reference-lens.md, upgrading.md]
 
 validation:
   anchors: warn

@@ -28,6 +28,10 @@ def saelens():
         "topk": ("TopKSAE", {"k": 5, "rescale_acts_by_decoder_norm": True}, stream),
         "jumprelu": ("JumpReLUSAE", {}, stream),
         "transcoder": ("JumpReLUSkipTranscoder", transcoding, mlp),
+        **{
+            kind: ("StandardSAE", {"normalize_activations": kind}, stream)
+            for kind in ("layer_norm", "constant_norm_rescale")
+        },
     }
     for name, (kind, settings, hooks) in kinds.items():
         config = getattr(s, f"{kind}Config")(

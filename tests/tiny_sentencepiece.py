@@ -21,6 +21,7 @@ LAYOUTS = {
     "llama2": ("prepend", {"tokenizer_class": "LlamaTokenizer", "legacy": False}),
     "metaspace": ("first", {"tokenizer_class": "PreTrainedTokenizerFast"}),
     "legacy": ("always", {"tokenizer_class": "LlamaTokenizer", "legacy": True}),
+    "mistral": ("prepend", {"tokenizer_class": "LlamaTokenizer", "legacy": False}),
     "gemma": ("replace", {"tokenizer_class": "PreTrainedTokenizerFast"}),
 }
 
@@ -53,7 +54,7 @@ def write(folder, layout):
     spaces, settings = LAYOUTS[layout]
     made = tokenizer(spaces)
     sizes = {"vocab_size": made.get_vocab_size(), "bos_token_id": 1, "eos_token_id": 2}
-    tiny.write(folder, model_type="llama", **sizes)
+    tiny.write(folder, model_type="mistral" if layout == "mistral" else "llama", **sizes)
     made.save(str(folder / "tokenizer.json"))
     names = dict(zip(("unk_token", "bos_token", "eos_token"), SPECIALS, strict=True))
     entries = settings | names | {"chat_template": TEMPLATE}

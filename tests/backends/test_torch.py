@@ -193,3 +193,14 @@ def test_live_weight_gradients_are_transformers(family_folder):
             rtol=1e-3,
             err_msg=name,
         )
+
+
+def test_torchs_own_cache_counts_as_free_on_cuda(folder, monkeypatch):
+    import torch
+
+    ops = gf.load(folder, backend="torch")._runner.ops
+    monkeypatch.setattr(ops, "device", "cuda")
+    answers = {"mem_get_info": (100, 1000), "memory_reserved": 700, "memory_allocated": 200}
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, lambda _, answer=answer: answer)
+    assert ops.free_memory() == 600

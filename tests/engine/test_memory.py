@@ -73,3 +73,32 @@ def test_a_trace_keeps_only_what_it_records(tmp_path):
     with measured() as use:
         traces = model.trace_many([tiny.IDS] * 20, "ln_final.scale")
     assert use["held"] < len(traces) * 80 * 300 * 4 / 5
+
+
+LONG = [[first, *tiny.IDS * 2] for first in (1, 2)]
+JOBS = {
+    "trace": lambda model: model.trace_many(LONG * 8),
+    "gradients": lambda model: gf.lens.gradients(model, LONG[0], answers=5),
+    "edges": lambda model: gf.lens.edges(model, *LONG, (5, 9), 2),
+    "patch": lambda model: gf.lens.patch(model, LONG * 4, LONG[::-1] * 4, (5, 9), "mlp.post"),
+    "attribution": lambda model: gf.lens.attribution_patch(model, LONG, LONG[::-1], (5, 9)),
+    "means": lambda model: gf.lens.means(model, LONG * 4, "*"),
+}
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    sizes = {"n_embd": 192, "n_head": 6, "n_layer": 4, "n_positions": 256}
+    return gf.load(tiny.write(tmp_path_factory.mktemp("wide"), **sizes), backend="numpy")
+
+
+@pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
+def test_each_estimate_is_near_the_measured_peak_and_not_under_it(wide, job, monkeypatch):
+    monkeypatch.setattr("glassformer.engine.running.memory._ALWAYS_FITS", 0)
+    with measured() as use:
+        job(wide)
+    monkeypatch.setattr(machine, "available_memory", lambda: use["peak"] / 0.9)
+    with pytest.raises(gf.InputError, match="would take"):
+        job(wide)
+    monkeypatch.setattr(machine, "available_memory", lambda: 4 * use["peak"])
+    job(wide)

@@ -35,7 +35,7 @@ def test_selecting_taps(model):
 def test_a_trace_too_large_is_refused_before_it_starts(gpt2, monkeypatch):
     monkeypatch.setattr(machine, "available_memory", lambda: 1e9)
     monkeypatch.setattr("glassformer.engine.running.runner.Runner.run", None)
-    with pytest.raises(gf.InputError, match=r"would take 2\.4 GB, and 1\.0 GB .*taps=\["):
+    with pytest.raises(gf.InputError, match=r"would take 3\.0 GB, and 1\.0 GB .*taps=\["):
         gpt2.trace([1] * 1024)
 
 

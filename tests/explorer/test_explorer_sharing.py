@@ -1,5 +1,7 @@
 """The explorer for a class: its key, its queue, its models, and a notebook's."""
 
+import asyncio
+import json
 import threading
 from urllib.parse import urlsplit
 
@@ -150,3 +152,43 @@ def test_from_a_notebook(folder, capsys):
         httpx.get(root, trust_env=False)
     with pytest.raises(gf.InputError, match="takes a model"):
         gf.explore("gpt2")
+
+
+def test_a_client_that_leaves_gives_up_its_place_and_its_pass(folder, monkeypatch):
+    model, blocks = load(folder), []
+    started, go, ended = (threading.Event() for _ in range(3))
+
+    def slow(x):
+        blocks.append(1)
+        started.set()
+        go.wait(60)
+        return x
+
+    def answer(*_):
+        try:
+            return model.next("a", edits=[gf.Apply("*.resid_post", slow)]).top(1)[0].id
+        finally:
+            ended.set()
+
+    monkeypatch.setattr("glassformer.explorer.replies.answer", answer)
+    app, body = create_app(model), json.dumps({"prompt": "a", "added": [1] * 100}).encode()
+    headers = [(b"host", b"localhost"), (b"content-type", b"application/json")]
+    scope = {"type": "http", "method": "POST", "path": "/api/view", "query_string": b""}
+
+    async def visit_and_leave():
+        messages, sent = [{"type": "http.request", "body": body}], []
+
+        async def receive():
+            await asyncio.to_thread(started.wait, 0 if messages else 60)
+            return messages.pop() if messages else {"type": "http.disconnect"}
+
+        async def send(message):
+            sent.append(message)
+
+        await app(scope | {"headers": headers}, receive, send)
+        return sent[0]["status"]
+
+    statuses = {asyncio.run(visit_and_leave()) for _ in range(2 * MOST_WAITING[Priority.LONG])}
+    go.set()
+    assert ended.wait(60)
+    assert (statuses, blocks) == ({499}, [1])

@@ -203,6 +203,7 @@ OVERFLOW = [{"op": "scale", "tap": "*.resid_post", "factor": 1e38}]
         ({"suffix": "x"}, 400, "suffix"),
         ({"edits": [{"op": "zero", "tap": "blocks.1.atn.z"}]}, 400, "Did you mean"),
         ({"edits": OVERFLOW}, 400, "not finite"),
+        ({"edits": [{"op": "zero", "tap": "*.pattern"}] * 256, "n": 32}, 400, "prompts and n"),
         ({"edits": OVERFLOW, "stream": True}, 400, "not finite"),
         ({"edits": OVERFLOW, "prompt": "ab", "echo": True, "logprobs": 1}, 400, "not finite"),
         ({"prompt": "x" * 2_000_000}, 413, "limit of 2,000,000"),

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -156,3 +157,15 @@ def test_sentencepieces_own_format_gets_the_way_to_convert_it(tmp_path):
     (tiny.write(tmp_path) / "tokenizer.json").rename(tmp_path / "tokenizer.model")
     with pytest.raises(gf.CheckpointError, match="save_pretrained"):
         gf.load(tmp_path)
+
+
+def test_mistrals_tokenizer_stays_as_it_is_written(tmp_path):
+    tokenizer = gf.load_tokenizer(tiny_sentencepiece.write(tmp_path, "mistral"))
+    assert [token.text for token in tokenizer.tokens(" cat")] == [" ", " cat"]
+    assert tokenizer.decode(tokenizer.encode(" cat")) == " cat"
+
+
+def test_a_tokenizer_that_needs_no_change_is_parsed_once(tmp_path, monkeypatch):
+    folder = tiny_sentencepiece.write(tmp_path, "gemma")
+    monkeypatch.setattr(tokenizers.Tokenizer, "to_str", None)
+    assert gf.load_tokenizer(folder).encode("a</s>", special=True)[-1] == 2

@@ -320,3 +320,47 @@ def test_the_end_of_text_between_examples(tmp_path):
     gf.train(tmp_path / "text.txt", tmp_path / "out", steps=150, special=True, **SMALL)
     completion = gf.load(tmp_path / "out").generate("the owl", temperature=0)
     assert (completion.text, completion.finish_cause) == (" sat", "end_of_text")
+
+
+def test_an_interrupted_clean_up_loses_no_snapshot(text, tmp_path, monkeypatch):
+    out, options = tmp_path / "out", {**SMALL, "steps": 6, "keep_every": 3}
+    gf.train(text, out, **options)
+    remove = shutil.rmtree
+
+    def interrupted(folder, **more):
+        if (folder / ".moving").exists():
+            (folder / ".moving").unlink()
+            raise KeyboardInterrupt
+        remove(folder, **more)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            gf.train(text, out, overwrite=True, seed=2, **options)
+    kept = weights(out / "step-0")
+    gf.train(text, out, resume=True)
+    assert sorted(path.name for path in out.iterdir() if path.is_dir()) == [
+        "step-0",
+        "step-3",
+        "step-6",
+    ]
+    assert all((weights(out / "step-0")[name] == kept[name]).all() for name in kept)
+
+
+def test_a_model_that_windows_holds_open_stays_whole(text, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    gf.train(text, out, steps=1, **SMALL)
+    replace, is_open = type(out).replace, []
+
+    def as_on_windows(path, target):
+        if is_open and out / "model.safetensors" in (path, target):
+            raise PermissionError(13, "Access is denied")
+        return replace(path, target)
+
+    before = gf.load(out).logits("the")
+    with monkeypatch.context() as patch:
+        patch.setattr(type(out), "replace", as_on_windows)
+        with pytest.raises(gf.InputError, match="while its model is loaded"):
+            gf.train(text, out, overwrite=True, steps=2, report=is_open.append, **SMALL)
+    assert (gf.load(out).logits("the") == before).all()
+    assert gf.train(text, out, resume=True).step == 2

@@ -109,14 +109,14 @@ def _checksum(arena: Bytes) -> str:
 
 def _prune(folder: Path) -> None:
     """Delete what has lain unused, what lost its checkpoint, and what a killed writer left."""
+    for path in folder.glob(".*.partial"):
+        with suppress(OSError):
+            if time.time() - (path / "draft").stat().st_mtime > 3600:
+                shutil.rmtree(path)
     for path in folder.glob("*.packed"):
         with suppress(OSError, ValueError):
             age = time.time() - path.stat().st_mtime
-            if path.name.startswith("."):
-                is_wanted = age < 3600
-            else:
-                with path.open("rb") as file:
-                    files = _description(file).get("files", [])
-                is_wanted = age < _UNUSED_SECONDS and all(Path(name).exists() for name in files)
-            if not is_wanted:
+            with path.open("rb") as file:
+                files = [] if path.name.startswith(".") else _description(file).get("files", [])
+            if age > _UNUSED_SECONDS or not all(Path(name).exists() for name in files):
                 path.unlink()

@@ -109,7 +109,9 @@ class TorchOps:
 
     def free_memory(self) -> float:
         if self.device.startswith("cuda"):
-            return float(torch.cuda.mem_get_info(self.device)[0])
+            cuda = torch.cuda  # the driver counts torch's cache as taken, but torch can reuse it
+            cached = cuda.memory_reserved(self.device) - cuda.memory_allocated(self.device)
+            return float(cuda.mem_get_info(self.device)[0] + cached)
         return available_memory()  # which Apple's GPU shares
 
     def numpy(self, x: Array) -> Floats:

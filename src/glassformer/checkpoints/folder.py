@@ -44,7 +44,8 @@ def read_settings(folder: Path) -> Settings:
 
 def read_tokenizer_settings(folder: Path) -> dict[str, Any]:
     entries = read_json(folder / "special_tokens_map.json", optional=True)
-    return entries | read_json(folder / "tokenizer_config.json", optional=True)
+    entries |= read_json(folder / "tokenizer_config.json", optional=True)
+    return entries | {"model_type": read_json(folder / CONFIG, optional=True).get("model_type")}
 
 
 def read_chat_template(folder: Path, settings: Mapping[str, Any]) -> str | None:

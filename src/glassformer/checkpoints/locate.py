@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Literal
 
 from ..support.errors import CheckpointError
-from .folder import CONFIG, TOKENIZER_EXTRAS, TOKENIZER_FILES, WEIGHT_FILES, shard_names
+from ..support.files import protect_model_files
+from .folder import (
+    CONFIG,
+    DESCRIBING_FILES,
+    TOKENIZER_EXTRAS,
+    TOKENIZER_FILES,
+    WEIGHT_FILES,
+    shard_names,
+)
 from .tensors import torch_for
 
 Part = Literal["config", "tokenizer", "weights"]
@@ -33,6 +41,12 @@ _HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 
 def locate(name: str | os.PathLike[str], *parts: Part, revision: str | None = None) -> Path:
     """A local folder, or a snapshot from the hub. A whole cached one is used without any request."""
+    folder = _find(name, parts, revision)
+    protect_model_files(folder / file for file in (*DESCRIBING_FILES, *WEIGHT_FILES))
+    return folder
+
+
+def _find(name: str | os.PathLike[str], parts: Collection[Part], revision: str | None) -> Path:
     if not isinstance(name, str | os.PathLike):
         raise CheckpointError(f"A model is a hub name such as 'gpt2' or a folder, not {name!r}.")
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)

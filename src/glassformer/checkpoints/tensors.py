@@ -18,7 +18,7 @@ from safetensors.numpy import save_file
 
 from ..core.weights import Floats, Source, Stored, TorchTensor
 from ..support.errors import CheckpointError, warn
-from ..support.files import replacing
+from ..support.files import protect_model_files, replacing
 from .folder import WEIGHT_FILES, shard_names
 
 _DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F64": "<f8"}
@@ -118,6 +118,7 @@ def open_tensor_file(source: Path) -> TensorTable:
         status = (folder / name).stat()
         stamps.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
         tensors |= read(folder / name)
+    protect_model_files(map(Path, files))
     return TensorTable(tensors, source, Source(tuple(files), repr(stamps)))
 
 
@@ -126,10 +127,10 @@ def save_tensors(
     tensors: Mapping[str, Any],
     metadata: dict[str, str],
     *,
-    draft: str | None = None,
+    is_model: bool = False,
 ) -> None:
     """Writes a safetensors file, whole or not at all."""
-    with replacing(path, draft=draft) as partial:
+    with replacing(path, is_model=is_model) as partial:
         try:
             save_file(dict(tensors), partial, metadata)
         except SafetensorError as error:

@@ -1,6 +1,7 @@
 """The `glassformer` command. Each subcommand is one module, which only parses and prints."""
 
 import io
+import logging
 import os
 import signal
 import sys
@@ -33,7 +34,7 @@ COMMANDS = (
     "bench",
 )
 
-_INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143  # as a shell reports those signals
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals
 
 
 class _Commands(click.Group):
@@ -79,6 +80,11 @@ class _Commands(click.Group):
             _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
 
 
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="glassformer")
 def glassformer() -> None:
@@ -102,7 +108,14 @@ def main() -> None:
             show_others(message, category, *place, **more)
 
     warnings.showwarning = show
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))  # so that cleanup code runs
+    notes = logging.getLogger("glassformer.notes")
+    notes.addHandler(_Notes())
+    notes.setLevel(logging.INFO)
+    notes.propagate = False
+    # Exiting lets cleanup code run. Windows has no SIGHUP, and nohup ignores it.
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
     glassformer(prog_name="glassformer", windows_expand_args=False)  # globbing would alter prompts
 
 

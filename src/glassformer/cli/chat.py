@@ -17,6 +17,11 @@ generation = options.group(
     option("--max-tokens", "-n", type=int, help="The most tokens in a reply.  [default: 512]"),
     option("--seed", type=int, help="The same seed gives the same replies."),
     option("--stop", multiple=True, help="End a reply at this string. Repeatable."),
+    option(
+        "--truncate/--no-truncate",
+        default=True,
+        help="Forget the oldest turns when the context is full.  [default: truncate]",
+    ),
     options.edit,
 )
 

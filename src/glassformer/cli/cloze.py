@@ -17,6 +17,7 @@ method = options.group(
     option("--top", default=10, help="Words to give."),
     scoring.CORRECTION,
     *scoring.BEGINNING,
+    scoring.JOIN,
 )
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..core.edits import SELECTORS, Edit
 from ..support.errors import InputError
-from .inputs import read_file
+from ..support.files import protecting
+from .inputs import read_file, until_the_end
 
 _EXAMPLE = "'scale blocks.9.attn.z head=6,9 pos=2:5 factor=0.5'"
 
@@ -42,8 +43,10 @@ def _value(key: str, text: str) -> Any:
         start, stop = (int(end) if end else None for end in text.split(":"))
         return slice(start, stop)
     if text.endswith(".npy"):
+        path = Path(text).expanduser()
+        until_the_end(protecting(path))
         try:
-            return np.load(Path(text).expanduser(), allow_pickle=False)
+            return np.load(path, allow_pickle=False)
         except (ValueError, EOFError):
             raise InputError(f"{text} is not an array of numbers saved by numpy.save.") from None
     numbers = [(int if key in SELECTORS else float)(word) for word in text.split(",")]

@@ -26,6 +26,7 @@ method = options.group(
 @click.option("--top", "-k", type=int, help="Passages to keep for each unit.  [default: 10]")
 @click.option("--all", "keeps_all", is_flag=True, help="Keep every activation instead.")
 @click.option("--sae", metavar="FOLDER|NAME", help="Attach this sparse autoencoder.")
+@click.option("--sae-scaling-factor", type=float, help="Its norm_scaling_factor, if it needs one.")
 @scoring.reading
 @method
 @options.loading
@@ -36,6 +37,7 @@ def command(
     top: int | None,
     keeps_all: bool,
     sae: str | None,
+    sae_scaling_factor: float | None,
     reading: Keywords,
     method: Keywords,
     loading: Keywords,
@@ -47,7 +49,7 @@ def command(
         raise click.UsageError("Name a tap, as with --tap blocks.3.mlp.post.")
     model = load(**loading)
     if sae is not None:
-        model = model.with_sae(load_sae(sae))
+        model = model.with_sae(load_sae(sae, norm_scaling_factor=sae_scaling_factor))
     count = 10 if top is None else top
     name = next(iter(model.saes)) if tap is None else tap
     result = lens.harvest(

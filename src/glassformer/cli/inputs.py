@@ -3,16 +3,24 @@
 import glob
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import TypeVar
 
 import click
 
 from ..text.files import opened
 from .terminal import note
 
+T = TypeVar("T")
+
 
 def read_file(file: str, encoding: str | None = None) -> str:
-    with opened(file, encoding) as source:
-        return source.text()
+    """The file stays protected from outputs until the command ends."""
+    return until_the_end(opened(file, encoding)).text()
+
+
+def until_the_end(resource: AbstractContextManager[T]) -> T:
+    return click.get_current_context().find_root().with_resource(resource)
 
 
 def expand_wildcards(_context: object, _parameter: object, names: Sequence[str]) -> Sequence[str]:

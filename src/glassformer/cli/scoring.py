@@ -94,7 +94,7 @@ CORRECTION = option(
 JOIN = option(
     "--join",
     type=click.Choice(JOINS),
-    help="Between regions.  [default: auto, a space except at punctuation and hyphens]",
+    help="Between regions.  [default: auto, by the script, punctuation and hyphens]",
 )
 WINDOWS = (
     option("--window", type=int, help="Tokens read at once.  [default: the context, up to 8,192]"),

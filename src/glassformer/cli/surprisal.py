@@ -15,9 +15,7 @@ layout = options.group(
     scoring.columns(
         "--group-by", "Rows that agree in these are the words or regions of one text.", commas=True
     ),
-    option(
-        "--order-by", metavar="NAME", help="Each row's position in its text. Rows may share one."
-    ),
+    scoring.columns("--order-by", "Each row's position in its text, as in pos or sentence,pos."),
     scoring.CONTEXT_COLUMN,
     option(
         "--per",

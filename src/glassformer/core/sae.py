@@ -1,6 +1,7 @@
 """A sparse autoencoder or a transcoder, in one form whichever package saved it."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from .weights import Floats
 
@@ -22,6 +23,9 @@ class Sae:
     threshold: Floats | None = None  # JumpReLU: a threshold for each feature
     centred: bool = False  # whether it expects each row less its mean
     is_before_norm: bool = False  # whether its site is a sublayer's own output, before any norm
+    # Applied to each row of the input, and undone on the output.
+    normalization: Literal["layer_norm", "constant_norm_rescale"] | None = None
+    expects_start: bool = False  # whether it was trained on texts that begin with the start token
 
     def __repr__(self) -> str:
         place = self.site if self.source == self.site else f"{self.source} to {self.site}"

@@ -1,5 +1,6 @@
 """Attaches a sparse autoencoder to a runner, and measures how well it fits."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -50,7 +51,12 @@ def with_sae(
     start = [] if reader.special_ids.start is None else [reader.special_ids.start]
     ids = [*start, *tokens][: runner.config.context]
     explained = variance_explained(runner, sae, weights, [ids])
-    if explained < _POOR:
+    if math.isnan(explained):
+        warn(
+            f"This SAE's fit at {sae.site} is NaN, so its features mean nothing here. Its weights may "
+            "be damaged, or the tap may be constant."
+        )
+    elif explained < _POOR:
         warn(
             f"This SAE explains {explained:.0%} of the variance of {sae.site} on a sample of English, "
             "so its features may mean nothing here. Check that it is for this model and this tap, "
@@ -79,14 +85,15 @@ def variance_explained(
         acts = sae_model.encode(source, sae, weights, ops)
         if sae.centred:
             target -= target.mean(-1, keepdims=True)
-        rebuilt = ops.numpy(sae_model.decode(acts, source, weights, ops))
+        rebuilt = ops.numpy(sae_model.decode(acts, source, sae, weights, ops))
         count += len(target)
         errors += float(((target - rebuilt) ** 2).sum())
         squares += float((target**2).sum())
         total = total + target.sum(0)
     if count < 2:
         raise InputError("The variance needs at least two tokens that do not begin a text.")
-    return 1 - errors / (squares - float((total**2).sum()) / count)
+    variance = squares - float((total**2).sum()) / count
+    return 1 - errors / variance if variance > 0 and math.isfinite(errors) else math.nan
 
 
 def _checked_for_model(sae: Sae, runner: Runner) -> Sae:

@@ -1,9 +1,11 @@
 """A conversation with a model that has a chat template."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
 from ..core.edits import Edit, checked_edits, edits_of_each
+from ..support.errors import TooLongError, warn
 from .generation import PrefixCache
 from .model import GenerateOptions, Model
 from .results import Completion, Piece
@@ -13,6 +15,7 @@ class Chat:
     """A conversation. It keeps the messages and the KV cache, so a turn reads only new tokens.
 
     The keywords are those of `Model.generate`, for every turn. `max_tokens` is 512 by default.
+    With `truncate=True`, a conversation that outgrows the context goes on without its oldest turns.
     `template_arguments` go to the chat template, such as Qwen3's {"enable_thinking": False}.
     """
 
@@ -49,9 +52,7 @@ class Chat:
         """The reply, a token at a time. `messages` gains both sides when the reply is whole."""
         asked = [*self.messages, {"role": "user", "content": text}]
         begun = [{"role": "assistant", "content": begin}] if begin else []
-        prompt = self._model.chat_prompt(
-            [*asked, *begun], continue_final_message=bool(begin), **self._template_arguments
-        )
+        prompt = self._prompt([*asked, *begun], bool(begin))
         options, prefix = self._options, self._prefix
         if own := checked_edits(edits):  # then the keys and values are not those of other turns
             options = options | {"edits": [*edits_of_each(options.get("edits"))(0), *own]}
@@ -65,3 +66,32 @@ class Chat:
             return piece
 
         return map(keep_reply, pieces)
+
+    def _prompt(self, messages: list[dict[str, str]], is_begun: bool) -> list[int]:
+        """To truncate, it drops whole turns, but no system message, until a reply has room."""
+        context = self._model.config.context
+        may_drop = self._options.get("truncate")
+        room = min(self._options["max_tokens"], context // 2) if may_drop else 0
+        turns = [i for i, message in enumerate(messages) if message["role"] == "user"]
+
+        def without(count: int) -> list[int]:
+            cut = turns[count] if count else 0
+            kept = [m for i, m in enumerate(messages) if i >= cut or m["role"] == "system"]
+            arguments = self._template_arguments
+            return self._model.chat_prompt(kept, continue_final_message=is_begun, **arguments)
+
+        prompt, dropped = without(0), 0
+        if may_drop and len(prompt) + room > context:
+            fewer = range(len(turns) - 1)
+            dropped = bisect_left(fewer, True, key=lambda n: len(without(n)) + room <= context)
+            prompt = without(dropped)
+        if may_drop and len(prompt) > context:
+            raise TooLongError(
+                f"Without any earlier turn, this one has {len(prompt):,} tokens, and the model's "
+                f"context is {context:,}. Shorten it, or the system message."
+            )
+        if dropped:
+            warn(
+                "The conversation has outgrown the context, so its oldest turns are no longer read."
+            )
+        return prompt

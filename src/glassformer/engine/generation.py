@@ -94,7 +94,9 @@ class Job:
         seed = int.from_bytes(os.urandom(8)) if settings.seed is None else int(settings.seed)
         self._sampler = Sampler(seed, sample, self._ids)
         special = reader.special_ids
-        self._ends = special.chat_ends if settings.is_reply else special.ends
+        self._ends = special.ends
+        if settings.is_reply:
+            self._ends = special.chat_ends.union(reader.require_chat().end_of_turn)
         self._start = self._ids[:1] if self._ids[0] == special.start else []  # which a slide keeps
         begins_text = (settings.is_reply and not settings.is_continued) or self._ids == self._start
         self._text = TextStream(settings.stops, begins_text and reader.tokenizer._hides_space)

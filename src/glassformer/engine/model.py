@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 from typing import Any, Unpack
@@ -137,6 +138,8 @@ class Model:
         runner, attached = with_sae(self._runner, self._reader, sae, error, self._saes)
         model = self._derived(f"{self.name} + SAE", runner, Model.with_sae, (self, sae, error))
         model._saes = {**self._saes, attached.tap: attached}
+        if sae.expects_start:
+            model._reader = replace(self._reader, sae_expects_start=True, _warned=set())
         return model
 
     def save(self, folder: str | os.PathLike[str]) -> None:

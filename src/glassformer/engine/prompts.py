@@ -39,6 +39,7 @@ class PromptReader:
     special_ids: SpecialIds
     chat: ChatTemplate | None = None
     bos: bool | None = None  # the model's default
+    sae_expects_start: bool = False
     _warned: set[str] = field(default_factory=set, compare=False)
 
     def require_chat(self) -> ChatTemplate:
@@ -80,6 +81,7 @@ class PromptReader:
                 raise self._too_long(f"{context + excess:,} tokens", str(context + excess))
             ids = ids[excess:]
         ids = start + self.checked(ids)
+        self.check_start(ids)
         if isinstance(prompt, MarkedText):
             tokens = self.tokenizer.tokens(prompt, special=options.get("special", False))
             return place_marks(prompt.marks, ids, len(start), prompt, tokens)
@@ -130,6 +132,14 @@ class PromptReader:
                 "go without."
             )
         return bool(self.bos)
+
+    def check_start(self, ids: Sequence[int]) -> None:
+        if self.sae_expects_start and list(ids[:1]) != [self.special_ids.start]:
+            self.warn_once(
+                "This SAE was trained on texts that begin with the start token, and this one does not. "
+                "The first token's features will be meaningless, and the others' may be off. Pass "
+                "bos=True."
+            )
 
     def warn_once(self, message: str) -> None:
         if message not in self._warned:

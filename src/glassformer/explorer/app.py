@@ -35,21 +35,33 @@ def create_app(model: Model | ModelList, key: str | None = None) -> FastAPI:
     scheduler = Scheduler()
     listed = ModelList([ModelSource.of(model)]) if isinstance(model, Model) else model
 
-    async def scheduled(priority: Priority, job: Callable[[], Any]) -> Response:
-        body = scheduler.submit(priority, lambda: to_json(job()))
-        return Response(await asyncio.wrap_future(body), media_type="application/json")
+    async def scheduled(request: Request, priority: Priority, job: Callable[[], Any]) -> Response:
+        future = scheduler.submit(priority, lambda: to_json(job()))
+        body = asyncio.wrap_future(future)
+        left: asyncio.Future[Any] = asyncio.ensure_future(_disconnection(request))
+        try:
+            await asyncio.wait([body, left], return_when=asyncio.FIRST_COMPLETED)
+            if not body.done():
+                return _refuse(499, "The client has left.")
+            return Response(body.result(), media_type="application/json")
+        finally:
+            left.cancel()
+            body.cancel()
+            scheduler.abandon(future)
 
     @app.get("/api/model")
-    async def describe_model(name: str | None = None) -> Response:
-        return await scheduled(Priority.SHORT, lambda: listed.open(name).outline)
+    async def describe_model(request: Request, name: str | None = None) -> Response:
+        return await scheduled(request, Priority.SHORT, lambda: listed.open(name).outline)
 
     @app.post("/api/view")
-    async def show(view: View) -> Response:
+    async def show(request: Request, view: View) -> Response:
         priority = replies.priority(view)
-        return await scheduled(priority, lambda: replies.answer(listed.open(view.model), view))
+        return await scheduled(
+            request, priority, lambda: replies.answer(listed.open(view.model), view)
+        )
 
     @app.post("/api/arithmetic")
-    async def work_out(question: ArithmeticRequest) -> Response:
+    async def work_out(request: Request, question: ArithmeticRequest) -> Response:
         work = WORKINGS[checks.choice("kind", question.kind, WORKINGS)]
         view, priority = question.view, replies.priority(question.view)
 
@@ -57,7 +69,7 @@ def create_app(model: Model | ModelList, key: str | None = None) -> FastAPI:
             working = work(*listed.open(view.model).lessons[priority].open(view), question.index)
             return jsonable(working) | {"agrees": working.agrees}
 
-        return await scheduled(priority, job)
+        return await scheduled(request, priority, job)
 
     @app.exception_handler(BusyError)
     def ask_to_wait(_: Request, error: BusyError) -> Response:
@@ -81,6 +93,11 @@ def create_app(model: Model | ModelList, key: str | None = None) -> FastAPI:
     else:
         app.add_middleware(LocalOnly, refuse=_refuse)
     return app
+
+
+async def _disconnection(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
 
 
 def link(address: str, key: str | None, prompt: str | None) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from enum import IntEnum
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from ..engine.running.runner import BETWEEN_BLOCKS
 
@@ -25,6 +26,10 @@ class BusyError(Exception):
     """Too many requests of this priority are waiting."""
 
 
+class _AbandonedError(Exception):
+    """Ends a running job whose client has left."""
+
+
 class Scheduler:
     """Cooperative preemption: after each transformer block, waiting jobs of higher priority run.
 
@@ -36,11 +41,20 @@ class Scheduler:
         self._waiting = {p: deque[tuple[Callable[[], Any], Future[Any]]]() for p in Priority}
         self._lock = threading.Lock()
         self._is_working = False
+        self._abandoned = WeakSet[Future[Any]]()
+
+    def abandon(self, future: Future[Any]) -> None:
+        """A waiting job gives up its place at once, and a running one stops after its block."""
+        self._abandoned.add(future)
+        future.cancel()
 
     def submit(self, priority: Priority, job: Callable[[], T]) -> Future[T]:
         future = Future[T]()
         with self._lock:
-            if len(self._waiting[priority]) >= MOST_WAITING[priority]:
+            if (
+                sum(not f.cancelled() for _, f in list(self._waiting[priority]))
+                >= MOST_WAITING[priority]
+            ):
                 raise BusyError
             self._waiting[priority].append((job, future))
             if not self._is_working:
@@ -67,7 +81,13 @@ class Scheduler:
     def _run(self, priority: Priority, job: Callable[[], T], future: Future[T]) -> None:
         if not future.set_running_or_notify_cancel():
             return
-        outer = BETWEEN_BLOCKS.set(lambda: self._run_waiting(priority))
+
+        def between_blocks() -> None:
+            if future in self._abandoned:
+                raise _AbandonedError
+            self._run_waiting(priority)
+
+        outer = BETWEEN_BLOCKS.set(between_blocks)
         try:
             future.set_result(job())
         except Exception as error:

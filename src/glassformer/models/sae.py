@@ -3,6 +3,7 @@
 A transcoder does the same for a layer's output, from that layer's input.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +15,8 @@ from ..core.sae import Sae
 from ..core.taps import FEATURES
 from ..core.weights import InMemory, Linear
 
+_TINY = 1e-30  # keeps a row of zeros finite
+
 
 @dataclass(frozen=True)
 class Weights:
@@ -22,10 +25,23 @@ class Weights:
     skip: Linear | None
 
 
-def encode(x: Array, sae: Sae, w: Weights, ops: Ops) -> Array:
-    """[pos, width] -> [pos, feature], of which most are zero."""
+def normalized(x: Array, sae: Sae, ops: Ops) -> tuple[Array, Array, Array]:
+    """The SAE's input, with the scale and the shift that take its output back, as SAELens has them."""
+    if sae.normalization == "layer_norm":
+        mean, width = ops.mean(x), x.shape[-1]
+        deviation = ops.root_mean_square(x - mean, _TINY) * math.sqrt(width / (width - 1))
+        return (x - mean) / (deviation + 1e-5), deviation, 0.0 if sae.centred else mean
     if sae.centred:
         x = x - ops.mean(x)
+    if sae.normalization is None:
+        return x, 1.0, 0.0
+    scale = ops.root_mean_square(x, _TINY)  # so that each row's length is the root of its width
+    return x / scale, scale, 0.0
+
+
+def encode(x: Array, sae: Sae, w: Weights, ops: Ops) -> Array:
+    """[pos, width] -> [pos, feature], of which most are zero."""
+    x, _, _ = normalized(x, sae, ops)
     if sae.b_in is not None:
         x = x - ops.array(sae.b_in)
     acts = ops.activate(ops.linear(x, w.encoder), "relu")
@@ -39,8 +55,9 @@ def encode(x: Array, sae: Sae, w: Weights, ops: Ops) -> Array:
     return acts
 
 
-def decode(acts: Array, x: Array, w: Weights, ops: Ops) -> Array:
-    rebuilt = ops.linear(acts, w.decoder)
+def decode(acts: Array, x: Array, sae: Sae, w: Weights, ops: Ops) -> Array:
+    _, scale, shift = normalized(x, sae, ops)
+    rebuilt = ops.linear(acts, w.decoder) * scale + shift
     return rebuilt if w.skip is None else rebuilt + ops.linear(x, w.skip)
 
 
@@ -54,11 +71,14 @@ def splice(sae: Sae, w: Weights, error: bool, value: Array, run: Run) -> Array:
     acts = encode(x, sae, w, ops)
     edited = run.tap(FEATURES, acts)  # [pos, feature]
     if not error:
-        rebuilt = decode(edited, x, w, ops).reshape(value.shape)
+        rebuilt = decode(edited, x, sae, w, ops).reshape(value.shape)
         return rebuilt + ops.mean(value) if sae.centred else rebuilt
     if edited is acts:
         return value
-    return value + ops.linear(edited - acts, w.decoder.without_bias()).reshape(value.shape)
+    _, scale, _ = normalized(x, sae, ops)
+    return value + (ops.linear(edited - acts, w.decoder.without_bias()) * scale).reshape(
+        value.shape
+    )
 
 
 def attachments(sae: Sae, w: Weights, error: bool) -> dict[str, Attachment]:

@@ -26,6 +26,7 @@ class ClozeOptions(TypedDict, total=False):
     bos: bool
     start_token: str | int | None
     leading_space: bool
+    join: Literal["auto", "space", "none"]
 
 
 class ClozeFileOptions(ClozeOptions, FileOptions, total=False):
@@ -45,7 +46,7 @@ def cloze(
     Args:
         target: A word to look up. Its probability is 2 to the power of minus its `surprisal_corrected`.
         top: How many words to return, at most 1,000.
-        **options: `correction`, `bos`, `start_token` and `leading_space`, as in `surprisal`.
+        **options: `correction`, `bos`, `start_token`, `leading_space` and `join`, as in `surprisal`.
     """
     checks.keywords(options, ClozeOptions)
     scorer = WordScorer(model, **options)
@@ -123,7 +124,7 @@ class _ClozeJob(TableJob):
             added += [f"word_{rank}", f"probability_{rank}"]
         names = [table.columns[column] for column in before]
         settings = {"context_column": names, "text_column": target, "top": self._top}
-        stimuli = Stimuli(table, targets, before, strip=True)
+        stimuli = Stimuli(table, targets, before, strip=options.get("join") != "none")
         super().__init__(models, stimuli, (), added, settings, options)
 
     def scorer(self, model: Model) -> WordScorer:

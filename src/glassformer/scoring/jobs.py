@@ -14,6 +14,7 @@ from ..engine.model import Model
 from ..engine.running.batching import grouped
 from ..support import checks
 from ..support.errors import InputError
+from ..support.files import refuse_to_replace
 from ..support.foreign import as_list, is_list
 from ..support.progress import progress_bar
 from ..tables.layout import Layout, ScoredRow
@@ -21,7 +22,9 @@ from ..tables.options import ReadingOptions, WritingOptions
 from ..tables.table import Column
 from ..tables.writing import Output, TableWriter
 from ..text.files import TextFile, opened
-from .record import describe, record_path, refuse_to_replace, write_record
+from .record import describe, record_path, write_record
+from .stimuli.likely_mistakes import review_joins
+from .stimuli.passages import JOINS
 from .stimuli.rows import Stimuli, Stimulus
 from .words import CHARACTERS_AT_ONCE, SurprisalOptions, WordScorer
 
@@ -61,6 +64,7 @@ class TableJob(ABC):
         if len(self.models) > 1:
             self.added = [*common, *(f"{n}_{label}" for label in self.models for n in measured)]
         self.runs: list[dict[str, object]] = []  # each model that has scored, with its settings
+        review_joins(stimuli, checks.choice("join", options.get("join", "auto"), JOINS))
 
     def scorer(self, model: Model) -> WordScorer:
         return WordScorer(model, **self._options)
@@ -134,7 +138,7 @@ def write_table(
     table, layout = job.table, job.layout()
     target = TableWriter.checked(output, options, table.kind, table.style)
     if target.path:
-        refuse_to_replace(sources, target.path, record_path(target.path))
+        refuse_to_replace(target.path, record_path(target.path))
     target.check(layout.columns, layout.cells(job.preview()))
     target.write(layout, job.rows(progress), is_typed=table.is_typed)
     if target.path:

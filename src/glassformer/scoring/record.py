@@ -11,22 +11,12 @@ import numpy as np
 
 from ..core.trees import stored_tensors
 from ..engine.model import Model, runner_of
-from ..support.errors import InputError
 from ..support.files import replacing
 from ..text.files import TextFile
 
 
 def record_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.meta.json")
-
-
-def refuse_to_replace(inputs: Sequence[TextFile], *outputs: Path) -> None:
-    for output in outputs:
-        originals = [file.original for file in inputs if file.original.exists()]
-        if output.exists() and any(map(output.samefile, originals)):
-            raise InputError(
-                f"{output} is also the input, which is never replaced. Choose another name."
-            )
 
 
 def describe(model: Model) -> dict[str, object]:

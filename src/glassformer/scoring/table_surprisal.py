@@ -45,7 +45,7 @@ def surprisal_file(
     *,
     text_column: Column | None = None,
     group_by: Columns = (),
-    order_by: Column | None = None,
+    order_by: Columns | None = None,
     context_column: Columns | None = None,
     per: Level | None = None,
     whole: bool = False,
@@ -89,7 +89,7 @@ def surprisal_table(
     *,
     text_column: Column | None = None,
     group_by: Columns = (),
-    order_by: Column | None = None,
+    order_by: Columns | None = None,
     context_column: Columns | None = None,
     per: Level | None = None,
     drop_text: bool = False,
@@ -102,7 +102,8 @@ def surprisal_table(
         model: One model, or a list or dict of several, whose names then end the new columns' names.
         text_column: Needed unless one column has a usual name such as "text", "sentence" or "word".
         group_by: The columns that identify a text, whose rows are then its words or regions.
-        order_by: The column of each row's position in its text. Many rows may share a position.
+        order_by: The column of each row's position in its text, or several, such as the sentence's
+            and the word's. Many rows may share a position.
         context_column: Read before the text, but not scored. Several columns are joined in order.
         per: What a row of the output is: by default a word, or with `group_by` an input row.
         drop_text: Leave out the text's column, which is otherwise repeated for each word.
@@ -117,9 +118,19 @@ def surprisal_table(
     return frames.extended(frame, job.layout(), job.rows(progress))
 
 
-def _usual_names(groups: Sequence[Column], order_by: Column | None) -> list[str]:
-    taken = set(map(folded, [*groups, order_by]))
+def _usual_names(groups: Sequence[Column], order_by: Columns | None) -> list[str]:
+    taken = set(map(folded, [*groups, *listed(order_by)]))
     return [name for name in (REGION_NAMES if groups else TEXT_NAMES) if name not in taken]
+
+
+def _one_or_all(columns: Sequence[Column]) -> Columns | None:
+    return columns if len(columns) > 1 else next(iter(columns), None)
+
+
+def _split(table: Table, name: Column) -> Sequence[Column]:
+    """Names parted by commas, unless a column has that very name."""
+    is_whole = not isinstance(name, str) or folded(name) in map(folded, table.columns)
+    return [name] if is_whole else str(name).split(",")
 
 
 class _SurprisalJob(TableJob):
@@ -131,7 +142,7 @@ class _SurprisalJob(TableJob):
         table: Table,
         text_column: Column | None,
         groups: Sequence[Column],
-        order_by: Column | None,
+        order_by: Columns | None,
         contexts: Sequence[Column],
         per: Level | None,
         drop_text: bool,
@@ -147,8 +158,8 @@ class _SurprisalJob(TableJob):
             "text_column": table.columns[self._text],
             "per": self._level,
             "group_by": groups,
-            "order_by": order_by,
-            "context_column": contexts if len(contexts) > 1 else next(iter(contexts), None),
+            "order_by": _one_or_all(listed(order_by)),
+            "context_column": _one_or_all(contexts),
         }
         added = COLUMNS[self._level]
         super().__init__(models, stimuli, added[:2], added[2:], settings, options)
@@ -156,11 +167,11 @@ class _SurprisalJob(TableJob):
             raise InputError("Models split a text differently, so --per token takes only one.")
 
     def _stimuli(
-        self, table: Table, contexts: Sequence[int], order_by: Column | None, strip: bool
+        self, table: Table, contexts: Sequence[int], order_by: Columns | None, strip: bool
     ) -> Stimuli:
         text, grouping = self._text, self._grouping
         if not grouping:
-            if order_by is not None:
+            if listed(order_by):
                 raise InputError(
                     "--order-by orders the rows of each text, so it needs --group-by to say which "
                     "rows are one text."
@@ -168,8 +179,8 @@ class _SurprisalJob(TableJob):
             stimuli = Stimuli(table, [text], contexts, strip=strip)
             warn_of_word_rows(table, text, contexts)
             return stimuli
-        if order_by is not None:
-            order = table.column(order_by)
+        if names := listed(order_by):
+            order = [table.column(part) for name in names for part in _split(table, name)]
             return OrderedStimuli(table, text, contexts, grouping, order, strip=strip)
         grouped = GroupedStimuli(table, text, contexts, grouping, strip=strip)
         warn_of_joined_rows(grouped, text, [*grouping, *contexts])

@@ -6,7 +6,6 @@ is exact if it stops when no prefix can beat the words already found.
 
 import heapq
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,7 +13,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.model import runner_of
+from ..engine.model import reader_of, runner_of
 from ..engine.running.sequences import Prediction, TokenSequence
 from ..support.errors import InputError, warn
 from .results import ClozeWord
@@ -25,6 +24,10 @@ MOST_WORDS = 1000
 MOST_BEGINNINGS = 20_000  # that are tried after one context
 _FEWEST_TOKENS = 8  # that the window must have room for
 _PREFIXES_AT_ONCE = 16
+_NO_WORD_ENDS = (
+    "No space marks the end of a word in this script. So the listed words are only the likeliest next "
+    "characters, or tokens of several. A target's probability is that of all its characters."
+)
 
 
 @dataclass(order=True)
@@ -40,15 +43,11 @@ class WordSearch:
     def __init__(self, scorer: WordScorer, context: str, count: int) -> None:
         self._scorer, self._context, self._count = scorer, context, count
         self._runner, self._vocabulary = runner_of(scorer.model), vocabulary_of(scorer.model)
-        self._prompt, self._is_spaced, self._is_first = scorer.before_word(context)
+        self._start = scorer.before_word(scorer.joined([context]))
+        self._prompt = self._start.ids
         self._room = scorer.window - len(self._prompt)
         if not self._prompt:
             raise InputError("With no start token, the next word needs a context.")
-        if re.search(r"(?<!\w)__+(?!\w)", context):
-            raise InputError(
-                f"The context {context[-60:]!r} has a blank. The model reads only what comes before "
-                "the word, so give only that."
-            )
         if self._room < _FEWEST_TOKENS:
             raise InputError(
                 f"The context {context[:40]!r}... has {len(self._prompt):,} tokens, and the limit is "
@@ -61,10 +60,16 @@ class WordSearch:
         prompt = self._runner.sequence(self._prompt, keep_cache=True)
         (prediction,) = self._runner.predict([prompt], [1])
         _, space, end = self._vocabulary.summary(self._runner.ops, prediction.checked())
-        opening = self._scorer.correction.opening(space, end, self._is_spaced, self._is_first)
+        start = self._start
+        opening = float(
+            self._scorer.correction.opening(space, end, start.is_spaced, start.is_first)
+        )
+        if start.is_unspaced_script:
+            opening = 0.0
+            reader_of(self._scorer.model).warn_once(_NO_WORD_ENDS)
         vocabulary = self._vocabulary
-        firsts = vocabulary.word_beginnings if self._is_spaced else vocabulary.word_continuations
-        self._branch([], -float(opening), prediction, firsts)
+        firsts = vocabulary.word_beginnings if start.is_spaced else vocabulary.word_continuations
+        self._branch([], -opening, prediction, firsts)
         tried, cut_off = 0, -math.inf
         while batch := list(islice(self._likeliest(), _PREFIXES_AT_ONCE)):
             if tried >= MOST_BEGINNINGS:
@@ -72,7 +77,15 @@ class WordSearch:
                 break
             tried += len(batch)
             for (logprob, ids), after in zip(batch, self._predict(prompt, batch), strict=True):
-                self._end(ids, logprob, after.checked())
+                word = self._spelled(ids)
+                if not start.is_unspaced_script:
+                    _, space, end = vocabulary.summary(self._runner.ops, after.checked())
+                    self._keep(
+                        word, ids, logprob + float(self._scorer.correction.closing(space, end))
+                    )
+                elif word and not word.endswith("\ufffd"):
+                    self._keep(word, ids, logprob)
+                    continue
                 if len(ids) < self._room:
                     self._branch(ids, logprob, after, vocabulary.word_continuations)
                 else:
@@ -116,14 +129,14 @@ class WordSearch:
             sequence.start_from(prompt, len(prompt))
         return self._runner.predict(sequences, [1] * len(sequences))
 
-    def _end(self, ids: list[int], logprob: float, after: Prediction) -> None:
-        """Keeps the word that ends here, if these tokens are its canonical tokenization."""
-        _, space, end = self._vocabulary.summary(self._runner.ops, after)
-        logprob += float(self._scorer.correction.closing(space, end))
+    def _spelled(self, ids: list[int]) -> str:
+        data = b"".join(map(self._scorer.model.tokenizer.token_bytes, ids))
+        return data.decode("utf-8", "replace").removeprefix(" ")
+
+    def _keep(self, word: str, ids: list[int], logprob: float) -> None:
+        """Keeps the word if it is among the best, and these tokens are its canonical tokenization."""
         if logprob <= self._threshold:
             return
-        data = b"".join(map(self._scorer.model.tokenizer.token_bytes, ids))
-        word = data.decode("utf-8", "replace").removeprefix(" ")
         tokens = [*self._prompt, *ids]
         if word.split() == [word] and self._scorer.ids(self._context, word) == tokens:
             heapq.heappush(self._found, (logprob, word))

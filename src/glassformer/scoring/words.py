@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Literal, TypeAlias, TypedDict, Unpack, overload
+from typing import Literal, NamedTuple, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ..text.tokenizer import Token
 from .correction import CORRECTIONS, Correction
 from .predictions import END, ENTROPY, LOGPROB, SPACE, Predictions, predict
 from .results import SubwordSurprisal, Surprisal, WordSurprisal
-from .stimuli.passages import JOINS, JoinedText, compose
+from .stimuli.passages import JOINS, JoinedText, compose, refuse_blank
 from .vocabulary import vocabulary_of
 from .windows import Sliding
 
@@ -70,7 +70,8 @@ def surprisal(
         bos (bool): False reads no start token, so that the first word has no value.
         start_token (str | int): The text or id of a token to start from, in place of the model's own.
         leading_space (bool): Put a space before the first word.
-        join (str): "auto" (default) puts a space between regions except at punctuation and hyphens.
+        join (str): "auto" (default) puts a space between regions except at punctuation and hyphens,
+            and in scripts that have none, such as Chinese.
             "space" always does. "none" never does, not even after the context.
         window (int): Tokens read at once: by default the model's context length, up to 8,192.
         stride (int): How far the window moves over a long text: by default half a window.
@@ -83,6 +84,15 @@ def surprisal(
     pairs = zip(texts, contexts, strict=True)
     results = list(scorer.score((_listed("text", text, 1), [context]) for text, context in pairs))
     return results[0] if isinstance(text, str) else results
+
+
+class WordStart(NamedTuple):
+    """What is known of the next word after a context."""
+
+    ids: list[int]  # that come before it
+    is_spaced: bool
+    is_first: bool
+    is_unspaced_script: bool
 
 
 class WordScorer:
@@ -144,6 +154,8 @@ class WordScorer:
 
     def joined(self, contexts: Sequence[str]) -> str:
         _check_texts(contexts)
+        for context in contexts:
+            refuse_blank(context)
         if len(contexts) == 1:
             return contexts[0]
         return compose(contexts, "", join=self.join, leading_space=False).text
@@ -152,15 +164,14 @@ class WordScorer:
         """All that the model reads to score a text."""
         return [*self._start, *self._ids(self._tokens(self._compose([text], context)))]
 
-    def before_word(self, context: str) -> tuple[list[int], bool, bool]:
-        """The ids before any next word; whether it takes a space; and whether it is the first."""
+    def before_word(self, context: str) -> WordStart:
         passage = self._compose(["x"], context)
         tokens = self._tokens(passage)
         cut = next(i for i, token in enumerate(tokens) if token.end > passage.words[0].start)
         if cut and tokens[cut - 1].bytes == b" " and not tokens[cut].bytes.startswith(b" "):
             cut -= 1  # this vocabulary has no " x"
         ids = [*self._start, *self._ids(tokens[:cut])]
-        return ids, tokens[cut].bytes.startswith(b" "), cut == 0
+        return WordStart(ids, tokens[cut].bytes.startswith(b" "), cut == 0, passage.is_unspaced)
 
     def _tokens(self, passage: JoinedText) -> list[Token]:
         """No token joins the context to the text, as that would leave a part of the text unscored."""
@@ -197,7 +208,9 @@ class WordScorer:
                 words.append(WordSurprisal(index, word, 0, math.nan, math.nan, math.nan))
                 continue
             total = math.fsum(raw[first:end])
-            corrected = total + float(opening[first] - closing[end])
+            corrected = total
+            if not passage.is_unspaced:
+                corrected += float(opening[first] - closing[end])
             words.append(WordSurprisal(index, word, end - first, total, corrected, entropy[first]))
             for i, token in enumerate(tokens[first:end], first):
                 place = (index, word, i - cuts[0])

@@ -22,7 +22,7 @@ from ..text.tokenizer import Tokenizer
 from .bodies import MOST_SEQUENCES, Body, ChatBody, CompletionBody
 
 COMPLETION_TOKENS, CHAT_TOKENS = 16, 1024  # for a request with no max_tokens
-MOST_EDITED_TAPS = 4096  # over all of a request's prompts
+MOST_EDITED_TAPS = 4096  # over all of a request's choices
 MOST_LOGPROBS = 1_000_000  # in one reply
 MOST_PROMPT_ROWS = 256  # in one pass
 _MOST_SELECTED = 10_000_000  # numbers in edits' selectors and values, times taps and prompts
@@ -152,7 +152,7 @@ def _request(
     settings = Generation(
         sampling, max_tokens, body.seed, body.stop, bool(body.ignore_eos), is_reply=is_reply
     )
-    edits, taps = _edits(model, body, len(prompts))
+    edits, taps = _edits(model, body, len(prompts) * samples)
 
     def prepare(prompt: Prompt) -> PreparedPrompt:
         ids = reader.read(prompt, reading if isinstance(prompt, str) else {"bos": False})
@@ -177,7 +177,7 @@ def _request(
     return GenerationRequest(read, samples, settings, alternatives, echo)
 
 
-def _edits(model: Model, body: Body, prompts: int) -> tuple[list[Edit], list[Tap]]:
+def _edits(model: Model, body: Body, choices: int) -> tuple[list[Edit], list[Tap]]:
     """The request's edits, checked against the limits, and the taps that they change."""
     config = model.config
     edits = [Edit.from_json(entry) for entry in body.edits or ()]
@@ -201,13 +201,14 @@ def _edits(model: Model, body: Body, prompts: int) -> tuple[list[Edit], list[Tap
                     f"An edit's {name} lists {count:,} entries, and there are only {size:,}."
                 )
             work += len(touched) * count
-    if len(taps) * prompts > MOST_EDITED_TAPS:
+    if len(taps) * choices > MOST_EDITED_TAPS:
         raise InputError(
-            f"The edited taps times the prompts come to more than the limit of {MOST_EDITED_TAPS:,}."
+            f"The edited taps, times the prompts and n, come to {len(taps) * choices:,}, which is more "
+            f"than the limit of {MOST_EDITED_TAPS:,}."
         )
-    if work * prompts > _MOST_SELECTED:
+    if work * choices > _MOST_SELECTED:
         raise InputError(
-            "The edits' lists and values, times their taps and the prompts, come to more than the "
+            "The edits' lists and values, times their taps, the prompts and n, come to more than the "
             f"limit of {_MOST_SELECTED:,} numbers."
         )
     return edits, taps

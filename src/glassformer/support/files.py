@@ -1,44 +1,71 @@
-"""Writes files whole or not at all."""
+"""Writes files whole or not at all, and never over an input."""
 
 import errno
+import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import InputError
 
+_inputs: list[os.stat_result] = []  # of the files that running jobs have read
+_model_files: set[Path] = set()  # of every model and SAE that this process has opened
+
+
+@contextmanager
+def protecting(file: Path | int) -> Iterator[None]:
+    """Meanwhile no output may replace this input, which is a path or an open file's descriptor."""
+    status = os.stat(file)  # noqa: PTH116 (Path's takes no descriptor)
+    _inputs.append(status)
+    try:
+        yield
+    finally:
+        _inputs.remove(status)
+
+
+def protect_model_files(paths: Iterable[Path]) -> None:
+    _model_files.update(path.absolute() for path in paths)
+
+
+def refuse_to_replace(*outputs: Path, models: bool = True) -> None:
+    """Compares files by identity, so that a link, another spelling or a redirection cannot hide one."""
+    for output in filter(os.path.exists, outputs):
+        if any(os.path.samestat(output.stat(), status) for status in list(_inputs)):
+            raise InputError(
+                f"{output} is also the input, which is never replaced. Choose another name."
+            )
+        if models and any(map(output.samefile, filter(os.path.exists, list(_model_files)))):
+            raise InputError(
+                f"{output} is a file of the model or SAE, which is never replaced. Choose another name."
+            )
+
 
 @contextmanager
 def replacing(
-    path: str | os.PathLike[str], *, durable: bool = True, draft: str | None = None
+    path: str | os.PathLike[str], *, durable: bool = True, is_model: bool = False
 ) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` only if the block ends well.
 
-    A file that can be made again need not be `durable`, which waits for the disk. A caller that
-    holds a lock may name the `draft`, so that it replaces the one that a killed run left.
+    A file that can be made again need not be `durable`, which waits for the disk. Only training
+    may say that its output `is_model`, and so replace a model's file.
     """
-    target = Path(os.path.realpath(Path(path).expanduser()))
-    if target.exists() and not target.is_file():
+    given = Path(path).expanduser()
+    target = Path(os.path.realpath(given))
+    if os.path.exists(target) and not target.is_file():  # noqa: PTH110 (Path's can raise)
         raise InputError(f"Cannot write {path}: it is a folder or a device, not a file.")
-    name = f"{target.name}.{draft}" if draft else os.urandom(6).hex()
-    partial = target.with_name(f".{name}.partial{target.suffix}")
-    try:
-        partial.unlink(missing_ok=True)
-        partial.touch(exist_ok=False)
-        mode = (target if target.exists() else partial).stat().st_mode
-        yield partial
+    refuse_to_replace(given, models=not is_model)
+    with _draft_of(target, path) as draft:
+        draft.touch()
+        mode = (target if target.exists() else draft).stat().st_mode
+        yield draft
         if durable:
-            with partial.open("rb+") as written:
+            with draft.open("rb+") as written:
                 os.fsync(written.fileno())
-        partial.chmod(mode)
-        partial.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        if partial.is_file():
-            partial.unlink()
+        draft.chmod(mode)
+        refuse_to_replace(given, models=not is_model)  # a model may have been loaded meanwhile
+        draft.replace(target)
 
 
 @contextmanager
@@ -47,17 +74,37 @@ def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(os.path.realpath(Path(path).expanduser()))
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{path} exists already, and is not replaced. Name a new folder.")
-    partial = target.with_name(f".{os.urandom(6).hex()}.partial")
-    try:
-        partial.mkdir(parents=True)
-        yield partial
+    with _draft_of(target, path, parents=True) as draft:
+        draft.mkdir()
+        yield draft
         if target.exists():
             target.rmdir()
-        partial.rename(target)
+        draft.rename(target)
+
+
+@contextmanager
+def _draft_of(target: Path, name: object, parents: bool = False) -> Iterator[Path]:
+    """A free path in a hidden folder beside the target.
+
+    The folder's name follows from the target's, so a rerun clears what a killed run left.
+    """
+    digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]
+    hidden = target.with_name(f".{digest}.partial")
+    drafts = hidden / "draft"
+    try:
+        hidden.mkdir(parents=parents, exist_ok=True)
+        with locked(hidden / "lock", f"Another run is writing {name}."):
+            shutil.rmtree(drafts, ignore_errors=True)
+            drafts.mkdir()
+            try:
+                yield drafts / target.name
+            finally:
+                shutil.rmtree(drafts, ignore_errors=True)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise InputError(f"Cannot write {name}: {error.strerror or error}.") from error
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        with suppress(OSError):  # another run is using it
+            hidden.rmdir()
 
 
 @contextmanager

@@ -3,10 +3,11 @@
 import csv
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from statistics import mode
 from typing import Any
 
 from ..support.errors import InputError
@@ -18,7 +19,9 @@ from .options import ReadingOptions
 from .table import Row, Style, Table
 
 _ROWS_FOR_DECIMALS = 10_000
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})?")
+_NUMBER = re.compile(r"[-+]?\d+([.,' \xa0]\d{3})*?((?P<mark>[.,])\d+)?([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
+_MISSING = re.compile(r"\W*|#.*|n[/.]?a[n.]?|null|none", re.IGNORECASE)  # as in -, #NV and n/a
 
 
 def read(
@@ -74,21 +77,23 @@ def _has_row_names(file: TextFile, dialect: Dialect, header: Row) -> bool:
 
 
 def _decimal_mark(table: Table, separator: str) -> str:
-    """A comma, if the columns that hold only numbers have decimal commas and no decimal points."""
+    """A comma, if some column of numbers has decimal commas and none has decimal points."""
     if separator in (",", NO_SEPARATOR):
         return "."
     rows = [row.cells for row in islice(table.rows(), _ROWS_FOR_DECIMALS)]
-    columns = [
-        {cell.strip() for cell in column if isinstance(cell, str)} - {""}
-        for column in zip(*rows, strict=True)
-    ]
-    if any(_has_decimals(column, ".") for column in columns):
-        return "."
-    if separator != ";":  # there, 1,250 is more likely a thousand and more
-        columns = [column for column in columns if not all(map(_THOUSANDS.fullmatch, column))]
-    return "," if any(_has_decimals(column, ",") for column in columns) else "."
+    marks = {_mark_of(column, separator) for column in zip(*rows, strict=True)}
+    return "," if "," in marks and "." not in marks else "."
 
 
-def _has_decimals(column: Collection[str], mark: str) -> bool:
-    number = re.compile(rf"[-+]?\d+([{mark}]\d+)?([eE][-+]?\d+)?")
-    return any(mark in cell for cell in column) and all(map(number.fullmatch, column))
+def _mark_of(column: Iterable[object], separator: str) -> str | None:
+    """The decimal mark of most of a column's numbers. A few odd cells do not change it."""
+    cells = {cell.strip() for cell in column if isinstance(cell, str)}
+    cells = {cell for cell in cells if not _MISSING.fullmatch(cell)}
+    numbers = [found for cell in cells if (found := _NUMBER.fullmatch(cell))]
+    marked = [number for number in numbers if number["mark"]]
+    if not marked or 2 * len(numbers) < len(cells):
+        return None
+    clear = [number["mark"] for number in marked if not _THOUSANDS.fullmatch(number[0])]
+    if not clear and separator != ";" and marked[0]["mark"] == ",":
+        return None  # 1,250 is more likely a thousand and more
+    return mode(clear or sorted(number["mark"] for number in marked))

@@ -66,13 +66,11 @@ class TableWriter:
         if self.kind == "xlsx":
             xlsx.check(columns, rows)
 
-    def write(
-        self, layout: Layout, rows: Iterable[ScoredRow], *, is_typed: bool, draft: str | None = None
-    ) -> None:
+    def write(self, layout: Layout, rows: Iterable[ScoredRow], *, is_typed: bool) -> None:
         """A file appears only once it is whole. Unless `is_typed`, the user's cells are all text."""
         if not isinstance(self.target, Path):
             return self._print(self.target, layout, rows)
-        with replacing(self.target, draft=draft) as partial:
+        with replacing(self.target) as partial:
             if self.kind in BINARY:
                 module = xlsx if self.kind == "xlsx" else parquet
                 untyped = 0 if is_typed else layout.own

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Message = Mapping[str, str]
 
 _BREAK = "\ufdd0"  # a Unicode noncharacter, put inside special tokens' names to escape them
+_CUT = "\ufdd2"  # another, which splits an added token that is found even in plain text
 _END = "\ufdd1"  # another noncharacter, which marks the end of a continued message
 
 
@@ -35,30 +36,49 @@ class ChatTemplate:
         continued: bool = False,
         arguments: Mapping[str, Any],
     ) -> list[int]:
-        """Only the template can write a special token. In a message, its name is plain text."""
+        """Only the template can write a special token or a role marker. In a message, each is text."""
         guarded = [m | {"content": self._escaped(m["content"])} for m in _checked(messages)]
         render = partial(self._render, arguments=arguments)
         text = _unfinished(render, guarded) if continued else render(guarded, reply)
-        if _BREAK not in text:
+        if _BREAK not in text and _CUT not in text:
             return self._tokenizer.encode(text, special=True)
         ids: list[int] = []
-        tokenizer = self._tokenizer
-        encode: Callable[[str], list[int]] = tokenizer.encode
-        for number, part in enumerate(self._special_names.split(text)):
+        tokenizer = opening = self._tokenizer
+        for number, part in enumerate(self._markers.split(text)):
             if number % 2 == 0:
-                ids += encode(part.replace(_BREAK, ""))
+                first, *others = part.replace(_BREAK, "").split(_CUT)
+                ids += opening.encode(first)
+                ids += [token for other in others for token in tokenizer._continuing.encode(other)]
                 continue
             ids += tokenizer.encode(part, special=True)
             # Some tokenizers put a space after a special token too, and some only at the start.
             after = tokenizer.encode(f"{part}a", special=True)[1:]
-            adds_space = after == tokenizer.encode("a")
-            encode = tokenizer.encode if adds_space else tokenizer._continuing.encode
+            opening = tokenizer if after == tokenizer.encode("a") else tokenizer._continuing
         return ids
 
     @lazy
-    def _special_names(self) -> re.Pattern[str]:
-        names = sorted(self._tokenizer._special_names(), key=len, reverse=True)
-        return re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
+    def end_of_turn(self) -> list[int]:
+        """The token that the template puts right after a reply, if it is not ordinary text."""
+        after = self._sample("user", "assistant").rpartition(_END)[2].lstrip()
+        added = self._tokenizer._added_names()
+        return [
+            token for token in self._tokenizer.encode(after, special=True)[:1] if token in added
+        ]
+
+    @lazy
+    def _markers(self) -> re.Pattern[str]:
+        """The special tokens, and any other added ones with which the template marks turns."""
+        turns = ("user", "assistant", "user")
+        samples = self._sample(*turns) + self._sample("system", *turns)
+        names = {name for name in self._tokenizer._added_names().values() if name in samples}
+        ordered = sorted({*names, *self._tokenizer._special_names()}, key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, ordered)) or '(?!)'})")
+
+    def _sample(self, *roles: str) -> str:
+        """What it writes around messages of these roles, or nothing if it refuses them."""
+        with suppress(GlassformerError):
+            return self._render([{"role": role, "content": _END} for role in roles], False, {})
+        return ""
 
     @lazy
     def variables(self) -> set[str]:
@@ -84,8 +104,12 @@ class ChatTemplate:
         return type(self), (self._source, self._token_names, self._tokenizer)
 
     def _escaped(self, content: str) -> str:
-        content = content.replace(_BREAK, "")
-        return self._special_names.sub(lambda name: _BREAK.join(name[0]), content)
+        def escape(name: re.Match[str]) -> str:
+            if name[0] in self._tokenizer._special_names():
+                return _BREAK.join(name[0])
+            return f"{name[0][0]}{_CUT}{name[0][1:]}"
+
+        return self._markers.sub(escape, content.replace(_BREAK, "").replace(_CUT, ""))
 
     def _render(
         self, messages: Sequence[Message], reply: bool, arguments: Mapping[str, Any]

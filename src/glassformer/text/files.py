@@ -9,12 +9,13 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
 from ..support.errors import InputError, warn
+from ..support.files import protecting
 from ..support.lazy import lazy
 
 MOST_CHARACTERS = 16_000_000  # in a file that is read whole, or in one line or cell
@@ -46,7 +47,6 @@ class TextFile:
 
     def __init__(self, path: Path, name: str, encoding: str | None) -> None:
         self.path, self.name, self._given_encoding = path, name, encoding
-        self.original = path  # the user's own file, if `path` is a copy
         self.is_gzipped = name.lower().endswith(".gz")
         self._digest: str | None = None
 
@@ -171,9 +171,11 @@ def opened(
         source = nullcontext(sys.stdin.buffer) if name == "-" else path.open("rb")
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error.strerror}.") from None
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         text = TextFile(path, "Standard input" if name == "-" else os.fspath(name), encoding)
         with source as file:
+            with suppress(io.UnsupportedOperation):  # a notebook's standard input is no file
+                stack.enter_context(protecting(file.fileno()))
             if copy or name == "-" or not path.is_file():
                 text.path = Path(folder, "copy")
                 with text.path.open("wb") as target:

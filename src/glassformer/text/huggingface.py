@@ -11,7 +11,7 @@ import tokenizers
 
 from ..support.errors import CheckpointError, warn
 from ..support.lazy import lazy
-from .pipeline import match_transformers, remove_prefix_space
+from .pipeline import is_rebuilt_as_llama, match_transformers, remove_prefix_space
 from .tokenizer import Token, Tokenizer, checked_text
 
 
@@ -44,8 +44,8 @@ class HuggingFaceTokenizer(Tokenizer):
 
         def build() -> tokenizers.Tokenizer:
             inner = tokenizers.Tokenizer.from_str(_text(path))
-            if isinstance(inner.decoder, tokenizers.decoders.ByteLevel) and not inner.normalizer:
-                return inner  # it needs no changes, and parsing it twice would slow the start
+            if not _needs_changes(inner, settings):
+                return inner  # parsing a large vocabulary twice takes seconds
             pipeline = json.loads(inner.to_str())
             match_transformers(pipeline, settings)
             return tokenizers.Tokenizer.from_str(json.dumps(pipeline))
@@ -78,6 +78,9 @@ class HuggingFaceTokenizer(Tokenizer):
     def _special_names(self) -> list[str]:
         return list(self._special_ids())
 
+    def _added_names(self) -> dict[int, str]:
+        return {token: name for token, name in self._added.items() if len(name.strip()) > 1}
+
     def _split(self, text: str, special: bool) -> tokenizers.Encoding:
         special = special and any(name in text for name in self._special_names())
         encoding = self._split_quietly(text, special)
@@ -91,8 +94,12 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @lazy
     def _with_special_tokens(self) -> tokenizers.Tokenizer:
-        """A copy that reads special tokens. Toggling one would need a lock, unsafe across fork."""
-        return tokenizers.Tokenizer.from_str(self._inner.to_str())
+        """A twin that reads special tokens. Toggling one would need a lock, unsafe across fork."""
+        inner = self._inner
+        twin = tokenizers.Tokenizer(inner.model)  # which shares the vocabulary
+        twin.normalizer, twin.pre_tokenizer = inner.normalizer, inner.pre_tokenizer
+        twin.add_tokens([token for _, token in sorted(inner.get_added_tokens_decoder().items())])
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._inner,)
@@ -157,6 +164,14 @@ class HuggingFaceTokenizer(Tokenizer):
         if not lost:
             return None
         return f"The tokenizer has no token for {shown}, so the model will not see it."
+
+
+def _needs_changes(inner: tokenizers.Tokenizer, settings: Mapping[str, Any]) -> bool:
+    """Whether `match_transformers` would change what it does."""
+    added = inner.get_added_tokens_decoder().values()
+    normalizes_specials = inner.normalizer and any(t.special and t.normalized for t in added)
+    is_rebuilt = is_rebuilt_as_llama(settings) and getattr(inner.model, "byte_fallback", False)
+    return bool(normalizes_specials or is_rebuilt or inner.decoder is None)
 
 
 def _added_tokens(folder: Path, settings: Mapping[str, Any]) -> dict[int, Mapping[str, Any]]:

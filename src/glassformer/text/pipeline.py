@@ -20,12 +20,18 @@ def steps(pipeline: Pipeline, kind: str) -> Iterator[dict[str, Any]]:
             waiting += step.get(members, ())
 
 
+def is_rebuilt_as_llama(settings: Mapping[str, Any]) -> bool:
+    """transformers builds a Llama tokenizer afresh, but keeps a Mistral model's as it is written."""
+    is_llama = settings.get("tokenizer_class") in _LLAMA_CLASSES
+    return is_llama and settings.get("model_type") != "mistral"
+
+
 def match_transformers(pipeline: Pipeline, settings: Mapping[str, Any]) -> None:
     """Make it tokenize as transformers does, given the entries of tokenizer_config.json."""
     for token in pipeline["added_tokens"]:
         if token["special"]:  # or else it would be found only after a space
             token["normalized"] = False
-    if settings.get("tokenizer_class") in _LLAMA_CLASSES and pipeline["model"].get("byte_fallback"):
+    if is_rebuilt_as_llama(settings) and pipeline["model"].get("byte_fallback"):
         scheme = "always" if settings.get("legacy") else "first"
         if settings.get("add_prefix_space") is False:
             scheme = "never"

@@ -98,6 +98,10 @@ class Tokenizer(ABC):
         """A sentence that says what of the text has no token, if anything."""
         return None
 
+    def _added_names(self) -> dict[int, str]:
+        """The tokens that were added to its vocabulary, special or not, except white space."""
+        return {}
+
     @abstractmethod
     def _special_names(self) -> list[str]: ...
 

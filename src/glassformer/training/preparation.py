@@ -9,6 +9,7 @@ from ..engine.loading import locate_model, open_weights, read_family, read_promp
 from ..engine.weight_edits import copy_model_files
 from ..support import machine
 from ..support.errors import InputError
+from ..support.files import refuse_to_replace
 from ..text.display import quantity
 from ..text.files import TextFile
 from .corpus import TokenFile, write_tokens
@@ -49,6 +50,8 @@ def prepare(
         raise InputError(
             f"Training in {folder.path} would replace its own input. Choose another --out."
         )
+    refuse_to_replace(*folder.own_files(), models=False)  # such as one that is standard input
+    folder.refuse_open_files()
     foreign = folder.foreign_snapshots(recipe)
     if foreign:
         raise InputError(

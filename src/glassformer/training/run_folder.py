@@ -117,6 +117,7 @@ class RunFolder:
             has_model = bool(_model_files(self.path))
             if not has_model:
                 _remove_snapshots(self._own_snapshots())
+            self.state.unlink(missing_ok=True)  # first, so that the old run cannot half resume
             self._remove_work()
             if has_model:
                 (draft.work / self._next.name).mkdir()
@@ -182,12 +183,12 @@ class RunFolder:
         tensors = {**weights, **moments, "losses": np.array(history.losses), "held_out": held_out}
         described = progress.described() | {"files": progress.checksums}
         described["checksum"] = _checksum(described, sorted(tensors.items()))
-        save_tensors(self.state, tensors, {_KEY: json.dumps(described)}, draft="draft")
+        save_tensors(self.state, tensors, {_KEY: json.dumps(described)}, is_model=True)
         self._write_model(self.results, weights)
         record = json.dumps(progress.described(), indent=2) + "\n"
         texts = (history.table(progress.recipe), history.curve(progress.recipe), record)
         for name, text in zip(_RESULTS, texts, strict=True):
-            with replacing(self.results / name, draft="draft") as partial:
+            with replacing(self.results / name, is_model=True) as partial:
                 partial.write_text(text, encoding="utf-8")
 
     def keep(self, step: int, weights: Arrays) -> None:
@@ -206,6 +207,7 @@ class RunFolder:
 
     def _replace_model(self) -> None:
         """Move the new model into place. If this is interrupted, a resumed run repeats it safely."""
+        self.refuse_open_files()
         new = {path.name for path in self._next.iterdir()}
         moved = self._next / ".moving"  # from here on, the snapshots outside are the new run's
         if not moved.exists():
@@ -224,11 +226,29 @@ class RunFolder:
         for path in sorted(_model_files(self._next), key=lambda path: path.name == CONFIG):
             path.replace(self.path / path.name)
 
+    def refuse_open_files(self) -> None:
+        """Windows cannot replace a file that is open. Renaming it to itself finds that out safely."""
+        for path in self.own_files():
+            try:
+                if path.exists() and path.parent != self.work:
+                    path.replace(path)
+            except PermissionError:
+                raise InputError(
+                    f"{path} cannot be replaced, as happens on Windows while its model is loaded. "
+                    "Close the program that has it, and repeat the command; with --resume, if "
+                    "training had begun. Nothing has been changed."
+                ) from None
+
     def _remove_work(self) -> None:
-        for folder in (self._next, self.work / "snapshot"):
+        # A half-removed `next` would look like a model that is yet to be moved. So it goes at once.
+        spent = self.work / "next.spent"
+        shutil.rmtree(spent, ignore_errors=True)
+        if self._next.is_dir():
+            self._next.rename(spent)
+        for folder in (spent, self.work / "snapshot", *self.work.glob(".*.partial")):
             shutil.rmtree(folder, ignore_errors=True)
         self.state.unlink(missing_ok=True)
-        for path in (*self.work.glob(".*.partial*"), *(self.work / name for name in _WORK_FILES)):
+        for path in (*self.work.glob(".*.partial.*"), *(self.work / name for name in _WORK_FILES)):
             path.unlink(missing_ok=True)
         with suppress(OSError):  # the user has put something in it
             self.work.rmdir()
@@ -236,9 +256,9 @@ class RunFolder:
     def _write_model(self, folder: Path, weights: Arrays) -> None:
         for name in DESCRIBING_FILES:
             if (self.work / name).exists() and not (folder / name).exists():
-                with replacing(folder / name, draft="draft") as partial:
+                with replacing(folder / name, is_model=True) as partial:
                     shutil.copyfile(self.work / name, partial)
-        save_tensors(folder / "model.safetensors", weights, {"format": "pt"}, draft="draft")
+        save_tensors(folder / "model.safetensors", weights, {"format": "pt"}, is_model=True)
 
 
 def _is_work(folder: Path) -> bool:

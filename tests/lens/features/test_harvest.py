@@ -3,7 +3,8 @@ import json
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from safetensors.numpy import load_file
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
 import glassformer as gf
 
@@ -70,3 +71,15 @@ def test_a_failure_leaves_the_old_file(folder, tmp_path, k):
         "in.txt": "abc",
         "out": "old",
     }
+
+
+@pytest.mark.parametrize("damage", [{"texts": {}}, {"texts": 3}, {"tap": None}, {"version": "1"}])
+def test_a_damaged_harvest(folder, tmp_path, damage):
+    gf.lens.top_examples(gf.load(folder), "in the hall", "blocks.0.mlp.post").save(tmp_path / "a")
+    with safe_open(tmp_path / "a", "numpy") as file:
+        ((key, text),) = file.metadata().items()
+    save_file(
+        load_file(tmp_path / "a"), tmp_path / "b", {key: json.dumps(json.loads(text) | damage)}
+    )
+    with pytest.raises(gf.InputError, match="damaged"):
+        gf.lens.load_harvest(tmp_path / "b")

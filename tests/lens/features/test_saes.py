@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 import glassformer as gf
 
@@ -102,7 +102,7 @@ def test_the_centred_stream(folder, tmp_path):
     sae = gf.load_sae(with_config(tmp_path, **older))
     assert sae.centred
     assert not gf.load_sae(with_config(tmp_path, metadata=None, hook_name=site)).centred
-    trace = model.with_sae(sae).trace(PROMPT, f"{site}*")
+    trace = model.with_sae(sae).trace(PROMPT, f"{site}*", bos=True)
     x = trace[site] - trace[site].mean(-1, keepdims=True)
     expected = np.maximum((x - sae.b_dec) @ sae.W_enc + sae.b_enc, 0)
     assert_allclose(trace[f"{site}.sae.acts"], expected, atol=1e-4)
@@ -124,7 +124,7 @@ def test_a_mismatch_shows_in_the_variance_explained(folder):
     ("name", "change"),
     [
         ("standard", {"architecture": "gated"}),
-        ("standard", {"normalize_activations": "layer_norm"}),
+        ("standard", {"normalize_activations": "covariance_whitening"}),
         ("standard", {"activation_fn_str": "tanh-relu"}),
         ("h.1", {"activation": "groupmax"}),
     ],
@@ -139,3 +139,111 @@ def test_an_sae_for_another_place(folder, tmp_path):
         gf.load_sae(with_config(tmp_path, "h.1"))
     with pytest.raises(gf.InputError, match="takes 36 numbers"):
         attach(load(folder), site="blocks.1.mlp.post")
+
+
+def features(model, sae, **options):
+    with_sae = model.with_sae(sae)
+    (tap,) = with_sae.saes
+    trace = with_sae.trace(PROMPT, [tap, sae.source], **options)
+    return trace[sae.source], trace[tap]
+
+
+@pytest.mark.parametrize("kind", ["expected_average_only_in", True])
+def test_a_factor_that_is_not_in_the_weights_must_be_given(folder, tmp_path, kind):
+    path, plain = (
+        with_config(tmp_path, normalize_activations=kind),
+        gf.load_sae(FOLDER / "standard"),
+    )
+    with pytest.raises(gf.CheckpointError, match="norm_scaling_factor"):
+        gf.load_sae(path)
+    sae = gf.load_sae(path, norm_scaling_factor=0.25)
+    x, acts = features(load(folder), sae)
+    assert_allclose(
+        acts, np.maximum((x / 4 - plain.b_dec) @ plain.W_enc + plain.b_enc, 0), atol=1e-4
+    )
+    assert_allclose(acts @ sae.W_dec + sae.b_dec, 4 * (acts @ plain.W_dec + plain.b_dec), atol=1e-3)
+    with pytest.raises(gf.CheckpointError, match="Leave it out"):
+        gf.load_sae(FOLDER / "standard", norm_scaling_factor=2)
+
+
+@pytest.mark.parametrize("name", ["layer_norm", "constant_norm_rescale"])
+def test_an_edit_of_a_normalized_sae_is_scaled_back(model, name):
+    def stream(error, edits):
+        with_sae, tap, _ = attach(model, name, error)
+        made = [gf.Add(tap, 2.0, feature=7)] if edits else []
+        return with_sae.trace(PROMPT, "blocks.1.ln1.mean", edits=made)["blocks.1.ln1.mean"]
+
+    moves = [stream(error, True) - stream(error, False) for error in (True, False)]
+    assert_allclose(*moves, atol=1e-4)
+
+
+def test_an_older_sparsify_transcoder(folder, tmp_path):
+    path = shutil.copytree(FOLDER / "h.1.mlp", tmp_path / "h.1.mlp")
+    entries = json.loads((path / "cfg.json").read_text())
+    del entries["transcode"]
+    (path / "cfg.json").write_text(json.dumps(entries))
+    sae = gf.load_sae(path)
+    assert (sae.source, sae.site) == ("blocks.1.ln2.out", "blocks.1.mlp_out")
+    assert sae.b_in is sae.b_dec
+    (path / "cfg.json").write_text(json.dumps(entries | {"skip_connection": False}))
+    assert gf.load_sae(path).source == "blocks.1.mlp_out"
+    assert (
+        gf.load_sae(path, site=("blocks.0.ln2.out", "blocks.0.mlp_out")).site == "blocks.0.mlp_out"
+    )
+    (tmp_path / "config.json").write_text('{"transcode": true}')
+    assert gf.load_sae(path).source == "blocks.1.ln2.out"
+
+
+@pytest.mark.parametrize(
+    ("place", "source", "site"),
+    [
+        (
+            "gemma-scope-2b-pt-res/layer_1/width_16k/average_l0_7/params.npz",
+            "resid_post",
+            "resid_post",
+        ),
+        ("gemma-scope-2b-pt-att/layer_1/width_16k/canonical/params.npz", "attn.z", "attn.z"),
+        (
+            "gemma-scope-2b-pt-transcoders/layer_1/width_16k/a/params.npz",
+            "ln2.normalized",
+            "mlp_out",
+        ),
+        ("gemma-scope-2-1b-pt/mlp_out/layer_1_width_16k/params.safetensors", "mlp_out", "mlp_out"),
+        (
+            "gemma-scope-2-1b-pt/transcoder/layer_1_width_16k/params.safetensors",
+            "ln2.out",
+            "mlp_out",
+        ),
+    ],
+)
+def test_gemma_scope(folder, tmp_path, place, source, site):
+    w, file = load_file(FOLDER / "jumprelu" / "sae_weights.safetensors"), tmp_path / place
+    file.parent.mkdir(parents=True)
+    if file.suffix == ".npz":
+        np.savez(file, **w)
+    else:
+        save_file({name.lower(): value for name, value in w.items()}, file)
+    sae = gf.load_sae(file.parent)
+    assert (sae.source, sae.site) == (f"blocks.1.{source}", f"blocks.1.{site}")
+    x, acts = features(load(folder), sae, bos=True)
+    pre = x.reshape(len(x), -1) @ w["W_enc"] + w["b_enc"]
+    assert_allclose(acts, np.maximum(pre, 0) * (pre > w["threshold"]), atol=1e-4)
+    with pytest.warns(gf.GlassformerWarning, match="begin with the start token"):
+        features(load(folder), sae)
+    file.write_bytes(file.read_bytes()[:200])
+    with pytest.raises(gf.CheckpointError, match="damaged"):
+        gf.load_sae(file.parent)
+
+
+@pytest.mark.parametrize(
+    "change", [{"d_sae": None, "expansion_factor": None}, {"hook_name": 3, "d_in": [1]}]
+)
+def test_a_damaged_config(tmp_path, change):
+    with pytest.raises(gf.CheckpointError):
+        gf.load_sae(with_config(tmp_path, **change))
+
+
+def test_a_fit_that_is_nan(folder):
+    sae = gf.load_sae(FOLDER / "standard")
+    with pytest.warns(gf.GlassformerWarning, match="is NaN"):
+        load(folder).with_sae(replace(sae, b_dec=sae.b_dec * np.nan))

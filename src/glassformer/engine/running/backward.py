@@ -16,6 +16,7 @@ from ...core.weights import Floats
 from ...support import machine
 from ...support.errors import InputError
 from ...text.display import quantity
+from .memory import tap_bytes
 from .runner import Runner
 from .sequences import TokenSequence
 
@@ -76,14 +77,14 @@ def differentiate(
     return results
 
 
-def check_backward_fits(runner: Runner, lengths: Sequence[int], taps: Sequence[Tap]) -> None:
-    def size(chosen: Sequence[Tap]) -> int:
-        shapes = (tap.shape(runner.config, length) for length in lengths for tap in chosen)
-        return 4 * sum(map(math.prod, shapes))
-
-    block = runner.taps("blocks.0.*")
-    needed = _COPIES_OF_THE_PASS * runner.config.n_layers * size(block)
-    needed += _COPIES_OF_A_TAP * size(taps)
+def check_backward_fits(
+    runner: Runner, lengths: Sequence[int], taps: Sequence[Tap], held: int = 0
+) -> None:
+    """`held` is the bytes that the caller will keep meanwhile."""
+    config = runner.config
+    block = tap_bytes(config, runner.taps("blocks.0.*"), lengths)
+    needed = held + _COPIES_OF_THE_PASS * config.n_layers * block
+    needed += _COPIES_OF_A_TAP * tap_bytes(config, taps, lengths)
     if isinstance(runner.ops, NumpyOps):
         needed += runner.ops.bytes_to_transpose()
     free = machine.available_memory() if runner.ops.device == "cpu" else runner.ops.free_memory()

@@ -9,9 +9,19 @@ from ...core.taps import Tap
 from ...support import machine
 from ...support.errors import InputError
 from ...text.display import quantity
+from . import batching
 
 _COPIES_FOR_A_FUNCTION = 7  # an Apply sees a tap whole: the steps before it, its part, its result
+_COPIES_TO_JOIN = 2  # of one tap: its chunks, and the steps that made the last
+_COPIES_IN_A_BLOCK = 6  # of a pass's rows, in the values that a block holds at once
+_FRAGMENTATION = 1.1  # freed arrays that the allocator has not yet given back
 _ALWAYS_FITS = 50_000_000  # bytes
+
+
+def tap_bytes(config: Config, taps: Sequence[Tap], lengths: Sequence[int]) -> int:
+    """Of these taps' values, for prompts of these lengths."""
+    counts = Counter(lengths).items()
+    return sum(4 * n * math.prod(tap.shape(config, length)) for tap in taps for length, n in counts)
 
 
 def bytes_needed(
@@ -21,17 +31,14 @@ def bytes_needed(
     applied: Sequence[Tap] = (),
     share: float = 1.0,
 ) -> int:
-    """Peak memory for these taps. `share` is the fraction of positions that is recorded."""
-
-    def size(tap: Tap, length: int) -> int:
-        return 4 * math.prod(tap.shape(config, length))
-
-    counts = Counter(lengths).items()
-    longest = max(lengths, default=0)
-    kept = sum(count * size(tap, length) for tap in recorded for length, count in counts)
-    joining = max((size(tap, longest) for tap in recorded), default=0)  # one tap's chunks
-    applying = max((size(tap, longest) for tap in applied), default=0)
-    return round(share * (kept + joining)) + _COPIES_FOR_A_FUNCTION * applying
+    """Peak memory for a pass with these taps. `share` is the fraction of positions that is recorded."""
+    longest = [max(lengths, default=0)]
+    joining = max((tap_bytes(config, [tap], longest) for tap in recorded), default=0)
+    applying = max((tap_bytes(config, [tap], longest) for tap in applied), default=0)
+    kept = share * (tap_bytes(config, recorded, lengths) + _COPIES_TO_JOIN * joining)
+    rows = min(sum(lengths), batching.ROWS_PER_PASS)
+    working = 4 * rows * _COPIES_IN_A_BLOCK * (2 * config.d_model + config.d_mlp)
+    return round(_FRAGMENTATION * (kept + working)) + _COPIES_FOR_A_FUNCTION * applying
 
 
 def check_fits(
@@ -41,11 +48,19 @@ def check_fits(
     applied: Sequence[Tap] = (),
     share: float = 1.0,
 ) -> None:
-    needed = bytes_needed(config, recorded, lengths, applied, share)
+    if not recorded and not applied:
+        return
+    advice = "Select less, as with taps=['blocks.*.resid_pre'] or taps=['blocks.5.*'], or use"
+    refuse_beyond_memory(
+        bytes_needed(config, recorded, lengths, applied, share),
+        f"This {'trace' if recorded else 'Apply'}",
+        f"{advice if recorded else 'Use'} fewer tokens.",
+    )
+
+
+def refuse_beyond_memory(needed: float, job: str, advice: str) -> None:
     if needed > _ALWAYS_FITS and needed > 0.9 * (free := machine.available_memory()):
-        advice = "Select less, as with taps=['blocks.*.resid_pre'] or taps=['blocks.5.*'], or use"
         raise InputError(
-            f"This {'trace' if recorded else 'Apply'} would take {quantity(needed, 'B')}, and "
-            f"{quantity(free, 'B')} of memory is free. {advice if recorded else 'Use'} fewer tokens. "
-            "Scores and patterns grow with the square of the length."
+            f"{job} would take {quantity(needed, 'B')}, and {quantity(free, 'B')} of memory is free. "
+            f"{advice} Scores and patterns grow with the square of the length."
         )

@@ -13,6 +13,7 @@ from ...core.weights import Floats
 from ...engine.model import Model
 from ...engine.running.backward import check_backward_fits, differentiate
 from ...engine.running.batching import batches
+from ...engine.running.memory import tap_bytes
 from ...support import checks
 from ...support.errors import InputError
 from ...support.frames import Tabular
@@ -113,7 +114,10 @@ def edges(
     if experiment.metric.name == "kl" and steps == 1:
         raise InputError(f"{FLAT_KL} Use more steps than one.")
     largest = next(batches([max(map(len, cleans))] * steps, int, _ROW_WEIGHT))
-    check_backward_fits(runner, largest, runner.taps(reader.tap for reader in wiring.readers))
+    inputs = runner.taps(reader.tap for reader in wiring.readers)
+    held = experiment.bytes_held(runner.taps(wiring.recorded), _ROW_WEIGHT)
+    held += 3 * tap_bytes(model.config, inputs, largest[:1])  # the gradients' sums, and the writes
+    check_backward_fits(runner, largest, inputs, held)
     scores = np.zeros(wiring.exists.shape)
     with progress_bar("Scoring edges", experiment.count, "prompt", options.get("progress")) as bar:
         for pairs in experiment.groups(runner.taps(wiring.recorded), _ROW_WEIGHT):
@@ -141,7 +145,9 @@ def _scores(experiment: Experiment, wiring: Wiring, pair: Pair, steps: int) -> F
     sums: dict[str, Any] = dict.fromkeys((tap.name for tap in taps), 0)
     for batch in batches(objectives, lambda objective: len(objective.ids), _ROW_WEIGHT):
         for found in differentiate(runner, batch, taps):
-            sums = {name: total + found.gradients[name] for name, total in sums.items()}
+            for name in sums:
+                sums[name] += found.gradients[name]
+        del found  # it is as large as the next pass
     changes = wiring.writes(base.values) - wiring.writes(pair.donor)  # [source, pos, d_model]
     changes[:, ~wiring.is_patched(base.ids)] = 0
     scores = np.zeros(wiring.exists.shape, np.float32)

@@ -12,7 +12,7 @@ from ...core.weights import Floats
 from ...engine.model import Model, PassOptions, Taps, reader_of, runner_of
 from ...engine.prompts import Prompt
 from ...engine.results import Distribution
-from ...engine.running.backward import Objective, differentiate
+from ...engine.running.backward import Objective, check_backward_fits, differentiate
 from ...engine.traces.recording import positions_in, trace_of, with_positions
 from ...engine.traces.trace import Trace
 from ...support import checks
@@ -136,6 +136,8 @@ def attribution_patch(
         raise InputError(f"{FLAT_KL} Use direction='denoise'.")
     values = np.empty(sites.shape, np.float32)
     title = f"Patching {sites.subject}, estimated"
+    held = experiment.bytes_held(sites.taps)
+    check_backward_fits(experiment.runner, experiment.largest_group(), sites.taps, held)
     with progress_bar(title, experiment.count, "prompt", options.get("progress", False)) as bar:
         for pairs in experiment.groups(sites.taps):
             objectives = [experiment.objective(pair.own) for pair in pairs]

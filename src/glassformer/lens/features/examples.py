@@ -114,3 +114,13 @@ class TopExamples(Tabular):
         fields = ("value", "document", "position", "token", "text")
         columns = {name: [getattr(passage, name) for _, _, passage in rows] for name in fields}
         return {"unit": [row[0] for row in rows], "rank": [row[1] for row in rows], **columns}
+
+
+def is_consistent(examples: TopExamples) -> bool:
+    """Whether its arrays' shapes agree, and every token has its text."""
+    arrays = vars(examples)
+    ids = arrays["_ids"]
+    units, ranks, _ = ids.shape
+    shapes = [arrays[name].shape for name in ("frequency", "_places", "_ids", "_values")]
+    expected = [(units,), (units, ranks, 2), (units, ranks, SPAN), (units, ranks, SPAN)]
+    return shapes == expected and set(np.unique(ids[ids >= 0]).tolist()) <= set(arrays["_texts"])

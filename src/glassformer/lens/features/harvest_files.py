@@ -21,7 +21,7 @@ from ...support.files import replacing
 from ...support.progress import progress_bar
 from ...tables.options import ReadingOptions
 from ...text.files import opened
-from .examples import KEY, VERSION, TopExamples
+from .examples import KEY, VERSION, TopExamples, is_consistent
 from .harvesting import Harvester, HarvestOptions, Window, select_examples
 
 _ROOM_FOR_SIZES = 1024  # bytes of the header, which is written last
@@ -57,14 +57,12 @@ def harvest(
 ) -> TopExamples | Activations:
     """`top_examples` for the files that `perplexity_files` reads. With `k=None`, all activations."""
     from ...scoring.perplexity.documents import Corpus
-    from ...scoring.record import refuse_to_replace
 
     checks.keywords(options, CorpusOptions)
     harvester = Harvester(model, tap, options)
     with ExitStack() as stack:
         names = [files] if isinstance(files, str | os.PathLike) else files
         sources = [stack.enter_context(opened(name, options.get("encoding"))) for name in names]
-        refuse_to_replace(sources, Path(output).expanduser())
         corpus = Corpus(sources, options.get("text_column"), options)
         harvester.description["inputs"] = [{"file": s.name, "sha256": s.digest()} for s in sources]
         draft = stack.enter_context(replacing(output))  # now, so that a bad name costs no work
@@ -87,9 +85,9 @@ def load_harvest(path: str | os.PathLike[str]) -> TopExamples | Activations:
             if description["version"] > VERSION:
                 raise InputError(f"{path} was saved by a later Glassformer. Upgrade to open it.")
             if description["kind"] == "activations":
-                return _mapped(source, description)
+                return _checked(_mapped(source, description))
             texts = description.pop("texts")
-            return TopExamples(
+            examples = TopExamples(
                 frequency=file.get_tensor("frequency"),
                 _places=file.get_tensor("places"),
                 _ids=file.get_tensor("ids"),
@@ -97,12 +95,26 @@ def load_harvest(path: str | os.PathLike[str]) -> TopExamples | Activations:
                 _texts={int(i): bytes.fromhex(data) for i, data in texts.items()},
                 description=description,
             )
+            return _checked(examples)
     except InputError:
         raise
     except (OSError, SafetensorError) as error:
         raise InputError(f"Cannot read {path}: {error}.") from None
-    except (KeyError, TypeError, ValueError):
-        raise InputError(f"{path} is a safetensors file, but not a Glassformer harvest.") from None
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise InputError(
+            f"{path} is a safetensors file, but not a Glassformer harvest, or a damaged one."
+        ) from None
+
+
+def _checked(found: TopExamples | Activations) -> TopExamples | Activations:
+    """Raises now what reading it would raise later."""
+    if isinstance(found, Activations):
+        is_whole = found.values.ndim == 2 and len(found.values) == len(found.ids)
+    else:
+        is_whole = is_consistent(found) and isinstance(found.description["tokens"], int)
+    if not (is_whole and isinstance(found.description["tap"], str)):
+        raise ValueError
+    return found
 
 
 def _write_all(harvester: Harvester, windows: Iterable[Window], path: Path) -> None:

@@ -53,6 +53,7 @@ class Harvester:
         self.units = math.prod(self.tap.shape(model.config, 1))
         has_start = options.get("bos", self._reader.special_ids.start is not None)
         self._start = [self._reader.start_token()] if has_start else []
+        self._reader.check_start(self._start)
         context, window = model.config.context, options.get("window")
         window = min(_DEFAULT_WINDOW, context) if window is None else window
         self._window = checks.whole("window", window, 2, context)

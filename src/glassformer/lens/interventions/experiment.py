@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ...backends.numpy import NumpyOps
+from ...core.config import cache_bytes_per_token
 from ...core.edits import Edit, EditsOfEach, Positions, Replace, edits_of_each
 from ...core.marks import MarkedIds, marks_of
 from ...core.taps import Tap
@@ -15,8 +16,8 @@ from ...core.weights import Floats
 from ...engine.model import Model, PassOptions, reader_of, runner_of
 from ...engine.prompts import Prompt, PromptOptions, about_prompt
 from ...engine.running.backward import Objective
-from ...engine.running.batching import batches, resumed_rows
-from ...engine.running.memory import check_fits
+from ...engine.running.batching import ROWS_PER_PASS, batches, resumed_rows
+from ...engine.running.memory import bytes_needed, refuse_beyond_memory
 from ...support import checks
 from ...support.errors import InputError
 from ...support.foreign import as_list, as_python
@@ -93,9 +94,9 @@ class Experiment:
 
     def groups(self, taps: Sequence[Tap] = (), weight: int = 1) -> Iterator[list[Pair]]:
         """A few prompts at a time, so that memory does not grow with their number."""
-        texts = self.clean.texts
-        check_fits(self.model.config, taps, [max(map(len, texts))] * 2)
-        for indices in batches(range(self.count), lambda i: resumed_rows(len(texts[i])), weight):
+        advice = "Use shorter prompts, or fewer taps."
+        refuse_beyond_memory(self.bytes_held(taps, weight), "This experiment", advice)
+        for indices in self._grouped(weight):
             self.references.clear()
             clean = self._bases(self.clean, indices, taps)
             for trial, logits in self._trials.run(map(Trial, clean)):
@@ -110,6 +111,26 @@ class Experiment:
                 self.corrupt_values[trial.base.index] = value
             own, donors = (corrupt, clean) if self.denoises else (clean, corrupt)
             yield [Pair(base, donor.values) for base, donor in zip(own, donors, strict=True)]
+
+    def largest_group(self, weight: int = 1) -> list[int]:
+        """Its prompts' lengths."""
+        groups = ([len(self.clean.texts[i]) for i in group] for group in self._grouped(weight))
+        return max(groups, key=lambda lengths: sum(length**2 for length in lengths))
+
+    def bytes_held(self, taps: Sequence[Tap], weight: int = 1) -> int:
+        """The peak of `groups`: each run's taps, KV cache and streams, and the trials' copies."""
+        config, lengths = self.model.config, self.largest_group(weight)
+        sides = 1 if self.corrupt is None else 2
+        lengths *= sides * min(
+            2, len(self._grouped(weight))
+        )  # a group lives until the next is made
+        per_token = cache_bytes_per_token(config) + 4 * config.d_model * (config.n_layers + 1)
+        trials = bytes_needed(config, (), [ROWS_PER_PASS // weight])
+        return bytes_needed(config, taps, lengths) + per_token * sum(lengths) + trials
+
+    def _grouped(self, weight: int) -> list[list[int]]:
+        texts = self.clean.texts
+        return list(batches(range(self.count), lambda i: resumed_rows(len(texts[i])), weight))
 
     def run(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, float]]:
         """Run trials of the current group. Yields each with its metric, in any order."""

@@ -64,7 +64,9 @@ def means(
             f"{alone:,} of these {len(texts):,} prompts are alone in their groups, so each one's mean "
             "is its own value. Give several prompts of each length."
         )
-    check_fits(model.config, record, [*length_of.values()] * 3)
+    check_fits(
+        model.config, record, [*length_of.values()] * 5 + max(batches(lengths, int), key=sum)
+    )
     sums: dict[Hashable, dict[str, np.ndarray]] = {label: {} for label in length_of}
     for batch in batches(range(len(texts)), lengths.__getitem__):
         sequences = [runner.sequence(texts[index], edits(index), record) for index in batch]

@@ -14,6 +14,7 @@ from ...engine.model import Model, reader_of, runner_of
 from ...engine.running.batching import batches
 from ...support import checks
 from ...support.errors import InputError
+from ...support.files import refuse_to_replace
 from ...support.progress import progress_bar
 from ...tables.json_lines import finite
 from ...tables.layout import Layout, ScoredRow
@@ -22,7 +23,7 @@ from ...tables.table import Column, Row
 from ...tables.writing import TableWriter
 from ...text.files import opened
 from ..predictions import LOGPROB, predict
-from ..record import describe, record_path, refuse_to_replace, write_record
+from ..record import describe, record_path, write_record
 from ..results import Perplexity
 from ..windows import Scorer, Sliding, Window
 from ..words import start_ids
@@ -95,7 +96,7 @@ def perplexity_files(
             target = TableWriter.checked(output, writing, "tsv", corpus.style)
         path = target.path if target else None
         if path:
-            refuse_to_replace(sources, path, record_path(path), journal_path(path))
+            refuse_to_replace(path, record_path(path), journal_path(path))
             if not restart and version_1_window(path) == model.config.context:
                 options["window"] = options.get("window") or model.config.context
         evaluator = _Evaluator(model, options)
@@ -121,8 +122,7 @@ def perplexity_files(
         if target is None:
             deque(rows(), maxlen=0)
         else:
-            # Under the journal's lock a fixed name is safe, and overwrites a killed run's draft.
-            target.write(layout, rows(), is_typed=corpus.is_typed, draft="draft")
+            target.write(layout, rows(), is_typed=corpus.is_typed)
         if path:
             summary = {name: finite(value) for name, value in described(total).items()}
             run = describe(model) | {"settings": evaluator.settings}

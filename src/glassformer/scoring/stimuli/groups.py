@@ -3,16 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from operator import itemgetter
 from typing import TypeAlias, TypeVar
 
 from ...support.errors import InputError
 from ...tables.table import Row, Table, folded
-from .positions import Position, first_gap, is_numeric, position_of
+from .positions import Position, dotted_clash, first_gap, is_numeric, position_of
 from .rows import Stimuli, Stimulus
 
 T = TypeVar("T")
 Key: TypeAlias = tuple[str, ...] | int  # the grouping cells; or the line of an empty row with none
+Place: TypeAlias = tuple[Position, ...]  # a position for each ordering column
 
 _SCATTERED = (
     "continues a group from further up, and is joined to it. If it begins another text, add a column "
@@ -71,6 +73,9 @@ class GroupedStimuli(Stimuli):
             if row.line == self._groups[key].last_line:
                 del arrived[key], regions[key]
 
+    def joins(self) -> Iterator[Stimulus]:
+        return iter(self)
+
     def begins_text(self, row: Row) -> bool:
         return row.line == self._groups[self.key(row)].first_line
 
@@ -116,13 +121,14 @@ class _Slot:
 
     key: Key
     line: int  # of the first row that has its text
+    labels: Sequence[str]  # of its position, as written
     text: str = ""
     text_index: int = field(init=False)
     region: int = field(init=False)
 
 
 class OrderedStimuli(GroupedStimuli):
-    """A column gives each row's position in its text. A position is held and scored only once."""
+    """Columns give each row's position in its text. A position is held and scored only once."""
 
     def __init__(
         self,
@@ -130,17 +136,17 @@ class OrderedStimuli(GroupedStimuli):
         text: int,
         contexts: Sequence[int],
         grouping: Sequence[int],
-        order: int,
+        order: Sequence[int],
         *,
         strip: bool,
     ) -> None:
-        if order in (text, *grouping):
+        for column in set(order) & {text, *grouping}:
             raise InputError(
-                f"{table.columns[order]!r} gives the order, so it cannot also group or be the text."
+                f"{table.columns[column]!r} gives the order, so it cannot also group or be the text."
             )
         self._order = order
         self._slot_of_row: list[_Slot] = []
-        self._slots = defaultdict[Key, dict[Position, _Slot]](dict)
+        self._slots = defaultdict[Key, dict[Place, _Slot]](dict)
         super().__init__(table, text, contexts, grouping, strip=strip)
 
     def __iter__(self) -> Iterator[Stimulus]:
@@ -156,36 +162,56 @@ class OrderedStimuli(GroupedStimuli):
         key, _ = self._locate(row)
         return key == self.key(row) and row.line == self._groups[key].first_line
 
-    def _locate(self, row: Row) -> tuple[Key, Position]:
-        label = self.table.label(row, self._order)
-        if label:
-            return self.key(row), position_of(label)
+    def _locate(self, row: Row) -> tuple[Key, list[str]]:
+        labels = [self.table.label(row, column) for column in self._order]
+        if all(labels):
+            return self.key(row), labels
         if self.table.text(row, self._text).strip():
+            name = self.table.columns[self._order[labels.index("")]]
             raise InputError(
-                f"{self.table.place(row.line)}, has no {self.table.columns[self._order]!r}, so its "
-                "place in the text is unknown. Fill in that column on every row."
+                f"{self.table.place(row.line)}, has no {name!r}, so its place in the text is "
+                "unknown. Fill in that column on every row."
             )
-        return row.line, position_of("0")
+        return row.line, ["0"] * len(labels)
 
     def _slot(self, row: Row) -> _Slot:
-        key, position = self._locate(row)
+        key, labels = self._locate(row)
         self._join(key, row)
-        slot = self._slots[key].setdefault(position, _Slot(key, row.line))
+        place = tuple(map(position_of, labels))
+        slot = self._slots[key].setdefault(place, _Slot(key, row.line, labels))
         (text,) = self._cells(row, self._texts)
         if text and not slot.text:
             slot.line, slot.text = row.line, text
             self._count(row, self._read(row))
         elif text and text != slot.text:
+            for column, *both in zip(self._order, slot.labels, labels, strict=True):
+                self._check_dots(column, both, row.line)
             raise InputError(
                 f"{self.table.place(row.line)}, has {text!r:.60} at the position where "
                 f"{self.table.line_name(slot.line)} has {slot.text!r:.60}. If they are of different "
-                "texts, add a column such as the condition to --group-by."
+                "texts, add a column such as the condition to --group-by. If positions begin again in "
+                "each sentence, put the sentence's column first in --order-by."
             )
         return slot
 
+    def _check_dots(self, column: int, labels: Sequence[str], line: int) -> None:
+        """1.10 may be a decimal, which comes before 1.9, or word 10 of sentence 1."""
+        if (clash := dotted_clash(labels)) is None:
+            return
+        message = (
+            f"has the positions {clash.first} and {clash.second} in {self.table.columns[column]!r}, "
+            "whose order as decimals is not their order as sentence.word. For sentence.word, split "
+            "them into two columns, and give both to --order-by."
+        )
+        if clash.is_counting:
+            raise InputError(
+                f"{self.table.place(line)}, {message} For decimals, number them afresh."
+            )
+        self._warnings.setdefault(f"{message} They are sorted as decimals.", line)
+
     def _scan(self) -> None:
         # Most rows of a long table repeat another participant's, so their slots are cached.
-        columns = [self._order, self._text, *self._grouping, *self._contexts]
+        columns = [*self._order, self._text, *self._grouping, *self._contexts]
         relevant_cells = itemgetter(*columns)
         known: dict[object, _Slot] = {}
         is_typed = self.table.is_typed  # then a cell may be a list, and 1 equals 1.0
@@ -202,11 +228,16 @@ class OrderedStimuli(GroupedStimuli):
             for region, slot in enumerate(self._slots[key].values()):
                 slot.text_index, slot.region = index, region
         self.size = sum(map(len, self._slots.values()))
-        self._check_positions()
-
-    def _check_positions(self) -> None:
-        name = self.table.columns[self._order]
         texts = [slots for key, slots in self._slots.items() if isinstance(key, tuple)]
+        for level in range(len(self._order)):
+            self._check_positions(level, [run for slots in texts for run in _runs(slots, level)])
+        self._check_words(texts)
+
+    def _check_positions(self, level: int, texts: list[dict[Position, _Slot]]) -> None:
+        name = self.table.columns[self._order[level]]
+        for slots in texts:
+            labels = [slot.labels[level] for slot in slots.values()]
+            self._check_dots(self._order[level], labels, next(iter(slots.values())).line)
         if gap := first_gap([list(slots) for slots in texts]):
             index, position = gap
             message = (
@@ -215,15 +246,6 @@ class OrderedStimuli(GroupedStimuli):
                 "table before you drop rows from it."
             )
             self._warnings[message] = texts[index][position].line
-        empty = (slot.line for slots in texts for slot in slots.values() if not slot.text)
-        is_word = folded(self.table.columns[self._text]) == "word"  # a region may well be empty
-        if is_word and not self.table.warnings and (line := next(empty, None)) is not None:
-            message = (
-                "has no word, nor has any other row at its position, so the text is scored without "
-                "one. pandas reads the words None, NA and null as missing, unless it is given "
-                "keep_default_na=False."
-            )
-            self._warnings[message] = line
         for slots in texts:
             if not is_numeric(slots):
                 words = " ".join(slot.text for slot in slots.values())
@@ -233,3 +255,23 @@ class OrderedStimuli(GroupedStimuli):
                 )
                 self._warnings[message] = next(s.line for p, s in slots.items() if any(p[::2]))
                 return
+
+    def _check_words(self, texts: list[dict[Place, _Slot]]) -> None:
+        empty = (slot.line for slots in texts for slot in slots.values() if not slot.text)
+        is_word = folded(self.table.columns[self._text]) == "word"  # a region may well be empty
+        if is_word and not self.table.warnings and (line := next(empty, None)) is not None:
+            message = (
+                "has no word, nor has any other row at its position, so the text is scored without "
+                "one. pandas reads the words None, NA and null as missing, unless it is given "
+                "keep_default_na=False."
+            )
+            self._warnings[message] = line
+
+
+def _runs(slots: dict[Place, _Slot], level: int) -> Iterator[dict[Position, _Slot]]:
+    """One ordering column's positions, for each stretch in which the earlier columns agree."""
+    for _, places in groupby(slots, lambda place: place[:level]):
+        run: dict[Position, _Slot] = {}
+        for place in places:
+            run.setdefault(place[level], slots[place])
+        yield run

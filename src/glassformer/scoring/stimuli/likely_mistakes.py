@@ -1,22 +1,58 @@
 """Warnings for likely mistakes in a table."""
 
+import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import islice
 
+from ...support.checks import listing
 from ...support.errors import warn
 from ...tables.table import Row, Table, folded
 from .groups import GroupedStimuli, Key
+from .passages import compose
 from .positions import position_of, whole_number
+from .rows import Stimuli
 
 _POSITION_NAME = re.compile(
     r"((word|token|region|roi|ia)[ _.]?)?(pos|position|zone|index|idx)"
     r"|(word|token|region|roi|ia|w)[ _.]?(n|no|nr|num|number|id|order)"
 )
+_CONDITION_NAME = re.compile(r"cond(ition)?s?|version|subj(ect)?|participant")
+_GUESSES = {
+    "hyphen": "with no space at a hyphen, dash or slash, as in {}. --join space puts one",
+    "punctuation": "with no space before punctuation, as in {}. For French, --join space puts one",
+    "guillemet": "with a space inside a guillemet, as French has it, as in {}. For none, put the mark "
+    "in its word's row",
+}
 _ROWS_SAMPLED = 5000
 _MOST_PLACES = 100_000  # whose words are remembered, for each column
+
+
+def review_joins(stimuli: Stimuli, join: str) -> None:
+    """Shows the first text that is joined from several cells, and warns of joins that are guesses."""
+    counts = Counter[str]()
+    examples = defaultdict[str, dict[str, None]](dict)
+    is_first, is_split_at_spaces = True, False
+    for regions, contexts in stimuli.joins():
+        context = compose(contexts, "", join=join, leading_space=False).text
+        joined = compose(regions, context, join=join, leading_space=False)
+        if is_first and joined.words:
+            shown = joined.text[:200] + ("..." if len(joined.text) > 200 else "")
+            logging.getLogger("glassformer.notes").info("The first text is read as: %s", shown)
+            is_first = False
+        is_split_at_spaces |= any(re.search(r"\w[.,]$", region) for region in regions)
+        for kind, words in joined.guesses:
+            counts[kind] += 1
+            if len(examples[kind]) < 3:
+                examples[kind][f"{words:.40}"] = None
+    if not (is_split_at_spaces or counts["guillemet"]):  # then every mark has a row of its own
+        del counts["punctuation"]
+    for kind, count in counts.items():
+        how = _GUESSES[kind].format(listing(list(map(repr, examples[kind])), "and"))
+        rows = "1 row is" if count == 1 else f"{count:,} rows are"
+        warn(f"{stimuli.table.name}: {rows} joined to the row before {how}.")
 
 
 def warn_of_word_rows(table: Table, text: int, contexts: Collection[int]) -> None:
@@ -97,24 +133,32 @@ def warn_of_joined_rows(stimuli: GroupedStimuli, text: int, used: Collection[int
     elif (index := _unused_group(stimuli, text, others)) is not None:
         warn(
             f"{table.name}: a text seems to begin again wherever {table.columns[index]!r} changes, and "
-            f"is scored as one with what came before. Add {table.columns[index]} to --group-by."
+            f"is scored as one with what came before. Add {table.columns[index]} to --group-by, "
+            "unless that is meant."
         )
 
 
 def _unused_group(stimuli: GroupedStimuli, text: int, others: Collection[int]) -> int | None:
-    """A column that changes within a text, and only at that text's first word."""
-    table, candidates, changing = stimuli.table, set(others), set[int]()
-    seen: dict[Key, tuple[str, Row]] = {}  # each text's first word, and its latest row
+    """A column that changes within a text, and is named like a condition or changes only at restarts.
+
+    A text restarts where its first word comes again, or the first label of its regions.
+    """
+    table = stimuli.table
+    # Pairs of a column and another that restarts wherever the first changes.
+    pairs = {(index, marker) for index in others for marker in (text, *others) if marker != index}
+    changing = set[int]()
+    seen: dict[Key, tuple[Row, Row]] = {}  # each text's first row, and its latest
     for row in islice(table.rows(), _MOST_PLACES):
-        key, word = stimuli.key(row), table.label(row, text)
-        first, previous = seen.get(key, (word, row))
+        key = stimuli.key(row)
+        first, previous = seen.get(key, (row, row))
         seen[key] = first, row
-        changed = {i for i in candidates if table.label(row, i) != table.label(previous, i)}
-        if word == first != table.label(previous, text):
+        changed = {i for i in (text, *others) if table.label(row, i) != table.label(previous, i)}
+        restarting = {i for i in changed if table.label(row, i) == table.label(first, i)}
+        pairs = {(i, marker) for i, marker in pairs if i not in changed or marker in restarting}
+        if table.label(row, text):
             changing |= changed
-        else:
-            candidates -= changed
-    return min(candidates & changing, default=None)
+    named = {i for i in others if _CONDITION_NAME.fullmatch(folded(table.columns[i]))}
+    return min(changing & (named | {index for index, _ in pairs}), default=None)
 
 
 def _unused_positions(stimuli: GroupedStimuli, text: int, others: Collection[int]) -> int | None:

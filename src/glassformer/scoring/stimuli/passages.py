@@ -5,18 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...support.errors import InputError
+from .spacing import Gap, Spacer, is_unspaced
+
 JOINS = ("auto", "space", "none")
 
-_CLOSES = re.compile(
-    r"""([.,;:!?%)\]}\u2026\u201d\u2019][.,;:!?)\]}\u2026\u201d\u2019"']*"""
-    r"|['\u2019](s|d|m|ll|re|ve)|n['\u2019]t)(\s|$)",
-    re.IGNORECASE,
-)
-_OPENERS = "([{\u201c\u2018"
-# The halves of "well-fed" are often shown apart. But "pre-" keeps its space in "pre- and post-war".
-_ENDS_IN_HYPHEN = re.compile(r"\w[-/\u2010\u2011\u2013\u2014]-?$")
-_BEGINS_WITH_HYPHEN = re.compile(r"[-\u2010\u2011][^\W\d]")
-_AFTER_SUSPENDED_HYPHEN = re.compile(r"(and|or|nor|to|und|oder|bis)(\s|$)")
+_BLANK = re.compile(r"(?<!\w)__+(?!\w)|\[(MASK|BLANK)\]|<(mask|blank)>", re.IGNORECASE)
 
 
 class WordSpan(NamedTuple):
@@ -31,49 +25,47 @@ class JoinedText:
     context_end: int  # tokens that start before this are read, but not scored
     words: list[WordSpan]
     regions: int
+    is_unspaced: bool  # in a script such as Chinese, where no space marks the end of a word
+    guesses: list[tuple[str, str]]  # for each doubtful join, its kind and the words as joined
 
 
 def compose(regions: Sequence[str], context: str, *, join: str, leading_space: bool) -> JoinedText:
     """A word is a run of characters without white space that lies within one region."""
-    parts, words = [context], list[WordSpan]()
+    unspaced = join != "space" and is_unspaced([context, *regions])
+    spacer = Spacer(unspaced)
+    spacer.read(context)
+    parts, words, guesses = [context], list[WordSpan](), []
     length = len(context)
-    quotes = context.count('"')
     for index, region in enumerate(regions):
         if not region or (region.isspace() and (join != "none" or not words)):
             continue
-        rule = join if words or join == "none" else "auto"  # a context is joined as running text is
-        if length and _is_spaced(rule, parts[-1], region, quotes):
-            parts.append(" ")
-            length += 1
+        before = parts[-1]
+        if length and join != "none" and not (before[-1].isspace() or region[0].isspace()):
+            # A context is joined as running text is, unless it is of a script with no spaces.
+            is_forced = join == "space" and (words or is_unspaced([context]))
+            gap = Gap(True) if is_forced else spacer.gap(region)
+            space = " " if gap.is_space else ""
+            parts.append(space)
+            length += len(space)
+            if gap.guess and join == "auto":
+                guesses.append((gap.guess, before.split()[-1] + space + region.split()[0]))
         found = re.finditer(r"\S+", region)
         words += [WordSpan(length + word.start(), length + word.end(), index) for word in found]
         parts.append(region)
         length += len(region)
-        quotes += region.count('"')
+        spacer.read(region)
     text = "".join(parts)
     context_end = len(context.rstrip())
     if leading_space and not text.startswith(" "):
         text = f" {text}"
         context_end = context_end + 1 if context_end else 0
         words = [WordSpan(word.start + 1, word.end + 1, word.region) for word in words]
-    return JoinedText(text, context_end, words, len(regions))
+    return JoinedText(text, context_end, words, len(regions), unspaced, guesses)
 
 
-def _is_spaced(join: str, before: str, region: str, quotes: int) -> bool:
-    """Whether a space must be put in, after `quotes` straight quotation marks."""
-    if join == "none" or before[-1].isspace() or region[0].isspace():
-        return False
-    if join == "space":
-        return True
-    is_quoting = quotes % 2 == 1
-    opens = before[-1] in _OPENERS or (before == '"' and is_quoting)
-    closes = _CLOSES.match(region) or (region == '"' and is_quoting)
-    return not (opens or closes or _is_hyphenated(before, region))
-
-
-def _is_hyphenated(before: str, region: str) -> bool:
-    if re.search(r"\w-$", before[-2:]) and _AFTER_SUSPENDED_HYPHEN.match(region):
-        return False
-    if before[-1].isalnum():
-        return bool(_BEGINS_WITH_HYPHEN.match(region))
-    return bool(_ENDS_IN_HYPHEN.search(before[-3:]))
+def refuse_blank(context: str, place: str = "The context") -> None:
+    if blank := _BLANK.search(context):
+        raise InputError(
+            f"{place} {context[-60:]!r} has a blank, {blank[0]:.12}. The model reads from left to "
+            "right, so give only what comes before the blank."
+        )

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from typing import TypeAlias
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
 
 # Text and numbers in turn, so that any two compare: "w10" is ("w", 10, ""), and "7" is ("", 7, "").
 Position: TypeAlias = tuple[str | float, ...]
@@ -49,6 +50,25 @@ def first_gap(texts: Sequence[Sequence[Position]]) -> tuple[int, Position] | Non
             if begins_late or (previous is not None and number > previous + 1):
                 return index, position
             previous = number
+    return None
+
+
+class DottedClash(NamedTuple):
+    first: str
+    second: str
+    is_counting: bool  # whether the labels count on past 9, and so are hardly decimals
+
+
+def dotted_clash(labels: Collection[str]) -> DottedClash | None:
+    """Two labels, such as 1.9 and 1.10, whose order as decimals is not that of their two numbers."""
+    matches = filter(None, (re.fullmatch(r"(\d{1,9})[.,](\d{1,9})", label) for label in labels))
+    counted = {(int(match[1]), int(match[2])): match[0] for match in matches}
+    for first, second in pairwise(sorted(counted)):
+        decimals = [position_of(counted[numbers]) for numbers in (first, second)]
+        if decimals[0] >= decimals[1]:
+            # A spreadsheet turns 1.10 into 1.1, and then 1.11 follows 1.9.
+            is_counting = decimals[0] == decimals[1] or (first[1] == 9 and second[1] in (10, 11))
+            return DottedClash(counted[first], counted[second], is_counting)
     return None
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from ...support.errors import InputError, warn
 from ...tables.table import Row, Table
+from .passages import refuse_blank
 
 T = TypeVar("T")
 
@@ -18,6 +19,10 @@ _HIDDEN_CHARACTERS = (
 _DOUBLE_SPACE = (
     "has two spaces in a row. It is scored as it is, and the model finds the word after them very "
     "surprising."
+)
+_DOTS = (
+    "has a context that ends in dots, which the model reads as text. If they stand for the missing "
+    "word, remove them."
 )
 _NOT_TEXT = (
     "has a number, date or truth value in {!r}. It is scored as its value, which may not be what the "
@@ -56,6 +61,11 @@ class Stimuli:
         for row, value in zip(self.table.rows(), values, strict=True):
             yield row, value, 0
 
+    def joins(self) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
+        """The regions and contexts of each text that is put together from several cells."""
+        for texts, contexts in self if self._contexts and self._texts else ():
+            yield from (([text], contexts) for text in texts)
+
     def begins_text(self, row: Row) -> bool:
         return True
 
@@ -78,6 +88,10 @@ class Stimuli:
                 self._warnings.setdefault(_HIDDEN_CHARACTERS, row.line)
             if "  " in text:
                 self._warnings.setdefault(_DOUBLE_SPACE, row.line)
+        for context in filter(None, stimulus.contexts):
+            refuse_blank(context, f"{self.table.place(row.line)}: the context")
+        if stimulus.contexts and stimulus.contexts[-1].endswith(("...", "\u2026")):
+            self._warnings.setdefault(_DOTS, row.line)
         for column in self._texts:
             if self.table.kind == "xlsx" and not isinstance(row.cells[column], str | None):
                 self._warnings.setdefault(_NOT_TEXT.format(self.table.columns[column]), row.line)
