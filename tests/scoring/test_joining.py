@@ -38,6 +38,9 @@ def warns(message):
         "Řekl „ne“ a odešel.",
         "Powiedział „|nie|” i wyszedł.",
         "Han sa ”nej” och gick.",
+        "Hän sanoi ”|ei|” ja lähti",
+        "L'|homme qu'|il a vu dell'|anno",
+        "वह गया|।",
         "Han sagde »nej« og gik.",
         "Er sagte «nein» und ging.",
         "Он сказал «нет», и ушёл.",
@@ -65,7 +68,8 @@ def test_rows_are_joined_as_their_language_is_written(model, text):
             "the suffix -ing and voor- als nadelen",
             "2 rows .* 'suffix-ing' and 'voor-als'. --join space",
         ),
-        ("Alors, tu viens ?", r"'viens\?'. For French, --join space"),
+        ("Alors, tu viens ?", r"'viens\?'. If there was one, use --join space"),
+        ("Ja, hij komt 's avonds", "komt's"),
         ("Il dit « non » et part", "2 rows .* guillemet"),
     ],
 )
@@ -138,7 +142,7 @@ def test_a_blank_in_a_context(model, score):
         table = pd.DataFrame({"frame": [frame], "target": "in"})
         return score(model, table, context_column="frame", text_column="target")
 
-    for blank in ("______.", "[MASK].", "<mask>"):
+    for blank in ("______.", "[MASK].", "<mask>", "\uff3f\uff3f"):
         with pytest.raises(gf.InputError, match=r"row 0: the context .* has a blank"):
             run(f"He went {blank}")
     with warns("ends in dots"):
@@ -156,3 +160,23 @@ def test_the_first_text_is_shown(folder):
     flags = ["--group-by", "item", "--order-by", "s", "--order-by", "pos", "-m", folder]
     result = command("surprisal", "-", *flags, stdin=b"item,s,pos,word\n1,2,1,hall\n1,1,1,the\n")
     assert result.stderr == "The first text is read as: the hall\n"
+
+
+def test_a_word_that_only_one_condition_has(model):
+    both = [rows(["He", "said", that, "it"]).assign(condition=that) for that in ("that", "")]
+    with warns("Add condition to --group-by"):
+        gf.surprisal_table(model, pd.concat(both), **ORDERED)
+
+
+@pytest.mark.parametrize("order_by", [["pos", "sent"], ["subject", "pos"]])
+def test_ordering_columns_that_look_wrong(model, order_by):
+    table = rows(["a", "b"]).assign(sent=0, subject=0)
+    with warns("largest unit first"):
+        text_of(model, table, group_by="item", order_by=order_by)
+
+
+def test_mixed_apostrophes_and_empty_contexts(model):
+    with warns("another kind of apostrophe"):
+        gf.pairs_table(model, pd.DataFrame({"good": ["It\u2019s a"], "bad": ["It's in"]}))
+    with warns("guessed from nothing"):
+        gf.cloze_table(model, pd.DataFrame({"context": [""]}), top=1)

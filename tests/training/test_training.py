@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -328,8 +329,8 @@ def test_an_interrupted_clean_up_loses_no_snapshot(text, tmp_path, monkeypatch):
     remove = shutil.rmtree
 
     def interrupted(folder, **more):
-        if (folder / ".moving").exists():
-            (folder / ".moving").unlink()
+        if Path(folder, ".moving").exists():
+            Path(folder, ".moving").unlink()
             raise KeyboardInterrupt
         remove(folder, **more)
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from ..engine.model import Model
 from ..support import checks
+from ..support.errors import warn
 from ..tables import frames
 from ..tables.options import FileOptions
 from ..tables.reading import plain_table, read_table
@@ -125,6 +126,10 @@ class _ClozeJob(TableJob):
         names = [table.columns[column] for column in before]
         settings = {"context_column": names, "text_column": target, "top": self._top}
         stimuli = Stimuli(table, targets, before, strip=options.get("join") != "none")
+        if not any(any(stimulus.contexts) for stimulus in stimuli):
+            warn(
+                f"{table.name} has no text in {names[0]!r}, so every word is guessed from nothing."
+            )
         super().__init__(models, stimuli, (), added, settings, options)
 
     def scorer(self, model: Model) -> WordScorer:

@@ -15,7 +15,7 @@ from ..tables.writing import Output
 from .jobs import Columns, File, Models, Report, TableJob, Values, listed, opened_all, write_table
 from .results import SubwordSurprisal, Surprisal, WordSurprisal
 from .stimuli.groups import GroupedStimuli, OrderedStimuli
-from .stimuli.likely_mistakes import warn_of_joined_rows, warn_of_word_rows
+from .stimuli.likely_mistakes import warn_of_joined_rows, warn_of_ordered_rows, warn_of_word_rows
 from .stimuli.rows import Stimuli, Stimulus
 from .words import SurprisalOptions, WordScorer
 
@@ -181,7 +181,9 @@ class _SurprisalJob(TableJob):
             return stimuli
         if names := listed(order_by):
             order = [table.column(part) for name in names for part in _split(table, name)]
-            return OrderedStimuli(table, text, contexts, grouping, order, strip=strip)
+            ordered = OrderedStimuli(table, text, contexts, grouping, order, strip=strip)
+            warn_of_ordered_rows(ordered, text, order, [*grouping, *contexts])
+            return ordered
         grouped = GroupedStimuli(table, text, contexts, grouping, strip=strip)
         warn_of_joined_rows(grouped, text, [*grouping, *contexts])
         return grouped

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -19,10 +19,11 @@ _POSITION_NAME = re.compile(
     r"((word|token|region|roi|ia)[ _.]?)?(pos|position|zone|index|idx)"
     r"|(word|token|region|roi|ia|w)[ _.]?(n|no|nr|num|number|id|order)"
 )
-_CONDITION_NAME = re.compile(r"cond(ition)?s?|version|subj(ect)?|participant")
+_VERSION_NAME = "cond(ition)?s?|version"
+_CONDITION_NAME = re.compile(f"{_VERSION_NAME}|subj(ect)?|participant")
 _GUESSES = {
     "hyphen": "with no space at a hyphen, dash or slash, as in {}. --join space puts one",
-    "punctuation": "with no space before punctuation, as in {}. For French, --join space puts one",
+    "punctuation": "with no space before a mark, as in {}. If there was one, use --join space",
     "guillemet": "with a space inside a guillemet, as French has it, as in {}. For none, put the mark "
     "in its word's row",
 }
@@ -136,6 +137,33 @@ def warn_of_joined_rows(stimuli: GroupedStimuli, text: int, used: Collection[int
             f"is scored as one with what came before. Add {table.columns[index]} to --group-by, "
             "unless that is meant."
         )
+
+
+def warn_of_ordered_rows(
+    stimuli: GroupedStimuli, text: int, order: Sequence[int], used: Collection[int]
+) -> None:
+    """Warns of ordering columns that look wrong, and of conditions that differ in their positions."""
+    table = stimuli.table
+    names = [folded(name) for name in table.columns]
+    is_position = [bool(_POSITION_NAME.fullmatch(names[index])) for index in order]
+    if any(_CONDITION_NAME.fullmatch(names[i]) for i in order) or is_position[0] > is_position[-1]:
+        warn(
+            f"{table.name}: --order-by takes the largest unit first, as in sentence,pos, and no "
+            "condition or participant. Check the text that is read, with --per text."
+        )
+    for index, name in enumerate(names):
+        if index in (text, *order, *used) or not re.fullmatch(_VERSION_NAME, name):
+            continue
+        filled = defaultdict[Key, defaultdict[str, set[tuple[str, ...]]]](lambda: defaultdict(set))
+        for row in table.rows():
+            if table.label(row, text):
+                place = tuple(table.label(row, column) for column in order)
+                filled[stimuli.key(row)][table.label(row, index)].add(place)
+        if any(len(set(map(frozenset, own.values()))) > 1 for own in filled.values()):
+            warn(
+                f"{table.name}: some texts have words at other positions in each {name!r}, and are "
+                f"scored as one text with all of them. Add {table.columns[index]} to --group-by."
+            )
 
 
 def _unused_group(stimuli: GroupedStimuli, text: int, others: Collection[int]) -> int | None:

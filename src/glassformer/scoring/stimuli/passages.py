@@ -10,7 +10,9 @@ from .spacing import Gap, Spacer, is_unspaced
 
 JOINS = ("auto", "space", "none")
 
-_BLANK = re.compile(r"(?<!\w)__+(?!\w)|\[(MASK|BLANK)\]|<(mask|blank)>", re.IGNORECASE)
+_BLANK = re.compile(
+    r"(?<!\w)__+(?!\w)| _$|\uff3f+|\uff08\s*\uff09|\[(MASK|BLANK)\]|<(mask|blank)>", re.IGNORECASE
+)
 
 
 class WordSpan(NamedTuple):

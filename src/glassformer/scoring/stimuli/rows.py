@@ -20,6 +20,11 @@ _DOUBLE_SPACE = (
     "has two spaces in a row. It is scored as it is, and the model finds the word after them very "
     "surprising."
 )
+_APOSTROPHE = re.compile(r"(?<=\w)['\u2019](?=\w)")
+_MIXED_APOSTROPHES = (
+    "has another kind of apostrophe than an earlier text, straight or curly. Each is scored as it is, "
+    "and the model may find one kind far more surprising."
+)
 _DOTS = (
     "has a context that ends in dots, which the model reads as text. If they stand for the missing "
     "word, remove them."
@@ -47,6 +52,7 @@ class Stimuli:
         self.size = 0  # how many texts or regions there are to score
         self.longest = 0  # of those, in characters
         self._warnings: dict[str, int] = {}  # each with the first line that raises it
+        self._apostrophes: set[str] = set()
         self._scan()
         for message, line in self._warnings.items():
             warn(f"{table.place(line)}, {message}")
@@ -86,6 +92,10 @@ class Stimuli:
         for text in (*stimulus.texts, *stimulus.contexts):
             if _has_hidden_characters(text):
                 self._warnings.setdefault(_HIDDEN_CHARACTERS, row.line)
+            if "'" in text or "\u2019" in text:
+                self._apostrophes.update(_APOSTROPHE.findall(text))
+                if len(self._apostrophes) > 1:
+                    self._warnings.setdefault(_MIXED_APOSTROPHES, row.line)
             if "  " in text:
                 self._warnings.setdefault(_DOUBLE_SPACE, row.line)
         for context in filter(None, stimulus.contexts):

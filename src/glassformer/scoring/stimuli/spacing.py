@@ -19,14 +19,17 @@ _CLOSERS_OF |= {"‚": "‘’", "‘": "’", "‹": "›", "›": "‹"}  # no
 _QUOTE = re.compile(f"[{''.join(_CLOSERS_OF)}\u2019]")
 _GUILLEMETS = "«»\u2039\u203a"
 _BRACKETS = "([{¿¡"
-_ENDING = r".,;:!?)\]}\u2026"
+_ENDING = r".,;:!?)\]}\u2026\u060c\u061b\u061f\u06d4\u0964\u0965"  # with Arabic's and Hindi's
 _CLOSES = re.compile(
     rf"([{_ENDING}%][{_ENDING}{''.join(_CLOSERS_OF)}\u2019']*"
     r"|['\u2019](s|d|m|ll|re|ve)|n['\u2019]t)(\s|$)",
     re.IGNORECASE,
 )
 _QUOTE_ALONE = re.compile(rf"{_QUOTE.pattern}[^\w\s]*(\s|$)")
-_IS_SPACED_IN_FRENCH = re.compile(r"[;:!?%]")
+_MAY_BE_SPACED = re.compile(r"[;:!?%\u2026'\u2019]")  # as in French, or in Dutch 's avonds
+_ELIDED = re.compile(
+    r"(?<!\w)([cdjlmnst]|\w*qu|(de|a|ne|su|da|que)ll|un|quest)['\u2019]$", re.IGNORECASE
+)
 # The halves of "well-fed" are often shown apart. But "pre-" keeps its space in "pre- and post-war".
 _ENDS_IN_HYPHEN = re.compile(r"\w[-/\u2010\u2011\u2013\u2014]-?$")
 _BEGINS_WITH_HYPHEN = re.compile(r"[-\u2010\u2011][^\W\d]")
@@ -39,10 +42,13 @@ class Gap(NamedTuple):
 
 
 def is_unspaced(parts: Iterable[str]) -> bool:
-    """Whether a text is mostly in a script that puts no spaces between words."""
+    """Whether a text is mostly in a script that puts no spaces between words.
+
+    Two of its characters count as one word.
+    """
     text = " ".join(parts)
     characters = 0 if text.isascii() else len(_UNSPACED_CHARACTER.findall(text))
-    return characters > 0 and characters >= len(_SPACED_WORD.findall(text))
+    return characters > 0 and (characters + 1) // 2 >= len(_SPACED_WORD.findall(text))
 
 
 class Spacer:
@@ -55,7 +61,6 @@ class Spacer:
         self._has_just_opened = False
 
     def read(self, part: str) -> None:
-        self._before = part
         self._has_just_opened = False
         for quote in _QUOTE.finditer(part):
             left = part[max(0, quote.start() - 1) : quote.start()]
@@ -68,6 +73,7 @@ class Spacer:
                 self._has_just_opened = not right
             elif self._open_quotes and self._closes(quote[0]):
                 self._open_quotes.pop()
+        self._before = part
 
     def gap(self, part: str) -> Gap:
         before = self._before
@@ -78,14 +84,17 @@ class Spacer:
             # French has spaces inside its guillemets, and Swiss German and Russian have none.
             is_guillemet = (part[0] if closes else before[-1]) in _GUILLEMETS
             return Gap(True, "guillemet") if is_guillemet else Gap(False)
+        if _ELIDED.search(before[-12:]) and part[0].isalpha():
+            return Gap(False)
         if _CLOSES.match(part):
-            return Gap(False, "punctuation" if _IS_SPACED_IN_FRENCH.match(part) else "")
+            return Gap(False, "punctuation" if _MAY_BE_SPACED.match(part) else "")
         return Gap(False, "hyphen") if _is_hyphenated(before, part) else Gap(True)
 
     def _closes(self, quote: str) -> bool:
         if self._open_quotes and quote in _CLOSERS_OF.get(self._open_quotes[-1], ""):
             return True
-        return quote in "”\u2019"
+        # Its quotation may have begun in an earlier text. Finnish and Swedish also open with ”.
+        return quote == "\u2019" or (quote == "”" and not self._before[-1:].isalnum())
 
     def _is_without_spaces(self, left: str, right: str) -> bool:
         """In Chinese, only two Latin words or numbers in a row are parted by a space."""
