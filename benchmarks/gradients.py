@@ -1,12 +1,14 @@
 """Gradients and `why` on 20 tokens, in forward passes, and gradients beside TransformerLens's."""
 
 import time
+from collections import defaultdict
 from importlib.metadata import version
 from statistics import median
 
 import numpy as np
 
 import glassformer as gf
+from glassformer.lens.circuits import baselines
 
 from .launching import launch
 from .report import Setup, ratio, table
@@ -20,14 +22,13 @@ def run(setup: Setup) -> dict[str, str]:
     text = gf.load_tokenizer(setup.model).decode(ids)
     flags = [text, "--model", setup.model, "--threads", str(setup.threads)]
     plain, whole = (launch(["-m", "glassformer", name, *flags])[1] for name in ("next", "why"))
-    times: dict[str, list[float]] = {
-        name: [] for name in ("next", "gradients", "all", "why", "peer")
-    }
+    times = defaultdict[str, list[float]](list)
     with (
         Worker(Entrant("", "glassformer", "f32"), setup.model, setup.threads) as ours,
         Worker(Entrant("", "transformer_lens", "f32"), setup.model, setup.threads) as peer,
     ):
         jobs = {"next": _next, "gradients": _gradients, "all": _all_gradients, "why": _why}
+        jobs["baseline"] = _baseline
         for _ in range(setup.rounds):
             for name, job in jobs.items():
                 times[name].append(ours.call(_timed, job, ids, answer))
@@ -37,7 +38,8 @@ def run(setup: Setup) -> dict[str, str]:
         "next": "A forward pass: `next`",
         "gradients": "Gradients at `resid_pre`, `attn.z` and `mlp.post`",
         "all": "Gradients at every tap",
-        "why": "`why`, with 20 parts measured",
+        "why": "`why`, with its words, its route and its parts measured",
+        "baseline": "Sampling the baseline of `why`, once for each model",
     }
     rows = [
         [label, f"{1000 * median(times[name]):.0f} ms", ratio(times[name], times["next"])]
@@ -75,4 +77,8 @@ def _all_gradients(engine, ids, answer):
 
 
 def _why(engine, ids, answer):
-    return gf.lens.why(engine.model, ids, answer)
+    return gf.lens.why(engine.model, ids, answer).sentences
+
+
+def _baseline(engine, ids, answer):
+    return baselines.measured_samples(engine.model)

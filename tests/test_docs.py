@@ -62,6 +62,7 @@ def test_a_wrong_output_is_noticed(shown, is_right):
             "Jordan plays the sport of basketball, and now golf.*football, and now football",
         ),
         ("steering", "ocean"),
+        ("function_vector", "Warsaw.*Athens"),
     ],
 )
 def test_examples(name, expected):

@@ -114,6 +114,12 @@ def test_drawing_a_token_plays_a_pass(page, url, motion, animations):
 def test_why(page, url, gpt2, harvests):
     visit(page, url, page="map")
     press(page, "Why ␣them?")
+    assert " ".join(gf.lens.why(gpt2, PROMPT, " them").sentences) in page.inner_text("#stage")
+    page.locator("[data-key='word 3']").click()
+    settle(page)
+    routed = gf.lens.why(gpt2, PROMPT, " them", because=3)
+    assert " ".join(routed.sentences) in page.inner_text("#stage")
+    press(page, "all words")
     why = gf.lens.why(gpt2, PROMPT, " them")
     pills = dict(text.split(": ") for text in texts(page, "#stage svg title"))
     effects = {f"{part.label} at {part.pos}": part.effect for part in (*why.parts, *why.opposing)}
@@ -125,7 +131,9 @@ def test_why(page, url, gpt2, harvests):
     passage = gf.lens.load_harvest(harvests / f"{neuron.edit.tap}.safetensors")[neuron.index][0]
     card = page.inner_text("#card")
     assert neuron.reads[0].label in card
-    assert visible(neuron.promotes[0].text) in card
+    assert (visible(neuron.promotes[0].text) in card) == (
+        neuron.acts_directly and neuron.direct > 0
+    )
     assert texts(page, "#card mark")[0] == passage.token
     assert layout_problems(page) == []
 
@@ -141,6 +149,26 @@ def test_why(page, url, gpt2, harvests):
     assert_candidates(page, gpt2.next(PROMPT))
 
 
+def test_a_part_of_a_route_is_switched_off_and_stays_off(page, url, gpt2):
+    prompt = "Michael Jordan plays the sport of"
+    head = gf.lens.why(gpt2, prompt, because=1).because.heads[0]
+    visit(page, url, page="why", prompt=prompt, because=1)
+    assert page.get_by_label(f"Switch off {head.label}").is_visible()
+    press(page, "Switch it off")
+    page.locator("#undo").click(force=True)
+    settle(page)
+    assert texts(page, "[title='Continue with ␣basketball'] .share")[1] == percent(head.probability)
+
+
+def test_looking_inside_shows_the_chosen_neuron(page, url, gpt2):
+    visit(page, url, page="why", because="none")
+    neuron = gf.lens.why(gpt2, PROMPT).neurons()[-1]
+    page.get_by_role("button", name=f"{neuron.label} at {neuron.pos}:").click()
+    settle(page)
+    press(page, "Look inside")
+    assert any(str(neuron.index) in text for text in texts(page, "#stage svg text"))
+
+
 def test_compare(page, url, gpt2):
     visit(page, url, page="compare", other="Too short")
     assert "The first prompt has 14 tokens and the second has 2" in page.inner_text("#stage")
@@ -153,6 +181,10 @@ def test_compare(page, url, gpt2):
         first = 0 if over == "heads" else 9  # where the prompts part
         assert shown == pytest.approx(100 * sweep.values[:, first:], abs=0.06)
     assert repr(sweep) in copied_script_output(page)
+    press(page, "By heads")
+    press(page, "Switch it off")
+    layer, head, _ = gf.lens.patch(gpt2, PROMPT, TWIN, (" Mary", " John"), normalize=True).top(1)[0]
+    assert f"head {layer}.{head}" in page.inner_text("#changes")
 
     press(page, "By heads")
     page.click("[data-key^='head 9.9:']")

@@ -78,7 +78,8 @@ def test_a_trace_stops_at_the_last_layer_that_it_records(folder, monkeypatch):
 
 def test_each_head_is_credited_with_what_its_write_adds(any_model):
     """With the norms' scales held, leaving a head's write out lowers the logit by its share."""
-    trace, parts = any_model.trace(IDS, ["*", "*.result"]), gf.lens.attribute(any_model, IDS, 5)
+    trace = any_model.trace(IDS, ["*", "*.result"])
+    parts = gf.lens.attribute(any_model, IDS, 5, centred=False)
     logits = "uncapped_logits" if "uncapped_logits" in trace else "logits"
     held = gf.Replace("ln_final.scale", trace["ln_final.scale"])
     for (layer, head), share in np.ndenumerate(parts.heads):

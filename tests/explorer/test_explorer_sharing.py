@@ -142,12 +142,21 @@ def test_from_a_notebook(folder, capsys):
             )
             assert client.get(f"http://{urlsplit(root).netloc}/").status_code == 403
             reply = client.post(f"{root}api/view", json={"prompt": "abcd", "page": "why"}).json()
+            while (steps := client.post(f"{root}api/examples", json={}).json())["done"] < steps[
+                "total"
+            ]:
+                pass
+            later = client.post(f"{root}api/view", json={"prompt": "abcd", "page": "why"}).json()
     finally:
         explorer.close()
     parts = reply["stop"]["data"]["parts"]
     assert {part["kind"] for part in parts if part["passages"]} == {"head"}
+    assert {part["kind"] for part in later["stop"]["data"]["parts"] if part["passages"]} == {
+        "head",
+        "neuron",
+    }
     exec(reply["python"], {"model": model})
-    assert repr(gf.lens.why(model, "abcd")) in capsys.readouterr().out
+    assert repr(gf.lens.why(model, "abcd", because=True)) in capsys.readouterr().out
     with pytest.raises(httpx.ConnectError):
         httpx.get(root, trust_env=False)
     with pytest.raises(gf.InputError, match="takes a model"):

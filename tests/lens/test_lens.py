@@ -40,7 +40,7 @@ def test_attribution_sums_to_the_logit(gpt2, by, wrong):
 
 def test_each_part_is_what_removing_it_directly_would_cost(model):
     result, trace = (
-        gf.lens.attribute(model, IDS, 9, by="neuron", pos=3),
+        gf.lens.attribute(model, IDS, 9, by="neuron", pos=3, centred=False),
         model.trace(IDS, ["*", "*.result"]),
     )
     parts, w = dict(zip(result.labels, result.values, strict=True)), model.weights

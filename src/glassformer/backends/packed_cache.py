@@ -21,12 +21,11 @@ from numpy.typing import NDArray
 
 from ..core.weights import Source
 from ..support.errors import InputError
-from ..support.files import replacing
+from ..support.files import cache_folder, replacing
 
 Bytes = NDArray[np.uint8]
 
 VERSION = 3  # of the file, of the panels' layout and of the rounding. Raise it if any changes.
-FOLDER_VARIABLE = "GLASSFORMER_CACHE"
 SMALLEST = 32_000_000  # bytes; anything smaller packs in no time
 _SPARE_DISK = 2_000_000_000
 _UNUSED_SECONDS = 30 * 24 * 3600
@@ -41,13 +40,11 @@ class CacheFile:
     @staticmethod
     def find(source: Source | None, precision: str, size: int) -> "CacheFile | None":
         """Where these weights belong in the cache, if they belong there at all."""
-        setting = os.environ.get(FOLDER_VARIABLE)
-        if source is None or size < SMALLEST or setting == "off":
+        folder = cache_folder()
+        if source is None or size < SMALLEST or folder is None:
             return None
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
         # Changed weights get another name, as Windows cannot replace a file while it is mapped.
         name, edition = (_digest(part) for part in (source.files, (source.stamp, VERSION)))
-        folder = Path(setting or Path(home, "glassformer"))
         return CacheFile(folder / f"{name}.{precision}.{edition}.packed", source, size)
 
     def read(self) -> Bytes | None:

@@ -1,6 +1,10 @@
+import re
+from typing import Literal
+
 import click
 
 from .. import lens
+from ..lens.metrics import NAMES
 from . import options
 from .inputs import read_source, warn_of_trailing_space
 from .loading import load
@@ -10,8 +14,21 @@ from .terminal import write, write_json
 
 @click.command("why")
 @options.source
-@click.option("--answer", metavar="TOKEN", help="With its leading space.  [default: the top token]")
-@click.option("--wrong", metavar="TOKEN", help="Explain why the answer, and not this.")
+@click.option("--answer", metavar="TEXT", help="With its leading space.  [default: the top token]")
+@click.option("--wrong", metavar="TEXT", help="Explain why the answer, and not this.")
+@click.option("--because", metavar="TEXT|POS", help="Show the route from this word or position.")
+@click.option(
+    "--baseline",
+    type=click.Choice(["mean", "zero"]),
+    default="mean",
+    show_default=True,
+    help="What an ablated part is set to.",
+)
+@click.option(
+    "--metric",
+    type=click.Choice([name for name in NAMES if name != "kl"]),
+    help="[default: by the answers]",
+)
 @click.option("--parts", default=20, show_default=True, help="How many to measure.")
 @click.option("--output", "-o", metavar="FILE", help="Also draw the graph, into an .svg file.")
 @options.reading
@@ -21,19 +38,24 @@ def command(
     source: Keywords,
     answer: str | None,
     wrong: str | None,
+    because: str | None,
+    baseline: Literal["mean", "zero"],
+    metric: str | None,
     parts: int,
     output: str | None,
     reading: Keywords,
     loading: Keywords,
     as_json: bool,
 ) -> None:
-    """Show which neurons and heads make the prediction after TEXT, by switching each off."""
+    """Show which words the prediction after TEXT depends on, and which heads and neurons carry that."""
     prompt = read_source(**source)
     warn_of_trailing_space(prompt)
-    why = lens.why(load(**loading), prompt, answer, wrong, parts=parts, **reading)
+    word = int(because) if because and re.fullmatch(r"-?[0-9]+", because) else because
+    chosen: Keywords = {"because": word, "baseline": baseline, "metric": metric, "parts": parts}
+    why = lens.why(load(**loading), prompt, answer, wrong, **chosen, **reading)
     if output is not None:
         why.save(output)
     if as_json:
-        write_json(why.to_json())
+        write_json(why.to_json() | {"sentences": why.sentences})
     else:
         write(f"{why!r}\n")

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..backends import open_backend
+from ..backends.numpy import NumpyOps
 from ..core.ops import Array, Ops
 from ..core.sae import Sae
 from ..core.taps import FEATURES
 from ..core.trees import Tree
+from ..core.weights import Floats
 from ..models import sae as sae_model
 from ..support.errors import InputError, warn
 from .prompts import PromptReader
@@ -64,6 +66,10 @@ def with_sae(
         )
     attached = runner.attach(sae_model.attachments(sae, weights, error))
     return attached, AttachedSae(sae, error, explained, weights)
+
+
+def input_scale(attached: AttachedSae, row: Floats) -> Floats:
+    return np.asarray(sae_model.normalized(row, attached.sae, NumpyOps())[1], np.float32)
 
 
 def sae_fit(runner: Runner, attached: AttachedSae, texts: list[list[int]]) -> float:

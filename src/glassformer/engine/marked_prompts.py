@@ -125,8 +125,6 @@ def place_marks(
     placed: dict[str, int | tuple[int, ...]] = {}
     for name, mark in marks.items():
         if isinstance(mark, Substring):
-            if not tokens:
-                raise InputError(f"The mark {name!r} is a substring, so its prompt must be text.")
             found = [index + len(ids) - len(tokens) for index in mark._find(text, tokens)]
             if not found or found[0] < first:
                 raise InputError(f"The mark {name!r} is in a part of the prompt that is not read.")

@@ -1,8 +1,9 @@
 """From what a user passes as a prompt to ids that the model can take."""
 
+import codecs
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias, TypedDict
 
@@ -64,6 +65,11 @@ class PromptReader:
         if isinstance(prompt, str):
             if not truncate:
                 self.refuse_far_too_long(prompt)
+            if "special" not in options and self.chat and (name := self.special_name_in(prompt)):
+                self.warn_once(
+                    f"This prompt holds {name}, which is read as plain text. For a rendered chat "
+                    "template, pass special=True (--special), or use model.chat_prompt(messages)."
+                )
             ids = self.tokenizer.encode(
                 prompt[-context * _MOST_CHARACTERS_PER_TOKEN :],
                 special=options.get("special", False),
@@ -86,8 +92,20 @@ class PromptReader:
             tokens = self.tokenizer.tokens(prompt, special=options.get("special", False))
             return place_marks(prompt.marks, ids, len(start), prompt, tokens)
         if isinstance(prompt, MarkedIds):
-            return place_marks(prompt.marks, ids, len(start), "", [])
+            return place_marks(prompt.marks, ids, len(start), *self.spelled(ids))
         return ids
+
+    def spelled(self, ids: Sequence[int]) -> tuple[str, list[Token]]:
+        """The text of these ids, such as a chat prompt's, and where each lies in it."""
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        text, tokens = "", []
+        for token in ids:
+            data = self.tokenizer.token_bytes(token) if token < self.tokenizer.vocab_size else b""
+            start = len(text)
+            text += decoder.decode(data)
+            is_unfinished = bool(decoder.getstate()[0])  # then it holds part of the next character
+            tokens.append(Token(token, data, start, len(text) + (1 if is_unfinished else 0)))
+        return text + decoder.decode(b"", True), tokens
 
     def refuse_far_too_long(self, text: str) -> None:
         """Refuses a text that clearly exceeds the context, without tokenizing all of it."""
@@ -214,3 +232,15 @@ def one_token(reader: PromptReader, given: object, role: str = "answer") -> int:
     raise InputError(
         f"The {role} {given!r:.60} is {len(tokens)} tokens ({pieces}), and must be one. {advice}"
     )
+
+
+def answer_tokens(reader: PromptReader, text: str) -> list[int]:
+    """The ids of an answer that may be several tokens, such as " New York"."""
+    with suppress(InputError):
+        return [one_token(reader, text)]
+    ids = reader.tokenizer._continuing.encode(text, special=True)
+    if len(ids) < 2:
+        return [one_token(reader, text)]
+    if f" {text}".encode() in reader.tokenizer._ids_by_bytes:
+        warn(f"The answer {text!r:.60} is {len(ids)} tokens. With its leading space, it is one.")
+    return reader.checked(ids)

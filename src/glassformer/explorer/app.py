@@ -71,6 +71,12 @@ def create_app(model: Model | ModelList, key: str | None = None) -> FastAPI:
 
         return await scheduled(request, priority, job)
 
+    @app.post("/api/examples")
+    async def harvest_more(request: Request, view: View) -> Response:
+        return await scheduled(
+            request, Priority.LONG, lambda: listed.open(view.model).own_examples.step()
+        )
+
     @app.exception_handler(BusyError)
     def ask_to_wait(_: Request, error: BusyError) -> Response:
         return _refuse(503, "Too many requests like this one are waiting.")

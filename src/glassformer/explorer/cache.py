@@ -1,13 +1,21 @@
 """An LRU cache of one model's forward passes, so that changing the focus is cheap."""
 
-from ..core.edits import Edit
-from ..engine.model import Model, reader_of
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, Literal
+
+from ..core.edits import Add, Edit
+from ..core.weights import Floats
+from ..engine.model import Model, reader_of, runner_of
 from ..engine.sampling import Sampling
+from ..lens.circuits.baselines import mean_baseline, word_baseline
+from ..support.errors import InputError
 from ..tour import Focus, Lesson
-from .view import View
+from .view import Change, View
 
 # About 200 MB for GPT-2. The latest pass and its unedited version are kept at any length.
 MOST_KEPT_TOKENS = 1024
+MOST_WHY_TOKENS = 128
 _LEAST_COST = 16  # tokens, as even the shortest pass keeps a row of logits
 
 
@@ -15,6 +23,7 @@ class LessonCache:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._lessons: list[Lesson] = []  # the most recently used last
+        self._baseline = lru_cache(2)(self._uncached_baseline)
 
     def ids(self, prompt: str, added: list[int]) -> list[int]:
         reader = reader_of(self.model)
@@ -22,10 +31,40 @@ class LessonCache:
 
     def open(self, view: View) -> tuple[Lesson, Focus]:
         sampling = Sampling(view.temperature, view.top_k, view.top_p)
-        lesson = self.lesson(self.ids(view.prompt, view.added), view.edits(), view.layer)
+        ids = self.ids(view.prompt, view.added)
+        lesson = self.lesson(ids, self.edits(view, ids), view.layer)
         position = None if view.position is None else min(view.position, len(lesson.ids) - 1)
         place = (view.layer, view.head, position, view.neuron)
         return lesson, lesson.focus(*place, sampling=sampling, seed=view.seed)
+
+    def edits(self, view: View, ids: list[int]) -> list[Edit]:
+        return [edit for change in view.changes for edit in self._edits(change, ids, view)]
+
+    def _edits(self, change: Change, ids: list[int], view: View) -> list[Edit]:
+        """A part with a baseline is scaled about that, and not about zero."""
+        scaling, position = change.edits(), change.position
+        if change.baseline is None or position is None or change.kind == "block":
+            return scaling
+        runner_of(self.model).sequence(ids, scaling)  # refuses a part that is not there
+        if position >= MOST_WHY_TOKENS:
+            raise InputError(f"Only the first {MOST_WHY_TOKENS} tokens have baselines.")
+        tap = scaling[0].tap
+        word = change.baseline
+        if word != "mean" and word > position:
+            return []  # a later word cannot reach it
+        values = self._baseline(tuple(ids[: position + 1]), tuple(view.standing_edits()), word)[tap]
+        where: dict[str, Any] = {"pos": position, change.kind: change.index}
+        return [*scaling, Add(tap, (1 - change.factor) * values[position, change.index], **where)]
+
+    def _uncached_baseline(
+        self, ids: tuple[int, ...], edits: tuple[Edit, ...], word: int | Literal["mean"]
+    ) -> Mapping[str, Floats]:
+        if word == "mean":
+            return mean_baseline(self.model, ids, edits).values
+        _, baseline = word_baseline(self.model, ids, edits, [word])
+        if baseline is None:
+            raise InputError(f"Token {word} cannot be replaced.")
+        return baseline.values
 
     def lesson(self, ids: list[int], edits: list[Edit], layer: int | None = None) -> Lesson:
         found = next((x for x in self._lessons if (x.ids, list(x.edits)) == (ids, edits)), None)

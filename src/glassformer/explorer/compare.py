@@ -35,7 +35,7 @@ def compare(lessons: LessonCache, view: View) -> Stop:
             f"First: {first}",
             f"Second: {second}",
         )
-    lesson, other = (lessons.lesson(x, view.edits()) for x in (ids, other_ids))
+    lesson, other = (lessons.lesson(x, lessons.edits(view, x)) for x in (ids, other_ids))
     key = ("compare", tuple(other_ids), view.over)
     data = lesson.remembered(key, lambda: _sweep(lesson, other, view.over))
     if not data:

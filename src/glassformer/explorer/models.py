@@ -19,6 +19,7 @@ from ..support.lazy import lazy
 from ..tour import STOPS, titles
 from ..tour.lesson import MOST_TOKENS
 from .cache import LessonCache
+from .examples import OwnExamples
 from .scheduler import Priority
 
 MOST_LOADED = 3
@@ -52,6 +53,10 @@ class OpenModel:
     def __init__(self, choice: ModelSource, names: list[str]) -> None:
         self.choice, self.model, self._names = choice, choice.load(), names
         self.lessons = {priority: LessonCache(self.model) for priority in Priority}
+
+    @lazy
+    def own_examples(self) -> OwnExamples:
+        return OwnExamples(self.model, self.choice.examples)
 
     @lazy
     def outline(self) -> dict[str, Any]:

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from ..core.edits import Edit
+from ..core.edits import Add, Edit
 from ..engine.model import Model, reader_of
 from ..tour import STOPS, Focus, Lesson, Stop
 from .compare import SWEEPS
 from .view import View
-from .why import standing_edits
 
 # For each stop: the taps that it needs within the block, and the lines that print its numbers.
 _STOPS: dict[str, tuple[list[str], str]] = {
@@ -81,8 +80,10 @@ def script(
         case "stop":
             ending = _stop(lesson, focus, STOPS[view.stop - 1].name)
         case "why" if page.data:
-            edits = _listed(standing_edits(view))
-            ending = f"print(gf.lens.why(model, ids, {page.data['answer_id']}, edits={edits}))"
+            target = f"answers={page.data['answer_id']}, because={page.data['because']}"
+            ending = (
+                f"print(gf.lens.why(model, ids, {target}, edits={_listed(view.standing_edits())}))"
+            )
         case "compare" if page.data:
             ending = _compare(lesson, view, page)
         case _:
@@ -123,7 +124,9 @@ def _ids(lesson: Lesson, prompt: str, added: list[int]) -> str:
 
 
 def _listed(edits: Sequence[Edit]) -> str:
-    return f"[{', '.join(f'gf.{edit!r}' for edit in edits)}]"
+    """An edit's own repr leaves out its array."""
+    spelled = (f"Edit.from_json({e.to_json()})" if isinstance(e, Add) else repr(e) for e in edits)
+    return f"[{', '.join(f'gf.{edit}' for edit in spelled)}]"
 
 
 def _sampling(focus: Focus) -> str:

@@ -22,6 +22,8 @@ class Change(Strict):
     index: Index = 0
     factor: float = Field(ge=-100, le=100)
     position: Index | None = None
+    # What a factor of 0 leaves: zero, the part's mean, or its value when this token is replaced.
+    baseline: Index | Literal["mean"] | None = None
 
     def edits(self) -> list[Edit]:
         block, factor, pos = f"blocks.{self.layer}", self.factor, self.position
@@ -48,11 +50,15 @@ class View(Strict):
     top_p: float = 1
     seed: Index = 1
     answer: Index | None = None  # the token that Why explains; by default, the likeliest
+    because: Index | Literal["none"] | None = None  # the word that Why follows
     other: str | None = None  # Compare's second prompt
     over: Literal["heads", "positions"] = "heads"
 
-    def edits(self) -> list[Edit]:
-        return [edit for change in self.changes for edit in change.edits()]
+    def standing_edits(self) -> list[Edit]:
+        """Omits single-position edits: Why's ablations must not change its own graph."""
+        return [
+            edit for change in self.changes if change.position is None for edit in change.edits()
+        ]
 
 
 class ArithmeticRequest(Strict):

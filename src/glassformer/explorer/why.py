@@ -6,66 +6,73 @@ from typing import Any
 import numpy as np
 
 from .. import lens
-from ..core.edits import Edit
 from ..engine.results import top_indices
 from ..lens.circuits.components import Component
 from ..lens.features.examples import BEFORE, Passage, TopExamples
 from ..text.display import percent, visible
 from ..tour import Lesson, Stop
-from ..tour.lesson import counted, quoted
-from .cache import LessonCache
+from ..tour.lesson import counted
+from .cache import MOST_WHY_TOKENS, LessonCache
 from .view import View
 
-MOST_TOKENS = 128
 _PASSAGES = 4
 _BEFORE, _AFTER = 12, 4  # tokens shown around a passage's peak
-_FORMULA = "effect = log p − log p without the part"
-
-
-def standing_edits(view: View) -> list[Edit]:
-    """Omits single-position edits: this page's ablations must not change its own graph."""
-    return [edit for change in view.changes if change.position is None for edit in change.edits()]
 
 
 def why(lessons: LessonCache, view: View, examples: Mapping[str, TopExamples]) -> Stop:
     model, ids = lessons.model, lessons.ids(view.prompt, view.added)
-    if len(ids) > MOST_TOKENS:
-        limit = f"This page takes up to {MOST_TOKENS} tokens, and the text has {len(ids):,}."
-        return Stop([limit], _FORMULA, {})
-    lesson = lessons.lesson(ids, standing_edits(view))
+    if len(ids) > MOST_WHY_TOKENS:
+        limit = f"This page takes up to {MOST_WHY_TOKENS} tokens, and the text has {len(ids):,}."
+        return Stop([limit], "", {})
+    lesson = lessons.lesson(ids, view.standing_edits())
     likeliest = int(lesson.last_logits[: model.tokenizer.vocab_size].argmax())
     answer = likeliest if view.answer is None else view.answer
-    data = lesson.remembered(("why", answer), lambda: _explain(lesson, answer, examples))
-    neurons = sum(part["kind"] == "neuron" and not part["opposes"] for part in data["parts"])
-    lead = (
-        f"Why {quoted(data['answer'])}? A gradient picked out these parts. Then each was switched off "
-        "in turn, to measure what it does."
+    found = lesson.remembered(
+        ("why", answer), lambda: {"whole": lens.why(model, ids, answer, edits=lesson.edits)}
     )
-    if len(lesson.edits) < len(view.edits()):
-        lead += " The graph ignores what you switch off here."
-    sentences = [
-        lead,
-        f"With the {counted(neurons, 'neuron')} that the gradient ranks highest all off, its "
-        f"probability goes from {percent(data['probability'])} to {percent(data['without_neurons'])}.",
-    ]
-    if len(ids) > 1:
-        sentences.append(
-            "Parts at the first token are left out: idle heads rest there, so they upset every "
-            "prediction alike."
-        )
-    return Stop(sentences, _FORMULA, data)
+    shown: lens.Why = found["whole"]
+    if view.because is None:
+        shown = shown.route or shown
+    elif view.because != "none":
+        word = min(view.because, len(ids) - 1)
+        shown = lesson.remembered(
+            ("why", answer, word), lambda: {"route": found["whole"].following(word)}
+        )["route"]
+    sentences = shown.sentences if shown.because else [_overview(shown)]
+    if any(change.position is not None for change in view.changes):
+        sentences = [*sentences, "These numbers ignore what you switch off here."]
+    quantity = "log-odds" if shown.quantity == "log odds" else "log p"
+    data = _data(shown, lesson, examples) | {"answer_id": answer, "answer": lesson.label(answer)}
+    return Stop([" ".join(sentences)], f"effect = how far the answer's {quantity} falls", data)
 
 
-def _explain(lesson: Lesson, answer: int, examples: Mapping[str, TopExamples]) -> dict[str, Any]:
-    found = lens.why(lesson.model, lesson.ids, answer, edits=lesson.edits)
+def _overview(found: lens.Why) -> str:
+    neurons = counted(sum(part.kind == "neuron" for part in found.parts), "neuron")
+    return (
+        "These parts matter most, whichever word they come from. Each was set to its average over "
+        f"text that the model wrote itself. With the {neurons} that help all set so, the answer goes "
+        f"from {percent(found.probability)} to {percent(found.without_neurons)}."
+    )
+
+
+def _data(found: lens.Why, lesson: Lesson, examples: Mapping[str, TopExamples]) -> dict[str, Any]:
+    route = found.because
     parts = [
         _part(part)
-        | {"opposes": part in found.opposing, "passages": _passages(lesson, part, examples)}
+        | {
+            "opposes": part in found.opposing,
+            "is_on_route": bool(route and part in route.heads),
+            "passages": _passages(lesson, part, examples),
+        }
         for part in (*found.parts, *found.opposing)
     ]
+    words = [
+        word.to_json() | {"replacements": list(map(visible, word.replacements))}
+        for word in found.words
+    ]
     return {
-        "answer_id": answer,
-        "answer": lesson.label(answer),
+        "because": route.word.pos if route else None,
+        "words": words,
         "probability": found.probability,
         "without_neurons": found.without_neurons,
         "shares": found.shares,
@@ -77,16 +84,12 @@ def _explain(lesson: Lesson, answer: int, examples: Mapping[str, TopExamples]) -
 
 def _part(part: Component) -> dict[str, Any]:
     reads = []
-    for label, value in part.reads:
+    for label, value in (read for read in part.reads if abs(read.value) >= 0.005):
         token, _, place = label.rpartition(" ")
         reads.append((f"{visible(token)} {place}" if part.kind == "head" else label, value))
-    return {
-        "kind": part.kind,
-        "layer": part.layer,
-        "index": part.index,
+    names = ("kind", "layer", "index", "estimate", "effect", "direct", "acts_directly", "source")
+    return {name: getattr(part, name) for name in names} | {
         "position": part.pos,
-        "estimate": part.estimate,
-        "effect": part.effect,
         "probability": part.probability,
         "reads": reads,
         "promotes": [(visible(token.text), token.logit) for token in part.promotes],

@@ -5,12 +5,15 @@ saves a figure: `result.save("figure.svg")`.
 """
 
 from .attribution import Attribution, Part, attribute
-from .circuits.circuit import Circuit, Edge
+from .circuits.circuit import Circuit, circuit
 from .circuits.components import Component
 from .circuits.edges import Edges, edges
-from .circuits.explanation import Link
+from .circuits.explanation import Link, Route
+from .circuits.faithfulness import FaithfulnessCurve
 from .circuits.gradients import Gradients, attribution_patch, gradients, saliency
 from .circuits.why import Why, why
+from .circuits.wiring import Edge
+from .circuits.words import Word
 from .display.grid import Cell, Grid
 from .features.examples import Passage, TopExamples
 from .features.harvest_files import Activations, harvest, load_harvest
@@ -33,6 +36,7 @@ __all__ = [
     "Component",
     "Edge",
     "Edges",
+    "FaithfulnessCurve",
     "Gradients",
     "Grid",
     "Heads",
@@ -42,13 +46,16 @@ __all__ = [
     "Neighbour",
     "Part",
     "Passage",
+    "Route",
     "Sweep",
     "TokenSurprisal",
     "TopExamples",
     "Why",
+    "Word",
     "attention",
     "attribute",
     "attribution_patch",
+    "circuit",
     "edges",
     "gradients",
     "harvest",

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence, Set
 from typing import Any, NamedTuple, TypeAlias
 
-from ..engine.model import Model
+from ..engine.model import Model, reader_of
+from ..engine.prompts import answer_tokens
 from ..support import checks
 from ..support.errors import InputError, warn
 from ..support.foreign import as_list, as_python, is_list
@@ -13,11 +14,12 @@ Tokens: TypeAlias = Answer | Collection[Answer]  # one, or a set of them
 Answers: TypeAlias = Tokens | tuple[Tokens, Tokens] | Sequence[Tokens | tuple[Tokens, Tokens]]
 
 
-class Expected(NamedTuple):
-    """Each is an id, or a list of ids if a set was given."""
+Ids: TypeAlias = int | list[int] | tuple[int, ...]  # a token, a set, or a phrase of several tokens
 
-    right: int | list[int]
-    wrong: int | list[int] | None
+
+class Expected(NamedTuple):
+    right: Ids
+    wrong: Ids | None
 
 
 def read_answers(model: Model, answers: Any, count: int, wants_pairs: bool) -> list[Expected]:
@@ -56,8 +58,10 @@ def either_spelling(answers: Any, answer: Any, wrong: Any = None) -> Any:
     return answer if wrong is None else (answer, wrong)
 
 
-def spelled(model: Model, ids: int | list[int]) -> str:
+def spelled(model: Model, ids: Ids) -> str:
     """An answer's text. A set's tokens are separated by bars."""
+    if isinstance(ids, tuple):
+        return b"".join(map(model.tokenizer.token_bytes, ids)).decode("utf-8", "backslashreplace")
     return "|".join(map(model.tokenizer.token_text, ids if isinstance(ids, list) else [ids]))
 
 
@@ -76,7 +80,10 @@ def _is_one(entry: object) -> bool:
     return isinstance(entry, str | Set | range) or checks.is_whole(entry)
 
 
-def _ids(model: Model, tokens: Any) -> int | list[int]:
+def _ids(model: Model, tokens: Any) -> Ids:
+    if isinstance(tokens, str):
+        first, *rest = answer_tokens(reader_of(model), tokens)
+        return (first, *rest) if rest else first
     if not is_list(tokens):
         return one_token(model, tokens)
     ids = sorted({one_token(model, token) for token in as_list(tokens, "tokens")})

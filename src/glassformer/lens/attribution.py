@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -31,6 +32,7 @@ _SUBLAYERS = {
     "attn": ("head", "z", "W_O", "b_O", "ln1_post"),
     "mlp": ("neuron", "post", "W_out", "b_out", "ln2_post"),
 }
+_MEAN_ROWS = WeakKeyDictionary[Model, np.ndarray]()
 
 
 class Part(NamedTuple):
@@ -50,8 +52,9 @@ class Attribution(Result):
     neurons: Floats  # [layer, neuron]
 
     def top(self, count: int = 5) -> list[Part]:
-        """The parts that matter most, for or against."""
-        order = np.argsort(-np.abs(self.values), kind="stable")[: checks.whole("count", count, 0)]
+        """The parts that matter most, for or against. The offset changes no probability."""
+        order = np.argsort(-np.abs(self.values), kind="stable")
+        order = order[np.array(self.labels)[order] != "offset"][: checks.whole("count", count, 0)]
         return [Part(self.labels[i], float(self.values[i])) for i in order]
 
     def _columns(self) -> dict[str, Any]:
@@ -59,9 +62,13 @@ class Attribution(Result):
 
     def _summary(self) -> list[Part]:
         parts = self.top(_SHOWN)
-        others = len(self.values) - _SHOWN
-        rest = float(self.values.sum(dtype=np.float64)) - sum(part.value for part in parts)
-        return [*parts, Part(f"the other {others:,}", rest)] if others > 0 else parts
+        others = len(self.values) - len(parts) - self.labels.count("offset")
+        rest = float(self.values.sum(dtype=np.float64)) - self._offset - sum(p.value for p in parts)
+        return [*parts, Part(f"the other {others:,}", rest)] if others else parts
+
+    @property
+    def _offset(self) -> float:
+        return float(self.values[self.labels.index("offset")]) if "offset" in self.labels else 0.0
 
     def __repr__(self) -> str:
         return "\n".join([self.title, *(f"{v:+9.3f}  {label}" for label, v in self._summary())])
@@ -89,6 +96,7 @@ def attribute(
     metric: Literal["logit", "logit_difference"] | None = None,
     by: Literal["layer", "head", "neuron"] = "head",
     pos: int | str = -1,
+    centred: bool = True,
     **options: Unpack[PassOptions],
 ) -> Attribution:
     """Split an answer's logit at `pos`, or the logit difference of a pair, among the parts.
@@ -97,6 +105,9 @@ def attribute(
     the logit is linear in it. A part counts as far as later edits let it through. Biases are parts
     too, and so is whatever the edits add. Any other norm's scale is held likewise. If the logits
     are soft-capped, the parts are those of the uncapped logit, and "soft cap" is the remainder.
+
+    Softmax ignores what raises every logit alike. So for one answer, each part is measured against
+    the mean logit, and that mean is one more part, "offset". `centred=False` leaves it in the parts.
     """
     checks.choice("by", by, ("layer", "head", "neuron"))
     chosen = Metric.of_one_prompt(model, metric, either_spelling(answers, answer, wrong), "logit")
@@ -109,7 +120,7 @@ def attribute(
     checks.keywords(options, PassOptions)
     runner, edits = runner_of(model), edits_of_each(options.get("edits"))(0)
     edited = [tap.name for tap in runner.taps(edit.tap for edit in edits)]
-    taps = ["*embed", "*.attn.z", "*.mlp.post", "*_out", "*.scale", "*logits"]
+    taps = ["*embed", "*.attn.z", "*.mlp.post", "*_out", "*.scale", "ln_final.out", "*logits"]
     taps += [name for name in edited if name.endswith("attn.result")]
     taps += [
         tap.name for tap in runner.taps(_applied(edits)) if tap.name.endswith(_DOWNSTREAM_TAPS)
@@ -122,7 +133,7 @@ def attribute(
     if not math.isfinite(logit):
         raise InputError(f"That logit is {logit}, which has no parts. The edits are {list(edits)}.")
 
-    readout = _Readout(model, trace, pos, tokens, signs)
+    readout = _Readout(model, trace, pos, tokens, signs, centred and len(tokens) == 1)
     heads, neurons, parts = readout.split(by)
     if "uncapped_logits" in trace:
         uncapped = trace["uncapped_logits"][pos, tokens].astype(np.float64)
@@ -136,11 +147,14 @@ def attribute(
     if edits:
         parts["edits"] = logit - sum(parts.values())
     names = " over ".join(repr(model.tokenizer.token_text(token)) for token in tokens)
+    title = f"What makes the logit of {names}, {logit:.3f}"
+    if "offset" in parts:
+        title += f": {logit - parts['offset']:+.3f} from the mean logit"
     return Attribution(
         values=np.array(list(parts.values()), np.float32),
         labels=list(parts),
         logit=logit,
-        title=f"What makes the logit of {names}, {logit:.3f}",
+        title=title,
         heads=heads.astype(np.float32),
         neurons=neurons.astype(np.float32),
     )
@@ -150,7 +164,13 @@ class _Readout:
     """Follows a logit back through the model, as a direction in the residual stream."""
 
     def __init__(
-        self, model: Model, trace: Trace, pos: int, tokens: list[int], signs: np.ndarray
+        self,
+        model: Model,
+        trace: Trace,
+        pos: int,
+        tokens: list[int],
+        signs: np.ndarray,
+        centred: bool,
     ) -> None:
         self._model, self._trace, self._pos = model, trace, pos
         self._runner = runner_of(model)
@@ -167,6 +187,9 @@ class _Readout:
 
         reaching = self.edit_gain("logits") * self.edit_gain("uncapped_logits")
         self._row = (signs * reaching[tokens]) @ _unembedding_rows(model, tokens)
+        self._mean_row = reaching[tokens[0]] * _mean_unembedding(model) if centred else None
+        if self._mean_row is not None:
+            self._row = self._row - self._mean_row
         self._direction = self._through_norm("ln_final", self._row)
 
     def _through_norm(self, norm: str, direction: np.ndarray) -> np.ndarray:
@@ -199,6 +222,8 @@ class _Readout:
         if "ln_final.b" in self._model.weights:
             row = self._row * self.edit_gain("ln_final.out")
             parts["ln_final bias"] = float(row @ self._model.weights["ln_final.b"])
+        if self._mean_row is not None:
+            parts["offset"] = float(self._trace["ln_final.out"][self._pos] @ self._mean_row)
         return np.array(heads[::-1]), np.array(neurons[::-1]), parts
 
     def _sublayer(
@@ -234,6 +259,14 @@ class _Readout:
 
 def _applied(edits: Sequence[Edit]) -> list[str]:
     return [edit.tap for edit in edits if isinstance(edit, Apply)]
+
+
+def _mean_unembedding(model: Model) -> np.ndarray:
+    """The direction of the mean logit."""
+    if model not in _MEAN_ROWS:
+        columns = model.weights["W_U"][:, : model.tokenizer.vocab_size]
+        _MEAN_ROWS[model] = columns.mean(1, dtype=np.float64)
+    return _MEAN_ROWS[model]
 
 
 def _unembedding_rows(model: Model, tokens: list[int]) -> np.ndarray:

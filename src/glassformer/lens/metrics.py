@@ -1,7 +1,8 @@
 """Metrics of one position's logits. They use only ops, so gradients flow through them."""
 
 import inspect
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,12 +13,12 @@ from ..core.weights import Floats
 from ..engine.model import Model
 from ..support import checks
 from ..support.errors import InputError
-from .answers import Expected, read_answers
+from .answers import Expected, Ids, read_answers, spelled
 
 # A name; or a function of the logits [vocab], then (right, wrong) or the prompt's index, or all four.
 MetricChoice: TypeAlias = str | Callable[..., Any]
 
-NAMES = ("logit_difference", "logit", "logprob", "prob", "prob_difference", "kl")
+NAMES = ("logit_difference", "logit", "logprob", "prob", "prob_difference", "log_odds", "kl")
 FLAT_KL = "The gradient of KL is zero at the run that it is measured from."
 _NEED_ONLY_THE_ANSWERS = ("logit_difference", "logit")
 
@@ -25,7 +26,14 @@ _NEED_ONLY_THE_ANSWERS = ("logit_difference", "logit")
 class Metric:
     """A metric, with the answers of each of `count` prompts."""
 
-    def __init__(self, model: Model, choice: MetricChoice, answers: Any, count: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        choice: MetricChoice,
+        answers: Any,
+        count: int,
+        takes_phrases: bool = False,
+    ) -> None:
         self._function = choice if callable(choice) else None
         self.name = "" if callable(choice) else checks.choice("metric", choice, NAMES)
         self.quantity = (self.name or getattr(choice, "__name__", str(choice))).replace("_", " ")
@@ -42,9 +50,18 @@ class Metric:
                 "'logprob' and 'prob' take one."
             )
         self._arity = _arity(choice, answers is not None) if callable(choice) else 0
+        sides = [side for pair in self.expected for side in pair if side is not None]
+        phrases = [side for side in sides if isinstance(side, tuple)]
+        if phrases and not (takes_phrases and self.name not in ("", "logit", "kl")):
+            pieces = ", ".join(repr(model.tokenizer.token_text(token)) for token in phrases[0][:8])
+            raise InputError(
+                f"The answer {spelled(model, phrases[0])!r:.60} is {len(phrases[0])} tokens "
+                f"({pieces}), and must be one here. Use its first piece; or use why, sweep or patch, "
+                "with a metric of probabilities or the logit difference."
+            )
+        self.has_phrases = bool(phrases)
         self.tokens: list[int] | None = None  # if it needs only these tokens' logits
-        if self.name in _NEED_ONLY_THE_ANSWERS:
-            sides = [side for pair in self.expected for side in pair if side is not None]
+        if self.name in _NEED_ONLY_THE_ANSWERS and not phrases:
             self.tokens = np.unique(np.hstack(sides)).tolist()
 
     @staticmethod
@@ -60,13 +77,49 @@ class Metric:
         return Metric(model, choice, answers, 1)
 
     def measure(self, logits: Floats, index: int = 0, reference: Any = None) -> float:
-        """The metric as a float. A named metric is computed in float64."""
+        """The metric as a float. A named metric is computed in float64.
+
+        With phrases, `logits` has the rows of each of `continuations` in turn.
+        """
+        if self.has_phrases:
+            return self.of_logprobs(*self.logprobs(logits, index))
         exact = logits.astype(float) if self.name else logits
         value = self(NumpyOps(), exact, index, reference)
         try:
             return float(value)
         except (TypeError, ValueError):
             raise InputError(f"A metric must give one number, not {value!r:.60}.") from None
+
+    def continuations(self, index: int) -> list[tuple[int, ...]]:
+        """What must be read after a prompt to score its answers: all but the last token of each."""
+        sides = self.expected[index] if self.has_phrases else [0]
+        return list(dict.fromkeys(before_last(side) for side in sides if side is not None))
+
+    def logprobs(self, logits: Floats, index: int = 0) -> list[float]:
+        """Of the right answer, and of any wrong one."""
+        continuations = self.continuations(index)
+        ends = np.cumsum([1 + len(tokens) for tokens in continuations])
+        rows = dict(zip(continuations, np.split(np.atleast_2d(logits), ends[:-1]), strict=True))
+        sides = (side for side in self.expected[index] if side is not None)
+        return [float(logprob_of(s, NumpyOps(), rows[before_last(s)].astype(float))) for s in sides]
+
+    def of_logprobs(self, right: float, wrong: float = -math.inf) -> float:
+        """For one token each, the difference of log-probabilities is that of the logits."""
+        if self.name == "log_odds":
+            return right - math.log(max(-math.expm1(right), 1e-300))
+        if self.name.startswith("prob"):
+            return math.exp(right) - (math.exp(wrong) if self.name == "prob_difference" else 0)
+        return right - (wrong if self.name == "logit_difference" else 0)
+
+    def derivatives(self, logprobs: Sequence[float]) -> list[float]:
+        """Of `of_logprobs`, by each of its arguments."""
+        if self.name == "log_odds":
+            return [1 / max(-math.expm1(logprobs[0]), 1e-30)]
+        signs = [1, -1] if self.name.endswith("difference") else [1]
+        is_prob = self.name.startswith("prob")
+        return [
+            sign * (math.exp(x) if is_prob else 1) for sign, x in zip(signs, logprobs, strict=False)
+        ]
 
     def __call__(self, ops: Ops, logits: Array, index: int = 0, reference: Any = None) -> Array:
         """`logits` covers the vocabulary, or only `tokens`. KL's `reference` is log-probabilities."""
@@ -83,6 +136,9 @@ class Metric:
         if self.name.startswith("prob"):
             probs = ops.softmax(logits)
             return probs[right].sum() - (probs[wrong].sum() if self.name != "prob" else 0)
+        if self.name == "log_odds":
+            others = np.delete(np.arange(len(logits)), right)
+            return self._pooled(ops, logits, right) - ops.log_sum_exp(logits[others])[0]
         values = ops.log_softmax(logits) if self.name == "logprob" else logits
         if self.name == "logit_difference":
             return self._pooled(ops, values, right) - self._pooled(ops, values, wrong)
@@ -92,6 +148,19 @@ class Metric:
         """A set's logit is that of one token which had all of its probability."""
         places = ids if self.tokens is None else np.searchsorted(self.tokens, ids).tolist()
         return ops.log_sum_exp(values[places])[0] if isinstance(ids, list) else values[places]
+
+
+def before_last(answer: Ids) -> tuple[int, ...]:
+    return answer[:-1] if isinstance(answer, tuple) else ()
+
+
+def logprob_of(answer: Ids, ops: Ops, logits: Array) -> Array:
+    """From the logits at the prompt's last position, and at each token of a phrase but its last."""
+    logprobs = ops.log_softmax(logits.reshape(-1, logits.shape[-1]))
+    if isinstance(answer, list):
+        return ops.log_sum_exp(logprobs[0][answer])[0]
+    tokens = answer if isinstance(answer, tuple) else (answer,)
+    return sum(logprobs[row][token] for row, token in enumerate(tokens))
 
 
 def _arity(function: Callable[..., Any], has_answers: bool) -> int:

@@ -1,10 +1,8 @@
 """From a request's body to checked work for the model."""
 
-import codecs
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import cast
 
 import numpy as np
@@ -18,7 +16,6 @@ from ..engine.prompts import Prompt, PromptOptions
 from ..engine.running.sequences import TokenSequence
 from ..engine.sampling import SamplingOptions
 from ..support.errors import InputError, TooLongError
-from ..text.tokenizer import Tokenizer
 from .bodies import MOST_SEQUENCES, Body, ChatBody, CompletionBody
 
 COMPLETION_TOKENS, CHAT_TOKENS = 16, 1024  # for a request with no max_tokens
@@ -161,7 +158,7 @@ def _request(
         sizes = (math.prod(tap.shape(config, len(ids))) for tap in taps if tap.name != "logits")
         edited = max(sizes, default=0) * min(len(ids), MOST_PROMPT_ROWS) // len(ids)
         memory = reach * cache_bytes_per_token(config) + 4 * _COPIES_OF_AN_EDITED_TAP * edited
-        text, offsets = _text_and_offsets(model.tokenizer, prompt, bool(reading.get("special")))
+        text, offsets = _text_and_offsets(model, prompt, bool(reading.get("special")))
         offsets = [0] * (len(ids) - len(offsets)) + offsets  # a start token has no text
         return PreparedPrompt(ids, text, offsets, sequence, memory)
 
@@ -214,11 +211,10 @@ def _edits(model: Model, body: Body, choices: int) -> tuple[list[Edit], list[Tap
     return edits, taps
 
 
-def _text_and_offsets(tokenizer: Tokenizer, prompt: Prompt, special: bool) -> tuple[str, list[int]]:
+def _text_and_offsets(model: Model, prompt: Prompt, special: bool) -> tuple[str, list[int]]:
     """A prompt's text, and where each token begins. An empty one is read as the start token."""
     if isinstance(prompt, str):
-        return prompt, [token.start for token in tokenizer.tokens(prompt, special=special)] or [0]
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    data = (tokenizer.token_bytes(i) if i < tokenizer.vocab_size else b"" for i in prompt)
-    pieces = list(map(decoder.decode, data))
-    return "".join(pieces) + decoder.decode(b"", True), [0, *accumulate(map(len, pieces[:-1]))]
+        text, tokens = prompt, model.tokenizer.tokens(prompt, special=special)
+    else:
+        text, tokens = reader_of(model).spelled(prompt)
+    return text, [token.start for token in tokens] or [0]

@@ -14,6 +14,13 @@ _inputs: list[os.stat_result] = []  # of the files that running jobs have read
 _model_files: set[Path] = set()  # of every model and SAE that this process has opened
 
 
+def cache_folder() -> Path | None:
+    """Where results that can be made again are kept, unless GLASSFORMER_CACHE is "off"."""
+    setting = os.environ.get("GLASSFORMER_CACHE")
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return None if setting == "off" else Path(setting or Path(home, "glassformer"))
+
+
 @contextmanager
 def protecting(file: Path | int) -> Iterator[None]:
     """Meanwhile no output may replace this input, which is a path or an open file's descriptor."""

@@ -177,6 +177,8 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
     activation = lesson.anatomy.blocks[focus.layer].mlp.activation
     name, firing = _FORMULAS[activation], int(((pre > 0) & (post != 0)).sum())
     top = lesson.firing_most(focus, 7)
+    if lesson.neuron(focus) not in top:
+        top[-1] = lesson.neuron(focus)
     inputs: Floats = np.linspace(min(-4, *pre[top]), max(3, *pre[top]), 81, dtype=np.float32)
     gates = values["mlp.pre_linear"][at] if lesson.anatomy.blocks[focus.layer].mlp.gated else None
     bent = ops.numpy(ops.activate(ops.array(pre[None]), activation))[0]

@@ -1,4 +1,4 @@
-"""Explanations and circuits, each against plain edited runs."""
+"""Explanations, each against plain edited runs."""
 
 import json
 import pickle
@@ -7,10 +7,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import glassformer as gf
-from examples.ioi_circuit import ANSWERS, CLEAN, CORRUPT
 
 from ...conftest import command, load, log_softmax, needs_native
 from ...sae_reference import FOLDER
@@ -38,7 +37,7 @@ def test_each_effect_is_a_plain_edited_run(any_model):
 
 
 def test_estimates_links_and_what_a_part_reads_and_promotes(model):
-    why = gf.lens.why(model, PROMPT, 5, wrong=9)
+    why = gf.lens.why(model, PROMPT, 5, wrong=9, baseline="zero")
     found = gf.lens.gradients(model, PROMPT, (5, 9))
     trace, taps = found.trace, [f"blocks.{n}.mlp.post" for n in range(3)]
     products = np.array([found[tap] * trace[tap] for tap in taps])[:, 1:]
@@ -109,54 +108,6 @@ def test_the_command(folder, tmp_path):
     )
 
 
-def test_the_inputs_of_heads_and_mlps(any_model):
-    block, other = "blocks.1", any_model.trace(OTHER)
-    assert not [name for name in other if name.endswith(("_input", "mlp_in"))]
-    seen = any_model.trace(PROMPT, ["*_input", "*.mlp_in", "logits"])
-    assert_array_equal(seen.logits, any_model.logits(PROMPT))
-    stream = "resid_mid" if f"{block}.resid_mid" in other else "resid_pre"
-    same = {f"attn.{kind}_input": ("resid_pre", f"attn.{kind}", 1) for kind in "qkv"}
-    for tap, (source, effect, head) in (same | {"mlp_in": (stream, "mlp.post", None)}).items():
-        value = other[f"{block}.{source}"]
-        ours = gf.Replace(f"{block}.{tap}", value, head=head)
-        plain = gf.Replace(f"{block}.{effect}", other[f"{block}.{effect}"], head=head)
-        assert_allclose(*(any_model.logits(PROMPT, edits=[e]) for e in (ours, plain)), atol=2e-4)
-
-
-def test_all_edges_are_faithful_and_none_is_not(any_model):
-    edges = gf.lens.edges(any_model, [PROMPT, "xyz"], [OTHER, "xaz"], (5, 9), steps=2)
-    assert edges.top(len(edges)).faithfulness == pytest.approx(1, abs=2e-3)
-    assert edges.top(0).faithfulness == pytest.approx(0, abs=2e-3)
-    circuit = pickle.loads(pickle.dumps(edges)).top(20)
-    assert "logits" in "".join(ElementTree.fromstring(edges.top(len(edges)).svg()).itertext())
-    assert len(circuit.to_frame()) == 20
-
-
-def test_an_edges_score_is_the_slope_of_patching_it(model):
-    edges = gf.lens.edges(model, PROMPT, OTHER, (5, 9), steps=1)
-    clean, corrupt = (
-        model.trace(text, "*.result")["blocks.0.attn.result"] for text in (PROMPT, OTHER)
-    )
-    change = 0.01 * (clean - corrupt)[:, 1]
-    ahead, behind = (
-        model.logits(PROMPT, edits=[gf.Add("blocks.2.attn.v_input", c, head=2)])[-1]
-        for c in (change, -change)
-    )
-    slope = ((ahead - behind)[5] - (ahead - behind)[9]) / 0.02
-    place = edges.targets.index("head 2.2 v"), edges.sources.index("head 0.1")
-    assert edges.scores[place] == pytest.approx(slope, rel=0.03, abs=5e-4)
-
-
-@needs_native
-@pytest.mark.slow
-def test_the_indirect_object_circuit(gpt2):
-    edges = gf.lens.edges(gpt2, CLEAN, CORRUPT, ANSWERS, bos=True)
-    assert len(edges) == 32_491
-    faithfulness = edges.top(300).faithfulness
-    print(f"the faithfulness of 300 edges: {faithfulness:.3f}")
-    assert faithfulness >= 0.75
-
-
 def test_an_edit_of_the_stream_stands_for_what_came_before(model):
     edits = [gf.Zero("blocks.1.resid_pre", pos=-1)]
     neurons = gf.lens.why(model, PROMPT, 5, edits=edits).neurons(99)
@@ -184,14 +135,6 @@ def test_sweeps_take_the_start_token_from_load(folder):
         assert sweep(started, *arguments).clean == sweep(plain, *arguments, bos=True).clean
         assert sweep(started, *arguments).clean != sweep(plain, *arguments).clean
         assert sweep(plain, *arguments).clean == sweep(plain, *arguments, bos=False).clean
-
-
-def test_edges_keep_their_own_answers(folder):
-    answers = [(5, 9)]
-    edges = gf.lens.edges(gf.load(folder), ["abc"], ["xbc"], answers, 1)
-    before = edges.top(10).faithfulness
-    answers[0] = (5, 11)
-    assert edges.top(10).faithfulness == before
 
 
 def test_a_stable_log_softmax_can_be_written_without_torch(folder):

@@ -223,7 +223,7 @@ def test_results_as_frames(folder, library):
         (gf.lens.logit_lens(model, "abc"), 12),
         (gf.lens.attention(model, "abc", 0, 0), 9),
         (gf.lens.attention(model, "abc", 0), 27),
-        (gf.lens.attribute(model, "abc", A, by="layer"), 9),
+        (gf.lens.attribute(model, "abc", A, by="layer"), 10),
         (gf.lens.token_surprisal(model, "abc"), 3),
         (model.score("abc"), 3),
         (model.next("abc", top_k=4), 4),

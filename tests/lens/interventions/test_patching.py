@@ -92,8 +92,11 @@ def test_path_patching_follows_its_definition(model, into, through_mlps):
     ("task", "options", "message"),
     [
         ((["a b"], ["a b c"], [(" a", " b")]), {}, r"has 2 tokens.*has 3.*'a\| b' against"),
-        ((["a"], ["b"], [(" Glassformer", " b")]), {}, r"is 2 tokens \(' Glass', 'former'\)"),
-        ((["a"], ["b"], [("respectful", " b")]), {}, "With its leading space"),
+        (
+            (["a"], ["b"], [(" Glassformer", " b")]),
+            {"metric": "logit"},
+            r"is 2 tokens \(' Glass', 'former'\)",
+        ),
         ((["a", "b"], ["b"], [(" a", " b")]), {}, "2 clean prompts, 1 corrupt"),
         ((["a"], ["b"], [" a"]), {}, "Answers are pairs"),
         ((["a"], ["b"], [(" a", " b")]), {"over": "neurons"}, "'heads', 'attention'"),
@@ -126,3 +129,8 @@ def test_all_144_cells_of_gpt2_equal_plain_runs(gpt2):
         edit = gf.Replace(tap := f"blocks.{layer}.attn.z", clean[tap], head=head)
         logits = gpt2.logits(CORRUPT[0], bos=True, edits=[edit])[-1]
         assert value == logits[right] - logits[wrong]
+
+
+def test_an_answer_without_its_space_gets_a_warning(gpt2):
+    with pytest.warns(gf.GlassformerWarning, match="With its leading space"):
+        gf.lens.patch(gpt2, "a", "b", answers=("respectful", " b"), over="mlp")

@@ -32,6 +32,9 @@ class Objective:
     edits: Sequence[Edit]
     metric: Callable[[Ops, Array], Array]
     reads_all: bool = False  # the logits of every position, and not only the last one's
+    continuation: Sequence[
+        int
+    ] = ()  # read after the prompt. The metric then gets a row for each too
 
 
 class BackwardPass(NamedTuple):
@@ -50,13 +53,17 @@ def differentiate(
     plain = runner.ops
     ops = cast("DifferentiableOps", TapedOps(plain) if isinstance(plain, NumpyOps) else plain)
     runner = runner.on(ops)
-    sequences = [runner.sequence(o.ids, o.edits, taps, watch=ops.watch) for o in objectives]
+    sequences = [
+        runner.continued(o.ids, o.continuation, o.edits, taps, ops.watch) for o in objectives
+    ]
     logits, values = [], []
     with ops.recording(), np.errstate(all="ignore"):
         x = runner.run(sequences, range(runner.config.n_layers))
         for objective, sequence in zip(objectives, sequences, strict=True):
             own, x = x[: len(sequence)], x[len(sequence) :]
-            logits.append(_logits(runner, own, sequence, objective.reads_all))
+            rows = 1 + len(objective.continuation)
+            read = _logits(runner, own, sequence, len(sequence) if objective.reads_all else rows)
+            logits.append(read if objective.reads_all or objective.continuation else read[0])
             values.append(objective.metric(ops, logits[-1]))
         if not all(map(ops.is_differentiable, values)):
             raise InputError(
@@ -96,10 +103,9 @@ def check_backward_fits(
         )
 
 
-def _logits(runner: Runner, x: Array, sequence: TokenSequence, reads_all: bool) -> Array:
-    """Unembeds only the last position, unless the metric, a tap or an edit needs the others."""
+def _logits(runner: Runner, x: Array, sequence: TokenSequence, rows: int) -> Array:
+    """Unembeds only the last rows, unless a tap or an edit needs the others."""
     depths, names = runner.anatomy.depths, sequence.hooks.names if sequence.hooks else ()
-    if reads_all or any(depths.get(name, 0) > runner.config.n_layers for name in names):
-        logits = runner.unembed(x, sequence)
-        return logits if reads_all else logits[-1]
-    return runner.unembed(x[-1:])[0]
+    if any(depths.get(name, 0) > runner.config.n_layers for name in names):
+        return runner.unembed(x, sequence)[-rows:]
+    return runner.unembed(x[-rows:])

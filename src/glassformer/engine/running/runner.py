@@ -22,6 +22,7 @@ from ...core.run import Attachment, KeysCached, Run, Segment
 from ...core.taps import Tap, matching
 from ...core.weights import Floats
 from ...models.family import Family, Weights
+from ...support.errors import InputError
 from . import batching
 from .anatomy import Anatomy
 from .batching import batches, grouped
@@ -104,6 +105,23 @@ class Runner:
             hooks = Hooks(taps, self.config, self.ops, len(ids), reach, record, edits, rows, watch)
             check_fits(self.config, (), [len(ids)], hooks.applied)
         return TokenSequence(list(ids), KVCache(reach, transient=not keep_cache), hooks)
+
+    def continued(
+        self,
+        ids: Sequence[int],
+        more: Sequence[int],
+        edits: Sequence[Edit],
+        record: Sequence[Tap],
+        watch: Callable[[Array], Array] | None = None,
+    ) -> TokenSequence:
+        """A prompt with tokens after it. Edits mean what they would if those had been generated."""
+        if len(ids) + len(more) > self.config.context:
+            raise InputError(
+                f"The prompt and its answer do not fit the context of {self.config.context:,} tokens."
+            )
+        sequence = self.sequence(ids, edits, record, reach=len(ids) + len(more), watch=watch)
+        sequence.ids += more
+        return sequence
 
     @_ignoring_fp_errors
     def forward(self, sequences: Sequence[TokenSequence]) -> Array:

@@ -12,7 +12,7 @@ import { connectKeys } from "./panels/keys.js";
 import { drawMinimap } from "./panels/minimap.js";
 import { drawModels } from "./panels/models.js";
 import { drawPath } from "./panels/path.js";
-import { drawStage } from "./panels/stage.js";
+import { chosenOn, drawStage } from "./panels/stage.js";
 import { drawTokens } from "./panels/tokens.js";
 import { connectTransport, drawTransport, pause } from "./panels/transport.js";
 import { fetchOutline, fetchView, fetchWorking, handout, Unavailable } from "./source.js";
@@ -101,7 +101,9 @@ function draw(reply) {
   };
   byId("error").hidden = true;
   document.body.dataset.page = state.page;
-  for (const panel of [...PANELS, drawChanges, drawTransport]) panel(shown);
+  for (const panel of PANELS) panel(shown);
+  drawChanges(shown, chosenOn(shown));
+  drawTransport(shown);
 }
 
 /** @param {unknown} error */

@@ -58,6 +58,15 @@ export async function fetchView(state) {
   return latest.reply;
 }
 
+/**
+ * Harvests the next share of the neurons' examples. The view is then asked for afresh.
+ * @type {(state: State) => Promise<{done: number, total: number}>}
+ */
+export function fetchMoreExamples(state) {
+  latest = undefined;
+  return ask("examples", viewOf(state));
+}
+
 /** @type {(state: State, kind: Sum, index: number) => Promise<Working>} */
 export const fetchWorking = (state, kind, index) =>
   ask("arithmetic", { view: viewOf(state), kind, index });

@@ -19,6 +19,7 @@ export const DEFAULTS = {
   top_p: 1,
   seed: 1,
   answer: null,
+  because: null,
   other: null,
   over: "heads",
   part: null,
@@ -36,6 +37,7 @@ const NUMBERS = /** @type {const} */ ([
   "top_p",
   "seed",
   "answer",
+  "because",
 ]);
 
 /** @returns {State} */
@@ -50,6 +52,7 @@ export function readState() {
     const value = Number.parseFloat(query.get(name) ?? "");
     if (Number.isFinite(value)) state[name] = value;
   }
+  if (query.get("because") === "none") state.because = "none";
   state.added = (query.get("added")?.match(/\d+/g) ?? []).map(Number);
   state.changes = query.getAll("change").flatMap(parseChange);
   return state;
@@ -67,7 +70,10 @@ export function writeState(state, isNewEntry) {
     if (state[name] !== DEFAULTS[name]) query.set(name, String(state[name]));
   }
   if (state.added.length) query.set("added", state.added.join("."));
-  for (const change of state.changes) query.append("change", `${keyOf(change)}*${change.factor}`);
+  for (const change of state.changes) {
+    const baseline = change.baseline == null ? "" : `~${change.baseline}`;
+    query.append("change", `${keyOf(change)}*${change.factor}${baseline}`);
+  }
   if (location.search === `?${query}`) return;
   try {
     history[isNewEntry ? "pushState" : "replaceState"](null, "", `?${query}`);
@@ -85,23 +91,27 @@ export const keyOf = ({ kind, layer, index, position }) =>
 
 /**
  * For when tokens change or go: what named a position may now name nothing.
- * @type {(state: State) => Partial<State>}
+ * @type {(state: State, keptTokens?: number) => Partial<State>}
  */
-export const withoutPositions = ({ changes }) => ({
+export const withoutPositions = ({ changes }, keptTokens = 0) => ({
   position: null,
   answer: null,
+  because: null,
   part: null,
-  changes: changes.filter((change) => change.position === null),
+  changes: changes.filter(({ position }) => position === null || position < keptTokens),
 });
 
 /**
- * @param {string} text Such as head.9.6*0
+ * @param {string} text Such as head.9.6*0, or head.9.6@13*0~3 with the baseline of token 3
  * @returns {Change[]}
  */
 function parseChange(text) {
-  const match = text.match(/^(head|neuron|block)\.(\d+)\.(\d+)(?:@(\d+))?\*(-?[\d.]+)$/);
+  const match = text.match(
+    /^(head|neuron|block)\.(\d+)\.(\d+)(?:@(\d+))?\*(-?[\d.]+)(?:~(\d+|mean))?$/,
+  );
   if (!match) return [];
   const kind = /** @type {Change["kind"]} */ (match[1]);
   const [layer, index, position, factor] = match.slice(2).map(Number);
-  return [{ kind, layer, index, factor, position: match[4] ? position : null }];
+  const baseline = match[6] === "mean" ? "mean" : match[6] ? Number(match[6]) : null;
+  return [{ kind, layer, index, factor, position: match[4] ? position : null, baseline }];
 }

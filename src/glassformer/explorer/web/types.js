@@ -7,6 +7,7 @@
  * @property {number} index
  * @property {number} factor
  * @property {number | null} position Null is every position.
+ * @property {number | "mean" | null} [baseline] What "off" is: its value with that token replaced, its mean, or zero.
  *
  * @typedef {object} State Everything that the URL holds. Null leaves the choice to the server.
  * @property {string | null} model
@@ -24,6 +25,7 @@
  * @property {number} top_p
  * @property {number} seed
  * @property {number | null} answer The token that Why explains.
+ * @property {number | "none" | null} because The word that Why follows.
  * @property {string | null} other Compare's second prompt.
  * @property {"heads" | "positions"} over
  * @property {string | null} part What is chosen in the picture of Why or Compare.

@@ -1,20 +1,102 @@
 """A set of edges, with how much of the model's behaviour they carry."""
 
-from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Unpack, cast
 
+import numpy as np
+
+from ...core.edits import checked_edits, frozen
+from ...engine.model import Model
+from ...support import checks
+from ...support.errors import InputError, warn
+from ...support.foreign import as_list
 from ...support.frames import Tabular
-from ..display.graph import Box, Drawn, Graph, Line, width_of
+from ..answers import Answers
+from ..display.graph import Drawn, Graph
+from ..interventions.experiment import (
+    EdgeOptions,
+    Experiment,
+    OneOrMore,
+    PatchOptions,
+    read_prompts,
+)
+from ..interventions.trials import Trial
+from .circuit_display import circuit_graph
+from .wiring import Edge, Wiring
 
-_MOST_DRAWN = 150  # edges
-_LEFT, _COLUMN, _ROW = 20, 76, 40  # pixels
+ROW_WEIGHT = 10  # each row holds three copies of the stream for every head, with their gradients
 
 
-class Edge(NamedTuple):
-    source: str  # "embed", "head 9.9" or "mlp 3"
-    target: str  # "head 9.9 q", "mlp 3" or "logits"
-    score: float  # an estimate
+@dataclass(frozen=True, eq=False)
+class Task:
+    """The prompts, answers and options on which edges are scored and circuits are measured."""
+
+    model: Model
+    clean: list[list[int]]
+    corrupt: list[list[int]]
+    answers: Any
+    options: EdgeOptions
+
+    @staticmethod
+    def of(model: Model, clean: Any, corrupt: Any, answers: Any, options: EdgeOptions) -> "Task":
+        checks.keywords(options, EdgeOptions)
+        if any(not attached.error for attached in model.saes.values()):
+            raise InputError(
+                "edges follows the model's own parts, so it needs SAEs with error=True."
+            )
+        if model.saes:
+            warn(
+                "A circuit's nodes are heads and MLPs, so the attached SAE's features are not in it. "
+                "For features, use why, or patch with by='feature'."
+            )
+        options = options.copy()
+        if not callable(edits := options.get("edits")):
+            options["edits"] = frozen(checked_edits(edits))
+        cleans, corrupts = (read_prompts(model, texts, options) for texts in (clean, corrupt))
+        return Task(model, cleans, corrupts, deepcopy(answers), options)
+
+    def on(self, clean: Any, corrupt: Any, answers: Any, **changes: Unpack[EdgeOptions]) -> "Task":
+        return Task.of(self.model, clean, corrupt, answers, self.options | changes)
+
+    def experiment(self) -> Experiment:
+        # Without pos, it demands that all positions line up, as edges need.
+        read = cast(
+            "PatchOptions", {**self.options, "bos": False, "direction": "noise", "pos": None}
+        )
+        return Experiment(
+            self.model, self.clean, self.corrupt, self.answers, read, is_differentiated=True
+        )
+
+    def wiring(self) -> Wiring:
+        return Wiring(self.model, self.options.get("pos"))
+
+    def measure(self, masks: Sequence[np.ndarray]) -> list[tuple[float, float]]:
+        """For each set of kept edges, the mean metric and the faithfulness."""
+        experiment, wiring = self.experiment(), self.wiring()
+        totals = np.zeros(len(masks))
+        for pairs in experiment.groups(experiment.runner.taps(wiring.recorded), ROW_WEIGHT):
+            for pair in pairs:
+                wiring.check(pair.own.sequence.edits)
+            for number, kept in enumerate(masks):
+                trials = (Trial(pair.own, wiring.circuit_edits(kept, pair)) for pair in pairs)
+                totals[number] += sum(value for _, value in experiment.run(trials))
+        clean, corrupt = (
+            float(v.mean()) for v in (experiment.clean_values, experiment.corrupt_values)
+        )
+        if clean == corrupt:
+            raise InputError(
+                "The clean and corrupt runs score the same, so no circuit can be measured."
+            )
+        return [
+            (mean, (mean - corrupt) / (clean - corrupt))
+            for mean in (totals / experiment.count).tolist()
+        ]
+
+    def circuit(self, edges: list[Edge]) -> "Circuit":
+        ((metric, faithfulness),) = self.measure([self.wiring().mask(edges)])
+        return Circuit(edges, metric, faithfulness, self)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,48 +106,50 @@ class Circuit(Drawn, Tabular):
     edges: list[Edge]
     metric: float
     faithfulness: float  # the same, from 0 for the corrupt runs to 1 for the clean ones
+    _task: Task | None = None
+
+    def evaluate(
+        self,
+        clean: OneOrMore,
+        corrupt: OneOrMore,
+        answers: Answers | None = None,
+        **options: Unpack[EdgeOptions],
+    ) -> "Circuit":
+        """The same edges, measured on other prompts. Options that are left out stay as they were."""
+        return self._required_task().on(clean, corrupt, answers, **options).circuit(self.edges)
+
+    def complement(self) -> "Circuit":
+        """All the other edges, measured on the same prompts. A complete circuit leaves them near 0."""
+        task = self._required_task()
+        wiring = task.wiring()
+        return task.circuit(wiring.edges(wiring.exists & ~wiring.mask(self.edges)))
+
+    def pruned(self) -> "Circuit":
+        """Without the edges that are on no path from the embedding to the logits."""
+        task = self._required_task()
+        wiring = task.wiring()
+        kept = {edge[:2] for edge in wiring.edges(wiring.pruned(wiring.mask(self.edges)))}
+        return task.circuit([edge for edge in self.edges if edge[:2] in kept])
+
+    def graph(self) -> Graph:
+        return circuit_graph(self._title, self.edges)
+
+    def _required_task(self) -> Task:
+        if self._task is None:
+            raise InputError(
+                "This circuit has no model. Make it again with gf.lens.circuit(edges=...)."
+            )
+        return self._task
 
     def __len__(self) -> int:
         return len(self.edges)
 
     def __repr__(self) -> str:
-        lines = [f"{e.score:+8.3f}  {e.source} to {e.target}" for e in self.edges[:10]]
-        return "\n".join([f"{self._title} The largest estimates:", *lines])
-
-    def graph(self) -> Graph:
-        drawn = self.edges[:_MOST_DRAWN]
-        ends = [(edge.source, " ".join(edge.target.split()[:2])) for edge in drawn]
-        weights = defaultdict[str, float](float)  # what each part sends on
-        for edge, (source, target) in zip(drawn, ends, strict=True):
-            weights[source] += edge.score
-            weights[target] += edge.score if target == "logits" else 0
-        levels = defaultdict[tuple[float, bool], list[str]](list)
-        for name in sorted(weights, key=lambda name: (len(name), name)):
-            levels[_level(name)].append(name)
-        width = _LEFT + _COLUMN * max([9, *(len(names) + 1 for names in levels.values())])
-        cut = f"The {len(drawn)} largest are drawn. " if len(drawn) < len(self) else ""
-        notes = [
-            f"{cut}9.6 is head 6 of block 9.",
-            "Lines are estimates: blue helps the metric, and orange holds it back.",
-        ]
-        result = Graph(self._title, notes, width, _ROW * len(levels))
-        peak = max(map(abs, weights.values()), default=0) or 1
-        numbers: dict[str, int] = {}
-        for row, level in enumerate(sorted(levels, reverse=True)):
-            names, y = levels[level], _ROW * (row + 0.5)
-            for column, name in enumerate(names, 1):
-                share = (column + 0.3 * (row % 2)) / (len(names) + 1)
-                if name.startswith("mlp"):
-                    share = 0.04  # at the side, so that lines between heads do not run behind it
-                text = [name.removeprefix("head ")]
-                numbers[name] = len(result.boxes)
-                x = _LEFT + (width - _LEFT) * share
-                result.boxes.append(Box(x, y, width_of(text), text, weights[name] / peak, name))
-        for edge, (source, target) in zip(drawn, ends, strict=True):
-            strength = edge.score / (abs(drawn[0].score) or 1)
-            hint = f"{edge.source} to {edge.target}: {edge.score:+.3f}"
-            result.lines.append(Line(numbers[source], numbers[target], strength, hint))
-        return result
+        scored = [edge for edge in self.edges[:10] if not np.isnan(edge.score)]
+        lines = [f"{e.score:+8.3f}  {e.source} to {e.target}" for e in scored]
+        return (
+            "\n".join([f"{self._title} The largest estimates:", *lines]) if lines else self._title
+        )
 
     @property
     def _title(self) -> str:
@@ -75,8 +159,26 @@ class Circuit(Drawn, Tabular):
         return {name: [getattr(edge, name) for edge in self.edges] for name in Edge._fields}
 
 
-def _level(name: str) -> tuple[float, bool]:
-    if " " not in name:
-        return (-1 if name == "embed" else float("inf")), False
-    kind, number = name.split()
-    return int(number.partition(".")[0]), kind == "mlp"
+def circuit(
+    model: Model,
+    clean: OneOrMore,
+    corrupt: OneOrMore,
+    answers: Answers | None = None,
+    *,
+    edges: Iterable[Edge | tuple[str, str]] = (),
+    nodes: Iterable[str] | None = None,
+    **options: Unpack[EdgeOptions],
+) -> Circuit:
+    """Measure a circuit of your own. The other arguments mean what they do in `patch`.
+
+    Args:
+        edges: (source, target) pairs, such as ("head 9.9", "logits") or ("mlp 0", "head 3.0 k").
+        nodes: Names such as "head 9.9" and "mlp 0". All edges among these, the embedding and the
+            logits are added.
+    """
+    task = Task.of(model, clean, corrupt, answers, options)
+    wiring = task.wiring()
+    kept = wiring.mask(as_list(edges, "a list of edges"))
+    if nodes is not None:
+        kept |= wiring.among(as_list(nodes, "a list of nodes"))
+    return task.circuit(wiring.edges(kept))

@@ -1,16 +1,13 @@
 """Edge attribution patching with integrated gradients (Hanna et al., 2024)."""
 
-from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import numpy as np
 
-from ...core.edits import Positions, Replace, checked_edits, frozen
+from ...core.edits import Replace
 from ...core.weights import Floats
-from ...engine.model import Model
+from ...engine.model import Model, runner_of
 from ...engine.running.backward import check_backward_fits, differentiate
 from ...engine.running.batching import batches
 from ...engine.running.memory import tap_bytes
@@ -24,15 +21,12 @@ from ..interventions.experiment import (
     Experiment,
     OneOrMore,
     Pair,
-    PatchOptions,
-    read_prompts,
 )
-from ..interventions.trials import Trial
 from ..metrics import FLAT_KL
-from .circuit import Circuit, Edge
-from .wiring import Wiring
+from .circuit import ROW_WEIGHT, Circuit, Task
+from .faithfulness import SHARES, FaithfulnessCurve
+from .wiring import Edge, Wiring
 
-_ROW_WEIGHT = 10  # each row holds three copies of the stream for every head, with their gradients
 _START = "blocks.0.resid_pre"
 
 
@@ -45,30 +39,34 @@ class Edges(Tabular):
     targets: list[str]
     clean: float
     corrupt: float
-    _experiment: Callable[[], Experiment]
-    _pos: Positions = None
+    _task: Task
 
     def __len__(self) -> int:
         return int((~np.isnan(self.scores)).sum())
 
     def top(self, count: int) -> Circuit:
         """The edges with the largest scores, of either sign. Their faithfulness is measured now."""
-        if self.clean == self.corrupt:
-            raise InputError(
-                "The clean and corrupt runs score the same, so no circuit can be measured."
-            )
-        order = self._order()[: checks.whole("count", count, 0)]
-        kept = np.zeros(self.scores.shape, bool)
-        kept.flat[order] = True
-        experiment = self._experiment()
-        values: list[float] = []
-        wiring = Wiring(experiment.model, self._pos)
-        for pairs in experiment.groups(experiment.runner.taps(wiring.recorded), _ROW_WEIGHT):
-            trials = (Trial(pair.own, wiring.circuit_edits(kept, pair)) for pair in pairs)
-            values += [value for _, value in experiment.run(trials)]
-        metric = float(np.mean(values))
-        faithfulness = (metric - self.corrupt) / (self.clean - self.corrupt)
-        return Circuit(self._edges(order), metric, faithfulness)
+        return self._task.circuit(self._edges(self._order()[: checks.whole("count", count, 0)]))
+
+    def curve(
+        self,
+        clean: OneOrMore | None = None,
+        corrupt: OneOrMore | None = None,
+        answers: Answers | None = None,
+        *,
+        absolute: bool = True,
+    ) -> FaithfulnessCurve:
+        """Faithfulness at the ten sizes of the MIB benchmark, on these prompts or on the edges' own.
+
+        With `absolute=False`, edges are ranked by their signed scores, which favours a high CPR.
+        """
+        is_own = clean is None and corrupt is None and answers is None
+        task = self._task if is_own else self._task.on(clean, corrupt, answers)
+        order = self._order() if absolute else np.argsort(-self.scores, None, "stable")
+        sizes = [int(share * len(self)) for share in SHARES]
+        masks = [np.isin(np.arange(self.scores.size), order[:size]) for size in sizes]
+        measured = task.measure([mask.reshape(self.scores.shape) for mask in masks])
+        return FaithfulnessCurve(np.array([value for _, value in measured], np.float32), sizes)
 
     def __repr__(self) -> str:
         largest = self._edges(self._order()[:10])
@@ -99,28 +97,19 @@ def edges(
     The gradient is averaged over `steps` points, from near the corrupt embedding to the clean one. One
     step is plain edge attribution patching. The other arguments mean what they do in `patch`.
     """
-    checks.keywords(options, EdgeOptions)
     steps = checks.whole("steps", steps, 1, 1000)
-    if any(not attached.error for attached in model.saes.values()):
-        raise InputError("edges follows the model's own parts, so it needs SAEs with error=True.")
-    cleans, corrupts = (read_prompts(model, texts, options) for texts in (clean, corrupt))
-    read = cast("PatchOptions", {**options, "bos": False, "direction": "noise"})
-    if not callable(edits := options.get("edits")):
-        read["edits"] = frozen(checked_edits(edits))
-    new_experiment = partial(Experiment, model, cleans, corrupts, deepcopy(answers), read, True)
-    experiment = new_experiment()
-    runner = experiment.runner
-    wiring = Wiring(model, options.get("pos"))
+    task = Task.of(model, clean, corrupt, answers, options)
+    experiment, wiring, runner = task.experiment(), task.wiring(), runner_of(model)
     if experiment.metric.name == "kl" and steps == 1:
         raise InputError(f"{FLAT_KL} Use more steps than one.")
-    largest = next(batches([max(map(len, cleans))] * steps, int, _ROW_WEIGHT))
+    largest = next(batches([max(map(len, task.clean))] * steps, int, ROW_WEIGHT))
     inputs = runner.taps(reader.tap for reader in wiring.readers)
-    held = experiment.bytes_held(runner.taps(wiring.recorded), _ROW_WEIGHT)
+    held = experiment.bytes_held(runner.taps(wiring.recorded), ROW_WEIGHT)
     held += 3 * tap_bytes(model.config, inputs, largest[:1])  # the gradients' sums, and the writes
     check_backward_fits(runner, largest, inputs, held)
     scores = np.zeros(wiring.exists.shape)
     with progress_bar("Scoring edges", experiment.count, "prompt", options.get("progress")) as bar:
-        for pairs in experiment.groups(runner.taps(wiring.recorded), _ROW_WEIGHT):
+        for pairs in experiment.groups(runner.taps(wiring.recorded), ROW_WEIGHT):
             for pair in pairs:
                 wiring.check(pair.own.sequence.edits)
                 scores += _scores(experiment, wiring, pair, steps)
@@ -131,8 +120,7 @@ def edges(
         targets=wiring.targets,
         clean=float(experiment.clean_values.mean()),
         corrupt=float(experiment.corrupt_values.mean()),
-        _experiment=new_experiment,
-        _pos=options.get("pos"),
+        _task=task,
     )
 
 
@@ -143,7 +131,7 @@ def _scores(experiment: Experiment, wiring: Wiring, pair: Pair, steps: int) -> F
     points = (clean + (corrupt - clean) * (step / steps) for step in range(steps))
     objectives = (experiment.objective(base, [Replace(_START, point)]) for point in points)
     sums: dict[str, Any] = dict.fromkeys((tap.name for tap in taps), 0)
-    for batch in batches(objectives, lambda objective: len(objective.ids), _ROW_WEIGHT):
+    for batch in batches(objectives, lambda objective: len(objective.ids), ROW_WEIGHT):
         for found in differentiate(runner, batch, taps):
             for name in sums:
                 sums[name] += found.gradients[name]

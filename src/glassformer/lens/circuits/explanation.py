@@ -1,11 +1,12 @@
 """What `why` finds, as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ...core.weights import Floats
 from ...support.frames import Tabular
-from .components import Component
+from .components import BaselineKind, Component
+from .words import Word
 
 
 class Link(NamedTuple):
@@ -16,6 +17,16 @@ class Link(NamedTuple):
     estimate: float  # the target's measured change without the source, times its gradient
 
 
+class Route(NamedTuple):
+    """How a word's effect reaches the answer. The probabilities are the answer's, and are measured."""
+
+    word: Word
+    heads: list[Component]  # the few that carry most of it
+    neurons: list[Component]  # the leading ones after the word
+    without_heads: float  # with those heads as they are when the word is replaced
+    without_parts: float  # with those neurons so too
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Explanation(Tabular):
     tokens: list[str]
@@ -23,18 +34,30 @@ class Explanation(Tabular):
     wrong: str | None
     metric: float
     probability: float
-    parts: list[Component]  # the leading neurons, heads and features
-    opposing: list[Component]  # those that most hold the answer back
+    parts: list[Component]  # the leading neurons, heads and features that support the answer
+    opposing: list[Component]  # those that hold it back
     links: list[Link]
     shares: Floats  # [pos]: estimates, by the gradient's length at each embedding. They sum to 1
     without_neurons: float  # the measured probability, with the neurons of `parts` all off
     skips_first: bool  # whether the first position, which is left out, holds a token of the text
     quantity: str = "logprob"  # the metric's name
+    baseline: BaselineKind = "zero"
+    words: list[Word] = field(default_factory=list)  # in the prompt's order
+    because: Route | None = None  # if the baseline is a word's replacements
 
     def to_json(self) -> dict[str, Any]:
         """Plain lists and dicts. A link's ends are places in `parts` followed by `opposing`."""
         every = [*self.parts, *self.opposing]
-        names = ("tokens", "answer", "wrong", "metric", "probability", "without_neurons")
+        names = (
+            "tokens",
+            "answer",
+            "wrong",
+            "metric",
+            "probability",
+            "without_neurons",
+            "quantity",
+            "baseline",
+        )
         links = [
             {"source": every.index(source), "target": every.index(target), "estimate": estimate}
             for source, target, estimate in self.links
@@ -44,11 +67,28 @@ class Explanation(Tabular):
             "parts": [part.to_json() for part in self.parts],
             "opposing": [part.to_json() for part in self.opposing],
             "links": links,
+            "words": [word.to_json() for word in self.words],
+            "because": self.because and self.because.word.to_json(),
             "shares": self.shares.tolist(),
         }
 
     def _columns(self) -> dict[str, Any]:
-        names = ("kind", "layer", "index", "pos", "token", "estimate", "effect", "probability")
+        names = (
+            "kind",
+            "layer",
+            "index",
+            "pos",
+            "token",
+            "estimate",
+            "effect",
+            "probability",
+            "direct",
+        )
         return {
             name: [getattr(part, name) for part in (*self.parts, *self.opposing)] for name in names
         }
+
+
+def metric_name(why: Explanation) -> str:
+    names = {"logprob": "the answer's log-probability", "log odds": "the answer's log-odds"}
+    return names.get(why.quantity, f"the {why.quantity}")

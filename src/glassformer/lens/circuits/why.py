@@ -1,85 +1,83 @@
-"""Why a model predicts a token: parts ranked by gradient attribution, and checked by ablation."""
+"""Why a model predicts a token: which words it depends on, and which parts carry that."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Unpack
+from statistics import fmean
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from ...backends.numpy import NumpyOps
 from ...core.edits import Edit, Positions, edits_of_each, frozen
+from ...core.marks import marks_of
 from ...core.weights import Floats
+from ...engine.marked_prompts import Prompts, Substring
 from ...engine.model import Model, PassOptions, reader_of, runner_of
-from ...engine.prompts import Prompt
+from ...engine.prompts import Prompt, answer_tokens
 from ...engine.results import top_indices
-from ...engine.running.backward import Objective, differentiate
 from ...engine.traces.recording import positions_in
 from ...support import checks
 from ...support.errors import InputError, warn
-from ..answers import Answers, either_spelling, spelled
-from ..arguments import Answer, one_token
+from ...support.lazy import lazy
+from ..answers import Answers, either_spelling, read_answers, spelled
+from ..arguments import Answer
 from ..display.graph import Drawn, Graph
-from ..interventions.experiment import Experiment, PatchOptions
-from ..interventions.trials import Trial, TrialRunner
-from ..metrics import FLAT_KL, Metric, MetricChoice
-from . import components, why_display
-from .components import Component, Kind, Place
-from .explanation import Explanation, Link
+from ..interventions.experiment import Experiment, OneOrMore, PatchOptions, read_prompts
+from ..metrics import FLAT_KL, MetricChoice
+from . import baselines, story, why_display
+from .ablation import Ablator, Attributions, Outcome
+from .components import Baseline, Component, Kind, Place
+from .explanation import Explanation, Route
+from .words import Word, replacements, suggested
 
 MOST_PARTS = 1000
+MOST_WORDS = 24  # of a longer prompt, those with the largest gradients are replaced
 _LINKS_PER_PART = 1.5
+_ROUTE_HEADS = 4
+_NEARLY_CERTAIN = 0.9
 
 
 @dataclass(frozen=True, eq=False)
-class _Estimates:
-    """Every part's activation and gradient, from which its effect is estimated."""
+class _Prediction:
+    """What all explanations of one prediction share, whatever their baselines."""
 
-    model: Model
-    kinds: Mapping[str, Kind]  # by tap
-    values: Mapping[str, Floats]
-    gradients: Mapping[str, Floats]
+    experiment: Callable[[], Experiment]
+    attributions: Attributions
+    words: list[Word]
     positions: list[int]  # where parts are looked for
-
-    def leaders(self, kinds: Sequence[Kind], count: int, sign: int = 1) -> list[Place]:
-        """The parts with the highest estimates, or with a `sign` of -1 the lowest."""
-        found = []
-        for tap in (tap for tap, kind in self.kinds.items() if kind in kinds):
-            products = (self.values[tap] * self.gradients[tap])[self.positions]
-            estimates = sign * (products.sum(-1) if products.ndim > 2 else products)
-            layer = self.model.taps[tap].layer or 0
-            live = np.flatnonzero(estimates)  # the last block has only one live position
-            for best in live[top_indices(estimates.ravel()[live], min(count, len(live)))].tolist():
-                row, unit = divmod(best, estimates.shape[1])
-                place = Place(self.kinds[tap], tap, layer, self.positions[row], unit)
-                found.append((estimates[row, unit], place))
-        found.sort(key=lambda pair: -pair[0])
-        return [place for estimate, place in found[:count] if sign > 0 or estimate > 0]
-
-    def linear_effect(self, place: Place, change: Floats) -> float:
-        """What a change of its activation would do to the metric, were the model linear."""
-        return float((change * self.gradients[place.tap][place.pos, place.unit]).sum())
-
-
-class _Ablations(NamedTuple):
-    metric: float
-    probability: float
-    together: float  # the probability with all the supporting neurons off
-    parts: dict[Place, Component]
-    links: list[Link]
+    count: int  # of parts to measure
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Why(Drawn, Explanation):
-    """The parts that make a prediction, with their estimated and measured effects on the metric."""
+    """The words and the parts that make a prediction, with their measured effects on the metric."""
 
-    _experiment: Callable[[], Experiment]
-    _estimates: _Estimates
+    _prediction: _Prediction
+    _baseline: Baseline
     _known: dict[Place, Component]
 
+    @lazy
+    def route(self) -> "Why | None":
+        """The same prediction explained from one word: that of `because`, or else a suggested one."""
+        if self.because:
+            return self
+        ablator = Ablator(self._prediction.experiment())
+        return _from_word(self._prediction, ablator, _suggested(self._prediction, ablator))
+
+    def following(self, because: str | Substring | int) -> "Why":
+        """The same prediction explained from this word, without measuring the words again."""
+        ablator = Ablator(self._prediction.experiment())
+        word = _located(ablator.experiment.model, ablator.base.ids, because)
+        return _required(_from_word(self._prediction, ablator, word))
+
+    @property
+    def sentences(self) -> list[str]:
+        """The route in plain words, made only from measured numbers."""
+        return story.sentences(self, self.route.because if self.route else None)
+
     def neurons(self, count: int = 10) -> list[Component]:
-        """Those with the highest estimates. Any that are not among `parts` are measured now."""
+        """Those with the highest estimates. Any that have not been measured are measured now."""
         return self._leaders("neuron", count)
 
     def heads(self, count: int = 5) -> list[Component]:
@@ -93,12 +91,14 @@ class Why(Drawn, Explanation):
         return why_display.graph(self)
 
     def __repr__(self) -> str:
-        return why_display.text(self)
+        return "\n".join([*map(story.wrapped, self.sentences), "", why_display.text(self)])
 
     def _leaders(self, kind: Kind, count: int) -> list[Component]:
-        places = self._estimates.leaders([kind], checks.whole("count", count, 0, MOST_PARTS))
+        shared, count = self._prediction, checks.whole("count", count, 0, MOST_PARTS)
+        places = shared.attributions.leaders(self._baseline, [kind], shared.positions, count)
         if new := [place for place in places if place not in self._known]:
-            self._known.update(_ablate(self._experiment(), self._estimates, new).parts)
+            ablator = Ablator(shared.experiment())
+            self._known.update(ablator.measured(shared.attributions, self._baseline, new)[0])
         return [self._known[place] for place in places]
 
 
@@ -110,64 +110,71 @@ def why(
     *,
     answers: Answers | None = None,
     metric: MetricChoice | None = None,
+    because: str | Substring | int | Literal[True] | None = None,
+    baseline: Literal["mean", "zero"] | OneOrMore = "mean",
     pos: Positions = None,
     parts: int = 20,
     **options: Unpack[PassOptions],
 ) -> Why:
-    """Ranks neurons and heads by gradient attribution, then checks each by ablation.
+    """Which words and which parts make the model predict an answer.
+
+    Each token is replaced by a few that are likely there. Neurons and heads are ranked by gradient
+    attribution, and each is then checked by setting it to its baseline.
 
     Args:
-        answers: The right token or a (right, wrong) pair. By default the model's top token.
-        metric: As for `sweep`. By default one answer's log-probability, or a pair's logit difference.
+        answers: The right answer or a (right, wrong) pair. By default the model's top token. An
+            answer may be several tokens.
+        metric: As for `sweep`. By default a pair's logit difference, or one answer's log-probability,
+            or its log-odds if it is nearly certain.
+        because: A word, as a substring, a mark or a position, or True for a suggested one. The baseline
+            is then the prompts in which it is replaced, so the parts are those that carry it.
+        baseline: "mean" over text that the model samples itself; "zero"; or a list of other prompts,
+            which are averaged position by position if they all have the prompt's length.
         pos: Where to look. By default everywhere but position 0, the attention sink.
         parts: How many to ablate: half neurons, a quarter heads, and a quarter that oppose the
             answer. With a sparse autoencoder, as many features as heads are added.
     """
     checks.keywords(options, PassOptions)
     count = checks.whole("parts", parts, 4, MOST_PARTS)
+    named = (
+        checks.choice("baseline", baseline, ("mean", "zero")) if isinstance(baseline, str) else None
+    )
+    if because is not None and named != "mean":
+        raise InputError("because makes its own baseline, so give only one of the two.")
     ids = reader_of(model).read(prompt, options)
     edits = frozen(runner_of(model).sequence(ids, edits_of_each(options.get("edits"))(0)).edits)
+    word = None if because is None or because is True else _located(model, ids, because)
+    others = None if named else read_prompts(model, baseline, options)
     answers = _with_default(model, ids, edits, either_spelling(answers, answer, wrong))
-    metric = metric or Metric.of_one_prompt(model, None, answers).name
-    read: PatchOptions = {"metric": metric, "edits": edits, "bos": False}
-    experiment = partial(Experiment, model, [list(ids)], None, answers, read, True)
-    right, against = experiment().metric.expected[0]
-    if right == against:
-        raise InputError("The wrong answer is the answer itself. Name both, or another wrong one.")
+    experiment, ablator = _experiment(model, ids, edits, answers, metric, named == "zero")
+
+    attributions = Attributions.of(ablator.experiment, ablator.logprobs)
     everywhere = slice(min(1, len(ids) - 1), None)
     positions = sorted(set(positions_in(ids, everywhere if pos is None else pos)))
-    estimates = _estimate(experiment(), positions)
-    quarter = count // 4
-    neurons = estimates.leaders(["neuron"], count - 2 * quarter)
-    leading = [
-        *neurons,
-        *estimates.leaders(["head"], quarter),
-        *estimates.leaders(["feature"], quarter),
-    ]
-    opposing = estimates.leaders(["neuron", "head", "feature"], quarter, -1)
-    if not leading:
-        raise InputError("No head or neuron reaches the answer. An edit may have cut them all off.")
-    places = list(dict.fromkeys([*leading, *opposing]))
-    ablated = _ablate(experiment(), estimates, places, neurons, with_links=True)
-    links = sorted(ablated.links, key=lambda link: -abs(link.estimate))
-    shares = np.linalg.norm(estimates.gradients["embed"], axis=-1)
-    return Why(
-        tokens=list(map(model.tokenizer.token_text, ids)),
-        answer=spelled(model, right),
-        wrong=None if against is None else spelled(model, against),
-        quantity=experiment().metric.quantity,
-        metric=ablated.metric,
-        probability=ablated.probability,
-        parts=[ablated.parts[place] for place in leading],
-        opposing=[ablated.parts[place] for place in opposing if place not in leading],
-        links=links[: int(_LINKS_PER_PART * count)],
-        shares=shares / (shares.sum() or 1),
-        without_neurons=ablated.together,
-        skips_first=pos is None and len(ids) > 1 and ids[0] != reader_of(model).special_ids.start,
-        _experiment=experiment,
-        _estimates=estimates,
-        _known=ablated.parts,
-    )
+    shared = _Prediction(experiment, attributions, _words(ablator, attributions), positions, count)
+    if because is not None:
+        return _required(_from_word(shared, ablator, word or _suggested(shared, ablator)))
+    if others:
+        return _explained(shared, ablator, baselines.prompts_baseline(model, others, ids, edits))
+    if named == "zero":
+        return _explained(shared, ablator, baselines.zero_baseline(model, ids))
+    return _explained(shared, ablator, baselines.mean_baseline(model, ids, edits))
+
+
+def _required(found: Why | None) -> Why:
+    if found is None:
+        raise InputError("That token cannot be replaced. Choose a word of the text with because.")
+    return found
+
+
+def _located(model: Model, ids: list[int], word: Any) -> list[int]:
+    """The positions of a substring, a mark or a position."""
+    if isinstance(word, str) and word not in marks_of(ids):
+        word = Substring(word, tokens="all")
+    if isinstance(word, Substring):
+        (marked,) = Prompts([list(ids)], {"because": word})
+        ids, word = reader_of(model).read(marked, {"bos": False}), "because"
+    return positions_in(ids, word)
 
 
 def _with_default(model: Model, ids: list[int], edits: Sequence[Edit], answers: Any) -> Any:
@@ -183,79 +190,134 @@ def _with_default(model: Model, ids: list[int], edits: Sequence[Edit], answers: 
     return answers
 
 
-def _estimate(experiment: Experiment, positions: list[int]) -> _Estimates:
-    model, runner = experiment.model, experiment.runner
-    if experiment.metric.name == "kl":
-        raise InputError(f"{FLAT_KL} Use a metric of the answers.")
-    kinds: dict[str, Kind] = {tap.name: "neuron" for tap in runner.taps("*.mlp.post")}
-    kinds |= {tap.name: "head" for tap in runner.taps("*.attn.z")}
-    kinds |= dict.fromkeys(model.saes, "feature")
-    objective = Objective(experiment.clean.texts[0], experiment.clean.edits(0), experiment.metric)
-    (found,) = differentiate(runner, [objective], runner.taps(["embed", *kinds, "ln_final.scale"]))
-    return _Estimates(model, kinds, found.sequence.recorded(), found.gradients, positions)
-
-
 def _warn_of_missing_space(model: Model, answer: str, logits: Floats) -> None:
-    spaced = model.tokenizer.encode(f" {answer}")
-    if len(spaced) == 1 and logits[spaced[0]] - logits[one_token(model, answer)] > math.log(100):
+    spaced, own = model.tokenizer.encode(f" {answer}"), answer_tokens(reader_of(model), answer)
+    if len(spaced) == len(own) == 1 and logits[spaced[0]] - logits[own[0]] > math.log(100):
         warn(f"{' ' + answer!r}, with its space, is over 100 times as likely here as {answer!r}.")
 
 
-def _ablate(
-    experiment: Experiment,
-    estimates: _Estimates,
-    places: Sequence[Place],
-    together: Sequence[Place] = (),
-    with_links: bool = False,
-) -> _Ablations:
-    model, runner = experiment.model, experiment.runner
-    taps = runner.taps([*components.TAPS_TO_READ, *(place.tap for place in places)])
-    base = next(experiment.groups(taps))[0].own
-    right = experiment.metric.expected[0].right
-    order = {name: number for number, name in enumerate(model.taps)}
+def _experiment(
+    model: Model,
+    ids: list[int],
+    edits: Sequence[Edit],
+    answers: Any,
+    metric: MetricChoice | None,
+    is_zero: bool,
+) -> tuple[Callable[[], Experiment], Ablator]:
+    """A way to make the experiment again, which a pickle can hold, and its first run."""
+    ((right, wrong),) = read_answers(model, answers, 1, True)
+    if right == wrong:
+        raise InputError("The wrong answer is the answer itself. Name both, or another wrong one.")
+    if metric == "kl":
+        raise InputError(f"{FLAT_KL} Use a metric of the answers.")
+    chosen = metric or ("logprob" if wrong is None else "logit_difference")
+    read: PatchOptions = {"metric": chosen, "edits": edits, "bos": False}
+    flags = {"is_differentiated": True, "takes_phrases": True}
+    experiment = partial(Experiment, model, [ids], None, answers, read, **flags)
+    ablator = Ablator(experiment())
+    # Near 1, a log-probability has no room to move, and hardly a gradient.
+    if (
+        metric is None
+        and wrong is None
+        and not is_zero
+        and ablator.plain.probability > _NEARLY_CERTAIN
+    ):
+        return _experiment(model, ids, edits, answers, "log_odds", is_zero)
+    return experiment, ablator
 
-    def later(source: Place) -> list[Place]:
-        after = (p for p in places if order[p.tap] > order[source.tap] and p.pos >= source.pos)
-        return list(after) if with_links else []
 
-    trials = [Trial(base, cell="none"), Trial(base, [p.edit for p in together], cell="together")]
-    trials += [
-        Trial(base, [p.edit], runner.taps(t.tap for t in later(p)), p)
-        for p in sorted(places, key=lambda p: p.layer)
+def _words(ablator: Ablator, attributions: Attributions) -> list[Word]:
+    lengths = np.linalg.norm(attributions.gradients["embed"], axis=-1)
+    chosen = {*top_indices(lengths, MOST_WORDS), len(lengths) - 1}
+    model = attributions.model
+    others = replacements(model, ablator.base.ids, chosen, baselines.own_text(model).common)
+    swaps = {pos: [{pos: token} for token in tokens] for pos, tokens in others.items()}
+    outcomes = iter(ablator.with_swaps(swap for own in swaps.values() for swap in own))
+    return [_word(ablator, own, [next(outcomes) for _ in own]) for own in swaps.values()]
+
+
+def _word(ablator: Ablator, swaps: Sequence[dict[int, int]], outcomes: Sequence[Outcome]) -> Word:
+    model, ids = ablator.experiment.model, ablator.base.ids
+    return Word(
+        pos=max(swaps[0]),
+        token=spelled(model, tuple(ids[position] for position in swaps[0])),
+        replacements=[spelled(model, tuple(swap.values())) for swap in swaps],
+        effect=ablator.plain.metric - fmean(outcome.metric for outcome in outcomes),
+        probability=fmean(outcome.probability for outcome in outcomes),
+    )
+
+
+def _suggested(shared: _Prediction, ablator: Ablator) -> list[int]:
+    common = baselines.own_text(ablator.experiment.model).common
+    position = suggested(shared.words, ablator.base.ids, common)
+    return [] if position is None else [position]
+
+
+def _from_word(shared: _Prediction, ablator: Ablator, word: Sequence[int]) -> Why | None:
+    """Explains against the prompts in which the tokens at these positions are replaced."""
+    model, ids, edits = ablator.experiment.model, ablator.base.ids, ablator.base.sequence.edits
+    swaps, baseline = baselines.word_baseline(model, ids, edits, word)
+    if baseline is None:
+        return None
+    return _explained(shared, ablator, baseline, _word(ablator, swaps, ablator.with_swaps(swaps)))
+
+
+def _explained(
+    shared: _Prediction, ablator: Ablator, baseline: Baseline, word: Word | None = None
+) -> Why:
+    attributions, model, ids = shared.attributions, ablator.experiment.model, ablator.base.ids
+    quarter = shared.count // 4
+    # At a replaced word itself, every part differs. Its route is in the heads that read it from afar.
+    after = [position for position in shared.positions if word and position > word.pos]
+    leading = [
+        *attributions.leaders(baseline, ["neuron"], shared.positions, shared.count - 2 * quarter),
+        *attributions.leaders(baseline, ["head"], after or shared.positions, quarter),
+        *attributions.leaders(baseline, ["feature"], shared.positions, quarter),
     ]
-    results, passing = {}, []
-    for trial, logits in TrialRunner(runner, None).run(trials):
-        probs = np.exp(NumpyOps().log_softmax(logits.astype(float)))
-        results[trial.cell] = experiment.measure(trial, logits), float(probs[right].sum())
-        for target in later(trial.cell) if isinstance(trial.cell, Place) else ():
-            without = trial.recorded[target.tap][target.pos - trial.start, target.unit]
-            change = base.values[target.tap][target.pos, target.unit] - without
-            passing.append((trial.cell, target, estimates.linear_effect(target, change)))
+    if not leading and word is None:
+        raise InputError("No head or neuron reaches the answer. An edit may have cut them all off.")
+    against = attributions.leaders(
+        baseline, ["neuron", "head", "feature"], after or shared.positions, quarter, -1
+    )
+    places = list(dict.fromkeys([*leading, *against]))
+    known, links = ablator.measured(attributions, baseline, places, with_links=True)
+    helps = {p: p in leading if baseline.kind == "zero" else known[p].effect > 0 for p in places}
+    supporting = [known[place] for place in places if helps[place]]
+    (without_neurons,) = ablator.without([part for part in supporting if part.kind == "neuron"])
+    shares = np.linalg.norm(attributions.gradients["embed"], axis=-1)
+    right, wrong = ablator.experiment.metric.expected[0]
+    return Why(
+        tokens=list(map(model.tokenizer.token_text, ids)),
+        answer=spelled(model, right),
+        wrong=None if wrong is None else spelled(model, wrong),
+        quantity=ablator.experiment.metric.quantity,
+        metric=ablator.plain.metric,
+        probability=ablator.plain.probability,
+        baseline=baseline.kind,
+        words=shared.words,
+        because=_route(ablator, word, [known[place] for place in leading]) if word else None,
+        parts=supporting,
+        opposing=[known[place] for place in places if not helps[place]],
+        links=sorted(links, key=lambda link: -abs(link.estimate))[
+            : int(_LINKS_PER_PART * shared.count)
+        ],
+        shares=shares / (shares.sum() or 1),
+        without_neurons=without_neurons.probability,
+        skips_first=shared.positions[0] > 0 and ids[0] != reader_of(model).special_ids.start,
+        _prediction=shared,
+        _baseline=baseline,
+        _known=known,
+    )
 
-    tokens = [model.tokenizer.token_text(token) for token in base.ids]
-    reads = components.reads(model, places, base.values, tokens)
-    final_scale = estimates.values["ln_final.scale"][-1]
-    promotes = components.promotes(model, places, base.values, final_scale)
-    metric, probability = results["none"]
-    parts = {
-        place: Component(
-            kind=place.kind,
-            layer=place.layer,
-            index=place.unit,
-            pos=place.pos,
-            token=tokens[place.pos],
-            estimate=estimates.linear_effect(
-                place, estimates.values[place.tap][place.pos, place.unit]
-            ),
-            effect=metric - results[place][0],
-            probability=results[place][1],
-            edit=place.edit,
-            reads=read,
-            promotes=promoted,
-        )
-        for place, read, promoted in zip(places, reads, promotes, strict=True)
-    }
-    links = [
-        Link(parts[source], parts[target], value) for source, target, value in passing if value
-    ]
-    return _Ablations(metric, probability, results["together"][1], parts, links)
+
+def _route(ablator: Ablator, word: Word, parts: Sequence[Component]) -> Route:
+    def weight(part: Component) -> float:
+        return max(part.effect, part.direct)  # other heads may make up for one that is ablated
+
+    helping = sorted((part for part in parts if weight(part) > 0), key=weight, reverse=True)
+    heads = [part for part in helping if part.kind == "head"][:_ROUTE_HEADS]
+    heads = [part for part in heads if weight(part) > weight(heads[0]) / 5]
+    is_last = word.pos == len(ablator.base.ids) - 1
+    neurons = [part for part in helping if part.kind != "head" and (is_last or part.pos > word.pos)]
+    few, more = ablator.without(heads, [*heads, *neurons])
+    return Route(word, heads, neurons, few.probability, more.probability)

@@ -8,9 +8,10 @@ import numpy as np
 from ...text.display import percent, visible
 from ..display.graph import Box, Graph, Label, Line, width_of
 from .components import Component
-from .explanation import Explanation
+from .explanation import Explanation, metric_name
 
-_MOST_TOKENS = 24  # of a longer prompt, only those that have parts or a large share are shown
+_MOST_TOKENS = 24  # of a longer prompt, only those that have parts or a large effect are shown
+_WORDS_SHOWN = 6
 _SURE = 0.9
 _LEFT, _GAP, _ROW, _SWING = 78, 8, 48, 60  # pixels
 
@@ -21,41 +22,72 @@ def headline(why: Explanation) -> str:
 
 
 def text(why: Explanation) -> str:
-    rows = [["", "at", "estimate", "measured", "without it", "reads", "promotes"]]
-    for part in (*why.parts, *why.opposing):
-        numbers = [f"{part.estimate:+.2f}", f"{part.effect:+.2f}", percent(part.probability)]
+    words = [["word", "effect", "answer", "replaced by"]]
+    for word in sorted(why.words, key=lambda word: -word.effect)[:_WORDS_SHOWN]:
+        others = " ".join(map(_short, word.replacements))
+        words.append(
+            [
+                f"{_short(word.token)} ({word.pos})",
+                f"{word.effect:+.2f}",
+                percent(word.probability),
+                others,
+            ]
+        )
+    parts = [["part", "at", "effect", "direct", "answer", "reads", "promotes"]]
+    for part in (*_strongest(why.parts), *_strongest(why.opposing)):
         source = visible(part.reads[0].label).replace("␣(", " (") if part.reads else ""
+        direct = f"{part.direct:+.2f}" if part.pos == len(why.tokens) - 1 else ""
+        numbers = [f"{part.effect:+.2f}", direct, percent(part.probability)]
         source = source if part.kind == "head" else source.replace("␣", " ")
-        promoted = " ".join(_short(token.text) for token in part.promotes[:3])
-        rows.append([part.label, f"{_short(part.token)} ({part.pos})", *numbers, source, promoted])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    sides = "<<>>><<"
-    header, *lines = ("  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in rows)
+        parts.append(
+            [part.label, f"{_short(part.token)} ({part.pos})", *numbers, source, _action(why, part)]
+        )
+    header, *lines = _aligned(parts, "<<>>><<")
     count = sum(part.kind == "neuron" for part in why.parts)
-    links = [
-        f"{link.estimate:+6.2f}  {_placed(link.source)} to {_placed(link.target)}"
-        for link in why.links[:5]
-    ]
-    shares = "  ".join(f"{_token(why, pos)} {why.shares[pos]:.0%}" for pos in _shown(why))
+    by = "by estimate" if why.baseline == "zero" else "as measured"
     return "\n".join(
         [
-            headline(why),
-            f"Each number is how far {_quantity(why)} falls when that part is switched off.",
-            f"\n{header}",
+            f"An effect is how far {metric_name(why)} falls. Each word is replaced by likely others:",
+            *_aligned(words, "<>><"),
+            f"\nEach part is {_ablation(why)}:",
+            header,
             *lines[: len(why.parts)],
-            *(["Against it, by estimate:", *lines[len(why.parts) :]] if why.opposing else []),
-            f"\nMeasured without all {count} neurons: {percent(why.without_neurons)}",
-            f"Estimated share of each token: {shares}",
-            *(["Estimated links:", *links] if links else []),
+            *([f"Against the answer, {by}:", *lines[len(why.parts) :]] if why.opposing else []),
+            f"\nWithout all {count} supporting neurons, the answer has {percent(why.without_neurons)}.",
             *_advice(why),
         ]
     )
 
 
+def _strongest(parts: list[Component]) -> list[Component]:
+    """Heads first, as they say where information comes from."""
+    return sorted(parts, key=lambda part: (part.kind != "head", -abs(part.effect)))
+
+
+def _aligned(rows: list[list[str]], sides: str) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in rows]
+
+
+def _action(why: Explanation, part: Component) -> str:
+    if not part.acts_directly:
+        return "(acts through later blocks)"
+    if part.direct < 0:
+        return f"(lowers {_short(why.answer)})"
+    return " ".join(_short(token.text) for token in part.promotes[:3])
+
+
+def _ablation(why: Explanation) -> str:
+    if why.because:
+        return f"set to what it is when {visible(why.because.word.token)} is replaced"
+    means = {"mean": "its mean over the model's own text", "prompts": "its mean over your prompts"}
+    return f"set to {means.get(why.baseline, 'zero')}"
+
+
 def _advice(why: Explanation) -> Iterator[str]:
     if why.skips_first:
         yield f"Parts at the first token, {_short(why.tokens[0])}, are left out. With bos they are not."
-    if why.wrong is None and why.probability > _SURE:
+    if why.quantity == "logprob" and why.probability > _SURE:
         yield "The model is so sure that gradients say little. Name a wrong answer to compare with."
 
 
@@ -65,9 +97,13 @@ def graph(why: Explanation) -> Graph:
     cells = defaultdict[tuple[tuple[int, bool], int], list[int]](list)
     for number, part in enumerate(parts):
         cells[(part.layer, part.kind != "head"), part.pos].append(number)
-    texts = [_lines(part, len(why.tokens) - 1) for part in parts]
+    texts = [_lines(part) for part in parts]
     widths = [width_of(lines) + _GAP for lines in texts]
-    tokens = {pos: [_token(why, pos), f"{why.shares[pos]:.0%}"] for pos in _shown(why)}
+    effects = {word.pos: word.effect for word in why.words}
+    tokens = {
+        pos: [_token(why, pos), f"{effects[pos]:+.2f}" if pos in effects else ""]
+        for pos in _shown(why)
+    }
 
     spans: dict[int, float] = {}
     centres, right = {}, float(_LEFT)
@@ -82,12 +118,12 @@ def graph(why: Explanation) -> Graph:
     bottom = _ROW * (len(levels) + 1.5)
 
     notes = [
-        f"Solid boxes are measured: how far {_quantity(why)} falls when that part is switched off.",
-        "Lines and dashed boxes are estimates. Blue helps the answer, and orange holds it back.",
-        "A token in a box is the one that the part promotes most.",
+        f"Numbers are measured: how far {metric_name(why)} falls when a token is replaced,",
+        f"or a part is {_ablation(why)}. Lines are estimates.",
+        "Blue helps the answer, and orange holds it back. A part shows the token that it promotes.",
     ]
     result = Graph(headline(why), notes, right + _GAP, bottom + _ROW / 2)
-    peak = max(abs(part.effect) for part in parts) or 1
+    peak = max((abs(part.effect) for part in parts), default=0) or 1
     boxes = {}
     for (level, pos), own in cells.items():
         column = sorted(other for other, at in cells if at == pos)
@@ -97,14 +133,14 @@ def graph(why: Explanation) -> Graph:
         for n in own:
             centre = x + widths[n] / 2
             strength = parts[n].effect / peak
-            hint = _hint(parts[n])
+            hint = _hint(why, parts[n])
             boxes[n] = Box(centre, heights[level], widths[n] - _GAP, texts[n], strength, hint)
             x += widths[n]
     result.boxes = [boxes[number] for number in range(len(parts))]
     for pos, lines in tokens.items():
-        hint = f"Token {pos}. Its share is an estimate."
+        strength = effects.get(pos, 0) / (max(map(abs, effects.values()), default=0) or 1)
         result.boxes.append(
-            Box(centres[pos], bottom, width_of(lines), lines, float(why.shares[pos]), hint, True)
+            Box(centres[pos], bottom, width_of(lines), lines, strength, f"Token {pos}")
         )
     answer = [_short(why.answer), percent(why.probability)]
     result.boxes.append(Box(centres[len(why.tokens) - 1], _ROW / 2, width_of(answer), answer, 1))
@@ -120,6 +156,17 @@ def graph(why: Explanation) -> Graph:
         result.lines.append(
             Line(parts.index(source), parts.index(target), estimate / strongest, hint)
         )
+    boxes_of_tokens = {pos: number for number, pos in enumerate(tokens, len(parts))}
+    for number, part in enumerate(parts):
+        if part.source is not None and why.baseline != "zero":
+            hint = f"{part.label} reads {part.reads[0].label}"
+            result.lines.append(
+                Line(boxes_of_tokens[part.source], number, part.effect / peak, hint)
+            )
+        if part.acts_directly:
+            hint = f"{part.label} to the answer: {part.direct:+.3f}, measured"
+            strength = float(np.clip(part.direct / peak, -1, 1))
+            result.lines.append(Line(number, len(result.boxes) - 1, strength, hint))
     return result
 
 
@@ -129,34 +176,27 @@ def _token(why: Explanation, pos: int) -> str:
     return token if len(why.tokens) <= _MOST_TOKENS else f"{token} ({pos})"
 
 
-def _placed(part: Component) -> str:
-    return f"{part.label} ({part.pos})"
-
-
-def _quantity(why: Explanation) -> str:
-    return "its log-probability" if why.quantity == "logprob" else f"the {why.quantity}"
-
-
 def _shown(why: Explanation) -> list[int]:
     count = len(why.tokens)
     if count <= _MOST_TOKENS:
         return list(range(count))
-    largest = np.argsort(-why.shares)[:8].tolist()
-    return sorted({*largest, *(part.pos for part in (*why.parts, *why.opposing)), count - 1})
+    largest = [word.pos for word in sorted(why.words, key=lambda word: -word.effect)[:8]]
+    ends = (end for part in (*why.parts, *why.opposing) for end in (part.pos, part.source))
+    return sorted({*largest, *(end for end in ends if end is not None), count - 1})
 
 
-def _lines(part: Component, last: int) -> list[str]:
-    """Only at the last position does a write reach the logits directly."""
-    promoted = f" {_short(part.promotes[0].text, 9)}" if part.promotes and part.pos == last else ""
+def _lines(part: Component) -> list[str]:
+    promoted = (
+        f" {_short(part.promotes[0].text, 9)}" if part.acts_directly and part.direct > 0 else ""
+    )
     return [part.label, f"{part.effect:+.2f}{promoted}"]
 
 
-def _hint(part: Component) -> str:
+def _hint(why: Explanation, part: Component) -> str:
     reads = ", ".join(f"{label} {value:+.2f}" for label, value in part.reads)
-    promotes = " ".join(visible(token.text) for token in part.promotes)
     return (
         f"{part.label} at {part.pos}: estimated {part.estimate:+.3f}, measured {part.effect:+.3f}\n"
-        f"Reads {reads}\nPromotes {promotes}"
+        f"Reads {reads}\nPromotes {_action(why, part)}"
     )
 
 

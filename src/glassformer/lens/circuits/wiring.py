@@ -1,9 +1,10 @@
 """A model as a graph, whose sources write to the residual stream and whose targets read it."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,14 @@ from ...core.weights import Floats
 from ...engine.model import Model, runner_of
 from ...engine.traces.recording import positions_in
 from ...support.errors import InputError
+from ...support.foreign import is_list
 from ..interventions.experiment import Pair
+
+
+class Edge(NamedTuple):
+    source: str  # "embed", "head 9.9" or "mlp 3"
+    target: str  # "head 9.9 q", "mlp 3" or "logits"
+    score: float  # an estimate, or NaN if the edge was chosen by hand
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,66 @@ class Wiring:
         )
         return np.concatenate(list(own))
 
+    def mask(self, edges: Iterable[Sequence[Any]]) -> np.ndarray:
+        """[target, source], from edges or (source, target) pairs."""
+        columns, rows = (
+            {name: i for i, name in enumerate(names)} for names in (self.sources, self.targets)
+        )
+        kept = np.zeros_like(self.exists)
+        for edge in edges:
+            source, target = (*edge[:2], None, None)[:2] if is_list(edge) else (None, None)
+            if (
+                source not in columns
+                or target not in rows
+                or not self.exists[rows[target], columns[source]]
+            ):
+                raise InputError(
+                    f"{edge!r:.80} is no edge of this model. An edge is a pair such as "
+                    "('head 0.1', 'head 2.0 q') or ('mlp 2', 'logits'), whose source comes first."
+                )
+            kept[rows[target], columns[source]] = True
+        return kept
+
+    def among(self, nodes: Iterable[str]) -> np.ndarray:
+        """All edges between these heads and MLPs, the embedding and the logits."""
+        chosen = {"embed", "logits", *nodes}
+        for node in chosen - {*self.sources, "logits"}:
+            raise InputError(
+                f"{node!r:.60} is no node of this model. Nodes are like 'head 0.1' and 'mlp 2'."
+            )
+        reading = np.array(
+            [not chosen.isdisjoint(self._nodes_of(target)) for target in self.targets]
+        )
+        return np.asarray(self.exists & reading[:, None] & np.isin(self.sources, list(chosen)))
+
+    def pruned(self, kept: np.ndarray) -> np.ndarray:
+        """Only the edges that lie on a path from the embedding to the logits."""
+        sources = np.array(self.sources)
+        reached, reaching = {"embed"}, {"logits"}
+        kept = kept.copy()
+        for row, target in enumerate(self.targets):
+            kept[row] &= np.isin(sources, list(reached))
+            reached.update(self._nodes_of(target) if kept[row].any() else ())
+        for row, target in reversed(list(enumerate(self.targets))):
+            kept[row] &= not reaching.isdisjoint(self._nodes_of(target))
+            reaching.update(sources[kept[row]].tolist())
+        return kept
+
+    def edges(self, kept: np.ndarray) -> list[Edge]:
+        return [
+            Edge(self.sources[s], self.targets[t], math.nan) for t, s in np.argwhere(kept).tolist()
+        ]
+
+    def _nodes_of(self, target: str) -> list[str]:
+        """The nodes whose input it is. Several heads may share a key or a value."""
+        if not target.startswith("head"):
+            return [target]
+        _, place, kind = target.split()
+        layer, number = map(int, place.split("."))
+        config = self._model.config
+        sharers = 1 if kind == "q" else config.n_heads // config.n_kv_heads
+        return [f"head {layer}.{number * sharers + i}" for i in range(sharers)]
+
     def check(self, edits: Sequence[Edit]) -> None:
         """Refuses edits under which a reader's input is no longer the sum of the earlier writes."""
         for edit in edits:
@@ -96,7 +164,8 @@ class Wiring:
             return x
 
         def feed(reader: InputTap, x: Any) -> Floats:
-            arriving = np.stack([changes[own].sum(0) for own in kept[reader.rows]], 1)
+            chosen = kept[reader.rows, : reader.sources].astype(np.float32)
+            arriving = np.tensordot(chosen, changes[: reader.sources], 1).swapaxes(0, 1)
             fed = np.asarray(corrupt[reader.stream][:, None] + arriving).reshape(x.shape)
             fed[~is_patched] = ops.numpy(x)[~is_patched]
             return fed

@@ -30,7 +30,6 @@ class Box(NamedTuple):
     lines: list[str]
     strength: float
     hint: str = ""
-    is_estimate: bool = False  # then its edge is dashed
 
     @property
     def height(self) -> float:
@@ -146,12 +145,11 @@ def _box(box: Box) -> str:
     left, top = box.x - box.width / 2, box.y - box.height / 2
     colour = _colour(box.strength)
     place = f'x="{left:.0f}" y="{top:.0f}" width="{box.width:.0f}" height="{box.height:.0f}" rx="5"'
-    dashes = ' stroke-dasharray="3 2"' if box.is_estimate else ""
     style = 'text-anchor="middle" font-family="ui-monospace,monospace"'
     texts = (_text(box.x, top + LINE * i + 1, line, style) for i, line in enumerate(box.lines, 1))
     return (
         f'<g><title>{_safe(box.hint)}</title><rect {place} fill="#fff"/><rect {place} fill="{colour}" '
-        f'fill-opacity="{0.05 + 0.4 * abs(box.strength):.2f}" stroke="{colour}"{dashes}/>'
+        f'fill-opacity="{0.05 + 0.4 * abs(box.strength):.2f}" stroke="{colour}"/>'
         f"{''.join(texts)}</g>"
     )
 

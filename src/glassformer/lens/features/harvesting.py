@@ -99,43 +99,61 @@ class Harvester:
                 start += len(ids)
 
 
-def select_examples(harvester: Harvester, windows: Iterable[Window], k: int) -> TopExamples:
-    """A window gives a unit at most one passage, so that one phrase does not fill its list."""
-    units, k = harvester.units, checks.whole("k", k, 1, MOST_EXAMPLES)
-    if (needed := 2 * 8 * units * k * SPAN) > 0.9 * (free := machine.available_memory()):
-        raise InputError(
-            f"{k:,} passages for each of {units:,} units would take {quantity(needed, 'B')}, and "
-            f"{quantity(free, 'B')} of memory is free. Keep fewer."
-        )
-    peaks = np.full((units, k), -np.inf, np.float32)
-    places = np.full((units, k, 2), -1, np.int64)  # the document, and the position in it
-    ids = np.full((units, k, SPAN), -1, np.int32)
-    values = np.zeros((units, k, SPAN), np.float32)
-    fired, count = np.zeros(units, np.int64), 0
-    for window in windows:
-        fired += (window.values > 0).sum(0)
-        count += len(window.ids)
+class ExampleKeeper:
+    """Each unit's `k` strongest passages so far, of the windows that it is given."""
+
+    def __init__(self, harvester: Harvester, k: int) -> None:
+        units, k = harvester.units, checks.whole("k", k, 1, MOST_EXAMPLES)
+        if (needed := 2 * 8 * units * k * SPAN) > 0.9 * (free := machine.available_memory()):
+            raise InputError(
+                f"{k:,} passages for each of {units:,} units would take {quantity(needed, 'B')}, and "
+                f"{quantity(free, 'B')} of memory is free. Keep fewer."
+            )
+        self._harvester = harvester
+        self._peaks = np.full((units, k), -np.inf, np.float32)
+        self._places = np.full((units, k, 2), -1, np.int64)  # the document, and the position in it
+        self._ids = np.full((units, k, SPAN), -1, np.int32)
+        self._values = np.zeros((units, k, SPAN), np.float32)
+        self._fired = np.zeros(units, np.int64)
+        self._tokens = 0
+
+    def add(self, window: Window) -> None:
+        """A window gives a unit at most one passage, so that one phrase does not fill its list."""
+        self._fired += (window.values > 0).sum(0)
+        self._tokens += len(window.ids)
         best = window.values.max(0)
         # A unit that never fires gets no passage.
-        better = np.flatnonzero((best > peaks.min(1)) & (best != 0))
-        rows, slots = window.values[:, better].argmax(0), peaks[better].argmin(1)
+        better = np.flatnonzero((best > self._peaks.min(1)) & (best != 0))
+        rows, slots = window.values[:, better].argmax(0), self._peaks[better].argmin(1)
         around = rows[:, None] + np.arange(-BEFORE, AFTER + 1)
         inside = around.clip(0, len(window.ids) - 1)
-        peaks[better, slots] = best[better]
-        places[better, slots, 0], places[better, slots, 1] = window.document, window.start + rows
-        ids[better, slots] = np.where(around == inside, np.array(window.ids)[inside], -1)
+        self._peaks[better, slots] = best[better]
+        self._places[better, slots, 0] = window.document
+        self._places[better, slots, 1] = window.start + rows
+        self._ids[better, slots] = np.where(around == inside, np.array(window.ids)[inside], -1)
         nearby = window.values[inside, better[:, None]]
-        values[better, slots] = np.where(around == inside, nearby, 0)
-    order = np.arange(units)[:, None], np.lexsort((places[..., 1], places[..., 0], -peaks))
-    used = np.unique(ids[ids >= 0]).tolist()
-    return TopExamples(
-        description=harvester.description | {"tokens": count},
-        frequency=(fired / count).astype(np.float32),
-        _places=places[order],
-        _ids=ids[order],
-        _values=values[order],
-        _texts={token: harvester.model.tokenizer.token_bytes(token) for token in used},
-    )
+        self._values[better, slots] = np.where(around == inside, nearby, 0)
+
+    def examples(self) -> TopExamples:
+        places, ids = self._places, self._ids
+        ranks = np.lexsort((places[..., 1], places[..., 0], -self._peaks))
+        order = np.arange(len(ids))[:, None], ranks
+        spell = self._harvester.model.tokenizer.token_bytes
+        return TopExamples(
+            description=self._harvester.description | {"tokens": self._tokens},
+            frequency=(self._fired / self._tokens).astype(np.float32),
+            _places=places[order],
+            _ids=ids[order],
+            _values=self._values[order],
+            _texts={token: spell(token) for token in np.unique(ids[ids >= 0]).tolist()},
+        )
+
+
+def select_examples(harvester: Harvester, windows: Iterable[Window], k: int) -> TopExamples:
+    keeper = ExampleKeeper(harvester, k)
+    for window in windows:
+        keeper.add(window)
+    return keeper.examples()
 
 
 def top_examples(

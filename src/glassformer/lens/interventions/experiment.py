@@ -9,7 +9,7 @@ import numpy as np
 
 from ...backends.numpy import NumpyOps
 from ...core.config import cache_bytes_per_token
-from ...core.edits import Edit, EditsOfEach, Positions, Replace, edits_of_each
+from ...core.edits import Edit, EditsOfEach, Positions, checked_selection, edits_of_each
 from ...core.marks import MarkedIds, marks_of
 from ...core.taps import Tap
 from ...core.weights import Floats
@@ -18,11 +18,12 @@ from ...engine.prompts import Prompt, PromptOptions, about_prompt
 from ...engine.running.backward import Objective
 from ...engine.running.batching import ROWS_PER_PASS, batches, resumed_rows
 from ...engine.running.memory import bytes_needed, refuse_beyond_memory
+from ...engine.traces.recording import positions_in
 from ...support import checks
 from ...support.errors import InputError
-from ...support.foreign import as_list, as_python
+from ...support.foreign import as_list, as_python, is_list
 from ..metrics import Metric, MetricChoice
-from .means import Means
+from .means import Means, replacements
 from .trials import Base, Trial, TrialRunner, run_bases
 
 OneOrMore: TypeAlias = Prompt | Sequence[Prompt]
@@ -72,25 +73,37 @@ class Experiment:
         corrupt: Corruption,
         answers: Any,
         options: PatchOptions,
+        *,
         is_differentiated: bool = False,
+        takes_phrases: bool = False,
     ) -> None:
         self.model, self.runner = model, runner_of(model)
         direction = "noise" if corrupt is None else options.get("direction", "denoise")
         self.denoises = checks.choice("direction", direction, ("denoise", "noise")) == "denoise"
         self.clean = Side(read_prompts(model, clean, options), edits_of_each(options.get("edits")))
+        # The positions that line up, where they need not be the same in both prompts.
+        self._shared = options.get("pos")
+        if self._shared is None and options.get("by") == "mark":
+            self._shared = list(marks_of(self.clean.texts[0])) or None
         self.corrupt = None if corrupt is None else self._corrupted(corrupt, options)
         self.count = len(self.clean.texts)
-        self.metric = Metric(model, options.get("metric", "logit_difference"), answers, self.count)
+        choice = options.get("metric", "logit_difference")
+        self.metric = Metric(model, choice, answers, self.count, takes_phrases)
         self.clean_values = np.full(self.count, np.nan, np.float32)
         self.corrupt_values = self.clean_values.copy()
         self.references: dict[int, np.ndarray] = {}  # the clean log-probabilities, for KL
         self._gives_tensors = is_differentiated and not self.metric.name
-        self._trials = TrialRunner(self.runner, self.metric.tokens)
+        self._trials = TrialRunner(self.runner, self.metric.tokens, self.metric.continuations)
 
     @property
     def baselines(self) -> Floats:
         """Each prompt's metric with no patch, once its group has been reached."""
         return self.corrupt_values if self.denoises else self.clean_values
+
+    @property
+    def patched(self) -> list[list[int]]:
+        """The prompts whose runs are patched."""
+        return (self.corrupt if self.corrupt and self.denoises else self.clean).texts
 
     def groups(self, taps: Sequence[Tap] = (), weight: int = 1) -> Iterator[list[Pair]]:
         """A few prompts at a time, so that memory does not grow with their number."""
@@ -110,7 +123,7 @@ class Experiment:
             for trial, value in self.run(map(Trial, corrupt)):
                 self.corrupt_values[trial.base.index] = value
             own, donors = (corrupt, clean) if self.denoises else (clean, corrupt)
-            yield [Pair(base, donor.values) for base, donor in zip(own, donors, strict=True)]
+            yield list(map(self._pair, own, donors))
 
     def largest_group(self, weight: int = 1) -> list[int]:
         """Its prompts' lengths."""
@@ -121,9 +134,8 @@ class Experiment:
         """The peak of `groups`: each run's taps, KV cache and streams, and the trials' copies."""
         config, lengths = self.model.config, self.largest_group(weight)
         sides = 1 if self.corrupt is None else 2
-        lengths *= sides * min(
-            2, len(self._grouped(weight))
-        )  # a group lives until the next is made
+        # A group lives until the next is made.
+        lengths *= sides * min(2, len(self._grouped(weight)))
         per_token = cache_bytes_per_token(config) + 4 * config.d_model * (config.n_layers + 1)
         trials = bytes_needed(config, (), [ROWS_PER_PASS // weight])
         return bytes_needed(config, taps, lengths) + per_token * sum(lengths) + trials
@@ -146,6 +158,18 @@ class Experiment:
         given = self.runner.ops.array(logits) if self._gives_tensors else logits
         return self.metric.measure(given, index, self.references.get(index))
 
+    def _pair(self, own: Base, donor: Base) -> Pair:
+        """A donor of another layout gives only its shared positions, moved to where they belong."""
+        if _has_same_layout(own.ids, donor.ids):
+            return Pair(own, donor.values)
+        moved = {name: value.copy() for name, value in own.values.items()}
+        for name, value in moved.items():
+            if "key" in self.model.taps[name].axes:
+                raise InputError(f"{name} can be patched only between prompts of one length.")
+            rows = donor.values[name][positions_in(donor.ids, self._shared)]
+            value[positions_in(own.ids, self._shared)] = rows
+        return Pair(own, moved)
+
     def _bases(self, side: Side, indices: Sequence[int], taps: Sequence[Tap]) -> list[Base]:
         sequences = []
         for index in indices:
@@ -159,12 +183,13 @@ class Experiment:
         if isinstance(corrupt, Means):
             if self.denoises:
                 raise InputError("Means are patched into the clean runs. Pass direction='noise'.")
-            if corrupt.lengths != [len(ids) for ids in cleans]:
+            if corrupt.pos is None and corrupt.lengths != [len(ids) for ids in cleans]:
                 raise InputError(
                     "Means need a prompt for each clean one, of as many tokens. Give both the same bos."
                 )
-            means = corrupt
-            corrupt = lambda index: [Replace(*item) for item in means[index].items()]  # noqa: E731
+            if len(corrupt) != len(cleans) and len(set(corrupt.groups)) > 1:
+                raise InputError("Means of several groups need a prompt for each clean one.")
+            corrupt = partial(replacements, corrupt)
         if not (callable(corrupt) or isinstance(corrupt, Edit | str)):
             corrupt = as_list(corrupt, "a list of corrupt prompts, or of edits")
         if not isinstance(corrupt, str | list) or any(isinstance(c, Edit) for c in corrupt):
@@ -181,20 +206,46 @@ class Experiment:
                 "needs as many of each, and at least one."
             )
         for number, (a, b) in enumerate(zip(cleans, corrupts, strict=True)):
-            if len(a) != len(b):
-                spell = self.model.tokenizer.token_text
-                first, second = ("|".join(map(spell, ids[:40])) for ids in (a, b))
-                raise InputError(
-                    f"Clean prompt {number} has {len(a)} tokens and its corrupt one has {len(b)}. They "
-                    f"must be of equal length, so that positions line up: {first!r} against {second!r}."
-                )
-            for name, position in marks_of(b).items():
-                if marks_of(a).get(name) != position:
+            if not _has_same_layout(a, b):
+                self._check_shared(number, a, b)
+        pairs = zip(cleans, corrupts, strict=True)
+        return [MarkedIds(b, marks_of(a)) if _has_same_layout(a, b) else b for a, b in pairs]
+
+    def _check_shared(self, number: int, clean: list[int], corrupt: list[int]) -> None:
+        if _is_relative(checked_selection("pos", self._shared)):
+            with about_prompt(number, len(self.clean.texts)):
+                counts = [len(positions_in(ids, self._shared)) for ids in (clean, corrupt)]
+                if counts[0] != counts[1]:
                     raise InputError(
-                        f"The mark {name!r} of corrupt prompt {number} is not in the same place in its "
-                        "clean one. Mark only the clean prompts."
+                        f"pos is {counts[0]} clean tokens, and {counts[1]} corrupt ones."
                     )
-        return [MarkedIds(b, marks_of(a)) for a, b in zip(cleans, corrupts, strict=True)]
+            return
+        advice = "Or patch only positions that both have: pos=-1, or a mark of both."
+        if len(clean) != len(corrupt):
+            spell = self.model.tokenizer.token_text
+            first, second = ("|".join(map(spell, ids[:40])) for ids in (clean, corrupt))
+            raise InputError(
+                f"Clean prompt {number} has {len(clean)} tokens and its corrupt one has "
+                f"{len(corrupt)}. They must be of equal length, so that positions line up: {first!r} "
+                f"against {second!r}. {advice}"
+            )
+        name, _ = min(marks_of(corrupt).items() - marks_of(clean).items(), key=str)
+        raise InputError(
+            f"The mark {name!r} of corrupt prompt {number} is not in the same place in its clean one. "
+            f"Mark only the clean prompts. {advice}"
+        )
+
+
+def _has_same_layout(first: list[int], second: list[int]) -> bool:
+    return len(first) == len(second) and marks_of(second).items() <= marks_of(first).items()
+
+
+def _is_relative(selection: Any) -> bool:
+    """Whether these positions are all marks, or count from the end."""
+    if isinstance(selection, slice):
+        return _is_relative([selection.start, -1 if selection.stop is None else selection.stop])
+    parts = list(selection) if is_list(selection) else [selection]
+    return all(isinstance(part, str) or (part is not None and part < 0) for part in parts)
 
 
 def read_prompts(model: Model, prompts: Any, reading: PromptOptions) -> list[list[int]]:

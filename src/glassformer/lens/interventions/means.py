@@ -7,12 +7,13 @@ from typing import Unpack
 
 import numpy as np
 
-from ...core.edits import edits_of_each
+from ...core.edits import Positions, Replace, edits_of_each
 from ...core.weights import Floats
 from ...engine.model import Model, PassOptions, Taps, reader_of, runner_of
-from ...engine.prompts import Prompt
+from ...engine.prompts import Prompt, about_prompt
 from ...engine.running.batching import batches
 from ...engine.running.memory import check_fits
+from ...engine.traces.recording import positions_in
 from ...support import checks
 from ...support.errors import InputError, warn
 from ...support.foreign import as_list
@@ -25,6 +26,7 @@ class Means:
     groups: list[Hashable]  # each prompt's group
     lengths: list[int]
     _values: Mapping[Hashable, Mapping[str, Floats]]
+    pos: Positions = None  # those that the rows are of, if not all
 
     def __getitem__(self, index: int) -> Mapping[str, Floats]:
         return self._values[self.groups[index]]
@@ -41,13 +43,26 @@ def means(
     prompts: Iterable[Prompt],
     taps: Taps,
     groups: Sequence[Hashable] | None = None,
+    *,
+    pos: Positions = None,
     **options: Unpack[PassOptions],
 ) -> Means:
-    """Average taps over the prompts that share a label in `groups`, or by default a length."""
+    """Average taps over the prompts that share a label in `groups`, or by default a length.
+
+    With `pos`, such as -1 or a mark, only those positions are kept, so the prompts' lengths may differ.
+    """
     checks.keywords(options, PassOptions)
     runner, edits = runner_of(model), edits_of_each(options.get("edits"))
     texts, record = reader_of(model).read_many(prompts, options), runner.taps(taps)
-    lengths = [len(ids) for ids in texts]
+    if pos is not None and any("key" in tap.axes for tap in record):
+        raise InputError(
+            "Scores and patterns have means only over prompts of one length, without pos."
+        )
+    rows = []
+    for index, ids in enumerate(texts):
+        with about_prompt(index, len(texts)):
+            rows.append(positions_in(ids, pos))
+    lengths = [len(own) for own in rows]
     labels = lengths if groups is None else as_list(groups, "a label for each prompt")
     if len(labels) != len(texts):
         raise InputError(f"There are {len(texts):,} prompts, but {len(labels):,} groups' labels.")
@@ -64,12 +79,15 @@ def means(
             f"{alone:,} of these {len(texts):,} prompts are alone in their groups, so each one's mean "
             "is its own value. Give several prompts of each length."
         )
-    check_fits(
-        model.config, record, [*length_of.values()] * 5 + max(batches(lengths, int), key=sum)
-    )
+    # A sum in float64 and its mean take five times a prompt's values.
+    largest = max(batches(lengths, int), key=sum, default=[])
+    check_fits(model.config, record, [*length_of.values()] * 5 + largest)
     sums: dict[Hashable, dict[str, np.ndarray]] = {label: {} for label in length_of}
-    for batch in batches(range(len(texts)), lengths.__getitem__):
-        sequences = [runner.sequence(texts[index], edits(index), record) for index in batch]
+    for batch in batches(range(len(texts)), lambda index: len(texts[index])):
+        sequences = [
+            runner.sequence(texts[i], edits(i), record, rows=None if pos is None else rows[i])
+            for i in batch
+        ]
         runner.record(sequences)
         for index, sequence in zip(batch, sequences, strict=True):
             own = sums[labels[index]]
@@ -79,4 +97,10 @@ def means(
         label: {name: (total / sizes[label]).astype(np.float32) for name, total in own.items()}
         for label, own in sums.items()
     }
-    return Means(list(labels), lengths, values)
+    return Means(list(labels), lengths, values, pos)
+
+
+def replacements(found: Means, index: int) -> list[Replace]:
+    """Edits that put a prompt's means in place. The means of one group fit any prompt."""
+    values = found[index if len(set(found.groups)) > 1 else 0]
+    return [Replace(tap, value, pos=found.pos) for tap, value in values.items()]

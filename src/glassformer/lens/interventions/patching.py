@@ -46,7 +46,7 @@ def patch(
         normalize (bool): Rescale so that the corrupt runs are 0 and the clean runs 1.
         edits (EditsOfEach): Made in every run, clean and corrupt.
     """
-    experiment = Experiment(model, clean, corrupt, answers, options)
+    experiment = Experiment(model, clean, corrupt, answers, options, takes_phrases=True)
     sites = Sites.checked(experiment, over, options)
 
     def row(pairs: list[Pair], tap: Tap) -> Iterator[tuple[Trial, float]]:

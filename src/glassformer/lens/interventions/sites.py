@@ -52,7 +52,7 @@ class Sites:
             checks.choice("by", by, (*_AXES, "position", "mark"))
         taps = _taps(experiment, name)
         positions = []
-        for index, ids in enumerate(experiment.clean.texts):
+        for index, ids in enumerate(experiment.patched):
             with about_prompt(index, experiment.count):
                 positions.append(sorted(set(positions_in(ids, options.get("pos")))))
         return Sites(experiment, taps, by, _columns(experiment, taps, by), positions, subject)
@@ -63,7 +63,7 @@ class Sites:
 
     def selection(self, index: int, column: int) -> dict[str, Any]:
         """One cell's selectors. Its `pos` may be empty."""
-        positions, ids = self.positions[index], self.experiment.clean.texts[index]
+        positions, ids = self.positions[index], self.experiment.patched[index]
         if self.by in _AXES:
             return {"pos": positions, self.by: column}
         if self.by is not None:
@@ -148,7 +148,7 @@ def _taps(experiment: Experiment, name: str) -> list[Tap]:
 
 
 def _columns(experiment: Experiment, taps: list[Tap], by: str | None) -> list[str]:
-    texts = experiment.clean.texts
+    texts = experiment.patched
     if by is None:
         return ["all positions"]
     if by == "mark":

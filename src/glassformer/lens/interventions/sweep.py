@@ -88,7 +88,7 @@ def sweep(
         raise InputError(f"cells is a dict of labels and their edits, not {cells!r:.60}.")
     checks.keywords(options, SweepOptions)
     chosen = cast("PatchOptions", {**options, "metric": metric})
-    experiment = Experiment(model, prompts, None, answers, chosen)
+    experiment = Experiment(model, prompts, None, answers, chosen, takes_phrases=True)
     edits_of_cells = [edits_of_each(own) for own in cells.values()]
     for own in edits_of_cells:  # so that a mistake in the last cell does not cost the whole sweep
         with about_prompt(0, experiment.count):

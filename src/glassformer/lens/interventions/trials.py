@@ -1,11 +1,14 @@
 """Runs many edited copies of a few prompts, computing only what an edit can change."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...core.edits import Edit
+from ...core.marks import MarkedIds, marks_of
 from ...core.ops import Array
 from ...core.taps import Tap
 from ...core.weights import Floats
@@ -33,13 +36,14 @@ class Trial:
     edits: Sequence[Edit] = ()
     record: Sequence[Tap] = ()
     cell: Any = None  # the caller's name for it
+    swaps: Mapping[int, int] = field(default_factory=dict)  # other tokens, by position
     start: int = field(init=False)  # the first position that was run
     recorded: dict[str, Floats] = field(init=False)  # from there on
 
 
 class _Resumed(NamedTuple):
     trial: Trial
-    sequence: TokenSequence
+    sequences: list[TokenSequence]  # one for each continuation
     depth: int  # where it resumes: 0 at the embedding, and n at the nth block
 
 
@@ -62,41 +66,64 @@ def run_bases(
 
 
 class TrialRunner:
-    """Runs trials in batches. If `tokens` is given, only those tokens are unembedded."""
+    """Runs trials in batches. If `tokens` is given, only those tokens are unembedded.
 
-    def __init__(self, runner: Runner, tokens: list[int] | None) -> None:
-        self._runner, self._tokens = runner, tokens
+    `continuations` gives, for a prompt's index, the tokens to read after it for answers that are
+    phrases. A trial's logits then have a row for the prompt's end and for each of those tokens.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        tokens: list[int] | None,
+        continuations: Callable[[int], Sequence[Sequence[int]]],
+    ) -> None:
+        self._runner, self._tokens, self._continuations = runner, tokens, continuations
         self._narrow = runner if tokens is None else runner.only(tokens)
 
     def run(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, Floats]]:
         """Yields each trial with its last logits. Consecutive trials of one depth share a batch."""
+
+        def rows(resumed: _Resumed) -> int:
+            return sum(resumed_rows(len(own), resumed.trial.start) for own in resumed.sequences)
+
         for depth, alike in groupby(map(self._resumed, trials), lambda resumed: resumed.depth):
-            for batch in batches(alike, lambda r: resumed_rows(len(r.sequence), r.trial.start)):
+            for batch in batches(alike, rows):
                 yield from self._pass(depth, batch)
 
     def _resumed(self, trial: Trial) -> _Resumed:
         runner, base = self._runner, trial.base
-        background = base.sequence.edits
-        sequence = runner.sequence(base.ids, [*background, *trial.edits], trial.record)
-        start, depth = len(sequence) - 1, runner.config.n_layers
-        if hooks := sequence.hooks:
-            own = sequence.edits[len(background) :]
+        ids = MarkedIds(base.ids, marks_of(base.ids))
+        for position, token in trial.swaps.items():
+            ids[position] = token
+        edits = [*base.sequence.edits, *trial.edits]
+        continuations = self._continuations(base.index)
+        sequences = [runner.continued(ids, more, edits, trial.record) for more in continuations]
+        start = min([len(ids) - 1, *trial.swaps])
+        # The base's streams lack other tokens, so those are read from the embedding on.
+        depth = 0 if trial.swaps or any(continuations) else runner.config.n_layers
+        if hooks := sequences[0].hooks:
+            own = sequences[0].edits[len(base.sequence.edits) :]
             start = min([start, *hooks.first_positions(own)])
             depth = min([depth, *(runner.anatomy.depths[name] for name in hooks.needed_for(own))])
         trial.start = start
-        sequence.start_from(base.sequence, start)
-        return _Resumed(trial, sequence, depth)
+        for sequence in sequences:
+            sequence.start_from(base.sequence, start)
+        return _Resumed(trial, sequences, depth)
 
     def _pass(self, depth: int, batch: Sequence[_Resumed]) -> Iterator[tuple[Trial, Floats]]:
-        sequences = [resumed.sequence for resumed in batch]
+        sequences = [sequence for resumed in batch for sequence in resumed.sequences]
         names = (name for sequence in sequences if sequence.hooks for name in sequence.hooks.names)
         is_whole = any("logits" in name for name in names)  # such an edit needs every logit
         runner = self._runner if is_whole else self._narrow
         x = None
         if depth:
             x = runner.ops.concatenate([t.base.streams[depth - 1][t.start :] for t, _, _ in batch])
-        predictions = list(runner.predict(sequences, [1] * len(batch), max(0, depth - 1), x))
-        for (trial, sequence, _), prediction in zip(batch, predictions, strict=True):
-            logits = prediction.checked(sequence.edits).logits
+        counts = [[len(s) - len(trial.base.ids) + 1 for s in own] for trial, own, _ in batch]
+        rows = [count for own in counts for count in own]
+        predictions = iter(list(runner.predict(sequences, rows, max(0, depth - 1), x)))
+        for (trial, (sequence, *_), _), own in zip(batch, counts, strict=True):
+            found = [p.checked(sequence.edits).logits for p in islice(predictions, sum(own))]
+            logits = found[0] if len(found) == 1 else np.stack(found)
             trial.recorded = sequence.recorded()
             yield trial, logits[self._tokens] if is_whole and self._tokens else logits

@@ -76,6 +76,9 @@ function standalone(picture, { title, note, height, width = WIDTH }) {
     for (const name of mark.tagName === "text" ? [...PAINT, ...TYPE] : PAINT) {
       copies[index].setAttribute(name, style.getPropertyValue(name));
     }
+    if (style.textDecorationLine !== "none") {
+      copies[index].setAttribute("text-decoration", style.textDecorationLine);
+    }
   });
   for (const mark of words) mark.remove();
   const frame = {

@@ -5,10 +5,11 @@ import { figure } from "../draw/figure.js";
 import { cell, inkOn, legend } from "../draw/heat.js";
 import { bar, box, pressable, text, token, WIDE } from "../draw/shapes.js";
 import { clip, fixed, roughPercent } from "../format.js";
+import { switchFor } from "../panels/changes.js";
 
 /**
  * @import { Child } from "../dom.js"
- * @import { Context } from "../types.js"
+ * @import { Context, State } from "../types.js"
  * @typedef {object} Data
  * @property {"heads" | "positions"} over
  * @property {string} answer
@@ -24,17 +25,32 @@ const [LEFT, RIGHT, TOP, TALLEST] = [176, 740, 24, 252];
 /** @type {(data: Data, context: Context) => Child[]} */
 export function compare(data, context) {
   if (!data.shares) return [form(context)];
-  const { over, shares } = data;
+  const squares = squaresOf(data, context.reply.tokens);
+  const chosen = chosenAmong(squares, context.state);
+  return [[form(context), sweep(data, squares, chosen, context), card(data, chosen, context)]];
+}
+
+/** @type {(data: Data, state: State) => {kind: "head", layer: number, index: number} | undefined} */
+export function chosenHead(data, state) {
+  if (data.over !== "heads") return undefined;
+  const { layer, row } = chosenAmong(squaresOf(data, []), state);
+  return { kind: "head", layer, index: row };
+}
+
+/** @type {(squares: Square[], state: State) => Square} */
+const chosenAmong = (squares, { part }) => squares.find(({ key }) => key === part) ?? squares[0];
+
+/** The largest first.
+ * @type {(data: Data, tokens: string[]) => Square[]} */
+function squaresOf({ over, shares }, tokens) {
   const squares = shares.flatMap((rows, layer) =>
     rows.map((share, row) => {
-      const place = `${clip(context.reply.tokens[row] ?? "", 9)} (${row}), block ${layer}`;
+      const place = `${clip(tokens[row] ?? "", 9)} (${row}), block ${layer}`;
       const name = over === "heads" ? `head ${layer}.${row}` : place;
       return { layer, row, share, key: `${layer}.${row}`, name };
     }),
   );
-  squares.sort((a, b) => Math.abs(b.share) - Math.abs(a.share));
-  const chosen = squares.find(({ key }) => key === context.state.part) ?? squares[0];
-  return [[form(context), sweep(data, squares, chosen, context), card(data, chosen, context)]];
+  return squares.sort((a, b) => Math.abs(b.share) - Math.abs(a.share));
 }
 
 /** @param {Context} context */
@@ -165,7 +181,8 @@ function sweep({ over, shares, answer, other_tokens }, squares, chosen, { reply,
 }
 
 /** @type {(data: Data, square: Square, context: Context) => HTMLElement} */
-function card({ over, gaps: [first, second] }, { layer, row, share, name }, { visit }) {
+function card({ over, gaps: [first, second] }, { layer, row, share, name }, context) {
+  const { visit } = context;
   const look =
     over === "heads"
       ? visit("weights", { layer, head: row })
@@ -183,6 +200,7 @@ function card({ over, gaps: [first, second] }, { layer, row, share, name }, { vi
         {},
         `moves the logit difference from ${fixed(second)} to ${fixed(patched)}. The first prompt's is ${fixed(first)}.`,
       ),
+      over === "heads" && switchFor({ kind: "head", layer, index: row, position: null }, context),
       button({ "data-key": "look", click: look }, "Look inside"),
     ),
   );

@@ -1,8 +1,9 @@
 // One head or neuron of Why: its effect, what it reads and promotes, and its switch.
 
 import { button, html } from "../dom.js";
-import { clip, percent, roughPercent, signed } from "../format.js";
-import { isChanged, restoring, scaling } from "../panels/changes.js";
+import { clip, percent, signed } from "../format.js";
+import { switchFor } from "../panels/changes.js";
+import { fetchMoreExamples } from "../source.js";
 
 /**
  * @import { Child } from "../dom.js"
@@ -11,7 +12,8 @@ import { isChanged, restoring, scaling } from "../panels/changes.js";
  */
 
 /** @type {(data: Data, part: Part, context: Context) => HTMLElement} */
-export function card({ answer, probability, has_examples }, part, { state, reply, set, visit }) {
+export function card({ answer, probability, because }, part, context) {
+  const { reply, visit } = context;
   const { kind, layer, index, position, reads, promotes, passages } = part;
   /** @type {(title: string, ...content: Child[]) => HTMLElement} */
   const column = (title, ...content) => html("section", {}, html("h4", {}, title), ...content);
@@ -41,21 +43,13 @@ export function card({ answer, probability, has_examples }, part, { state, reply
       ),
       signed(value),
     );
-  const lacking = has_examples
-    ? `No harvest has block ${layer}'s ${kind === "head" ? "attn.z" : "mlp.post"}.`
-    : "Start the explorer with --examples and a harvest, to see texts that excite it.";
+  const indirect = part.acts_directly ? "It lowers the answer." : "It acts through later blocks.";
 
   const actions = [];
   if (kind !== "feature") {
-    const piece = { kind, layer, index, position };
-    const isOff = isChanged(state, piece);
-    const toggle = () => set(isOff ? restoring(piece) : scaling(piece, 0));
     const look = visit(kind === "head" ? "weights" : "mlp", { layer, position, [kind]: index });
     actions.push(
-      button(
-        { class: "primary", "data-key": "switch", click: toggle },
-        isOff ? "Switch it on" : "Switch it off",
-      ),
+      switchFor({ kind, layer, index, position, baseline: because ?? "mean" }, context),
       button({ "data-key": "look", click: look }, "Look inside"),
     );
   }
@@ -74,7 +68,9 @@ export function card({ answer, probability, has_examples }, part, { state, reply
       html(
         "span",
         {},
-        "Without it, ",
+        because === null
+          ? "With it at its average, "
+          : `With ${clip(reply.tokens[because], 14)} hidden from it, `,
         html("span", { class: "token" }, clip(answer, 20)),
         ` goes from ${percent(probability)} to ${percent(part.probability)}.`,
       ),
@@ -88,17 +84,59 @@ export function card({ answer, probability, has_examples }, part, { state, reply
         list(
           [
             ["measured", part.effect],
+            ["direct", part.direct],
             ["estimated", part.estimate],
           ],
           signed,
         ),
       ),
-      column("Reads", list(reads, kind === "head" ? roughPercent : signed)),
+      column("Reads", list(reads, signed)),
       column(
-        position === reply.tokens.length - 1 ? "Promotes" : "Would promote, if last",
-        list(promotes, signed),
+        "Promotes",
+        part.acts_directly && part.direct > 0
+          ? list(promotes, signed)
+          : html("span", { class: "quiet" }, indirect),
       ),
-      column("Top passages", passages?.map(quotation) ?? html("span", { class: "quiet" }, lacking)),
+      (passages || kind === "neuron") &&
+        column("Top passages", passages?.map(quotation) ?? offerExamples(context)),
     ),
   );
+}
+
+/** @type {{done: number, total: number} | undefined} */
+let harvested;
+
+/** A button that harvests every neuron's passages from the model's own text, or its progress.
+ * @param {Context} context */
+function offerExamples({ state, set, report }) {
+  async function harvest() {
+    try {
+      harvested = { done: 0, total: 1 };
+      set({}, "harvest");
+      while (harvested.done < harvested.total) {
+        harvested = await fetchMoreExamples(state);
+        set({}, "harvest");
+      }
+    } catch (error) {
+      report(error);
+    }
+    harvested = undefined;
+  }
+  if (harvested) {
+    const { done, total } = harvested;
+    return html(
+      "label",
+      {},
+      "Writing and reading text… ",
+      html("progress", { value: done, max: total }),
+    );
+  }
+  return [
+    button({ "data-key": "harvest", click: harvest }, "Find examples"),
+    html(
+      "div",
+      { class: "quiet" },
+      "The model writes text of its own, and its neurons are watched. This is done once.",
+    ),
+  ];
 }

@@ -1,16 +1,16 @@
-// Why one token: the heads and neurons behind it, on their tokens' lanes.
+// Why one token: the route from a word, through heads and neurons, to the answer.
 
 import { svg } from "../dom.js";
 import { figure } from "../draw/figure.js";
 import { cell, legend } from "../draw/heat.js";
-import { arrow, bar, box, curve, line, pressable, text, token, WIDE } from "../draw/shapes.js";
-import { clip, percent, roughPercent, shortName, signed } from "../format.js";
+import { arrow, box, curve, line, pressable, text, token, WIDE } from "../draw/shapes.js";
+import { clip, percent, shortName, signed } from "../format.js";
 import { keyOf } from "../state.js";
 import { card } from "./why-card.js";
 
 /**
  * @import { Child } from "../dom.js"
- * @import { Context } from "../types.js"
+ * @import { Context, State } from "../types.js"
  * @typedef {{value: number, is_start: boolean, before: string, token: string, after: string}} Passage
  * @typedef {object} Part
  * @property {"head" | "neuron" | "feature"} kind
@@ -19,6 +19,10 @@ import { card } from "./why-card.js";
  * @property {number} position
  * @property {number} estimate
  * @property {number} effect
+ * @property {number} direct
+ * @property {boolean} acts_directly
+ * @property {boolean} is_on_route
+ * @property {number | null} source The position that a head reads.
  * @property {number} probability The answer's, without it.
  * @property {[string, number][]} reads
  * @property {[string, number][]} promotes
@@ -27,33 +31,42 @@ import { card } from "./why-card.js";
  * @property {string} answer
  * @property {number} answer_id
  * @property {number} probability
- * @property {number[]} shares By position.
+ * @property {number | null} because The word that is followed.
+ * @property {{pos: number, effect: number, probability: number, replacements: string[]}[]} words
  * @property {Part[]} parts
  * @property {{source: number, target: number, estimate: number}[]} links
  * @property {boolean} has_examples
  */
 
-const [LEFT, RIGHT, TOP, PILL] = [186, 890, 30, 21];
-const MOST_LANES = 8; // or as many as have a part
+const [LEFT, RIGHT, TOP, PILL] = [124, 890, 30, 21];
 const TINT = 0.55; // the most under which text still reads well
 
 /** @type {(data: Data, context: Context) => Child[]} */
 export function why(data, context) {
   if (!data.parts) return [];
-  const strongest = data.parts.toSorted((a, b) => b.effect - a.effect)[0];
-  const chosen = data.parts.find((part) => keyOf(part) === context.state.part) ?? strongest;
+  const chosen = chosenPart(data, context.state);
   return [graph(data, chosen, context), chosen && card(data, chosen, context)];
+}
+
+/** By default the strongest on the route.
+ * @type {(data: Data, state: State) => Part | undefined} */
+export function chosenPart({ parts = [] }, state) {
+  const [strongest] = parts.toSorted(
+    (a, b) => Number(b.is_on_route) - Number(a.is_on_route) || b.effect - a.effect,
+  );
+  return parts.find((part) => keyOf(part) === state.part) ?? strongest;
 }
 
 /** A block's attention comes before its feed-forward. @param {Part} part */
 const depthOf = ({ kind, layer }) => 2 * layer + Number(kind !== "head");
 
-/** @param {Data} data */
-function layOut({ parts, shares }) {
-  const positions = new Set([shares.length - 1, ...parts.map((part) => part.position)]);
-  for (const position of [...shares.keys()].sort((a, b) => shares[b] - shares[a])) {
-    if (positions.size < MOST_LANES) positions.add(position);
-  }
+/**
+ * @param {Data} data
+ * @param {number} last The last position.
+ */
+function layOut({ parts, because }, last) {
+  const ends = parts.flatMap(({ position, source }) => [position, source ?? position]);
+  const positions = new Set([last, because ?? last, ...ends]);
   const depths = [...new Set(parts.map(depthOf))].sort((a, b) => a - b);
   const width = (RIGHT - LEFT) / (depths.length || 1);
   /** @param {Part} part */
@@ -79,8 +92,8 @@ function layOut({ parts, shares }) {
 
 /** @type {(data: Data, chosen: Part | undefined, context: Context) => HTMLElement} */
 function graph(data, chosen, { model, state, reply, goTo }) {
-  const { answer, probability, parts, links, shares } = data;
-  const { depths, width, lanes, spots, bottom } = layOut(data);
+  const { answer, probability, parts, links, because } = data;
+  const { depths, width, lanes, spots, bottom } = layOut(data, reply.tokens.length - 1);
   const half = Math.min(27, width / 2 - 1);
   const peak = Math.max(0.01, ...parts.map((part) => Math.abs(part.effect)));
   const heaviest = Math.max(...links.map((link) => Math.abs(link.estimate)));
@@ -94,16 +107,35 @@ function graph(data, chosen, { model, state, reply, goTo }) {
     position > (lanes[i - 1]?.position ?? -1) + 1 &&
       line(`M0 ${y - height / 2}H${LEFT}`, "quiet dashed"),
     line(`M${LEFT - 4} ${y}H${RIGHT}`, "quiet", 1, 0.35),
-    token(94, y, reply.tokens[position], "small end", 12),
-    ...bar(100, y, 42, shares[position] / Math.max(...shares), "quiet"),
-    text(LEFT - 8, y, roughPercent(shares[position]), "tiny quiet end"),
+    position === because && box(0, y - 11, LEFT - 4, 22, "blue-wash", 6),
+    token(
+      LEFT - 10,
+      y,
+      reply.tokens[position],
+      position === because ? "small bold end" : "small end",
+      12,
+    ),
   ]);
+  // A head takes information from its source's lane. A part with a direct path writes to the answer.
+  const route = parts.flatMap((part, i) => {
+    if (!part.is_on_route && part !== chosen) return [];
+    const { x, y } = spots[i];
+    const from = lanes.find(({ position }) => position === part.source)?.y ?? y;
+    const colour = Math.max(part.effect, part.direct) > 0 ? "blue" : "orange";
+    const turn = Math.max(LEFT, x - half - 40);
+    const reading = `M${LEFT - 4} ${from}H${turn}${curve(turn, from, x - half, y)}`;
+    return [
+      part.source !== null && line(reading, colour, 3),
+      part.acts_directly &&
+        line(curve(x + half, y, RIGHT, end), part.direct > 0 ? "blue" : "orange", 3),
+    ];
+  });
   const wires = links.map(({ source, target, estimate }) => {
     const [from, to] = [spots[source], spots[target]];
     const isChosen = parts[source] === chosen || parts[target] === chosen;
     const path = curve(from.x + half, from.y, to.x - half, to.y);
-    const thickness = 0.8 + (4 * Math.abs(estimate)) / heaviest;
-    return line(path, estimate < 0 ? "orange" : "blue", thickness, isChosen ? 0.9 : 0.3);
+    const thickness = 0.6 + (2 * Math.abs(estimate)) / heaviest;
+    return line(path, estimate < 0 ? "orange" : "blue", thickness, isChosen ? 0.6 : 0.2);
   });
   const pills = parts.map((part, i) => {
     const [x, y, isHead] = [spots[i].x - half, spots[i].y - PILL / 2 + 1, part.kind === "head"];
@@ -126,16 +158,19 @@ function graph(data, chosen, { model, state, reply, goTo }) {
   const isSwitched = state.changes.some((change) => change.position !== null);
   return figure(
     {
-      title: `What ${clip(answer, 30)} rests on, in ${shortName(model.name)}`,
+      title:
+        because === null
+          ? `What ${clip(answer, 30)} rests on, in ${shortName(model.name)}`
+          : `From ${clip(reply.tokens[because], 20)} to ${clip(answer, 20)}, in ${shortName(model.name)}`,
       width: WIDE,
       height: bottom + 28,
-      note: "A box's tint is measured: how far the log-probability falls without it. Lines and the tokens' shares are estimates. Dashes stand for tokens left out.",
+      note: "A box's tint is its measured effect. Thick lines show which token a head reads, and what raises the answer directly. Thin lines are estimated links. Dashes stand for tokens left out.",
     },
-    text(LEFT - 8, 15, "token's share", "tiny quiet end"),
     text(RIGHT + 6, 15, "← block", "tiny quiet"),
     columns,
     rows,
     wires,
+    route,
     pills,
     arrow(RIGHT, end, RIGHT + 14, end),
     box(RIGHT + 16, end - 30, WIDE - RIGHT - 16, 44, "blue", 8),

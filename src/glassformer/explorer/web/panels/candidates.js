@@ -2,7 +2,7 @@
 
 import { button, html, show } from "../dom.js";
 import { clip, counted, percent, whole } from "../format.js";
-import { append, hasRoom } from "./transport.js";
+import { append, hasRoom, pause } from "./transport.js";
 
 /** @import { Context, Shares } from "../types.js" */
 
@@ -50,8 +50,11 @@ export function drawCandidates(context) {
       "aria-label": `Why ${label}?`,
       "aria-current": id === reply.stop.data.answer_id && state.page === "why",
       "data-key": `why ${id}`,
-      // After the tokens in view, though Play may be a step ahead.
-      click: () => set({ page: "why", answer: id, part: null, added: state.added }),
+      click() {
+        pause();
+        // After the tokens in view, though Play may be a step ahead.
+        set({ page: "why", answer: id, because: null, part: null, added: state.added });
+      },
     };
     return html("div", { class: "row" }, pick, live && button(why, "why?"));
   });

@@ -21,8 +21,8 @@ export const isChanged = (state, part) => state.changes.some((c) => keyOf(c) ===
 
 /** @type {(part: Part, factor: number) => (state: State) => Partial<State>} */
 export const scaling = (part, factor) => (state) => {
-  const { kind, layer, index, position } = part;
-  const change = { kind, layer, index, position, factor };
+  const { kind, layer, index, position, baseline = null } = part;
+  const change = { kind, layer, index, position, factor, baseline };
   if (!isChanged(state, part)) return { changes: [...state.changes, change] };
   return { changes: state.changes.map((other) => (keyOf(other) === keyOf(part) ? change : other)) };
 };
@@ -32,8 +32,22 @@ export const restoring = (part) => (state) => ({
   changes: state.changes.filter((other) => keyOf(other) !== keyOf(part)),
 });
 
-/** @param {Context} context */
-export function drawChanges({ state, focus, reply, set }) {
+/**
+ * A button that switches a part off, or on again.
+ * @type {(part: Part, context: Context) => HTMLElement}
+ */
+export function switchFor(part, { state, set }) {
+  const isOff = isChanged(state, part);
+  const click = () => set(isOff ? restoring(part) : scaling(part, 0));
+  const label = isOff ? "Switch it on" : "Switch it off";
+  return button({ class: "primary", "data-key": "switch", click }, label);
+}
+
+/**
+ * @param {Context} context
+ * @param {{kind: string, layer: number, index: number}} [chosen] In Why's or Compare's picture.
+ */
+export function drawChanges({ state, focus, reply, set }, chosen) {
   if (handout) {
     const edits = handout.edits.map((edit) => html("p", { class: "token" }, edit));
     return show("changes", edits.length > 0 && html("h2", {}, "Edits in force"), edits);
@@ -45,9 +59,13 @@ export function drawChanges({ state, focus, reply, set }) {
     ["neuron", state.neuron ?? reply.stop.data.neuron],
     ["block", 0],
   ];
+  if (chosen) {
+    for (const part of parts.slice(0, 2))
+      part[1] = part[0] === chosen.kind ? chosen.index : undefined;
+  }
   const offers = parts.map(([kind, index]) => {
     if (index === undefined) return null;
-    const part = { kind, layer: focus.layer, index, position: null };
+    const part = { kind, layer: (chosen ?? focus).layer, index, position: null };
     const attributes = {
       "aria-label": `Switch off ${nameOf(part)}`,
       "aria-disabled": String(isChanged(state, part)),

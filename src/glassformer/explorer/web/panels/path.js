@@ -3,6 +3,7 @@
 import { button, html, range, show } from "../dom.js";
 import { counted } from "../format.js";
 import { indexIn, pagesOf } from "../order.js";
+import { pause } from "./transport.js";
 
 /** @import { Context } from "../types.js" */
 
@@ -39,7 +40,10 @@ export function drawPath({ model, state, focus, live, set }) {
         {
           "aria-current": page === state.page && "page",
           "data-key": page,
-          click: () => set({ page, part: null }),
+          click() {
+            if (page === "why") pause();
+            set({ page, part: null });
+          },
         },
         label,
       ),

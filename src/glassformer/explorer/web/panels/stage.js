@@ -2,9 +2,10 @@
 
 import { byId, html, show } from "../dom.js";
 import { indexIn, pagesOf } from "../order.js";
-import { compare } from "../pages/compare.js";
+import { chosenHead, compare } from "../pages/compare.js";
 import { map, playPass } from "../pages/map.js";
-import { why } from "../pages/why.js";
+import { chosenPart, why } from "../pages/why.js";
+import { words } from "../pages/why-words.js";
 import { VIEWS } from "../views/index.js";
 
 /** @import { Context, State } from "../types.js" */
@@ -13,6 +14,13 @@ const PAGES = { map, why, compare };
 
 /** @type {State | undefined} */
 let last;
+
+/** The head or neuron that is chosen in the page's picture.
+ * @param {Context} context */
+export function chosenOn({ state, reply }) {
+  if (state.page === "why") return chosenPart(reply.stop.data, state);
+  return state.page === "compare" ? chosenHead(reply.stop.data, state) : undefined;
+}
 
 /** @param {Context} context */
 export function drawStage(context) {
@@ -31,6 +39,7 @@ export function drawStage(context) {
     html("h2", {}, number !== null && html("span", { class: "quiet" }, `${number} `), title),
     html("span", { class: "formula" }, formula),
   );
+  const isWhy = state.page === "why" && data.words;
   const warning = reply.warning && html("p", { class: "warning" }, reply.warning);
   // When presenting, each of these is a slide. The rest of the words go with the second.
   const [second, ...later] = others;
@@ -38,7 +47,7 @@ export function drawStage(context) {
   const slides = more.length || second ? [rest, ...later] : [];
   show(
     "stage",
-    html("div", { class: "screen" }, heading, warning, lead, main),
+    html("div", { class: "screen" }, heading, warning, isWhy && words(data, context), lead, main),
     slides.map((slide) => html("div", { class: "slide", "data-title": title }, slide)),
   );
 

@@ -16,7 +16,10 @@ export const hasRoom = ({ reply, model }) => reply.ids.length < model.context;
 
 /** @type {(context: Context, token: number, gesture?: string) => void} */
 export const append = ({ state, set }, token, gesture) =>
-  set({ added: [...state.added, token], position: null, answer: null, part: null }, gesture);
+  set(
+    { added: [...state.added, token], position: null, answer: null, because: null, part: null },
+    gesture,
+  );
 
 /** @param {App} app */
 export function connectTransport({ set, state, shown }) {
@@ -41,7 +44,10 @@ export function connectTransport({ set, state, shown }) {
   });
   byId("undo").addEventListener("click", () => {
     pause();
-    set((now) => ({ ...withoutPositions(now), added: now.added.slice(0, -1) }));
+    const [context, { added }] = [shown(), state()];
+    if (!context || !added.length) return;
+    const keptTokens = context.reply.ids.length - context.state.added.length + added.length - 1;
+    set({ ...withoutPositions(state(), keptTokens), added: added.slice(0, -1) });
   });
 }
 

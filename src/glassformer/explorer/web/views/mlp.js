@@ -58,7 +58,7 @@ function neurons({ name, gated, curve, top, neuron: chosen }, { live, goTo }) {
   const peak = Math.max(...top.map(({ post }) => Math.abs(post)));
   return figure(
     {
-      title: `${name}, and the neurons that fire most`,
+      title: `${name}, with the chosen neuron and those that fire most`,
       height: 224,
       note:
         gated &&
