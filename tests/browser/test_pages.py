@@ -9,7 +9,7 @@ import glassformer as gf
 from glassformer.text.display import percent, visible
 
 from ..conftest import load, python
-from ..serving import settle
+from ..serving import running, settle
 from .driving import (
     FAMILIES,
     PROMPT,
@@ -167,6 +167,15 @@ def test_looking_inside_shows_the_chosen_neuron(page, url, gpt2):
     settle(page)
     press(page, "Look inside")
     assert any(str(neuron.index) in text for text in texts(page, "#stage svg text"))
+
+
+def test_examples_are_found_from_a_neurons_card(page, folder):
+    with running("explore", "--no-browser", "-m", folder) as server:
+        visit(page, server.url, page="why", prompt="abcd", because="none")
+        page.get_by_role("button", name=re.compile("^neuron .* at ")).first.click()
+        page.get_by_role("button", name="Find examples").click()
+        page.wait_for_selector("#card mark")
+        assert len(texts(page, "#card mark")) == 4
 
 
 def test_compare(page, url, gpt2):

@@ -142,9 +142,9 @@ def test_from_a_notebook(folder, capsys):
             )
             assert client.get(f"http://{urlsplit(root).netloc}/").status_code == 403
             reply = client.post(f"{root}api/view", json={"prompt": "abcd", "page": "why"}).json()
-            while (steps := client.post(f"{root}api/examples", json={}).json())["done"] < steps[
-                "total"
-            ]:
+            while (steps := client.post(f"{root}api/examples", json={"prompt": ""}).json())[
+                "done"
+            ] < steps["total"]:
                 pass
             later = client.post(f"{root}api/view", json={"prompt": "abcd", "page": "why"}).json()
     finally:

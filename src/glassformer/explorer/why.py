@@ -43,7 +43,7 @@ def why(lessons: LessonCache, view: View, examples: Mapping[str, TopExamples]) -
         sentences = [*sentences, "These numbers ignore what you switch off here."]
     quantity = "log-odds" if shown.quantity == "log odds" else "log p"
     data = _data(shown, lesson, examples) | {"answer_id": answer, "answer": lesson.label(answer)}
-    return Stop([" ".join(sentences)], f"effect = how far the answer's {quantity} falls", data)
+    return Stop([" ".join(sentences)], f"effect = the mean fall in the answer's {quantity}", data)
 
 
 def _overview(found: lens.Why) -> str:

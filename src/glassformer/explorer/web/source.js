@@ -62,9 +62,10 @@ export async function fetchView(state) {
  * Harvests the next share of the neurons' examples. The view is then asked for afresh.
  * @type {(state: State) => Promise<{done: number, total: number}>}
  */
-export function fetchMoreExamples(state) {
+export async function fetchMoreExamples(state) {
+  const progress = await ask("examples", viewOf(state));
   latest = undefined;
-  return ask("examples", viewOf(state));
+  return progress;
 }
 
 /** @type {(state: State, kind: Sum, index: number) => Promise<Working>} */

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ...support.checks import listing
 from ...text.display import visible
@@ -31,17 +31,17 @@ def sentences(why: Explanation, route: Route | None) -> list[str]:
             if is_little
             else "So that word holds it back.",
         ]
-    return [*told, *_movers(why, route.heads), *_backup(why, route), _verdict(why, route)]
+    return [*told, *_movers(why, route), *_backup(why, route), _verdict(why, route)]
 
 
 def wrapped(sentence: str) -> str:
     return textwrap.fill(sentence, 100, break_on_hyphens=False)
 
 
-def _movers(why: Explanation, heads: Sequence[Component]) -> Iterator[str]:
+def _movers(why: Explanation, route: Route) -> Iterator[str]:
     """A sentence for each group of heads that read the same token and act alike."""
     groups = defaultdict[tuple[int, int, bool], list[Component]](list)
-    for head in heads:
+    for head in route.heads:
         is_direct = head.acts_directly and head.direct > 0
         groups[head.pos, head.pos if head.source is None else head.source, is_direct].append(head)
     for (pos, source, is_direct), group in sorted(
@@ -50,9 +50,13 @@ def _movers(why: Explanation, heads: Sequence[Component]) -> Iterator[str]:
         names = listing([f"{head.layer}.{head.index}" for head in group], "and")
         subject, s = (f"Heads {names}", "") if len(group) > 1 else (f"Head {names}", "s")
         reading = "that token itself" if source == pos else _quoted(why.tokens[source])
+        if source > route.word.pos:
+            reading += f", which by then depends on {_quoted(route.word.token)},"
         action = f"act{s} through later blocks"
         if is_direct:
-            promoted = dict.fromkeys(_quoted(token.text) for token in group[0].promotes[:3])
+            texts = [token.text for token in group[0].promotes]
+            count = max(3, texts.index(why.answer) + 1 if why.answer in texts else 0)
+            promoted = dict.fromkeys(map(_quoted, texts[:count]))
             leader = f"{group[0].layer}.{group[0].index}" if len(group) > 1 else "it"
             action = (
                 f"raise{s} the answer directly ({leader} promotes {listing(promoted, 'and')} most)"
@@ -71,18 +75,18 @@ def _backup(why: Explanation, route: Route) -> Iterator[str]:
 
 
 def _verdict(why: Explanation, route: Route) -> str:
-    fall = why.probability - route.word.probability
+    fall, word = why.probability - route.word.probability, _quoted(route.word.token)
     heads = "that head" if len(route.heads) == 1 else f"those {len(route.heads)} heads"
     neurons = "1 neuron" if len(route.neurons) == 1 else f"{len(route.neurons)} neurons"
     sets = [(heads, route.without_heads), (f"{heads} and {neurons}", route.without_parts)]
     for parts, left in sets if route.heads else [(neurons, route.without_parts)]:
         if why.probability - left > _MOST_OF_IT * fall:
             return (
-                f"Hiding the word from just {parts} takes the answer to {_percent(left)}, which is "
-                "most of that fall."
+                f"Hiding {word} from just {parts} takes the answer from "
+                f"{_percent(why.probability)} to {_percent(left)}."
             )
     return (
-        "No small set of parts explains it: hiding the word from all of the leading ones takes the "
+        f"No small set of parts explains it: hiding {word} from all of the leading ones takes the "
         f"answer only to {_percent(route.without_parts)}."
     )
 
