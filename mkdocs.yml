@@ -13,7 +13,7 @@ theme:
 nav:
   - index.md
   - Learn: [explorer.md, tutorial.md]
-  - Run a model: [commands.md, library.md, server.md, training.md, models.md]
+  - Run a model: [commands.md, library.md, translation.md, server.md, training.md, models.md]
   - Look inside: [taps.md, lens.md, experiments.md, why.md, features.md]
   - Score text: [scoring.md, tables.md]
   - How it works: [families.md, architecture.md, performance.md]

@@ -19,6 +19,7 @@ SECTIONS = (
     "startup",
     "peers",
     "limits",
+    "translation",
     "patching",
     "gradients",
     "harvest",
@@ -40,7 +41,7 @@ SECTIONS = (
 @click.option(
     "--llama-bench", type=Path, help="ik_llama.cpp's llama-bench, to race too, on SmolLM2."
 )
-@click.option("--update", is_flag=True, help="Write the results into docs/performance.md.")
+@click.option("--update", is_flag=True, help="Write the results into the docs.")
 def main(
     sections: tuple[str, ...],
     data: Path,

@@ -1,6 +1,5 @@
 """What a benchmark is given, and how its tables reach the docs."""
 
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -37,13 +36,11 @@ def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
 
 
 def update_docs(name: str, content: str) -> None:
-    """Replace what stands between <!-- name --> and <!-- end --> in the performance page."""
-    page = DOCS / "performance.md"
-    text, count = re.subn(
-        f"(?s)(<!-- {name} -->\n).*?(<!-- end -->)",
-        lambda match: f"{match[1]}{content}\n{match[2]}",
-        page.read_text(encoding="utf-8"),
-    )
-    if count != 1:
-        raise LookupError(f"{page} needs one place marked <!-- {name} -->")
-    page.write_text(text, encoding="utf-8")
+    """Replace what stands between <!-- name --> and <!-- end --> in the page that has them."""
+    marker = f"<!-- {name} -->\n"
+    pages = [page for page in DOCS.glob("*.md") if marker in page.read_text(encoding="utf-8")]
+    if len(pages) != 1:
+        raise LookupError(f"The docs need one place marked {marker}")
+    before, _, rest = pages[0].read_text(encoding="utf-8").partition(marker)
+    after = rest[rest.index("<!-- end -->") :]
+    pages[0].write_text(f"{before}{marker}{content}\n{after}", encoding="utf-8")

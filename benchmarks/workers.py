@@ -50,7 +50,10 @@ def _serve(pipe: Connection, entrant: Entrant, model: str, threads: int) -> None
     os.environ.update(entrant.environment)
     adapter = import_module(f"benchmarks.engines.{entrant.module}").Adapter
     engine = adapter(model, entrant.precision, threads)
-    jobs.decode(engine, list(range(8)), tokens=4)
+    if hasattr(engine, "translate"):
+        engine.translate(["Good morning."], 1)
+    else:
+        jobs.decode(engine, list(range(8)), tokens=4)
     pipe.send(None)
     while True:
         job, arguments = pipe.recv()

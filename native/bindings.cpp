@@ -107,23 +107,27 @@ class Cpu {
   }
 
   Result attend(const Array& array, const std::vector<Stretch>& stretches, float scale,
-                size_t window, float soft_cap) {
+                size_t window, float soft_cap, bool causal, const std::optional<Array>& bias) {
     const Input queries = array.rows();
-    const std::vector<Span> spans = spans_of(stretches, queries.rows);
+    const AttentionRule rule{scale, window, soft_cap, causal, bias ? bias->rows() : Input{}};
+    std::vector<Span> spans = spans_of(stretches, queries.rows);
+    if (!causal && !bias) spans = joined(spans);
     const CacheView& shape = spans.front().cache;
     require(queries.columns % (shape.heads * shape.head_width) == 0,
             "the queries do not fit the cache");
     require(scale > 0 && soft_cap >= 0, "the scale and the cap must be positive");
+    require(causal || window == 0, "only causal attention has a window");
+    require(
+        !bias || (rule.bias.rows % 2 && rule.bias.columns * shape.head_width == queries.columns),
+        "the bias needs an odd number of offsets for each head");
     for (const auto& [cache, position, count] : stretches) {
-      require(position <= cache->length() && count <= cache->length() - position,
+      const size_t length = cache->length();
+      require(causal ? position <= length && count <= length - position : length > 0,
               "the cache does not hold those positions");
     }
     return compute(
         queries.rows, queries.columns,
-        [&](Output out) {
-          kernels_.attend(pool_, queries, spans.data(), spans.size(), {scale, window, soft_cap},
-                          out);
-        },
+        [&](Output out) { kernels_.attend(pool_, queries, spans.data(), spans.size(), rule, out); },
         array.shape());
   }
 
@@ -198,7 +202,7 @@ class Cpu {
       require(cache != nullptr, "a cache is missing");
       require(count > 0, "a sequence has no rows");
       require(count <= rows - row, "the sequences have more rows than the array");
-      spans.push_back({cache->view(), row, position, count});
+      spans.push_back({cache->view(), row, position, count, cache->length()});
       const CacheView &first = spans.front().cache, &last = spans.back().cache;
       require(first.heads == last.heads && first.head_width == last.head_width,
               "the caches differ in shape");
@@ -206,6 +210,19 @@ class Cpu {
     }
     require(row == rows, "the sequences have fewer rows than the array");
     return spans;
+  }
+
+  // Neighbours that read one cache, as the beams of a translation do, then read it only once.
+  static std::vector<Span> joined(const std::vector<Span>& spans) {
+    std::vector<Span> result;
+    for (const Span& span : spans) {
+      if (!result.empty() && result.back().cache.data == span.cache.data) {
+        result.back().count += span.count;
+      } else {
+        result.push_back(span);
+      }
+    }
+    return result;
   }
 
   const Kernels& kernels_;
@@ -278,7 +295,8 @@ NB_MODULE(_kernels, module) {
       .def("linear", &Cpu::linear, "x"_a, "matrix"_a, "bias"_a.none())
       .def("matmul", &Cpu::matmul)
       .def("append_cache", &Cpu::append_cache)
-      .def("attend", &Cpu::attend)
+      .def("attend", &Cpu::attend, "queries"_a, "spans"_a, "scale"_a, "window"_a, "soft_cap"_a,
+           "causal"_a = true, "bias"_a = nb::none())
       .def("layer_norm", &Cpu::layer_norm)
       .def("rms_norm", &Cpu::rms_norm)
       .def("rotate", &Cpu::rotate)

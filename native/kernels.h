@@ -106,6 +106,7 @@ struct CacheView {
 struct Span {
   CacheView cache;
   size_t row, position, count;
+  size_t keys = 0;  // how many the cache holds, which matters only to attention that is not causal
 };
 
 // How a query's dot product with a key becomes a score. Zero means no window, or no cap.
@@ -113,6 +114,10 @@ struct AttentionRule {
   float scale;
   size_t window;  // a query sees only this many keys, its own included
   float soft_cap;
+  bool causal = true;  // if not, a query sees every key
+  // Added to the scores: [offset][head], for a key's offset from its query. The middle row is for
+  // 0, and the first and last hold for any further off.
+  Input bias = {};
 };
 
 enum class Activation { gelu, gelu_tanh, relu, silu };
@@ -125,7 +130,7 @@ struct Kernels {
 
   // Copies the spans' keys and values, each [row][head * head_width], into their caches.
   void (*append_cache)(Pool&, Input keys, Input values, const Span* spans, size_t span_count);
-  // Causal attention of each span's queries over its cache.
+  // Attention of each span's queries over its cache.
   void (*attend)(Pool&, Input queries, const Span* spans, size_t span_count, AttentionRule, Output);
 
   void (*layer_norm)(Pool&, Input x, const float* gain, const float* bias, float epsilon, Output);

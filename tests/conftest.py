@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 import glassformer as gf
 from glassformer.backends import has_native
 
-from . import tiny
+from . import tiny, tiny_seq2seq
 
 settings.register_profile(
     "seeded",
@@ -69,6 +69,17 @@ def family_folder(request, tmp_path_factory):
 def any_model(request, family_folder):
     """A tiny model of each family, on each backend."""
     return gf.load(family_folder, backend=request.param)
+
+
+@pytest.fixture(scope="session", params=list(tiny_seq2seq.CONFIGS))
+def seq2seq_folder(request, tmp_path_factory):
+    return tiny_seq2seq.write(tmp_path_factory.mktemp(request.param), request.param)
+
+
+@pytest.fixture(scope="session", params=BACKENDS)
+def seq2seq(request, seq2seq_folder):
+    """A tiny encoder-decoder of each family, on each backend."""
+    return gf.load(seq2seq_folder, backend=request.param)
 
 
 @pytest.fixture(scope="session")

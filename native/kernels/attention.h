@@ -1,4 +1,4 @@
-// Causal attention over cached keys and values, a tile of queries at a time. It is made of the same
+// Attention over cached keys and values, a tile of queries at a time. It is made of the same
 // product and softmax as attention written out in steps, and gives the same bits.
 #pragma once
 
@@ -29,13 +29,26 @@ void append_cache(Pool& pool, Input keys, Input values, const Span* spans, size_
   });
 }
 
+// Scales one query's scores, and adds to each the bias of its key's offset. `bias` is one head's.
+void add_bias(float* scores, size_t first, size_t end, size_t query, float scale, Input bias) {
+  const size_t middle = bias.rows / 2;
+  for (size_t key = first; key < end; ++key) {
+    const size_t offset = smaller(larger(key + middle, query) - query, 2 * middle);
+    scores[key] = scores[key] * scale + bias[offset][0];
+  }
+}
+
 // Attention for queries that share their keys. The first stands at `position`, and each of the
 // others `step` further on.
-void attend_tile(Input queries, const Packed& keys, const Packed& values, size_t position,
-                 size_t step, AttentionRule rule, Output out) {
-  const size_t visible = position + (queries.rows - 1) * step + 1;
+void attend_tile(Input queries, const Span& span, size_t group, size_t position, size_t step,
+                 AttentionRule rule, Output out) {
+  const Packed keys = span.cache.keys(group), values = span.cache.values(group);
+  const auto end_key = [&](size_t row) {
+    return rule.causal ? position + row * step + 1 : span.keys;
+  };
+  const size_t visible = end_key(queries.rows - 1);
   const auto first_key = [&](size_t row) {
-    const size_t past = position + row * step + 1;
+    const size_t past = end_key(row);
     return rule.window && past > rule.window ? past - rule.window : 0;
   };
   // Keys before the window are skipped in whole strips, so that each sum keeps its lanes.
@@ -44,11 +57,19 @@ void attend_tile(Input queries, const Packed& keys, const Packed& values, size_t
   const Output weights{scratch(queries.rows * stride), queries.rows, visible, stride};
   multiply<Float32>({queries, keys, nullptr, weights}, skipped, visible);
   for (size_t row = 0; row < queries.rows; ++row) {
-    const size_t past = position + row * step + 1;
+    const size_t past = end_key(row);
     float* scores = weights[row] + skipped;
-    if (rule.soft_cap) row_soft_cap(scores, past - skipped, rule.scale, rule.soft_cap, scores);
+    float scale = rule.scale;  // until a step has applied it
+    if (rule.soft_cap) {
+      row_soft_cap(scores, past - skipped, scale, rule.soft_cap, scores);
+      scale = 1;
+    }
+    if (rule.bias.rows) {
+      add_bias(weights[row], skipped, past, position + row * step, scale, rule.bias);
+      scale = 1;
+    }
     for (size_t key = skipped; key < first_key(row); ++key) weights[row][key] = -kInfinity;
-    row_softmax(scores, past - skipped, rule.soft_cap ? 1 : rule.scale, scores);
+    row_softmax(scores, past - skipped, scale, scores);
     std::memset(weights[row] + past, 0, (visible - past) * sizeof(float));
   }
   multiply<Float32>({weights, values, nullptr, out, {}, skipped}, 0, out.columns);
@@ -60,14 +81,13 @@ void attend(Pool& pool, Input queries, const Span* spans, size_t span_count, Att
   constexpr size_t kQueriesPerTile = 12;
   const size_t width = spans[0].cache.head_width, heads = queries.columns / width;
   const size_t heads_per_group = heads / spans[0].cache.heads;
-  if (heads_per_group > 1 && queries.rows == span_count) {
+  if (heads_per_group > 1 && queries.rows == span_count && !rule.bias.rows) {
     // Each sequence has one new token. A group's heads go together, and read its keys only once.
     return pool.for_each(spans[0].cache.heads * span_count, [&](size_t task) {
       const size_t group = task / span_count, first = group * heads_per_group * width;
       const Span& span = spans[task % span_count];
-      attend_tile({queries[span.row] + first, heads_per_group, width, width},
-                  span.cache.keys(group), span.cache.values(group), span.position, 0, rule,
-                  {out[span.row] + first, heads_per_group, width, width});
+      attend_tile({queries[span.row] + first, heads_per_group, width, width}, span, group,
+                  span.position, 0, rule, {out[span.row] + first, heads_per_group, width, width});
     });
   }
   // With fewer heads than keep the threads busy, each head's tiles are dealt among several tasks.
@@ -77,10 +97,12 @@ void attend(Pool& pool, Input queries, const Span* spans, size_t span_count, Att
   pool.for_each(heads * span_count * deals, [&](size_t task) {
     const size_t head = task / deals / span_count, shared = head / heads_per_group;
     const Span& span = spans[task / deals % span_count];
+    AttentionRule own = rule;
+    if (rule.bias.rows) own.bias = rule.bias.column_range(head, 1);
     for (size_t i = task % deals * kQueriesPerTile; i < span.count; i += deals * kQueriesPerTile) {
       const size_t row = span.row + i, rows = smaller(kQueriesPerTile, span.count - i);
-      attend_tile(queries.row_range(row, rows).column_range(head * width, width),
-                  span.cache.keys(shared), span.cache.values(shared), span.position + i, 1, rule,
+      attend_tile(queries.row_range(row, rows).column_range(head * width, width), span, shared,
+                  span.position + i, 1, own,
                   out.row_range(row, rows).column_range(head * width, width));
     }
   });

@@ -98,7 +98,7 @@ void check_attention(const Kernels& kernels, Pool& pool, size_t length, size_t w
   Table q(length, kHeads * width), k(length, kShared * width), v(length, kShared * width);
   const auto run = [&](KeyValues& cache, size_t position, size_t count, Table& out) {
     cache.claim(position, count);
-    const Span span{cache.view(), 0, position, count};
+    const Span span{cache.view(), 0, position, count, cache.length()};
     const auto rows = [&](Table& table) { return table.grid().row_range(position, count); };
     kernels.append_cache(pool, rows(k), rows(v), &span, 1);
     kernels.attend(pool, rows(q), &span, 1, rule, rows(out));
@@ -110,23 +110,29 @@ void check_attention(const Kernels& kernels, Pool& pool, size_t length, size_t w
   const bool close = matches(whole, 1e-5, [&](size_t row, size_t column) {
     const size_t head = column / width * width,
                  shared = column / width / (kHeads / kShared) * width;
+    const size_t visible = rule.causal ? row + 1 : length;
     if (column == head) {
-      weights.assign(row + 1, 0);
-      for (size_t key = 0; key <= row; ++key) {
+      weights.assign(visible, 0);
+      for (size_t key = 0; key < visible; ++key) {
         for (size_t d = 0; d < width; ++d) weights[key] += q[row][head + d] * k[key][shared + d];
         double score = weights[key] * rule.scale;
         if (rule.soft_cap) score = rule.soft_cap * std::tanh(score / rule.soft_cap);
+        if (const long middle = rule.bias.rows / 2) {
+          score +=
+              rule.bias[middle + std::clamp(long(key) - long(row), -middle, middle)][head / width];
+        }
         weights[key] = rule.window && key + rule.window <= row ? 0 : std::exp(score);
       }
     }
     double total = 0, mixed = 0;
-    for (size_t key = 0; key <= row; ++key) {
+    for (size_t key = 0; key < visible; ++key) {
       total += weights[key];
       mixed += weights[key] * v[key][shared + column - head];
     }
     return mixed / total;
   });
   report(close, kernels, "attention", length, width);
+  if (!rule.causal) return;
 
   run(cache, 0, length / 2, stepwise);
   fork.copy(cache, length / 2);
@@ -230,6 +236,13 @@ int main() {
       }
     }
     check_attention(kernels, pool, 900, 5, {0.4f, 100, 0});
+    Table bias(9, 4);
+    for (const bool causal : {true, false}) {
+      for (const size_t length : {1, 13, 40}) {
+        check_attention(kernels, pool, length, 16, {0.4f, 0, 0, causal});
+        check_attention(kernels, pool, length, 5, {0.4f, 0, 0, causal, bias.grid()});
+      }
+    }
     for (const size_t n : {1, 3, 8, 15, 16, 17, 100, 1601}) {
       for (const size_t rows : {1, 13}) check_rows(kernels, pool, rows, n);
     }

@@ -21,10 +21,12 @@ from .engine.chat import Chat
 from .engine.loading import load, load_tokenizer
 from .engine.marked_prompts import Prompts, Substring
 from .engine.model import Model
+from .engine.prompts import Seq2Seq
 from .engine.results import Candidate, Completion, Distribution, Logits, Piece, Scores
 from .engine.traces.trace import Trace
 from .lens.display.coloured_text import show
 from .lens.parameters import Parameters, parameters
+from .lens.translation import Translation, translate
 from .support.errors import CheckpointError, GlassformerError, GlassformerWarning, InputError
 from .text.tokenizer import Token, Tokenizer
 
@@ -109,6 +111,7 @@ __all__ = [
     "Sae",
     "Scale",
     "Scores",
+    "Seq2Seq",
     "Substring",
     "SubwordSurprisal",
     "Surprisal",
@@ -118,6 +121,7 @@ __all__ = [
     "Trace",
     "Trainable",
     "TrainingReport",
+    "Translation",
     "WordSurprisal",
     "Zero",
     "cloze",
@@ -138,4 +142,5 @@ __all__ = [
     "surprisal_file",
     "surprisal_table",
     "train",
+    "translate",
 ]

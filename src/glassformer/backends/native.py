@@ -141,5 +141,8 @@ class NativeOps(NumpyOps):
     def read_cache(self, cache: LayerCache) -> tuple[Array, Array]:
         return cache.keys(), cache.values()
 
-    def _attend(self, queries: Array, spans: Sequence[Span], rule: AttentionRule) -> Array:
-        return self.cpu.attend(queries, spans, rule.scale, rule.window or 0, rule.soft_cap or 0.0)
+    def _attend(
+        self, queries: Array, spans: Sequence[Span], rule: AttentionRule, bias: Array = None
+    ) -> Array:
+        window, cap = rule.window or 0, rule.soft_cap or 0.0
+        return self.cpu.attend(queries, spans, rule.scale, window, cap, rule.causal, bias)

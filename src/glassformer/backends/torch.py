@@ -216,7 +216,11 @@ class TorchOps:
     def read_cache(self, cache: LayerCache) -> tuple[Array, Array]:
         return cache.keys, cache.values
 
-    def _attend(self, queries: Array, spans: Sequence[Span], rule: AttentionRule) -> Array:
+    def _attend(
+        self, queries: Array, spans: Sequence[Span], rule: AttentionRule, bias: Array = None
+    ) -> Array | None:
+        if not rule.causal or bias is not None:
+            return None
         if (batch := spans[0][0].batch) and len(batch[0]) == len(queries):
             return self._mix(len(spans), rule, queries, *batch)
         parts = zip(queries.split([count for _, _, count in spans]), spans, strict=True)

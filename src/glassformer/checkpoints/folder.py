@@ -10,7 +10,11 @@ from ..core.config import Settings
 from ..support.errors import CheckpointError
 
 CONFIG = "config.json"
-TOKENIZER_FILES = (("tokenizer.json",), ("vocab.json", "merges.txt"))
+TOKENIZER_FILES = (
+    ("tokenizer.json",),
+    ("vocab.json", "merges.txt"),
+    ("source.spm", "target.spm", "vocab.json"),
+)
 TOKENIZER_EXTRAS = (
     "tokenizer_config.json",
     "added_tokens.json",
@@ -40,6 +44,13 @@ def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
 
 def read_settings(folder: Path) -> Settings:
     return Settings(read_json(folder / CONFIG), str(folder / CONFIG))
+
+
+def read_search_settings(folder: Path) -> Settings:
+    """How the checkpoint wants to be searched. Older ones say so in config.json."""
+    path = folder / "generation_config.json"
+    path = path if path.is_file() else folder / CONFIG
+    return Settings(read_json(path), str(path))
 
 
 def read_tokenizer_settings(folder: Path) -> dict[str, Any]:

@@ -46,6 +46,12 @@ def locate(name: str | os.PathLike[str], *parts: Part, revision: str | None = No
     return folder
 
 
+def is_at_hand(name: str) -> bool:
+    """Whether a hub model would load with nothing to download."""
+    snapshot = _cached(name, "main")
+    return snapshot is not None and _is_complete(snapshot, ("config", "tokenizer", "weights"))
+
+
 def _find(name: str | os.PathLike[str], parts: Collection[Part], revision: str | None) -> Path:
     if not isinstance(name, str | os.PathLike):
         raise CheckpointError(f"A model is a hub name such as 'gpt2' or a folder, not {name!r}.")

@@ -19,6 +19,7 @@ COMMANDS = (
     "generate",
     "next",
     "why",
+    "translate",
     "tokens",
     "explain",
     "explore",

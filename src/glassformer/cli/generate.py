@@ -1,6 +1,7 @@
 import click
 
 from .. import Completion, InputError, Model
+from ..core.config import EncoderDecoderConfig
 from . import options
 from .inputs import read_file, read_source, warn_of_trailing_space
 from .loading import load
@@ -32,6 +33,7 @@ generation = options.group(
     "--samples", type=click.IntRange(1, _MOST_TEXTS), default=1, help="Texts for each prompt."
 )
 @click.option("--batch-size", type=int, default=32, show_default=True, help="Texts made at once.")
+@click.option("--beams", type=int, help="Search for the likeliest text, and do not sample.")
 @generation
 @options.sampling
 @options.reading
@@ -43,6 +45,7 @@ def command(
     prompts: str | None,
     samples: int,
     batch_size: int,
+    beams: int | None,
     generation: Keywords,
     sampling: Keywords,
     reading: Keywords,
@@ -57,9 +60,10 @@ def command(
         raise InputError(f"That is {len(lines) * samples:,} texts; the limit is {_MOST_TEXTS:,}.")
     warn_of_trailing_space(*lines)
     model = load(**loading)
-    keywords = generation | sampling | reading
+    keywords: Keywords = generation | sampling | reading | {"beams": beams}
+    echo = echo and not isinstance(model.config, EncoderDecoderConfig)  # it writes a new text
     texts = [line for line in lines for _ in range(samples)]
-    is_streamed = len(texts) == 1 and not as_json
+    is_streamed = len(texts) == 1 and not as_json and beams is None
     try:
         if is_streamed:
             completions = [_stream(model, texts[0], keywords, echo)]
@@ -75,7 +79,8 @@ def command(
         if as_json:
             write_json({"prompt": text} | {name: getattr(completion, name) for name in _FIELDS})
         elif not is_streamed:
-            write(f"--- {number} ---\n{text if echo else ''}{completion.text}\n")
+            heading = f"--- {number} ---\n" if len(texts) > 1 else ""
+            write(f"{heading}{text if echo else ''}{completion.text}\n")
     if any(completion.finish_cause == "context" for completion in completions):
         note(
             f"Stopped at the end of the model's context, {model.config.context:,} tokens. With "

@@ -1,6 +1,7 @@
 import click
 import numpy as np
 
+from .. import Seq2Seq
 from . import drawing, options
 from .inputs import read_source, warn_of_trailing_space
 from .loading import load
@@ -13,6 +14,9 @@ from .terminal import write_json
 @click.option(
     "--top", type=click.IntRange(1), default=10, show_default=True, help="Tokens to show."
 )
+@click.option(
+    "--target", metavar="TEXT", help="For an encoder-decoder: what it has written so far."
+)
 @options.sampling
 @options.reading
 @options.loading
@@ -20,6 +24,7 @@ from .terminal import write_json
 def command(
     source: Keywords,
     top: int,
+    target: str | None,
     sampling: Keywords,
     reading: Keywords,
     loading: Keywords,
@@ -28,7 +33,9 @@ def command(
     """Show the most likely tokens after TEXT, with their probabilities over the whole vocabulary."""
     prompt = read_source(**source)
     warn_of_trailing_space(prompt)
-    distribution = load(**loading).next(prompt, **sampling, **reading)
+    distribution = load(**loading).next(
+        prompt if target is None else Seq2Seq(prompt, target), **sampling, **reading
+    )
     candidates = distribution.top(top)
     others = int(np.count_nonzero(distribution.probs)) - len(candidates)
     if as_json:

@@ -57,8 +57,10 @@ def _show(count: Parameters) -> None:
         table.add_row(label, f"{getattr(count, part):,}", f"{share:.1%}", drawing.bar(share, 40))
     table.add_row("total", f"{count.total:,}", style="bold")
     memory = ", ".join(f"{quantity(count.memory(p), 'B')} in {p}" for p in PRECISIONS)
+    encoder = getattr(config, "n_encoder_layers", 0)
+    layers = f"{encoder} encoder and {config.n_layers} decoder" if encoder else config.n_layers
     drawing.console().print(
-        f"{inert(count.name)}: {config.n_layers} layers, width {config.d_model:,}, "
+        f"{inert(count.name)}: {layers} layers, width {config.d_model:,}, "
         f"{config.n_heads} heads, {config.vocab_size:,} tokens, context {config.context:,}\n",
         table,
         f"\nWeights:   {memory}\n"

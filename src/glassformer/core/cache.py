@@ -12,6 +12,7 @@ class KVCache:
     def __init__(self, capacity: int, *, transient: bool = False) -> None:
         self.capacity, self.transient = capacity, transient
         self._layers: dict[int, LayerCache] = {}
+        self._shape = 0, 0  # heads and d_head
         # Another cache, and how many of its positions begin this one. They are copied on first use.
         self.prefix: tuple[KVCache, int] | None = None
 
@@ -21,11 +22,20 @@ class KVCache:
         if self.transient:
             self._layers.clear()
 
+    def __getitem__(self, layer: int) -> LayerCache:
+        return self._layers[layer]
+
+    def copy_from(self, other: "KVCache", length: int, ops: Ops) -> None:
+        """Take another's first positions, into this one's own memory where it has some."""
+        for layer, cache in other._layers.items():
+            ops.copy_cache(self.layer(layer, ops, *other._shape), cache, length)
+
     def layer(self, layer: int, ops: Ops, heads: int, d_head: int) -> LayerCache:
         cache = self._layers.get(layer)
         if cache is None:
             if self.transient:
                 self._layers.clear()
+            self._shape = heads, d_head
             cache = self._layers[layer] = ops.new_cache(heads, d_head, self.capacity)
             if self.prefix:
                 parent, length = self.prefix

@@ -32,6 +32,13 @@ class Config:
         object.__setattr__(self, "n_kv_heads", self.n_kv_heads or self.n_heads)
 
 
+@dataclass(frozen=True, kw_only=True)
+class EncoderDecoderConfig(Config):
+    """`n_layers` counts the decoder's blocks. `context` holds for the source and for the target."""
+
+    n_encoder_layers: int
+
+
 def cache_bytes_per_token(config: Config) -> int:
     return 2 * 4 * config.n_layers * config.n_kv_heads * config.d_head
 

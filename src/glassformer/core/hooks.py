@@ -15,7 +15,7 @@ from .weights import Floats, Ints
 
 
 class Hooks:
-    """For a prompt of `length` tokens, which generation may extend to `reach`."""
+    """For a prompt of `length` tokens that may grow to `reach`, and a source of `source` tokens."""
 
     def __init__(
         self,
@@ -28,6 +28,7 @@ class Hooks:
         edits: Sequence[Edit],
         rows: Sequence[int] | None = None,
         watch: Callable[[Array], Array] | None = None,
+        source: int = 0,
     ) -> None:
         """`rows` are the positions to record, if not all. With `watch`, their gradients are wanted."""
         self.rows = rows
@@ -44,7 +45,7 @@ class Hooks:
         for edit in edits:
             for tap in matching(taps, edit.tap, to_edit=True):
                 reads = [_earlier(taps, tap, name) for name in getattr(edit, "reads", ())]
-                placement = Placement(edit, tap, config, length, reach)
+                placement = Placement(edit, tap, config, length, reach, source)
                 self._placements[tap.name].append((placement, reads))
                 self._chunks |= {read.name: {} for read in reads}
                 self._read_by_functions |= {read.name for read in reads}
@@ -54,6 +55,7 @@ class Hooks:
         # Fused ops would skip a tap that a user has added, so they are off in that tap's scope.
         own = [name for name in self.names if taps[name].meaning == OWN_MEANING]
         self.names |= {f"{name.rpartition('.')[0]}.*" for name in own}
+        self.touches_source = any(taps[name].in_source for name in self.names if name in taps)
         self.has_large_taps = any(name.endswith(LARGE) for name in self.names)
 
     @property
@@ -136,7 +138,7 @@ class Hooks:
     def _read(self, tap: Tap, placement: Placement, positions: Ints, end: int) -> Array:
         chunks = self._chunks[tap.name]
         if "key" in placement.tap.axes and tap.name.endswith(CACHED):
-            return self._ops.concatenate(list(chunks.values()))[:end]
+            return self._ops.concatenate(list(chunks.values()))[: None if tap.in_source else end]
         start = max(start for start in chunks if start <= positions.min())
         rows = positions - start
         index = int(rows[0]) if isinstance(placement.edit.pos, int) else rows
@@ -145,11 +147,14 @@ class Hooks:
 
 def _earlier(taps: Mapping[str, Tap], edited: Tap, name: str) -> Tap:
     """The tap that an Apply reads, by its full name or its name within the edited block."""
-    local = f"blocks.{edited.layer}.{name}"
+    local = f"{edited.name.partition('blocks.')[0]}blocks.{edited.layer}.{name}"
     read, *others = matching(taps, local if local in taps else name)
     order = list(taps)
     if others or order.index(read.name) >= order.index(edited.name):
         raise InputError(
             f"Apply on {edited.name} can read only single, earlier taps, not {name!r}."
         )
+    is_of_keys = "key" in edited.axes and read.name.endswith(CACHED)
+    if read.in_source != (edited.keys_in_source if is_of_keys else edited.in_source):
+        raise InputError(f"Apply on {edited.name} cannot read {read.name}, whose positions differ.")
     return read

@@ -1,6 +1,6 @@
 """Names for positions, so that one edit fits prompts of different lengths."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..support.checks import listing
@@ -10,11 +10,17 @@ Marks = Mapping[str, int | tuple[int, ...]]
 
 
 class MarkedIds(list[int]):
-    """A prompt's ids, with the positions that its marks name."""
+    """A prompt's ids, with the positions that its marks name, and any source for an encoder."""
 
-    def __init__(self, ids: Iterable[int], marks: Marks) -> None:
+    source: Sequence[int] = ()
+
+    def __init__(self, ids: Iterable[int], marks: Marks, source: Sequence[int] = ()) -> None:
         super().__init__(ids)
-        self.marks = marks
+        self.marks, self.source = marks, source
+
+
+def source_of(ids: object) -> Sequence[int]:
+    return ids.source if isinstance(ids, MarkedIds) else ()
 
 
 def marks_of(ids: object) -> Marks:

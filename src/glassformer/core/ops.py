@@ -27,10 +27,12 @@ class AttentionRule:
     scale: float
     window: int | None = None  # a query sees only this many keys, its own included
     soft_cap: float | None = None  # scores become soft_cap * tanh(score / soft_cap)
+    causal: bool = True  # a query sees no later key. If not, it sees every key
 
 
-# Attention's steps in one call: queries [row, head, d_head] -> mixtures of the same shape.
-FusedAttention: TypeAlias = Callable[[Array, Sequence[Span], AttentionRule], Array]
+# Attention's steps in one call: queries [row, head, d_head] -> mixtures of the same shape. The last
+# argument is None, or a `RelativeBias` as [offset, head]. It gives None for a kind that it lacks.
+FusedAttention: TypeAlias = Callable[[Array, Sequence[Span], AttentionRule, Array], Array | None]
 
 
 class Ops(Protocol):

@@ -28,9 +28,13 @@ _SELECTOR_OF_AXIS = {
 class Placement:
     """An edit checked against a tap, for a prompt of `length` tokens that may grow to `reach`."""
 
-    def __init__(self, edit: Edit, tap: Tap, config: Config, length: int, reach: int) -> None:
-        self.edit, self.tap, self._length = edit, tap, length
-        self._shape = tap.shape(config, length)
+    def __init__(
+        self, edit: Edit, tap: Tap, config: Config, length: int, reach: int, source: int = 0
+    ) -> None:
+        self.edit, self.tap = edit, tap
+        self._shape = tap.shape(config, length, source)
+        reaches = {"pos": source if tap.in_source else reach}
+        reaches["key"] = source if tap.keys_in_source else reach
         selectors = [_SELECTOR_OF_AXIS[axis] for axis in tap.axes if axis in _SELECTOR_OF_AXIS]
         for name in SELECTORS:
             if name not in selectors and getattr(edit, name) is not None:
@@ -46,7 +50,7 @@ class Placement:
         self._single = [isinstance(getattr(edit, name), int) for name in selectors]
         self._listed = [isinstance(getattr(edit, name), tuple) for name in selectors]
         self._chosen = [
-            indices(name, getattr(edit, name), size, reach if name in ("pos", "key") else size)
+            indices(name, getattr(edit, name), size, reaches.get(name, size))
             for name, size in zip(selectors, self._shape, strict=False)
         ]
         self._value: np.ndarray | None = None
@@ -69,12 +73,13 @@ class Placement:
 
     @property
     def first_position(self) -> int:
-        """The earliest position that the edit changes."""
-        return int(self._chosen[self.tap.position_axis].min())
+        """The earliest position that the edit changes. Every one depends on the source."""
+        return 0 if self.tap.in_source else int(self._chosen[self.tap.position_axis].min())
 
     def positions(self, start: int, count: int) -> Ints:
         """The edited positions among `count` from `start`. None is edited before its keys exist."""
-        if self.edit.key is not None and self._chosen[2].min() >= start + count:
+        is_growing = self.edit.key is not None and not self.tap.keys_in_source
+        if is_growing and self._chosen[2].min() >= start + count:
             return self._chosen[1][:0]
         return self._chosen[self.tap.position_axis][self._within(start, count)]
 
@@ -201,7 +206,7 @@ class Placement:
         given = self.edit.key if is_key else self.edit.pos
         is_open = given is None or getattr(given, "stop", 0) is None
         if is_open and (is_key or axis == self.tap.position_axis):
-            return int((self._chosen[axis] < self._length).sum())
+            return int((self._chosen[axis] < self._shape[axis]).sum())
         return len(self._chosen[axis])
 
     def _fits(self, axis: int, size: int) -> bool:

@@ -23,12 +23,14 @@ class Segment:
     position: int
     cache: KVCache
     hooks: Hooks | None = None
+    source: KVCache | None = None  # the keys and values that cross-attention reads
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def part(self, start: int, stop: int) -> "Segment":
-        return Segment(self.ids[start:stop], self.position + start, self.cache, self.hooks)
+        ids, position = self.ids[start:stop], self.position + start
+        return Segment(ids, position, self.cache, self.hooks, self.source)
 
 
 class KeysCached(Exception):  # noqa: N818 (not an error)
@@ -70,7 +72,7 @@ class Run:
         return table
 
     def in_block(self, layer: int) -> "Run":
-        return self._moved(layer, f"blocks.{layer}.", self.segments)
+        return self._moved(layer, f"{self._scope}blocks.{layer}.", self.segments)
 
     def at(self, name: str) -> "Run":
         """The same run, with `name` put before the names of its taps."""
@@ -108,6 +110,19 @@ class Run:
         if self._keys_only:
             raise KeysCached
         return spans
+
+    def cache_source(self, keys: Array, values: Array) -> None:
+        """In an encoder's run: keep what this layer of the decoder will read of each source."""
+        _, heads, d_head = keys.shape
+        caches = (
+            s.source.layer(self._layer, self.ops, heads, d_head) for s in self.segments if s.source
+        )
+        spans = [(cache, 0, len(s)) for cache, s in zip(caches, self.segments, strict=True)]
+        self.ops.append_cache(keys, values, spans)
+
+    def source_spans(self) -> list[Span]:
+        """In a decoder's run: what `cache_source` kept for each sequence."""
+        return [(s.source[self._layer], s.position, len(s.ids)) for s in self.segments if s.source]
 
     def sequences(self) -> Iterator[tuple[slice, "Run"]]:
         """Each sequence's rows of the batch, with a run of its own."""

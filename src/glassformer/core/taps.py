@@ -24,10 +24,24 @@ class Tap:
     def position_axis(self) -> int:
         return 1 if "query" in self.axes else 0
 
-    def shape(self, config: Config, positions: int) -> tuple[int, ...]:
+    @property
+    def in_source(self) -> bool:
+        """Whether its positions are those of an encoder's source, and not of the target."""
+        return self.name.startswith("encoder.") or self.name.endswith(
+            ("cross_attn.k", "cross_attn.v")
+        )
+
+    @property
+    def keys_in_source(self) -> bool:
+        return self.name.startswith("encoder.") or ".cross_attn." in self.name
+
+    def shape(self, config: Config, positions: int, source: int | None = None) -> tuple[int, ...]:
+        """For a prompt of that many positions, and a source of as many unless its length is given."""
+        source = source or positions
         heads = config.n_kv_heads if self.name.endswith(CACHED) else config.n_heads
         sizes = {"head": heads, "vocab": config.vocab_size, "feature": self._features}
-        sizes |= dict.fromkeys(("pos", "query", "key"), positions)
+        sizes |= dict.fromkeys(("pos", "query"), source if self.in_source else positions)
+        sizes["key"] = source if self.keys_in_source else positions
         sizes |= {axis: int(axis) for axis in self.axes if axis.isdigit()}
         return tuple(sizes[axis] if axis in sizes else getattr(config, axis) for axis in self.axes)
 
@@ -76,6 +90,16 @@ _GLOSSARY = {
     "attn.result": (_COPIES, "Each head's write to the residual stream"),
     "attn_out": (_STREAM, "All heads' writes, plus the bias"),
     "resid_mid": (_STREAM, "The residual stream after attention"),
+    "cross_attn.q": (_HEADS, "Queries, from the target"),
+    "cross_attn.k": (_HEADS, "Keys, from the encoder's output"),
+    "cross_attn.v": (_HEADS, "Values, from the encoder's output"),
+    "cross_attn.scores": (_PAIRS, "A target's query times a source's key, scaled"),
+    "cross_attn.pattern": (_PAIRS, "How each target position weighs the source's positions"),
+    "cross_attn.z": (_HEADS, "Each head's mixture of the source's values"),
+    "cross_attn.result": (_COPIES, "Each head's write to the residual stream"),
+    "cross_attn_out": (_STREAM, "What cross-attention writes to the residual stream"),
+    "resid_cross": (_STREAM, "The residual stream after cross-attention"),
+    "out": (_STREAM, "The encoder's output, which cross-attention reads"),
     "mlp_in": (_STREAM, "The feed-forward layer's own copy of the stream"),
     "mlp.pre": (_NEURONS, "The neurons before the activation function"),
     "mlp.pre_linear": (_NEURONS, "What a gated layer multiplies the activations by"),
@@ -94,23 +118,23 @@ _ABSENCES = {
     "resid_mid": "runs attention and the MLP side by side, with no stream between them",
     "pre_linear": "has no gate in its MLP",
 }
-_BLOCK = re.compile(r"^blocks\.(-?\d{1,9}|\*)\.")
+_BLOCK = re.compile(r"^(?:encoder\.)?blocks\.(-?\d{1,9}|\*)\.")
 
 
-def describe(name: str, shape: tuple[int, ...], config: Config, positions: int) -> Tap:
+def describe(
+    name: str, shape: tuple[int, ...], config: Config, positions: int, source: int | None = None
+) -> Tap:
     """The tap of this name, given its shape for that many positions."""
     block = _BLOCK.match(name)
     layer = int(block[1]) if block else None
     if name.endswith(f".{FEATURES}"):
         return Tap(name, ("pos", "feature"), "A sparse autoencoder's features", layer, shape[1])
-    kind = re.sub(r"^ln\w*\.", "norm.", _BLOCK.sub("", name))
+    kind = re.sub(r"^ln\w*\.", "norm.", _BLOCK.sub("", name).removeprefix("encoder."))
     kind = re.sub(r"^attn\.[qk]_norm\.", "head_norm.", kind)
     axes, meaning = _GLOSSARY.get(kind, ((), OWN_MEANING))
-    usual = Tap(name, axes, meaning, layer)
-    if usual.shape(config, positions) == shape:
-        return usual
-    if shape == (config.n_heads, positions, positions):
-        return Tap(name, _PAIRS, meaning, layer)
+    for tap in (Tap(name, axes, meaning, layer), Tap(name, _PAIRS, meaning, layer)):
+        if tap.shape(config, positions, source) == shape:
+            return tap
     # Its axes are known only by their sizes. One that fits no name is called by its size.
     names = {config.vocab_size: "vocab", config.d_mlp: "d_mlp", config.d_model: "d_model"}
     if len(shape) > 2:
@@ -148,7 +172,8 @@ def _advice(taps: Mapping[str, Tap], pattern: str) -> str:
     if word in _ABSENCES and not any(name.rpartition(".")[2] == word for name in taps):
         return f"This model {_ABSENCES[word]}."
     block = _BLOCK.match(pattern)
-    last = max(tap.layer or 0 for tap in taps.values())
+    stack = (tap for name, tap in taps.items() if name.startswith(pattern.partition(".")[0]))
+    last = max((tap.layer or 0 for tap in stack), default=0)
     if block and block[1] != "*" and not 0 <= int(block[1]) <= last:
         return f"This model's blocks are numbered from 0 to {last}."
     names = list(dict.fromkeys(_BLOCK.sub(block[0] if block else "blocks.*.", n) for n in taps))

@@ -152,3 +152,11 @@ class Rotary:
         angles = np.outer(positions.astype(np.float32), np.array(self.frequencies, np.float32))
         table = np.hstack([f(angles, dtype=np.float64) for f in (np.cos, np.sin)])
         return np.asarray(table * self.length, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class RelativeBias:
+    """A learned number for each head, which is added to a score by the key's offset from the query."""
+
+    table: Embedding  # [bucket, head]
+    buckets: Ints  # for each offset from -n to n. The first and last hold for any further off

@@ -89,10 +89,12 @@ class Job:
         self._prefix, self._on_prompt, self._make_trace = prefix, on_prompt, make_trace
         self._ids = list(sequence.ids)
         self._prompt_length = len(sequence)
+        if not sequence.is_causal:
+            raise InputError("This model's attention is not causal, so it cannot generate text.")
         self._context = list(self._ids)  # those that the model is to see
         self._follows = prefix is not None and sample > 0
         seed = int.from_bytes(os.urandom(8)) if settings.seed is None else int(settings.seed)
-        self._sampler = Sampler(seed, sample, self._ids)
+        self._sampler = Sampler(seed, sample, [*sequence.source.ids, *self._ids])
         special = reader.special_ids
         self._ends = special.ends
         if settings.is_reply:

@@ -12,23 +12,28 @@ from ..backends import open_backend
 from ..checkpoints.folder import (
     DESCRIBING_FILES,
     read_chat_template,
+    read_json,
+    read_search_settings,
     read_settings,
     read_tokenizer_settings,
 )
 from ..checkpoints.locate import locate
-from ..checkpoints.special_tokens import read_special_ids, read_token_names
+from ..checkpoints.special_tokens import SpecialIds, read_special_ids, read_token_names
 from ..checkpoints.tensors import NoTensors, TensorTable, open_tensors
-from ..core.config import Config, Settings
+from ..core.config import Config, EncoderDecoderConfig, Settings
 from ..models import FAMILIES, family_of
 from ..models.family import Family, Weights
+from ..support.checks import is_whole
 from ..support.errors import CheckpointError, warn
 from ..text.chat_template import ChatTemplate
 from ..text.huggingface import HuggingFaceTokenizer
+from ..text.marian import MarianTokenizer
 from ..text.openai import ENCODINGS, OpenAiTokenizer
 from ..text.tokenizer import Tokenizer
 from .model import Model
 from .prompts import PromptReader
 from .running.runner import Runner
+from .seq2seq_reader import Seq2SeqReader, directions_of
 from .weight_edits import Checkpoint
 
 _LOADED: "WeakValueDictionary[Origin, Model]" = WeakValueDictionary()
@@ -151,14 +156,54 @@ def read_prompt_reader(folder: Path, config: Config) -> PromptReader:
     tokenizer = _read_tokenizer(folder, settings)
     specials = tokenizer._special_ids()
     names = read_token_names(settings, specials)
-    put_first = tokenizer._put_first
+    put_first = getattr(tokenizer, "_put_first", None)
+    if isinstance(config, EncoderDecoderConfig):
+        return _read_seq2seq_reader(
+            folder, config, tokenizer, put_first, settings.get("target_lang")
+        )
     if put_first is None and settings.get("add_bos_token"):
         put_first = specials.get(names.get("bos_token", ""))
     defaults = FAMILIES[config.family].START_AND_END_IDS
     special_ids = read_special_ids(folder, config.vocab_size, defaults, names, specials, put_first)
     template = read_chat_template(folder, settings)
     chat = ChatTemplate(template, names, tokenizer) if template else None
-    return PromptReader(tokenizer, config, special_ids, chat)
+    return PromptReader(
+        tokenizer, config, special_ids, chat, search_settings=read_search_settings(folder)
+    )
+
+
+def _read_seq2seq_reader(
+    folder: Path, config: Config, tokenizer: Tokenizer, put_first: int | None, language: object
+) -> Seq2SeqReader:
+    search = read_search_settings(folder)
+    settings = search.over(read_settings(folder).entries())
+
+    def token(role: str, default: int | None) -> int:
+        given = settings.get(f"{role}_token_id", default)
+        first = given[0] if isinstance(given, list) and given else given
+        if not is_whole(first) or not 0 <= first < config.vocab_size:
+            raise settings.error(f"{role}_token_id must be a token's id, not {given!r}.")
+        return int(first)
+
+    start, end = FAMILIES[config.family].START_AND_END_IDS
+    opening, ends = [token("decoder_start", start)], frozenset([token("eos", end)])
+    if settings.get("forced_bos_token_id") is not None:
+        opening.append(token("forced_bos", None))
+    source_tokenizer, pieces = tokenizer, {}
+    if isinstance(tokenizer, MarianTokenizer):
+        pieces = read_json(folder / "vocab.json")
+        source_tokenizer = MarianTokenizer(folder / "source.spm", pieces)
+    tasks = settings.within("task_specific_params").entries()
+    return Seq2SeqReader(
+        tokenizer,
+        config,
+        SpecialIds(opening[0], ends, ends, expects_start=False),
+        search_settings=search,
+        source_tokenizer=source_tokenizer,
+        source_opening=() if put_first is None else (put_first,),
+        target_opening=tuple(opening),
+        directions=directions_of(tasks, list(pieces), language),
+    )
 
 
 def family_named(name: str) -> Family[Config, Weights]:
@@ -175,7 +220,11 @@ def _files(folder: Path, weights: Sequence[str]) -> tuple[tuple[str, int, int], 
     return tuple((p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.exists())
 
 
-def _read_tokenizer(folder: Path, settings: Mapping[str, Any]) -> HuggingFaceTokenizer:
+def _read_tokenizer(
+    folder: Path, settings: Mapping[str, Any]
+) -> HuggingFaceTokenizer | MarianTokenizer:
+    if (folder / "target.spm").is_file():
+        return MarianTokenizer(folder / "target.spm", read_json(folder / "vocab.json"))
     if (folder / "tokenizer.json").is_file():
         return HuggingFaceTokenizer.from_file(folder / "tokenizer.json", settings)
     return HuggingFaceTokenizer.from_merges(folder, settings)

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core.edits import Edit, EditsOfEach, Positions, edits_of_each, frozen
-from ..core.marks import marks_of
+from ..core.marks import marks_of, source_of
 from ..core.sae import Sae
 from ..core.taps import Tap
 from ..core.weights import Floats
@@ -22,21 +22,24 @@ from ..support.foreign import as_python
 from ..support.lazy import lazy
 from ..text.chat_template import Message
 from .attached_sae import AttachedSae, with_sae
+from .beams import BeamOptions, BeamRules, Search, searched
 from .generation import Generation, GenerationOptions, Job, PrefixCache, generate, make_piece
 from .named_weights import NamedWeights
 from .prompts import Prompt, PromptOptions, PromptReader, about_prompt
 from .results import Completion, Distribution, Logits, Piece, Scores
-from .running.batching import batches
+from .running.batching import batches, rows_of
 from .running.memory import check_fits
 from .running.runner import Runner
 from .running.sequences import TokenSequence
 from .sampling import SamplingOptions
-from .traces.recording import Reloadable, positions_in, trace_of, traces, with_keys
+from .traces.recording import Reloadable, positions_in, side_of, trace_of, traces, with_keys
 from .traces.trace import Trace
 from .unembedding import unembed
 from .weight_edits import Checkpoint, checked_changes, with_checkpoint
 
 Taps = str | Iterable[str]
+
+_NOT_WITH_BEAMS = ("temperature", "top_k", "top_p", "min_p", "stop", "ignore_eos", "slide", "taps")
 
 
 class PassOptions(PromptOptions, total=False):
@@ -47,14 +50,15 @@ class NextOptions(PassOptions, SamplingOptions, total=False):
     pass
 
 
-class GenerateOptions(NextOptions, GenerationOptions, total=False):
+class GenerateOptions(NextOptions, GenerationOptions, BeamOptions, total=False):
     taps: Taps  # to record, in the completion's trace
 
 
 class Model:
     """A language model, from `load`. It keeps no state between calls, so threads can share it.
 
-    A prompt is a str or a list of token ids. Every method that takes one also takes these keywords.
+    A prompt is a str or a list of token ids; for an encoder-decoder model, a source's text or a
+    `Seq2Seq`. Every method that takes one also takes these keywords.
 
     Keyword Args:
         edits: Changes to taps. For several prompts, also a function from a prompt's index to edits.
@@ -122,6 +126,8 @@ class Model:
     def with_weights(self, changes: Mapping[str, ArrayLike]) -> "Model":
         """A new model with the named `weights` replaced. It shares the rest with this one."""
         checked = checked_changes(changes, self.weights)
+        if checked.keys() & {"W_E", "W_U"}:
+            self._reader.require_decoder_only("Changing W_E or W_U")
         checkpoint = self._require_checkpoint().changed(checked)
         runner = with_checkpoint(self._runner, checkpoint)
         name = f"{self.name.removesuffix(' (edited)')} (edited)"
@@ -135,6 +141,7 @@ class Model:
         With `error`, the reconstruction error is added back, so logits change only if features are
         edited. Without it, the model continues from the reconstruction.
         """
+        self._reader.require_decoder_only("with_sae")
         runner, attached = with_sae(self._runner, self._reader, sae, error, self._saes)
         model = self._derived(f"{self.name} + SAE", runner, Model.with_sae, (self, sae, error))
         model._saes = {**self._saes, attached.tap: attached}
@@ -154,6 +161,8 @@ class Model:
         `linear` keeps only the norm's centring and gain, and no soft cap. That is what a direction
         adds to the logits, up to a positive factor.
         """
+        if linear:
+            self._reader.require_decoder_only("unembed with linear=True")
         return Logits(unembed(self._runner, vectors, linear), self.tokenizer)
 
     def logits(self, prompt: Prompt, **options: Unpack[PassOptions]) -> Floats:
@@ -182,7 +191,7 @@ class Model:
         runner, sampling = self._runner, self._reader.sampling(options)
         sequences = self._sequences(self._reader.read_many(prompts, options), _edits_in(options))
         distributions = []
-        for batch in batches(sequences, len):
+        for batch in batches(sequences, _rows):
             predictions = runner.predict(batch, [1] * len(batch))
             for sequence, prediction in zip(batch, predictions, strict=True):
                 logits = prediction.checked(sequence.edits).logits
@@ -237,13 +246,17 @@ class Model:
         texts = self._reader.read_many(prompts, options)
         edits = _edits_in(options)
         sequences = self._sequences(texts, lambda index: frozen(edits(index)), record, pos)
-        keys = [] if key is None else [positions_in(ids, key, "key") for ids in texts]
+        keys = (
+            []
+            if key is None
+            else [positions_in(side_of(ids, record, keys=True), key, "key") for ids in texts]
+        )
         hooks = [sequence.hooks for sequence in sequences if sequence.hooks]
-        lengths = [len(ids) for ids in texts]
+        lengths = list(map(rows_of, texts))
         share = sum(len(own.rows or ()) for own in hooks) / max(1, sum(lengths))
         applied = list({tap for own in hooks for tap in own.applied})
         check_fits(self.config, record, lengths, applied, share or 1.0)
-        made = (trace for batch in batches(sequences, len) for trace in traces(self, batch))
+        made = (trace for batch in batches(sequences, _rows) for trace in traces(self, batch))
         return list(map(with_keys, made, keys) if keys else made)
 
     def generate(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Completion:
@@ -259,6 +272,11 @@ class Model:
             cache: False recomputes every step without the KV cache, with the same result.
             slide: When the context is full, drop its older half and continue. Default: False.
             taps: Taps to record in the completion's `trace`.
+            beams: Search for the likeliest text with this many beams, and do not sample. 1 is greedy.
+                The checkpoint's forced and banned tokens hold.
+            length_penalty: With beams, a text's log-probability is divided by its length to this power.
+            early_stopping: With beams, True stops once that many texts have ended, False once no beam
+                seems able to beat them, and "never" once none can.
         """
         return self.generate_many([prompt], **options)[0]
 
@@ -296,8 +314,12 @@ class Model:
 
         Repeats of a prompt are separate samples, and share one pass over it.
         """
+        batch_size = checks.whole("batch_size", batch_size, 1)
+        if options.get("beams") is not None:
+            searches = self._searches(prompts, options)
+            return [search.completion() for search in searched(self._runner, searches, batch_size)]
         jobs = self._jobs(prompts, options)
-        for _ in generate(self._runner, jobs, checks.whole("batch_size", batch_size, 1)):
+        for _ in generate(self._runner, jobs, batch_size):
             pass
         return [job.completion for job in jobs if job.completion]
 
@@ -313,6 +335,22 @@ class Model:
             return iter([make_piece("", [], [], job.completion)])
         return generate(self._runner, [job], 1)
 
+    def _searches(self, prompts: Iterable[Prompt], options: GenerateOptions) -> list[Search]:
+        checks.keywords(options, GenerateOptions)
+        unusable = [name for name in _NOT_WITH_BEAMS if options.get(name)]
+        if unusable or options.get("cache") is False:
+            raise InputError(f"beams cannot go with {(unusable or ['cache=False'])[0]}.")
+        reader, edits = self._reader, _edits_in(options)
+        max_tokens = options.get("max_tokens", Generation.max_tokens)
+        chosen = cast("BeamOptions", checks.only(options, BeamOptions))
+        rules = BeamRules.of(reader.search_settings, chosen, max_tokens, reader.sampling(options))
+        texts = reader.read_many(prompts, options)
+        searches = []
+        for index, ids in enumerate(texts):
+            with about_prompt(index, len(texts)):
+                searches.append(Search(self._runner, reader, ids, frozen(edits(index)), rules))
+        return searches
+
     def _jobs(
         self,
         prompts: Iterable[Prompt],
@@ -321,6 +359,10 @@ class Model:
         is_continued: bool = False,
     ) -> list[Job]:
         checks.keywords(options, GenerateOptions)
+        if options.get("beams") is not None:
+            raise InputError("beams cannot stream, as the best text is known only at the end.")
+        if searching := [name for name in ("length_penalty", "early_stopping") if name in options]:
+            raise InputError(f"{searching[0]} has an effect only with beams.")
         runner = self._runner
         reader = self._reader
         edits = _edits_in(options)
@@ -330,13 +372,17 @@ class Model:
         record = runner.taps(taps) if (taps := as_python(options.get("taps"))) else []
         texts = reader.read_many(prompts, options)
         reaches = [settings.reach(len(ids), self.config.context) for ids in texts]
-        check_fits(self.config, record, reaches)
+        check_fits(
+            self.config,
+            record,
+            [reach + len(source_of(ids)) for reach, ids in zip(reaches, texts, strict=True)],
+        )
         samples = Counter[tuple[int, ...]]()
         prefixes = defaultdict[tuple[int, ...], PrefixCache](PrefixCache)
         make_trace = partial(trace_of, self) if record else None
         jobs = []
         for index, (text, reach) in enumerate(zip(texts, reaches, strict=True)):
-            ids = tuple(text)
+            ids = (*source_of(text), -1, *text)
             with about_prompt(index, len(texts)):
                 sequence = runner.sequence(
                     text, frozen(edits(index)), record, reach=reach, keep_cache=settings.cache
@@ -364,7 +410,7 @@ class Model:
         sequences = []
         for index, ids in enumerate(texts):
             with about_prompt(index, len(texts)):
-                rows = None if pos is None else positions_in(ids, pos)
+                rows = None if pos is None else positions_in(side_of(ids, record), pos)
                 sequences.append(self._runner.sequence(ids, edits(index), record, rows=rows))
         return sequences
 
@@ -378,6 +424,10 @@ class Model:
         if self._checkpoint is None:
             raise InputError(f"{self!r} has no fixed weights to change or save.")
         return self._checkpoint
+
+
+def _rows(sequence: TokenSequence) -> int:
+    return sequence.rows
 
 
 def _edits_in(options: PassOptions) -> Callable[[int], tuple[Edit, ...]]:

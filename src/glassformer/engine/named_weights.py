@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
+from ..core.naming import Named
 from ..core.weights import Floats
-from ..models.naming import Named
 from ..support.checks import listing
 from ..support.errors import MissingNameError
 

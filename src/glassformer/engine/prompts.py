@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias, TypedDict
 
 from ..checkpoints.special_tokens import SpecialIds
-from ..core.config import Config
+from ..core.config import Config, Settings
 from ..core.marks import MarkedIds
 from ..support.checks import is_whole, only, whole
 from ..support.errors import InputError, MissingNameError, TooLongError, warn
@@ -18,7 +18,19 @@ from ..text.tokenizer import Token, Tokenizer
 from .marked_prompts import MarkedText, place_marks
 from .sampling import Sampling, SamplingOptions
 
-Prompt: TypeAlias = str | Sequence[int]
+
+@dataclass(frozen=True)
+class Seq2Seq:
+    """The prompt of an encoder-decoder model: what it reads, and what it has written so far.
+
+    Each is a text or a list of ids. The source's end token and the target's start token are added.
+    """
+
+    source: str | Sequence[int]
+    target: str | Sequence[int] = ""
+
+
+Prompt: TypeAlias = str | Sequence[int] | Seq2Seq
 
 TRUNCATE_HINT = ", or keep only its end with truncate=True (--truncate)"  # not true over HTTP
 
@@ -41,9 +53,24 @@ class PromptReader:
     chat: ChatTemplate | None = None
     bos: bool | None = None  # the model's default
     sae_expects_start: bool = False
+    search_settings: Settings = field(default=Settings({}), compare=False)  # the checkpoint's own
     _warned: set[str] = field(default_factory=set, compare=False)
 
+    @property
+    def opening(self) -> list[int]:
+        """The tokens that an encoder-decoder model's target begins with."""
+        return []
+
+    def require_decoder_only(self, feature: str) -> None:
+        if self.opening:
+            raise InputError(
+                f"{feature} is for decoder-only models, and this {self.config.family} model is an "
+                "encoder-decoder. For that there are translate, generate, next, score, trace, edits, "
+                "attention, logit_lens, gradients, saliency, sweep and patch."
+            )
+
     def require_chat(self) -> ChatTemplate:
+        self.require_decoder_only("chat")
         if self.chat is None:
             raise InputError(
                 "This model has no chat template: it continues text, and was not trained to converse. "
@@ -76,6 +103,8 @@ class PromptReader:
             )
         elif is_list(prompt) and not isinstance(prompt, Set):
             ids = list(as_python(prompt))
+        elif isinstance(prompt, Seq2Seq):
+            raise InputError("Seq2Seq is for a model with an encoder, such as google-t5/t5-small.")
         else:
             raise InputError(f"A prompt is a str or a list of token ids, not {prompt!r:.60}.")
         bos = options.get("bos")

@@ -18,6 +18,8 @@ from .traces.trace import Trace
 FinishReason: TypeAlias = Literal["stop", "length"]
 FinishCause: TypeAlias = Literal["end_of_text", "stop_string", "max_tokens", "context"]
 
+_FEW = 32
+
 
 class Candidate(NamedTuple):
     """A possible next token."""
@@ -181,5 +183,8 @@ def top_indices(values: Floats, count: int) -> list[int]:
     if count == 0:
         return []
     count = min(count, len(values))
-    contenders = np.flatnonzero(values >= np.partition(values, -count)[-count])
+    peaks = values
+    if count <= _FEW and len(values) >= 64 * _FEW:  # the peaks of a few groups give a bound sooner
+        peaks = values[: len(values) // 256 * 256].reshape(-1, 256).max(0)
+    contenders = np.flatnonzero(values >= np.partition(peaks, -count)[-count])
     return [int(i) for i in contenders[np.argsort(-values[contenders], kind="stable")[:count]]]

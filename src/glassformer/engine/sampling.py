@@ -67,10 +67,8 @@ class Sampling:
         for token in self.logit_bias or ():
             checks.whole("An id in logit_bias", token, 0, vocab_size - 1)
 
-    def probabilities(
-        self, logits: Floats, seen: Sequence[int], ops: Ops, generated: int = 0
-    ) -> Floats:
-        """[vocab] -> [vocab], after `seen`, the last of which were `generated`."""
+    def adjusted(self, logits: Floats, seen: Sequence[int], generated: int = 0) -> Floats:
+        """With the penalties and biases, after `seen`, the last of which were `generated`."""
         if self.repetition_penalty != 1:
             logits = _penalized(logits, seen, float(self.repetition_penalty))
         if self.logit_bias:
@@ -80,6 +78,13 @@ class Sampling:
             ids, counts = np.unique(seen[-generated:], return_counts=True)
             logits = logits.copy()
             logits[ids] -= self.presence_penalty + self.frequency_penalty * counts
+        return logits
+
+    def probabilities(
+        self, logits: Floats, seen: Sequence[int], ops: Ops, generated: int = 0
+    ) -> Floats:
+        """[vocab] -> [vocab]. The other arguments are those of `adjusted`."""
+        logits = self.adjusted(logits, seen, generated)
         if not math.isfinite(logits.max()):
             raise InputError("After the edits and penalties, the logits are not finite numbers.")
         if self.temperature < _GREEDY_BELOW:

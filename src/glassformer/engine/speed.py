@@ -85,6 +85,7 @@ def tokens_per_second(workload: Workload, repeats: int) -> float:
 
 
 def _native(model: Model) -> "NativeOps":
+    model._reader.require_decoder_only("bench")
     if model.backend != "native":
         raise InputError("Measuring speed against the hardware's limits needs the native backend.")
     return cast("NativeOps", model._runner.ops)

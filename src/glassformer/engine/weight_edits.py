@@ -14,12 +14,12 @@ import numpy as np
 
 from ..checkpoints.folder import CONFIG, DESCRIBING_FILES, WEIGHT_FILES, read_settings
 from ..checkpoints.tensors import save_tensors
-from ..core.config import Config
+from ..core.config import Config, EncoderDecoderConfig
+from ..core.naming import named_weights
 from ..core.trees import leaves, load_leaves
 from ..core.weights import Floats, InMemory, Joined, Stored
 from ..models import FAMILIES, text_model_of
 from ..models.family import Weights
-from ..models.naming import named_weights
 from ..support.errors import InputError
 from ..support.files import new_folder
 from ..support.foreign import as_numpy
@@ -61,7 +61,10 @@ class Checkpoint:
         weights = self.weights()
         is_tied = weights.unembed.weight is weights.embed.weight
         with new_folder(path) as draft:
-            copy_model_files(self.folder, draft, tie_word_embeddings=is_tied)
+            # T5 reads that setting as whether to scale its output, so it must stay as it is.
+            has_encoder = isinstance(self.config, EncoderDecoderConfig)
+            settings = {} if has_encoder else {"tie_word_embeddings": is_tied}
+            copy_model_files(self.folder, draft, **settings)
             tensors = {name: stored.read() for name, stored in self.tensors.items()}
             save_tensors(draft / WEIGHT_FILES[0], tensors, {"format": "pt"})
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import xxhash
 
-from ..engine.model import Model, runner_of
+from ..engine.model import Model, reader_of, runner_of
 from ..lens.features.examples import TopExamples
 from ..lens.features.harvest_files import load_harvest
 from ..support import checks
@@ -23,6 +23,7 @@ from .examples import OwnExamples
 from .scheduler import Priority
 
 MOST_LOADED = 3
+_FEATURE = "explore, apart from its Translate page,"
 
 Harvest = str | os.PathLike[str] | TopExamples
 
@@ -38,6 +39,7 @@ class ModelSource:
 
     @staticmethod
     def of(model: Model) -> "ModelSource":
+        reader_of(model).require_decoder_only(_FEATURE)
         return ModelSource(model.name, model.name, model.revision, lambda: model)
 
     def produced(self, harvest: TopExamples) -> bool:
@@ -52,6 +54,7 @@ class OpenModel:
 
     def __init__(self, choice: ModelSource, names: list[str]) -> None:
         self.choice, self.model, self._names = choice, choice.load(), names
+        reader_of(self.model).require_decoder_only(_FEATURE)
         self.lessons = {priority: LessonCache(self.model) for priority in Priority}
 
     @lazy

@@ -17,18 +17,20 @@ from .compare import compare
 from .models import OpenModel
 from .scheduler import Priority
 from .script import script
+from .translate import SENTENCE, TranslatePage
 from .view import View
 from .why import why
 
 _CANDIDATES = 10
 _SHORT_BYTES = 400  # about 100 tokens of English, and never more than 400
 _EDITED = "Block {} is edited, so what it writes may not follow from the steps before."
+_TRANSLATE = TranslatePage()  # its model is the same whichever one the other pages show
 
 
 def priority(view: View) -> Priority:
     if len(view.prompt.encode(errors="replace")) + 4 * len(view.added) > _SHORT_BYTES:
         return Priority.LONG
-    return Priority.LENS if view.page in ("why", "compare") else Priority.SHORT
+    return Priority.LENS if view.page in ("why", "compare", "translate") else Priority.SHORT
 
 
 def answer(loaded: OpenModel, view: View) -> dict[str, Any]:
@@ -44,16 +46,21 @@ def answer(loaded: OpenModel, view: View) -> dict[str, Any]:
             page = why(lessons, view, loaded.choice.examples)
         case "compare":
             page = compare(lessons, view)
+        case "translate":
+            page = _TRANSLATE.visit(view)
     shown = scene(lesson, focus, unedited, page.data.get("answer_id"))
     candidates = [candidate["id"] for candidate in shown["prediction"]["candidates"]]
     if view.page == "stop" and any(change.layer == focus.layer for change in view.changes):
         page = replace(page, sentences=[*page.sentences, _EDITED.format(focus.layer)])
     texts = view.prompt + (view.other or "" if view.page == "compare" else "")
+    python = script(lesson, focus, view, page, candidates, loaded.choice.is_given)
+    if view.page == "translate":
+        python = _TRANSLATE.script(view, page.data.get("source", SENTENCE))
     return shown | {
         "warning": reader_of(loaded.model).lost_text(texts),
         "model": loaded.outline,
         "stop": numbered(page, view.stop if view.page == "stop" else None),
-        "python": script(lesson, focus, view, page, candidates, loaded.choice.is_given),
+        "python": python,
     }
 
 

@@ -8,6 +8,7 @@ from ..core.edits import Edit, Scale
 from ..tour import STOPS
 
 Index = Annotated[int, Field(ge=0, le=2**31)]
+HeadName = Annotated[str, Field(pattern=r"^(encoder|decoder|cross)\.[0-9]{1,3}\.[0-9]{1,3}$")]
 
 
 class Strict(BaseModel):
@@ -39,7 +40,7 @@ class View(Strict):
     prompt: str
     added: list[Index] = []  # tokens drawn after it, which its text might not split into again
     changes: list[Change] = Field([], max_length=64)
-    page: Literal["map", "stop", "why", "compare"] = "stop"
+    page: Literal["map", "stop", "why", "compare", "translate"] = "stop"
     stop: int = Field(1, ge=1, le=len(STOPS))
     layer: Index | None = None
     head: Index | None = None
@@ -53,6 +54,12 @@ class View(Strict):
     because: Index | Literal["none"] | None = None  # the word that Why follows
     other: str | None = None  # Compare's second prompt
     over: Literal["heads", "positions"] = "heads"
+    source: str | None = None  # the sentence that Translate reads
+    target: str | None = None  # a translation of the user's own
+    to: str = "de"
+    shown: HeadName | None = None  # the head that Translate shows; by default, means over heads
+    off: list[HeadName] = Field([], max_length=64)  # the heads that it runs without
+    download: bool = False  # whether the user has agreed to fetch its model
 
     def standing_edits(self) -> list[Edit]:
         """Omits single-position edits: Why's ablations must not change its own graph."""

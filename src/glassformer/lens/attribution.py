@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.edits import SELECTORS, Add, Apply, Edit, Noise, Replace, Zero, edits_of_each
 from ..core.weights import Floats
-from ..engine.model import Model, PassOptions, runner_of
+from ..engine.model import Model, PassOptions, reader_of, runner_of
 from ..engine.prompts import Prompt
 from ..engine.traces.trace import Trace
 from ..support import checks
@@ -109,6 +109,7 @@ def attribute(
     Softmax ignores what raises every logit alike. So for one answer, each part is measured against
     the mean logit, and that mean is one more part, "offset". `centred=False` leaves it in the parts.
     """
+    reader_of(model).require_decoder_only("attribute")
     checks.choice("by", by, ("layer", "head", "neuron"))
     chosen = Metric.of_one_prompt(model, metric, either_spelling(answers, answer, wrong), "logit")
     if chosen.tokens is None or any(isinstance(side, list) for side in chosen.expected[0]):

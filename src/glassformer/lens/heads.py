@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 
 import numpy as np
 
 from ..core.edits import Apply, Edit, checked_edits
 from ..core.ops import Array
 from ..core.weights import Floats
-from ..engine.model import Model, PassOptions, runner_of
+from ..engine.model import Model, PassOptions, reader_of, runner_of
 from ..engine.prompts import Prompt
 from ..support import checks
 from ..text import notebook
@@ -22,6 +22,13 @@ from .display.grid import Grid, numbered
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+Kind: TypeAlias = Literal["decoder", "encoder", "cross"]
+
+PATTERNS = {
+    "encoder": "encoder.blocks.*.attn.pattern",
+    "decoder": "blocks.*.attn.pattern",
+    "cross": "blocks.*.cross_attn.pattern",
+}
 _ATTENDS_TO = {
     "induction": "the token after the earlier copy",
     "duplicate_token": "the earlier copy",
@@ -36,6 +43,7 @@ class Heads(Result):
     values: Floats
     layer: int
     tokens: list[str]
+    keys: list[str] | None = None  # in cross-attention, the source's tokens
 
     def __getitem__(self, head: int) -> Grid:
         head = index("head", head, len(self.values))
@@ -47,7 +55,7 @@ class Heads(Result):
             row_axis="query",
             rows=labels,
             column_axis="key",
-            columns=labels,
+            columns=[visible(t) for t in self.keys or self.tokens],
         )
 
     def __len__(self) -> int:
@@ -60,11 +68,15 @@ class Heads(Result):
         lines = [f"Where the last token looks most, in each head of block {self.layer}"]
         for head, weights in enumerate(self.values[:, -1]):
             key = int(weights.argmax())
-            lines.append(f"{head:4} {weights[key]:5.2f}  {visible(self.tokens[key])} ({key})")
+            lines.append(
+                f"{head:4} {weights[key]:5.2f}  {visible((self.keys or self.tokens)[key])} ({key})"
+            )
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         title = f"Where the heads of block {self.layer} look"
+        if self.keys:
+            return "".join(grid._repr_html_() for grid in self)
         return notebook.patterns(title, self.tokens, self.values)
 
     def _columns(self) -> dict[str, Any]:
@@ -88,24 +100,45 @@ class Heads(Result):
 
 @overload
 def attention(
-    model: Model, prompt: Prompt, layer: int, head: int, **options: Unpack[PassOptions]
+    model: Model,
+    prompt: Prompt,
+    layer: int,
+    head: int,
+    *,
+    kind: Kind = ...,
+    **options: Unpack[PassOptions],
 ) -> Grid: ...
 @overload
 def attention(
-    model: Model, prompt: Prompt, layer: int, head: None = None, **options: Unpack[PassOptions]
+    model: Model,
+    prompt: Prompt,
+    layer: int,
+    head: None = None,
+    *,
+    kind: Kind = ...,
+    **options: Unpack[PassOptions],
 ) -> Heads: ...
 def attention(
     model: Model,
     prompt: Prompt,
     layer: int,
     head: int | None = None,
+    *,
+    kind: Kind = "decoder",
     **options: Unpack[PassOptions],
 ) -> Grid | Heads:
-    """One head's attention weights, [query, key], or those of all heads of the layer."""
-    layer = index("layer", layer, model.config.n_layers)
-    tap = f"blocks.{layer}.attn.pattern"
+    """One head's attention weights, [query, key], or those of all heads of the layer.
+
+    An encoder-decoder model also has the kinds "encoder", and "cross" from the target to the source.
+    """
+    kinds = list(PATTERNS) if runner_of(model).anatomy.has_encoder else ["decoder"]
+    taps = runner_of(model).taps(PATTERNS[checks.choice("kind", kind, kinds)])
+    layer = index("layer", layer, len(taps))
+    tap = taps[layer].name
     trace = model.trace(prompt, tap, **options)
-    heads = Heads(trace[tap], layer, trace.tokens)
+    source = trace.source_tokens or []
+    queries = source if kind == "encoder" else trace.tokens
+    heads = Heads(trace[tap], layer, queries, source if kind == "cross" else None)
     return heads if head is None else heads[head]
 
 
@@ -124,6 +157,7 @@ def head_scores(
     The model reads the start token and `length` random tokens twice. The score is the mean weight
     over the second copy, in `samples` such sequences.
     """
+    reader_of(model).require_decoder_only("head_scores")
     config = model.config
     checks.choice("kind", kind, _ATTENDS_TO)
     length = checks.whole("length", length, 2, (config.context - 1) // 2)

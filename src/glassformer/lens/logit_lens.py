@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..backends.numpy import NumpyOps
 from ..core.edits import Apply, Edit, Positions
+from ..core.marks import MarkedIds
 from ..core.weights import Floats, Ints
 from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts import Prompt
@@ -147,7 +148,9 @@ def logit_lens(
         followed = Metric.of_one_prompt(model, metric, answers, "prob")
     trace = model.trace(prompt, ["blocks.0.resid_pre", "blocks.*.resid_post"], **options)
     chosen = positions(model, prompt, pos, options)
-    streams = Streams.of(model, trace.ids, trace.edits, chosen, trace.values())
+    streams = Streams.of(
+        model, MarkedIds(trace.ids, {}, trace.source_ids or ()), trace.edits, chosen, trace.values()
+    )
     if translators is not None:
         streams = streams.translated(as_list(translators, "a list of translators"))
     return lens_on(streams, followed)

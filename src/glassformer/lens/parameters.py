@@ -105,14 +105,15 @@ def parameters(
     weights = weights_of_shape(config)
     if isinstance(model, Model) and not changes:
         weights = runner_of(model).weights  # it may have a table that the config does not mention
-    inner_norms = tuple(
-        w for block in weights.blocks for w in leaves(block.attn) if isinstance(w, Norm)
-    )
-    attention = _count(tuple(block.attn for block in weights.blocks)) - _count(inner_norms)
-    feed_forward = _count(tuple(block.mlp for block in weights.blocks))
-    norms = _count((weights.blocks, weights.ln_final)) - attention - feed_forward
+    blocks = [*weights.blocks, *getattr(getattr(weights, "encoder", None), "blocks", ())]
+    attending = tuple((block.attn, getattr(block, "cross_attn", None)) for block in blocks)
+    attention = _count(tuple(w for w in leaves(attending) if not isinstance(w, Norm)))
+    feed_forward = _count(tuple(block.mlp for block in blocks))
+    norms = _count(tuple(w for w in leaves(weights) if isinstance(w, Norm)))
     embeddings = _count(weights) - attention - feed_forward - norms
-    flops = flops_per_token(weights)
+    flops = flops_per_token(
+        weights
+    )  # with an encoder, for a token of the source and one of the target
     return Parameters(name, config, embeddings, attention, feed_forward, norms, flops)
 
 

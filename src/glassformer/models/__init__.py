@@ -1,8 +1,8 @@
 """One file for each family of models: its config, its weights' names and its forward pass."""
 
 from ..core.config import Config, Settings
-from . import gemma2, gemma3, gpt2, gpt_neo, gpt_neox, llama, qwen3
-from .family import Family, Weights, checked, relative
+from . import bart, gemma2, gemma3, gpt2, gpt_neo, gpt_neox, llama, marian, qwen3, t5
+from .family import Family, Weights, checked, relative, with_encoder
 from .llama_relatives import read_mistral, read_qwen2
 
 # By the model_type in config.json.
@@ -16,6 +16,9 @@ FAMILIES = {
     "qwen3": checked(qwen3),
     "gemma2": checked(gemma2),
     "gemma3_text": checked(gemma3),
+    "marian": with_encoder(marian),
+    "bart": with_encoder(bart),
+    "t5": with_encoder(t5),
 }
 # Checkpoints that hold a text model beside others, by that model's family.
 _MULTIMODAL = {"gemma3": "gemma3_text"}

@@ -33,6 +33,7 @@ class Weights(Protocol):
 
 C = TypeVar("C", bound=Config)
 W = TypeVar("W", bound=Weights)
+E = TypeVar("E")
 
 
 class Family(Protocol[C, W]):
@@ -57,6 +58,30 @@ class Family(Protocol[C, W]):
 
 def checked(family: Family[C, W]) -> Family[Config, Weights]:
     """Has mypy check a family against the protocol, then erases its own types."""
+    return family  # type: ignore[return-value]
+
+
+class EncoderDecoder(Protocol[C, E]):
+    """`embed`, `block`, `unembed` and `forward` are the decoder's. Its weights may lack `ln_final`."""
+
+    def read_config(self, settings: Settings) -> C: ...
+
+    def read_weights(self, config: C, tensors: Tensors) -> E: ...
+
+    def encode(self, w: E, run: Run) -> None:
+        """Reads the source, and gives each of the decoder's layers its keys and values."""
+
+    def embed(self, w: E, run: Run) -> Array: ...
+
+    def block(self, x: Array, w: Any, run: Run) -> Array: ...
+
+    def unembed(self, x: Array, w: Any, run: Run) -> Array: ...
+
+    def forward(self, w: E, run: Run) -> Array: ...
+
+
+def with_encoder(family: EncoderDecoder[C, E]) -> Family[Config, Weights]:
+    """As `checked`, for a family that has an encoder."""
     return family  # type: ignore[return-value]
 
 

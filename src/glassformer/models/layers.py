@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core.naming import Named, split_outputs
 from ..core.ops import Activation, Array, AttentionRule, Ops, Span
 from ..core.run import Run
-from ..core.weights import Linear, Norm, Rotary
-from .naming import Named, split_outputs
+from ..core.weights import Linear, Norm, RelativeBias, Rotary
 
 HEAD_INPUTS = ("q_input", "k_input", "v_input")
 
@@ -28,6 +28,7 @@ class Attention:
     rule: AttentionRule
     rotary: Rotary | None = None
     n_groups: int = 0  # of heads that share a key and a value, in grouped-query attention
+    bias: RelativeBias | None = None
 
     @property
     def compared(self) -> tuple[str, str]:
@@ -39,6 +40,22 @@ class Attention:
         d_head = self.out.weight.shape[0] // self.n_heads
         named = split_outputs(self.qkv, {"Q": self.n_heads, "K": groups, "V": groups}, d_head)
         named |= split_outputs(self.out, {"O": 1})
+        named["W_O"] = Named(self.out.weight, lambda w: w.reshape(self.n_heads, d_head, -1))
+        return named
+
+
+@dataclass(frozen=True)
+class CrossAttention:
+    q: Linear
+    kv: Linear  # its outputs are every head's key, then the values
+    out: Linear
+    n_heads: int
+    rule: AttentionRule
+
+    def named_weights(self) -> dict[str, Named]:
+        d_head = self.out.weight.shape[0] // self.n_heads
+        named = split_outputs(self.q, {"Q": 1}, d_head) | split_outputs(self.out, {"O": 1})
+        named |= split_outputs(self.kv, {"K": 1, "V": 1}, d_head)
         named["W_O"] = Named(self.out.weight, lambda w: w.reshape(self.n_heads, d_head, -1))
         return named
 
@@ -125,32 +142,45 @@ def attend(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run) -> Array
 
     If only the keys and values are wanted of this block, it ends here, by raising `KeysCached`.
     """
+    return attend_to(q, run.append_cache(k, v), rule, run)
+
+
+def attend_to(
+    q: Array, spans: Sequence[Span], rule: AttentionRule, run: Run, bias: Array = None
+) -> Array:
+    """Attention over cached keys and values. `bias` is a `RelativeBias`, as [offset, head]."""
     ops = run.ops
-    spans = run.append_cache(k, v)
-    z = _fused(q, spans, rule, run)
+    z = _fused(q, spans, rule, run, bias)
     if z is not None:
         return z
     mixtures = []
     for (rows, alone), span in zip(run.sequences(), spans, strict=True):
-        z = _fused(q[rows], [span], rule, alone)
+        z = _fused(q[rows], [span], rule, alone, bias)
         if z is None:
-            z = attention_steps(q[rows], *ops.read_cache(span[0]), rule, alone)
+            z = attention_steps(q[rows], *ops.read_cache(span[0]), rule, alone, bias)
         mixtures.append(z)
     return ops.concatenate(mixtures)  # [pos, head, d_head]
 
 
-def _fused(q: Array, spans: Sequence[Span], rule: AttentionRule, run: Run) -> Array | None:
+def _fused(
+    q: Array, spans: Sequence[Span], rule: AttentionRule, run: Run, bias: Array
+) -> Array | None:
     """The fused kernel, unless scores or the pattern are tapped, or an edit has made a NaN."""
     if not run.ops.fused_attention or run.watches("scores", "pattern"):
         return None
-    z = run.ops.fused_attention(q, spans, rule)
-    return None if run.is_edited and (z != z).any() else z
+    z = run.ops.fused_attention(q, spans, rule, bias)
+    return None if z is not None and run.is_edited and (z != z).any() else z
 
 
-def attention_steps(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run) -> Array:
-    """Attention for one sequence. No edit can make a position see its future, or past its window."""
+def attention_steps(
+    q: Array, k: Array, v: Array, rule: AttentionRule, run: Run, bias: Array = None
+) -> Array:
+    """Attention for one sequence. No edit can show a query a key that the rule hides."""
     ops = run.ops
-    mask = partial(ops.causal_mask, window=rule.window)
+
+    def mask(x: Array, fill: float) -> Array:
+        return ops.causal_mask(x, fill, rule.window) if rule.causal else x
+
     if k.shape[1] < q.shape[1]:  # give each head its group's keys and values
         groups = np.arange(q.shape[1]) // (q.shape[1] // k.shape[1])
         k, v = k[:, groups], v[:, groups]
@@ -158,6 +188,9 @@ def attention_steps(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run)
     scores = ops.matmul(q, k.swapaxes(1, 2)) * rule.scale  # [head, query, key]
     if rule.soft_cap:
         scores = ops.soft_cap(scores, rule.soft_cap)
+    if bias is not None:
+        offsets = np.arange(k.shape[1]) - run.positions[:, None] + len(bias) // 2  # [query, key]
+        scores = scores + bias.swapaxes(0, 1)[:, offsets.clip(0, len(bias) - 1)]
     scores = run.tap("scores", mask(scores, -math.inf), after_edit=partial(mask, fill=-math.inf))
     pattern = run.tap("pattern", ops.softmax(scores), after_edit=partial(mask, fill=0))
     return _mix(pattern, v, ops).swapaxes(0, 1)  # [query, head, d_head]

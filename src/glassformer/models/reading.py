@@ -37,6 +37,13 @@ def read_tables(
     return Embedding(tokens), Unembedding(tokens)
 
 
+def skip_copies(tensors: Tensors, names: Sequence[str], *shape: int) -> None:
+    """Some checkpoints hold these, and no pass needs them. Reading them avoids a warning."""
+    for name in names:
+        if name in tensors:
+            tensors.get(name, *shape)
+
+
 def read_windows(settings: Settings, slides: Sequence[bool]) -> tuple[int | None, ...]:
     """Each block's sliding window. `slides` says which have one, unless layer_types does."""
     settings = settings.over({"sliding_window": 4096})

@@ -231,6 +231,7 @@ class WordScorer:
 
 def start_ids(model: Model, bos: bool, start_token: str | int | None) -> list[int]:
     """What the model reads before a text."""
+    reader_of(model).require_decoder_only("Scoring words or a corpus")
     reader = reader_of(model)
     if start_token is None:
         start = [reader.start_token()] if bos else []

@@ -14,7 +14,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from ..engine.model import Model
+from ..engine.model import Model, reader_of
 from ..engine.prompts import TRUNCATE_HINT
 from ..support.errors import GlassformerError
 from .bodies import Body, ChatBody, CompletionBody
@@ -58,6 +58,7 @@ def create_app(
     local_only: bool,
     origins: Sequence[str] = (),
 ) -> FastAPI:
+    reader_of(model).require_decoder_only("serve")
     app = FastAPI(
         title="Glassformer",
         version=version("glassformer"),

@@ -12,7 +12,7 @@ from ..core.edits import Edit, Noise
 from ..core.taps import Tap
 from ..engine.generation import Generation
 from ..engine.model import Model, reader_of, runner_of
-from ..engine.prompts import Prompt, PromptOptions
+from ..engine.prompts import PromptOptions
 from ..engine.running.sequences import TokenSequence
 from ..engine.sampling import SamplingOptions
 from ..support.errors import InputError, TooLongError
@@ -70,7 +70,7 @@ def read_completion(model: Model, body: CompletionBody) -> GenerationRequest:
         raise InputError(f"{'suffix' if body.suffix else 'best_of above n'} is not supported.")
     given = body.prompt or ""
     is_one = isinstance(given, str) or isinstance(given[0], int)
-    prompts: Sequence[Prompt] = [given] if is_one else given  # type: ignore[assignment, list-item]
+    prompts: Sequence[str | Sequence[int]] = [given] if is_one else given  # type: ignore[assignment, list-item]
     count = COMPLETION_TOKENS if body.max_tokens is None else body.max_tokens
     bos = False if body.add_special_tokens is False else None
     reading: PromptOptions = {"special": bool(body.special), "bos": bos}
@@ -126,7 +126,7 @@ def _with_warnings(
 def _request(
     model: Model,
     body: Body,
-    prompts: Sequence[Prompt],
+    prompts: Sequence[str | Sequence[int]],
     max_tokens: int,
     alternatives: int | None,
     echo: bool,
@@ -151,7 +151,7 @@ def _request(
     )
     edits, taps = _edits(model, body, len(prompts) * samples)
 
-    def prepare(prompt: Prompt) -> PreparedPrompt:
+    def prepare(prompt: str | Sequence[int]) -> PreparedPrompt:
         ids = reader.read(prompt, reading if isinstance(prompt, str) else {"bos": False})
         reach = settings.reach(len(ids), config.context)
         sequence = runner_of(model).sequence(ids, edits, reach=reach, keep_cache=True)
@@ -211,7 +211,9 @@ def _edits(model: Model, body: Body, choices: int) -> tuple[list[Edit], list[Tap
     return edits, taps
 
 
-def _text_and_offsets(model: Model, prompt: Prompt, special: bool) -> tuple[str, list[int]]:
+def _text_and_offsets(
+    model: Model, prompt: str | Sequence[int], special: bool
+) -> tuple[str, list[int]]:
     """A prompt's text, and where each token begins. An empty one is read as the start token."""
     if isinstance(prompt, str):
         text, tokens = prompt, model.tokenizer.tokens(prompt, special=special)

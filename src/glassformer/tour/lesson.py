@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.edits import Edit
 from ..core.weights import Floats
-from ..engine.model import Model, runner_of
+from ..engine.model import Model, reader_of, runner_of
 from ..engine.results import top_indices
 from ..engine.sampling import Sampling
 from ..lens.arguments import index
@@ -56,6 +56,7 @@ class Lesson:
         self, model: Model, ids: Sequence[int], edits: Sequence[Edit] = (), layer: int | None = None
     ) -> None:
         """For a short prompt, the taps of block `layer` are recorded too, which saves a rerun."""
+        reader_of(model).require_decoder_only("The tour")
         if len(ids) > MOST_TOKENS:
             raise InputError(
                 f"The prompt has {len(ids):,} tokens, and the tour takes up to {MOST_TOKENS:,}."

@@ -83,6 +83,7 @@ class LiveModel:
     def __init__(self, folder: Path, tensors: Tensors, ops: "TorchOps") -> None:
         family, self.config = read_family(folder)
         self.reader, self.ops = read_prompt_reader(folder, self.config), ops
+        self.reader.require_decoder_only("Training")
         self.parameters: dict[str, Array] = {}
         collecting = _ParameterCollector(tensors, ops, self.parameters)
         self._weights = family.read_weights(self.config, collecting)

@@ -1,23 +1,23 @@
 """A model's taps and weights, found from its family's code, so callers need not know the family."""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from ...backends.shapes import ShapeOps
 from ...core.cache import KVCache
-from ...core.config import Config
+from ...core.config import Config, EncoderDecoderConfig
+from ...core.naming import Named, named_weights
 from ...core.ops import Array
 from ...core.run import Attachment, Run, Segment
 from ...core.spellings import canonical
 from ...core.taps import Tap, describe
 from ...models.family import Family, Weights
-from ...models.naming import Named, named_weights
 from ...support.errors import CheckpointError
 from ...support.lazy import lazy
 
-_POSITIONS = 5  # in the dry run
+_POSITIONS, _SOURCE = 5, 7  # in the dry run. They differ, so that no tap can mix them up
 
 
 class _DryRun(Run):
@@ -42,7 +42,9 @@ class _DryRun(Run):
             raise CheckpointError(f"The forward pass names two values {whole}.")
         if (plain := canonical(whole.replace("hook_", ""))) != whole:
             raise CheckpointError(f"The tap {whole} must be called {plain}.")
-        if x.shape[:1] != (_POSITIONS,) and x.shape[1:] != (_POSITIONS, _POSITIONS):
+        tap = Tap(whole, (), "")
+        rows, keys = (_SOURCE if own else _POSITIONS for own in (tap.in_source, tap.keys_in_source))
+        if x.shape[:1] != (rows,) and x.shape[1:] != (rows, keys):
             raise CheckpointError(f"The tap {whole} must be [pos, ...] or [head, query, key].")
         self.shapes[whole] = x.shape
         return super().tap(name, x)
@@ -61,6 +63,9 @@ class Anatomy:
         self._family, self._config = family, config
         self._weights, self._attachments = weights, attachments
         self.blocks = weights.blocks
+        self.has_encoder = isinstance(config, EncoderDecoderConfig)
+        # Whether a position's values are the same whatever follows it. See `TokenSequence`.
+        self.is_causal = all(block.attn.rule.causal for block in weights.blocks)
         self.is_tied = weights.unembed.weight is weights.embed.weight
 
     @lazy
@@ -68,17 +73,26 @@ class Anatomy:
         """Whatever the forward pass names, in its order, found by running it on shapes alone."""
         ops, family = ShapeOps(), self._family
         weights = ops.prepare(self._weights)
-        segment = Segment([0] * _POSITIONS, 0, KVCache(_POSITIONS))
-        run = _DryRun(ops, [segment], self._attachments)
-        run.shapes = {}
+        source = KVCache(_SOURCE)
+        shapes: dict[str, tuple[int, ...]] = {}
+
+        def dry_run(length: int) -> Run:
+            segment = Segment([0] * length, 0, KVCache(length), source=source)
+            run = _DryRun(ops, [segment], self._attachments)
+            run.shapes = shapes
+            return run
+
         with np.errstate(all="ignore"):
+            if self.has_encoder:
+                cast("Any", family).encode(weights, dry_run(_SOURCE))
+            run = dry_run(_POSITIONS)
             x = family.embed(weights, run)
             for layer, block in enumerate(weights.blocks):
                 x = family.block(x, block, run.in_block(layer))
             family.unembed(x, weights, run)
         return {
-            name: describe(name, shape, self._config, _POSITIONS)
-            for name, shape in run.shapes.items()
+            name: describe(name, shape, self._config, _POSITIONS, _SOURCE)
+            for name, shape in shapes.items()
         }
 
     @lazy
@@ -86,6 +100,9 @@ class Anatomy:
         """How many blocks must run to reach each tap. The read-out counts as one more."""
         depths, outside = {}, 0
         for name, tap in self.taps.items():
+            if tap.in_source:  # the encoder runs with the embedding
+                depths[name] = 0
+                continue
             if tap.layer is not None:
                 outside = self._config.n_layers + 1
             depths[name] = outside if tap.layer is None else tap.layer + 1

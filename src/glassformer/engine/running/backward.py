@@ -16,6 +16,7 @@ from ...core.weights import Floats
 from ...support import machine
 from ...support.errors import InputError
 from ...text.display import quantity
+from .batching import rows_of
 from .memory import tap_bytes
 from .runner import Runner
 from .sequences import TokenSequence
@@ -49,7 +50,7 @@ def differentiate(
 ) -> list[BackwardPass]:
     if not taps:
         raise InputError("Give a tap to take the gradient at.")
-    check_backward_fits(runner, [len(objective.ids) for objective in objectives], taps)
+    check_backward_fits(runner, [rows_of(objective.ids) for objective in objectives], taps)
     plain = runner.ops
     ops = cast("DifferentiableOps", TapedOps(plain) if isinstance(plain, NumpyOps) else plain)
     runner = runner.on(ops)
@@ -90,7 +91,10 @@ def check_backward_fits(
     """`held` is the bytes that the caller will keep meanwhile."""
     config = runner.config
     block = tap_bytes(config, runner.taps("blocks.0.*"), lengths)
-    needed = held + _COPIES_OF_THE_PASS * config.n_layers * block
+    needed = (
+        held
+        + _COPIES_OF_THE_PASS * (config.n_layers + getattr(config, "n_encoder_layers", 0)) * block
+    )
     needed += _COPIES_OF_A_TAP * tap_bytes(config, taps, lengths)
     if isinstance(runner.ops, NumpyOps):
         needed += runner.ops.bytes_to_transpose()

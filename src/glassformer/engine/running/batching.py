@@ -1,7 +1,9 @@
 """How much work goes into one pass through the model."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
+
+from ...core.marks import source_of
 
 T = TypeVar("T")
 
@@ -11,6 +13,11 @@ ROWS_PER_PASS = 1024  # more rows than this are no faster, and take more memory
 def batches(items: Iterable[T], rows: Callable[[T], int], weight: int = 1) -> Iterator[list[T]]:
     """Consecutive items that fit one pass. Each row holds `weight` times a plain row's memory."""
     return grouped(items, rows, ROWS_PER_PASS // weight)
+
+
+def rows_of(ids: Sequence[int]) -> int:
+    """A prompt's tokens, with those of any source."""
+    return len(ids) + len(source_of(ids))
 
 
 def resumed_rows(length: int, reused: int = 0) -> int:

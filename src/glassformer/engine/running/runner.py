@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from itertools import compress, groupby, islice
+from operator import attrgetter
 from typing import Any, cast
 
 import numpy as np
@@ -16,18 +17,18 @@ from ...core.cache import KVCache
 from ...core.config import Config
 from ...core.edits import Edit, at_marks, checked_edits
 from ...core.hooks import Hooks
-from ...core.marks import marks_of
+from ...core.marks import marks_of, source_of
 from ...core.ops import Array, Ops
 from ...core.run import Attachment, KeysCached, Run, Segment
 from ...core.taps import Tap, matching
-from ...core.weights import Floats
+from ...core.weights import Floats, Loaded
 from ...models.family import Family, Weights
 from ...support.errors import InputError
 from . import batching
 from .anatomy import Anatomy
 from .batching import batches, grouped
 from .memory import check_fits
-from .sequences import Prediction, TokenSequence
+from .sequences import Prediction, Source, TokenSequence
 
 _ROWS_WITH_LARGE_TAPS = 128  # attention's steps hold several copies of a chunk's scores
 _LOGIT_ROWS = 96  # a block of logits for GPT-2 is 19 MB
@@ -75,8 +76,12 @@ class Runner:
     def only(self, tokens: Sequence[int]) -> "Runner":
         """A runner whose logits are these tokens' alone, which is far less work."""
         runner = copy.copy(self)
-        unembed = self.ops.select(self.weights.unembed, tokens)
-        runner.weights = replace(cast("Any", self.weights), unembed=unembed)
+        selected: dict[str, Any] = {"unembed": self.ops.select(self.weights.unembed, tokens)}
+        if bias := getattr(self.weights, "logit_bias", None):
+            selected["logit_bias"] = replace(
+                bias, loaded=Loaded(bias.loaded.weight[:, list(tokens)])
+            )
+        runner.weights = replace(cast("Any", self.weights), **selected)
         return runner
 
     def taps(self, patterns: str | Iterable[str]) -> list[Tap]:
@@ -98,13 +103,27 @@ class Runner:
         `rows` are the positions to record, if not all. `watch` marks recorded values for gradients.
         """
         edits = [at_marks(edit, marks_of(ids)) for edit in checked_edits(edits)]
-        reach = reach or len(ids)
+        reach, source = reach or len(ids), source_of(ids)
+        if self.anatomy.has_encoder and not source:
+            raise InputError("This is an encoder-decoder model, so it needs a source to read.")
         hooks = None
         if edits or record:
             taps = self.anatomy.taps
-            hooks = Hooks(taps, self.config, self.ops, len(ids), reach, record, edits, rows, watch)
-            check_fits(self.config, (), [len(ids)], hooks.applied)
-        return TokenSequence(list(ids), KVCache(reach, transient=not keep_cache), hooks)
+            hooks = Hooks(
+                taps,
+                self.config,
+                self.ops,
+                len(ids),
+                reach,
+                record,
+                edits,
+                rows,
+                watch,
+                len(source),
+            )
+            check_fits(self.config, (), [len(ids) + len(source)], hooks.applied)
+        cache = KVCache(reach, transient=not keep_cache)
+        return TokenSequence(list(ids), cache, hooks, 0, Source(source), self.anatomy.is_causal)
 
     def continued(
         self,
@@ -126,7 +145,7 @@ class Runner:
     @_ignoring_fp_errors
     def forward(self, sequences: Sequence[TokenSequence]) -> Array:
         """All logits, [row, vocab], by the family's own `forward`."""
-        logits = self.family.forward(self.weights, self._run([s.unread() for s in sequences]))
+        logits = self.family.forward(self.weights, self._run(self._unread(sequences)))
         for sequence in sequences:
             sequence.mark_read()
         return logits
@@ -141,7 +160,7 @@ class Runner:
 
         By default it stops after the last layer that is recorded, or that a function looks at.
         """
-        segments = [sequence.unread() for sequence in sequences]
+        segments = self._unread(sequences)
         if layers is None:
             layers = range(max(self._depth(segment.hooks) for segment in segments))
         x = self._blocks(self._embed(segments) if x is None else x, segments, layers)
@@ -151,7 +170,7 @@ class Runner:
 
     def streams(self, sequences: Sequence[TokenSequence]) -> list[Array]:
         """The residual stream that enters each block, and the one that leaves the last."""
-        segments = [sequence.unread() for sequence in sequences]
+        segments = self._unread(sequences)
         streams = [self._embed(segments)]
         for layer in range(self.config.n_layers):
             streams.append(self._blocks(streams[-1], segments, [layer]))
@@ -180,7 +199,7 @@ class Runner:
         x: Array = None,
     ) -> Iterator[Prediction]:
         """What follows each of a sequence's last `rows` tokens. `x` is what enters layer `first`."""
-        segments = [sequence.unread() for sequence in sequences]
+        segments = self._unread(sequences)
         last = self.config.n_layers - 1
         x = self._embed(segments) if x is None else x
 
@@ -188,7 +207,8 @@ class Runner:
         early, late, is_late, is_wanted = [], [], [], []
         for segment, count in zip(segments, rows, strict=True):
             length = len(segment)
-            cut = 0 if self._depth(segment.hooks) > last else length - count
+            is_whole = self._depth(segment.hooks) > last or not self.anatomy.is_causal
+            cut = 0 if is_whole else length - count
             early.append(segment.part(0, cut))
             late.append(segment.part(cut, length))
             is_late += [False] * cut + [True] * (length - cut)
@@ -225,11 +245,11 @@ class Runner:
 
     def logprobs(self, sequences: Iterable[TokenSequence]) -> Iterator[Floats]:
         """For each sequence, the log-probability of every token but its first."""
-        for batch in batches(sequences, len):
+        for batch in batches(sequences, attrgetter("rows")):
             targets = [sequence.ids[1:] for sequence in batch]
             for sequence in batch:
                 # Nothing follows the last token, so it is read only for the sake of an Apply.
-                if len(sequence) > 1 and not sequence.is_observed:
+                if len(sequence) > 1 and sequence.is_causal and not sequence.is_observed:
                     sequence.ids.pop()
             predictions = self.predict(batch, [len(sequence) for sequence in batch])
             for sequence, tokens in zip(batch, targets, strict=True):
@@ -250,13 +270,33 @@ class Runner:
     def _segments_at(
         self, rows: int, sequence: TokenSequence | None, positions: Sequence[int]
     ) -> list[Segment]:
-        sequence = sequence or self.sequence([0] * rows)
+        sequence = sequence or TokenSequence([0] * rows, KVCache(rows), None)
         segments = []
         whole = Segment(sequence.ids, 0, sequence.cache, sequence.hooks)
         for _, stretch in groupby(enumerate(positions or range(rows)), lambda p: p[1] - p[0]):
             consecutive = [position for _, position in stretch]
             segments.append(whole.part(consecutive[0], consecutive[-1] + 1))
         return segments
+
+    def _unread(self, sequences: Sequence[TokenSequence]) -> list[Segment]:
+        if self.anatomy.has_encoder:
+            self._encode(sequences)
+        return [sequence.unread() for sequence in sequences]
+
+    @_ignoring_fp_errors
+    def _encode(self, sequences: Sequence[TokenSequence]) -> None:
+        """Runs the encoder on each source that has not been read. It always takes a source whole."""
+        waiting = {s.source: s.hooks for s in sequences if s.source.cache is None}
+        for sources in batches(waiting, lambda source: len(source.ids)):
+            segments = [
+                Segment(
+                    s.ids, 0, KVCache(len(s.ids), transient=True), waiting[s], KVCache(len(s.ids))
+                )
+                for s in sources
+            ]
+            cast("Any", self.family).encode(self.weights, self._run(segments))
+            for source, segment in zip(sources, segments, strict=True):
+                source.cache = segment.source
 
     def _run(self, segments: Sequence[Segment], keys_only: bool = False) -> Run:
         return Run(self.ops, segments, self._attachments, keys_only=keys_only)
@@ -310,7 +350,7 @@ class Runner:
         for segment in filter(len, segments):
             applied = segment.hooks.applied if segment.hooks else []
             is_whole = any(self.anatomy.depths[tap.name] > depth for tap in applied)
-            step = len(segment) if is_whole else limit
+            step = limit if self.anatomy.is_causal and not is_whole else len(segment)
             pieces += [segment.part(i, i + step) for i in range(0, len(segment), step)]
         start = 0
         for chunk in grouped(pieces, len, limit):

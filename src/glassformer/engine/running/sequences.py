@@ -2,16 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ...core.cache import KVCache
 from ...core.edits import Edit
 from ...core.hooks import Hooks
-from ...core.ops import Array
+from ...core.marks import MarkedIds
+from ...core.ops import Array, Ops
 from ...core.run import Segment
 from ...core.weights import Floats
 from ...support.errors import InputError
+
+
+@dataclass(eq=False)
+class Source:
+    """What an encoder reads. Sequences that share one have it read only once."""
+
+    ids: Sequence[int] = ()
+    cache: KVCache | None = None  # cross-attention's keys and values, once it has been read
 
 
 @dataclass(eq=False)
@@ -22,9 +31,21 @@ class TokenSequence:
     cache: KVCache
     hooks: Hooks | None
     position: int = 0  # how many of the ids have been read
+    source: Source = field(default_factory=Source)
+    is_causal: bool = True  # if not, it can only be read whole
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def rows(self) -> int:
+        """What it adds to a pass."""
+        return len(self.ids) + len(self.source.ids)
+
+    @property
+    def prompt(self) -> list[int]:
+        """Its ids with its source, from which another sequence can be made."""
+        return MarkedIds(self.ids, {}, self.source.ids) if self.source.ids else self.ids
 
     @property
     def edits(self) -> tuple[Edit, ...]:
@@ -54,20 +75,33 @@ class TokenSequence:
         """
         if length is None:
             length = shared_length(other.ids[: other.position], self.ids[:-1])
+        if not self.is_causal or self.source.ids != other.source.ids:
+            length = 0
+        elif not any(own.hooks and own.hooks.touches_source for own in (self, other)):
+            self.source = other.source
         self.position = length
         self.cache.prefix = (other.cache, length) if length else None
 
     def restarted(self, ids: Sequence[int]) -> "TokenSequence":
         """A sequence with the same edits and taps, of which nothing has been read."""
         cache = KVCache(self.cache.capacity, transient=self.cache.transient)
-        return TokenSequence(list(ids), cache, self.hooks)
+        return replace(self, ids=list(ids), cache=cache, position=0)
+
+    def forked(self, ops: Ops, spare: "TokenSequence | None" = None) -> "TokenSequence":
+        """A copy that can go on differently. It takes over the memory of a `spare` one."""
+        cache = spare.cache if spare else KVCache(self.cache.capacity)
+        cache.copy_from(self.cache, self.position, ops)
+        return replace(self, ids=list(self.ids), cache=cache)
 
     def unread(self) -> Segment:
-        return Segment(self.ids[self.position :], self.position, self.cache, self.hooks)
+        ids = self.ids[self.position :]
+        return Segment(ids, self.position, self.cache, self.hooks, self.source.cache)
 
     def mark_read(self) -> None:
         self.position = len(self.ids)
         self.cache.end_pass()
+        if self.cache.transient and self.source.cache:
+            self.source = Source(self.source.ids)
 
 
 class Prediction(NamedTuple):

@@ -8,10 +8,12 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from ...core.edits import Apply, Edit, Positions, checked_selection, frozen
-from ...core.marks import located, marks_of
+from ...core.marks import located, marks_of, source_of
 from ...core.ops import Array
 from ...core.placement import indices
+from ...core.taps import Tap
 from ...core.weights import Floats
+from ...support.errors import InputError
 from ...text.tokenizer import Tokenizer
 from ..running.runner import Runner
 from ..running.sequences import TokenSequence
@@ -41,6 +43,19 @@ def positions_in(ids: Sequence[int], selection: Positions, name: str = "pos") ->
     return list(indices(name, chosen, len(ids), len(ids)).tolist())
 
 
+def side_of(ids: Sequence[int], taps: Sequence[Tap], *, keys: bool = False) -> Sequence[int]:
+    """The tokens that these taps' positions, or their keys, stand for: the prompt's or its source's."""
+    if keys:
+        taps = [tap for tap in taps if "key" in tap.axes]
+    sides = {tap.keys_in_source if keys else tap.in_source: tap.name for tap in taps}
+    if len(sides) > 1:
+        raise InputError(
+            f"The {'keys' if keys else 'positions'} of {sides[True]} are the source's, and those of "
+            f"{sides[False]} the target's. Choose taps of one kind."
+        )
+    return source_of(ids) if True in sides else ids
+
+
 def traces(model: Traceable, batch: Sequence[TokenSequence]) -> Iterator[Trace]:
     runner = model._runner
     everything = range(runner.config.n_layers)
@@ -53,7 +68,9 @@ def traces(model: Traceable, batch: Sequence[TokenSequence]) -> Iterator[Trace]:
         own, x = x[: len(sequence)], x[len(sequence) :]
         runner.finish_recording(own, sequence)
         rows = sequence.hooks.rows if sequence.hooks else None
-        logits: Callable[[], Floats] = _Rerun(model, sequence.ids, sequence.edits, rows)
+        if record and record[0].in_source:  # then they are not the target's
+            rows = None
+        logits: Callable[[], Floats] = _Rerun(model, sequence.prompt, sequence.edits, rows)
         if has_function:
             logits = _ReadOut(runner, runner.ops.copy(own), sequence.restarted(sequence.ids), rows)
         yield trace_of(model, sequence.ids, sequence, logits)
@@ -77,6 +94,8 @@ def trace_of(
         prompt=model.tokenizer.decode(i for i in ids if i < model.tokenizer.vocab_size),
         edits=frozen(sequence.edits),
         positions=None if rows is None else list(rows),
+        source_ids=list(sequence.source.ids) or None,
+        source_tokens=list(map(model.tokenizer.token_text, sequence.source.ids)) or None,
         _values=sequence.recorded(),
         _unembed=logits,
         _taps=model._runner.anatomy.taps,

@@ -33,6 +33,8 @@ class Trace(Mapping[str, Floats]):
     edits: tuple[Edit, ...]
     positions: list[int] | None = None  # those that the rows are of, if `pos` chose some
     key_positions: list[int] | None = None  # likewise for `key`, in scores and patterns
+    source_ids: list[int] | None = None  # what an encoder read. `ids` is then the target
+    source_tokens: list[str] | None = None
     _values: Mapping[str, Floats]
     _unembed: Callable[[], Floats] | None = None
     _taps: Mapping[str, Tap] | None = None  # all of the model's, unless the trace is from a file

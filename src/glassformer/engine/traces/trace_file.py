@@ -15,10 +15,11 @@ from ...core.edits import SELECTORS, Apply, Edit, Replace, WithValue
 from ...core.weights import Floats
 from ...support.errors import InputError
 
-VERSION = 2  # which adds _SELECTED. A trace that needs neither is still written as version 1
+VERSION = 3  # 2 adds _SELECTED, and 3 _SOURCE. A trace is written as the lowest that holds it
 _KEY = "glassformer.trace"
 _DESCRIBED = ("model", "revision", "precision", "prompt", "ids", "tokens")
 _SELECTED = ("positions", "key_positions")
+_SOURCE = ("source_ids", "source_tokens")
 # The format's own list, so that a new field of Config changes no file.
 _CONFIG = ("family", "n_layers", "n_heads", "d_model", "d_head", "d_mlp", "vocab_size", "context")
 _CONFIG_SUMMARY = ("n_kv_heads", "d_rotary", "rms_norm", "gated", "parallel")
@@ -29,10 +30,12 @@ def write_trace(
 ) -> None:
     tensors = dict(fields["_values"]) | ({} if logits is None else {"logits": logits})
     selected = {name: fields[name] for name in _SELECTED if fields[name] is not None}
+    source = {name: fields[name] for name in _SOURCE if fields.get(name) is not None}
     edits = enumerate(fields["edits"])
     description = {
-        "version": VERSION if selected else 1,
+        "version": 3 if source else 2 if selected else 1,
         **selected,
+        **source,
         **{name: fields[name] for name in _DESCRIBED},
         "config": {name: getattr(fields["config"], name) for name in _CONFIG + _CONFIG_SUMMARY},
         "taps": list(fields["_values"]),
@@ -51,7 +54,7 @@ def read_trace(path: str | os.PathLike[str]) -> dict[str, Any]:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         return dict(
             **{name: description[name] for name in _DESCRIBED},
-            **{name: description.get(name) for name in _SELECTED},
+            **{name: description.get(name) for name in _SELECTED + _SOURCE},
             config=Config(**description["config"]),
             edits=tuple(_restored(entry, tensors) for entry in description["edits"]),
             _values={name: tensors[name] for name in description["taps"]},

@@ -1,4 +1,4 @@
-// The pages in the order that the keys turn them: the map, the stops, Why and Compare.
+// The pages in the order that the keys turn them: the map, the stops, Why, Compare and Translate.
 
 /**
  * @import { Outline, State } from "./types.js"
@@ -11,6 +11,7 @@ export function pagesOf(model, live) {
   const lenses = [
     { title: "Why?", place: { page: "why", part: null } },
     { title: "Compare", place: { page: "compare", part: null } },
+    { title: "Translate", place: { page: "translate", part: null } },
   ];
   /** @type {Page[]} */
   const stops = model.stops.map(({ title }, i) => ({

@@ -22,10 +22,26 @@ export const DEFAULTS = {
   because: null,
   other: null,
   over: "heads",
+  source: null,
+  target: null,
+  to: "de",
+  shown: null,
+  off: [],
+  download: false,
   part: null,
 };
 
-const TEXTS = /** @type {const} */ (["model", "page", "other", "over", "part"]);
+const TEXTS = /** @type {const} */ ([
+  "model",
+  "page",
+  "other",
+  "over",
+  "source",
+  "target",
+  "to",
+  "shown",
+  "part",
+]);
 const NUMBERS = /** @type {const} */ ([
   "stop",
   "layer",
@@ -54,6 +70,7 @@ export function readState() {
   }
   if (query.get("because") === "none") state.because = "none";
   state.added = (query.get("added")?.match(/\d+/g) ?? []).map(Number);
+  state.off = query.getAll("off");
   state.changes = query.getAll("change").flatMap(parseChange);
   return state;
 }
@@ -70,6 +87,7 @@ export function writeState(state, isNewEntry) {
     if (state[name] !== DEFAULTS[name]) query.set(name, String(state[name]));
   }
   if (state.added.length) query.set("added", state.added.join("."));
+  for (const head of state.off) query.append("off", head);
   for (const change of state.changes) {
     const baseline = change.baseline == null ? "" : `~${change.baseline}`;
     query.append("change", `${keyOf(change)}*${change.factor}${baseline}`);

@@ -14,7 +14,7 @@
  * @property {string} prompt
  * @property {number[]} added
  * @property {Change[]} changes
- * @property {"map" | "stop" | "why" | "compare"} page
+ * @property {"map" | "stop" | "why" | "compare" | "translate"} page
  * @property {number} stop
  * @property {number | null} layer
  * @property {number | null} head
@@ -28,7 +28,13 @@
  * @property {number | "none" | null} because The word that Why follows.
  * @property {string | null} other Compare's second prompt.
  * @property {"heads" | "positions"} over
- * @property {string | null} part What is chosen in the picture of Why or Compare.
+ * @property {string | null} source The sentence that Translate reads.
+ * @property {string | null} target A translation of the user's own.
+ * @property {string} to
+ * @property {string | null} shown The head that Translate shows, such as cross.4.2.
+ * @property {string[]} off The heads that Translate runs without.
+ * @property {boolean} download Whether the user has agreed to fetch its model. No link holds this.
+ * @property {string | null} part What is chosen in the picture of Why, Compare or Translate.
  *
  * @typedef {object} Outline
  * @property {string} name

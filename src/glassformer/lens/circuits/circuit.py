@@ -8,7 +8,7 @@ from typing import Any, Unpack, cast
 import numpy as np
 
 from ...core.edits import checked_edits, frozen
-from ...engine.model import Model
+from ...engine.model import Model, reader_of
 from ...support import checks
 from ...support.errors import InputError, warn
 from ...support.foreign import as_list
@@ -41,6 +41,7 @@ class Task:
 
     @staticmethod
     def of(model: Model, clean: Any, corrupt: Any, answers: Any, options: EdgeOptions) -> "Task":
+        reader_of(model).require_decoder_only("A circuit of edges")
         checks.keywords(options, EdgeOptions)
         if any(not attached.error for attached in model.saes.values()):
             raise InputError(

@@ -13,7 +13,7 @@ from ...engine.model import Model, PassOptions, Taps, reader_of, runner_of
 from ...engine.prompts import Prompt
 from ...engine.results import Distribution
 from ...engine.running.backward import Objective, check_backward_fits, differentiate
-from ...engine.traces.recording import positions_in, trace_of, with_positions
+from ...engine.traces.recording import positions_in, side_of, trace_of, with_positions
 from ...engine.traces.trace import Trace
 from ...support import checks
 from ...support.errors import InputError
@@ -80,12 +80,13 @@ def gradients(
     chosen, reference = _metric_and_reference(model, as_python(metric), answers)
     reads_all = callable(metric) and answers is None
     objective = Objective(ids, edits, partial(chosen, reference=reference), reads_all)
-    (found,) = differentiate(runner, [objective], runner.taps("*" if taps is None else taps))
+    watched = runner.taps("*" if taps is None else taps)
+    (found,) = differentiate(runner, [objective], watched)
     value = np.float32(chosen.measure(found.logits, 0, reference)) if chosen.name else found.metric
     trace = trace_of(model, found.sequence.ids, found.sequence)
     both = [trace, replace(trace, _values=found.gradients)]
     if pos is not None:
-        both = [with_positions(own, positions_in(ids, pos)) for own in both]
+        both = [with_positions(own, positions_in(side_of(ids, watched), pos)) for own in both]
     return Gradients(float(value), *both)
 
 
@@ -97,19 +98,29 @@ def saliency(
     answers: Answers | None = None,
     pos: Positions = None,
     method: Literal["gradient_times_input", "norm"] = "gradient_times_input",
+    of: Literal["source", "target"] | None = None,
     **options: Unpack[PassOptions],
 ) -> Grid:
-    """How much each input token matters to the metric, by the gradient at its embedding: [pos]."""
+    """How much each input token matters to the metric, by the gradient at its embedding: [pos].
+
+    For an encoder-decoder model, the tokens are those `of` the source, unless that is "target".
+    """
+    has_encoder = runner_of(model).anatomy.has_encoder
+    of_source = (
+        checks.choice("of", of or "source", ("source", "target")) == "source" and has_encoder
+    )
+    tap = "encoder.embed" if of_source else "embed"
     is_signed = checks.choice("method", method, ("gradient_times_input", "norm")) != "norm"
-    found = gradients(model, prompt, metric, "embed", answers=answers, pos=pos, **options)
-    gradient, trace = found["embed"], found.trace
-    values = (gradient * trace["embed"]).sum(-1) if is_signed else np.linalg.norm(gradient, axis=-1)
+    found = gradients(model, prompt, metric, tap, answers=answers, pos=pos, **options)
+    gradient, trace = found[tap], found.trace
+    tokens = trace.source_tokens if of_source and trace.source_tokens else trace.tokens
+    values = (gradient * trace[tap]).sum(-1) if is_signed else np.linalg.norm(gradient, axis=-1)
     return Grid(
         values=values,
         title="Saliency",
         quantity="gradient × embedding" if is_signed else "length of the gradient",
         row_axis="token",
-        rows=[visible(trace.tokens[i]) for i in trace.positions or range(len(gradient))],
+        rows=[visible(tokens[i]) for i in trace.positions or range(len(gradient))],
         column_axis="",
         columns=["saliency"],
         centre=0.0,

@@ -134,6 +134,7 @@ def why(
         parts: How many to ablate: half neurons, a quarter heads, and a quarter that oppose the
             answer. With a sparse autoencoder, as many features as heads are added.
     """
+    reader_of(model).require_decoder_only("why")
     checks.keywords(options, PassOptions)
     count = checks.whole("parts", parts, 4, MOST_PARTS)
     named = (

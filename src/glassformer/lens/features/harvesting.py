@@ -45,6 +45,7 @@ class Window(NamedTuple):
 
 class Harvester:
     def __init__(self, model: Model, tap: str, options: HarvestOptions) -> None:
+        reader_of(model).require_decoder_only("harvest")
         self.model, self._runner, self._reader = model, runner_of(model), reader_of(model)
         taps = self._runner.taps(tap)
         if len(taps) != 1 or "key" in taps[0].axes:

@@ -10,13 +10,13 @@ import numpy as np
 from ...backends.numpy import NumpyOps
 from ...core.config import cache_bytes_per_token
 from ...core.edits import Edit, EditsOfEach, Positions, checked_selection, edits_of_each
-from ...core.marks import MarkedIds, marks_of
+from ...core.marks import MarkedIds, marks_of, source_of
 from ...core.taps import Tap
 from ...core.weights import Floats
 from ...engine.model import Model, PassOptions, reader_of, runner_of
-from ...engine.prompts import Prompt, PromptOptions, about_prompt
+from ...engine.prompts import Prompt, PromptOptions, Seq2Seq, about_prompt
 from ...engine.running.backward import Objective
-from ...engine.running.batching import ROWS_PER_PASS, batches, resumed_rows
+from ...engine.running.batching import ROWS_PER_PASS, batches, resumed_rows, rows_of
 from ...engine.running.memory import bytes_needed, refuse_beyond_memory
 from ...engine.traces.recording import positions_in
 from ...support import checks
@@ -127,7 +127,7 @@ class Experiment:
 
     def largest_group(self, weight: int = 1) -> list[int]:
         """Its prompts' lengths."""
-        groups = ([len(self.clean.texts[i]) for i in group] for group in self._grouped(weight))
+        groups = ([rows_of(self.clean.texts[i]) for i in group] for group in self._grouped(weight))
         return max(groups, key=lambda lengths: sum(length**2 for length in lengths))
 
     def bytes_held(self, taps: Sequence[Tap], weight: int = 1) -> int:
@@ -142,7 +142,7 @@ class Experiment:
 
     def _grouped(self, weight: int) -> list[list[int]]:
         texts = self.clean.texts
-        return list(batches(range(self.count), lambda i: resumed_rows(len(texts[i])), weight))
+        return list(batches(range(self.count), lambda i: resumed_rows(rows_of(texts[i])), weight))
 
     def run(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, float]]:
         """Run trials of the current group. Yields each with its metric, in any order."""
@@ -164,7 +164,7 @@ class Experiment:
             return Pair(own, donor.values)
         moved = {name: value.copy() for name, value in own.values.items()}
         for name, value in moved.items():
-            if "key" in self.model.taps[name].axes:
+            if "key" in self.model.taps[name].axes or self.model.taps[name].in_source:
                 raise InputError(f"{name} can be patched only between prompts of one length.")
             rows = donor.values[name][positions_in(donor.ids, self._shared)]
             value[positions_in(own.ids, self._shared)] = rows
@@ -190,9 +190,10 @@ class Experiment:
             if len(corrupt) != len(cleans) and len(set(corrupt.groups)) > 1:
                 raise InputError("Means of several groups need a prompt for each clean one.")
             corrupt = partial(replacements, corrupt)
-        if not (callable(corrupt) or isinstance(corrupt, Edit | str)):
+        if not (callable(corrupt) or isinstance(corrupt, Edit | str | Seq2Seq)):
             corrupt = as_list(corrupt, "a list of corrupt prompts, or of edits")
-        if not isinstance(corrupt, str | list) or any(isinstance(c, Edit) for c in corrupt):
+        is_listed = isinstance(corrupt, list) and not any(isinstance(c, Edit) for c in corrupt)
+        if not is_listed and not isinstance(corrupt, str | Seq2Seq):
             more = edits_of_each(corrupt)
             return Side(cleans, lambda index: [*background(index), *more(index)])
         return Side(self._aligned(read_prompts(self.model, corrupt, reading)), background)
@@ -206,10 +207,18 @@ class Experiment:
                 "needs as many of each, and at least one."
             )
         for number, (a, b) in enumerate(zip(cleans, corrupts, strict=True)):
+            if len(source_of(a)) != len(source_of(b)):
+                raise InputError(
+                    f"The source of clean prompt {number} has {len(source_of(a))} tokens, and that of "
+                    f"its corrupt one {len(source_of(b))}. They need as many."
+                )
             if not _has_same_layout(a, b):
                 self._check_shared(number, a, b)
         pairs = zip(cleans, corrupts, strict=True)
-        return [MarkedIds(b, marks_of(a)) if _has_same_layout(a, b) else b for a, b in pairs]
+        return [
+            MarkedIds(b, marks_of(a), source_of(b)) if _has_same_layout(a, b) else b
+            for a, b in pairs
+        ]
 
     def _check_shared(self, number: int, clean: list[int], corrupt: list[int]) -> None:
         if _is_relative(checked_selection("pos", self._shared)):
@@ -250,7 +259,7 @@ def _is_relative(selection: Any) -> bool:
 
 def read_prompts(model: Model, prompts: Any, reading: PromptOptions) -> list[list[int]]:
     """Tokenize a list of prompts, or a single prompt, which may itself be a list of ids."""
-    if isinstance(prompts, str | MarkedIds):
+    if isinstance(prompts, str | MarkedIds | Seq2Seq):
         prompts = [prompts]
     listed = list(map(as_python, as_list(prompts, "a list of prompts")))
     if not listed:

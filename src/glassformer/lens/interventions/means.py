@@ -51,6 +51,7 @@ def means(
 
     With `pos`, such as -1 or a mark, only those positions are kept, so the prompts' lengths may differ.
     """
+    reader_of(model).require_decoder_only("means")
     checks.keywords(options, PassOptions)
     runner, edits = runner_of(model), edits_of_each(options.get("edits"))
     texts, record = reader_of(model).read_many(prompts, options), runner.taps(taps)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.edits import Edit, Replace, selected
 from ...core.taps import Tap
-from ...engine.model import Model, runner_of
+from ...engine.model import Model, reader_of, runner_of
 from ...support import checks
 from ...support.errors import InputError, warn
 from ...support.foreign import as_python, is_list
@@ -82,6 +82,7 @@ def path_patch(
         into: Whether the receiving heads' queries, keys or values are patched.
         through_mlps: Whether the MLPs on the way are recomputed. Otherwise they are frozen too.
     """
+    reader_of(model).require_decoder_only("path_patch")
     runner = runner_of(model)
     receivers, target = _receivers(model, to, checks.choice("into", into, ("q", "k", "v")))
     experiment = Experiment(model, clean, corrupt, answers, options)

@@ -10,7 +10,7 @@ from ...core.marks import marks_of
 from ...core.taps import Tap
 from ...core.weights import Floats
 from ...engine.prompts import about_prompt
-from ...engine.traces.recording import positions_in
+from ...engine.traces.recording import positions_in, side_of
 from ...support import checks
 from ...support.errors import InputError, MissingNameError
 from ...text.display import visible
@@ -54,7 +54,7 @@ class Sites:
         positions = []
         for index, ids in enumerate(experiment.patched):
             with about_prompt(index, experiment.count):
-                positions.append(sorted(set(positions_in(ids, options.get("pos")))))
+                positions.append(sorted(set(positions_in(side_of(ids, taps), options.get("pos")))))
         return Sites(experiment, taps, by, _columns(experiment, taps, by), positions, subject)
 
     @property
@@ -148,7 +148,7 @@ def _taps(experiment: Experiment, name: str) -> list[Tap]:
 
 
 def _columns(experiment: Experiment, taps: list[Tap], by: str | None) -> list[str]:
-    texts = experiment.patched
+    texts = [side_of(ids, taps) for ids in experiment.patched]
     if by is None:
         return ["all positions"]
     if by == "mark":

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.edits import Edit
-from ...core.marks import MarkedIds, marks_of
+from ...core.marks import MarkedIds, marks_of, source_of
 from ...core.ops import Array
 from ...core.taps import Tap
 from ...core.weights import Floats
@@ -85,7 +85,7 @@ class TrialRunner:
         """Yields each trial with its last logits. Consecutive trials of one depth share a batch."""
 
         def rows(resumed: _Resumed) -> int:
-            return sum(resumed_rows(len(own), resumed.trial.start) for own in resumed.sequences)
+            return sum(resumed_rows(own.rows, resumed.trial.start) for own in resumed.sequences)
 
         for depth, alike in groupby(map(self._resumed, trials), lambda resumed: resumed.depth):
             for batch in batches(alike, rows):
@@ -93,7 +93,7 @@ class TrialRunner:
 
     def _resumed(self, trial: Trial) -> _Resumed:
         runner, base = self._runner, trial.base
-        ids = MarkedIds(base.ids, marks_of(base.ids))
+        ids = MarkedIds(base.ids, marks_of(base.ids), source_of(base.ids))
         for position, token in trial.swaps.items():
             ids[position] = token
         edits = [*base.sequence.edits, *trial.edits]
@@ -106,9 +106,9 @@ class TrialRunner:
             own = sequences[0].edits[len(base.sequence.edits) :]
             start = min([start, *hooks.first_positions(own)])
             depth = min([depth, *(runner.anatomy.depths[name] for name in hooks.needed_for(own))])
-        trial.start = start
         for sequence in sequences:
             sequence.start_from(base.sequence, start)
+        trial.start = sequences[0].position
         return _Resumed(trial, sequences, depth)
 
     def _pass(self, depth: int, batch: Sequence[_Resumed]) -> Iterator[tuple[Trial, Floats]]:

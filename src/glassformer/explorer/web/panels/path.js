@@ -1,4 +1,4 @@
-// The bar above the stage: back and on, the four kinds of page, and the block and head in view.
+// The bar above the stage: back and on, the kinds of page, and the block and head in view.
 
 import { button, html, range, show } from "../dom.js";
 import { counted } from "../format.js";
@@ -12,6 +12,7 @@ const TABS = /** @type {const} */ ([
   ["stop", "Tour"],
   ["why", "Why?"],
   ["compare", "Compare"],
+  ["translate", "Translate"],
 ]);
 const SHOW_A_HEAD = ["weights", "causality", "hull", "heads"];
 const SHOW_A_BLOCK = [...SHOW_A_HEAD, "map", "norm", "linear", "mlp", "stack"];

@@ -4,13 +4,14 @@ import { byId, html, show } from "../dom.js";
 import { indexIn, pagesOf } from "../order.js";
 import { chosenHead, compare } from "../pages/compare.js";
 import { map, playPass } from "../pages/map.js";
+import { translate } from "../pages/translate.js";
 import { chosenPart, why } from "../pages/why.js";
 import { words } from "../pages/why-words.js";
 import { VIEWS } from "../views/index.js";
 
 /** @import { Context, State } from "../types.js" */
 
-const PAGES = { map, why, compare };
+const PAGES = { map, why, compare, translate };
 
 /** @type {State | undefined} */
 let last;

@@ -18,15 +18,16 @@ import { roughPercent } from "../format.js";
 
 /** @type {(data: {illustration: Illustration, real: Real | null}, context: Context) => HTMLElement[]} */
 export const why = ({ illustration, real }, context) => [
-  translation(illustration),
+  translation(illustration, context),
   ...(real ? [arcs(real, context)] : []),
 ];
 
 /** @type {(index: number, count: number) => number} */
 const centre = (index, count) => ((index + 0.5) * WIDTH) / count;
 
-/** @param {Illustration} illustration */
-function translation({ english, german, links, verb }) {
+/** @type {(illustration: Illustration, context: Context) => HTMLElement} */
+function translation({ english, german, links, verb }, { goTo }) {
+  const [label, open] = ["See a real model translate it", goTo({ page: "translate", part: null })];
   const englishVerb = links.filter(([, to]) => verb.includes(to)).map(([from]) => from);
   /** @type {(words: string[], marked: number[], y: number) => import("../dom.js").Leaf[][]} */
   const sentence = (words, marked, y) =>
@@ -58,6 +59,7 @@ function translation({ english, german, links, verb }) {
     sentence(german, verb, 120),
     line(`M${stem} 138C${stem} 174 ${particle} 174 ${particle} 138`, "orange", 3),
     text((stem + particle) / 2, 180, "one verb, five words apart", "orange middle"),
+    open && pressable(text(WIDTH, 180, label, "small end"), label, open),
   );
 }
 

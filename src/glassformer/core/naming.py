@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.trees import branches
-from ..core.weights import Embedding, Floats, Leaf, Norm, Stored, Unembedding
+from .trees import branches
+from .weights import Embedding, Floats, Leaf, Norm, Stored, Unembedding
 
 _TABLES = {"embed": "W_E", "pos_embed": "W_pos"}
 

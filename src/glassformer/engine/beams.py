@@ -1,0 +1,224 @@
+"""Beam search: keep the few likeliest texts at each step. Its scores and ties are transformers'."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Literal, NamedTuple, TypedDict
+
+import numpy as np
+
+from ..core.config import Settings
+from ..core.edits import Apply, Edit
+from ..core.weights import Floats
+from ..support import checks
+from ..support.errors import InputError
+from ..text.streaming import TextStream
+from .prompts import PromptReader
+from .results import Completion, FinishCause, top_indices
+from .running.runner import Runner
+from .running.sequences import Prediction, TokenSequence
+from .sampling import Sampling
+
+MOST_BEAMS = 64
+
+
+class BeamOptions(TypedDict, total=False):
+    beams: int | None
+    length_penalty: float
+    early_stopping: bool | Literal["never"]
+
+
+@dataclass(frozen=True)
+class BeamRules:
+    beams: int
+    max_tokens: int
+    length_penalty: float  # a whole text's score is divided by its length to this power
+    early_stopping: bool | Literal["never"]
+    sampling: Sampling  # for its penalties and biases
+    min_length: int  # of the prompt and the text together, before which no end token may come
+    no_repeat_ngram_size: int
+    banned: list[list[int]]  # tokens, and runs of tokens
+    forced_ends: list[int]  # all that may come at the last step
+    renormalizes: bool  # after the penalties and bans
+
+    @staticmethod
+    def of(own: Settings, options: BeamOptions, max_tokens: int, sampling: Sampling) -> "BeamRules":
+        """What the options leave open is as the checkpoint's `own` settings have it."""
+        given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+        penalty = given.get("length_penalty", own.get("length_penalty", 1))
+        stopping = given.get("early_stopping", own.get("early_stopping", False))
+        if stopping not in (True, False, "never"):
+            raise InputError(f"early_stopping is True, False or 'never', not {stopping!r:.60}.")
+        forced = own.get("forced_eos_token_id", [])
+        suppressed = [[token] for token in own.get("suppress_tokens", [])]
+        return BeamRules(
+            beams=checks.whole("beams", given.get("beams", own.get("num_beams", 1)), 1, MOST_BEAMS),
+            max_tokens=checks.whole("max_tokens", max_tokens, 1),
+            length_penalty=checks.number("length_penalty", penalty, -10, 10),
+            early_stopping=stopping,
+            sampling=sampling,
+            min_length=int(own.number("min_length", 0)),
+            no_repeat_ngram_size=int(own.number("no_repeat_ngram_size", 0)),
+            banned=[*own.get("bad_words_ids", []), *suppressed],
+            forced_ends=forced if isinstance(forced, list) else [forced],
+            renormalizes=own.flag("renormalize_logits", False),
+        )
+
+    def ruled_out(self, ids: list[int]) -> list[int]:
+        """The tokens that would complete a banned or repeated run after these ids."""
+        runs = self.banned
+        if size := self.no_repeat_ngram_size:
+            runs = runs + [ids[start : start + size] for start in range(len(ids) - size + 1)]
+        return [run[-1] for run in runs if ids[len(ids) - len(run) + 1 :] == run[:-1]]
+
+
+class Beam(NamedTuple):
+    ids: tuple[int, ...]  # after the prompt
+    logprobs: tuple[float, ...]  # the model's own
+    score: float  # their sum, after any penalties
+
+
+class Search:
+    """One prompt's search. `sequences` has the KV cache of each of the `live` beams."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        reader: PromptReader,
+        ids: list[int],
+        edits: Sequence[Edit],
+        rules: BeamRules,
+    ) -> None:
+        self._limit = min(rules.max_tokens, reader.config.context + 1 - len(ids))
+        sequence = runner.sequence(ids, edits, reach=len(ids) + self._limit - 1, keep_cache=True)
+        if not sequence.is_causal:
+            raise InputError("This model's attention is not causal, so it cannot generate text.")
+        if any(isinstance(edit, Apply) and edit.reads for edit in sequence.edits):
+            raise InputError("beams cannot go with an Apply that reads other taps.")
+        self._ops, self._reader, self._rules = runner.ops, reader, rules
+        self._prompt, self._ends = list(sequence.ids), reader.special_ids.ends
+        self._forced = len(reader.opening[1:])  # tokens that count towards the length, as written
+        self.sequences, self.live = [sequence], [Beam((), (), 0.0)]
+        self.history: list[list[Beam]] = []  # the live beams after each step
+        self.finished: list[Beam] = []  # the best first
+
+    def advance(self, predictions: Iterable[Prediction]) -> None:
+        """One step, given what follows each live beam."""
+        count, length = self._rules.beams, len(self.live[0].ids) + 1
+        parents: list[int] = []
+        live: list[Beam] = []
+        for rank, (parent, beam) in enumerate(self._candidates(predictions)):
+            if beam.ids[-1] in self._ends or length == self._limit:
+                if rank < count:
+                    self.finished.append(beam)
+            elif len(live) < count:
+                parents.append(parent)
+                live.append(beam)
+        self.finished = sorted(self.finished, key=self.final_score, reverse=True)[:count]
+        self.history.append(live)
+        if not live or (len(self.finished) == count and not self._may_improve(live[0])):
+            self.sequences, self.live = [], []
+        else:
+            self.sequences, self.live = self._continued(parents, live), live
+
+    def skip(self) -> None:
+        """Ends it with no text."""
+        self.sequences, self.live, self.finished = [], [], self.live
+
+    def final_score(self, beam: Beam, length: int | None = None) -> float:
+        length = (length or len(beam.ids)) + self._forced
+        return float(beam.score / length**self._rules.length_penalty)
+
+    def completion(self) -> Completion:
+        if not self.finished:
+            raise InputError("The edits, biases and bans rule out every token.")
+        ids, logprobs, _ = self.finished[0]
+        is_cut = len(ids) == self._limit and (ids[-1] not in self._ends or self._rules.forced_ends)
+        cause: FinishCause = "end_of_text"
+        if is_cut:
+            cause = "max_tokens" if self._limit == self._rules.max_tokens else "context"
+        tokenizer = self._reader.tokenizer
+        data = b"".join(tokenizer.token_bytes(token) for token in ids if token not in self._ends)
+        begins_text = self._prompt == [self._reader.special_ids.start]
+        text = TextStream((), begins_text and tokenizer._hides_space).push(data, final=True)
+        return Completion(text, list(ids), list(logprobs), "length" if is_cut else "stop", cause)
+
+    def _candidates(self, predictions: Iterable[Prediction]) -> list[tuple[int, Beam]]:
+        """The best extensions, with their parents: enough to fill the beams whichever ones end."""
+        count = self._rules.beams * max(2, 1 + len(self._ends))
+        found = []
+        for parent, prediction in enumerate(predictions):
+            scores = self._scores(prediction, self.sequences[parent])
+            best = top_indices(scores, count)
+            for token, score in zip(best, scores[best].tolist(), strict=True):
+                if score > -math.inf:
+                    found.append((self.live[parent].score + score, parent, token, prediction))
+        found.sort(key=lambda candidate: -candidate[0])
+        extended = []
+        for score, parent, token, prediction in found[:count]:
+            ids, logprobs, _ = self.live[parent]
+            extended.append(
+                (parent, Beam((*ids, token), (*logprobs, prediction.logprob(token)), score))
+            )
+        return extended
+
+    def _scores(self, prediction: Prediction, sequence: TokenSequence) -> Floats:
+        """Log-probabilities, and then penalties and bans. A greedy search penalizes the logits."""
+        rules, ids, generated = self._rules, sequence.ids, len(self.live[0].ids)
+        logits = prediction.checked(sequence.edits).logits[: self._reader.tokenizer.vocab_size]
+        scores = logits - np.float32(prediction.normalizer if rules.beams > 1 else 0)
+        scores = rules.sampling.adjusted(scores, ids, generated)
+        too_soon = self._ends if len(ids) < rules.min_length else ()
+        if ruled_out := [*rules.ruled_out(ids), *too_soon]:
+            scores[[token for token in ruled_out if token < len(scores)]] = -np.inf
+        if rules.forced_ends and generated + 1 == self._limit:
+            scores = np.full_like(scores, -np.inf)
+            scores[rules.forced_ends] = 0
+        if rules.renormalizes or rules.beams == 1:
+            scores = self._ops.numpy(self._ops.log_softmax(self._ops.array(scores)))
+        return scores
+
+    def _may_improve(self, best: Beam) -> bool:
+        """Whether a live beam may yet beat the worst finished one. Only "never" makes sure."""
+        rules = self._rules
+        if rules.early_stopping is True or rules.beams == 1:
+            return False
+        is_patient = rules.early_stopping == "never" and rules.length_penalty > 0
+        hope = self.final_score(best, self._limit if is_patient else None)
+        return hope > self.final_score(self.finished[-1])
+
+    def _continued(self, parents: list[int], live: list[Beam]) -> list[TokenSequence]:
+        """A beam's first child takes its KV cache. The others copy that into a dropped beam's."""
+        spares = (own for index, own in enumerate(self.sequences) if index not in parents)
+        sequences = []
+        for child, parent in enumerate(parents):
+            sequence = self.sequences[parent]
+            is_first = parents.index(parent) == child
+            sequences.append(
+                sequence if is_first else sequence.forked(self._ops, next(spares, None))
+            )
+        for sequence, beam in zip(sequences, live, strict=True):
+            sequence.ids.append(beam.ids[-1])
+        return sequences
+
+
+def searched(runner: Runner, searches: Iterable[Search], batch_size: int) -> Iterator[Search]:
+    """Runs the searches to their ends, in order, and takes each from `searches` only when it starts."""
+    waiting, begun = iter(searches), deque[Search]()
+    while True:
+        running = [search for search in begun if search.live]
+        # Prompts are read a few at a time, and one long search holds back only so many results.
+        if len(running) <= 0.75 * batch_size and len(begun) < 8 * batch_size:
+            admitted = list(islice(waiting, batch_size - len(running)))
+            running += [search for search in admitted if search.live]
+            begun += admitted
+        if not begun:
+            return
+        if sequences := [sequence for search in running for sequence in search.sequences]:
+            predictions = runner.predict(sequences, [1] * len(sequences))
+            for search in running:
+                search.advance(islice(predictions, len(search.sequences)))
+        while begun and not begun[0].live:
+            yield begun.popleft()

@@ -1,0 +1,87 @@
+"""The prompts of an encoder-decoder model: a target's ids, which carry those of their source."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.marks import MarkedIds, source_of
+from ..support.errors import InputError, TooLongError
+from ..support.foreign import as_list
+from ..text.tokenizer import Tokenizer
+from .marked_prompts import MarkedText
+from .prompts import Prompt, PromptOptions, PromptReader, Seq2Seq
+
+
+@dataclass(frozen=True)
+class Direction:
+    """How the model is asked for one language."""
+
+    prefix: str  # goes before the source
+    settings: Mapping[str, Any]  # for the search, over the checkpoint's own
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seq2SeqReader(PromptReader):
+    """`tokenizer` is the target's."""
+
+    source_tokenizer: Tokenizer
+    source_opening: tuple[int, ...]
+    target_opening: tuple[int, ...]  # the start token, and any that is forced to follow it
+    directions: Mapping[str, Direction]  # by the code of the target's language
+
+    @property
+    def opening(self) -> list[int]:
+        return list(self.target_opening)
+
+    def read(self, prompt: Prompt, options: PromptOptions | None = None) -> list[int]:
+        if isinstance(prompt, MarkedIds) and source_of(prompt):
+            return prompt
+        pair = Seq2Seq(prompt) if isinstance(prompt, str) else prompt
+        if not isinstance(pair, Seq2Seq):
+            raise InputError(
+                "An encoder-decoder model takes a text, or gf.Seq2Seq(source, target), not "
+                f"{prompt!r:.60}."
+            )
+        if isinstance(pair.source, MarkedText | MarkedIds) or isinstance(
+            pair.target, MarkedText | MarkedIds
+        ):
+            raise InputError("Marks are for decoder-only models. Give positions as numbers.")
+        special = (options or {}).get("special", False)
+        source = self._ids("source", pair.source, self.source_tokenizer, special)
+        source = [*self.source_opening, *source, min(self.special_ids.ends)]
+        target = self.opening + self._ids("target", pair.target, self.tokenizer, special)
+        for name, ids in (("source", source), ("target", target)):
+            if len(ids) > self.config.context:
+                raise self._overlong(name, f"{len(ids):,} tokens")
+        return MarkedIds(target, {}, source)
+
+    def _ids(
+        self, name: str, given: str | Sequence[int], tokenizer: Tokenizer, special: bool
+    ) -> list[int]:
+        if not isinstance(given, str):
+            return self.checked(as_list(given, f"a str or a list of ids as the {name}"))
+        try:
+            self.refuse_far_too_long(given)
+        except TooLongError:
+            raise self._overlong(name, f"{len(given):,} characters") from None
+        return self.checked(tokenizer.encode(given, special=special))
+
+    def _overlong(self, name: str, length: str) -> TooLongError:
+        return TooLongError(
+            f"The {name} has {length}, and the model takes {self.config.context:,} tokens. Split it "
+            "into sentences."
+        )
+
+
+def directions_of(
+    tasks: Mapping[str, Any], names: Sequence[str], only: object
+) -> dict[str, Direction]:
+    """T5 lists its tasks. Marian has a token such as >>de<< for each language, or `only` one."""
+    directions = {
+        task.rpartition("_to_")[2]: Direction(settings.get("prefix") or "", settings)
+        for task, settings in tasks.items()
+        if task.startswith("translation_") and isinstance(settings, Mapping)
+    }
+    codes = [name for name in names if name.startswith(">>") and name.endswith("<<")]
+    directions |= {code[2:-2]: Direction(f"{code} ", {}) for code in codes}
+    return directions or ({only: Direction("", {})} if isinstance(only, str) else {})

@@ -1,0 +1,140 @@
+"""The Translate page: an encoder-decoder's three kinds of attention, and its beams."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..checkpoints.locate import is_at_hand
+from ..core.edits import Edit, Zero
+from ..engine.beams import Search, searched
+from ..engine.loading import load
+from ..engine.model import Model, reader_of, runner_of
+from ..engine.seq2seq_reader import Seq2SeqReader
+from ..lens.heads import PATTERNS
+from ..lens.translation import DEFAULT_MODEL, Translator
+from ..support.errors import InputError
+from ..support.lazy import lazy
+from ..text.display import visible
+from ..tour import Stop
+from .view import View
+
+SENTENCE = "I get up at 6:30 in the morning."
+MOST_TOKENS = 48  # of the source and of the target
+_FORMULA = "queries from the target, keys and values from the source"
+_OFFER = (
+    f"This page runs {DEFAULT_MODEL}, a real encoder-decoder. It is not on this machine yet: the "
+    "download is 245 MB, and is kept for next time."
+)
+
+
+class TranslatePage:
+    def __init__(self) -> None:
+        self._searched = lru_cache(16)(self._search)
+
+    @lazy
+    def model(self) -> Model:
+        return load(DEFAULT_MODEL)
+
+    def visit(self, view: View) -> Stop:
+        if not view.download and not is_at_hand(DEFAULT_MODEL):
+            return Stop([_OFFER], _FORMULA, {"needs_download": True})
+        reader = reader_of(self.model)
+        assert isinstance(reader, Seq2SeqReader)
+        source = SENTENCE if view.source is None else view.source
+        form = {"source": source, "languages": list(reader.directions)}
+        try:
+            data = self._data(view, source)
+        except InputError as error:  # the form stays, so that the text can be mended
+            return Stop([str(error)], _FORMULA, form)
+        lead = (
+            f"The encoder of {DEFAULT_MODEL} reads the whole sentence. Its decoder then writes the "
+            "translation a token at a time, and looks back at the source through cross-attention."
+        )
+        lost = reader.lost_text(source + (view.target or ""))
+        return Stop([f"{lead} {lost}" if lost else lead], _FORMULA, form | data)
+
+    def script(self, view: View, source: str) -> str:
+        edits = ", ".join(f"gf.{edit!r}" for edit in _edits(tuple(view.off)))
+        return (
+            f"import glassformer as gf\n\nmodel = gf.load({DEFAULT_MODEL!r})\n"
+            f"(result,) = gf.translate(model, {source!r}, to={view.to!r}, edits=[{edits}])\n"
+            "print(result.text)\nprint(result.alignment())\n"
+        )
+
+    def _search(self, source: str, to: str, off: tuple[str, ...]) -> tuple[Translator, Search]:
+        translator = Translator(self.model, to, {"edits": _edits(off), "max_tokens": MOST_TOKENS})
+        if not source.strip() or len(self.model.tokenizer.encode(source)) > MOST_TOKENS:
+            raise InputError(f"Type a sentence of up to {MOST_TOKENS} tokens.")
+        (search,) = searched(runner_of(self.model), [translator.search(source)], 1)
+        return translator, search
+
+    def _data(self, view: View, source: str) -> dict[str, Any]:
+        model, tokenizer = self.model, self.model.tokenizer
+        translator, search = self._searched(source, view.to, tuple(view.off))
+        best = search.completion()
+        written = best.ids
+        if view.target and view.target.strip():
+            written = [*tokenizer.encode(view.target.strip()), *reader_of(model).special_ids.ends]
+            if len(written) > MOST_TOKENS + 1:
+                raise InputError(f"Type a translation of up to {MOST_TOKENS} tokens.")
+        edits = translator.edits
+        trace = model.trace(translator.prompt(source, written[:-1]), "*.pattern", edits=edits)
+        stacks = {
+            kind: np.stack([trace[tap.name] for tap in runner_of(model).taps(name)])
+            for kind, name in PATTERNS.items()
+        }
+        later = translator.aligning_blocks
+        patterns = {kind: stack[later].mean((0, 1)) for kind, stack in stacks.items()}
+        if view.shown:
+            kind, layer, head = view.shown.split(".")
+            runner_of(model).sequence(translator.prompt(source), _edits((view.shown,)))  # checks it
+            patterns[kind] = stacks[kind][int(layer), int(head)]
+        words = translator.by_word(patterns["cross"], source, written, "")
+        scores = model.score(translator.prompt(source, written), edits=edits)
+
+        def labels(ids: Any) -> list[str]:
+            return [visible(tokenizer.token_text(token)) for token in ids]
+
+        return {
+            "text": best.text,
+            "is_cut": best.finish_cause != "end_of_text",
+            "unedited": self._searched(source, view.to, ())[1].completion().text,
+            "words": {"target": words.rows, "source": words.columns, "shares": words.values},
+            "tokens": {"source": labels(trace.source_ids), "target": labels(trace.ids)},
+            "written": labels(written),
+            "probabilities": np.exp(scores.logprobs),
+            "patterns": patterns,
+            "averaged": [later[0], later[-1]],
+            "shape": {kind: stack.shape[:2] for kind, stack in stacks.items()},
+            "beams": _beams(search, labels),
+        }
+
+
+def _edits(names: tuple[str, ...]) -> list[Edit]:
+    parts = (name.split(".") for name in names)
+    return [
+        Zero(PATTERNS[kind].replace("*", layer).replace("pattern", "z"), head=int(head))
+        for kind, layer, head in parts
+    ]
+
+
+def _beams(search: Search, labels: Any) -> list[list[dict[str, Any]]]:
+    """For each step, the texts that were kept, each with its parent's place in the step before."""
+    best, steps = search.finished[0], []
+    earlier: list[tuple[int, ...]] = [()]
+    for length, live in enumerate(search.history[: len(best.ids)], 1):
+        beams = [best] if length == len(best.ids) else live
+        steps.append(
+            [
+                {
+                    "token": labels(beam.ids[-1:])[0],
+                    "parent": earlier.index(beam.ids[:-1]),
+                    "score": beam.score,
+                    "wins": beam.ids == best.ids[:length],
+                }
+                for beam in beams
+            ]
+        )
+        earlier = [beam.ids for beam in beams]
+    return steps

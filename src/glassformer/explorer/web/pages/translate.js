@@ -1,0 +1,126 @@
+// An encoder-decoder at work: a sentence, its translation, and the attention between their words.
+
+import { button, html } from "../dom.js";
+import { figure } from "../draw/figure.js";
+import { box, line, pressable, text, WIDE } from "../draw/shapes.js";
+import { clip, roughPercent } from "../format.js";
+import { beams, probabilities } from "./translate-search.js";
+import { heads, patterns, whose } from "./translate-stacks.js";
+
+/**
+ * @import { Child } from "../dom.js"
+ * @import { Context } from "../types.js"
+ * @typedef {"encoder" | "decoder" | "cross"} Kind
+ * @typedef {{token: string, parent: number, score: number, wins: boolean}} Beam
+ * @typedef {object} Data
+ * @property {boolean} [needs_download]
+ * @property {string} source
+ * @property {string[]} languages
+ * @property {string} text
+ * @property {boolean} is_cut
+ * @property {string} unedited
+ * @property {{target: string[], source: string[], shares: number[][]}} words
+ * @property {{source: string[], target: string[]}} tokens
+ * @property {string[]} written
+ * @property {number[]} probabilities
+ * @property {Record<Kind, number[][]>} patterns
+ * @property {number[]} averaged The first and last block of the means.
+ * @property {Record<Kind, number[]>} shape Blocks and heads.
+ * @property {Beam[][]} beams
+ */
+
+const NAMES = new Intl.DisplayNames(["en"], { type: "language" });
+
+/** @type {(data: Data, context: Context) => Child[]} */
+export function translate(data, context) {
+  if (data.needs_download) {
+    const click = () => context.set({ download: true });
+    return [button({ class: "primary", "data-key": "download", click }, "Download it")];
+  }
+  if (!data.words) return [form(data, context)];
+  return [
+    [form(data, context), outcome(data, context), links(data, context), heads(data, context)],
+    patterns(data, context),
+    probabilities(data, context),
+    beams(data),
+  ];
+}
+
+/** @type {(data: Data, context: Context) => HTMLElement} */
+function form({ source, languages }, { state, set }) {
+  /** @param {SubmitEvent & {currentTarget: HTMLFormElement}} event */
+  function submit(event) {
+    event.preventDefault();
+    const fields = new FormData(event.currentTarget);
+    const [source, target, to] = ["source", "target", "to"].map((name) => String(fields.get(name)));
+    set({ source, target: target || null, to, part: null });
+  }
+  /** @type {(label: string, name: string, value: string) => HTMLElement} */
+  const field = (label, name, value) =>
+    html("label", {}, label, html("input", { name, value, autocomplete: "off", "data-key": name }));
+  const options = languages.map((code) =>
+    html("option", { value: code, selected: code === state.to }, `into ${NAMES.of(code)}`),
+  );
+  return html(
+    "form",
+    { class: "second", submit },
+    field("English", "source", source),
+    html("select", { name: "to", "aria-label": "Language", "data-key": "to" }, options),
+    field("Your own translation", "target", state.target ?? ""),
+    html("button", { class: "primary", "data-key": "run" }, "Run"),
+  );
+}
+
+/** @type {(data: Data, context: Context) => HTMLElement} */
+function outcome({ text: written, unedited, is_cut }, { state }) {
+  const isEdited = state.off.length > 0;
+  return html(
+    "p",
+    { id: "translation" },
+    isEdited ? "Without the heads that are off, it writes: " : "The model writes: ",
+    html("strong", {}, written),
+    is_cut && " (cut short)",
+    isEdited && (written === unedited ? " That is no change." : ` With them: ${unedited}`),
+  );
+}
+
+/** @type {(data: Data, context: Context) => HTMLElement} */
+function links(data, { state, goTo }) {
+  const { source, target, shares } = data.words;
+  const chosen = Math.min(Number(state.part ?? 0) || 0, target.length - 1);
+  const slot = Math.min(110, WIDE / Math.max(source.length, target.length));
+  /** @type {(index: number, words: string[]) => number} */
+  const x = (index, words) => WIDE / 2 + (index + 0.5 - words.length / 2) * slot;
+  /** @type {(words: string[], i: number, y: number, style: string) => SVGElement[]} */
+  const word = (words, i, y, style) => [
+    box(x(i, words) - slot / 2 + 2, y - 14, slot - 4, 28, style, 6),
+    text(x(i, words), y, clip(words[i], Math.max(2, Math.floor(slot / 9.5))), "middle"),
+  ];
+  return figure(
+    {
+      title: `Cross-attention, a word at a time: ${whose("cross", data, state)}`,
+      width: WIDE,
+      height: 150,
+      note: "Shares leave out the task's prefix and the end token. Attention is not a true alignment.",
+      hint: "Click a word of the translation.",
+    },
+    shares.map((row, i) =>
+      row.map((share, j) => {
+        const [from, to] = [x(j, source), x(i, target)];
+        const path = `M${from} 48C${from} 86 ${to} 82 ${to} 118`;
+        const [style, opacity] = i === chosen ? ["orange", 1] : ["blue", 0.25];
+        return share > 0.04 && line(path, style, 0.5 + 8 * share, opacity);
+      }),
+    ),
+    source.map((_, j) => {
+      const share = shares[chosen]?.[j] ?? 0;
+      const label =
+        share > 0.04 && text(x(j, source), 9, roughPercent(share), "small orange middle");
+      return [word(source, j, 34, "wash"), label];
+    }),
+    target.map((label, i) => {
+      const [back, front] = word(target, i, 132, i === chosen ? "orange-wash" : "wash");
+      return [back, pressable(front, `Word ${i}: ${label}`, goTo({ part: String(i) }))];
+    }),
+  );
+}

@@ -1,0 +1,50 @@
+"""The Translate page shows the library's numbers."""
+
+import numpy as np
+import pytest
+
+import glassformer as gf
+from glassformer.text.display import percent
+
+from ..conftest import load
+from ..serving import running
+from .driving import layout_problems, press, texts, title, visit
+
+pytestmark = pytest.mark.browser
+
+SENTENCE = "I get up at 6:30 in the morning."
+
+
+def test_translate(page, url):
+    model = load("google-t5/t5-small")
+    (result,) = gf.translate(model, SENTENCE, to="de")
+    visit(page, url, stop=9)
+    press(page, "See a real model translate it")
+    assert (title(page), texts(page, "#translation strong")) == ("Translate", [result.text])
+    grid = result.alignment()
+    word = grid.rows.index("auf")
+    press(page, f"Word {word}: auf")
+    assert f"{grid[word].max():.0%}" in texts(page, "#stage svg text.orange")
+    assert layout_problems(page) == []
+
+    off = [f"cross.5.{head}" for head in range(7)]
+    visit(page, url, page="translate", off=off)
+    press(page, "cross head 5.7")
+    press(page, "Switch it off")
+    (edited,) = gf.translate(model, SENTENCE, to="de", edits=[gf.Zero("blocks.5.cross_attn.z")])
+    assert texts(page, "#translation strong") == [edited.text] != [result.text]
+    press(page, "Switch all on")
+
+    page.get_by_label("Your own translation").fill("Ich schlafe.")
+    press(page, "Run")
+    scores = model.score(gf.Seq2Seq(f"translate English to German: {SENTENCE}", "Ich schlafe."))
+    assert set(map(percent, np.exp(scores.logprobs))) <= set(texts(page, "#stage svg text"))
+
+
+def test_it_asks_before_it_downloads(page, folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    with running("explore", "--no-browser", "-m", folder) as server:
+        visit(page, server.url, page="translate", prompt="a")
+        assert "245 MB" in page.inner_text("#stage")
+        assert page.get_by_role("button", name="Download it").is_visible()
+    assert list(tmp_path.iterdir()) == []
