@@ -1,3 +1,4 @@
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -30,7 +31,9 @@ search = options.group(
 @options.source
 @click.option("--to", metavar="CODE", help="The language to translate into, such as de.")
 @click.option("--align", is_flag=True, help="Show the source word that each word attends to most.")
-@click.option("--output", "-o", metavar="FILE", help="Write the translations there, a line each.")
+@click.option(
+    "--output", "-o", metavar="FILE", help="Write only the translations there, a line each."
+)
 @click.option("--batch-size", type=int, default=32, show_default=True, help="Lines at once.")
 @search
 @options.loading_of(DEFAULT_MODEL)
@@ -50,6 +53,8 @@ def command(
         raise click.UsageError(
             "--output takes only the translations. Leave out --align and --json."
         )
+    if os.path.isfile(text := source.get("text", "")):  # noqa: PTH113 (Path's raises for a long text)
+        warn(f"{text} is translated as a text. For the lines of that file, put -f before it.")
     lines = _lines(source)
     translator = Translator(load(**loading), to, search)
     count = _checked_count(translator, lines())

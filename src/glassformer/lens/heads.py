@@ -50,7 +50,7 @@ class Heads(Result):
         labels = [visible(t) for t in self.tokens]
         return Grid(
             values=self.values[head].copy(),
-            title=f"Where head {self.layer}.{head} looks",
+            title=f"Where head {self.layer}.{head} looks" + (" in the source" if self.keys else ""),
             quantity="attention weight",
             row_axis="query",
             rows=labels,

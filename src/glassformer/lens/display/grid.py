@@ -7,6 +7,7 @@ import numpy as np
 
 from ...core.weights import Floats
 from ...support import checks
+from ...support.lazy import lazy
 from ...text import notebook
 from .figures import BLUE, ORANGE, Result, label_axis
 
@@ -56,7 +57,7 @@ class Grid(Result):
     def _table(self) -> Floats:
         return self.values.reshape(len(self.rows), len(self.columns))
 
-    @property
+    @lazy
     def _spread(self) -> float:
         if self.centre is None:
             return 1.0
@@ -64,7 +65,8 @@ class Grid(Result):
         return float(distances[np.isfinite(distances)].max(initial=0)) or 1.0
 
     def _text(self, row: int, column: int) -> str:
-        return f"{self._table[row, column]:.2f}"
+        is_faint = self.centre == 0 and self._spread < 0.01  # then two decimals would show nothing
+        return format(self._table[row, column], ".1e" if is_faint else ".2f")
 
     def _shown(self) -> tuple[str, list[str], list[list[notebook.Shaded]]]:
         """A title, a header, and rows that begin with their labels."""
