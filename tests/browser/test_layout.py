@@ -11,7 +11,7 @@ from .driving import FAMILIES, TWIN, keys, layout_problems, press, title, visit
 pytestmark = pytest.mark.browser
 
 AXE = Path(__file__).parents[2] / "node_modules/axe-core/axe.min.js"  # from npm install
-VIEWS = len(STOPS) + 3
+VIEWS = len(STOPS) + 4
 SCREENS = [{"width": 1280, "height": 720}, {"width": 1920, "height": 1080}]
 STORY = (
     "Notwithstanding the extraordinarily uncomfortable circumstances, the international "

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.browser
 SENTENCE = "I get up at 6:30 in the morning."
 
 
+@pytest.mark.filterwarnings("ignore:Translation 0 was cut short")
 def test_translate(page, url):
     model = load("google-t5/t5-small")
     (result,) = gf.translate(model, SENTENCE, to="de")
@@ -27,11 +28,12 @@ def test_translate(page, url):
     assert f"{grid[word].max():.0%}" in texts(page, "#stage svg text.orange")
     assert layout_problems(page) == []
 
-    off = [f"cross.5.{head}" for head in range(7)]
+    off = [f"cross.{layer}.{head}" for layer in (3, 4, 5) for head in range(8)][:-1]
     visit(page, url, page="translate", off=off)
     press(page, "cross head 5.7")
     press(page, "Switch it off")
-    (edited,) = gf.translate(model, SENTENCE, to="de", edits=[gf.Zero("blocks.5.cross_attn.z")])
+    edits = [gf.Zero(f"blocks.{layer}.cross_attn.z") for layer in (3, 4, 5)]
+    (edited,) = gf.translate(model, SENTENCE, to="de", edits=edits, max_tokens=48)
     assert texts(page, "#translation strong") == [edited.text] != [result.text]
     press(page, "Switch all on")
 

@@ -36,9 +36,12 @@ def test_a_tap_added_in_a_family_file(folder, backend, monkeypatch, tmp_path):
 
 
 def test_a_tap_added_behind_a_shortcut(folder, monkeypatch):
-    def steps(q, k, v, rule, run):
+    def steps(q, k, v, rule, run, bias):
         run.tap("raw", np.einsum("qhd,khd->hqk", q, k))
-        return original(q, k, v, rule, run) * run.tap("gate", np.ones(q.shape[:2], "f"))[..., None]
+        return (
+            original(q, k, v, rule, run, bias)
+            * run.tap("gate", np.ones(q.shape[:2], "f"))[..., None]
+        )
 
     original, plain = layers.attention_steps, gf.load(folder)
     expected = plain.logits(IDS, edits=[gf.Zero("blocks.1.attn.z", head=2)])

@@ -74,7 +74,7 @@ export const bar = (x, y, width, share, style = "blue") => [
 export function pressable(mark, label, action, isTabStop = true) {
   // The title is its tooltip and its name, so that of a number has to say the number.
   const written = mark instanceof SVGTextElement ? (mark.textContent ?? "") : "";
-  const isSaid = label.toLowerCase().includes(written);
+  const isSaid = label.toLowerCase().includes(written.toLowerCase());
   mark.append(svg("title", {}, isSaid ? label : `${label}: ${written}`));
   if (!action) return mark;
   mark.setAttribute("role", "button");
