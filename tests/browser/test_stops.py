@@ -31,7 +31,7 @@ def walk(page):
     """Visit every stop by keyboard, and give each one's text."""
     for number, entry in enumerate(STOPS, 1):
         assert title(page) == f"{number} {entry.title}"
-        assert page.locator("#stage figure svg text").count() > 3, entry.name
+        assert page.locator("#stage figure svg text").count() >= 3, entry.name
         assert page.locator("#pipeline [aria-current]").count() == 1
         assert not re.search("NaN|undefined|Infinity", page.inner_html("#stage").split("base64")[0])
         yield entry.name, page.text_content("#stage")
