@@ -98,10 +98,11 @@ class Cpu {
                     const std::vector<Stretch>& stretches) {
     const Input keys = key_array.rows(), values = value_array.rows();
     require(keys.rows == values.rows && keys.columns == values.columns, "keys and values differ");
-    const std::vector<Span> spans = spans_of(stretches, keys.rows);
+    std::vector<Span> spans = spans_of(stretches, keys.rows);
     const CacheView& shape = spans.front().cache;
     require(keys.columns == shape.heads * shape.head_width, "the keys do not fit the cache");
     for (const auto& [cache, position, count] : stretches) cache->claim(position, count);
+    spans = spans_of(stretches, keys.rows);  // a cache that has grown has moved
     nb::gil_scoped_release released;
     kernels_.append_cache(pool_, keys, values, spans.data(), spans.size());
   }
@@ -178,6 +179,14 @@ class Cpu {
     const Input x = array.last_axis();
     return compute_rows(
         array, 1, [&](Output out) { (kernels_.*reduction)(pool_, x, settings..., out.data); });
+  }
+
+  std::vector<size_t> top_indices(const Array& array, size_t count) {
+    const size_t size = array.shape()[0];
+    require(count <= size, "there are fewer values than that");
+    std::vector<size_t> indices(count);
+    if (count) kernels_.top_indices(array.vector(size), size, count, indices.data());
+    return indices;
   }
 
   double read_memory(const Array& x) {
@@ -284,7 +293,7 @@ NB_MODULE(_kernels, module) {
       });
   nb::class_<KeyValues>(module, "KeyValues")
       .def(nb::init<size_t, size_t, size_t>())
-      .def("copy", &KeyValues::copy)
+      .def("copy", &KeyValues::copy, "source"_a, "length"_a, "same"_a = 0)
       .def("keys", read_cache<true>)
       .def("values", read_cache<false>);
 
@@ -306,6 +315,7 @@ NB_MODULE(_kernels, module) {
       .def("mean", &Cpu::reduce<&Kernels::mean>)
       .def("root_mean_square", &Cpu::reduce<&Kernels::root_mean_square, float>)
       .def("log_sum_exp", &Cpu::reduce<&Kernels::log_sum_exp>)
+      .def("top_indices", &Cpu::top_indices)
       .def("read_memory", &Cpu::read_memory)
       .def("multiply_add", &Cpu::multiply_add);
 }

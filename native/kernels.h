@@ -146,6 +146,10 @@ struct Kernels {
   void (*root_mean_square)(Pool&, Input x, float epsilon, float* out);
   void (*log_sum_exp)(Pool&, Input x, float* out);
 
+  // Where the `count` largest of `size` values are: largest first, and the lower index among
+  // equals.
+  void (*top_indices)(const float* x, size_t size, size_t count, size_t* out);
+
   // The hardware's limits. Each keeps every thread busy and returns the work done, for the caller
   // to time: bytes read, and floating-point operations.
   double (*read_memory)(Pool&, const float* data, size_t count);

@@ -1,5 +1,7 @@
 #include "storage.h"
 
+#include <algorithm>
+#include <bit>
 #include <cstring>
 #include <stdexcept>
 
@@ -15,6 +17,23 @@ size_t bounded(size_t size, unsigned bits) {
 std::shared_ptr<std::byte> new_block(size_t bytes) {
   const auto buffer = std::make_shared<Buffer>(bytes);
   return {buffer, buffer->as<std::byte>()};
+}
+
+constexpr size_t kFirstRoom = 32;  // positions
+
+// Keys go in whole panels of positions.
+void copy_positions(const CacheView& from, const CacheView& to, size_t begin, size_t end) {
+  if (begin == end) return;
+  const size_t first = begin / kFloatPanel * kFloatPanel;
+  for (size_t head = 0; head < from.heads; ++head) {
+    const Packed keys = from.keys(head), values = from.values(head);
+    std::memcpy(to.keys(head).cell(0, first), keys.cell(0, first),
+                ceil_div(end - first, kFloatPanel) * keys.panel_bytes());
+    for (size_t d = 0; d < from.head_width; d += kFloatPanel) {
+      std::memcpy(to.values(head).cell(begin, d), values.cell(begin, d),
+                  (end - begin) * kLineBytes);
+    }
+  }
 }
 
 }  // namespace
@@ -70,14 +89,21 @@ Matrix Matrix::select(std::span<const size_t> outputs) const {
 }
 
 KeyValues::KeyValues(size_t heads, size_t head_width, size_t capacity)
-    : view_{bounded(heads, 12), bounded(head_width, 16), bounded(capacity, 24), nullptr},
-      buffer_(heads * view_.head_floats() * sizeof(float)) {
-  view_.data = buffer_.as<float>();
-}
+    : view_{bounded(heads, 12), bounded(head_width, 16), 0, nullptr},
+      capacity_(bounded(capacity, 24)) {}
 
 void KeyValues::claim(size_t position, size_t count) {
   require(position <= length_, "earlier positions are missing from the cache");
-  require(count <= view_.capacity - position, "the cache is full");
+  require(count <= capacity_ - position, "the cache is full");
+  if (position + count > view_.capacity) {
+    CacheView larger = view_;
+    larger.capacity = std::min(capacity_, std::bit_ceil(std::max(position + count, kFirstRoom)));
+    auto buffer = std::make_unique<Buffer>(larger.heads * larger.head_floats() * sizeof(float));
+    larger.data = buffer->as<float>();
+    copy_positions(view_, larger, 0, position);
+    view_ = larger;
+    buffer_ = std::move(buffer);
+  }
   length_ = position + count;
 }
 
@@ -94,21 +120,13 @@ void KeyValues::read_cache(Output out, bool keys) const {
   }
 }
 
-void KeyValues::copy(const KeyValues& source, size_t length) {
+void KeyValues::copy(const KeyValues& source, size_t length, size_t same) {
   const CacheView& from = source.view_;
   require(&source != this && from.heads == view_.heads && from.head_width == view_.head_width,
           "the source must be another cache of the same shape");
-  require(length <= source.length_, "the source cache is shorter than that");
-  claim(0, length);
-  for (size_t head = 0; head < from.heads; ++head) {
-    const Packed keys = from.keys(head), values = from.values(head), into = view_.values(head);
-    const size_t key_bytes = ceil_div(length, kFloatPanel) * keys.panel_bytes();
-    std::memcpy(view_.keys(head).weights, keys.weights, key_bytes);
-    for (size_t panel = 0; panel < values.panels(); ++panel) {
-      std::memcpy(into.weights + panel * into.panel_bytes(),
-                  values.weights + panel * values.panel_bytes(), length * kLineBytes);
-    }
-  }
+  require(same <= length && length <= source.length_, "the source cache is shorter than that");
+  claim(same, length - same);
+  copy_positions(from, view_, same, length);
 }
 
 }  // namespace glassformer

@@ -54,6 +54,7 @@ class Matrix {
   bool is_writable_;
 };
 
+// It takes memory as it fills, because most texts end long before their capacity.
 class KeyValues {
  public:
   KeyValues(size_t heads, size_t head_width, size_t capacity);
@@ -61,17 +62,18 @@ class KeyValues {
   const CacheView& view() const { return view_; }
   size_t length() const { return length_; }
 
-  // Makes ready for `count` positions from `position`, and forgets any after them.
+  // Makes ready for `count` positions from `position`, and forgets any after them. It may move the
+  // cache, so views taken before are stale.
   void claim(size_t position, size_t count);
   // Copies out the first keys, or else values, as [position][head * head_width].
   void read_cache(Output out, bool keys) const;
-  // Starts again from another's first `length` positions.
-  void copy(const KeyValues& source, size_t length);
+  // Starts again from another's first `length` positions, of which it already has the first `same`.
+  void copy(const KeyValues& source, size_t length, size_t same = 0);
 
  private:
   CacheView view_;
-  Buffer buffer_;
-  size_t length_ = 0;
+  std::unique_ptr<Buffer> buffer_;
+  size_t capacity_, length_ = 0;
 };
 
 // Throws std::invalid_argument, which Python sees as ValueError.

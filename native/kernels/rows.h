@@ -163,5 +163,20 @@ void log_sum_exp(Pool& pool, Input x, float* out) {
   });
 }
 
+// An insertion sort, for a small count. It skips each stretch that has nothing large enough.
+void top_indices(const float* x, size_t size, size_t count, size_t* out) {
+  constexpr size_t kStretch = 128;
+  for (size_t start = 0, found = 0; start < size; start += kStretch) {
+    const size_t stop = smaller(start + kStretch, size);
+    if (found == count && !(row_max(x + start, stop - start) > x[out[count - 1]])) continue;
+    for (size_t i = start; i < stop; ++i) {
+      if (found == count && !(x[i] > x[out[count - 1]])) continue;
+      size_t place = found < count ? found++ : count - 1;
+      for (; place > 0 && x[i] > x[out[place - 1]]; --place) out[place] = out[place - 1];
+      out[place] = i;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace glassformer

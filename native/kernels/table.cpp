@@ -33,6 +33,7 @@ extern const Kernels kernels{
     .mean = mean,
     .root_mean_square = root_mean_square,
     .log_sum_exp = log_sum_exp,
+    .top_indices = top_indices,
     .read_memory = read_memory,
     .multiply_add = multiply_add,
 };

@@ -228,3 +228,26 @@ def test_the_bindings_refuse_what_does_not_fit():
     for mistake in mistakes:
         with pytest.raises((ValueError, TypeError)):
             mistake()
+
+
+@pytest.mark.parametrize("size", [1, 7, 128, 129, 5000])
+def test_the_top_indices_are_those_of_a_stable_sort(size):
+    values = np.random.default_rng(size).integers(-9, 9, size).astype(np.float32)
+    values[::3] = -np.inf
+    for name in kernels.instruction_sets():
+        for count in {0, 1, min(size, 8), min(size, 200)}:
+            wanted = np.argsort(-values, kind="stable")[:count].tolist()
+            assert kernels.Cpu(name, 1).top_indices(values, count) == wanted
+
+
+def test_a_cache_keeps_its_positions_as_it_grows_and_when_only_its_end_is_copied():
+    cpu = kernels.Cpu("baseline", 1)
+    keys, values = np.random.default_rng(0).standard_normal((2, 150, 2, 20), np.float32)
+    whole, fork = kernels.KeyValues(2, 20, 150), kernels.KeyValues(2, 20, 150)
+    for start in range(0, 150, 10):
+        cpu.append_cache(keys[start : start + 10], values[start : start + 10], [(whole, start, 10)])
+    fork.copy(whole, 21)
+    cpu.append_cache(-keys[:5], -values[:5], [(fork, 21, 5)])
+    fork.copy(whole, 140, same=21)
+    assert_array_equal(fork.keys(), keys[:140])
+    assert_array_equal(fork.values(), values[:140])

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from ..core.ops import Activation, Array, AttentionRule, LayerCache, Span
 from ..core.trees import Tree, load_leaves
-from ..core.weights import InMemory, Leaf, Linear, Loaded, Norm, Source, Stored, Unembedding
+from ..core.weights import Floats, InMemory, Leaf, Linear, Loaded, Norm, Source, Stored, Unembedding
 from ..support.checks import listing
 from ..support.errors import InputError
 from ..support.progress import progress_bar
@@ -129,11 +129,16 @@ class NativeOps(NumpyOps):
     def log_sum_exp(self, x: Array) -> Array:
         return self.cpu.log_sum_exp(x)
 
+    def top_indices(self, values: Floats, count: int) -> list[int]:
+        return self.cpu.top_indices(values, min(count, len(values)))
+
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return _kernels.KeyValues(heads, d_head, capacity)
 
-    def copy_cache(self, target: LayerCache, source: LayerCache, length: int) -> None:
-        target.copy(source, length)
+    def copy_cache(
+        self, target: LayerCache, source: LayerCache, length: int, same: int = 0
+    ) -> None:
+        target.copy(source, length, same)
 
     def append_cache(self, keys: Array, values: Array, spans: Sequence[Span]) -> None:
         self.cpu.append_cache(keys, values, spans)

@@ -11,6 +11,7 @@ from ..core.trees import Tree, load_leaves
 from ..core.weights import Embedding, Floats, Ints, Leaf, Linear, Loaded, Norm, Source, Unembedding
 from ..support.foreign import as_numpy
 from ..support.machine import available_memory, usable_cores
+from ..support.ranking import top_indices
 
 
 def gelu(x: Array) -> Array:
@@ -149,11 +150,17 @@ class NumpyOps:
         peak = x.max(-1, keepdims=True)
         return peak + np.log(np.exp(x - peak).sum(-1, keepdims=True))
 
+    def top_indices(self, values: Floats, count: int) -> list[int]:
+        return top_indices(values, count)
+
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return KeyValues(*np.empty((2, capacity, heads, d_head), np.float32))
 
-    def copy_cache(self, target: LayerCache, source: LayerCache, length: int) -> None:
-        self.append_cache(source.keys[:length], source.values[:length], [(target, 0, length)])
+    def copy_cache(
+        self, target: LayerCache, source: LayerCache, length: int, same: int = 0
+    ) -> None:
+        keys, values = source.keys[same:length], source.values[same:length]
+        self.append_cache(keys, values, [(target, same, length - same)])
 
     def append_cache(self, keys: Array, values: Array, spans: Sequence[Span]) -> None:
         row = 0

@@ -27,6 +27,7 @@ from ..core.weights import (
 from ..support.errors import InputError
 from ..support.foreign import as_numpy
 from ..support.machine import available_memory
+from ..support.ranking import top_indices
 
 _DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -198,10 +199,15 @@ class TorchOps:
     def drop(self, x: Array, *_: object) -> Array:
         return functional.dropout(x, self.dropout)
 
+    def top_indices(self, values: Floats, count: int) -> list[int]:
+        return top_indices(values, count)
+
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return KeyValues()
 
-    def copy_cache(self, target: LayerCache, source: LayerCache, length: int) -> None:
+    def copy_cache(
+        self, target: LayerCache, source: LayerCache, length: int, same: int = 0
+    ) -> None:
         target.keys, target.values = source.keys[:length], source.values[:length]
 
     def append_cache(self, keys: Array, values: Array, spans: Sequence[Span]) -> None:

@@ -25,10 +25,10 @@ class KVCache:
     def __getitem__(self, layer: int) -> LayerCache:
         return self._layers[layer]
 
-    def copy_from(self, other: "KVCache", length: int, ops: Ops) -> None:
-        """Take another's first positions, into this one's own memory where it has some."""
+    def copy_from(self, other: "KVCache", length: int, same: int, ops: Ops) -> None:
+        """Take another's first positions, of which this one already has the first `same`."""
         for layer, cache in other._layers.items():
-            ops.copy_cache(self.layer(layer, ops, *other._shape), cache, length)
+            ops.copy_cache(self.layer(layer, ops, *other._shape), cache, length, same)
 
     def layer(self, layer: int, ops: Ops, heads: int, d_head: int) -> LayerCache:
         cache = self._layers.get(layer)

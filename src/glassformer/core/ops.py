@@ -113,10 +113,15 @@ class Ops(Protocol):
     def log_sum_exp(self, x: Array) -> Array:
         """[..., n] -> [..., 1]"""
 
+    def top_indices(self, values: Floats, count: int) -> list[int]:
+        """Where a NumPy vector's few largest are: largest first, and the lower index among equals."""
+
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache: ...
 
-    def copy_cache(self, target: LayerCache, source: LayerCache, length: int) -> None:
-        """Start `target` from the first positions of `source`."""
+    def copy_cache(
+        self, target: LayerCache, source: LayerCache, length: int, same: int = 0
+    ) -> None:
+        """Start `target` from the first positions of `source`. It already has the first `same`."""
 
     def append_cache(self, keys: Array, values: Array, spans: Sequence[Span]) -> None:
         """Store [row, head, d_head] keys and values. Each span then ends its cache."""

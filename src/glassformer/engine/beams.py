@@ -16,7 +16,7 @@ from ..support import checks
 from ..support.errors import InputError
 from ..text.streaming import TextStream
 from .prompts import PromptReader
-from .results import Completion, FinishCause, top_indices
+from .results import Completion, FinishCause
 from .running.runner import Runner
 from .running.sequences import Prediction, TokenSequence
 from .sampling import Sampling
@@ -151,7 +151,7 @@ class Search:
         found = []
         for parent, prediction in enumerate(predictions):
             scores = self._scores(prediction, self.sequences[parent])
-            best = top_indices(scores, count)
+            best = self._ops.top_indices(scores, count)
             for token, score in zip(best, scores[best].tolist(), strict=True):
                 if score > -math.inf:
                     found.append((self.live[parent].score + score, parent, token, prediction))

@@ -10,6 +10,7 @@ from ..core.weights import Floats
 from ..support import checks
 from ..support.errors import InputError
 from ..support.frames import Tabular
+from ..support.ranking import top_indices
 from ..text import notebook
 from ..text.display import percent, visible
 from ..text.tokenizer import Tokenizer
@@ -17,8 +18,6 @@ from .traces.trace import Trace
 
 FinishReason: TypeAlias = Literal["stop", "length"]
 FinishCause: TypeAlias = Literal["end_of_text", "stop_string", "max_tokens", "context"]
-
-_FEW = 32
 
 
 class Candidate(NamedTuple):
@@ -176,15 +175,3 @@ class Piece(str):
     @property
     def finish_reason(self) -> FinishReason | None:
         return self.completion.finish_reason if self.completion else None
-
-
-def top_indices(values: Floats, count: int) -> list[int]:
-    """Where the largest values are, largest first, and the lower index first among equals."""
-    if count == 0:
-        return []
-    count = min(count, len(values))
-    peaks = values
-    if count <= _FEW and len(values) >= 64 * _FEW:  # the peaks of a few groups give a bound sooner
-        peaks = values[: len(values) // 256 * 256].reshape(-1, 256).max(0)
-    contenders = np.flatnonzero(values >= np.partition(peaks, -count)[-count])
-    return [int(i) for i in contenders[np.argsort(-values[contenders], kind="stable")[:count]]]

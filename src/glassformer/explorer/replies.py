@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from ..core.weights import Floats
 from ..engine.model import reader_of
-from ..engine.results import top_indices
 from ..engine.sampling import Sampler, Sampling
+from ..support.ranking import top_indices
 from ..tour import STOPS, Focus, Lesson, Stop
 from ..tour.jsonable import jsonable
 from ..tour.overview import overview

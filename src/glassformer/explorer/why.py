@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from .. import lens
-from ..engine.results import top_indices
 from ..lens.circuits.components import Component
 from ..lens.features.examples import BEFORE, Passage, TopExamples
+from ..support.ranking import top_indices
 from ..text.display import percent, visible
 from ..tour import Lesson, Stop
 from ..tour.lesson import counted

@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 
 from ..core.weights import Floats
 from ..engine.model import Model, runner_of
-from ..engine.results import top_indices
 from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_numpy
+from ..support.ranking import top_indices
 from .arguments import one_token
 
 _ROWS_PER_READ = 2048

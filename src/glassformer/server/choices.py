@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from ..engine.generation import Job, PrefixCache
 from ..engine.model import Model, reader_of, runner_of
-from ..engine.results import FinishReason, top_indices
+from ..engine.results import FinishReason
 from ..engine.running.sequences import Prediction
+from ..support.ranking import top_indices
 from .requests import GenerationRequest, PreparedPrompt
 
 _LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity

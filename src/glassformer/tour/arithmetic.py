@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..core.weights import Floats
-from ..engine.results import top_indices
 from ..support import checks
+from ..support.ranking import top_indices
 from .lesson import Focus, Lesson, capped, quoted
 
 _TERMS_SHOWN = 8

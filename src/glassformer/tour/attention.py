@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import numpy as np
 
-from ..engine.results import top_indices
+from ..support.ranking import top_indices
 from ..text.display import percent
 from .lesson import Focus, Lesson, Stop, capped, counted, length, principal_plane, quoted
 

@@ -10,13 +10,13 @@ import numpy as np
 from ..core.edits import Edit
 from ..core.weights import Floats
 from ..engine.model import Model, reader_of, runner_of
-from ..engine.results import top_indices
 from ..engine.sampling import Sampling
 from ..lens.arguments import index
 from ..lens.logit_lens import Streams
 from ..support import checks
 from ..support.errors import InputError
 from ..support.lazy import lazy
+from ..support.ranking import top_indices
 from ..text.display import visible
 from .survey import Survey, survey
 

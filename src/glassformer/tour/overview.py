@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..core.weights import Floats
-from ..engine.results import top_indices
+from ..support.ranking import top_indices
 from .lesson import Focus, Lesson, Stop, counted
 
 MOST_LANES = 14

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..core.weights import Floats
-from ..engine.results import top_indices
 from ..lens.nearest import embeddings, neighbours, similarities
+from ..support.ranking import top_indices
 from ..text.display import percent, visible
 from .lesson import Focus, Lesson, Stop, counted, length, principal_plane, quoted
 

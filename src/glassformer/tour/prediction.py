@@ -11,8 +11,8 @@ from ..core.weights import Floats
 from ..engine.generation import Generation, Job, PrefixCache, step
 from ..engine.loading import load_tokenizer
 from ..engine.model import reader_of
-from ..engine.results import top_indices
 from ..support.errors import GlassformerError
+from ..support.ranking import top_indices
 from ..text.display import percent, visible
 from ..text.tokenizer import Tokenizer
 from .lesson import Focus, Lesson, Stop, counted, quoted

@@ -1,8 +1,8 @@
 """Stops 14 to 16: the pieces put together."""
 
-from ..engine.results import top_indices
 from ..lens.logit_lens import Streams, lens_on
 from ..lens.parameters import parameters
+from ..support.ranking import top_indices
 from ..text.display import percent
 from .lesson import Focus, Lesson, Stop, counted, length, quoted
 

@@ -88,9 +88,10 @@ class TokenSequence:
         return replace(self, ids=list(ids), cache=cache, position=0)
 
     def forked(self, ops: Ops, spare: "TokenSequence | None" = None) -> "TokenSequence":
-        """A copy that can go on differently. It takes over the memory of a `spare` one."""
+        """A copy that can go on differently. It takes over the cache of a `spare` relative."""
         cache = spare.cache if spare else KVCache(self.cache.capacity)
-        cache.copy_from(self.cache, self.position, ops)
+        same = shared_length(self.ids[: self.position], spare.ids[: spare.position]) if spare else 0
+        cache.copy_from(self.cache, self.position, same, ops)
         return replace(self, ids=list(self.ids), cache=cache)
 
     def unread(self) -> Segment:

@@ -11,8 +11,8 @@ import numpy as np
 from ...core.edits import Add
 from ...core.weights import Floats
 from ...engine.model import Model
-from ...engine.results import top_indices
 from ...engine.running.backward import Objective, differentiate
+from ...support.ranking import top_indices
 from ..attribution import Part
 from ..interventions.experiment import Experiment
 from ..interventions.trials import Trial, TrialRunner

@@ -11,7 +11,8 @@ from ...core.taps import FEATURES
 from ...core.weights import Floats
 from ...engine.attached_sae import input_scale
 from ...engine.model import Model, runner_of
-from ...engine.results import TokenLogit, top_indices
+from ...engine.results import TokenLogit
+from ...support.ranking import top_indices
 from ..attribution import Part
 
 Kind: TypeAlias = Literal["neuron", "head", "feature"]

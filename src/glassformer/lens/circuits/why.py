@@ -15,11 +15,11 @@ from ...core.weights import Floats
 from ...engine.marked_prompts import Prompts, Substring
 from ...engine.model import Model, PassOptions, reader_of, runner_of
 from ...engine.prompts import Prompt, answer_tokens
-from ...engine.results import top_indices
 from ...engine.traces.recording import positions_in
 from ...support import checks
 from ...support.errors import InputError, warn
 from ...support.lazy import lazy
+from ...support.ranking import top_indices
 from ..answers import Answers, either_spelling, read_answers, spelled
 from ..arguments import Answer
 from ..display.graph import Drawn, Graph

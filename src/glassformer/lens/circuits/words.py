@@ -6,7 +6,7 @@ from typing import Any
 
 from ...core.weights import Floats
 from ...engine.model import Model, reader_of, runner_of
-from ...engine.results import top_indices
+from ...support.ranking import top_indices
 
 REPLACEMENTS = 3  # for each token
 _CANDIDATES = 200
