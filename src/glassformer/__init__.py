@@ -41,10 +41,13 @@ if TYPE_CHECKING:
         ClozeWord,
         Perplexity,
         SubwordSurprisal,
+        SuiteAccuracy,
         Surprisal,
         WordSurprisal,
     )
+    from .scoring.suites.evaluation import suite_file
     from .scoring.table_surprisal import surprisal_file, surprisal_table
+    from .scoring.vectors import word_vectors
     from .scoring.words import surprisal
     from .training.train import TrainingReport, train
     from .training.trainable import Trainable
@@ -72,10 +75,13 @@ _LATER = {
         "ClozeWord",
         "Perplexity",
         "SubwordSurprisal",
+        "SuiteAccuracy",
         "Surprisal",
         "WordSurprisal",
     ),
+    ".scoring.suites.evaluation": ("suite_file",),
     ".scoring.table_surprisal": ("surprisal_file", "surprisal_table"),
+    ".scoring.vectors": ("word_vectors",),
     ".scoring.words": ("surprisal",),
     ".training.train": ("TrainingReport", "train"),
     ".training.trainable": ("Trainable",),
@@ -114,6 +120,7 @@ __all__ = [
     "Seq2Seq",
     "Substring",
     "SubwordSurprisal",
+    "SuiteAccuracy",
     "Surprisal",
     "Tap",
     "Token",
@@ -138,9 +145,11 @@ __all__ = [
     "perplexity",
     "perplexity_files",
     "show",
+    "suite_file",
     "surprisal",
     "surprisal_file",
     "surprisal_table",
     "train",
     "translate",
+    "word_vectors",
 ]

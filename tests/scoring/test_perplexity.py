@@ -217,7 +217,9 @@ def test_a_version_1_journal_resumes(tmp_path, monkeypatch):
     batches, model = [], gf.load("model")
     monkeypatch.setattr(SCORE, lambda *given: batches.append(1) or score_windows(*given))
     whole, count = gf.perplexity_files(model, "text.txt"), len(batches)
-    monkeypatch.setattr("glassformer.scoring.windows.MOST_BY_DEFAULT", 20)  # it had no such bound
+    monkeypatch.setattr(
+        "glassformer.scoring.reading.windows.MOST_BY_DEFAULT", 20
+    )  # it had no such bound
     resumed = gf.perplexity_files(model, "text.txt", "out.csv")
     assert resumed.logprob == pytest.approx(whole.logprob, rel=1e-6)
     assert len(batches) - count == count - 2  # it has three, of which one is checked

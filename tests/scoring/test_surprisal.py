@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import glassformer as gf
 from glassformer.engine.running.runner import Runner
-from glassformer.scoring.windows import Sliding
+from glassformer.scoring.reading.windows import Sliding
 
 from .. import tiny
 from ..conftest import command, load, log_softmax, needs_native

@@ -26,6 +26,7 @@ COMMANDS = (
     "params",
     "surprisal",
     "pairs",
+    "suite",
     "cloze",
     "perplexity",
     "harvest",

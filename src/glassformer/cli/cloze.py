@@ -18,6 +18,7 @@ method = options.group(
     scoring.CORRECTION,
     *scoring.BEGINNING,
     scoring.JOIN,
+    options.edit,
 )
 
 
@@ -36,7 +37,10 @@ def command(
     loading: Keywords,
     as_json: bool,
 ) -> None:
-    """Give the likeliest next whole words, after a context or after each one in a file."""
+    """Give the likeliest next whole words, after a context or after each one in a file.
+
+    A masked model fills a blank instead, written ___ or [MASK].
+    """
     is_file = scoring.is_file(source, must_be=bool(reading))
     model = scoring.load_models(**loading)
     is_printed = scoring.default_to_standard_output(writing, as_json)

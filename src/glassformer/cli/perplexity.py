@@ -15,6 +15,7 @@ method = options.group(
     flag("--special", "Read <|endoftext|> in the text as that token."),
     scoring.START_TOKEN,
     *scoring.WINDOWS,
+    options.edit,
     option("--scheduler", metavar="ADDRESS", help="Score on the workers of this Dask scheduler."),
     flag("--restart", "Discard what an earlier run left unfinished."),
 )

@@ -1,5 +1,6 @@
 """What the commands that score files share."""
 
+import math
 import os
 import re
 import sys
@@ -12,19 +13,22 @@ from types import SimpleNamespace
 from typing import Any
 
 import click
+from rich.console import RenderableType
 
-from .. import InputError, load
+from .. import Accuracy, InputError, SuiteAccuracy, load
 from ..engine.loading import locate_model
 from ..scoring.correction import CORRECTIONS
 from ..scoring.jobs import Models, labels_for
+from ..scoring.reading.masked import MASKINGS
 from ..scoring.stimuli.passages import JOINS
 from ..scoring.words import UNITS
+from ..tables.json_lines import finite
 from ..tables.options import FOREIGN_SUFFIXES, KINDS, SUFFIXES
 from ..text.files import TextFile
 from ..text.tokenizer import checked_text
-from . import options
+from . import drawing, options
 from .options import Keywords, flag, option
-from .terminal import write
+from .terminal import write, write_json
 
 
 def _token(
@@ -100,6 +104,20 @@ WINDOWS = (
     option("--window", type=int, help="Tokens read at once.  [default: the context, up to 8,192]"),
     option("--stride", type=int, help="How far the window moves.  [default: half of it]"),
 )
+METHOD = (
+    UNIT,
+    *BEGINNING,
+    *WINDOWS,
+    option(
+        "--context-words", type=int, metavar="N", help="Show the model only N words before each."
+    ),
+    option(
+        "--masking",
+        type=click.Choice(MASKINGS),
+        help="For a masked model: mask the rest of a token's word too, or not.  [default: word]",
+    ),
+    options.edit,
+)
 
 
 loading = options.loading_of("gpt2", several=True)
@@ -145,3 +163,28 @@ def default_to_standard_output(writing: Keywords, as_json: bool) -> bool:
     if as_json:
         writing.setdefault("output_format", "jsonl")
     return True
+
+
+def accuracy_cells(result: Accuracy | SuiteAccuracy) -> list[str]:
+    if math.isnan(result.accuracy):
+        return ["NA", ""]
+    return [f"{result.accuracy:.1%}", "{:.1%} to {:.1%}".format(*result.interval)]
+
+
+def print_accuracies(
+    results: Sequence[Accuracy | SuiteAccuracy],
+    shown: RenderableType,
+    as_json: bool,
+    prints_rows: bool,
+) -> None:
+    """They go to standard error if the rows have standard output."""
+    if as_json and not prints_rows:
+        for result in results:
+            interval = [finite(end) for end in result.interval]
+            write_json(
+                result._asdict() | {"accuracy": finite(result.accuracy), "interval": interval}
+            )
+    else:
+        console = drawing.console()
+        console.file = sys.stderr if prints_rows else sys.stdout
+        console.print(shown)

@@ -39,6 +39,11 @@ class EncoderDecoderConfig(Config):
     n_encoder_layers: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class MaskedConfig(Config):
+    """A model that reads in both directions, and predicts a masked token instead of the next."""
+
+
 def cache_bytes_per_token(config: Config) -> int:
     return 2 * 4 * config.n_layers * config.n_kv_heads * config.d_head
 

@@ -8,6 +8,8 @@ from ..support.errors import InputError
 
 Marks = Mapping[str, int | tuple[int, ...]]
 
+MASK = "MASK"  # the mark of a masked model's blanks, where its prediction is read
+
 
 class MarkedIds(list[int]):
     """A prompt's ids, with the positions that its marks name, and any source for an encoder."""

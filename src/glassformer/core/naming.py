@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .trees import branches
-from .weights import Embedding, Floats, Leaf, Norm, Stored, Unembedding
+from .weights import Embedding, Floats, Leaf, Norm, Stored, Unembedding, Vector
 
-_TABLES = {"embed": "W_E", "pos_embed": "W_pos"}
+_TABLES = {"embed": "W_E", "pos_embed": "W_pos", "logit_bias": "b_U"}
 
 
 class Named(NamedTuple):
@@ -23,7 +23,7 @@ def named_weights(tree: object, path: str = "") -> dict[str, Named]:
     """A weight is named for its place in the tree, unless its layer names its own."""
     if isinstance(tree, Unembedding):
         return {"W_U": Named(tree.weight, np.transpose)}
-    if isinstance(tree, Embedding):
+    if isinstance(tree, Embedding | Vector):
         return {_TABLES.get(path, path): Named(tree.weight)}
     if isinstance(tree, Leaf):
         parts = {"w" if isinstance(tree, Norm) else "W": tree.weight, "b": tree.bias}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from .weights import Ints, Rotary
 # Code from outside the family, which takes a tap's value and gives the one to go on with. It may
 # name taps of its own, which come out under that tap's name.
 Attachment = Callable[[Array, "Run"], Array]
+
+# A block's keys and values are "new" to the cache, "only" they are wanted, or they are "cached".
+Keys = Literal["new", "only", "cached"]
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,10 @@ class Run:
         segments: Sequence[Segment],
         attachments: Mapping[str, Attachment],
         *,
-        keys_only: bool = False,
+        keys: Keys = "new",
     ) -> None:
         self.ops, self.segments = ops, segments
-        self._attachments, self._keys_only = attachments, keys_only
+        self._attachments, self._keys = attachments, keys
         self._watched = frozenset(attachments).union(*(s.hooks.names for s in segments if s.hooks))
         self._layer, self._scope = -1, ""
         self._rotary_tables: dict[int, Array] = {}
@@ -106,8 +110,9 @@ class Run:
             (s.cache.layer(self._layer, self.ops, heads, d_head), s.position, len(s.ids))
             for s in self.segments
         ]
-        self.ops.append_cache(keys, values, spans)
-        if self._keys_only:
+        if self._keys != "cached":
+            self.ops.append_cache(keys, values, spans)
+        if self._keys == "only":
             raise KeysCached
         return spans
 
@@ -154,7 +159,7 @@ class Run:
     def _moved(self, layer: int, scope: str, segments: Sequence[Segment]) -> "Run":
         run = Run.__new__(type(self))
         run.ops, run.segments, run._watched = self.ops, segments, self._watched
-        run._attachments, run._keys_only = self._attachments, self._keys_only
+        run._attachments, run._keys = self._attachments, self._keys
         run._layer, run._scope = layer, scope
         run.attachment_inputs = self.attachment_inputs
         run._rotary_tables = self._rotary_tables if segments is self.segments else {}

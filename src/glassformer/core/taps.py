@@ -67,6 +67,7 @@ _COLUMN = ("pos", "1")
 _GLOSSARY = {
     "embed": (_STREAM, "Each token's embedding"),
     "pos_embed": (_STREAM, "Each position's embedding"),
+    "type_embed": (_STREAM, "The embedding that marks the first sentence of a pair"),
     "resid_pre": (_STREAM, "The residual stream entering the block"),
     "norm.mean": (_COLUMN, "The mean of the norm's input"),
     "norm.scale": (_COLUMN, "The standard deviation, or root mean square, that it is divided by"),
@@ -106,6 +107,7 @@ _GLOSSARY = {
     "mlp.post": (_NEURONS, "The neurons' outputs"),
     "mlp_out": (_STREAM, "The feed-forward layer's write to the residual stream"),
     "resid_post": (_STREAM, "The residual stream leaving the block"),
+    "transform": (_STREAM, "The neurons between a masked model's last block and its final norm"),
     "logits": (("pos", "vocab"), "A score for every next token"),
 }
 OWN_MEANING = "A value that this model names"

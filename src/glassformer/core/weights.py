@@ -132,6 +132,10 @@ class Norm(Leaf):
     epsilon: float = 0.0
 
 
+class Vector(Leaf):
+    """The weight has one axis, and is added as it is."""
+
+
 class Embedding(Leaf):
     """The weight is [entries, d_model]."""
 

@@ -20,7 +20,7 @@ from ..checkpoints.folder import (
 from ..checkpoints.locate import locate
 from ..checkpoints.special_tokens import SpecialIds, read_special_ids, read_token_names
 from ..checkpoints.tensors import NoTensors, TensorTable, open_tensors
-from ..core.config import Config, EncoderDecoderConfig, Settings
+from ..core.config import Config, EncoderDecoderConfig, MaskedConfig, Settings
 from ..models import FAMILIES, family_of
 from ..models.family import Family, Weights
 from ..support.checks import is_whole
@@ -32,8 +32,9 @@ from ..text.openai import ENCODINGS, OpenAiTokenizer
 from ..text.tokenizer import Tokenizer
 from .model import Model
 from .prompts import PromptReader
+from .readers.masked import MaskedReader
+from .readers.seq2seq import Seq2SeqReader, directions_of
 from .running.runner import Runner
-from .seq2seq_reader import Seq2SeqReader, directions_of
 from .weight_edits import Checkpoint
 
 _LOADED: "WeakValueDictionary[Origin, Model]" = WeakValueDictionary()
@@ -161,6 +162,8 @@ def read_prompt_reader(folder: Path, config: Config) -> PromptReader:
         return _read_seq2seq_reader(
             folder, config, tokenizer, put_first, settings.get("target_lang")
         )
+    if isinstance(config, MaskedConfig):
+        return _read_masked_reader(folder, config, tokenizer, names, specials)
     if put_first is None and settings.get("add_bos_token"):
         put_first = specials.get(names.get("bos_token", ""))
     defaults = FAMILIES[config.family].START_AND_END_IDS
@@ -170,6 +173,25 @@ def read_prompt_reader(folder: Path, config: Config) -> PromptReader:
     return PromptReader(
         tokenizer, config, special_ids, chat, search_settings=read_search_settings(folder)
     )
+
+
+def _read_masked_reader(
+    folder: Path,
+    config: Config,
+    tokenizer: Tokenizer,
+    names: Mapping[str, str],
+    specials: Mapping[str, int],
+) -> MaskedReader:
+    def token(role: str, *usual: str) -> int:
+        for name in (names.get(role, ""), *usual):
+            if name in specials:
+                return specials[name]
+        raise CheckpointError(f"The tokenizer in {folder} has no {role}, such as {usual[0]}.")
+
+    first, last = token("cls_token", "[CLS]", "<s>"), token("sep_token", "[SEP]", "</s>")
+    mask, ends = token("mask_token", "[MASK]", "<mask>"), frozenset([last])
+    special_ids = SpecialIds(first, ends, ends, expects_start=False)
+    return MaskedReader(tokenizer, config, special_ids, mask=mask, first=first, last=last)
 
 
 def _read_seq2seq_reader(

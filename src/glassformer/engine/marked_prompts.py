@@ -119,13 +119,22 @@ def _checked(name: str, value: Any) -> Mark:
 
 
 def place_marks(
-    marks: Mapping[str, Mark], ids: list[int], first: int, text: str, tokens: Sequence[Token]
+    marks: Mapping[str, Mark],
+    ids: list[int],
+    first: int,
+    text: str,
+    tokens: Sequence[Token],
+    after: Sequence[int] = (),
 ) -> MarkedIds:
-    """The ids end with the text's tokens. Those before position `first` are not from the text."""
+    """The ids end with the text's tokens. Those before position `first` are not from the text.
+
+    `after` are more ids to put at the end.
+    """
+    shift, ids = len(ids) - len(tokens), [*ids, *after]
     placed: dict[str, int | tuple[int, ...]] = {}
     for name, mark in marks.items():
         if isinstance(mark, Substring):
-            found = [index + len(ids) - len(tokens) for index in mark._find(text, tokens)]
+            found = [index + shift for index in mark._find(text, tokens)]
             if not found or found[0] < first:
                 raise InputError(f"The mark {name!r} is in a part of the prompt that is not read.")
             placed[name] = tuple(found) if mark.tokens == "all" else found[0]

@@ -58,7 +58,8 @@ class Model:
     """A language model, from `load`. It keeps no state between calls, so threads can share it.
 
     A prompt is a str or a list of token ids; for an encoder-decoder model, a source's text or a
-    `Seq2Seq`. Every method that takes one also takes these keywords.
+    `Seq2Seq`. A masked model predicts at the prompt's [MASK]. Every method that takes a prompt also
+    takes these keywords.
 
     Keyword Args:
         edits: Changes to taps. For several prompts, also a function from a prompt's index to edits.
@@ -208,6 +209,7 @@ class Model:
     def score_many(self, prompts: Iterable[Prompt], **options: Unpack[PassOptions]) -> list[Scores]:
         """`score` for each prompt, in batches."""
         checks.keywords(options, PassOptions)
+        self._reader.refuse_masked("score")
         texts = self._reader.read_many(prompts, options)
         scored = self._runner.logprobs(self._sequences(texts, _edits_in(options)))
         pairs = zip(texts, scored, strict=True)
@@ -337,6 +339,7 @@ class Model:
 
     def _searches(self, prompts: Iterable[Prompt], options: GenerateOptions) -> list[Search]:
         checks.keywords(options, GenerateOptions)
+        self._reader.refuse_masked("generate")
         unusable = [name for name in _NOT_WITH_BEAMS if options.get(name)]
         if unusable or options.get("cache") is False:
             raise InputError(f"beams cannot go with {(unusable or ['cache=False'])[0]}.")
@@ -359,6 +362,7 @@ class Model:
         is_continued: bool = False,
     ) -> list[Job]:
         checks.keywords(options, GenerateOptions)
+        self._reader.refuse_masked("generate")
         if options.get("beams") is not None:
             raise InputError("beams cannot stream, as the best text is known only at the end.")
         if searching := [name for name in ("length_penalty", "early_stopping") if name in options]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias, TypedDict
 
 from ..checkpoints.special_tokens import SpecialIds
-from ..core.config import Config, Settings
+from ..core.config import Config, MaskedConfig, Settings
 from ..core.marks import MarkedIds
 from ..support.checks import is_whole, only, whole
 from ..support.errors import InputError, MissingNameError, TooLongError, warn
@@ -61,7 +61,11 @@ class PromptReader:
         """The tokens that an encoder-decoder model's target begins with."""
         return []
 
+    def refuse_masked(self, feature: str) -> None:
+        """A masked model's reader raises an error."""
+
     def require_decoder_only(self, feature: str) -> None:
+        self.refuse_masked(feature)
         if self.opening:
             raise InputError(
                 f"{feature} is for decoder-only models, and this {self.config.family} model is an "
@@ -218,7 +222,7 @@ class PromptReader:
     def _too_long(self, length: str, tokens: str) -> TooLongError:
         error = TooLongError(
             f"The prompt has {length}, and the model's context is {self.config.context:,} tokens. "
-            f"Shorten it{TRUNCATE_HINT}."
+            f"Shorten it{'' if isinstance(self.config, MaskedConfig) else TRUNCATE_HINT}."
         )
         error.tokens = tokens
         return error
@@ -242,6 +246,8 @@ def one_token(reader: PromptReader, given: object, role: str = "answer") -> int:
     if not isinstance(given, str):
         return whole(f"The {role}'s id", given, 0, reader.config.vocab_size - 1)
     tokenizer = reader.tokenizer
+    if (piece := tokenizer._word_piece(given)) is not None:
+        return piece
     tokens = tokenizer.tokens(given, special=True)
     spellings = (given.encode(), unicodedata.normalize("NFC", given).encode())
     if len(tokens) == 1 and tokens[0].bytes in spellings:

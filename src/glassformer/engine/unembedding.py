@@ -1,5 +1,8 @@
 """Reads any vectors of the residual stream as logits."""
 
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -7,6 +10,9 @@ from ..core.weights import Floats
 from ..support.errors import InputError
 from ..support.foreign import as_numpy
 from .running.runner import Runner
+
+# A tuned lens's map: a function of [pos, d_model], or the matrix or both terms of x @ matrix + bias.
+Translator: TypeAlias = Callable[[Any], Any] | ArrayLike | tuple[ArrayLike, ArrayLike]
 
 
 def unembed(runner: Runner, vectors: ArrayLike, linear: bool) -> Floats:
@@ -26,3 +32,24 @@ def unembed(runner: Runner, vectors: ArrayLike, linear: bool) -> Floats:
     else:
         logits = runner.logits(x)
     return logits.reshape(*values.shape[:-1], -1)
+
+
+def apply_translator(translator: Any, x: Floats) -> Floats:
+    width = x.shape[1]
+    if hasattr(translator, "parameters"):  # a torch module, which needs its own dtype and device
+        result = as_numpy(translator(next(translator.parameters()).new_tensor(x)))
+    elif callable(translator):
+        result = as_numpy(translator(x.copy()))
+    else:
+        affine = translator if isinstance(translator, tuple) else (translator, 0)
+        matrix, bias = map(as_numpy, affine)
+        if matrix.shape != (width, width) or bias.shape not in ((), (width,)):
+            raise InputError(
+                f"A translator's matrix is [{width}, {width}], and its bias [{width}]."
+            )
+        result = x @ matrix + bias
+    if result.shape != x.shape:
+        raise InputError(
+            f"A translator must keep the shape {list(x.shape)}, not {list(result.shape)}."
+        )
+    return result

@@ -10,7 +10,7 @@ from ..core.edits import Edit, Zero
 from ..engine.beams import Search, searched
 from ..engine.loading import load
 from ..engine.model import Model, reader_of, runner_of
-from ..engine.seq2seq_reader import Seq2SeqReader
+from ..engine.readers.seq2seq import Seq2SeqReader
 from ..lens.heads import PATTERNS
 from ..lens.translation import DEFAULT_MODEL, Translator
 from ..support.errors import InputError

@@ -1,11 +1,10 @@
 """What the model would predict if it stopped after each block."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Unpack
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..backends.numpy import NumpyOps
 from ..core.edits import Apply, Edit, Positions
@@ -15,16 +14,14 @@ from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts import Prompt
 from ..engine.results import Distribution
 from ..engine.running.sequences import Prediction
+from ..engine.unembedding import Translator, apply_translator
 from ..support.errors import InputError
-from ..support.foreign import as_list, as_numpy
+from ..support.foreign import as_list
 from ..text.display import visible
 from .answers import Answers, either_spelling, spelled
 from .arguments import index, positions
 from .display.grid import Grid
 from .metrics import Metric, MetricChoice
-
-# A function of [pos, d_model]; or the matrix, or (matrix, bias), of x @ matrix + bias.
-Translator: TypeAlias = Callable[[Any], Any] | ArrayLike | tuple[ArrayLike, ArrayLike]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +44,7 @@ class Streams:
             )
         for depth, translator in enumerate(translators):
             if translator is not None:
-                residuals[depth] = _translate(translator, residuals[depth])
+                residuals[depth] = apply_translator(translator, residuals[depth])
         return replace(self, residuals=residuals)
 
     @staticmethod
@@ -154,29 +151,6 @@ def logit_lens(
     if translators is not None:
         streams = streams.translated(as_list(translators, "a list of translators"))
     return lens_on(streams, followed)
-
-
-def _translate(translator: Any, x: Floats) -> Floats:
-    width = x.shape[1]
-    if hasattr(
-        translator, "parameters"
-    ):  # a torch module, which needs tensors of its dtype and device
-        result = as_numpy(translator(next(translator.parameters()).new_tensor(x)))
-    elif callable(translator):
-        result = as_numpy(translator(x.copy()))
-    else:
-        affine = translator if isinstance(translator, tuple) else (translator, 0)
-        matrix, bias = map(as_numpy, affine)
-        if matrix.shape != (width, width) or bias.shape not in ((), (width,)):
-            raise InputError(
-                f"A translator's matrix is [{width}, {width}], and its bias [{width}]."
-            )
-        result = x @ matrix + bias
-    if result.shape != x.shape:
-        raise InputError(
-            f"A translator must keep the shape {list(x.shape)}, not {list(result.shape)}."
-        )
-    return result
 
 
 def lens_on(streams: Streams, metric: Metric | None = None) -> LogitLens:

@@ -14,9 +14,9 @@ from ..core.weights import Floats
 from ..engine.beams import BeamOptions, BeamRules, Search, searched
 from ..engine.model import Model, reader_of, runner_of
 from ..engine.prompts import Seq2Seq, about_prompt
+from ..engine.readers.seq2seq import Direction, Seq2SeqReader
 from ..engine.results import FinishCause
 from ..engine.sampling import Sampling
-from ..engine.seq2seq_reader import Direction, Seq2SeqReader
 from ..support import checks
 from ..support.errors import InputError, warn
 from ..support.foreign import as_list

@@ -1,9 +1,9 @@
 """One file for each family of models: its config, its weights' names and its forward pass."""
 
 from ..core.config import Config, Settings
-from . import bart, gemma2, gemma3, gpt2, gpt_neo, gpt_neox, llama, marian, qwen3, t5
+from . import bart, bert, gemma2, gemma3, gpt2, gpt_neo, gpt_neox, llama, marian, qwen3, t5
 from .family import Family, Weights, checked, relative, with_encoder
-from .llama_relatives import read_mistral, read_qwen2
+from .llama import read_mistral, read_qwen2
 
 # By the model_type in config.json.
 FAMILIES = {
@@ -19,6 +19,9 @@ FAMILIES = {
     "marian": with_encoder(marian),
     "bart": with_encoder(bart),
     "t5": with_encoder(t5),
+    "bert": checked(bert),
+    "roberta": relative(bert, bert.read_roberta, bert.START_AND_END_IDS),
+    "distilbert": relative(bert, bert.read_distilbert, bert.START_AND_END_IDS),
 }
 # Checkpoints that hold a text model beside others, by that model's family.
 _MULTIMODAL = {"gemma3": "gemma3_text"}

@@ -4,14 +4,14 @@ Unlike GPT-2, it uses RMS norm and rotary position embeddings (RoPE), several he
 one key and value (grouped-query attention), and the MLP has a gate.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..core.config import Config, Settings
 from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, Joined, Linear, Norm, Rotary, Tensors, Unembedding
 from .layers import Attention, BeforeNorm, Mlp, attend, merge_heads, project_heads, rms_norm, rotate
-from .reading import ACTIVATIONS, read_rotary, read_tables
+from .reading import ACTIVATIONS, read_rotary, read_tables, read_windows
 
 
 @dataclass(frozen=True)
@@ -159,3 +159,41 @@ def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
     tokens, unembedding = read_tables(config, tensors, config.tied, f"{root}embed_tokens.weight")
     blocks = tuple(map(read_block, range(config.n_layers)))
     return Weights(tokens, blocks, norm("norm"), unembedding)
+
+
+# Mistral and Qwen2 have Llama's forward pass and weights' names. Only their configs differ.
+
+_MISTRAL = {
+    "intermediate_size": 14_336,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 131_072,
+}
+_QWEN2 = {
+    "vocab_size": 151_936,
+    "intermediate_size": 22_016,
+    "num_key_value_heads": 32,
+    "max_position_embeddings": 32_768,
+}
+
+
+def read_mistral(settings: Settings) -> LlamaConfig:
+    """Mistral (Jiang et al., 2023) may have a sliding window, in every block."""
+    config = read_config(settings.over(_MISTRAL))
+    windows = read_windows(settings, [True] * config.n_layers)
+    no_biases = replace(config, attention_bias=False, output_bias=False, mlp_bias=False)
+    return replace(no_biases, family="mistral", windows=windows)
+
+
+def read_qwen2(settings: Settings) -> LlamaConfig:
+    """Qwen2 (Yang et al., 2024) has biases on its queries, keys and values, and no others."""
+    config = read_config(settings.over(_QWEN2))
+    biased = replace(config, attention_bias=True, output_bias=False, mlp_bias=False)
+    return replace(biased, family="qwen2", windows=read_qwen_windows(settings, config.n_layers))
+
+
+def read_qwen_windows(settings: Settings, n_layers: int) -> tuple[int | None, ...]:
+    """If it has a window at all, the blocks from max_window_layers on use it."""
+    if not settings.flag("use_sliding_window", False):
+        return (None,)
+    first = settings.number("max_window_layers", 28)
+    return read_windows(settings, [layer >= first for layer in range(n_layers)])

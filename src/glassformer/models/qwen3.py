@@ -11,8 +11,7 @@ from ..core.run import Run
 from ..core.weights import Embedding, Norm, Tensors, Unembedding
 from . import llama
 from .layers import Attention, BeforeNorm, Mlp, attend, merge_heads, project_heads, rms_norm, rotate
-from .llama import LlamaConfig, mlp
-from .llama_relatives import read_qwen_windows
+from .llama import LlamaConfig, mlp, read_qwen_windows
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,8 @@
 """Cloze: the words that a model expects after a context, and the rank of a target word."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, Literal, TypedDict, Unpack
 
 from ..engine.model import Model
@@ -13,8 +13,13 @@ from ..tables.options import FileOptions
 from ..tables.reading import plain_table, read_table
 from ..tables.table import Column, Table
 from ..tables.writing import Output
-from .jobs import Columns, File, Models, Report, TableJob, Values, listed, opened_all, write_table
-from .results import Cloze, ClozeWord
+from .blank_filling import fill, the_blank
+from .jobs import Columns, File, Models, TableJob, Values, listed, opened_all, write_table
+from .reading.masked import Masked
+from .reading.probe import Edits
+from .reading.texts import Report
+from .results import Cloze
+from .stimuli.passages import compose, refuse_blank
 from .stimuli.rows import Stimuli, Stimulus
 from .word_search import MOST_WORDS, WordSearch
 from .words import WordScorer
@@ -28,6 +33,7 @@ class ClozeOptions(TypedDict, total=False):
     start_token: str | int | None
     leading_space: bool
     join: Literal["auto", "space", "none"]
+    edits: Edits
 
 
 class ClozeFileOptions(ClozeOptions, FileOptions, total=False):
@@ -44,15 +50,18 @@ def cloze(
 ) -> Cloze:
     """The `top` likeliest whole words after a context, and the probability and rank of a target.
 
+    For a masked model, the context is a whole sentence with a blank in it: ___ or [MASK].
+
     Args:
         target: A word to look up. Its probability is 2 to the power of minus its `surprisal_corrected`.
         top: How many words to return, at most 1,000.
-        **options: `correction`, `bos`, `start_token`, `leading_space` and `join`, as in `surprisal`.
+        **options: `correction`, `bos`, `start_token`, `leading_space`, `join` and `edits`, as in
+            `surprisal`.
     """
     checks.keywords(options, ClozeOptions)
     scorer = WordScorer(model, **options)
-    search = _cached_search(scorer, checks.whole("top", top, 1, MOST_WORDS))
-    (result,) = _clozes(scorer, search, [Stimulus([] if target is None else [target], [context])])
+    top = checks.whole("top", top, 1, MOST_WORDS)
+    (result,) = _clozes(scorer, top, [Stimulus([] if target is None else [target], [context])])
     return result
 
 
@@ -125,7 +134,7 @@ class _ClozeJob(TableJob):
             added += [f"word_{rank}", f"probability_{rank}"]
         names = [table.columns[column] for column in before]
         settings = {"context_column": names, "text_column": target, "top": self._top}
-        stimuli = Stimuli(table, targets, before, strip=options.get("join") != "none")
+        stimuli = Stimuli(table, targets, before, strip=options.get("join") != "none", blanks=True)
         if not any(any(stimulus.contexts) for stimulus in stimuli):
             warn(
                 f"{table.name} has no text in {names[0]!r}, so every word is guessed from nothing."
@@ -134,14 +143,22 @@ class _ClozeJob(TableJob):
 
     def scorer(self, model: Model) -> WordScorer:
         scorer = super().scorer(model)
-        for stimulus in self.stimuli:  # so that a context that is too long is refused at once
-            WordSearch(scorer, scorer.joined(stimulus.contexts), self._top)
+        for row, stimulus, _ in self.stimuli.placed(
+            self.stimuli
+        ):  # so that any error comes at once
+            context = _joined(scorer, stimulus)
+            place = f"{self.table.place(row.line)}: the context"
+            if scorer.is_masked:
+                the_blank(context, place)
+            else:
+                refuse_blank(context, place)
+                WordSearch(scorer, context, self._top)
         return scorer
 
     def measure(
         self, scorer: WordScorer, batch: Sequence[Stimulus], report: Report
     ) -> Iterator[Values]:
-        for done, result in enumerate(_clozes(scorer, _cached_search(scorer, self._top), batch), 1):
+        for done, result in enumerate(_clozes(scorer, self._top, batch), 1):
             cells: list[Any] = []
             if result.target is not None:
                 cells = [result.probability, result.rank or math.nan]
@@ -152,14 +169,18 @@ class _ClozeJob(TableJob):
             yield [[cells]]
 
 
-def _cached_search(scorer: WordScorer, top: int) -> Callable[[str], list[ClozeWord]]:
-    """A cached search, because a context often recurs for each response or participant."""
-    return lru_cache(None)(lambda context: WordSearch(scorer, context, top).run())
+def _joined(scorer: WordScorer, stimulus: Stimulus) -> str:
+    return compose(stimulus.contexts, "", join=scorer.join, leading_space=False).text
 
 
-def _clozes(
-    scorer: WordScorer, search: Callable[[str], list[ClozeWord]], batch: Sequence[Stimulus]
-) -> Iterator[Cloze]:
+def _clozes(scorer: WordScorer, top: int, batch: Sequence[Stimulus]) -> Iterator[Cloze]:
+    if isinstance(scorer.reading, Masked):
+        for stimulus in batch:
+            given = stimulus.texts[0] if stimulus.texts else None
+            yield fill(scorer.reading, scorer.probe, _joined(scorer, stimulus), given, top)
+        return
+    # A context often recurs, for each response or participant.
+    search = cache(lambda context: WordSearch(scorer, context, top).run())
     for stimulus, scored in zip(batch, scorer.score(batch), strict=True):
         context = scorer.joined(stimulus.contexts)
         words = search(context)

@@ -6,10 +6,12 @@ import re
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import PurePath
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache
+from pathlib import Path, PurePath
 from typing import Any, ClassVar, TypeAlias
 
+from ..core.edits import checked_edits
 from ..engine.model import Model
 from ..engine.running.batching import grouped
 from ..support import checks
@@ -22,6 +24,7 @@ from ..tables.options import ReadingOptions, WritingOptions
 from ..tables.table import Column
 from ..tables.writing import Output, TableWriter
 from ..text.files import TextFile, opened
+from .reading.texts import Report
 from .record import describe, record_path, write_record
 from .stimuli.likely_mistakes import review_joins
 from .stimuli.passages import JOINS
@@ -35,7 +38,6 @@ Columns: TypeAlias = Column | Sequence[Column]
 Models: TypeAlias = Model | Sequence[Model] | Mapping[str, Model | Callable[[], Model]]
 # A stimulus's values: for each region, the rows that it becomes; for each of those, the new cells.
 Values: TypeAlias = list[list[list[Any]]]
-Report: TypeAlias = Callable[[float], object]  # is told what share of a batch is done
 
 _TEXTS_AT_ONCE = 4096
 
@@ -55,11 +57,12 @@ class TableJob(ABC):
         options: Mapping[str, object],
     ) -> None:
         """The `common` columns are the same for all models. `settings` go into OUTPUT.meta.json."""
-        self.models = _labelled(models)
+        self.models = labelled(models)
         self.stimuli, self.table = stimuli, stimuli.table
         self._common = len(common)
         self._settings = settings
         self._options = checks.only(options, SurprisalOptions)
+        self._options["edits"] = checked_edits(self._options.get("edits"))  # it may be an iterator
         self.added = [*common, *measured]
         if len(self.models) > 1:
             self.added = [*common, *(f"{n}_{label}" for label in self.models for n in measured)]
@@ -80,6 +83,10 @@ class TableJob(ABC):
     def rows(self, progress: bool | None) -> Iterator[ScoredRow]:
         """The output's rows, in the table's order."""
         return self._placed(self._values_of_all(progress))
+
+    def beside(self, output: Path | None) -> AbstractContextManager[object]:
+        """Writes any other file that goes with the output, while `rows` is read."""
+        return nullcontext()
 
     def preview(self) -> Iterator[ScoredRow]:
         """The output's rows without their scores, for checking a format's size limits."""
@@ -140,7 +147,8 @@ def write_table(
     if target.path:
         refuse_to_replace(target.path, record_path(target.path))
     target.check(layout.columns, layout.cells(job.preview()))
-    target.write(layout, job.rows(progress), is_typed=table.is_typed)
+    with job.beside(target.path):
+        target.write(layout, job.rows(progress), is_typed=table.is_typed)
     if target.path:
         write_record(target.path, job.name, job.runs, sources)
 
@@ -164,7 +172,7 @@ def labels_for(names: Sequence[str]) -> list[str]:
     return labels
 
 
-def _labelled(models: Models) -> dict[str, Callable[[], Model]]:
+def labelled(models: Models) -> dict[str, Callable[[], Model]]:
     given: dict[str, Any]
     if isinstance(models, Mapping):
         given = dict(models)
@@ -174,7 +182,8 @@ def _labelled(models: Models) -> dict[str, Callable[[], Model]]:
         given = dict(zip(labels_for(names), many, strict=True))
     if not given or not all(isinstance(m, Model) or callable(m) for m in given.values()):
         raise InputError(f"Give a model from gf.load, or several, not {models!r:.60}.")
-    return {label: _loader(model) for label, model in given.items()}
+    keeps = len(given) == 1
+    return {label: cache(_loader(m)) if keeps else _loader(m) for label, m in given.items()}
 
 
 def _loader(model: Model | Callable[[], Model]) -> Callable[[], Model]:

@@ -3,25 +3,29 @@
 import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Unpack
+from dataclasses import replace
+from typing import Literal, Unpack
 
 from ..support import checks
 from ..support.errors import InputError, warn
 from ..tables import frames
 from ..tables.layout import ScoredRow
 from ..tables.options import FileOptions
-from ..tables.reading import read_table
-from ..tables.table import Column, Stacked, Table
+from ..tables.reading import plain_table, read_table
+from ..tables.table import Column, Row, Stacked, Table, beside
 from ..tables.writing import Output
 from ..text.files import TextFile
-from .jobs import Columns, File, Models, Report, TableJob, Values, listed, opened_all, write_table
+from .jobs import Columns, File, Models, TableJob, Values, listed, opened_all, write_table
+from .reading.texts import Report
 from .results import Accuracy
 from .stimuli.rows import Stimuli, Stimulus
+from .table_surprisal import TEXT_NAMES
 from .words import ReadingMethod, WordScorer
 
 COLUMNS = ("good_surprisal", "bad_surprisal", "difference", "correct")
 GOOD_NAMES = ("good", "sentence_good", "good_sentence", "grammatical")
 BAD_NAMES = ("bad", "sentence_bad", "bad_sentence", "ungrammatical")
+ORDERS = {"good-first": ["good", "bad"], "bad-first": ["bad", "good"]}
 
 
 class PairsFileOptions(ReadingMethod, FileOptions, total=False):
@@ -37,6 +41,8 @@ def pairs_file(
     bad: Column | None = None,
     by: Columns = (),
     context_column: Columns | None = None,
+    alternating: Literal["good-first", "bad-first"] | None = None,
+    text_column: Column | None = None,
     progress: bool | None = None,
     **options: Unpack[PairsFileOptions],
 ) -> list[Accuracy]:
@@ -45,13 +51,21 @@ def pairs_file(
     Args:
         output: Receives the rows, with the columns of `pairs_table`, and `file` if there are several.
         by: The columns that define a group. By default, each of several files is a group.
+        alternating: The two sentences of a pair are on consecutive lines or rows, in this order.
+        text_column: With `alternating`, a table's column of sentences.
         **options: The keywords of `surprisal_file` for formats, and those of `pairs_table`.
     """
     checks.keywords(options, PairsFileOptions)
     names = GOOD_NAMES if good is None else [good]
     groups = listed(by)
+    if (alternating and (good, bad) != (None, None)) or not (alternating or text_column is None):
+        raise InputError("Give --good and --bad, or else --alternating and any --text-column.")
     with opened_all(files, options) as sources:
-        tables = [_read(source, names, options) for source in sources]
+        if alternating is None:
+            tables = [_read(source, names, options) for source in sources]
+        else:
+            order = ORDERS[checks.choice("alternating", alternating, ORDERS)]
+            tables = [_read_alternating(source, order, text_column, options) for source in sources]
         table = tables[0] if len(tables) == 1 else Stacked(tables)
         if len(tables) > 1 and not groups:
             groups = [table.columns[0]]
@@ -78,7 +92,7 @@ def pairs_table(
     Args:
         good: The column of acceptable sentences, unless it is named "good" or "sentence_good".
         bad: The column of unacceptable sentences, unless it is named "bad" or "sentence_bad".
-        **options: The keywords of `surprisal`, except `context` and `correction`.
+        **options: The keywords of `surprisal`, except `context`, `correction` and those of layers.
     """
     checks.keywords(options, ReadingMethod)
     job = _PairsJob(model, frames.read(frame), good, bad, [], listed(context_column), options)
@@ -89,6 +103,28 @@ def _read(file: TextFile, names: Sequence[Column], options: FileOptions) -> Tabl
     table = read_table(file, names, True, options, options.get("exact_csv", False))
     assert table  # plain text has been refused
     return table
+
+
+def _read_alternating(
+    file: TextFile, order: list[str], column: Column | None, options: FileOptions
+) -> Table:
+    """A pair keeps the other cells of its first row."""
+    names, exact = TEXT_NAMES if column is None else [column], options.get("exact_csv", False)
+    table = read_table(file, names, column is not None, options, exact) or plain_table(file, False)
+    text = table.text_column(column, TEXT_NAMES)
+    kept = [] if table.kind == "text" else [i for i in range(len(table.columns)) if i != text]
+    if (count := sum(1 for _ in table.rows())) % 2:
+        raise InputError(f"{table.name} has {count:,} sentences, so one of them has no partner.")
+
+    def rows() -> Iterator[Row]:
+        lines = table.rows()
+        for first, second in zip(lines, lines, strict=True):
+            yield Row(
+                first.line, [*(first.cells[i] for i in kept), first.cells[text], second.cells[text]]
+            )
+
+    others = beside([*GOOD_NAMES, *BAD_NAMES], (table.columns[i] for i in kept))
+    return replace(table, columns=[*others, *order], rows=rows)
 
 
 class _PairsJob(TableJob):

@@ -2,13 +2,19 @@
 
 import math
 import operator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from ..support.frames import Tabular
 from ..text import notebook
 from ..text.display import inert, percent
+
+LEFT_TO_RIGHT_ONLY = ("surprisal_corrected", "entropy")
+
+
+def layer_column(layer: int) -> str:
+    return f"surprisal_layer_{layer}"
 
 
 class WordSurprisal(NamedTuple):
@@ -36,13 +42,18 @@ class SubwordSurprisal(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Surprisal(Tabular):
-    """One text's surprisal, in `unit`. `regions` has None for an empty one."""
+    """One text's surprisal, in `unit`. `regions` has None for an empty one.
+
+    `layers` has the raw surprisal by the logit lens, for each number of blocks that was asked for.
+    A masked model gives pseudo-log-likelihood, and no corrected surprisal or entropy.
+    """
 
     text: str
     unit: str
     words: list[WordSurprisal]
     regions: list[WordSurprisal | None]
     tokens: list[SubwordSurprisal]
+    layers: dict[int, "Surprisal"] = field(default_factory=dict)
 
     @property
     def total(self) -> float:
@@ -55,7 +66,14 @@ class Surprisal(Tabular):
         values = [word.surprisal_corrected for word in self.words if word.tokens]
         return math.fsum(values) if values else math.nan
 
+    @property
+    def _is_raw(self) -> bool:
+        return not math.isnan(self.total) and all(math.isnan(word.entropy) for word in self.words)
+
     def __repr__(self) -> str:
+        if self._is_raw:
+            raw = (f"{word.surprisal:9.2f}  {inert(word.word)}" for word in self.words)
+            return "\n".join([f"surprisal  ({self.unit})", *raw])
         lines = (
             f"{w.surprisal:9.2f} {w.surprisal_corrected:9.2f} {w.entropy:7.2f}  {inert(w.word)}"
             for w in self.words
@@ -63,14 +81,18 @@ class Surprisal(Tabular):
         return "\n".join([f"surprisal corrected entropy  ({self.unit})", *lines])
 
     def _columns(self) -> dict[str, Any]:
-        return {
-            name: [getattr(word, name) for word in self.words] for name in WordSurprisal._fields
-        }
+        names = [n for n in WordSurprisal._fields if not (self._is_raw and n in LEFT_TO_RIGHT_ONLY)]
+        columns = {name: [getattr(word, name) for word in self.words] for name in names}
+        for layer, own in self.layers.items():
+            columns[layer_column(layer)] = [word.surprisal for word in own.words]
+        return columns
 
     def _repr_html_(self) -> str:
-        values = [None if math.isnan(w.surprisal) else w.surprisal_corrected for w in self.words]
         words = [word.word for word in self.words]
-        return notebook.tokens("Corrected surprisal", words, values, self.unit)
+        shown = [w.surprisal if self._is_raw else w.surprisal_corrected for w in self.words]
+        values = [None if math.isnan(value) else value for value in shown]
+        title = "Surprisal" if self._is_raw else "Corrected surprisal"
+        return notebook.tokens(title, words, values, self.unit)
 
 
 class ClozeWord(NamedTuple):
@@ -114,13 +136,37 @@ class Accuracy(NamedTuple):
     @property
     def interval(self) -> tuple[float, float]:
         """The 95% Wilson score interval, which assumes that the pairs are independent."""
-        if not self.pairs:
-            return math.nan, math.nan
-        z = NormalDist().inv_cdf(0.975)
-        centre = self.correct + z**2 / 2
-        spread = z * math.sqrt(self.correct * (1 - self.accuracy) + z**2 / 4)
-        total = self.pairs + z**2
-        return max(0, (centre - spread) / total), min(1, (centre + spread) / total)
+        return _wilson(self.correct, self.pairs)
+
+
+class SuiteAccuracy(NamedTuple):
+    """For how many of a test suite's items one of its predictions held."""
+
+    model: str
+    suite: str
+    prediction: int  # from 0, in the suite's order
+    items: int
+    correct: int
+    start_token: str | None  # which was read before each sentence
+
+    @property
+    def accuracy(self) -> float:
+        return self.correct / self.items if self.items else math.nan
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% Wilson score interval."""
+        return _wilson(self.correct, self.items)
+
+
+def _wilson(correct: int, count: int) -> tuple[float, float]:
+    if not count:
+        return math.nan, math.nan
+    z = NormalDist().inv_cdf(0.975)
+    centre = correct + z**2 / 2
+    spread = z * math.sqrt(correct * (1 - correct / count) + z**2 / 4)
+    total = count + z**2
+    return max(0, (centre - spread) / total), min(1, (centre + spread) / total)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,15 @@
 """Takes a user's table, and gives it back with surprisal in new columns."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, Unpack
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Unpack
 
+from ..core.config import MaskedConfig
+from ..core.weights import Floats
+from ..engine.model import Model
 from ..support import checks
 from ..support.errors import InputError, warn
 from ..tables import frames
@@ -12,11 +18,14 @@ from ..tables.options import ReadingOptions, WritingOptions
 from ..tables.reading import plain_table, read_table
 from ..tables.table import Column, Table, beside, folded
 from ..tables.writing import Output
-from .jobs import Columns, File, Models, Report, TableJob, Values, listed, opened_all, write_table
-from .results import SubwordSurprisal, Surprisal, WordSurprisal
+from .jobs import Columns, File, Models, TableJob, Values, labelled, listed, opened_all, write_table
+from .reading.probe import checked_layers
+from .reading.texts import Report
+from .results import LEFT_TO_RIGHT_ONLY, SubwordSurprisal, Surprisal, WordSurprisal, layer_column
 from .stimuli.groups import GroupedStimuli, OrderedStimuli
 from .stimuli.likely_mistakes import warn_of_joined_rows, warn_of_ordered_rows, warn_of_word_rows
 from .stimuli.rows import Stimuli, Stimulus
+from .vectors import Pool, VectorFile, VectorReader, vector_file
 from .words import SurprisalOptions, WordScorer
 
 Level = Literal["word", "region", "token", "text"]
@@ -52,6 +61,8 @@ def surprisal_file(
     drop_text: bool = False,
     output_format: str | None = None,
     exact_csv: bool = False,
+    vectors: str | None = None,
+    pool: Pool = "mean",
     progress: bool | None = None,
     **options: Unpack[SurprisalFileOptions],
 ) -> None:
@@ -62,6 +73,8 @@ def surprisal_file(
     Args:
         whole: Read a plain file as one text, not as one text per line.
         exact_csv: Neither add nor remove the apostrophe before a cell that looks like a formula.
+        vectors: A tap, whose values go to OUTPUT.npy, with a row for each row of the output.
+        pool: How a row's tokens make its vector, as in `word_vectors`.
         **options: `header=False` numbers the columns from 1. `keep_na=True` reads a bare NA as text.
             `input_format`, `encoding`, `separator`, `quotes`, `sheet` and `decimal` override detection.
     """
@@ -80,6 +93,8 @@ def surprisal_file(
         job = _SurprisalJob(
             model, table, text_column, groups, order_by, contexts, per, drop_text, options
         )
+        if vectors is not None:
+            job.add_vectors(vectors, pool)
         write_table(job, [source], output, writing, progress)
 
 
@@ -161,10 +176,40 @@ class _SurprisalJob(TableJob):
             "order_by": _one_or_all(listed(order_by)),
             "context_column": _one_or_all(contexts),
         }
-        added = COLUMNS[self._level]
+        models = labelled(models)
+        self._columns, layers = _columns(models, self._level, options.get("layers"))
+        added = [*self._columns, *map(layer_column, layers)]
         super().__init__(models, stimuli, added[:2], added[2:], settings, options)
+        self._vectors: VectorReader | None = None
+        self._vector_file: VectorFile | None = None
         if self._level == "token" and len(self.models) > 1:
             raise InputError("Models split a text differently, so --per token takes only one.")
+
+    def add_vectors(self, tap: str, pool: str) -> None:
+        first, *others = self.models.values()
+        if others:
+            raise InputError("--vectors takes only one model.")
+        self._vectors = VectorReader(self.scorer(first()), tap, pool)
+        self._settings = {**self._settings, "vectors": tap, "pool": pool}
+
+    @contextmanager
+    def beside(self, output: Path | None) -> Iterator[None]:
+        if self._vectors is None:
+            yield
+        elif output is None:
+            raise InputError(
+                "Vectors go to OUTPUT.npy, so the table needs a file. Name one with -o."
+            )
+        else:
+            path = output.with_name(f"{output.name}.npy")
+            with vector_file(path, self._vectors.width) as self._vector_file:
+                yield
+
+    def rows(self, progress: bool | None) -> Iterator[ScoredRow]:
+        for row, added in super().rows(progress):
+            if self._vector_file:  # then a last cell says where the row's vector is
+                self._vector_file.add_row(added[-1])
+            yield row, added[: len(self.added)]
 
     def _stimuli(
         self, table: Table, contexts: Sequence[int], order_by: Columns | None, strip: bool
@@ -191,7 +236,15 @@ class _SurprisalJob(TableJob):
     def measure(
         self, scorer: WordScorer, batch: Sequence[Stimulus], report: Report
     ) -> Iterable[Values]:
-        return map(self._values_in, scorer.score(batch, report))
+        results = scorer.score(batch, report)
+        if self._vectors is None:
+            return map(self._values_in, results)
+        texts = [scorer.tokenized(*stimulus) for stimulus in batch]
+        scored = (
+            own[text.cuts[0] :]
+            for text, own in zip(texts, self._vectors.of_tokens(texts), strict=True)
+        )
+        return map(self._values_in, results, scored)
 
     def preview(self) -> Iterator[ScoredRow]:
         model = next(iter(self.models.values()))()
@@ -226,19 +279,62 @@ class _SurprisalJob(TableJob):
         placed = self.stimuli.placed(values)
         return ((row, own[0][0]) for row, own, _ in placed if self.stimuli.begins_text(row))
 
-    def _values_in(self, result: Surprisal) -> Values:
+    def _values_in(self, result: Surprisal, vectors: Floats | None = None) -> Values:
         """A region with no text stays, with missing values."""
-        if self._level == "text":
-            totals = [len(result.words), len(result.tokens), result.total, result.total_corrected]
-            return [[[result.text, *(totals if result.words else [math.nan] * 4)]]]
-        firsts = {region.word_index: i for i, region in enumerate(result.regions) if region}
-        owners: list[int] = []
-        for word in result.words:
-            owners.append(firsts[word.word_index] if word.word_index in firsts else owners[-1])
-        values: Values = [[] for _ in result.regions]
-        for part in filter(None, getattr(result, f"{self._level}s")):
-            values[owners[part.word_index]].append(list(part))
-        missing: list[Any] = [
-            "" if n in ("word", "token") else math.nan for n in COLUMNS[self._level]
-        ]
-        return [rows or [list(missing)] for rows in values]
+        by_layer = [_parts(layer, self._level) for layer in result.layers.values()]
+        missing = {
+            name: "" if name in ("text", "word", "token") else math.nan for name in self._columns
+        }
+        values: Values = [[] for _ in (["whole"] if self._level == "text" else result.regions)]
+        for part, *others in zip(_parts(result, self._level), *by_layer, strict=True):
+            cells = [part.cells[name] for name in self._columns]
+            cells += [other.cells["surprisal"] for other in others]
+            values[part.region].append(cells + self._kept(vectors, part.tokens))
+        blank = [*missing.values(), *[math.nan] * len(by_layer)]
+        return [rows or [blank + self._kept(vectors, slice(0))] for rows in values]
+
+    def _kept(self, vectors: Floats | None, tokens: slice) -> list[int]:
+        if vectors is None or not (self._vectors and self._vector_file):
+            return []
+        return [self._vector_file.keep(self._vectors.pooled(vectors[tokens]))]
+
+
+class _Part(NamedTuple):
+    """What becomes a row of the output."""
+
+    region: int
+    tokens: slice
+    cells: Mapping[str, Any]
+
+
+def _parts(result: Surprisal, level: str) -> Iterator[_Part]:
+    if level == "text":
+        totals = [len(result.words), len(result.tokens), result.total, result.total_corrected]
+        if result.words:
+            yield _Part(
+                0, slice(None), dict(zip(COLUMNS[level], [result.text, *totals], strict=True))
+            )
+        return
+    firsts = {region.word_index: i for i, region in enumerate(result.regions) if region}
+    owners: list[int] = []
+    for word in result.words:
+        owners.append(firsts[word.word_index] if word.word_index in firsts else owners[-1])
+    start = 0
+    for part in filter(None, getattr(result, f"{level}s")):
+        stop = start + (1 if level == "token" else part.tokens)
+        yield _Part(owners[part.word_index], slice(start, stop), part._asdict())
+        start = stop
+
+
+def _columns(
+    models: Mapping[str, Callable[[], Model]], level: str, layers: object
+) -> tuple[Sequence[str], Sequence[int]]:
+    """The names of the values, and the layers. Several models all get the same, to be compared."""
+    first, *others = models.values()
+    if others:
+        if isinstance(layers, str):
+            raise InputError("With several models, give the layers as numbers.")
+        return COLUMNS[level], checked_layers(layers, sys.maxsize)
+    config = first().config
+    absent = LEFT_TO_RIGHT_ONLY if isinstance(config, MaskedConfig) else ()
+    return [n for n in COLUMNS[level] if n not in absent], checked_layers(layers, config.n_layers)

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from ..engine.model import reader_of, runner_of
 from ..engine.running.sequences import Prediction, TokenSequence
 from ..support.errors import InputError, warn
+from .reading.vocabulary import vocabulary_of
 from .results import ClozeWord
-from .vocabulary import vocabulary_of
 from .words import WordScorer
 
 MOST_WORDS = 1000
@@ -57,7 +57,7 @@ class WordSearch:
         self._found: list[tuple[float, str]] = []  # the best so far, as a heap of log-probabilities
 
     def run(self) -> list[ClozeWord]:
-        prompt = self._runner.sequence(self._prompt, keep_cache=True)
+        prompt = self._sequence([], keep_cache=True)
         (prediction,) = self._runner.predict([prompt], [1])
         _, space, end = self._vocabulary.summary(self._runner.ops, prediction.checked())
         start = self._start
@@ -124,10 +124,19 @@ class WordSearch:
     def _predict(
         self, prompt: TokenSequence, batch: list[tuple[float, list[int]]]
     ) -> Iterator[Prediction]:
-        sequences = [self._runner.sequence([*prompt.ids, *ids]) for _, ids in batch]
+        sequences = [self._sequence(ids) for _, ids in batch]
         for sequence in sequences:
             sequence.start_from(prompt, len(prompt))
         return self._runner.predict(sequences, [1] * len(sequences))
+
+    def _sequence(self, more: list[int], keep_cache: bool = False) -> TokenSequence:
+        edits = self._scorer.probe.edits
+        sequence = self._runner.sequence([*self._prompt, *more], edits, keep_cache=keep_cache)
+        if sequence.depends_on_position or sequence.is_observed:
+            raise InputError(
+                "cloze tries words of many lengths, so its edits must be the same at every position."
+            )
+        return sequence
 
     def _spelled(self, ids: list[int]) -> str:
         data = b"".join(map(self._scorer.model.tokenizer.token_bytes, ids))

@@ -1,26 +1,29 @@
 """From the predictions at each token to the surprisal of each word."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Literal, NamedTuple, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
 
 from ..engine.model import Model, reader_of, runner_of
-from ..engine.prompts import one_token
+from ..engine.readers.masked import MaskedReader
 from ..engine.running.batching import grouped
+from ..engine.unembedding import Translator
 from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_list
 from ..text.tokenizer import Token
 from .correction import CORRECTIONS, Correction
-from .predictions import END, ENTROPY, LOGPROB, SPACE, Predictions, predict
+from .reading.left_to_right import LeftToRight, start_ids
+from .reading.masked import MASKINGS, Masked
+from .reading.probe import END, ENTROPY, LAYERS, LOGPROB, SPACE, Edits, Layers, Probe
+from .reading.texts import Predicted, Reading, Report, Tokenized
+from .reading.windows import Sliding
 from .results import SubwordSurprisal, Surprisal, WordSurprisal
 from .stimuli.passages import JOINS, JoinedText, compose, refuse_blank
-from .vocabulary import vocabulary_of
-from .windows import Sliding
 
 UNITS = {"bits": math.log(2), "nats": 1.0}
 CHARACTERS_AT_ONCE = 100_000  # texts share their prefixes within this many
@@ -28,18 +31,26 @@ CHARACTERS_AT_ONCE = 100_000  # texts share their prefixes within this many
 Text: TypeAlias = str | Sequence[str]  # whole, or as its regions
 
 
-class ReadingMethod(TypedDict, total=False):
-    unit: Literal["bits", "nats"]
+class TextOptions(TypedDict, total=False):
     bos: bool
     start_token: str | int | None
     leading_space: bool
     join: Literal["auto", "space", "none"]
     window: int | None
     stride: int | None
+    edits: Edits
+
+
+class ReadingMethod(TextOptions, total=False):
+    unit: Literal["bits", "nats"]
+    masking: Literal["word", "token"]
+    context_words: int | None
 
 
 class SurprisalOptions(ReadingMethod, total=False):
     correction: Literal["pimentel-meister", "oh-schuler"]
+    layers: Layers | None
+    translators: Sequence[Translator | None] | None
 
 
 @overload
@@ -75,15 +86,27 @@ def surprisal(
             "space" always does. "none" never does, not even after the context.
         window (int): Tokens read at once: by default the model's context length, up to 8,192.
         stride (int): How far the window moves over a long text: by default half a window.
+        edits (Edits): Changes to the model's taps, made in every window.
+        context_words (int): Show the model only this many words before each word.
+        masking (str): For a masked model: "word" (default) masks the rest of a token's word too, and
+            "token" does not.
+        layers (Layers): Fill the result's `layers` by the logit lens after these numbers of blocks,
+            or after "all".
+        translators (list): For a tuned lens, a map for the stream that enters each block.
     """
-    scorer = WordScorer(model, **options)
+    results = list(WordScorer(model, **options).score(with_contexts(text, context)))
+    return results[0] if isinstance(text, str) else results
+
+
+def with_contexts(text: object, context: object) -> list[tuple[list[str], list[str]]]:
+    """Each text's regions and contexts, from the arguments of `surprisal`."""
     texts = _listed("text", text, 1)
     contexts = _listed("context", context, len(texts))
     if len(contexts) != len(texts):
         raise InputError(f"There are {len(texts):,} texts, but {len(contexts):,} contexts.")
-    pairs = zip(texts, contexts, strict=True)
-    results = list(scorer.score((_listed("text", text, 1), [context]) for text, context in pairs))
-    return results[0] if isinstance(text, str) else results
+    return [
+        (_listed("text", own, 1), [before]) for own, before in zip(texts, contexts, strict=True)
+    ]
 
 
 class WordStart(NamedTuple):
@@ -106,25 +129,28 @@ class WordScorer:
         self.correction = Correction(checks.choice("correction", correction, CORRECTIONS))
         self.join = checks.choice("join", options.get("join", "auto"), JOINS)
         self._leading_space = bool(options.get("leading_space"))
-        self._start = start_ids(model, options.get("bos", True), options.get("start_token"))
-        self._sliding = Sliding.checked(model.config, options.get("window"), options.get("stride"))
-        self.window = self._sliding.window
+        self.reading = _reading(model, options)
+        self.is_masked = isinstance(self.reading, Masked)
+        self._start = self.reading.start if isinstance(self.reading, LeftToRight) else []
+        self.window = Sliding.checked(model.config, options.get("window"), None).window
+        lens = options.get("layers"), options.get("translators")
+        self.probe = Probe.checked(runner_of(model), options.get("edits"), *lens)
 
     @property
     def settings(self) -> dict[str, object]:
         return {
             "unit": self._unit,
-            "correction": self.correction.name,
-            "start_token": next(map(self.model.tokenizer.token_text, self._start), None),
+            **({} if self.is_masked else {"correction": self.correction.name}),
             "leading_space": self._leading_space,
             "join": self.join,
-            **vars(self._sliding),
+            **self.reading.settings,
+            **self.probe.settings,
         }
 
     def score(
         self,
         texts: Iterable[tuple[Sequence[str], Sequence[str]]],
-        report: Callable[[float], object] | None = None,
+        report: Report | None = None,
         *,
         dry_run: bool = False,
         raw_only: bool = False,
@@ -134,23 +160,18 @@ class WordScorer:
         `raw_only` spares the work of the entropy and the correction, which are then NaN.
         """
         passages = (self._compose(regions, self.joined(contexts)) for regions, contexts in texts)
-        for group in grouped(passages, lambda passage: len(passage.text) + 1, CHARACTERS_AT_ONCE):
-            tokens = [self._tokens(passage) for passage in group]
-            windows = [
-                list(self._sliding.over(self._ids(text), self._start if text else ()))
-                for text in tokens
-            ]
-            flat = [window for text in windows for window in text]
+        for passages_now in grouped(passages, lambda own: len(own.text) + 1, CHARACTERS_AT_ONCE):
+            group = list(map(self._tokenized, passages_now))
             if dry_run:
-                predicted = iter([np.full((len(w.ids) - w.first, 4), np.nan) for w in flat])
+                blanks = (np.full((len(text.ids) + 1, self.probe.width), np.nan) for text in group)
+                predictions = (Predicted(blank, blank) for blank in blanks)
+                yield from map(self._with_layers, group, predictions)
             else:
-                vocabulary = None if raw_only else vocabulary_of(self.model)
-                predicted = iter(predict(runner_of(self.model), flat, vocabulary, report))
-            for passage, pieces, own in zip(group, tokens, windows, strict=True):
-                # Row i is to be the prediction of token i. With no start token, the first has none.
-                none = np.full((0 if self._start and own else 1, 4), np.nan)
-                before = np.concatenate([none, *(next(predicted) for _ in own)])
-                yield self._measure(passage, pieces, before)
+                predicted = self.reading.predict(group, self.probe, report, raw_only)
+                yield from map(self._with_layers, group, predicted)
+
+    def tokenized(self, regions: Sequence[str], contexts: Sequence[str]) -> Tokenized:
+        return self._tokenized(self._compose(regions, self.joined(contexts)))
 
     def joined(self, contexts: Sequence[str]) -> str:
         _check_texts(contexts)
@@ -173,6 +194,10 @@ class WordScorer:
         ids = [*self._start, *self._ids(tokens[:cut])]
         return WordStart(ids, tokens[cut].bytes.startswith(b" "), cut == 0, passage.is_unspaced)
 
+    def _tokenized(self, passage: JoinedText) -> Tokenized:
+        tokens = self._tokens(passage)
+        return Tokenized(passage, tokens, self._ids(tokens))
+
     def _tokens(self, passage: JoinedText) -> list[Token]:
         """No token joins the context to the text, as that would leave a part of the text unscored."""
         if not passage.words:
@@ -191,15 +216,19 @@ class WordScorer:
     def _ids(self, tokens: Sequence[Token]) -> list[int]:
         return reader_of(self.model).checked(token.id for token in tokens)
 
-    def _measure(self, passage: JoinedText, tokens: list[Token], before: Predictions) -> Surprisal:
-        scale = UNITS[self._unit]
-        raw = ((-before[:, LOGPROB] + 0.0) / scale).tolist()  # adding zero turns -0 into 0
-        entropy = (before[:, ENTROPY] / scale).tolist()
-        opening, closing = (factor / scale for factor in self._boundaries(tokens, before))
-        # A token belongs to the first word that ends after it starts.
-        starts = [token.start for token in tokens]
-        ends = [passage.context_end, *(word.end for word in passage.words)]
-        cuts = [bisect_left(starts, end) for end in ends]
+    def _with_layers(self, text: Tokenized, predicted: Predicted) -> Surprisal:
+        layers = {}
+        for column, layer in enumerate(self.probe.layers, LAYERS):
+            values = np.full_like(predicted.before, np.nan)
+            values[:, LOGPROB] = predicted.before[:, column]
+            layers[layer] = self._measure(text, Predicted(values, values))
+        return replace(self._measure(text, predicted), layers=layers)
+
+    def _measure(self, text: Tokenized, predicted: Predicted) -> Surprisal:
+        passage, tokens, cuts, scale = text.passage, text.tokens, text.cuts, UNITS[self._unit]
+        raw = ((0.0 - predicted.before[:, LOGPROB]) / scale).tolist()  # a subtraction gives no -0
+        entropy = (predicted.before[:, ENTROPY] / scale).tolist()
+        opening, closing = (factor / scale for factor in self._boundaries(tokens, predicted))
         words, subwords = [], list[SubwordSurprisal]()
         for index, span in enumerate(passage.words):
             first, end = cuts[index], cuts[index + 1]
@@ -208,45 +237,43 @@ class WordScorer:
                 words.append(WordSurprisal(index, word, 0, math.nan, math.nan, math.nan))
                 continue
             total = math.fsum(raw[first:end])
-            corrected = total
+            corrected = math.nan if self.is_masked else total
             if not passage.is_unspaced:
                 corrected += float(opening[first] - closing[end])
             words.append(WordSurprisal(index, word, end - first, total, corrected, entropy[first]))
             for i, token in enumerate(tokens[first:end], first):
                 place = (index, word, i - cuts[0])
                 subwords.append(SubwordSurprisal(*place, token.text, token.id, raw[i], entropy[i]))
-        text = passage.text[passage.words[0].start : passage.words[-1].end] if words else ""
-        return Surprisal(text, self._unit, words, _regions(passage, words), subwords)
+        scored = passage.text[passage.words[0].start : passage.words[-1].end] if words else ""
+        return Surprisal(scored, self._unit, words, _regions(passage, words), subwords)
 
     def _boundaries(
-        self, tokens: Sequence[Token], before: Predictions
+        self, tokens: Sequence[Token], predicted: Predicted
     ) -> tuple[np.ndarray, np.ndarray]:
         """Before each token, log Z for a word that opens there, and for one that closes there."""
         is_boundary = np.array([*(token.bytes.startswith(b" ") for token in tokens), True])
         is_first = np.arange(len(is_boundary)) == 0
-        space, end = before[:, SPACE], before[:, END]
-        opening = self.correction.opening(space, end, is_boundary, is_first)
-        return opening, np.where(is_boundary, self.correction.closing(space, end), 0)
+        before, after = predicted
+        opening = self.correction.opening(before[:, SPACE], before[:, END], is_boundary, is_first)
+        closing = self.correction.closing(after[:, SPACE], after[:, END])
+        return opening, np.where(is_boundary, closing, 0)
 
 
-def start_ids(model: Model, bos: bool, start_token: str | int | None) -> list[int]:
-    """What the model reads before a text."""
-    reader_of(model).require_decoder_only("Scoring words or a corpus")
-    reader = reader_of(model)
-    if start_token is None:
-        start = [reader.start_token()] if bos else []
-        if start and reader.chat and reader.chat.marks_turns_with(start[0]):
-            reader.warn_once(
-                f"This model's start token, {model.tokenizer.token_text(start[0])}, opens each turn of "
-                "a chat, so ordinary text after it is very surprising. --start-token names another, "
-                "such as <|endoftext|>."
-            )
-        return start
-    if not bos:
-        raise InputError(
-            "start_token names a token to start from, so it cannot go with bos=False (--no-bos)."
-        )
-    return [one_token(reader, start_token, "start token")]
+def _reading(model: Model, options: SurprisalOptions) -> Reading:
+    reader, limit = reader_of(model), options.get("context_words")
+    bos, token = options.get("bos", True), options.get("start_token")
+    masking = checks.choice("masking", options.get("masking", MASKINGS[0]), MASKINGS)
+    sliding = Sliding.checked(model.config, options.get("window"), options.get("stride"))
+    if isinstance(reader, MaskedReader):
+        if not bos or token is not None or limit is not None:
+            reader.refuse_masked("Choosing the start token or the number of context words")
+        if "correction" in options:
+            reader.warn_once("A masked model has no corrected surprisal, so correction is ignored.")
+        return Masked(model, reader, sliding, masking)
+    if "masking" in options:
+        reader.warn_once(f"{model.name} is not a masked model, so masking is ignored.")
+    limit = None if limit is None else checks.whole("context_words", limit, 0)
+    return LeftToRight(model, start_ids(model, bos, token), sliding, limit)
 
 
 def _regions(passage: JoinedText, words: Sequence[WordSurprisal]) -> list[WordSurprisal | None]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import tokenizers
 
+from ..support.checks import listing
 from ..support.errors import CheckpointError, warn
 from ..support.lazy import lazy
 from .pipeline import is_rebuilt_as_llama, match_transformers, remove_prefix_space
@@ -35,6 +36,7 @@ class HuggingFaceTokenizer(Tokenizer):
         inner.encode_special_tokens = True  # which means: as plain text
         self._inner = inner
         self._added = {i: token.content for i, token in inner.get_added_tokens_decoder().items()}
+        self._is_word_piece = isinstance(inner.model, tokenizers.models.WordPiece)
         self._is_byte_level = isinstance(inner.decoder, tokenizers.decoders.ByteLevel)
         super().__init__(max(inner.get_vocab_size(False), max(self._added, default=0) + 1))
 
@@ -84,7 +86,7 @@ class HuggingFaceTokenizer(Tokenizer):
     def _split(self, text: str, special: bool) -> tokenizers.Encoding:
         special = special and any(name in text for name in self._special_names())
         encoding = self._split_quietly(text, special)
-        if loss := self._loss_in(text, encoding.ids):
+        if loss := self._loss_in(text, encoding):
             warn(loss)
         return encoding
 
@@ -126,7 +128,21 @@ class HuggingFaceTokenizer(Tokenizer):
         return {token.content: i for i, token in added if token.special}
 
     def _loss(self, text: str) -> str | None:
-        return self._loss_in(text, self._split_quietly(text, False).ids)
+        return self._loss_in(text, self._split_quietly(text, False))
+
+    def _word_piece(self, text: str) -> int | None:
+        if not self._is_word_piece:
+            return None
+        if (token := self._inner.token_to_id(text.strip())) is not None:
+            return int(token)
+        encoding = self._split_quietly(text, False)  # which may change its case
+        is_one = len(encoding) == 1 and not self._loss_in(text, encoding)
+        return int(encoding.ids[0]) if is_one else None
+
+    def _word_starts(self, text: str) -> set[int]:
+        encoding = self._split_quietly(text, False)
+        starts = zip(encoding.word_ids, (start for start, _ in encoding.offsets), strict=True)
+        return set(dict(reversed(list(starts))).values())
 
     def _encode(self, text: str, special: bool) -> list[int]:
         return list(self._split(text, special).ids)
@@ -153,8 +169,18 @@ class HuggingFaceTokenizer(Tokenizer):
         once, twice = (self._inner.decode([token] * n, skip_special_tokens=False) for n in (1, 2))
         return str(twice[len(once) :]).encode()
 
-    def _loss_in(self, text: str, ids: list[int]) -> str | None:
-        kept = self._inner.decode(ids, skip_special_tokens=False)
+    def _loss_in(self, text: str, encoding: tokenizers.Encoding) -> str | None:
+        if self._is_word_piece:
+            unknown = self._inner.model.unk_token
+            spans = zip(encoding.tokens, encoding.offsets, strict=True)
+            words = [text[start:end] for token, (start, end) in spans if token == unknown]
+            named = [f"{word!r:.40}" for word in dict.fromkeys(words) if word != unknown]
+            if not named:
+                return None
+            return (
+                f"The tokenizer cannot spell {listing(named, 'or')}, so the model sees {unknown}."
+            )
+        kept = self._inner.decode(encoding.ids, skip_special_tokens=False)
         if kept == text:
             return None
         normalizer = self._inner.normalizer

@@ -98,6 +98,14 @@ class Tokenizer(ABC):
         """A sentence that says what of the text has no token, if anything."""
         return None
 
+    def _word_piece(self, text: str) -> int | None:
+        """In WordPiece, the id of a word with or without a space before it, or of a ##piece."""
+        return None
+
+    def _word_starts(self, text: str) -> set[int]:
+        """Where the stretches begin that it tokenizes one by one: words and punctuation."""
+        return {token.start for token in self.tokens(text) if token.bytes.startswith(b" ")}
+
     def _added_names(self) -> dict[int, str]:
         """The tokens that were added to its vocabulary, special or not, except white space."""
         return {}

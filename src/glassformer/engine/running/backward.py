@@ -62,8 +62,10 @@ def differentiate(
         x = runner.run(sequences, range(runner.config.n_layers))
         for objective, sequence in zip(objectives, sequences, strict=True):
             own, x = x[: len(sequence)], x[len(sequence) :]
-            rows = 1 + len(objective.continuation)
-            read = _logits(runner, own, sequence, len(sequence) if objective.reads_all else rows)
+            rows = range(len(sequence))
+            if not objective.reads_all:
+                rows = sequence.predicting(1 + len(objective.continuation))
+            read = _logits(runner, own, sequence, slice(rows.start, rows.stop))
             logits.append(read if objective.reads_all or objective.continuation else read[0])
             values.append(objective.metric(ops, logits[-1]))
         if not all(map(ops.is_differentiable, values)):
@@ -107,9 +109,9 @@ def check_backward_fits(
         )
 
 
-def _logits(runner: Runner, x: Array, sequence: TokenSequence, rows: int) -> Array:
-    """Unembeds only the last rows, unless a tap or an edit needs the others."""
+def _logits(runner: Runner, x: Array, sequence: TokenSequence, rows: slice) -> Array:
+    """Unembeds only those rows, unless a tap or an edit needs the others."""
     depths, names = runner.anatomy.depths, sequence.hooks.names if sequence.hooks else ()
     if any(depths.get(name, 0) > runner.config.n_layers for name in names):
-        return runner.unembed(x, sequence)[-rows:]
-    return runner.unembed(x[-rows:])
+        return runner.unembed(x, sequence)[rows]
+    return runner.unembed(x[rows])

@@ -7,21 +7,21 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
-from itertools import compress, groupby, islice
+from itertools import compress, groupby, islice, pairwise
 from operator import attrgetter
 from typing import Any, cast
 
 import numpy as np
 
 from ...core.cache import KVCache
-from ...core.config import Config
+from ...core.config import Config, MaskedConfig
 from ...core.edits import Edit, at_marks, checked_edits
 from ...core.hooks import Hooks
-from ...core.marks import marks_of, source_of
+from ...core.marks import MASK, marks_of, source_of
 from ...core.ops import Array, Ops
-from ...core.run import Attachment, KeysCached, Run, Segment
+from ...core.run import Attachment, Keys, KeysCached, Run, Segment
 from ...core.taps import Tap, matching
-from ...core.weights import Floats, Loaded
+from ...core.weights import Floats, Ints, Loaded
 from ...models.family import Family, Weights
 from ...support.errors import InputError
 from . import batching
@@ -79,7 +79,7 @@ class Runner:
         selected: dict[str, Any] = {"unembed": self.ops.select(self.weights.unembed, tokens)}
         if bias := getattr(self.weights, "logit_bias", None):
             selected["logit_bias"] = replace(
-                bias, loaded=Loaded(bias.loaded.weight[:, list(tokens)])
+                bias, loaded=Loaded(bias.loaded.weight[..., list(tokens)])
             )
         runner.weights = replace(cast("Any", self.weights), **selected)
         return runner
@@ -123,7 +123,11 @@ class Runner:
             )
             check_fits(self.config, (), [len(ids) + len(source)], hooks.applied)
         cache = KVCache(reach, transient=not keep_cache)
-        return TokenSequence(list(ids), cache, hooks, 0, Source(source), self.anatomy.is_causal)
+        sequence = TokenSequence(list(ids), cache, hooks, 0, Source(source), self.anatomy.is_causal)
+        if isinstance(self.config, MaskedConfig):
+            masks = marks_of(ids).get(MASK, ())
+            sequence.masks = masks if isinstance(masks, tuple) else (masks,)
+        return sequence
 
     def continued(
         self,
@@ -134,6 +138,8 @@ class Runner:
         watch: Callable[[Array], Array] | None = None,
     ) -> TokenSequence:
         """A prompt with tokens after it. Edits mean what they would if those had been generated."""
+        if more and isinstance(self.config, MaskedConfig):
+            raise InputError("A masked model's answer must be one token, as it fills one mask.")
         if len(ids) + len(more) > self.config.context:
             raise InputError(
                 f"The prompt and its answer do not fit the context of {self.config.context:,} tokens."
@@ -198,29 +204,50 @@ class Runner:
         first: int = 0,
         x: Array = None,
     ) -> Iterator[Prediction]:
-        """What follows each of a sequence's last `rows` tokens. `x` is what enters layer `first`."""
+        """What follows each of a sequence's last `rows` tokens, or what fills its mask.
+
+        `x` is what enters layer `first`.
+        """
         segments = self._unread(sequences)
         last = self.config.n_layers - 1
         x = self._embed(segments) if x is None else x
+        if not self.anatomy.is_causal:
+            return self._predict_both_ways(sequences, segments, rows, first, x)
 
         # Of the last block, the other positions need only their keys and values.
         early, late, is_late, is_wanted = [], [], [], []
         for segment, count in zip(segments, rows, strict=True):
             length = len(segment)
-            is_whole = self._depth(segment.hooks) > last or not self.anatomy.is_causal
-            cut = 0 if is_whole else length - count
+            cut = 0 if self._depth(segment.hooks) > last else length - count
             early.append(segment.part(0, cut))
             late.append(segment.part(cut, length))
             is_late += [False] * cut + [True] * (length - cut)
             is_wanted += [False] * (length - count - cut) + [True] * count
         if not all(is_late):
             x = self._blocks(x, segments, range(first, last))
-            self._blocks(x[~np.array(is_late)], early, [last], keys_only=True)
+            self._blocks(x[~np.array(is_late)], early, [last], keys="only")
             x, first = x[np.array(is_late)], last
         x = self._blocks(x, late, range(first, last + 1))
         for sequence in sequences:
             sequence.mark_read()
         return compress(self._predictions(x, late), is_wanted)
+
+    def predict_early(
+        self,
+        sequences: Sequence[TokenSequence],
+        rows: Sequence[int],
+        depths: Sequence[int],
+        translate: Callable[[int, Array], Array],
+    ) -> Iterator[Iterator[Prediction]]:
+        """`predict` by the logit lens, after each of these rising numbers of blocks, in one pass."""
+        segments = self._unread(sequences)
+        wanted, parts = _predicting(sequences, segments, rows)
+        x = self._embed(segments)
+        for done, depth in pairwise([0, *depths]):
+            x = self._blocks(x, segments, range(done, depth))
+            yield self._predictions(translate(depth, x[wanted]), parts)
+        for sequence in sequences:
+            sequence.mark_read()
 
     def read_out(
         self, x: Array, sequence: TokenSequence | None = None, positions: Sequence[int] = ()
@@ -261,6 +288,27 @@ class Runner:
                 ]
                 yield np.array(logprobs, np.float32)
 
+    def _predict_both_ways(
+        self,
+        sequences: Sequence[TokenSequence],
+        segments: Sequence[Segment],
+        rows: Sequence[int],
+        first: int,
+        x: Array,
+    ) -> Iterator[Prediction]:
+        """`predict`, where a position needs the keys and values of later ones too."""
+        wanted, parts = _predicting(sequences, segments, rows)
+        last = self.config.n_layers - 1
+        x = self._blocks(x, segments, range(first, last))
+        if any(segment.hooks for segment in segments):
+            x = self._blocks(x, segments, [last])[wanted]
+        else:
+            self._blocks(x, segments, [last], keys="only")
+            x = self._blocks(x[wanted], parts, [last], keys="cached")
+        for sequence in sequences:
+            sequence.mark_read()
+        return self._predictions(x, parts)
+
     def _depth(self, hooks: Hooks | None) -> int:
         """How many blocks must run on every row, for the taps that a trace or an Apply sees."""
         seen = [*hooks.recorded, *hooks.applied] if hooks else []
@@ -298,8 +346,8 @@ class Runner:
             for source, segment in zip(sources, segments, strict=True):
                 source.cache = segment.source
 
-    def _run(self, segments: Sequence[Segment], keys_only: bool = False) -> Run:
-        return Run(self.ops, segments, self._attachments, keys_only=keys_only)
+    def _run(self, segments: Sequence[Segment], keys: Keys = "new") -> Run:
+        return Run(self.ops, segments, self._attachments, keys=keys)
 
     def _embed(self, segments: Sequence[Segment]) -> Array:
         return self.family.embed(self.weights, self._run(segments))
@@ -310,7 +358,7 @@ class Runner:
 
     @_ignoring_fp_errors
     def _blocks(
-        self, x: Array, segments: Sequence[Segment], layers: Sequence[int], keys_only: bool = False
+        self, x: Array, segments: Sequence[Segment], layers: Sequence[int], keys: Keys = "new"
     ) -> Array:
         """Each layer takes a long prompt a chunk at a time, which bounds what a block holds."""
         limit = batching.ROWS_PER_PASS
@@ -319,7 +367,7 @@ class Runner:
         ):
             limit = min(limit, _ROWS_WITH_LARGE_TAPS)
         chunks = list(self._chunks(x, segments, limit, 0))
-        runs = [self._run(chunk, keys_only) for _, chunk in chunks]
+        runs = [self._run(chunk, keys) for _, chunk in chunks]
         streams = [stream for stream, _ in chunks]
         between_blocks = BETWEEN_BLOCKS.get()
         for layer in layers:
@@ -357,6 +405,21 @@ class Runner:
             stop = start + sum(map(len, chunk))
             yield x[start:stop], chunk
             start = stop
+
+
+def _predicting(
+    sequences: Sequence[TokenSequence], segments: Sequence[Segment], counts: Sequence[int]
+) -> tuple[Ints, list[Segment]]:
+    """The batch's rows at which predictions are read, and the parts of the segments that they are."""
+    rows: list[int] = []
+    parts, first_row = [], 0
+    for sequence, segment, count in zip(sequences, segments, counts, strict=True):
+        positions = sequence.predicting(count)
+        start, stop = positions.start - segment.position, positions.stop - segment.position
+        rows += range(first_row + start, first_row + stop)
+        parts.append(segment.part(start, stop))
+        first_row += len(segment)
+    return np.array(rows, np.int64), parts
 
 
 def _chained(first: Attachment, second: Attachment) -> Attachment:

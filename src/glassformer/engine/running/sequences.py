@@ -33,6 +33,7 @@ class TokenSequence:
     position: int = 0  # how many of the ids have been read
     source: Source = field(default_factory=Source)
     is_causal: bool = True  # if not, it can only be read whole
+    masks: tuple[int, ...] | None = None  # for a masked model, the positions to be filled
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -59,6 +60,17 @@ class TokenSequence:
     @property
     def depends_on_position(self) -> bool:
         return bool(self.hooks and self.hooks.depends_on_position)
+
+    def predicting(self, count: int) -> range:
+        """Where its predictions are read: at its last `count` positions, or at its mask."""
+        if self.masks is None:
+            return range(len(self) - count, len(self))
+        if len(self.masks) != 1:
+            raise InputError(
+                "This is a masked model, so the prompt needs one [MASK] or ___ to fill, as in "
+                f"'Paris is the [MASK] of France.' This one has {len(self.masks) or 'none'}."
+            )
+        return range(self.masks[0], self.masks[0] + 1)
 
     def recorded(self) -> dict[str, Floats]:
         """Hands over the recorded taps that were reached, in the order of the forward pass."""

@@ -14,8 +14,8 @@ from ...engine.model import Model, runner_of
 from ...support.errors import GlassformerError, InputError
 from ...support.extras import require
 from ...support.machine import usable_cores
+from ..reading.windows import Scorer, Window
 from ..record import fingerprint
-from ..windows import Scorer, Window
 
 Work: TypeAlias = Callable[[Model, Sequence[Window]], list[float]]
 

@@ -22,11 +22,12 @@ from ...tables.options import ReadingOptions, WritingOptions
 from ...tables.table import Column, Row
 from ...tables.writing import TableWriter
 from ...text.files import opened
-from ..predictions import LOGPROB, predict
+from ..reading.left_to_right import start_ids
+from ..reading.predictions import predict
+from ..reading.probe import LOGPROB, Edits, Probe
+from ..reading.windows import Scorer, Sliding, Window
 from ..record import describe, record_path, write_record
 from ..results import Perplexity
-from ..windows import Scorer, Sliding, Window
-from ..words import start_ids
 from .documents import Corpus, Document
 from .journal import Journal, journal_path, version_1_window
 
@@ -39,6 +40,7 @@ class PerplexityOptions(TypedDict, total=False):
     start_token: str | int | None
     window: int | None
     stride: int | None
+    edits: Edits
 
 
 class CorpusOptions(PerplexityOptions, ReadingOptions, total=False):
@@ -54,11 +56,13 @@ def perplexity(model: Model, text: str, **options: Unpack[PerplexityOptions]) ->
         start_token (str | int): The text or id of another token to start from.
         window (int): Tokens read at once: by default the model's context length, up to 8,192.
         stride (int): How far the window moves: by default half a window.
+        edits (Edits): Changes to the model's taps, made in every window.
     """
     checks.keywords(options, PerplexityOptions)
     if not isinstance(text, str):
         raise InputError(f"A text must be a str, not {type(text).__name__}.")
-    ((_, result),) = _Evaluator(model, options).measure([Document([text])], _local_scorer(model))
+    evaluator = _Evaluator(model, options)
+    ((_, result),) = evaluator.measure([Document([text])], evaluator.local_scorer)
     return result
 
 
@@ -103,12 +107,15 @@ def perplexity_files(
         layout = Layout.of(corpus.columns, COLUMNS)
         if target:
             target.check(layout.columns, (document.cells for document in corpus))
-        scorer = _local_scorer(model)
+        scorer = evaluator.local_scorer
         if scheduler is not None:
             from .cluster import on_cluster
 
-            scorer = stack.enter_context(on_cluster(model, scheduler, score_windows))
-        if path:
+            work = partial(score_windows, probe=evaluator.probe)
+            scorer = stack.enter_context(on_cluster(model, scheduler, work))
+        if (
+            path and not evaluator.probe.has_function
+        ):  # a journal could not tell two functions apart
             journal = stack.enter_context(Journal(path, model, evaluator.settings, restart=restart))
             scorer = partial(journal.cached, scorer)
         bar = stack.enter_context(progress_bar("Scoring", corpus.bytes, "B", progress, scale=True))
@@ -135,18 +142,19 @@ def described(result: Perplexity) -> dict[str, float]:
     return values if result.tokens else values | {"logprob": math.nan}
 
 
-def score_windows(model: Model, windows: Sequence[Window]) -> list[float]:
+def score_windows(model: Model, windows: Sequence[Window], probe: Probe) -> list[float]:
     """Nothing follows a text's last position, which has NaN."""
-    return [float(np.nansum(values[:, LOGPROB])) for values in predict(runner_of(model), windows)]
-
-
-def _local_scorer(model: Model) -> Scorer:
-    return partial(map, partial(score_windows, model))
+    return [
+        float(np.nansum(values[:, LOGPROB])) for values in predict(runner_of(model), windows, probe)
+    ]
 
 
 class _Evaluator:
     def __init__(self, model: Model, options: PerplexityOptions) -> None:
         self._model = model
+        reader_of(model).refuse_masked("perplexity")
+        self.probe = Probe.checked(runner_of(model), options.get("edits"))
+        self.local_scorer: Scorer = partial(map, partial(score_windows, model, probe=self.probe))
         token = options.get("start_token")
         bos = options.get("bos")
         if bos is None:
@@ -158,6 +166,7 @@ class _Evaluator:
         self._special = bool(options.get("special"))
         if self._special:
             self.settings["special"] = True
+        self.settings |= self.probe.settings
 
     def measure(
         self,

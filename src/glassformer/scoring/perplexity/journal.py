@@ -21,8 +21,8 @@ import numpy as np
 from ...engine.model import Model
 from ...support.errors import InputError
 from ...support.files import locked
+from ..reading.windows import Scorer, Window
 from ..record import describe, fingerprint
-from ..windows import Scorer, Window
 
 VERSION = 2  # version 1 lacks the model's config
 _SECONDS_BETWEEN_SYNCS = 10

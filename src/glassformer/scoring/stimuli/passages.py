@@ -6,13 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...support.errors import InputError
+from ...text.blanks import BLANK
 from .spacing import Gap, Spacer, is_unspaced
 
 JOINS = ("auto", "space", "none")
-
-_BLANK = re.compile(
-    r"(?<!\w)__+(?!\w)| _$|\uff3f+|\uff08\s*\uff09|\[(MASK|BLANK)\]|<(mask|blank)>", re.IGNORECASE
-)
 
 
 class WordSpan(NamedTuple):
@@ -66,8 +63,8 @@ def compose(regions: Sequence[str], context: str, *, join: str, leading_space: b
 
 
 def refuse_blank(context: str, place: str = "The context") -> None:
-    if blank := _BLANK.search(context):
+    if blank := BLANK.search(context):
         raise InputError(
             f"{place} {context[-60:]!r} has a blank, {blank[0]:.12}. The model reads from left to "
-            "right, so give only what comes before the blank."
+            "right, so give only what comes before the blank. cloze fills one with a masked model."
         )

@@ -44,8 +44,16 @@ class Stimuli:
     """A stimulus for each row. The whole table is validated before anything is scored."""
 
     def __init__(
-        self, table: Table, texts: Sequence[int], contexts: Sequence[int], *, strip: bool
+        self,
+        table: Table,
+        texts: Sequence[int],
+        contexts: Sequence[int],
+        *,
+        strip: bool,
+        blanks: bool = False,
     ) -> None:
+        """`blanks` lets a context have one."""
+        self._allows_blanks = blanks
         self.table, self._texts, self._contexts, self._strip = table, texts, contexts, strip
         if len({*texts, *contexts}) < len(texts) + len(contexts):
             raise InputError("A column is given twice, as a text or as a context.")
@@ -98,7 +106,7 @@ class Stimuli:
                     self._warnings.setdefault(_MIXED_APOSTROPHES, row.line)
             if "  " in text:
                 self._warnings.setdefault(_DOUBLE_SPACE, row.line)
-        for context in filter(None, stimulus.contexts):
+        for context in () if self._allows_blanks else filter(None, stimulus.contexts):
             refuse_blank(context, f"{self.table.place(row.line)}: the context")
         if stimulus.contexts and stimulus.contexts[-1].endswith(("...", "\u2026")):
             self._warnings.setdefault(_DOTS, row.line)

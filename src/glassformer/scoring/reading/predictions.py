@@ -8,15 +8,15 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.running.batching import batches, resumed_rows
-from ..engine.running.runner import Runner
-from ..engine.running.sequences import TokenSequence
+from ...engine.running.batching import batches, resumed_rows
+from ...engine.running.runner import Runner
+from ...engine.running.sequences import TokenSequence
+from .probe import ENTROPY, LAYERS, LOGPROB, Probe
 from .vocabulary import Vocabulary
 from .windows import Window
 
-# [position, 4]: the columns below. The last three are NaN unless a vocabulary is given.
+# [position, column], with the columns of a `Probe`. Without a vocabulary, only log-probabilities.
 Predictions: TypeAlias = NDArray[np.float64]
-LOGPROB, ENTROPY, SPACE, END = range(4)  # of the actual next token; in nats; two probabilities
 
 
 @dataclass(eq=False)
@@ -24,13 +24,10 @@ class _Branch:
     """A window, which takes its first `shared` positions from another."""
 
     window: Window
+    values: Predictions
     parent: "_Branch | None" = None
     shared: int = 0
     children: list["_Branch"] = field(default_factory=list)
-    values: Predictions = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.values = np.full((len(self.window.ids), 4), np.nan)
 
     @property
     def first_row(self) -> int:
@@ -48,16 +45,19 @@ class _Branch:
 def predict(
     runner: Runner,
     windows: Sequence[Window],
+    probe: Probe,
     vocabulary: Vocabulary | None = None,
     report: Callable[[float], object] | None = None,
 ) -> list[Predictions]:
     """For each window, a row for each position from its `first`. `report` gets the share done."""
-    branches = _branches(windows)
+    branches = [_Branch(w, np.full((len(w.ids), probe.width), np.nan)) for w in windows]
+    if not _depends_on_whole_text(runner, windows, probe):
+        _share_prefixes(branches)
     done = 0
     pending = _passes([(branch, None) for branch in branches if branch.parent is None])
     while pending:  # depth first, so that few caches are alive at once
         group = pending.pop()
-        sequences = _run_pass(runner, group, vocabulary)
+        sequences = _run_pass(runner, group, probe, vocabulary)
         pending += _passes([(child, sequences[b]) for b, _ in group for child in b.children])
         done += len(group)
         if report:
@@ -72,9 +72,16 @@ def _passes(ready: _Pass) -> list[_Pass]:
     return list(batches(ready, lambda item: item[0].rows))
 
 
-def _branches(windows: Sequence[Window]) -> list[_Branch]:
+def _depends_on_whole_text(runner: Runner, windows: Sequence[Window], probe: Probe) -> bool:
+    """An edit may count positions from the text's end, and a function must see every value."""
+    if not (probe.edits and windows):
+        return False
+    longest = max((window.ids for window in windows), key=len)
+    return probe.has_function or runner.sequence(longest, probe.edits).depends_on_position
+
+
+def _share_prefixes(branches: Sequence[_Branch]) -> None:
     """Builds a prefix trie, longest window first, so that few windows become parents."""
-    branches = [_Branch(window) for window in windows]
     owners: dict[tuple[_Branch | None, int, int], _Branch] = {}  # by owner so far, position, token
     for branch in sorted(branches, key=lambda branch: -len(branch.window.ids)):
         if branch.window.first:  # it makes no predictions for its beginning, so it shares none
@@ -88,36 +95,39 @@ def _branches(windows: Sequence[Window]) -> list[_Branch]:
             branch.parent, branch.shared = owner, position + 1
         if branch.parent:
             branch.parent.children.append(branch)
-    return branches
 
 
 def _run_pass(
-    runner: Runner, group: _Pass, vocabulary: Vocabulary | None
+    runner: Runner, group: _Pass, probe: Probe, vocabulary: Vocabulary | None
 ) -> dict[_Branch, TokenSequence]:
     """One forward pass, which fills in its branches' values."""
     sequences: dict[_Branch, TokenSequence] = {}
+    logprobs = [LOGPROB, *range(LAYERS, probe.width)]
     for branch, inherited in group:
         if branch.parent:
-            last = branch.values[branch.shared - 1, LOGPROB]  # where their next tokens differ
+            last = branch.values[branch.shared - 1, logprobs]  # where their next tokens differ
             branch.values[: branch.shared] = branch.parent.values[: branch.shared]
-            branch.values[branch.shared - 1, LOGPROB] = last
+            branch.values[branch.shared - 1, logprobs] = last
         if branch.shared < len(branch.values):
-            sequences[branch] = runner.sequence(branch.window.ids, keep_cache=bool(branch.children))
+            sequences[branch] = runner.sequence(
+                branch.window.ids, probe.edits, keep_cache=bool(branch.children)
+            )
             if inherited:
                 sequences[branch].start_from(inherited, branch.shared)
     if not sequences:
         return sequences
     rows = [len(branch.values) - branch.first_row for branch in sequences]
-    predictions = runner.predict(list(sequences.values()), rows)
-    for branch in sequences:
-        leaving = defaultdict(list)  # the children, by the last position that they share
-        for child in branch.children:
-            leaving[child.shared - 1].append(child)
-        for position in range(branch.first_row, len(branch.values)):
-            prediction = next(predictions).checked()
-            if vocabulary:
-                branch.values[position, ENTROPY:] = vocabulary.summary(runner.ops, prediction)
-            for target in (branch, *leaving[position]):
-                if (token := target.token_after(position)) is not None:
-                    target.values[position, LOGPROB] = prediction.logprob(token)
+    for columns, predictions in probe.predict(runner, list(sequences.values()), rows):
+        for branch in sequences:
+            leaving = defaultdict(list)  # the children, by the last position that they share
+            for child in branch.children:
+                leaving[child.shared - 1].append(child)
+            for position in range(branch.first_row, len(branch.values)):
+                prediction = next(predictions).checked(probe.edits)
+                if vocabulary and LOGPROB in columns:
+                    summary = vocabulary.summary(runner.ops, prediction)
+                    branch.values[position, ENTROPY:LAYERS] = summary
+                for target in (branch, *leaving[position]):
+                    if (token := target.token_after(position)) is not None:
+                        target.values[position, columns] = prediction.logprob(token)
     return sequences

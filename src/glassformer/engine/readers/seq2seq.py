@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.marks import MarkedIds, source_of
-from ..support.errors import InputError, TooLongError
-from ..support.foreign import as_list
-from ..text.tokenizer import Tokenizer
-from .marked_prompts import MarkedText
-from .prompts import Prompt, PromptOptions, PromptReader, Seq2Seq
+from ...core.marks import MarkedIds, source_of
+from ...support.errors import InputError, TooLongError
+from ...support.foreign import as_list
+from ...text.tokenizer import Tokenizer
+from ..marked_prompts import MarkedText
+from ..prompts import Prompt, PromptOptions, PromptReader, Seq2Seq
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple, TypeAlias
 
-from ..core.config import Config
-from ..support import checks
-from ..support.errors import InputError
+from ...core.config import Config, MaskedConfig
+from ...support import checks
+from ...support.errors import InputError
 
 # The cap on the default window, because time per token and memory grow with the window.
 MOST_BY_DEFAULT = 8192
@@ -33,9 +33,19 @@ class Sliding:
     @staticmethod
     def checked(config: Config, window: int | None, stride: int | None) -> "Sliding":
         window = min(config.context, MOST_BY_DEFAULT) if window is None else window
-        window = checks.whole("window", window, 2, config.context)
+        window = checks.whole(
+            "window", window, 3 if isinstance(config, MaskedConfig) else 2, config.context
+        )
         stride = window // 2 if stride is None else stride
         return Sliding(window, checks.whole("stride", stride, 1, window))
+
+    def around(self, index: int, length: int) -> range:
+        """For a masked model: the window of a text that has this token nearest its middle."""
+        size = self.window - 2  # the special tokens at its ends count too
+        stride = min(self.stride, size)
+        start = (index - (size - stride) // 2) // stride * stride
+        start = max(0, min(start, length - size))
+        return range(start, min(start + size, length))
 
     def over(self, tokens: Iterable[int], start: Sequence[int] = ()) -> Iterator[Window]:
         """Every position predicts exactly once. Only a window's tokens are held at a time.

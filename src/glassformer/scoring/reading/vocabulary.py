@@ -6,10 +6,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.ops import Ops
-from ..core.weights import Floats
-from ..engine.model import Model, reader_of
-from ..engine.running.sequences import Prediction
+from ...core.ops import Ops
+from ...core.weights import Floats
+from ...engine.model import Model, reader_of
+from ...engine.running.sequences import Prediction
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,53 @@
+from collections.abc import Sequence
+from itertools import groupby
+from statistics import fmean
+
+import click
+from rich.console import Group, RenderableType
+
+from .. import SuiteAccuracy, suite_file
+from ..scoring.stimuli.passages import JOINS
+from ..text.display import inert
+from . import drawing, options, scoring
+from .inputs import expand_wildcards
+from .options import Keywords, option
+
+method = options.group(
+    "method",
+    option("--join", type=click.Choice(JOINS), help="Between regions.  [default: space]"),
+    *scoring.METHOD,
+    option("--encoding", help="[default: UTF-8, UTF-16 or Windows-1252, as found]"),
+)
+
+
+@click.command("suite")
+@click.argument("files", metavar="FILE...", nargs=-1, callback=expand_wildcards, required=True)
+@method
+@scoring.writing
+@scoring.loading
+@options.as_json
+def command(
+    files: tuple[str, ...], method: Keywords, writing: Keywords, loading: Keywords, as_json: bool
+) -> None:
+    """Run SyntaxGym's JSON test suites, and say how often each prediction holds.
+
+    With -o, each region's surprisal is written too.
+    """
+    wants_rows = "output" in writing or "output_format" in writing
+    prints_rows = wants_rows and scoring.default_to_standard_output(writing, as_json)
+    results = suite_file(scoring.load_models(**loading), files, **method, **writing)
+    reports = (_report(list(own)) for _, own in groupby(results, lambda result: result.model))
+    scoring.print_accuracies(results, Group(*reports), as_json, prints_rows)
+
+
+def _report(results: Sequence[SuiteAccuracy]) -> RenderableType:
+    table = drawing.table("suite", ">prediction", ">items", ">accuracy", ">95% interval")
+    for result in results:
+        counts = str(result.prediction), f"{result.items:,}"
+        table.add_row(inert(result.suite), *counts, *scoring.accuracy_cells(result))
+    model, start = results[0].model, results[0].start_token
+    summary = f"{model}, with {f'the start token {start}' if start else 'no start token'}."
+    firsts = [result.accuracy for result in results if result.items and not result.prediction]
+    if len(firsts) > 1:
+        summary += f" The mean of {len(firsts)} suites, by prediction 0, is {fmean(firsts):.1%}."
+    return Group(table, inert(summary))

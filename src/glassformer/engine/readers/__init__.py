@@ -1,0 +1,1 @@
+"""The prompts of models that are not decoder-only."""

@@ -1,0 +1,75 @@
+"""The prompts of a masked model: a text between two special tokens, with masks for its blanks."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+
+from ...core.marks import MASK, MarkedIds, marks_of
+from ...support.errors import InputError
+from ...support.foreign import as_python, is_list
+from ...text.blanks import BLANK
+from ...text.tokenizer import Token
+from ..marked_prompts import MarkedText, place_marks
+from ..prompts import Prompt, PromptOptions, PromptReader
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskedReader(PromptReader):
+    mask: int
+    first: int  # BERT's [CLS]
+    last: int  # and its [SEP]
+
+    def refuse_masked(self, feature: str) -> None:
+        raise InputError(
+            f"{feature} needs a model that predicts the next token, and this {self.config.family} "
+            "model is a masked model. For that there are next, cloze, surprisal, pairs, word_vectors, "
+            "trace, edits, attention, logit_lens, gradients, saliency, sweep and patch."
+        )
+
+    def read(self, prompt: Prompt, options: PromptOptions | None = None) -> list[int]:
+        options = options or {}
+        if options.get("bos") is False or options.get("truncate"):
+            raise InputError("A masked model reads a whole text, so bos and truncate do not apply.")
+        if isinstance(prompt, str):
+            self.refuse_far_too_long(prompt)
+            tokens = self._tokens(prompt, options.get("special", False))
+            ids = [token.id for token in tokens]
+        elif is_list(prompt) and not isinstance(prompt, Set):
+            ids = list(as_python(prompt))
+        else:
+            raise InputError(f"A prompt is a str or a list of token ids, not {prompt!r:.60}.")
+        ids = self.checked(ids)
+        before = [] if ids[:1] == [self.first] else [self.first]
+        ids, after = before + ids, [] if ids[-1:] == [self.last] else [self.last]
+        if (length := len(ids) + len(after)) > self.config.context:
+            raise self._too_long(f"{length:,} tokens", str(length))
+        marks = dict(marks_of(prompt))
+        if isinstance(prompt, MarkedText):
+            marks = dict(place_marks(prompt.marks, ids, len(before), prompt, tokens, after).marks)
+        elif marks:
+            spelled = self.spelled(ids)
+            marks = dict(place_marks(marks, ids, len(before), *spelled, after).marks)
+        if masks := tuple(position for position, token in enumerate(ids) if token == self.mask):
+            marks[MASK] = masks if len(masks) > 1 else masks[0]
+        return MarkedIds(ids + after, marks)
+
+    def masking(self, ids: Sequence[int], start: int, stop: int) -> MarkedIds:
+        """A whole prompt that has masks for these of the ids, and is read out at the first mask."""
+        masked = [self.first, *ids[:start], *[self.mask] * (stop - start), *ids[stop:], self.last]
+        return MarkedIds(masked, {MASK: start + 1})
+
+    def word_starts(self, text: str) -> set[int]:
+        return self.tokenizer._word_starts(text)
+
+    def _tokens(self, text: str, special: bool) -> list[Token]:
+        """A mask stands for a word with the space before it."""
+        tokens, done = list[Token](), 0
+
+        def read(piece: str) -> list[Token]:
+            found = self.tokenizer.tokens(piece, special=special)
+            return [replace(t, start=t.start + done, end=t.end + done) for t in found]
+
+        for blank in BLANK.finditer(text):
+            tokens += read(text[done : blank.start()].rstrip())
+            tokens.append(Token(self.mask, self.tokenizer.token_bytes(self.mask), *blank.span()))
+            done = blank.end()
+        return tokens + read(text[done:])

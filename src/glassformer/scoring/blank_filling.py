@@ -1,0 +1,62 @@
+"""Cloze with a masked model, which reads the words on both sides of a blank."""
+
+import math
+
+import numpy as np
+
+from ..core.marks import MASK, marks_of
+from ..engine.model import runner_of
+from ..support.errors import InputError
+from ..support.ranking import top_indices
+from ..text.blanks import BLANK
+from .reading.masked import Masked
+from .reading.probe import LOGPROB, Probe
+from .reading.vocabulary import vocabulary_of
+from .results import Cloze, ClozeWord
+
+_SEVERAL_TOKENS = (
+    "A target has several tokens, so it is given a mask for each. That tells the model its length, "
+    "and its probability cannot be compared with those of the listed words, which have one token."
+)
+
+
+def the_blank(context: str, place: str = "The context") -> int:
+    """Where it starts."""
+    blanks = list(BLANK.finditer(context))
+    if len(blanks) != 1:
+        raise InputError(
+            f"{place} {context[-60:]!r} has {len(blanks)} blanks, and a masked model needs one, with "
+            "the whole sentence around it: 'He mailed the letter without a ___.'"
+        )
+    return blanks[0].start()
+
+
+def fill(masked: Masked, probe: Probe, context: str, target: str | None, top: int) -> Cloze:
+    """The list has only words of one token."""
+    model, reader, runner = masked.model, masked.reader, runner_of(masked.model)
+    is_spaced = context[: the_blank(context)][-1:].isspace()
+    prompt = reader.read(context)
+    (prediction,) = runner.predict([runner.sequence(prompt, probe.edits)], [1])
+    vocabulary = vocabulary_of(model)
+    tokens = vocabulary.word_beginnings
+    if not (is_spaced or reader.adds_space):
+        tokens = np.setdiff1d(vocabulary.word_continuations, [reader.first, reader.mask])
+    best = tokens[top_indices(prediction.checked(probe.edits).logits[tokens], top)].tolist()
+    words = [
+        ClozeWord(model.tokenizer.token_text(token).strip(), math.exp(prediction.logprob(token)))
+        for token in best
+    ]
+    hidden = model.tokenizer.encode(f" {target}" if is_spaced else target) if target else []
+    if not hidden:
+        return Cloze(context, words, target, math.nan, None)
+    if len(hidden) == 1:
+        rank = best.index(hidden[0]) + 1 if hidden[0] in best else None
+        return Cloze(context, words, target, math.exp(prediction.logprob(hidden[0])), rank)
+    reader.warn_once(_SEVERAL_TOKENS)
+    blank = marks_of(prompt)[MASK]
+    assert isinstance(blank, int)
+    whole = reader.read([*prompt[:blank], *hidden, *prompt[blank + 1 :]])[1:-1]
+    stop = blank - 1 + len(hidden)
+    copies = [(reader.masking(whole, i, stop), whole[i]) for i in range(blank - 1, stop)]
+    logprob = sum(row[LOGPROB] for row in masked.logprobs(copies, probe))
+    return Cloze(context, words, target, math.exp(logprob), None)

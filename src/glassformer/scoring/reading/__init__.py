@@ -1,0 +1,1 @@
+"""What a model is shown of a text when it predicts each token, and what it predicts."""

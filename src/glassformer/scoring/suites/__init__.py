@@ -1,0 +1,1 @@
+"""Test suites in SyntaxGym's format."""
