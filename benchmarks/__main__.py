@@ -26,6 +26,7 @@ SECTIONS = (
     "explorer",
     "classroom",
     "scoring",
+    "inside",
     "reading_times",
     "fidelity",
     "serving",

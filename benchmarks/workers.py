@@ -52,6 +52,8 @@ def _serve(pipe: Connection, entrant: Entrant, model: str, threads: int) -> None
     engine = adapter(model, entrant.precision, threads)
     if hasattr(engine, "translate"):
         engine.translate(["Good morning."], 1)
+    elif hasattr(engine, "pairs"):
+        engine.pairs([("It is.", "It are.")])
     else:
         jobs.decode(engine, list(range(8)), tokens=4)
     pipe.send(None)

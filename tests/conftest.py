@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 import glassformer as gf
 from glassformer.backends import has_native
 
-from . import tiny, tiny_seq2seq
+from . import tiny, tiny_masked, tiny_seq2seq
 
 settings.register_profile(
     "seeded",
@@ -80,6 +80,17 @@ def seq2seq_folder(request, tmp_path_factory):
 def seq2seq(request, seq2seq_folder):
     """A tiny encoder-decoder of each family, on each backend."""
     return gf.load(seq2seq_folder, backend=request.param)
+
+
+@pytest.fixture(scope="session", params=list(tiny_masked.CONFIGS))
+def masked_folder(request, tmp_path_factory):
+    return tiny_masked.write(tmp_path_factory.mktemp(request.param), request.param)
+
+
+@pytest.fixture(scope="session", params=BACKENDS)
+def masked(request, masked_folder):
+    """A tiny masked model of each family, on each backend."""
+    return gf.load(masked_folder, backend=request.param)
 
 
 @pytest.fixture(scope="session")

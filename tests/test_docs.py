@@ -62,6 +62,9 @@ def test_a_wrong_output_is_noticed(shown, is_right):
             "Jordan plays the sport of basketball, and now golf.*football, and now football",
         ),
         ("steering", "ocean"),
+        pytest.param(
+            "linear_probe", r"0\.resid_pre +accuracy +50%.*100%", marks=pytest.mark.oracle
+        ),
         ("function_vector", "Warsaw.*Athens"),
     ],
 )

@@ -329,3 +329,22 @@ def write(folder, template=None, **changes):
     make = {"gpt2": weights, "gpt_neo": neo_weights}.get(config["model_type"], later_weights)
     save_file(make(config), folder / "model.safetensors", {"format": "pt"})
     return folder
+
+
+def write_suite(path, formulas=("(2;%a%) < (2;%b%)",), items=(("the", "cat", "dog"),)):
+    """In SyntaxGym's JSON. An item is a first region, and the second in conditions a and b."""
+
+    def condition(name, *contents):
+        regions = [{"region_number": n, "content": text} for n, text in enumerate(contents, 1)]
+        return {"condition_name": name, "regions": regions}
+
+    suite = {
+        "meta": {"name": path.stem, "metric": "sum"},
+        "predictions": [{"type": "formula", "formula": formula} for formula in formulas],
+        "items": [
+            {"item_number": n, "conditions": [condition("a", first, a), condition("b", first, b)]}
+            for n, (first, a, b) in enumerate(items, 1)
+        ],
+    }
+    path.write_text(json.dumps(suite))
+    return path

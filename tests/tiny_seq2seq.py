@@ -57,7 +57,7 @@ _SENTENCES = {
 }
 
 
-class _Random:
+class RandomTensors:
     """Makes whichever tensors a family asks for. transformers checks their names, by loading them."""
 
     def __init__(self):
@@ -68,7 +68,9 @@ class _Random:
 
     def get(self, name, *shape):
         values = np.random.default_rng(zlib.crc32(name.encode())).normal(size=shape) * 0.3
-        self.made[name] = (values + ("norm" in name and "weight" in name)).astype(np.float32)
+        self.made[name] = (values + ("norm" in name.lower() and "weight" in name)).astype(
+            np.float32
+        )
         return InMemory(self.made[name])
 
 
@@ -100,7 +102,7 @@ def write(folder, name):
     search |= {key: value for key, value in config.items() if key.endswith("_token_id")}
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "generation_config.json").write_text(json.dumps(search))
-    tensors = _Random()
+    tensors = RandomTensors()
     family_named(config["model_type"]).read_weights(config_from(config), tensors)
     save_file(tensors.made, folder / "model.safetensors", {"format": "pt"})
     return folder

@@ -102,7 +102,7 @@ def test_end_of_text_ids_come_from_the_checkpoint(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "bert"}, "model_type 'bert' is not supported"),
+        ({"model_type": "mamba"}, "model_type 'mamba' is not supported"),
         ({"activation_function": "mish"}, "activation_function 'mish' is not supported"),
         ({"add_cross_attention": True}, "add_cross_attention"),
         ({"n_head": 5}, "does not divide into 5 heads"),

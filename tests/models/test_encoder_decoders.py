@@ -15,7 +15,7 @@ from glassformer.cli import COMMANDS
 from glassformer.engine.model import reader_of, runner_of
 from glassformer.engine.running import batching
 
-from .. import tiny_seq2seq
+from .. import tiny, tiny_seq2seq
 from ..conftest import command, load, log_softmax
 
 SOURCE, TARGET = [5, 9, 7, 8, 11, 6, 13, 12], [10, 14, 15]
@@ -168,6 +168,8 @@ def test_every_other_function_refuses(t5_folder, tmp_path):
         "top_examples": ("a", "embed"),
         "explore": (),
         "surprisal": ("a",),
+        "word_vectors": ("a", "embed"),
+        "suite_file": (tiny.write_suite(tmp_path / "suite.json"),),
         "cloze": ("a",),
         "perplexity": ("a",),
         "perplexity_files": (table,),
@@ -224,6 +226,7 @@ def test_every_command_answers_or_refuses(t5_folder, tmp_path):
         "harvest": [table, "--tap", "embed", "-o", tmp_path / "out"],
         "serve": ["--port", 0],
         "bench": [],
+        "suite": [tiny.write_suite(tmp_path / "suite.json")],
     }
     assert {*answers, *refusing, "train"} == set(COMMANDS)
     for name, flags in refusing.items():

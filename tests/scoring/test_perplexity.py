@@ -80,7 +80,9 @@ def test_files_and_documents(folder, tmp_path):
 def test_a_killed_run_resumes(folder, tmp_path, monkeypatch):
     corpus, output = write_corpus(tmp_path / "c.jsonl", 700), tmp_path / "out.jsonl"
     journal, model, batches = tmp_path / "out.jsonl.partial", load(folder), []
-    monkeypatch.setattr(SCORE, lambda *given: batches.append(1) or score_windows(*given))
+    monkeypatch.setattr(
+        SCORE, lambda *given, probe: batches.append(1) or score_windows(*given, probe)
+    )
     gf.perplexity_files(model, corpus, tmp_path / "unbroken.jsonl")
 
     arguments = ["-m", "glassformer", "perplexity", corpus, "-m", folder, "-o", output]
@@ -106,10 +108,10 @@ def test_a_killed_run_resumes(folder, tmp_path, monkeypatch):
 def test_a_resumed_run_notices_changed_input(folder, tmp_path, monkeypatch):
     corpus, model, calls = write_corpus(tmp_path / "c.jsonl", 60), load(folder), iter(range(5))
 
-    def interrupted(*given):
+    def interrupted(*given, probe):
         if next(calls, None) is None:
             raise KeyboardInterrupt
-        return score_windows(*given)
+        return score_windows(*given, probe)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(SCORE, interrupted)
@@ -173,7 +175,7 @@ def test_a_journal_is_not_resumed_with_other_weights(tmp_path, monkeypatch):
     corpus, folder = write_corpus(tmp_path / "c.jsonl", 60), tiny.write(tmp_path / "model")
     results = iter([score_windows])
     with monkeypatch.context() as patch:
-        patch.setattr(SCORE, lambda *given: next(results, None)(*given))
+        patch.setattr(SCORE, lambda *given, probe: next(results, None)(*given, probe))
         with pytest.raises(TypeError):
             gf.perplexity_files(gf.load(folder), corpus, tmp_path / "out.csv")
     changed = gf.load(tiny.write(folder, n_inner=50))
@@ -185,10 +187,10 @@ def test_a_journal_is_not_resumed_with_other_weights(tmp_path, monkeypatch):
 def stop_after(batches, monkeypatch, *arguments, **options):
     calls = iter(range(batches))
 
-    def interrupted(*given):
+    def interrupted(*given, probe):
         if next(calls, None) is None:
             raise KeyboardInterrupt
-        return score_windows(*given)
+        return score_windows(*given, probe)
 
     with monkeypatch.context() as patch:
         patch.setattr(SCORE, interrupted)
@@ -215,7 +217,9 @@ def test_a_version_1_journal_resumes(tmp_path, monkeypatch):
         gf.perplexity_files(gf.load("model"), "text.txt", "out.csv")
     tiny.write(tmp_path / "model")
     batches, model = [], gf.load("model")
-    monkeypatch.setattr(SCORE, lambda *given: batches.append(1) or score_windows(*given))
+    monkeypatch.setattr(
+        SCORE, lambda *given, probe: batches.append(1) or score_windows(*given, probe)
+    )
     whole, count = gf.perplexity_files(model, "text.txt"), len(batches)
     monkeypatch.setattr(
         "glassformer.scoring.reading.windows.MOST_BY_DEFAULT", 20
@@ -228,9 +232,9 @@ def test_a_version_1_journal_resumes(tmp_path, monkeypatch):
 def test_the_record_has_the_hash_of_what_was_read(folder, tmp_path, monkeypatch):
     (tmp_path / "a.txt").write_text("in the hall")
 
-    def changing(*given):
+    def changing(*given, probe):
         (tmp_path / "a.txt").write_text("another text")
-        return score_windows(*given)
+        return score_windows(*given, probe)
 
     monkeypatch.setattr(SCORE, changing)
     gf.perplexity_files(load(folder), tmp_path / "a.txt", tmp_path / "out.csv")

@@ -4,6 +4,7 @@ import click
 
 from .. import Config, Parameters, parameters
 from ..backends import PRECISIONS
+from ..core.config import MaskedConfig
 from ..lens.parameters import PARTS, SIZES
 from ..text.display import inert, quantity
 from . import drawing, options
@@ -59,12 +60,15 @@ def _show(count: Parameters) -> None:
     memory = ", ".join(f"{quantity(count.memory(p), 'B')} in {p}" for p in PRECISIONS)
     encoder = getattr(config, "n_encoder_layers", 0)
     layers = f"{encoder} encoder and {config.n_layers} decoder" if encoder else config.n_layers
+    is_masked = isinstance(config, MaskedConfig)
+    cache = f"{quantity(count.cache_bytes_per_token, 'B')} a token"
+    other = "other" if is_masked else "earlier"
     drawing.console().print(
         f"{inert(count.name)}: {layers} layers, width {config.d_model:,}, "
         f"{config.n_heads} heads, {config.vocab_size:,} tokens, context {config.context:,}\n",
         table,
         f"\nWeights:   {memory}\n"
-        f"KV cache:  {quantity(count.cache_bytes_per_token, 'B')} a token\n"
+        f"KV cache:  {'none, as it reads a text whole' if is_masked else cache}\n"
         f"Per token: {quantity(count.flops_per_token, 'FLOP')}, plus "
-        f"{quantity(count.flops_per_context_token, 'FLOP')} for each earlier token",
+        f"{quantity(count.flops_per_context_token, 'FLOP')} for each {other} token",
     )

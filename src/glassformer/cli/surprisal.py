@@ -97,7 +97,8 @@ def _show(result: Surprisal, is_masked: bool) -> None:
         numbers = [word.surprisal, word.surprisal_corrected, word.entropy][: len(names)]
         numbers += [layer.words[index].surprisal for layer in result.layers.values()]
         cells = ("NA" if math.isnan(number) else f"{number:.2f}" for number in numbers)
-        table.add_row(inert(word.word), str(word.tokens), *cells, drawing.bar(share, 24))
+        bar = "" if result.layers else drawing.bar(share, 24)
+        table.add_row(inert(word.word), str(word.tokens), *cells, bar)
     total = "" if math.isnan(result.total) else f"\n{result.total:.2f} {result.unit} in all"
     if total and is_masked:
         total += ", as pseudo-log-likelihood: each word is predicted from both sides"

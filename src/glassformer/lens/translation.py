@@ -74,7 +74,7 @@ class Translator:
         if not isinstance(reader, Seq2SeqReader):
             raise InputError(
                 f"translate needs an encoder-decoder model, such as {DEFAULT_MODEL}, and "
-                f"{model.name} has only a decoder."
+                f"{model.name} is not one."
             )
         self.model, self._reader = model, reader
         self._direction = _direction(reader, to)

@@ -113,9 +113,8 @@ def perplexity_files(
 
             work = partial(score_windows, probe=evaluator.probe)
             scorer = stack.enter_context(on_cluster(model, scheduler, work))
-        if (
-            path and not evaluator.probe.has_function
-        ):  # a journal could not tell two functions apart
+        # A journal could not tell two functions apart.
+        if path and not evaluator.probe.has_function:
             journal = stack.enter_context(Journal(path, model, evaluator.settings, restart=restart))
             scorer = partial(journal.cached, scorer)
         bar = stack.enter_context(progress_bar("Scoring", corpus.bytes, "B", progress, scale=True))

@@ -64,7 +64,7 @@ class _SuiteJob(TableJob):
             return (Row(line, cells) for line, cells in enumerate(regions, 1))
 
         table = _Regions("The suite", "csv", list(Suite.COLUMNS), rows)
-        strip = options.get("join") != "none"
+        strip = options.get("join") == "auto"
         stimuli = GroupedStimuli(table, len(Suite.COLUMNS) - 1, [], range(3), strip=strip)
         super().__init__(models, stimuli, (), ["surprisal"], {}, options)
         self._items = Counter[tuple[str, str, int]]()  # by model, suite and prediction
@@ -73,6 +73,8 @@ class _SuiteJob(TableJob):
     def measure(
         self, scorer: WordScorer, batch: Sequence[Stimulus], report: Report
     ) -> Iterator[Values]:
+        if scorer.join == "space":
+            batch = [Stimulus(_spaced(regions), contexts) for regions, contexts in batch]
         for result in scorer.score(batch, report, raw_only=True):
             yield [[[region.surprisal if region else 0.0]] for region in result.regions]
 
@@ -116,6 +118,18 @@ class _Regions(Table):
     def place(self, line: int) -> str:
         suite, item, *_ = next(row.cells for row in self.rows() if row.line == line)
         return f"{suite}, item {item}"
+
+
+def _spaced(regions: Sequence[str]) -> list[str]:
+    """As SyntaxGym joins them, whose published results count a space at a region's end."""
+    spaced: list[str] = []
+    for region in map(str.lstrip, regions):
+        if region and "".join(spaced)[-1:].isspace():
+            warn(
+                "A region ends in a space, so two follow it, as in SyntaxGym. --join auto leaves one."
+            )
+        spaced.append(f" {region}" if region and any(spaced) else region)
+    return spaced
 
 
 def _by_region(item: Iterable[ScoredRow], column: int) -> dict[Region, float]:

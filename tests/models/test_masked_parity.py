@@ -1,0 +1,113 @@
+"""The masked families, live against transformers and minicons."""
+
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import glassformer as gf
+
+from ..conftest import load, log_softmax
+
+pytestmark = pytest.mark.oracle
+
+SERVED = [
+    "google-bert/bert-base-cased",
+    "FacebookAI/roberta-base",
+    "distilbert/distilbert-base-uncased",
+]
+SENTENCES = [
+    "The traveler lost the souvenir.",
+    "Zoë's well-fed hippopotamus, unsurprisingly, didn't budge!",
+    "Who should Derek hug after shocking Richard?",
+]
+BLOCK = {
+    "attn.q": "attention.self.query|attention.q_lin",
+    "attn.k": "attention.self.key|attention.k_lin",
+    "attn.v": "attention.self.value|attention.v_lin",
+    "attn_out": "attention.output.dense|attention.out_lin",
+    "ln1": "attention.output.LayerNorm|sa_layer_norm",
+    "mlp.pre": "intermediate.dense|ffn.lin1",
+    "mlp_out": "output.dense|ffn.lin2",
+    "ln2": "output.LayerNorm|output_layer_norm",
+}
+OUTSIDE = {
+    "embed": "word_embeddings",
+    "type_embed": "token_type_embeddings",
+    "pos_embed": "position_embeddings",
+    "ln_embed": "embeddings.LayerNorm",
+    "ln_final": "transform.LayerNorm|lm_head.layer_norm|vocab_layer_norm",
+}
+INPUT_OF = {
+    "attn.z": "attn_out",
+    "mlp.post": "mlp_out",
+    "resid_pre": "attn.q",
+    "transform": "ln_final",
+}
+OUTPUT_OF = {"resid_mid": "ln1", "resid_post": "ln2"}
+
+
+def check_every_tap(model, name, prompt):
+    import torch
+    from transformers import AutoModelForMaskedLM
+
+    theirs = AutoModelForMaskedLM.from_pretrained(name, attn_implementation="eager").eval()
+    trace, seen = model.trace(prompt), {}
+    for own, module in theirs.named_modules():
+        module.register_forward_hook(lambda m, x, y, own=own: seen.update({own: (m, x, y)}))
+    with torch.no_grad():
+        output = theirs(torch.tensor([trace.ids]), output_attentions=True)
+
+    def expected(kind, layer):
+        if kind in ("attn.scores", "attn.pattern", "logits"):
+            return output.logits if kind == "logits" else output.attentions[layer]
+        part, _, step = kind.partition(".") if kind.startswith("ln") else (kind, "", "")
+        part = (INPUT_OF | OUTPUT_OF).get(part, part)
+        pattern = OUTSIDE[part] if layer is None else rf"layer\.{layer}\.({BLOCK[part]})"
+        ((module, (x, *_), y),) = (v for k, v in seen.items() if re.search(f"({pattern})$", k))
+        if not step:
+            return x if kind in INPUT_OF else y
+        mean = x.mean(-1, keepdim=True)
+        scale = (x.var(-1, correction=0, keepdim=True) + module.eps).sqrt()
+        return {"mean": mean, "scale": scale, "normalized": (x - mean) / scale, "out": y}[step]
+
+    for tap, ours in trace.items():
+        value = expected(re.sub(r"^blocks\.\d+\.", "", tap), model.taps[tap].layer).numpy()
+        if tap.endswith("scores"):  # which transformers shows only after the softmax
+            ours = np.exp(log_softmax(ours))
+        tolerance = 3e-4 * max(1, np.abs(value).max())
+        assert_allclose(ours, value.reshape(ours.shape), atol=tolerance, err_msg=tap)
+
+
+def test_every_tap_of_tiny_models(masked, masked_folder):
+    check_every_tap(masked, masked_folder, "the cats [MASK] on a dog.")
+
+
+@pytest.mark.parametrize("name", SERVED)
+def test_every_tap_of_real_models(name):
+    from transformers import AutoTokenizer
+
+    model, tokenizer = load(name), AutoTokenizer.from_pretrained(name)
+    text = " ".join(SENTENCES * 3) + " Paris is the {} of France."
+    assert model.trace(text.format("___"), []).ids == tokenizer.encode(
+        text.format(tokenizer.mask_token)
+    )
+    check_every_tap(model, name, text.format("___"))
+
+
+@pytest.mark.parametrize("name", SERVED)
+def test_pseudo_log_likelihood_is_that_of_minicons(name):
+    from minicons.scorer import MaskedLMScorer
+
+    theirs = MaskedLMScorer(name)
+    theirs.tokenizer.batch_encode_plus = theirs.tokenizer  # a name that transformers 5 dropped
+    for masking, metric in (("word", "within_word_l2r"), ("token", "original")):
+        for text in SENTENCES:
+            ours = gf.surprisal(load(name), text, unit="nats", masking=masking)
+            (scores,) = theirs.token_score([text], PLL_metric=metric)
+            owners = [token.word_index for token in ours.tokens]
+            expected = np.bincount(owners, [-value for _, value in scores])
+            gap = np.abs(expected - [word.surprisal for word in ours.words]).max()
+            print(f"{name}, {masking}: {gap:.1e} nats")
+            assert gap < 2e-3

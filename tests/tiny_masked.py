@@ -1,0 +1,40 @@
+"""Tiny masked models with seeded random weights. All three have a WordPiece tokenizer."""
+
+import json
+import string
+
+import tokenizers
+from safetensors.numpy import save_file
+
+from glassformer.engine.loading import config_from, family_named
+
+from .tiny_seq2seq import RandomTensors
+
+SPECIAL = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]"]
+FIRST, LAST, MASK = 2, 3, 4
+PIECES = [*SPECIAL, "the", "cat", "sat", "dog", ".", *string.ascii_lowercase]
+PIECES += [f"##{letter}" for letter in string.ascii_lowercase]
+
+_SHARED = {"vocab_size": len(PIECES), "max_position_embeddings": 32, "pad_token_id": 1}
+_BERT = {
+    "hidden_size": 24,
+    "intermediate_size": 40,
+    "num_attention_heads": 4,
+    "num_hidden_layers": 3,
+}
+CONFIGS = {
+    "bert": _BERT,
+    "roberta": _BERT | {"type_vocab_size": 1, "layer_norm_eps": 1e-5},
+    "distilbert": {"dim": 24, "hidden_dim": 40, "n_heads": 4, "n_layers": 3},
+}
+
+
+def write(folder, name):
+    config = _SHARED | CONFIGS[name] | {"model_type": name}
+    (folder / "config.json").write_text(json.dumps(config))
+    pieces = {piece: index for index, piece in enumerate(PIECES)}
+    tokenizers.BertWordPieceTokenizer(pieces).save(str(folder / "tokenizer.json"))
+    tensors = RandomTensors()
+    family_named(name).read_weights(config_from(config), tensors)
+    save_file(tensors.made, folder / "model.safetensors", {"format": "pt"})
+    return folder
