@@ -14,6 +14,8 @@
 #include <arm_neon.h>
 #elif defined(__SSE2__)
 #include <emmintrin.h>
+#elif defined(__wasm_simd128__)
+#include <wasm_simd128.h>
 #endif
 
 #if defined(GLASSFORMER_EMULATE_X86)
@@ -128,6 +130,8 @@ inline Ints load_pairs(const void* at) {
 inline Ints add_pairs(Ints sums, int32_t x, Ints pairs) {
 #if defined(__SSE2__)
   return sums + Ints(_mm_madd_epi16(_mm_set1_epi32(x), __m128i(pairs)));
+#elif defined(__wasm_simd128__)
+  return sums + Ints(wasm_i32x4_dot_i16x8(wasm_i32x4_splat(x), v128_t(pairs)));
 #else
   return sums + (pairs << 16 >> 16) * static_cast<int16_t>(x) + (pairs >> 16) * (x >> 16);
 #endif

@@ -42,7 +42,7 @@ def test_next_reads_out_at_the_mask_and_sees_both_sides(masked, monkeypatch):
     assert_allclose(masked.next(PROMPT).probs, np.exp(log_softmax(plain)[AT]), atol=1e-5)
     assert (gf.lens.attention(masked, PROMPT, 1).values > 0).all()
     assert_allclose(gf.lens.logit_lens(masked, PROMPT).logits(), plain, atol=1e-4)
-    for prompt, count in (("the cat", "none"), ("___ ___", "2")):
+    for prompt, count in (("the cat", "none"), ("___ ___s.", "2")):
         with pytest.raises(gf.InputError, match=f"This one has {count}"):
             masked.next(prompt)
 
@@ -102,6 +102,11 @@ def test_cloze_fills_a_blank(masked_folder):
     assert np.log(longer) == pytest.approx(expected, abs=1e-4)
     with pytest.raises(gf.InputError, match="has 0 blanks"):
         gf.cloze(model, "the cat")
+
+
+def test_a_sentence_that_ends_in_its_blank_gets_a_warning(masked_folder):
+    with pytest.warns(gf.GlassformerWarning, match="Nothing follows the blank"):
+        gf.cloze(gf.load(masked_folder), "the cat ___")
 
 
 def test_a_table_has_only_columns_with_a_meaning_and_names_unknown_words(masked_folder, tmp_path):

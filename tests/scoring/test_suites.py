@@ -89,6 +89,8 @@ def test_pairs_on_alternate_lines(folder, tmp_path):
     rows = pandas.read_csv(output)
     assert list(rows.good) == ["the cat is", "we are"]
     assert rows.bad_surprisal[1] == pytest.approx(gf.surprisal(model, "we is").total)
+    with pytest.raises(gf.InputError, match="--alternating"):
+        gf.pairs_file(model, lines)
     lines.write_text("a\nb\nc\n")
     with pytest.raises(gf.InputError, match="no partner"):
         gf.pairs_file(model, lines, alternating="good-first")

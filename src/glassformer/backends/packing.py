@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core.trees import leaves, matrix_shapes
-from ..core.weights import Floats, Leaf, Linear, Loaded, Source, Stored, Unembedding
+from ..core.weights import Floats, Leaf, Linear, Loaded, Rounded, Source, Stored, Unembedding
 from . import _kernels
 from .packed_cache import CacheFile
 
@@ -118,6 +118,8 @@ def pack_floats(cpu: _kernels.Cpu, values: Floats, matrix: _kernels.Matrix) -> _
 
 
 def _column_statistics(weight: Stored, starts: range) -> tuple[Floats, Floats]:
+    if isinstance(weight, Rounded) and weight.statistics is not None:
+        return weight.statistics[0], weight.statistics[1]
     total, squares = np.zeros((2, weight.shape[1]))
     for start in starts:
         rows = weight.read(start, start + starts.step)

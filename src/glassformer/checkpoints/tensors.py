@@ -13,8 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from ..core.weights import Floats, Source, Stored, TorchTensor
 from ..support.errors import CheckpointError, warn
@@ -130,6 +128,9 @@ def save_tensors(
     is_model: bool = False,
 ) -> None:
     """Writes a safetensors file, whole or not at all."""
+    from safetensors import SafetensorError  # never at the top, because a browser lacks it
+    from safetensors.numpy import save_file
+
     with replacing(path, is_model=is_model) as partial:
         try:
             save_file(dict(tensors), partial, metadata)
@@ -192,6 +193,8 @@ class _FileTensor:
 
 
 def _open_safetensors(path: Path) -> dict[str, Stored]:
+    from safetensors import SafetensorError, safe_open
+
     try:
         file = _File(path)
         with safe_open(path, "numpy"):  # checks the header, and that it accounts for every byte

@@ -23,6 +23,7 @@ COMMANDS = (
     "tokens",
     "explain",
     "explore",
+    "site",
     "params",
     "surprisal",
     "pairs",

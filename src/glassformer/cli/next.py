@@ -2,11 +2,13 @@ import click
 import numpy as np
 
 from .. import Seq2Seq
+from ..core.config import MaskedConfig
+from ..text.blanks import BLANK
 from . import drawing, options
 from .inputs import read_source, warn_of_trailing_space
 from .loading import load
 from .options import Keywords
-from .terminal import write_json
+from .terminal import note, write_json
 
 
 @click.command("next")
@@ -33,7 +35,10 @@ def command(
     """Show the most likely tokens after TEXT, with their probabilities over the whole vocabulary."""
     prompt = read_source(**source)
     warn_of_trailing_space(prompt)
-    distribution = load(**loading).next(
+    model = load(**loading)
+    if BLANK.search(prompt) and not isinstance(model.config, MaskedConfig):
+        note(f"Warning: {model.name} reads a blank as plain text. A masked model would fill it.")
+    distribution = model.next(
         prompt if target is None else Seq2Seq(prompt, target), **sampling, **reading
     )
     candidates = distribution.top(top)

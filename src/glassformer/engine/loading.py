@@ -26,7 +26,6 @@ from ..models.family import Family, Weights
 from ..support.checks import is_whole
 from ..support.errors import CheckpointError, warn
 from ..text.chat_template import ChatTemplate
-from ..text.huggingface import HuggingFaceTokenizer
 from ..text.marian import MarianTokenizer
 from ..text.openai import ENCODINGS, OpenAiTokenizer
 from ..text.tokenizer import Tokenizer
@@ -122,6 +121,8 @@ def load_tokenizer(
     if isinstance(name, str) and name in ENCODINGS:
         return OpenAiTokenizer(name)
     if isinstance(name, str | os.PathLike) and os.path.isfile(name):  # noqa: PTH113 (never raises)
+        from ..text.huggingface import HuggingFaceTokenizer
+
         path = Path(name)
         if path.name not in ("vocab.json", "merges.txt"):
             return HuggingFaceTokenizer.from_file(path, read_tokenizer_settings(path.parent))
@@ -152,9 +153,11 @@ def open_weights(folder: Path, config: Config | None = None) -> TensorTable:
     return open_tensors(folder).unwrapped(partial(FAMILIES[config.family].read_weights, config))
 
 
-def read_prompt_reader(folder: Path, config: Config) -> PromptReader:
+def read_prompt_reader(
+    folder: Path, config: Config, tokenizer: Tokenizer | None = None
+) -> PromptReader:
     settings = read_tokenizer_settings(folder)
-    tokenizer = _read_tokenizer(folder, settings)
+    tokenizer = tokenizer or _read_tokenizer(folder, settings)
     specials = tokenizer._special_ids()
     names = read_token_names(settings, specials)
     put_first = getattr(tokenizer, "_put_first", None)
@@ -242,9 +245,9 @@ def _files(folder: Path, weights: Sequence[str]) -> tuple[tuple[str, int, int], 
     return tuple((p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.exists())
 
 
-def _read_tokenizer(
-    folder: Path, settings: Mapping[str, Any]
-) -> HuggingFaceTokenizer | MarianTokenizer:
+def _read_tokenizer(folder: Path, settings: Mapping[str, Any]) -> Tokenizer:
+    from ..text.huggingface import HuggingFaceTokenizer  # whose library a browser lacks
+
     if (folder / "target.spm").is_file():
         return MarianTokenizer(folder / "target.spm", read_json(folder / "vocab.json"))
     if (folder / "tokenizer.json").is_file():

@@ -35,7 +35,7 @@ class LessonCache:
         lesson = self.lesson(ids, self.edits(view, ids), view.layer)
         position = None if view.position is None else min(view.position, len(lesson.ids) - 1)
         place = (view.layer, view.head, position, view.neuron)
-        return lesson, lesson.focus(*place, sampling=sampling, seed=view.seed)
+        return lesson, lesson.focus(*place, sampling=sampling, seed=view.seed, norm=view.norm)
 
     def edits(self, view: View, ids: list[int]) -> list[Edit]:
         return [edit for change in view.changes for edit in self._edits(change, ids, view)]

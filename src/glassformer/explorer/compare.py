@@ -3,6 +3,7 @@
 from typing import Any
 
 from .. import lens
+from ..support.errors import TooLongError
 from ..text.display import percent, visible
 from ..tour import Lesson, Stop
 from ..tour.lesson import counted, quoted
@@ -21,7 +22,10 @@ def compare(lessons: LessonCache, view: View) -> Stop:
         return _unanswered(
             f"This page takes up to {MOST_TOKENS} tokens, and the text has {len(ids):,}."
         )
-    other_ids = ids if view.other is None else lessons.ids(view.other, view.added)
+    try:
+        other_ids = ids if view.other is None else lessons.ids(view.other, view.added)
+    except TooLongError:
+        return _unanswered(f"The second prompt is too long. This page takes {MOST_TOKENS} tokens.")
     if other_ids == ids:
         return _unanswered("Change a word in the second prompt, so that the prediction changes.")
     if len(other_ids) != len(ids):

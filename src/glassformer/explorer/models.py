@@ -21,6 +21,7 @@ from ..tour.lesson import MOST_TOKENS
 from .cache import LessonCache
 from .examples import OwnExamples
 from .scheduler import Priority
+from .translate import FROM_HUB, TranslatePage
 
 MOST_LOADED = 3
 _FEATURE = "explore, apart from its Translate page,"
@@ -52,8 +53,9 @@ class ModelSource:
 class OpenModel:
     """A loaded model with a cache per priority, since a job may be preempted while using one."""
 
-    def __init__(self, choice: ModelSource, names: list[str]) -> None:
+    def __init__(self, choice: ModelSource, names: list[str], translate: TranslatePage) -> None:
         self.choice, self.model, self._names = choice, choice.load(), names
+        self.translate = translate  # whose model is the same whichever one the other pages show
         reader_of(self.model).require_decoder_only(_FEATURE)
         self.lessons = {priority: LessonCache(self.model) for priority in Priority}
 
@@ -72,11 +74,14 @@ class ModelList:
         choices: Sequence[ModelSource],
         examples: Iterable[Harvest] = (),
         first: ModelSource | None = None,
+        translate: TranslatePage = FROM_HUB,
     ) -> None:
         """`first` is the one that a link with no model opens."""
         self._first = first or choices[0]
         self._choices = {choice.name: choice for choice in choices}
-        self._load = lru_cache(MOST_LOADED)(lambda name: OpenModel(self._choices[name], self.names))
+        self._load = lru_cache(MOST_LOADED)(
+            lambda name: OpenModel(self._choices[name], self.names, translate)
+        )
         self.names = list(self._choices)
         for harvest in examples:
             self._add_examples(harvest)

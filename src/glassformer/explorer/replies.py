@@ -17,14 +17,13 @@ from .compare import compare
 from .models import OpenModel
 from .scheduler import Priority
 from .script import script
-from .translate import SENTENCE, TranslatePage
+from .translate import SENTENCE
 from .view import View
 from .why import why
 
 _CANDIDATES = 10
 _SHORT_BYTES = 400  # about 100 tokens of English, and never more than 400
 _EDITED = "Block {} is edited, so what it writes may not follow from the steps before."
-_TRANSLATE = TranslatePage()  # its model is the same whichever one the other pages show
 
 
 def priority(view: View) -> Priority:
@@ -47,7 +46,7 @@ def answer(loaded: OpenModel, view: View) -> dict[str, Any]:
         case "compare":
             page = compare(lessons, view)
         case "translate":
-            page = _TRANSLATE.visit(view)
+            page = loaded.translate.visit(view)
     shown = scene(lesson, focus, unedited, page.data.get("answer_id"))
     candidates = [candidate["id"] for candidate in shown["prediction"]["candidates"]]
     if view.page == "stop" and any(change.layer == focus.layer for change in view.changes):
@@ -55,7 +54,7 @@ def answer(loaded: OpenModel, view: View) -> dict[str, Any]:
     texts = view.prompt + (view.other or "" if view.page == "compare" else "")
     python = script(lesson, focus, view, page, candidates, loaded.choice.is_given)
     if view.page == "translate":
-        python = _TRANSLATE.script(view, page.data.get("source", SENTENCE))
+        python = loaded.translate.script(view, page.data.get("source", SENTENCE))
     return shown | {
         "warning": reader_of(loaded.model).lost_text(texts),
         "model": loaded.outline,

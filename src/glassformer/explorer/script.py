@@ -29,8 +29,8 @@ _STOPS: dict[str, tuple[list[str], str]] = {
         'print("products:", ln2_out[pos] @ column, "the output:", mlp_pre[pos, {neuron}])',
     ),
     "norm": (
-        ["resid_pre", "ln1.normalized", "ln1.out"],
-        "for x in (resid_pre[pos], ln1_normalized[pos], ln1_out[pos]):\n"
+        ["{arriving}", "{ln}.normalized", "{ln}.out"],
+        "for x in ({arriving}[pos], {ln}_normalized[pos], {ln}_out[pos]):\n"
         '    print("mean", x.mean(), "deviation", x.std())',
     ),
     "softmax": (
@@ -156,7 +156,11 @@ def _stop(lesson: Lesson, focus: Focus, name: str) -> str:
     link = lesson.survey.longest if name == "why" else None
     group_size = lesson.config.n_heads // lesson.config.n_kv_heads
     widening = lesson.widening_name(focus.layer)
+    arriving, ln = lesson.normed(focus)
+    taps = [tap.format(arriving=arriving, ln=ln) for tap in taps]
     ending = ending.format(
+        arriving=arriving,
+        ln=ln,
         seed=focus.seed,
         sampling=_sampling(focus),
         neuron=lesson.neuron(focus) if name == "linear" else None,

@@ -1,5 +1,6 @@
 """The Translate page: an encoder-decoder's three kinds of attention, and its beams."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -29,16 +30,20 @@ _OFFER = (
 
 
 class TranslatePage:
-    def __init__(self) -> None:
+    def __init__(
+        self, name: str, load: Callable[[], Model], obstacle: Callable[[View], Stop | None]
+    ) -> None:
+        """`obstacle` gives the page to show while the model cannot be loaded."""
+        self._name, self._load, self._obstacle = name, load, obstacle
         self._searched = lru_cache(16)(self._search)
 
     @lazy
     def model(self) -> Model:
-        return load(DEFAULT_MODEL)
+        return self._load()
 
     def visit(self, view: View) -> Stop:
-        if not view.download and not is_at_hand(DEFAULT_MODEL):
-            return Stop([_OFFER], _FORMULA, {"needs_download": True})
+        if instead := self._obstacle(view):
+            return instead
         reader = reader_of(self.model)
         assert isinstance(reader, Seq2SeqReader)
         source = SENTENCE if view.source is None else view.source
@@ -48,7 +53,7 @@ class TranslatePage:
         except InputError as error:  # the form stays, so that the text can be mended
             return Stop([str(error)], _FORMULA, form)
         lead = (
-            f"The encoder of {DEFAULT_MODEL} reads the whole sentence. Its decoder then writes the "
+            f"The encoder of {self._name} reads the whole sentence. Its decoder then writes the "
             "translation a token at a time, and looks back at the source through cross-attention."
         )
         lost = reader.lost_text(source + (view.target or ""))
@@ -57,7 +62,7 @@ class TranslatePage:
     def script(self, view: View, source: str) -> str:
         edits = ", ".join(f"gf.{edit!r}" for edit in _edits(tuple(view.off)))
         return (
-            f"import glassformer as gf\n\nmodel = gf.load({DEFAULT_MODEL!r})\n"
+            f"import glassformer as gf\n\nmodel = gf.load({self._name!r})\n"
             f"(result,) = gf.translate(model, {source!r}, to={view.to!r}, edits=[{edits}])\n"
             "print(result.text)\nprint(result.alignment())\n"
         )
@@ -109,6 +114,15 @@ class TranslatePage:
             "shape": {kind: stack.shape[:2] for kind, stack in stacks.items()},
             "beams": _beams(search, labels),
         }
+
+
+def _offer(view: View) -> Stop | None:
+    if view.download or is_at_hand(DEFAULT_MODEL):
+        return None
+    return Stop([_OFFER], _FORMULA, {"needs_download": True})
+
+
+FROM_HUB = TranslatePage(DEFAULT_MODEL, lambda: load(DEFAULT_MODEL), _offer)
 
 
 def _edits(names: tuple[str, ...]) -> list[Edit]:

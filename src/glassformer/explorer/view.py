@@ -46,6 +46,7 @@ class View(Strict):
     head: Index | None = None
     position: Index | None = None
     neuron: Index | None = None
+    norm: Literal[1, 2] = 1
     temperature: float = 1
     top_k: Index = 0
     top_p: float = 1
@@ -66,6 +67,10 @@ class View(Strict):
         return [
             edit for change in self.changes if change.position is None for edit in change.edits()
         ]
+
+
+class ModelRequest(Strict):
+    name: str | None = None  # by default, the first
 
 
 class ArithmeticRequest(Strict):

@@ -143,9 +143,8 @@ class _ClozeJob(TableJob):
 
     def scorer(self, model: Model) -> WordScorer:
         scorer = super().scorer(model)
-        for row, stimulus, _ in self.stimuli.placed(
-            self.stimuli
-        ):  # so that any error comes at once
+        # Every row is checked first, so that any error comes at once.
+        for row, stimulus, _ in self.stimuli.placed(self.stimuli):
             context = _joined(scorer, stimulus)
             place = f"{self.table.place(row.line)}: the context"
             if scorer.is_masked:

@@ -102,6 +102,11 @@ def pairs_table(
 def _read(file: TextFile, names: Sequence[Column], options: FileOptions) -> Table:
     table = read_table(file, names, True, options, options.get("exact_csv", False))
     assert table  # plain text has been refused
+    if len(table.columns) == 1:
+        raise InputError(
+            f"{table.name} has one column, and a pair needs two. If its sentences are on alternate "
+            "lines, give --alternating good-first or bad-first. Or else name its --separator."
+        )
     return table
 
 

@@ -194,14 +194,16 @@ class _SurprisalJob(TableJob):
 
     @contextmanager
     def beside(self, output: Path | None) -> Iterator[None]:
+        path = output and output.with_name(f"{output.name}.npy")
         if self._vectors is None:
+            if path and path.exists():
+                warn(f"{path} has the vectors of an earlier run, which may not fit this table.")
             yield
-        elif output is None:
+        elif path is None:
             raise InputError(
                 "Vectors go to OUTPUT.npy, so the table needs a file. Name one with -o."
             )
         else:
-            path = output.with_name(f"{output.name}.npy")
             with vector_file(path, self._vectors.width) as self._vector_file:
                 yield
 

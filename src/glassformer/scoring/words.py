@@ -15,6 +15,7 @@ from ..engine.unembedding import Translator
 from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_list
+from ..text.blanks import BLANK
 from ..text.tokenizer import Token
 from .correction import CORRECTIONS, Correction
 from .reading.left_to_right import LeftToRight, start_ids
@@ -135,6 +136,11 @@ class WordScorer:
         self.window = Sliding.checked(model.config, options.get("window"), None).window
         lens = options.get("layers"), options.get("translators")
         self.probe = Probe.checked(runner_of(model), options.get("edits"), *lens)
+        if "context_words" in self.reading.settings and self.probe.has_positions:
+            raise InputError(
+                "With context_words each word is read in a text of its own, so an edit cannot name "
+                "a position."
+            )
 
     @property
     def settings(self) -> dict[str, object]:
@@ -210,6 +216,10 @@ class WordScorer:
 
     def _compose(self, regions: Sequence[str], context: str) -> JoinedText:
         _check_texts(regions)
+        if self.is_masked and any(map(BLANK.search, regions)):
+            reader_of(self.model).warn_once(
+                "A blank is scored as the characters that spell it. cloze and next fill one."
+            )
         spaced = self._leading_space and not reader_of(self.model).adds_space
         return compose(regions, context, join=self.join, leading_space=spaced)
 
@@ -266,7 +276,10 @@ def _reading(model: Model, options: SurprisalOptions) -> Reading:
     sliding = Sliding.checked(model.config, options.get("window"), options.get("stride"))
     if isinstance(reader, MaskedReader):
         if not bos or token is not None or limit is not None:
-            reader.refuse_masked("Choosing the start token or the number of context words")
+            raise InputError(
+                "A masked model reads a whole text between tokens of its own, so it takes no "
+                "--no-bos, --start-token or --context-words."
+            )
         if "correction" in options:
             reader.warn_once("A masked model has no corrected surprisal, so correction is ignored.")
         return Masked(model, reader, sliding, masking)

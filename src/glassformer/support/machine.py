@@ -11,6 +11,8 @@ from pathlib import Path
 
 def usable_cores(root: Path = Path("/")) -> int:
     """Physical cores within the affinity mask, and no more than the container's CPU quota."""
+    if sys.platform == "emscripten":
+        return 1
     if hasattr(os, "sched_getaffinity"):
         # Two hardware threads of one core share its arithmetic units and its path to memory.
         topology = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
@@ -29,6 +31,8 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 def available_memory(root: Path = Path("/")) -> float:
     """Bytes that can be allocated without swapping; infinite where the system does not say."""
+    if sys.platform == "emscripten":
+        return 1e9  # a browser does not say, and ends a tab that takes much more
     if sys.platform != "linux":
         import psutil
 

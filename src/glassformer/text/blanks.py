@@ -3,6 +3,6 @@
 import re
 
 BLANK = re.compile(
-    r"(?<!\w)__+(?!\w)|(?<= )_$|\uff3f+|\uff08\s*\uff09|\[(?:MASK|BLANK)\]|<(?:mask|blank)>",
+    r"(?<!\w)(?:___+|__(?!\w))|(?<= )_$|\uff3f+|\uff08\s*\uff09|\[(?:MASK|BLANK)\]|<(?:mask|blank)>",
     re.IGNORECASE,
 )

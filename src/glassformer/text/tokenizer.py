@@ -106,6 +106,10 @@ class Tokenizer(ABC):
         """Where the stretches begin that it tokenizes one by one: words and punctuation."""
         return {token.start for token in self.tokens(text) if token.bytes.startswith(b" ")}
 
+    def _special_ids(self) -> dict[str, int]:
+        """By name, for a checkpoint's own tokenizer."""
+        return {}
+
     def _added_names(self) -> dict[int, str]:
         """The tokens that were added to its vocabulary, special or not, except white space."""
         return {}

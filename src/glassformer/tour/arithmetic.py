@@ -9,7 +9,7 @@ import numpy as np
 from ..core.weights import Floats
 from ..support import checks
 from ..support.ranking import top_indices
-from .lesson import Focus, Lesson, capped, quoted
+from .lesson import Focus, Lesson, capped, norm_name, quoted
 
 _TERMS_SHOWN = 8
 
@@ -51,8 +51,9 @@ def linear(lesson: Lesson, focus: Focus, neuron: int) -> Working:
 def norm(lesson: Lesson, focus: Focus, index: int) -> Working:
     checks.whole("index", index, 0, lesson.config.d_model - 1)
     values, at = lesson.block(focus.layer), focus.position
-    x, w = values["resid_pre"][at].astype(float), lesson.anatomy.blocks[focus.layer].ln1
-    is_rms = not lesson.anatomy.centres(f"blocks.{focus.layer}.ln1")
+    arriving, ln = lesson.normed(focus)
+    x, w = values[arriving][at].astype(float), getattr(lesson.anatomy.blocks[focus.layer], ln)
+    is_rms = not lesson.anatomy.centres(f"blocks.{focus.layer}.{ln}")
     gain = float(w.weight.read()[index])
     steps = [("It arrives as", x[index])]
     if not is_rms:
@@ -65,10 +66,10 @@ def norm(lesson: Lesson, focus: Focus, index: int) -> Working:
         bias = float(w.bias.read()[index])
         steps.append((f"Plus its learned bias, {bias:.4f}", steps[-1][1] + bias))
     return Working(
-        f"Number {index} of {quoted(lesson.labels[at])}, through block {focus.layer}'s first norm",
+        f"Number {index} of {quoted(lesson.labels[at])}, through {norm_name(focus)}",
         "x / √mean(x²) × gain" if is_rms else "(x − mean) / deviation × gain + bias",
         steps,
-        float(values["ln1.out"][at, index]),
+        float(values[f"{ln}.out"][at, index]),
     )
 
 

@@ -47,20 +47,23 @@ def why(lesson: Lesson, focus: Focus) -> Stop:
 
 def hull(lesson: Lesson, focus: Focus) -> Stop:
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
-    shares = values["attn.pattern"][head, at, : at + 1]
-    plane, kept = principal_plane(lesson.compared(focus)[2][: at + 1])
+    first = lesson.first_key(focus)
+    labels, shares = lesson.labels[first : at + 1], values["attn.pattern"][head, at, first : at + 1]
+    plane, kept = principal_plane(lesson.compared(focus)[2][first : at + 1])
     strongest = int(shares.argmax())
+    band = f" This block sees only the latest {len(labels):,} positions." if first else ""
     return Stop(
         [
             f"Every position offers a value: a vector of {lesson.config.d_head} numbers. A head takes "
-            "a weighted average of them, with weights between 0 and 1 that sum to 1.",
+            f"a weighted average of them, with weights between 0 and 1 that sum to 1.{band}",
             "Such a mixture can never leave the shape that the values span, their convex hull. In head "
             f"{focus.layer}.{head}, {quoted(lesson.labels[at])} is pulled most towards "
-            f"{quoted(lesson.labels[strongest])}, with {percent(shares[strongest])}.",
+            f"{quoted(labels[strongest])}, with {percent(shares[strongest])}.",
         ],
         "z = w₁·v₁ + w₂·v₂ + …,  each w ≥ 0,  w₁ + w₂ + … = 1",
         {
-            "labels": lesson.labels[: at + 1],
+            "first": first,
+            "labels": labels,
             "points": plane,
             "weights": shares,
             "mixture": shares @ plane,
@@ -196,6 +199,9 @@ def heads(lesson: Lesson, focus: Focus) -> Stop:
     sharing = ""
     if group_size > 1:
         sharing = f" Here each {group_size} heads share their keys and values, to save memory."
+    resting = "others spread their attention widely"
+    if (sink := lesson.survey.sink) is not None:
+        resting = f"many rest on {quoted(lesson.labels[sink])}, at position {sink}"
     biased = f"blocks.{focus.layer}.attn.b_O" in lesson.model.weights
     total = "z₁·W_O₁ + z₂·W_O₂ + … + b" if biased else "z₁·W_O₁ + z₂·W_O₂ + …"
     is_normed = lesson.has(focus.layer, "ln1_post.out")
@@ -205,7 +211,7 @@ def heads(lesson: Lesson, focus: Focus) -> Stop:
             f"One set of weights can follow only one kind of relation, so each block runs "
             f"{counted(config.n_heads, 'head')} side by side, "
             f"{config.n_heads * config.n_layers} in all. Some look one token back, some at an earlier "
-            f"copy of a word, and many rest on the first token.{sharing}",
+            f"copy of a word, and {resting}.{sharing}",
             f"A last linear map widens each head's {config.d_head} numbers to {config.d_model:,}, and "
             f"these writes are added up{ending}. "
             f"For {quoted(lesson.labels[at])} in block {focus.layer}, head "

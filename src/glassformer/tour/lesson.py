@@ -37,6 +37,7 @@ class Focus:
     neuron: int | None = None  # None is whichever fires most
     sampling: Sampling = field(default_factory=Sampling)
     seed: int = 1
+    norm: int = 1  # a block's first, before attention, or its second
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,11 @@ class Lesson:
         q, k, v = (values[f"attn.{name}"] for name in names)
         return q[:, focus.head], k[:, group], v[:, group]
 
+    def normed(self, focus: Focus) -> tuple[str, str]:
+        """The tap of what arrives at the focus's norm, and that norm's name."""
+        is_after_attention = focus.norm == 2 and self.has(focus.layer, "resid_mid")
+        return "resid_mid" if is_after_attention else "resid_pre", f"ln{focus.norm}"
+
     def widening_name(self, layer: int) -> str:
         return "gate" if self.anatomy.blocks[layer].mlp.gated else "in"
 
@@ -229,6 +235,10 @@ class Lesson:
 
 def _within(prefix: str, values: Values) -> Values:
     return {name.removeprefix(prefix): x for name, x in values.items() if name.startswith(prefix)}
+
+
+def norm_name(focus: Focus) -> str:
+    return f"block {focus.layer}'s {'first' if focus.norm == 1 else 'second'} norm"
 
 
 def quoted(label: str) -> str:

@@ -9,7 +9,7 @@ from ..core.weights import Floats
 from ..lens.nearest import embeddings, neighbours, similarities
 from ..support.ranking import top_indices
 from ..text.display import percent, visible
-from .lesson import Focus, Lesson, Stop, counted, length, principal_plane, quoted
+from .lesson import Focus, Lesson, Stop, counted, length, norm_name, principal_plane, quoted
 
 _FORMULAS = {"gelu": "GELU", "gelu_tanh": "GELU", "relu": "ReLU", "silu": "SiLU"}
 
@@ -108,15 +108,16 @@ def linear(lesson: Lesson, focus: Focus) -> Stop:
 
 def norm(lesson: Lesson, focus: Focus) -> Stop:
     values, at = lesson.block(focus.layer), focus.position
-    x, scale = values["resid_pre"][at], values["ln1.scale"][at, 0]
-    normalized, out = values["ln1.normalized"][at], values["ln1.out"][at]
+    arriving, ln = lesson.normed(focus)
+    x, scale = values[arriving][at], values[f"{ln}.scale"][at, 0]
+    normalized, out = values[f"{ln}.normalized"][at], values[f"{ln}.out"][at]
     steps = {"The vector that arrives": x}
-    if not lesson.anatomy.centres(f"blocks.{focus.layer}.ln1"):
+    if not lesson.anatomy.centres(f"blocks.{focus.layer}.{ln}"):
         steps |= {"Divide by the root mean square": normalized, "Learned scale": out}
         recipe = f"divide by the root mean square, {scale:.3f}. This RMS norm takes off no mean"
         learned, formula = "scale", "y = x / √mean(x²) · gain"
     else:
-        mean = values["ln1.mean"][at, 0]
+        mean = values[f"{ln}.mean"][at, 0]
         steps |= {"Subtract the mean": x - mean, "Divide by the spread": normalized}
         steps |= {"Learned scale and shift": out}
         recipe = f"subtract the mean, {mean:.3f}, and divide by the standard deviation, {scale:.3f}"
@@ -125,7 +126,7 @@ def norm(lesson: Lesson, focus: Focus) -> Stop:
         [
             "Vectors grow and drift on their way through the model, so each layer first puts its "
             "input in balance, like weighing a load before a flight.",
-            f"For {quoted(lesson.labels[at])} in block {focus.layer}: {recipe}. Then each of the "
+            f"For {quoted(lesson.labels[at])} in {norm_name(focus)}: {recipe}. Then each of the "
             f"{len(x):,} numbers gets a learned {learned} of its own.",
         ],
         formula,
@@ -185,6 +186,9 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
     curve = ops.numpy(ops.activate(ops.array(inputs[None]), activation))[0]
     biased = f"blocks.{focus.layer}.mlp.b_out" in lesson.model.weights
     gate, wide, narrow = (f"·W_{n} + b_{n}" if biased else f"·W_{n}" for n in ("gate", "in", "out"))
+    squashing = "sets negative ones to 0"
+    if curve.min() < 0:
+        squashing = f"squashes negative ones, to between {curve.min():.2f} and 0".replace("-", "−")
     ending = "A second map narrows them again."
     neurons = f"{name}(x{wide})"
     if gates is not None:
@@ -198,11 +202,11 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
     return Stop(
         [
             f"A linear map widens the {lesson.config.d_model:,} numbers to {len(pre):,}, called "
-            f"neurons. {name} lets positive ones through and squashes negative ones to nearly 0. "
-            + ending,
+            f"neurons. {name} lets positive ones through and {squashing}. {ending}",
             "That bend is what lets the model do more than one linear map could. For "
             f"{quoted(lesson.labels[at])} in block {focus.layer}, {counted(firing, 'neuron')} "
-            f"{'fires' if firing == 1 else 'fire'}, which is {firing / len(pre):.0%} of them.",
+            f"{'fires' if firing == 1 else 'fire'}, which is {firing / len(pre):.0%} of them."
+            + _negative_neurons(pre, post),
         ],
         f"y = {neurons}{narrow}",
         {
@@ -217,3 +221,11 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
             "top": [{"neuron": i, "pre": pre[i], "bent": bent[i], "post": post[i]} for i in top],
         },
     )
+
+
+def _negative_neurons(pre: Floats, post: Floats) -> str:
+    """Each is small, but there are many, and a gate's partner may be large."""
+    share = (length(post[pre < 0]) / (length(post) or 1)) ** 2
+    if share < 0.2:
+        return ""
+    return f" The others are not silent: together they have {share:.0%} of the outputs' sum of squares."

@@ -1,5 +1,6 @@
 """Stops 1 to 3: the model from outside. Text becomes tokens, and tokens a distribution."""
 
+import platform
 import threading
 from contextlib import suppress
 from functools import cache
@@ -26,13 +27,18 @@ def tokens(lesson: Lesson, focus: Focus) -> Stop:
     ids = [token for token in lesson.ids if token < own.vocab_size]
     has_start = len(ids) > 1 and ids[0] == reader_of(lesson.model).special_ids.start
     text = own.decode(ids[1:] if has_start else ids)
-    other = next(iter(_fetch_gpt35_tokenizer()), None)
+    in_browser = platform.system() == "Emscripten"
+    other = None if in_browser else next(iter(_fetch_gpt35_tokenizer()), None)
     vocabularies = [_vocabulary(lesson.model.name, own, ids)]
     if other:
         vocabularies.append(_vocabulary("GPT-3.5 (cl100k_base)", other, other.encode(text)))
         comparison = (
             f"GPT-3.5 has {other.vocab_size:,} pieces to choose from, and cuts the same text into "
             f"{vocabularies[1]['count']:,}."
+        )
+    elif in_browser:
+        comparison = (
+            "An installed Glassformer also cuts the text as GPT-3.5 does. A browser cannot."
         )
     else:
         comparison = (
@@ -60,10 +66,16 @@ def function(lesson: Lesson, focus: Focus) -> Stop:
     ranks = np.unique(np.geomspace(1, len(probs), 160).round().astype(int))
     top = [{"label": lesson.label(i), "prob": probs[i]} for i in top_indices(probs, 6)]
     shown = range(max(0, len(lesson.ids) - 7), len(lesson.ids))
+    real, spare = lesson.model.tokenizer.vocab_size, ""
+    if len(probs) > real:
+        spare = (
+            f" There are only {real:,} tokens. The other {len(probs) - real:,} numbers pad the table "
+            "to a size that is quick to multiply, and are never drawn."
+        )
     return Stop(
         [
             f"The whole model is one function. Up to {context:,} tokens go in, and {len(probs):,} "
-            "numbers come out: for every token, the probability that it comes next.",
+            f"numbers come out: for every token, the probability that it comes next.{spare}",
             f"Here {quoted(lesson.label(int(probs.argmax())))} leads with {percent(ordered[0])}, "
             f"and it takes {counted(half, 'token')} to reach half of the probability.",
             "Nothing in it is random: the same tokens always give the same numbers.",

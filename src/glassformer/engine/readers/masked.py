@@ -21,8 +21,8 @@ class MaskedReader(PromptReader):
     def refuse_masked(self, feature: str) -> None:
         raise InputError(
             f"{feature} needs a model that predicts the next token, and this {self.config.family} "
-            "model is a masked model. For that there are next, cloze, surprisal, pairs, word_vectors, "
-            "trace, edits, attention, logit_lens, gradients, saliency, sweep and patch."
+            "model is a masked model. It works with next, cloze, surprisal, pairs, suite, "
+            "word_vectors, trace, edits, attention, logit_lens, gradients, saliency, sweep and patch."
         )
 
     def read(self, prompt: Prompt, options: PromptOptions | None = None) -> list[int]:
@@ -32,6 +32,11 @@ class MaskedReader(PromptReader):
         if isinstance(prompt, str):
             self.refuse_far_too_long(prompt)
             tokens = self._tokens(prompt, options.get("special", False))
+            if tokens and tokens[-1].id == self.mask:
+                self.warn_once(
+                    "Nothing follows the blank, so the model expects punctuation there, and a word "
+                    "gets far too little. End the sentence, as in 'The cat chased the ___.'"
+                )
             ids = [token.id for token in tokens]
         elif is_list(prompt) and not isinstance(prompt, Set):
             ids = list(as_python(prompt))

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from ...checkpoints.tensors import save_tensors
 from ...core.config import Config
@@ -46,6 +45,8 @@ def write_trace(
 
 
 def read_trace(path: str | os.PathLike[str]) -> dict[str, Any]:
+    from safetensors import SafetensorError, safe_open
+
     try:
         with safe_open(os.path.expanduser(path), "numpy") as file:  # noqa: PTH111
             description = json.loads((file.metadata() or {})[_KEY])

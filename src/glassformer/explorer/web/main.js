@@ -1,6 +1,6 @@
 // Holds the state, asks for its view, and hands the answer to the panels.
 
-import { byId, html, show, whileNotPressing } from "./dom.js";
+import { button, byId, html, show, whileNotPressing } from "./dom.js";
 import { twinOf } from "./examples.js";
 import { numberOf } from "./order.js";
 import { connectAppearance } from "./panels/appearance.js";
@@ -15,17 +15,17 @@ import { drawPath } from "./panels/path.js";
 import { chosenOn, drawStage } from "./panels/stage.js";
 import { drawTokens } from "./panels/tokens.js";
 import { connectTransport, drawTransport, pause } from "./panels/transport.js";
-import { fetchOutline, fetchView, fetchWorking, handout, Unavailable } from "./source.js";
-import { DEFAULTS, readState, writeState } from "./state.js";
+import { retrying, retryNow, Unavailable } from "./retry.js";
+import { fetchOutline, fetchView, fetchWorking, handout } from "./source.js";
+import { DEFAULTS, linkTo, readState, withoutPositions, writeState } from "./state.js";
 
-/** @import { App, Context, Reply, State } from "./types.js" */
+/** @import { App, Context, Reply, State, Sum } from "./types.js" */
 
-const RETRY_MS = 1500;
 const PANELS = [drawModels, drawTokens, drawMinimap, drawPath, drawStage, drawCandidates];
 
 let state = DEFAULTS;
 let asking = false;
-let retry = 0;
+let clicks = 0; // on numbers. Only the last opens its arithmetic
 /** @type {string | undefined} */
 let lastGesture;
 /** @type {Context | undefined} */
@@ -51,33 +51,48 @@ function enter(next, isNewEntry) {
   state = next.page === "compare" ? { ...next, other: next.other ?? twinOf(next.prompt) } : next;
   writeState(state, isNewEntry);
   drawControls(state);
+  retryNow();
   refresh();
 }
 
-// One request is out at a time. If the state has moved on when it returns, its reply is dropped.
+/** @type {Context["attempt"]} */
+async function attempt(request, isWanted) {
+  let hasFailed = false;
+  const answer = await retrying(request, isWanted, (error) => {
+    hasFailed = true;
+    report(error);
+  });
+  if (hasFailed && answer !== undefined) byId("error").hidden = true;
+  return answer;
+}
+
+// One view is asked for at a time. If the state has moved on when it returns, its reply is dropped.
 async function refresh() {
+  document.body.ariaBusy = "true";
   if (asking) return;
   asking = true;
-  document.body.ariaBusy = "true";
-  clearTimeout(retry);
   for (let asked; asked !== state; ) {
     asked = state;
-    try {
-      if (!handout && state.model === null) {
-        const { choice = "" } = await fetchOutline(null);
-        enter({ ...state, model: choice }, false);
-        continue;
-      }
-      const reply = await fetchView(asked);
-      await whileNotPressing();
-      if (asked === state) draw(reply);
-    } catch (error) {
-      if (asked === state) report(error);
-      if (error instanceof Unavailable) retry = setTimeout(refresh, RETRY_MS);
+    const isWanted = () => asked === state;
+    if (!handout && state.model === null) {
+      const outline = await attempt(() => fetchOutline(null), isWanted);
+      if (outline) enter({ ...state, model: outline.choice ?? "" }, false);
+      continue;
     }
+    const reply = await attempt(() => fetchView(state), isWanted);
+    await whileNotPressing();
+    if (reply && isWanted()) draw(reply);
   }
   asking = false;
   document.body.ariaBusy = "false";
+}
+
+/** @type {(view: State, kind: Sum, index: number, position: number) => Promise<void>} */
+async function explain(view, kind, index, position) {
+  const [click, now] = [++clicks, state];
+  const request = () => fetchWorking({ ...view, position }, kind, index);
+  const working = await attempt(request, () => click === clicks && state === now);
+  if (working) showWorking(working);
 }
 
 /** @param {Reply} reply */
@@ -90,14 +105,12 @@ function draw(reply) {
     focus,
     live,
     set,
-    report,
+    attempt,
     goTo: (changes) => (live ? () => set(changes) : undefined),
     visit: (name, changes) => () =>
       set({ page: "stop", stop: numberOf(model, name), ...(live && changes) }),
     explain: (kind, index, position = focus.position) =>
-      live
-        ? () => fetchWorking({ ...view, position }, kind, index).then(showWorking, report)
-        : undefined,
+      live ? () => explain(view, kind, index, position) : undefined,
   };
   byId("error").hidden = true;
   document.body.dataset.page = state.page;
@@ -109,18 +122,28 @@ function draw(reply) {
 /** @param {unknown} error */
 function report(error) {
   pause();
-  // A bad link leaves nothing on the page with which to mend it.
-  const anyModel = new URLSearchParams(location.search);
-  anyModel.delete("model");
   const message = error instanceof Error ? error.message : String(error);
-  const isOtherModel = message.startsWith("This link is for the model");
-  const way = isOtherModel
-    ? html("a", { href: `?${anyModel}` }, "Open it with this explorer's model")
-    : !shown && html("a", { href: "./" }, "Start afresh");
-  show("error", `${message} `, way);
+  show("error", `${message} `, wayOut(message));
   if (!shown) show("stage");
   byId("error").hidden = false;
-  document.body.ariaBusy = String(asking);
+  document.body.ariaBusy = String(asking && !(error instanceof Unavailable));
+}
+
+/** A bad link leaves nothing on the page with which to mend it.
+ * @param {string} message */
+function wayOut(message) {
+  if (message.startsWith("This link is for the model")) {
+    // Its token ids and the numbers of its parts would mean other things here.
+    const parts = { changes: [], layer: null, head: null, neuron: null };
+    const href = linkTo({ ...state, ...withoutPositions(state), ...parts, added: [], model: null });
+    return html("a", { href }, "Open its text with this explorer's model");
+  }
+  if (message.startsWith("That needs the model")) {
+    const page = state.page === "stop" ? "stop" : "map";
+    const click = () => set({ ...DEFAULTS, page, stop: state.stop });
+    return button({ click }, "Back to the prepared tour");
+  }
+  return !shown && html("a", { href: "./" }, "Start afresh");
 }
 
 const app = { set, state: () => state, shown: () => shown };

@@ -1,4 +1,7 @@
-// Where the numbers come from: the server, or the data inside an exported handout.
+// Where the numbers come from: the server, a site's worker, or the data inside an exported handout.
+
+import { Unavailable } from "./retry.js";
+import { askSite, site } from "./site/host.js";
 
 /**
  * @import { Outline, Reply, Scene, State, Stop, Sum, Working } from "./types.js"
@@ -16,25 +19,24 @@ const embedded = document.getElementById("handout")?.textContent;
 /** @type {Handout | null} */
 export const handout = embedded ? JSON.parse(embedded) : null;
 
-/** The server is stopped or busy, so the same request may work later. */
-export class Unavailable extends Error {}
-
 /** @type {{request: string, reply: Reply} | undefined} */
 let latest;
 
-/**
- * @param {string} route
- * @param {object} [body]
- */
-async function ask(route, body) {
+/** @type {(route: string, body: object) => Promise<import("./site/host.js").Answer>} */
+async function askServer(route, body) {
   const headers = { "Content-Type": "application/json" };
-  const options = body && { method: "POST", headers, body: JSON.stringify(body) };
+  const options = { method: "POST", headers, body: JSON.stringify(body) };
   const response = await fetch(`api/${route}`, options).catch(() => {
     throw new Unavailable("The explorer does not answer. This page goes on when it is back.");
   });
-  const answer = await response.json().catch(() => ({}));
-  if (response.status === 503) throw new Unavailable(`${answer.error} This one will try again.`);
-  if (!response.ok) throw new Error(answer.error ?? `The server failed (${response.status}).`);
+  return { status: response.status, answer: await response.json().catch(() => ({})) };
+}
+
+/** @type {(route: string, body: object) => Promise<any>} */
+async function ask(route, body) {
+  const { status, answer } = await (site ? askSite(site, route, body) : askServer(route, body));
+  if (status === 503) throw new Unavailable(`${answer.error} This one will try again.`);
+  if (status !== 200) throw new Error(answer.error ?? `The server failed (${status}).`);
   return answer;
 }
 
@@ -43,8 +45,7 @@ async function ask(route, body) {
 const viewOf = (state) => ({ ...state, part: undefined });
 
 /** @type {(name: string | null) => Promise<Outline>} */
-export const fetchOutline = (name) =>
-  ask(name === null ? "model" : `model?${new URLSearchParams({ name })}`);
+export const fetchOutline = (name) => ask("model", { name });
 
 /** @type {(state: State) => Promise<Reply>} */
 export async function fetchView(state) {

@@ -14,6 +14,7 @@ export const DEFAULTS = {
   head: null,
   position: null,
   neuron: null,
+  norm: 1,
   temperature: 1,
   top_k: 0,
   top_p: 1,
@@ -48,6 +49,7 @@ const NUMBERS = /** @type {const} */ ([
   "head",
   "position",
   "neuron",
+  "norm",
   "temperature",
   "top_k",
   "top_p",
@@ -75,11 +77,8 @@ export function readState() {
   return state;
 }
 
-/**
- * @param {State} state
- * @param {boolean} isNewEntry Whether Back should return to the state before.
- */
-export function writeState(state, isNewEntry) {
+/** @param {State} state */
+export function linkTo(state) {
   const query = new URLSearchParams();
   if (location.protocol === "file:") query.set("stop", String(state.stop));
   else query.set("prompt", state.prompt);
@@ -92,9 +91,18 @@ export function writeState(state, isNewEntry) {
     const baseline = change.baseline == null ? "" : `~${change.baseline}`;
     query.append("change", `${keyOf(change)}*${change.factor}${baseline}`);
   }
-  if (location.search === `?${query}`) return;
+  return `?${query}`;
+}
+
+/**
+ * @param {State} state
+ * @param {boolean} isNewEntry Whether Back should return to the state before.
+ */
+export function writeState(state, isNewEntry) {
+  const link = linkTo(state);
+  if (location.search === link) return;
   try {
-    history[isNewEntry ? "pushState" : "replaceState"](null, "", `?${query}`);
+    history[isNewEntry ? "pushState" : "replaceState"](null, "", link);
   } catch {
     // Safari limits how often this may be done, and some viewers forbid it. The view still works.
   }

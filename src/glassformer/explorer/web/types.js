@@ -20,6 +20,7 @@
  * @property {number | null} head
  * @property {number | null} position
  * @property {number | null} neuron
+ * @property {number} norm A block's first or second.
  * @property {number} temperature
  * @property {number} top_k
  * @property {number} top_p
@@ -84,7 +85,7 @@
  * @property {Focus} focus
  * @property {boolean} live False in a handout, which has no server to ask.
  * @property {Set} set
- * @property {(error: unknown) => void} report
+ * @property {<T>(request: () => Promise<T>, isWanted: () => boolean) => Promise<T | undefined>} attempt
  * @property {(changes: Partial<State>) => Action} goTo
  * @property {(stop: string, changes?: Partial<State>) => () => void} visit
  * @property {(kind: Sum, index: number, position?: number) => Action} explain

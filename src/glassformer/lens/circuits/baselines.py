@@ -10,8 +10,6 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
 from ...checkpoints.tensors import save_tensors
 from ...core.edits import Apply, Edit
@@ -64,10 +62,14 @@ def own_text(model: Model) -> OwnText:
     """Sampled once for each model, with a fixed seed, and cached on disk."""
     if model not in _KNOWN:
         path = _cache_path(model)
-        arrays = _read(path, model) or _saved(path, measured_samples(model))
-        tokens, counts = np.unique(arrays.pop("ids"), return_counts=True)
-        _KNOWN[model] = OwnText(arrays, frozenset(tokens[counts > _COMMON * counts.sum()].tolist()))
+        keep_samples(model, _read(path, model) or _saved(path, measured_samples(model)))
     return _KNOWN[model]
+
+
+def keep_samples(model: Model, arrays: dict[str, Any]) -> None:
+    """Takes what `measured_samples` gave, here or where a site was built."""
+    tokens, counts = np.unique(arrays.pop("ids"), return_counts=True)
+    _KNOWN[model] = OwnText(arrays, frozenset(tokens[counts > _COMMON * counts.sum()].tolist()))
 
 
 def measured_samples(model: Model) -> dict[str, Any]:
@@ -162,6 +164,9 @@ def _cache_path(model: Model) -> Path | None:
 
 
 def _read(path: Path | None, model: Model) -> dict[str, Any] | None:
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
     with suppress(OSError, SafetensorError):
         arrays = load_file(path) if path else {}
         if arrays.keys() == {"ids", *part_taps(model)}:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from ...core.weights import Floats, Ints
 from ...engine.model import Model
@@ -78,6 +77,8 @@ def harvest(
 
 def load_harvest(path: str | os.PathLike[str]) -> TopExamples | Activations:
     """Read what `harvest` or `TopExamples.save` wrote. No model is needed."""
+    from safetensors import SafetensorError, safe_open
+
     source = Path(path).expanduser()
     try:
         with safe_open(source, "numpy") as file:

@@ -58,6 +58,10 @@ class Probe:
         return any(isinstance(edit, Apply) for edit in self.edits)
 
     @property
+    def has_positions(self) -> bool:
+        return any(edit.pos is not None for edit in self.edits)
+
+    @property
     def settings(self) -> dict[str, object]:
         """For the record, where they are not the defaults."""
         found: dict[str, object] = {"edits": list(map(_described, self.edits))}

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from ...support.errors import InputError, warn
 from ...tables.table import Row, Table
+from ...text.blanks import BLANK
 from .passages import refuse_blank
 
 T = TypeVar("T")
@@ -78,7 +79,8 @@ class Stimuli:
     def joins(self) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
         """The regions and contexts of each text that is put together from several cells."""
         for texts, contexts in self if self._contexts and self._texts else ():
-            yield from (([text], contexts) for text in texts)
+            if not any(map(BLANK.search, contexts)):  # a word for a blank is joined to nothing
+                yield from (([text], contexts) for text in texts)
 
     def begins_text(self, row: Row) -> bool:
         return True

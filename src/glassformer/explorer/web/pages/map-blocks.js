@@ -8,7 +8,7 @@ import { BOTTOM, TOP } from "./map-layout.js";
 
 /**
  * @import { Child } from "../dom.js"
- * @import { Context } from "../types.js"
+ * @import { Action, Context } from "../types.js"
  * @import { Data, Layout } from "./map-layout.js"
  * @typedef {(data: Data, layout: Layout, context: Context) => Child} Drawing
  */
@@ -22,6 +22,22 @@ const STEPS = {
   add: ["stack", "clear", "quiet"],
   "feed-forward": ["mlp", "wash", ""],
 };
+
+/**
+ * Within a column that is a button, the part where each lane crosses it opens that lane's token.
+ * @type {(data: Data, layout: Layout, x: number, width: number, open: (position: number) => Action) => Child}
+ */
+export function crossings({ lanes }, { ys, thickness }, x, width, open) {
+  return lanes.map((position, lane) => {
+    /** @param {Event} event */
+    function click(event) {
+      event.stopPropagation();
+      open(position)?.();
+    }
+    const [y, height] = [ys[lane] - 0.65 * thickness, 1.3 * thickness];
+    return svg("rect", { x, y, width, height, class: "clear", "data-lane": position, click });
+  });
+}
 
 /** @type {Drawing} */
 export function closedBlocks(data, layout, context) {
@@ -45,6 +61,7 @@ export function closedBlocks(data, layout, context) {
         Math.min(6, width / 3),
       ),
       isNumbered && text(x + width / 2, 42, String(layer), "tiny quiet middle"),
+      crossings(data, layout, x, width, (position) => goTo({ layer, neuron: null, position })),
     );
     return pressable(column, `Open block ${layer}`, goTo({ layer, neuron: null }), false);
   });
@@ -76,13 +93,19 @@ export function openBlock(data, layout, context) {
   const columns = data.steps.map(({ name }, step) => {
     const [x, width] = [steps[step], steps[step + 1] - steps[step]];
     const [stop, fill, ink] = STEPS[name];
+    const which = name === "norm" && { norm: step ? 2 : 1 };
     const column = svg(
       "g",
       {},
       box(x, TOP - 24, width, BOTTOM - TOP + 24, fill, 8),
       text(x + width / 2, TOP - 12, name, `${name === "attention" ? "" : "tiny"} middle ${ink}`),
+      crossings(data, layout, x, width, (position) => visit(stop, { ...which, position })),
     );
-    return pressable(column, `Step ${step + 1} of block ${focus.layer}: ${name}`, visit(stop));
+    return pressable(
+      column,
+      `Step ${step + 1} of block ${focus.layer}: ${name}`,
+      visit(stop, { ...which }),
+    );
   });
   const stripes = ys.flatMap((y, lane) =>
     data.steps.flatMap(({ name, stripes }, step) => {
@@ -154,16 +177,22 @@ function additions(data, { steps, thickness }, y) {
  * @param {number} layer
  * @param {[number, number]} span
  */
-function attention({ lanes, links }, { ys, thickness }, context, layer, [left, right]) {
+function attention({ lanes, links, sink }, { ys, thickness }, context, layer, [left, right]) {
   const { focus, reply, live, visit } = context;
   const { queries, keys, heads, weights } = links[layer];
   const isOpen = layer === focus.layer;
   const widest = isOpen ? Math.min(7, thickness / 2.4) : Math.min(3.5, (right - left) / 7);
   return weights.map((weight, i) => {
     const [query, key] = [lanes[queries[i]], lanes[keys[i]]];
-    const opacity = (query === focus.position ? 0.9 : 0.45) * (key ? 1 : 0.25) * weight ** 0.4;
+    const opacity =
+      (query === focus.position ? 0.9 : 0.45) * (key === sink ? 0.25 : 1) * weight ** 0.4;
     const path = curve(left, ys[keys[i]], right, ys[queries[i]]);
-    const mark = line(path, key ? "purple link" : "quiet link", 0.4 + widest * weight, opacity);
+    const mark = line(
+      path,
+      key === sink ? "quiet link" : "purple link",
+      0.4 + widest * weight,
+      opacity,
+    );
     const pair = `${reply.tokens[query]} (${query}) reads ${reply.tokens[key]} (${key})`;
     const open = visit("weights", { head: heads[i], position: query });
     const name = `Head ${layer}.${heads[i]}: ${pair}, ${percent(weight)}`;

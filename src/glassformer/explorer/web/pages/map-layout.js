@@ -4,6 +4,7 @@
  * @typedef {{queries: number[], keys: number[], heads: number[], weights: number[]}} Links
  * @typedef {object} Data
  * @property {number[]} lanes Their positions.
+ * @property {number | null} sink The position on which idle heads rest.
  * @property {number[][][]} streams What enters each block, and leaves the last: by lane and stripe.
  * @property {Links[]} links By block. Queries and keys are lanes.
  * @property {{name: string, stripes: number[][]}[]} steps Those of the open block.
@@ -29,8 +30,12 @@ const STEP_WIDTHS = { norm: 38, attention: 112, add: 32, "feed-forward": 86 };
 
 /** @type {(data: Data, open: number) => Layout} */
 export function layOut({ lanes, links, steps }, open) {
-  const pitch = Math.min(56, (BOTTOM - TOP) / lanes.length);
-  const first = (TOP + BOTTOM - pitch * (lanes.length - 1)) / 2;
+  // Tokens that are left out get a row too, which says how many they are.
+  const drops = lanes.slice(1).map((position, i) => Math.min(2, position - lanes[i]));
+  const rows = runningSums(0, drops);
+  const last = rows[rows.length - 1];
+  const pitch = Math.min(56, (BOTTOM - TOP) / (last + 1));
+  const first = (TOP + BOTTOM - pitch * last) / 2;
 
   const widths = steps.map(({ name }) => STEP_WIDTHS[name]);
   const needed = widths.reduce((sum, width) => sum + width);
@@ -43,7 +48,7 @@ export function layOut({ lanes, links, steps }, open) {
   );
   const stretch = (opened - 2 * PADDING) / needed;
   return {
-    ys: lanes.map((_, lane) => first + pitch * lane),
+    ys: rows.map((row) => first + pitch * row),
     thickness: Math.min(24, 0.52 * pitch),
     edges,
     steps: runningSums(

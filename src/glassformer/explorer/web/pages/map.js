@@ -5,9 +5,9 @@ import { figure } from "../draw/figure.js";
 import { cell } from "../draw/heat.js";
 import { arrow, box, curve, dot, line, pressable, text, token, WIDE } from "../draw/shapes.js";
 import { along, shade } from "../draw/stripes.js";
-import { counted, fitted, percent, shortName, whole } from "../format.js";
+import { clip, counted, fitted, percent, shortName, whole } from "../format.js";
 import { isStill } from "../panels/appearance.js";
-import { closedBlocks, openBlock } from "./map-blocks.js";
+import { closedBlocks, crossings, openBlock } from "./map-blocks.js";
 import { BLOCKS, BOTTOM, EMBEDDING, GUESSES, LOOP, layOut, OUTPUT, TOP } from "./map-layout.js";
 
 /**
@@ -29,6 +29,8 @@ export function map(data, context) {
   const count = context.reply.tokens.length;
   const lanes =
     count > data.lanes.length ? `${data.lanes.length} of its ${whole(count)} tokens` : "";
+  const resting = data.sink !== null && clip(context.reply.tokens[data.sink], 20);
+  const sink = resting ? ` Grey curves read “${resting}”, where idle heads rest.` : "";
   const parts = [inputs, closedBlocks, openBlock, guesses, outputs, wayBack];
   return [
     figure(
@@ -36,7 +38,7 @@ export function map(data, context) {
         title: `One pass of ${shortName(context.model.name)} over your text${lanes && `, with lanes for ${lanes}`}`,
         width: WIDE,
         height: LOOP + 22,
-        note: "Stripes are a vector's first numbers: blue above zero, orange below. Grey curves read the first token, where idle heads rest.",
+        note: `Stripes are a vector's first numbers: blue above zero, orange below.${sink}`,
       },
       parts.map((part) => svg("g", {}, part(data, layout, context))),
       svg("rect", { id: "veil", x: 0, y: 22, width: WIDE, height: LOOP - 32, opacity: 0 }),
@@ -61,7 +63,8 @@ export function playPass() {
 }
 
 /** @type {Drawing} */
-function inputs({ lanes, streams }, { ys, thickness, edges }, context) {
+function inputs(data, layout, context) {
+  const [{ lanes, streams }, { ys, thickness, edges }] = [data, layout];
   const { model, reply, state, focus, goTo, visit } = context;
   const height = Math.min(28, 1.8 * thickness);
   const chips = lanes.map((position, lane) => {
@@ -85,7 +88,7 @@ function inputs({ lanes, streams }, { ys, thickness, edges }, context) {
     return [
       pressable(chip, name, goTo({ position }), false),
       text(EMBEDDING - 2, ys[lane], String(reply.ids[position]), "tiny quiet end"),
-      isAfterGap && line(`M0 ${(ys[lane] + ys[lane - 1]) / 2}H${BLOCKS}`, "quiet dashed"),
+      isAfterGap && gap(lanes[lane - 1], position, (ys[lane] + ys[lane - 1]) / 2, context),
     ];
   });
   const embedding = box(
@@ -96,6 +99,9 @@ function inputs({ lanes, streams }, { ys, thickness, edges }, context) {
     "blue-wash",
     6,
   );
+  const vectors = crossings(data, layout, EMBEDDING, BLOCKS - EMBEDDING, (position) =>
+    visit("latent", { position }),
+  );
   const stripes = ys.flatMap((y, lane) =>
     along(streams[0][lane], EMBEDDING + 5, y, BLOCKS - EMBEDDING - 5, thickness),
   );
@@ -104,7 +110,7 @@ function inputs({ lanes, streams }, { ys, thickness, edges }, context) {
   return [
     pressable(text(60, TOP - 16, "token, id", "small bold middle"), "Tokens", visit("tokens")),
     pressable(text(BLOCKS - 3, TOP - 16, "embed", "small bold end"), "Embedding", visit("latent")),
-    pressable(embedding, "Each token's vector", visit("latent"), false),
+    pressable(svg("g", {}, embedding, vectors), "Each token's vector", visit("latent"), false),
     shade(stripes, 0.85),
     chips,
     line(`M${BLOCKS + 2} 18v-8H${middle - 52}m104 0H${end - 2}v8`, "quiet"),
@@ -114,6 +120,23 @@ function inputs({ lanes, streams }, { ys, thickness, edges }, context) {
       visit("stack"),
     ),
   ];
+}
+
+/**
+ * Stands for the tokens between two lanes.
+ * @type {(before: number, after: number, y: number, context: Context) => SVGElement}
+ */
+function gap(before, after, y, { focus, goTo }) {
+  const name = `${counted(after - before - 1, "token")} left out`;
+  const marks = svg(
+    "g",
+    {},
+    box(0, y - 7, BLOCKS, 14, "clear"),
+    text(0, y, name, "tiny quiet"),
+    line(`M${EMBEDDING} ${y}H${BLOCKS}`, "quiet dashed"),
+  );
+  const position = after > focus.position ? before + 1 : after - 1;
+  return pressable(marks, `${name}. Show them`, goTo({ position }));
 }
 
 /** @type {Drawing} */
@@ -138,7 +161,12 @@ function guesses({ guesses }, { edges }, { focus, visit }) {
       isLabelled && svg("g", slant, token(0, 0, label, style, 9)),
     );
     const name = `After ${depth ? `block ${depth - 1}` : "the embedding"}: ${label} ${percent(prob)}`;
-    return pressable(group, name, visit("stack"), false);
+    return pressable(
+      group,
+      name,
+      visit("stack", { layer: Math.max(0, depth - 1), neuron: null }),
+      false,
+    );
   });
   return [
     marks,
@@ -158,7 +186,7 @@ function outputs({ top }, { ys, edges, thickness }, { reply, state, visit }) {
       text(WIDE - 8, y + 16, about, "tiny quiet end"),
       rows,
     );
-    return pressable(marks, title, visit(stop));
+    return pressable(marks, title, visit(stop, { position: null })); // it shows the last token's
   }
   const scores = top.map(({ label, logit }, i) => [
     token(OUTPUT + 10, 64 + 21 * i, label, "tiny", 11),

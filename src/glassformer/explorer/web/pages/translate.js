@@ -37,6 +37,7 @@ export function translate(data, context) {
     const click = () => context.set({ download: true });
     return [button({ class: "primary", "data-key": "download", click }, "Download it")];
   }
+  if (!data.languages) return [];
   if (!data.words) return [form(data, context)];
   return [
     [form(data, context), outcome(data, context), links(data, context), heads(data, context)],

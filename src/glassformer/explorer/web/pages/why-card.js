@@ -108,17 +108,16 @@ let harvested;
 
 /** A button that harvests every neuron's passages from the model's own text, or its progress.
  * @param {Context} context */
-function offerExamples({ state, set, report }) {
+function offerExamples({ state, set, attempt }) {
   async function harvest() {
-    try {
-      harvested = { done: 0, total: 1 };
-      set({}, "harvest");
-      while (harvested.done < harvested.total) {
-        harvested = await fetchMoreExamples(state);
-        set({}, "harvest");
-      }
-    } catch (error) {
-      report(error);
+    harvested = { done: 0, total: 1 };
+    set({}, "harvest");
+    while (harvested && harvested.done < harvested.total) {
+      harvested = await attempt(
+        () => fetchMoreExamples(state),
+        () => true,
+      );
+      if (harvested) set({}, "harvest");
     }
     harvested = undefined;
   }

@@ -12,6 +12,7 @@ export function present(isOn) {
   document.body.classList.toggle("presenting", isOn);
   byId("present").ariaPressed = String(isOn);
   byId("stage").scrollTop = 0;
+  if (isOn) byId("stage").focus(); // or Space would press the button again
 }
 
 export function connectAppearance() {

@@ -1,6 +1,7 @@
 // The controls that are always on the page: the prompt, its examples, and sampling.
 
 import { byId, inputById } from "../dom.js";
+import { twinOf } from "../examples.js";
 import { handout } from "../source.js";
 import { DEFAULTS, withoutPositions } from "../state.js";
 import { showExamples, showScript } from "./dialogs.js";
@@ -34,7 +35,8 @@ function connectPrompt({ set, state, shown }) {
     if (before.added.length) drawn.set(keyFor(before.prompt), before.added);
     else drawn.delete(keyFor(before.prompt));
     const added = drawn.get(keyFor(prompt.value)) ?? [];
-    const other = before.page === "compare" ? before.other : null;
+    const isOwn = before.page === "compare" || before.other !== twinOf(before.prompt);
+    const other = isOwn ? before.other : null;
     pause();
     set({ ...withoutPositions(before), prompt: prompt.value, added, other }, "typing");
   });

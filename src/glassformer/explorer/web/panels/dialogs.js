@@ -3,6 +3,7 @@
 import { byId, html, show } from "../dom.js";
 import { EXAMPLES } from "../examples.js";
 import { significant } from "../format.js";
+import { site } from "../site/host.js";
 
 /**
  * @param {string} title
@@ -46,9 +47,10 @@ export function showWorking(working) {
 
 /** @param {string} script */
 export async function showScript(script) {
+  const about = `This script gives the numbers in view${site ? ", but for rounding" : ""}`;
   const title = await navigator.clipboard.writeText(script).then(
-    () => "Copied. This script gives the numbers in view",
-    () => "This script gives the numbers in view. Select it to copy",
+    () => `Copied. ${about}`,
+    () => `${about}. Select it to copy`,
   );
   open(title, html("pre", { tabindex: 0 }, script));
 }

@@ -6,6 +6,7 @@ import { isPresenting, present } from "./appearance.js";
 
 /** @import { App } from "../types.js" */
 
+const CONTROLS = "input, textarea, select, button, a, [role=button]";
 const LINE = 60; // pixels
 const SLACK = 24; // a slide this near the top of the stage is the one in view
 
@@ -21,12 +22,13 @@ export function connectKeys(app) {
     const arrowStep = !isInField && { ArrowRight: 1, ArrowLeft: -1 }[event.key];
     const lines =
       !isInField && !target.closest("select") && { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    const step = pageStep ?? arrowStep;
+    const isSpace = event.key === " " && isPresenting() && !target.closest(CONTROLS);
+    const step = isSpace ? (event.shiftKey ? -1 : 1) : (pageStep ?? arrowStep);
     if (event.key === "Escape") {
       present(false);
       stage.focus();
     } else if (step) {
-      if (isInField) stage.focus();
+      if (isInField || target.closest("select")) stage.focus();
       if (!(isPresenting() && showNextSlide(step))) turn(app, step);
     } else if (lines) stage.scrollBy(0, LINE * lines);
     else return;

@@ -14,7 +14,7 @@ const MOST_COLUMNS = 18;
 let wanted;
 
 /** @param {Context} context */
-export function drawModels({ model, set, report }) {
+export function drawModels({ model, set, attempt }) {
   const { choices = [], choice = model.name } = model;
   if (choices.length < 2) {
     const name = clip(shortName(model.name), MOST_COLUMNS);
@@ -27,7 +27,10 @@ export function drawModels({ model, set, report }) {
     pause();
     wanted = name;
     document.body.ariaBusy = "true";
-    const next = await fetchOutline(name).catch(report);
+    const next = await attempt(
+      () => fetchOutline(name),
+      () => wanted === name,
+    );
     if (wanted !== name) return;
     wanted = undefined;
     if (next) set((state) => ({ ...lostBetween(model, next, state), model: name }));
@@ -58,7 +61,7 @@ export function drawModels({ model, set, report }) {
 }
 
 /**
- * Token ids and the numbers of parts carry over only where they mean the same.
+ * Token ids and edits carry over only where they mean the same, and the focus wherever it exists.
  * @type {(from: Outline, to: Outline, state: State) => Partial<State>}
  */
 function lostBetween(from, to, state) {
@@ -66,6 +69,8 @@ function lostBetween(from, to, state) {
   const isSameShape = sizes.every((size) => from[size] === to[size]);
   return {
     ...(from.vocabulary !== to.vocabulary && { ...withoutPositions(state), added: [] }),
-    ...(!isSameShape && { changes: [], layer: null, head: null, neuron: null, part: null }),
+    ...(!isSameShape && { changes: [], neuron: null, part: null }),
+    layer: (state.layer ?? 0) < to.layers ? state.layer : null,
+    head: (state.head ?? 0) < to.heads ? state.head : null,
   };
 }

@@ -71,6 +71,12 @@ export function drawPath({ model, state, focus, live, set }) {
       { class: "pickers" },
       SHOW_A_BLOCK.includes(here) && picker("layer", "Block", model.layers),
       SHOW_A_HEAD.includes(here) && picker("head", "Head", model.heads),
+      here === "norm" &&
+        live &&
+        button(
+          { "data-key": "other norm", click: () => set({ norm: 3 - state.norm }) },
+          state.norm === 1 ? "See its second norm" : "See its first norm",
+        ),
       state.changes.length > 0 &&
         html("span", { class: "edited" }, `${counted(state.changes.length, "edit")} in force`),
     ),

@@ -8,6 +8,7 @@ import { percent, roughPercent } from "../format.js";
 /**
  * @import { Point } from "../draw/scatter.js"
  * @typedef {object} Data
+ * @property {number} first The earliest position that the head can see.
  * @property {string[]} labels
  * @property {Point[]} points
  * @property {number[]} weights
@@ -20,7 +21,7 @@ import { percent, roughPercent } from "../format.js";
  * @param {Data} data
  * @param {import("../types.js").Context} context
  */
-export function hull({ labels, points, weights, mixture, kept, z }, { live, explain }) {
+export function hull({ first, labels, points, weights, mixture, kept, z }, { live, explain }) {
   const place = fit(points, { x: 40, y: 24, width: 400, height: 262 });
   const [spots, mixed] = [points.map(place), place(mixture)];
   const strongest = [...weights.keys()].sort((a, b) => weights[b] - weights[a]);
@@ -62,8 +63,8 @@ export function hull({ labels, points, weights, mixture, kept, z }, { live, expl
         bar(628, 40 + 28 * i, 64, weights[key]),
         pressable(
           text(760, 40 + 28 * i, percent(weights[key]), "end"),
-          `Weight of position ${key}`,
-          explain("weight", key),
+          `Weight of position ${first + key}`,
+          explain("weight", first + key),
         ),
       ]),
       weights.length > 8 && [

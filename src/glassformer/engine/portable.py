@@ -1,0 +1,84 @@
+"""A model as it travels to a browser: its matrices in 8 bits, in a folder that NumPy alone can read."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.ops import Ops
+from ..core.trees import leaves
+from ..core.weights import Floats, InMemory, Joined, Leaf, Linear, Rounded, Stored
+from ..models.family import Weights
+from ..text.tokenizer import Tokenizer
+from .loading import read_family, read_prompt_reader
+from .model import Model
+from .running.runner import Runner
+from .weight_edits import Checkpoint, copy_model_files
+
+_WEIGHTS, _ABOUT = "weights.npz", "about.json"
+_GROUP = 64  # inputs that share a scale, as in the kernels
+
+
+def write_portable(model: Model, folder: Path) -> None:
+    checkpoint = model._checkpoint
+    assert checkpoint is not None
+    copy_model_files(checkpoint.folder, folder)
+    about = {"name": model.name, "revision": model.revision, "bos": model._reader.bos}
+    (folder / _ABOUT).write_text(json.dumps(about), "ascii")
+    names = {stored: name for name, stored in checkpoint.tensors.items()}
+    arrays: dict[str, Any] = {}
+    weights = checkpoint.weights()
+    for leaf in leaves(weights):
+        for tensor in (*_tensors(leaf.weight), *_tensors(leaf.bias)):
+            if tensor in names:  # and not seen before, as a tied table is
+                name, fields = names.pop(tensor), _fields(tensor, leaf, weights)
+                arrays |= {f"{name}/{field}": value for field, value in fields.items()}
+    np.savez(folder / _WEIGHTS, **arrays)
+
+
+def open_portable(folder: Path, ops: Ops, tokenizer: Tokenizer | None = None) -> Model:
+    found = defaultdict[str, dict[str, Any]](dict)
+    with np.load(folder / _WEIGHTS) as arrays:
+        for key, value in arrays.items():
+            name, _, field = key.rpartition("/")
+            found[name][field] = tuple(value.tolist()) if field == "shape" else value
+    tensors: dict[str, Stored] = {
+        name: Rounded(**fields) if "scales" in fields else InMemory(**fields)
+        for name, fields in found.items()
+    }
+    about = json.loads((folder / _ABOUT).read_bytes())
+    family, config = read_family(folder)
+    checkpoint = Checkpoint(folder, config, tensors)
+    runner = Runner(family, config, ops, ops.prepare(checkpoint.weights()))
+    reader = replace(read_prompt_reader(folder, config, tokenizer), bos=about["bos"])
+    return Model(about["name"], about["revision"], runner, reader, checkpoint)
+
+
+def _tensors(stored: Stored | None) -> Iterator[Stored]:
+    if stored:
+        yield from stored.parts if isinstance(stored, Joined) else [stored]
+
+
+def _fields(tensor: Stored, leaf: Leaf, weights: Weights) -> dict[str, Any]:
+    """Those of a `Rounded`, for a layer's matrix or a table of tokens, and else of an `InMemory`."""
+    values = tensor.read()
+    if tensor in (weights.embed.weight, weights.unembed.weight):
+        mean, deviation = values.mean(0, np.float64), values.std(0, np.float64).clip(1e-6)
+        statistics = np.array([mean, deviation], np.float32)
+        standardized = (values - statistics[0]) / statistics[1]
+        return {"shape": values.shape, "statistics": statistics, **_rounded(standardized)}
+    if isinstance(leaf, Linear) and values.ndim == 2:
+        is_transposed = tensor is leaf.weight
+        rounded = _rounded(values.T if is_transposed else values)
+        return {"shape": values.shape, "is_transposed": is_transposed, **rounded}
+    return {"values": values}
+
+
+def _rounded(rows: Floats) -> dict[str, Any]:
+    groups = np.pad(rows, [(0, 0), (0, -rows.shape[1] % _GROUP)]).reshape(len(rows), -1, _GROUP)
+    scales = np.abs(groups).max(-1, keepdims=True).clip(1e-15) / 127
+    return {"values": np.rint(groups / scales).astype(np.int8, order="C"), "scales": scales}

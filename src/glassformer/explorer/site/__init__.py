@@ -1,0 +1,1 @@
+"""The explorer as static files, which run this package in a browser."""

@@ -1,0 +1,128 @@
+"""What a browser needs to run this package: Pyodide, some wheels, and the kernels as WebAssembly."""
+
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from importlib.metadata import distribution
+from pathlib import Path
+
+from ...support.errors import GlassformerError
+from ...support.extras import require
+
+PACKAGE = Path(__file__).parents[2]
+# An installed package holds the kernels' source. A checkout has it at the top.
+NATIVE = PACKAGE / "native" if (PACKAGE / "native").is_dir() else PACKAGE.parents[1] / "native"
+WASM_FLAGS = [
+    *("-target", "wasm32-wasi", "-mcpu=generic+simd128", "-std=c++20", "-O3", "-g0"),
+    *("-ffp-contract=off", "-fno-math-errno", "-fno-exceptions", "-fno-stack-protector"),
+    "-DGLASSFORMER_SET=baseline",
+]
+
+# Each of npm's packages, with the files that are used of it.
+_FROM_NPM = {
+    "pyodide@314.0.8": (
+        *("pyodide.mjs", "pyodide.asm.mjs", "pyodide.asm.wasm"),
+        *("python_stdlib.zip", "pyodide-lock.json"),
+    ),
+    "@huggingface/tokenizers@0.2.0": ("dist/tokenizers.min.mjs",),
+}
+_PLATFORM = ("--platform", "pyemscripten_2026_0_wasm32", "--python-version", "3.14")
+_WHEELS = (
+    "annotated-types==0.8.0",
+    "numpy==2.6.0rc1",
+    "pydantic==2.14.4",
+    "pydantic-core==2.50.5",
+    "typing-extensions==4.16.0",
+    "typing-inspection==0.4.5",
+    "xxhash==4.1.0",
+)
+_PYODIDE_NOTICE = """\
+This site holds Pyodide, unchanged, under the Mozilla Public License 2.0
+(https://mozilla.org/MPL/2.0/). Its source is at https://github.com/pyodide/pyodide.
+Pyodide holds CPython, under the Python Software Foundation License
+(https://docs.python.org/3/license.html).
+"""
+
+
+def check_tools() -> None:
+    require("ziglang", "site", "Building a site")
+    if not shutil.which("npm"):
+        raise GlassformerError("Building a site needs npm, to fetch Pyodide. Install Node.js.")
+
+
+def gather(work: Path, licences: Path) -> list[Path]:
+    """The runtime's files, which are made in `work`. Their licences go to the other folder."""
+    files = [*_from_npm(work, licences), *_wheels(work, licences)]
+    (licences / "pyodide.txt").write_text(_PYODIDE_NOTICE, "ascii")
+    own = distribution("glassformer").read_text("licenses/LICENSE")
+    (licences / "glassformer.txt").write_text(own or "", "utf-8")
+    return [*files, _package(work, _kernels(work))]
+
+
+def zig(*arguments: object, folder: Path) -> None:
+    _run("compile the kernels", folder, sys.executable, "-m", "ziglang", *arguments)
+
+
+def _from_npm(work: Path, licences: Path) -> list[Path]:
+    files = []
+    for package, wanted in _FROM_NPM.items():
+        name = _run(f"fetch {package}", work, shutil.which("npm"), "pack", "--silent", package)
+        with tarfile.open(work / name.strip()) as archive:
+            for member in archive:
+                path, content = member.name.removeprefix("package/"), archive.extractfile(member)
+                if content and path in wanted:
+                    files.append(work / Path(path).name)
+                    files[-1].write_bytes(content.read())
+                elif content and path == "LICENSE":
+                    (licences / f"{Path(name).stem}.txt").write_bytes(content.read())
+    return files
+
+
+def _wheels(work: Path, licences: Path) -> list[Path]:
+    download = ("-m", "pip", "download", "--no-deps", "--only-binary", ":all:", *_PLATFORM)
+    _run("fetch the wheels", work, sys.executable, *download, *_WHEELS)
+    wheels = sorted(work.glob("*.whl"))
+    for wheel in wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            names = (name for name in archive.namelist() if ".dist-info/licenses/" in name)
+            text = b"\n\n".join(map(archive.read, names))
+        (licences / f"{wheel.name.partition('-')[0]}.txt").write_bytes(text)
+    return wheels
+
+
+def _kernels(work: Path) -> Path:
+    """A side module for Pyodide, from which it takes only a few functions of the C library."""
+    objects = []
+    for source in ("kernels/table.cpp", "wasm/exports.cpp", "wasm/pool.cpp"):
+        objects.append(f"{Path(source).stem}.o")
+        flags = (*WASM_FLAGS, "-fPIC", "-fvisibility=hidden", "-fno-threadsafe-statics")
+        zig("c++", *flags, "-c", NATIVE / source, "-o", objects[-1], folder=work)
+    shared = ("--shared", "--experimental-pic", "--unresolved-symbols=import-dynamic")
+    zig("wasm-ld", *shared, *objects, "-o", "kernels.wasm", folder=work)
+    return work / "kernels.wasm"
+
+
+def _package(work: Path, kernels: Path) -> Path:
+    """This package as a wheel. Its files get no dates, so that its hash changes only with them."""
+    files = {path.relative_to(PACKAGE).as_posix(): path for path in sorted(PACKAGE.rglob("*.py"))}
+    files |= {
+        "backends/_kernels.py": files.pop("backends/wasm.py"),
+        "backends/kernels.wasm": kernels,
+    }
+    with zipfile.ZipFile(work / "glassformer.whl", "w") as archive:
+        for name, path in files.items():
+            entry = zipfile.ZipInfo(f"glassformer/{name}")
+            archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
+    return work / "glassformer.whl"
+
+
+def _run(purpose: str, folder: Path, *command: object) -> str:
+    result = subprocess.run(
+        list(map(str, command)), cwd=folder, capture_output=True, text=True, errors="replace"
+    )
+    if result.returncode:
+        said = result.stderr.strip()[-600:] or "Check the network."
+        raise GlassformerError(f"Could not {purpose}. {said}")
+    return result.stdout

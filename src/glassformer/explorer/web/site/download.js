@@ -1,0 +1,75 @@
+// Fetches large files in parts. Each part is checked by its hash, and kept for the next visit.
+
+/**
+ * @typedef {{url: string, size: number, hash: string}} Part
+ * @typedef {Record<string, Part[]>} Files
+ */
+
+const AT_ONCE = 4;
+const RETRY_MS = 3000;
+const ROOT = new URL("..", import.meta.url);
+const fromHost = fetch.bind(globalThis); // worker.js lends Pyodide another
+
+// There is none on plain HTTP, or in some private windows. The download is then not kept.
+const store = globalThis.caches?.open(`glassformer parts ${ROOT}`).catch(() => undefined);
+
+/** @param {Part[]} parts */
+export const sizeOf = (parts) => parts.reduce((sum, { size }) => sum + size, 0);
+
+/**
+ * @param {Files} files
+ * @param {(bytes: number) => void} report Is told of each part's size, or of 0 after a failed try.
+ * @returns {Promise<Record<string, Uint8Array<ArrayBuffer>>>}
+ */
+export async function download(files, report) {
+  /** @type {Record<string, Uint8Array<ArrayBuffer>>} */
+  const wholes = {};
+  const waiting = Object.entries(files).flatMap(([name, parts]) => {
+    wholes[name] = new Uint8Array(sizeOf(parts));
+    return parts.map((part, i) => ({ name, part, offset: sizeOf(parts.slice(0, i)) }));
+  });
+  async function work() {
+    for (let next = waiting.shift(); next; next = waiting.shift()) {
+      const data = (await stored(next.part)) ?? (await fetched(next.part, report));
+      wholes[next.name].set(new Uint8Array(data), next.offset);
+      report(data.byteLength);
+    }
+  }
+  await Promise.all(Array.from({ length: AT_ONCE }, work));
+  return wholes;
+}
+
+/** Forgets the parts of an earlier build.
+ * @param {Part[]} parts */
+export async function keepOnly(parts) {
+  const [cache, wanted] = [await store, parts.map(({ url }) => new URL(url, ROOT).href)];
+  for (const request of (await cache?.keys()) ?? []) {
+    if (!wanted.includes(request.url)) await cache?.delete(request);
+  }
+}
+
+/** @param {Part} part */
+async function stored({ url, hash }) {
+  const response = await (await store)?.match(new URL(url, ROOT));
+  const data = await response?.arrayBuffer().catch(() => undefined);
+  if (!data) return undefined;
+  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", data));
+  return btoa(String.fromCharCode(...digest)) === hash ? data : undefined;
+}
+
+/** @type {(part: Part, report: (bytes: number) => void) => Promise<ArrayBuffer>} */
+async function fetched({ url, hash }, report) {
+  const [address, cache] = [new URL(url, ROOT), await store];
+  for (let tries = 0; ; tries += 1) {
+    try {
+      const mode = cache || tries ? "no-store" : "default";
+      const response = await fromHost(address, { integrity: `sha256-${hash}`, cache: mode });
+      const data = await response.arrayBuffer();
+      await cache?.put(address, new Response(data)).catch(() => {}); // the disk may be full
+      return data;
+    } catch {
+      report(0);
+      await new Promise((done) => setTimeout(done, RETRY_MS));
+    }
+  }
+}
