@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <stdexcept>
 
@@ -39,7 +41,11 @@ void copy_positions(const CacheView& from, const CacheView& to, size_t begin, si
 }  // namespace
 
 void require(bool condition, const char* message) {
+#if __cpp_exceptions
   if (!condition) throw std::invalid_argument(message);
+#else  // the conformance test, as WebAssembly
+  if (!condition) std::fputs(message, stderr), std::abort();
+#endif
 }
 
 Arena::Arena(size_t bytes) : block_(new_block(bytes)), size_(bytes) {}

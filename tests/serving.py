@@ -3,7 +3,10 @@
 import shutil
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
@@ -21,13 +24,51 @@ def running(*arguments, port=0):
             process.terminate()
 
 
+class _Files(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        self.server.asked.append(self.path)
+        if self.server.damages(self.path):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"damaged")
+        else:
+            super().do_GET()
+
+
 @contextmanager
-def chromium():
+def static_host(folder):
+    """A plain web server, which has the folder under a sub-path. It notes what it is `asked`."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Files, directory=folder.parent)) as host:
+        host.url = f"http://127.0.0.1:{host.server_port}/{folder.name}/"
+        host.asked, host.damages = [], lambda path: False
+        threading.Thread(target=host.serve_forever, daemon=True).start()
+        try:
+            yield host
+        finally:
+            host.shutdown()
+
+
+@contextmanager
+def chromium(profile=None):
+    """A browser, or with a folder for its profile, a context that keeps things on disk."""
     from playwright.sync_api import sync_playwright
 
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET_BROWSER)
+        options = {"executable_path": path, "args": QUIET_BROWSER}
+        if profile:
+            yield playwright.chromium.launch_persistent_context(profile, **options)
+        else:
+            yield playwright.chromium.launch(**options)
+
+
+def wait_until_live(page):
+    """Wait until a site's model has arrived."""
+    status = page.wait_for_selector("#status:is([data-state=live], [data-state=failed])")
+    assert status.get_attribute("data-state") == "live", status.inner_text()
 
 
 def settle(page):

@@ -1,14 +1,18 @@
 """The explorer in Chromium. Every test also fails on a console error or an outside request."""
 
 import os
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import glassformer as gf
 
-from ..serving import chromium, running
-from .driving import FAMILIES
+from ..conftest import command, load
+from ..serving import chromium, running, static_host
+from .driving import FAMILIES, TRANSLATOR
+from .shipped import open_shipped
 
 CORPUS = [
     "Mary had a little lamb, and John had a dog.",
@@ -34,6 +38,30 @@ def url(harvests):
             patch.setenv("TIKTOKEN_CACHE_DIR", str(Path(data, "tiktoken")))
         with running("explore", "--no-browser", *models, "--examples", harvests) as server:
             yield server.url
+
+
+@pytest.fixture(scope="package")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("host") / "site"
+    models = [word for name in (*FAMILIES, TRANSLATOR) for word in ("--model", name)]
+    built = command("site", "-o", folder, *models, timeout=900)
+    assert built.returncode == 0, built.stderr
+    return folder
+
+
+@pytest.fixture(scope="package")
+def hosted(site, tmp_path_factory):
+    """The site's `url`, and a way to `load` the models that it holds."""
+    with static_host(site) as server:
+        shipped = cache(lambda name: open_shipped(site, name, tmp_path_factory.mktemp("shipped")))
+        yield SimpleNamespace(url=server.url, load=shipped, is_site=True)
+
+
+@pytest.fixture(params=["server", "site"])
+def host(request):
+    if request.param == "site":
+        return request.getfixturevalue("hosted")
+    return SimpleNamespace(url=request.getfixturevalue("url"), load=load, is_site=False)
 
 
 @pytest.fixture(scope="package")

@@ -5,15 +5,19 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 
 from glassformer.text.display import percent, visible
 
-from ..serving import settle
+from ..serving import settle, wait_until_live
 
 FAMILIES = ["gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+TRANSLATOR = "google-t5/t5-small"
 PROMPT = "When John and Mary went to the shops, John gave the bag to"
 TWIN = "When John and Mary went to the shops, Mary gave the bag to"
 
 
 def visit(tab, url, **state):
     tab.goto(f"{url}?{urlencode({'prompt': PROMPT} | state, doseq=True)}")
+    if tab.locator("#site").count():
+        wait_until_live(tab)
+        tab.wait_for_selector("#error", state="hidden")
     settle(tab)
 
 

@@ -200,6 +200,35 @@ def test_the_page_goes_on_after_a_restart(page, folder):
     page.problems[:] = [text for text in page.problems if "ERR_CONNECTION" not in text]
 
 
+@pytest.mark.parametrize("route", ["arithmetic", "model"])
+def test_every_kind_of_request_is_made_again(page, url, route):
+    visit(page, url, stop=11, layer=2, head=3)
+    page.route(f"**/api/{route}*", lambda request: request.abort())
+    if route == "model":
+        page.get_by_role("button", name="Next model").click()
+    else:
+        page.locator("#stage [data-key^='Weight of']").last.press("Enter")
+    assert "does not answer" in page.wait_for_selector("#error").inner_text()
+    page.unroute(f"**/api/{route}*")
+    if route == "model":
+        page.wait_for_url("**pythia**")
+        assert (linked(page)["layer"], linked(page)["head"]) == (["2"], ["3"])
+    else:
+        page.wait_for_selector("dialog[open]")
+    page.problems[:] = [text for text in page.problems if "ERR_FAILED" not in text]
+
+
+def test_space_goes_on_presenting_and_a_list_gives_the_keys_back(page, url):
+    visit(page, url, stop=11)
+    page.get_by_label("Head", exact=True).focus()
+    keys(page, "PageDown", "ArrowDown")
+    assert (title(page), "head" in linked(page)) == ("12 Causality", False)
+    press(page, "Present")
+    keys(page, *["Space"] * 4)
+    assert page.locator("aside").is_hidden()
+    assert title(page) != "12 Causality"
+
+
 def test_another_model_keeps_the_view_and_drops_what_means_nothing_there(page, url):
     visit(page, url, stop=11, layer=11, added=5335, change="head.9.9*0")
     press(page, "Next model")
@@ -210,9 +239,9 @@ def test_another_model_keeps_the_view_and_drops_what_means_nothing_there(page, u
     assert page.get_by_label("Model", exact=True).input_value() == "gpt2"
     assert texts(page, "#tokens .added") == ["␣Mary"]
 
-    visit(page, url, model="distilbert/distilgpt2")
+    visit(page, url, model="distilbert/distilgpt2", added=5335)
     assert "400" in page.problems.pop()
-    page.get_by_role("link", name="Open it with this explorer's model").click()
+    page.get_by_role("link", name="Open its text with this explorer's model").click()
     settle(page)
     assert linked(page) == {"prompt": [PROMPT], "model": ["gpt2"]}
 

@@ -105,3 +105,15 @@ def test_axe_finds_nothing_serious(page, url, theme):
         found += violations(dialog) + layout_problems(page)
         keys(page, "Escape")
     assert not found, "\n".join(map(str, found))
+
+
+@pytest.mark.parametrize("place", [{"page": "map"}, {"stop": 11}, {"page": "compare"}])
+def test_a_phone_shows_the_candidates_and_readable_figures(page, url, place):
+    page.set_viewport_size({"width": 390, "height": 844})
+    visit(page, url, **place)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.locator("button.candidate").first.bounding_box()["y"] < 700
+    heights = page.eval_on_selector_all(
+        "#stage figure svg text", "all => all.map(text => text.getBoundingClientRect().height)"
+    )
+    assert min(filter(None, heights), default=99) >= 9

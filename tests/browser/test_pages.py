@@ -8,7 +8,7 @@ import pytest
 import glassformer as gf
 from glassformer.text.display import percent, visible
 
-from ..conftest import load, python
+from ..conftest import python
 from ..serving import running, settle
 from .driving import (
     FAMILIES,
@@ -49,9 +49,9 @@ def test_it_opens_on_the_map_and_old_links_on_their_stop(page, url):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_the_maps_numbers(page, url, name):
-    visit(page, url, page="map", model=name, layer=3)
-    model = load(name)
+def test_the_maps_numbers(page, host, name):
+    visit(page, host.url, page="map", model=name, layer=3)
+    model = host.load(name)
     trace, lens = model.trace(PROMPT, "*.pattern"), gf.lens.logit_lens(model, PROMPT)
 
     curves = texts(page, "#stage .link title")
@@ -96,6 +96,28 @@ def test_every_part_of_the_map_leads_to_its_stop(page, url):
         press(page, "Map")
 
 
+def test_the_maps_parts_open_what_was_clicked(page, url):
+    def opened(selector, **options):
+        visit(page, url, page="map", layer=9, position=3)
+        page.locator(f"#stage {selector}").click(**options)
+        settle(page)
+        return linked(page)
+
+    corner = {"position": {"x": 12, "y": 8}}
+    assert "position" not in opened("[data-key=output]", **corner)
+    assert opened("[data-key='Step 4 of block 9: norm']", **corner)["norm"] == ["2"]
+    assert "block 9's second norm" in page.inner_text("#stage")
+    state = opened("[data-key='Open block 2'] [data-lane='5']")
+    assert (state["layer"], state["position"]) == (["2"], ["5"])
+
+
+def test_the_map_says_which_tokens_it_leaves_out(page, url):
+    visit(page, url, page="map", prompt=" ".join("abcdefghijklmnopqrstu"))
+    assert "7 tokens left out" in texts(page, "#stage svg text")
+    press(page, "7 tokens left out")
+    assert "␣h" in texts(page, "#stage svg text")
+
+
 @pytest.mark.parametrize(("motion", "animations"), [("no-preference", 2), ("reduce", 0)])
 def test_drawing_a_token_plays_a_pass(page, url, motion, animations):
     page.emulate_media(reduced_motion=motion)
@@ -111,8 +133,9 @@ def test_drawing_a_token_plays_a_pass(page, url, motion, animations):
     assert page.evaluate("played") == animations
 
 
-def test_why(page, url, gpt2, harvests):
-    visit(page, url, page="map")
+def test_why(page, host, harvests):
+    gpt2 = host.load("gpt2")
+    visit(page, host.url, page="map")
     press(page, "Why ␣them?")
     assert " ".join(gf.lens.why(gpt2, PROMPT, " them").sentences) in page.inner_text("#stage")
     page.locator("[data-key='word 3']").click()
@@ -128,13 +151,14 @@ def test_why(page, url, gpt2, harvests):
     neuron = why.neurons(1)[0]
     name = f"{neuron.label} at {neuron.pos}"
     press(page, f"{name}: {pills[name]}")
-    passage = gf.lens.load_harvest(harvests / f"{neuron.edit.tap}.safetensors")[neuron.index][0]
     card = page.inner_text("#card")
     assert neuron.reads[0].label in card
     assert (visible(neuron.promotes[0].text) in card) == (
         neuron.acts_directly and neuron.direct > 0
     )
-    assert texts(page, "#card mark")[0] == passage.token
+    if not host.is_site:
+        harvest = gf.lens.load_harvest(harvests / f"{neuron.edit.tap}.safetensors")
+        assert texts(page, "#card mark")[0] == harvest[neuron.index][0].token
     assert layout_problems(page) == []
 
     press(page, "Switch it off")
@@ -142,9 +166,10 @@ def test_why(page, url, gpt2, harvests):
     assert bars == [percent(why.probability), percent(neuron.probability)]
     assert len(texts(page, "#stage svg title")) == len(pills)
     assert f"now {bars[1]}" in texts(page, "#stage svg text")
-    printed = copied_script_output(page)
-    assert f"{' '.join(bars)} ' them'" in printed
-    assert repr(why) in printed
+    if not host.is_site:  # the script runs on weights that are not rounded
+        printed = copied_script_output(page)
+        assert f"{' '.join(bars)} ' them'" in printed
+        assert repr(why) in printed
     press(page, "Switch it on")
     assert_candidates(page, gpt2.next(PROMPT))
 
@@ -178,8 +203,9 @@ def test_examples_are_found_from_a_neurons_card(page, folder):
         assert len(texts(page, "#card mark")) == 4
 
 
-def test_compare(page, url, gpt2):
-    visit(page, url, page="compare", other="Too short")
+def test_compare(page, host):
+    gpt2 = host.load("gpt2")
+    visit(page, host.url, page="compare", other="Too short")
     assert "The first prompt has 14 tokens and the second has 2" in page.inner_text("#stage")
     page.get_by_label("Second prompt").fill(TWIN)
     for over, button in (("heads", "Run"), ("residual", "By positions")):
@@ -189,7 +215,7 @@ def test_compare(page, url, gpt2):
         shown = np.reshape([number(text.split()[-1]) for text in squares], (12, -1))
         first = 0 if over == "heads" else 9  # where the prompts part
         assert shown == pytest.approx(100 * sweep.values[:, first:], abs=0.06)
-    assert repr(sweep) in copied_script_output(page)
+    assert host.is_site or repr(sweep) in copied_script_output(page)
     press(page, "By heads")
     press(page, "Switch it off")
     layer, head, _ = gf.lens.patch(gpt2, PROMPT, TWIN, (" Mary", " John"), normalize=True).top(1)[0]
@@ -201,3 +227,13 @@ def test_compare(page, url, gpt2):
     assert texts(page, "#card h3") == ["head 9.9"]
     press(page, "Look inside")
     assert "in head 9.9" in page.inner_text("figcaption")
+
+
+def test_the_second_prompt_is_kept_and_answers_for_itself(page, url):
+    visit(page, url, page="compare", other=TWIN)
+    page.fill("#prompt", PROMPT.replace("bag", "pen"))
+    settle(page)
+    assert page.get_by_label("Second prompt").input_value() == TWIN
+    visit(page, url, page="compare", other="word " * 1100)
+    assert "second" in page.inner_text("#stage")
+    assert page.locator("#error").is_hidden()

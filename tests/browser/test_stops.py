@@ -15,7 +15,9 @@ from .driving import (
     FAMILIES,
     PROMPT,
     assert_candidates,
+    keys,
     layout_problems,
+    number,
     press,
     texts,
     title,
@@ -29,8 +31,8 @@ MARKUP = "<img src=x onerror=alert(1)></script>"
 
 def walk(page):
     """Visit every stop by keyboard, and give each one's text."""
-    for number, entry in enumerate(STOPS, 1):
-        assert title(page) == f"{number} {entry.title}"
+    for place, entry in enumerate(STOPS, 1):
+        assert title(page) == f"{place} {entry.title}"
         assert page.locator("#stage figure svg text").count() >= 3, entry.name
         assert page.locator("#pipeline [aria-current]").count() == 1
         assert not re.search("NaN|undefined|Infinity", page.inner_html("#stage").split("base64")[0])
@@ -39,8 +41,9 @@ def walk(page):
         settle(page)
 
 
-def test_every_stop_shows_the_librarys_numbers(page, url, gpt2):
-    visit(page, url, layer=9, head=9)
+def test_every_stop_shows_the_librarys_numbers(page, host):
+    gpt2 = host.load("gpt2")
+    visit(page, host.url, layer=9, head=9)
     assert_candidates(page, gpt2.next(PROMPT))
     shown, trace = dict(walk(page)), gpt2.trace(PROMPT)
     mary = percent(trace["blocks.9.attn.pattern"][9, -1, 3])
@@ -90,33 +93,32 @@ def test_the_stops_speak_of_the_model_in_view(page, url):
 
 def test_the_small_map_reaches_every_stop(page, url):
     visit(page, url)
-    for number, entry in enumerate(STOPS, 1):
-        page.click(f"#pipeline [data-key^='Stop {number}:']")
+    for place, entry in enumerate(STOPS, 1):
+        page.click(f"#pipeline [data-key^='Stop {place}:']")
         settle(page)
-        assert title(page) == f"{number} {entry.title}"
+        assert title(page) == f"{place} {entry.title}"
 
 
-@pytest.mark.parametrize(
-    ("stop", "target"),
-    [
+def test_a_number_opens_its_arithmetic(page, host):
+    visit(page, host.url)
+    for stop, target in [
         (5, "Output "),
         (6, "Click a number"),
         (10, "Click a number"),
         (11, "Score of"),
         (11, "Weight of"),
         (15, "Logit of"),
-    ],
-)
-def test_a_number_opens_its_arithmetic(page, url, stop, target):
-    visit(page, url, stop=stop)
-    page.locator(f"#stage [data-key^='{target}']").last.press("Enter")
-    page.wait_for_selector("dialog[open]")
-    worked_out, actual = texts(page, "dialog .steps td")[-1], texts(page, "dialog p")[0].split()[3]
-    assert ("last digits differ" in page.text_content("dialog p")) == (worked_out != actual)
-    assert not any(re.fullmatch(r".*\.\d*0", cell) for cell in texts(page, "dialog td"))
-    assert float(worked_out.replace("−", "-")) == pytest.approx(
-        float(actual.replace("−", "-")), abs=1e-3
-    )
+    ]:
+        page.click(f"#pipeline [data-key^='Stop {stop}:']")
+        settle(page)
+        page.locator(f"#stage [data-key^='{target}']").last.press("Enter")
+        page.wait_for_selector("dialog[open]")
+        verdict = texts(page, "dialog p")[0]
+        worked_out, actual = texts(page, "dialog .steps td")[-1], verdict.split()[3]
+        assert ("last digits differ" in verdict) == (worked_out != actual)
+        assert not any(re.fullmatch(r".*\.\d*0", cell) for cell in texts(page, "dialog td"))
+        assert number(worked_out) == pytest.approx(number(actual), abs=1e-3), target
+        keys(page, "Escape")
 
 
 def test_an_edit_its_script_and_its_link(page, url, gpt2):
@@ -143,8 +145,9 @@ def test_an_edit_its_script_and_its_link(page, url, gpt2):
     assert texts(page, "main, aside, #tokens") == content
 
 
-def test_the_iteration_by_hand(page, url, gpt2):
-    visit(page, url, temperature=0.8, top_k=3, seed=7)
+def test_the_iteration_by_hand(page, host):
+    gpt2 = host.load("gpt2")
+    visit(page, host.url, temperature=0.8, top_k=3, seed=7)
     assert texts(page, "button.candidate .chance")[3:] == ["cut"] * 7
     ids = gpt2.generate(PROMPT, max_tokens=3, temperature=0.8, top_k=3, seed=7).ids
     labels = [visible(gpt2.tokenizer.token_text(token)) for token in ids]

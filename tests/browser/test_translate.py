@@ -6,9 +6,8 @@ import pytest
 import glassformer as gf
 from glassformer.text.display import percent
 
-from ..conftest import load
 from ..serving import running
-from .driving import layout_problems, press, texts, title, visit
+from .driving import TRANSLATOR, layout_problems, press, texts, title, visit
 
 pytestmark = pytest.mark.browser
 
@@ -16,11 +15,12 @@ SENTENCE = "I get up at 6:30 in the morning."
 
 
 @pytest.mark.filterwarnings("ignore:Translation 0 was cut short")
-def test_translate(page, url):
-    model = load("google-t5/t5-small")
+def test_translate(page, host):
+    model, url = host.load(TRANSLATOR), host.url
     (result,) = gf.translate(model, SENTENCE, to="de")
     visit(page, url, stop=9)
     press(page, "See a real model translate it")
+    page.wait_for_selector("#translation strong")
     assert (title(page), texts(page, "#translation strong")) == ("Translate", [result.text])
     grid = result.alignment()
     word = grid.rows.index("auf")

@@ -228,7 +228,7 @@ def test_every_command_answers_or_refuses(t5_folder, tmp_path):
         "bench": [],
         "suite": [tiny.write_suite(tmp_path / "suite.json")],
     }
-    assert {*answers, *refusing, "train"} == set(COMMANDS)
+    assert {*answers, *refusing, "site", "train"} == set(COMMANDS)
     for name, flags in refusing.items():
         result = command(name, *flags, "-m", t5_folder)
         assert (result.returncode, "is for decoder-only models" in result.stderr) == (1, True), name

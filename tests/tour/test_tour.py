@@ -11,7 +11,7 @@ from glassformer.tour.jsonable import jsonable
 from glassformer.tour.lesson import capped
 
 from .. import tiny
-from ..conftest import command
+from ..conftest import command, load
 
 EDITS = [gf.Scale("blocks.1.resid_pre", 2), gf.Zero("blocks.0.attn.z", head=1)]
 
@@ -119,3 +119,24 @@ def test_explain_says_what_is_valid(folder):
     result = command("explain", "abc", "-m", folder, "--position", 3)
     assert (result.returncode, result.stdout) == (1, "")
     assert "position must be a whole number from -3 to 2" in result.stderr
+
+
+def test_the_hull_keeps_to_a_blocks_window(tmp_path):
+    model = gf.load(tiny.write(tmp_path, model_type="gpt_neo"))
+    stop = visit(Lesson(model, tiny.IDS[:40]), "hull", layer=1)
+    weights = model.trace(tiny.IDS[:40])["blocks.1.attn.pattern"][0, -1]
+    assert stop.data["first"] == np.flatnonzero(weights)[0] > 0
+    assert f"only the latest {np.count_nonzero(weights)} positions" in stop.sentences[0]
+
+
+@pytest.mark.slow
+def test_sentences_follow_the_models_own_numbers():
+    def said(name, stop, **focus):
+        model = load(name)
+        lesson = Lesson(model, model.tokenizer.encode("The keys to the cabinet are on the table"))
+        return " ".join(visit(lesson, stop, **focus).sentences)
+
+    assert "at position 0" in said("gpt2", "heads")
+    assert "only 50,277 tokens" in said("EleutherAI/pythia-70m", "function")
+    assert "pad the table" not in said("gpt2", "function")
+    assert "not silent" in said("HuggingFaceTB/SmolLM2-135M-Instruct", "mlp", layer=5)

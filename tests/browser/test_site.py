@@ -1,0 +1,144 @@
+"""The explorer as static files: what is written, and how it arrives."""
+
+import json
+import re
+import shutil
+import subprocess
+import time
+
+import numpy as np
+import pytest
+
+from glassformer.explorer.site import runtime
+
+from ..conftest import command, load, log_softmax
+from ..serving import settle, static_host, wait_until_live
+from .driving import FAMILIES, PROMPT, assert_candidates, keys, texts, title, visit
+from .shipped import manifest_of
+
+pytestmark = pytest.mark.browser
+
+AWKWARD = [
+    "👩‍👩‍👧 🦙🇯🇵 naïve cafe\u0301",
+    "吾輩は猫である。名前はまだ無い。ﾊﾝｶｸ",
+    " a  b   c\t\td\r\n\n e\u00a0f\u2003\u3000g\u0085 h\ufeff i\u200b\x1c\x00 ",
+    "It's 12345.678; THEY'RE <|endoftext|> ２３",
+]
+
+
+def in_worker(page, code, **names):
+    """The value of Python's last line, through JSON."""
+    script = """([code, names]) => pyodide.runPython(code,
+        {globals: pyodide.toPy({...JSON.parse(names), models: explorer.models})})"""
+    return json.loads(page.workers[0].evaluate(script, [f"import json\n{code}", json.dumps(names)]))
+
+
+def test_what_is_written(site):
+    sizes = {path: path.stat().st_size for path in site.rglob("*") if path.is_file()}
+    assert max(sizes.values()) <= 24e6
+    others = [files for name, files in manifest_of(site)["models"].items() if name != "gpt2"]
+    spare = {site / part["url"] for files in others for parts in files.values() for part in parts}
+    assert sum(size for path, size in sizes.items() if path not in spare) <= 170e6
+    licences = {path.stem: path.read_text("utf-8") for path in (site / "licences").iterdir()}
+    assert {"glassformer", "numpy", "pydantic", "pyodide", "xxhash"} <= set(licences)
+    assert all(len(text) > 200 for text in licences.values())
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_ids_and_logits_are_the_librarys(page, hosted, name):
+    visit(page, hosted.url, model=name)
+    code = "json.dumps([models[name].tokenizer.encode(text) for text in texts])"
+    ids = in_worker(page, code, name=name, texts=AWKWARD)
+    assert ids == [load(name).tokenizer.encode(text) for text in AWKWARD]
+
+    code = "json.dumps(models[name].logits(text)[-3:].tolist())"
+    logits = np.float32(in_worker(page, code, name=name, text=PROMPT))
+    assert logits == pytest.approx(hosted.load(name).logits(PROMPT)[-3:], abs=2e-3)
+    if name == "gpt2":
+        exact = log_softmax(load(name).logits(PROMPT)[-3:])
+        assert (np.exp(exact) * (exact - log_softmax(logits))).sum(-1).mean() < 0.001
+
+
+def test_a_download_outlasts_damage_and_then_works_offline(page, site, hosted):
+    *_, last = manifest_of(site)["models"]["gpt2"]["weights.npz"]
+    with static_host(site) as host:
+        host.damages = lambda path: path.endswith(last["url"])
+        page.goto(host.url)
+        settle(page)
+        assert title(page) == "The whole model"
+        keys(page, "PageDown")
+        assert title(page) == "1 Tokens"
+        page.wait_for_selector("#status:has-text('tried again')")
+        page.fill("#prompt", "Secret words")
+        assert "on its way" in page.wait_for_selector("#error").inner_text()
+
+        before, host.damages = len(host.asked), lambda path: False
+        page.wait_for_function("navigator.serviceWorker.ready")
+        page.reload()
+        wait_until_live(page)
+        assert "8 bits" in page.inner_text("#status")
+        assert len({path for path in host.asked[before:] if "/parts/" in path}) < 10
+        assert not any("Secret" in path for path in host.asked)
+    visit(page, host.url)
+    assert_candidates(page, hosted.load("gpt2").next(PROMPT))
+    page.problems[:] = [text for text in page.problems if "integrity" not in text]
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("WebAssembly.validate = () => false", "no WebAssembly SIMD"),
+        ("Object.defineProperty(navigator, 'deviceMemory', {value: 1})", "too little memory"),
+    ],
+)
+def test_a_browser_that_cannot_run_it_keeps_the_tour(page, site, script, message):
+    page.add_init_script(script)
+    with static_host(site) as host:
+        page.goto(f"{host.url}?stop=11")
+        settle(page)
+        assert message in page.inner_text("#status")
+        assert title(page) == "11 Attention weights"
+        assert len(texts(page, "button.candidate")) >= 5
+        assert not any("/parts/" in path for path in host.asked)
+
+
+def test_firefox(site, hosted, tmp_path):
+    """Playwright cannot drive Debian's build, so a script on the page reports to the host."""
+    folder = shutil.copytree(site, tmp_path / "site")
+    (folder / "report.js").write_text("""
+        setInterval(() => {
+          const shown = document.querySelector("button.candidate .prob")?.textContent;
+          if (shown) fetch("shown/" + shown.replace("%", ""));
+        }, 500);""")
+    with (folder / "index.html").open("a") as page:
+        page.write('<script src="report.js"></script>')
+    (tmp_path / "profile").mkdir()
+    with static_host(folder) as host:
+        arguments = ["--headless", "--profile", tmp_path / "profile", f"{host.url}?prompt=Once+upon+a"]
+        with subprocess.Popen(["firefox-esr", *arguments]) as firefox:
+            for _ in range(1800):
+                if shown := re.search(r"shown/([\d.]+)", " ".join(host.asked)):
+                    break
+                time.sleep(0.1)
+            firefox.terminate()
+    expected = hosted.load("gpt2").next("Once upon a").probs.max()
+    assert float(shown[1]) == pytest.approx(100 * expected, abs=0.02)
+
+
+def test_the_kernels_conform_as_webassembly(tmp_path):
+    sources = ["tests/conformance", "kernels/table", "wasm/pool", "buffer", "dispatch", "storage"]
+    files = [runtime.NATIVE / f"{source}.cpp" for source in sources]
+    runtime.zig("c++", *runtime.WASM_FLAGS, *files, "-o", "test.wasm", folder=tmp_path)
+    script = """
+        const wasi = new (require("wasi").WASI)({version: "preview1", returnOnExit: true});
+        const module = new WebAssembly.Module(require("fs").readFileSync("test.wasm"));
+        const imports = {wasi_snapshot_preview1: wasi.wasiImport};
+        process.exitCode = wasi.start(new WebAssembly.Instance(module, imports));"""
+    result = subprocess.run(["node", "-e", script], cwd=tmp_path, capture_output=True, text=True)
+    assert re.search(r"kernels: \d{4} passed, 0 failed", result.stdout), result.stdout + result.stderr
+
+
+def test_a_site_needs_a_decoder_and_leaves_nothing_when_refused(tmp_path):
+    result = command("site", "-o", tmp_path / "site", "-m", "google-t5/t5-small")
+    assert (result.returncode, "decoder-only" in result.stderr) == (1, True)
+    assert list(tmp_path.iterdir()) == []
