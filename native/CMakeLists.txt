@@ -1,4 +1,4 @@
-# Builds the Python extension under scikit-build-core, and the kernels' own test otherwise.
+# Builds the Python extension under scikit-build-core, and the kernels' own tests otherwise.
 cmake_minimum_required(VERSION 3.18...3.31)
 project(glassformer LANGUAGES CXX)
 
@@ -19,7 +19,7 @@ if(MSVC)
   list(TRANSFORM exact PREPEND /clang:)
 endif()
 
-add_library(engine STATIC buffer.cpp dispatch.cpp pool.cpp storage.cpp)
+add_library(engine STATIC buffer.cpp dispatch.cpp ops.cpp pool.cpp program.cpp storage.cpp)
 target_compile_options(engine PRIVATE ${exact})
 find_package(Threads REQUIRED)
 target_link_libraries(engine PUBLIC Threads::Threads)
@@ -83,4 +83,6 @@ if(SKBUILD)
 else()
   add_executable(conformance tests/conformance.cpp)
   target_link_libraries(conformance PRIVATE engine)
+  add_executable(threading tests/threading.cpp)
+  target_link_libraries(threading PRIVATE engine)
 endif()

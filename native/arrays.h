@@ -67,10 +67,9 @@ class Array {
     return {data(), PyArray_SIZE(get()) / columns, columns, columns};
   }
 
-  const float* vector(size_t length) const {
-    require(shape().size() == 1 && static_cast<size_t>(shape()[0]) == length,
-            "a vector has the wrong length");
-    return data();
+  Input one_row() const {
+    require(shape().size() == 1, "a vector has one axis");
+    return {data(), 1, static_cast<size_t>(shape()[0]), 0};
   }
 
  private:

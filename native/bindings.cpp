@@ -1,15 +1,17 @@
-// The Python face of the kernels. Every size is checked here, and the GIL is released while they
-// run.
+// The Python face of the kernels. Every size is checked here or in ops.cpp, and the GIL is released
+// while they run.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
 #include "dispatch.h"
-#include "storage.h"
+#include "program.h"
 
 using namespace nanobind::literals;
 
@@ -17,7 +19,7 @@ namespace glassformer {
 namespace {
 
 using Block = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using Stretch = std::tuple<KeyValues*, size_t, size_t>;  // a cache, a position and a row count
+using GivenStep = std::tuple<Op, std::vector<Operand>, std::vector<double>, std::optional<Matrix>>;
 
 const Kernels& kernels_named(const std::string& name) {
   for (const Kernels& kernels : runnable_kernels()) {
@@ -55,15 +57,9 @@ class Cpu {
   }
 
   Result linear(const Array& array, const Matrix& matrix, const std::optional<Array>& offsets) {
-    const Input x = array.last_axis();
-    const Packed& weights = matrix.packed();
-    require(x.columns == weights.inputs, "the rows' length is not the matrix's number of inputs");
-    const float* bias = offsets ? offsets->vector(weights.outputs) : nullptr;
-    return compute_rows(array, weights.outputs, [&](Output out) {
-      matrix.format().linear(pool_, x, weights, bias, out);
-      const Packed& next = matrix.next();
-      if (next.weights) pool_.expect(next.weights, next.panels() * next.panel_bytes());
-    });
+    const Input x = array.last_axis(), bias = offsets ? offsets->one_row() : Input{};
+    return compute_rows(array, matrix.packed().outputs,
+                        [&](Output out) { ops_.linear(x, matrix, bias, out); });
   }
 
   // a[i] @ b[i] for each i, or a[i] @ b[i].T. These are attention's products, which are many and
@@ -97,63 +93,36 @@ class Cpu {
   void append_cache(const Array& key_array, const Array& value_array,
                     const std::vector<Stretch>& stretches) {
     const Input keys = key_array.rows(), values = value_array.rows();
-    require(keys.rows == values.rows && keys.columns == values.columns, "keys and values differ");
-    std::vector<Span> spans = spans_of(stretches, keys.rows);
-    const CacheView& shape = spans.front().cache;
-    require(keys.columns == shape.heads * shape.head_width, "the keys do not fit the cache");
-    for (const auto& [cache, position, count] : stretches) cache->claim(position, count);
-    spans = spans_of(stretches, keys.rows);  // a cache that has grown has moved
     nb::gil_scoped_release released;
-    kernels_.append_cache(pool_, keys, values, spans.data(), spans.size());
+    ops_.append_cache(keys, values, stretches);
   }
 
   Result attend(const Array& array, const std::vector<Stretch>& stretches, float scale,
                 size_t window, float soft_cap, bool causal, const std::optional<Array>& bias) {
     const Input queries = array.rows();
     const AttentionRule rule{scale, window, soft_cap, causal, bias ? bias->rows() : Input{}};
-    std::vector<Span> spans = spans_of(stretches, queries.rows);
-    if (!causal && !bias) spans = joined(spans);
-    const CacheView& shape = spans.front().cache;
-    require(queries.columns % (shape.heads * shape.head_width) == 0,
-            "the queries do not fit the cache");
-    require(scale > 0 && soft_cap >= 0, "the scale and the cap must be positive");
-    require(causal || window == 0, "only causal attention has a window");
-    require(
-        !bias || (rule.bias.rows % 2 && rule.bias.columns * shape.head_width == queries.columns),
-        "the bias needs an odd number of offsets for each head");
-    for (const auto& [cache, position, count] : stretches) {
-      const size_t length = cache->length();
-      require(causal ? position <= length && count <= length - position : length > 0,
-              "the cache does not hold those positions");
-    }
     return compute(
         queries.rows, queries.columns,
-        [&](Output out) { kernels_.attend(pool_, queries, spans.data(), spans.size(), rule, out); },
-        array.shape());
+        [&](Output out) { ops_.attend(queries, stretches, rule, out); }, array.shape());
   }
 
   Result layer_norm(const Array& array, const Array& gains, const Array& offsets, float epsilon) {
-    const Input x = array.last_axis();
-    const float *gain = gains.vector(x.columns), *bias = offsets.vector(x.columns);
-    return compute_rows(array, x.columns, [&](Output out) {
-      kernels_.layer_norm(pool_, x, gain, bias, epsilon, out);
-    });
+    const Input x = array.last_axis(), gain = gains.one_row(), bias = offsets.one_row();
+    return compute_rows(array, x.columns,
+                        [&](Output out) { ops_.layer_norm(x, gain, bias, epsilon, out); });
   }
 
   Result rms_norm(const Array& array, const Array& gains, float epsilon) {
-    const Input x = array.last_axis();
-    const float* gain = gains.vector(x.columns);
+    const Input x = array.last_axis(), gain = gains.one_row();
     return compute_rows(array, x.columns,
-                        [&](Output out) { kernels_.rms_norm(pool_, x, gain, epsilon, out); });
+                        [&](Output out) { ops_.rms_norm(x, gain, epsilon, out); });
   }
 
   Result rotate(const Array& array, const Array& table) {
     const Input x = array.rows(), cos_sin = table.rows();
     const size_t head_width = array.shape().back();
-    require(cos_sin.rows == x.rows && cos_sin.columns % 2 == 0 && cos_sin.columns <= head_width,
-            "the cosines and sines do not fit the heads");
     return compute(
-        x.rows, x.columns, [&](Output out) { kernels_.rotate(pool_, x, head_width, cos_sin, out); },
+        x.rows, x.columns, [&](Output out) { ops_.rotate(x, head_width, cos_sin, out); },
         array.shape());
   }
 
@@ -182,18 +151,39 @@ class Cpu {
   }
 
   std::vector<size_t> top_indices(const Array& array, size_t count) {
-    const size_t size = array.shape()[0];
-    require(count <= size, "there are fewer values than that");
+    const Input x = array.one_row();
+    require(count <= x.columns, "there are fewer values than that");
     std::vector<size_t> indices(count);
-    if (count) kernels_.top_indices(array.vector(size), size, count, indices.data());
+    if (count) kernels_.top_indices(x.data, x.columns, count, indices.data());
     return indices;
   }
 
-  double read_memory(const Array& x) {
-    const size_t count = x.shape()[0];
-    const float* data = x.vector(count);
+  // A slot is given as its width, or as a constant's float32 bytes.
+  Program program(const std::vector<std::variant<size_t, nb::bytes>>& given_slots,
+                  const std::vector<GivenStep>& given_steps, const std::vector<size_t>& inputs,
+                  Operand result) {
+    std::vector<Slot> slots;
+    for (const auto& slot : given_slots) {
+      if (const auto* bytes = std::get_if<nb::bytes>(&slot)) {
+        std::vector<float> values(bytes->size() / sizeof(float));
+        std::copy_n(bytes->c_str(), values.size() * sizeof(float),
+                    reinterpret_cast<char*>(values.data()));
+        slots.push_back({values.size(), std::move(values)});
+      } else {
+        slots.push_back({std::get<size_t>(slot), {}});
+      }
+    }
+    std::vector<Step> steps;
+    for (const auto& [op, operands, settings, matrix] : given_steps) {
+      steps.push_back({op, operands, settings, matrix});
+    }
+    return Program(ops_, std::move(slots), std::move(steps), inputs, result);
+  }
+
+  double read_memory(const Array& array) {
+    const Input x = array.one_row();
     nb::gil_scoped_release released;
-    return kernels_.read_memory(pool_, data, count);
+    return kernels_.read_memory(pool_, x.data, x.columns);
   }
 
   double multiply_add(size_t repeats) {
@@ -202,41 +192,19 @@ class Cpu {
   }
 
  private:
-  // Lays the stretches end to end over `rows` rows.
-  static std::vector<Span> spans_of(const std::vector<Stretch>& stretches, size_t rows) {
-    require(!stretches.empty(), "there are no sequences");
-    std::vector<Span> spans;
-    size_t row = 0;
-    for (const auto& [cache, position, count] : stretches) {
-      require(cache != nullptr, "a cache is missing");
-      require(count > 0, "a sequence has no rows");
-      require(count <= rows - row, "the sequences have more rows than the array");
-      spans.push_back({cache->view(), row, position, count, cache->length()});
-      const CacheView &first = spans.front().cache, &last = spans.back().cache;
-      require(first.heads == last.heads && first.head_width == last.head_width,
-              "the caches differ in shape");
-      row += count;
-    }
-    require(row == rows, "the sequences have fewer rows than the array");
-    return spans;
-  }
-
-  // Neighbours that read one cache, as the beams of a translation do, then read it only once.
-  static std::vector<Span> joined(const std::vector<Span>& spans) {
-    std::vector<Span> result;
-    for (const Span& span : spans) {
-      if (!result.empty() && result.back().cache.data == span.cache.data) {
-        result.back().count += span.count;
-      } else {
-        result.push_back(span);
-      }
-    }
-    return result;
-  }
-
   const Kernels& kernels_;
   Pool pool_;
+  const Ops ops_{kernels_, pool_};
 };
+
+Result run(const Program& program, const std::vector<Array>& arrays,
+           const std::vector<std::vector<KeyValues*>>& caches,
+           const std::vector<size_t>& positions) {
+  std::vector<Input> inputs;
+  for (const Array& array : arrays) inputs.push_back(array.rows());
+  return compute(positions.size(), program.result_width(),
+                 [&](Output out) { program.run(inputs, caches, positions, out); });
+}
 
 template <bool keys>
 Result read_cache(const KeyValues& cache) {
@@ -270,6 +238,20 @@ NB_MODULE(_kernels, module) {
       .value("relu", Activation::relu)
       .value("silu", Activation::silu);
 
+  nb::enum_<Op>(module, "Op")
+      .value("add", Op::add)
+      .value("subtract", Op::subtract)
+      .value("multiply", Op::multiply)
+      .value("divide", Op::divide)
+      .value("linear", Op::linear)
+      .value("layer_norm", Op::layer_norm)
+      .value("rms_norm", Op::rms_norm)
+      .value("rotate", Op::rotate)
+      .value("activate", Op::activate)
+      .value("soft_cap", Op::soft_cap)
+      .value("append_cache", Op::append_cache)
+      .value("attend", Op::attend);
+
   nb::class_<Arena>(module, "Arena")
       .def(nb::init<size_t>())
       .def_static("over",
@@ -287,6 +269,7 @@ NB_MODULE(_kernels, module) {
   nb::class_<Matrix>(module, "Matrix")
       .def(nb::init<const Format&, size_t, size_t, Arena*>(), "format"_a, "inputs"_a, "outputs"_a,
            "arena"_a = nb::none())
+      .def_prop_ro("outputs", [](const Matrix& self) { return self.packed().outputs; })
       .def("precede", &Matrix::precede)
       .def("select", [](const Matrix& self, const std::vector<size_t>& outputs) {
         return self.select(outputs);
@@ -297,6 +280,7 @@ NB_MODULE(_kernels, module) {
       .def("keys", read_cache<true>)
       .def("values", read_cache<false>);
 
+  nb::class_<Program>(module, "Program").def("run", run);
   nb::class_<Cpu>(module, "Cpu")
       .def(nb::init<const std::string&, size_t>())
       .def("format", &Cpu::format, nb::rv_policy::reference)
@@ -316,6 +300,7 @@ NB_MODULE(_kernels, module) {
       .def("root_mean_square", &Cpu::reduce<&Kernels::root_mean_square, float>)
       .def("log_sum_exp", &Cpu::reduce<&Kernels::log_sum_exp>)
       .def("top_indices", &Cpu::top_indices)
+      .def("program", &Cpu::program, nb::keep_alive<0, 1>())
       .def("read_memory", &Cpu::read_memory)
       .def("multiply_add", &Cpu::multiply_add);
 }

@@ -13,6 +13,8 @@
 #include <utility>
 #include <vector>
 
+#include "thread_budget.h"
+
 #ifndef _WIN32
 #include <pthread.h>
 #endif
@@ -60,7 +62,11 @@ class Gate {
  public:
   template <class Ready>
   void wait(const Ready& ready) {
-    if (spin_until(ready, kSpinBeforeSleep)) return;
+    if (!spin_until(ready, kSpinBeforeSleep)) sleep(ready);
+  }
+
+  template <class Ready>
+  void sleep(const Ready& ready) {
     std::unique_lock lock(mutex_);
     ++sleepers_;
     changed_.wait(lock, ready);
@@ -122,12 +128,13 @@ class Pool::Team {
  public:
   const unsigned born_at_fork = fork_count();
 
-  explicit Team(size_t threads) : shares_(threads) {}
+  explicit Team(size_t threads) : shares_(threads), budget_(threads), active_(threads) {}
 
   ~Team() {
     closing_ = true;
     ++jobs_;
     job_posted_.wake();
+    needed_.wake();
     for (auto& worker : workers_) worker.join();
   }
 
@@ -142,13 +149,20 @@ class Pool::Team {
     body_ = body;
     call_ = call;
     unfinished_ = count;
-    for (size_t i = 0, n = shares_.size(); i < n; ++i) {
+    quickest_task_ = Clock::duration::max();
+    const auto start = Clock::now();
+    for (size_t i = 0, n = active_; i < n; ++i) {
       shares_[i].assign(count * i / n, count * (i + 1) / n);
     }
     ++jobs_;
     job_posted_.wake();
     work(0);
     job_done_.wait([this] { return unfinished_ == 0; });
+    budget_.note(Clock::now() - start, count * quickest_task_.load());
+    if (budget_.threads() != active_) {
+      active_ = budget_.threads();
+      needed_.wake();
+    }
     if (out_of_memory_.exchange(false)) throw std::bad_alloc();
   }
 
@@ -166,20 +180,22 @@ class Pool::Team {
   void serve(size_t self) {
     ReadAhead ahead;
     for (uint64_t seen = 0;;) {
+      if (self >= active_) needed_.sleep([&] { return self < active_ || closing_; });
       job_posted_.wait([&] {
         if (jobs_ != seen) return true;
-        ahead.step(expected_.data, expected_.bytes, self, shares_.size());
+        ahead.step(expected_.data, expected_.bytes, self, active_);
         return false;
       });
       seen = jobs_;
       if (closing_) return;
-      work(self);
+      if (self < active_) work(self);
     }
   }
 
   // A job cannot end while a task is held, so body_ and call_ are stable once one is taken.
   void work(size_t self) {
     size_t done = 0;
+    const auto start = Clock::now();
     for (size_t i = 0, n = shares_.size(); i < n; ++i) {
       while (const auto task = shares_[(self + i) % n].take(i == 0)) {
         try {
@@ -190,22 +206,29 @@ class Pool::Team {
         ++done;
       }
     }
-    if (done > 0 && (unfinished_ -= done) == 0) job_done_.wake();
+    if (done == 0) return;
+    const Clock::duration each = (Clock::now() - start) / done;
+    Clock::duration quickest = quickest_task_;
+    while (each < quickest && !quickest_task_.compare_exchange_weak(quickest, each)) continue;
+    if ((unfinished_ -= done) == 0) job_done_.wake();
   }
 
   std::vector<Share> shares_;
+  ThreadBudget budget_;
+  std::atomic<size_t> active_;  // the first threads, which get shares. The others sleep
   std::vector<std::thread> workers_;
   std::mutex turn_;
   const void* body_ = nullptr;
   Call call_ = nullptr;
   alignas(64) std::atomic<uint64_t> jobs_{0};
   alignas(64) std::atomic<size_t> unfinished_{0};
-  struct {
+  std::atomic<Clock::duration> quickest_task_;  // the least of the threads' mean times
+  alignas(64) struct {
     std::atomic<uintptr_t> data{0};
     std::atomic<size_t> bytes{0};
   } expected_;
   std::atomic<bool> closing_{false}, out_of_memory_{false};
-  Gate job_posted_, job_done_;
+  Gate job_posted_, job_done_, needed_;
 };
 
 Pool::Pool(size_t threads) : threads_(threads) {}

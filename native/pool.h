@@ -17,8 +17,8 @@ class Pool {
   std::size_t threads() const { return threads_; }
 
   // Calls body(task) for every task in [0, count) and returns when all are done. Each thread takes
-  // a contiguous share in order, then helps the others, so a descheduled worker delays little.
-  // Callers on different threads take turns.
+  // a contiguous share in order, then helps the others, so a slow core delays little. On a busy
+  // machine fewer threads take part; see ThreadBudget. Callers on different threads take turns.
   template <class Body>
   void for_each(std::size_t count, const Body& body) {
     run(count, &body,

@@ -114,7 +114,12 @@ def test_firefox(site, hosted, tmp_path):
         page.write('<script src="report.js"></script>')
     (tmp_path / "profile").mkdir()
     with static_host(folder) as host:
-        arguments = ["--headless", "--profile", tmp_path / "profile", f"{host.url}?prompt=Once+upon+a"]
+        arguments = [
+            "--headless",
+            "--profile",
+            tmp_path / "profile",
+            f"{host.url}?prompt=Once+upon+a",
+        ]
         with subprocess.Popen(["firefox-esr", *arguments]) as firefox:
             for _ in range(1800):
                 if shown := re.search(r"shown/([\d.]+)", " ".join(host.asked)):
@@ -135,7 +140,9 @@ def test_the_kernels_conform_as_webassembly(tmp_path):
         const imports = {wasi_snapshot_preview1: wasi.wasiImport};
         process.exitCode = wasi.start(new WebAssembly.Instance(module, imports));"""
     result = subprocess.run(["node", "-e", script], cwd=tmp_path, capture_output=True, text=True)
-    assert re.search(r"kernels: \d{4} passed, 0 failed", result.stdout), result.stdout + result.stderr
+    assert re.search(r"kernels: \d{4} passed, 0 failed", result.stdout), (
+        result.stdout + result.stderr
+    )
 
 
 def test_a_site_needs_a_decoder_and_leaves_nothing_when_refused(tmp_path):

@@ -1,5 +1,6 @@
 """The backends, each of which supplies the ops of `core.ops`."""
 
+import os
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ BACKENDS = ("native", "numpy", "torch")
 BYTES_PER_WEIGHT = {"f32": 4, "f16": 2, "int8": 1 + 4 / 64}
 PRECISIONS = tuple(BYTES_PER_WEIGHT)
 ALL_PRECISIONS = (*PRECISIONS, "bf16")
+THREADS_VARIABLE = "GLASSFORMER_THREADS"
 
 _NOT_BUILT = "Glassformer was installed without its native kernels"
 _REMEDY = (
@@ -34,6 +36,7 @@ def open_backend(
     device: str | None = None,
 ) -> Ops:
     """The named backend, or the fastest that is installed and has this precision and device."""
+    threads = _threads_from_environment() if threads is None else threads
     checks.choice("precision", precision, ALL_PRECISIONS)
     needs_torch = precision == "bf16" or device not in (None, "cpu")
     if name is None and needs_torch:
@@ -46,7 +49,7 @@ def open_backend(
         raise InputError(
             f"{'bf16' if precision == 'bf16' else device} needs the torch backend, not {name}."
         )
-    threads = usable_cores() if threads is None else checks.whole("threads", threads, 1, 1024)
+    threads = _default_threads() if threads is None else checks.whole("threads", threads, 1, 1024)
     if name == "numpy":
         if precision != "f32":
             raise InputError(
@@ -71,6 +74,18 @@ def open_torch(precision: str, threads: int | None, device: str) -> "TorchOps":
 
 def has_native() -> bool:
     return find_spec(f"{__name__}._kernels") is not None
+
+
+def _threads_from_environment() -> int | None:
+    if not (text := os.environ.get(THREADS_VARIABLE, "").strip()):
+        return None
+    return checks.whole(THREADS_VARIABLE, int(text) if text.isdecimal() else text, 1, 1024)
+
+
+def _default_threads() -> int:
+    """Clusters and process pools set OpenMP's variable, to keep every library within its share."""
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(usable_cores(), int(limit) if limit.isdecimal() and int(limit) else 1024)
 
 
 @cache  # so that it is said once

@@ -1,13 +1,16 @@
 """The ops on SIMD kernels and a thread pool. Those that only move data are NumPy's."""
 
+import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..core.ops import Activation, Array, AttentionRule, LayerCache, Span
+from ..core.run import Replay, Run
 from ..core.trees import Tree, load_leaves
 from ..core.weights import Floats, InMemory, Leaf, Linear, Loaded, Norm, Source, Stored, Unembedding
 from ..support.checks import listing
@@ -18,6 +21,7 @@ from .numpy import NumpyOps
 from .packing import Packer, pack_floats
 
 INSTRUCTION_SET_VARIABLE = "GLASSFORMER_ISA"
+REPLAY_VARIABLE = "GLASSFORMER_REPLAY"
 
 _ACTIVATIONS = dict(_kernels.Activation.__members__)
 
@@ -145,6 +149,18 @@ class NativeOps(NumpyOps):
 
     def read_cache(self, cache: LayerCache) -> tuple[Array, Array]:
         return cache.keys(), cache.values()
+
+    def record(self, step: Callable[[Array, Run], Array], width: int) -> Replay | None:
+        if os.environ.get(REPLAY_VARIABLE) == "0" or not hasattr(self.cpu, "program"):
+            return None  # a browser's kernels have no interpreter
+        from .replay import record
+
+        return record(step, width, self, self._on)
+
+    def _on(self, cpu: Any) -> "NativeOps":
+        ops = copy.copy(self)
+        ops.cpu, ops.fused_attention = cpu, ops._attend  # noqa: SLF001
+        return ops
 
     def _attend(
         self, queries: Array, spans: Sequence[Span], rule: AttentionRule, bias: Array = None

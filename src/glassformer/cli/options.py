@@ -58,7 +58,7 @@ def loading_of(default: str, *, several: bool = False) -> Decorator:
         ),
         option("--backend", type=click.Choice(BACKENDS), help="[default: native]"),
         option("--device", help="For the torch backend: cpu, cuda or mps."),
-        option("--threads", type=int, help="[default: one for each usable core]"),
+        option("--threads", type=int, help="[default: GLASSFORMER_THREADS, or one for each core]"),
     )
 
 

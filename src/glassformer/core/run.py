@@ -15,6 +15,10 @@ from .weights import Ints, Rotary
 # name taps of its own, which come out under that tap's name.
 Attachment = Callable[[Array, "Run"], Array]
 
+# A recorded decoding step: the logits, from what enters the first block. Each row is a sequence.
+Replay = Callable[[Array, "Run"], Array]
+MOST_REPLAYED = 96  # sequences
+
 # A block's keys and values are "new" to the cache, "only" they are wanted, or they are "cached".
 Keys = Literal["new", "only", "cached"]
 

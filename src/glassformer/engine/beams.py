@@ -207,6 +207,7 @@ class Search:
 def searched(runner: Runner, searches: Iterable[Search], batch_size: int) -> Iterator[Search]:
     """Runs the searches to their ends, in order, and takes each from `searches` only when it starts."""
     waiting, begun = iter(searches), deque[Search]()
+    runner = runner.replaying()
     while True:
         running = [search for search in begun if search.live]
         # Prompts are read a few at a time, and one long search holds back only so many results.

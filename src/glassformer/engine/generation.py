@@ -242,6 +242,7 @@ def generate(runner: Runner, jobs: Iterable[Job], batch_size: int) -> Iterator[P
     """Continuous batching: a waiting job takes the place of each one that ends."""
     waiting = deque(job for job in _grouped_by_prompt(jobs) if job.completion is None)
     running: list[Job] = []
+    runner = runner.replaying()
     while waiting or running:
         candidates = islice(waiting, batch_size - len(running))
         admitted = next(batches(candidates, lambda job: job.unread), [])

@@ -74,7 +74,8 @@ def load(
     Args:
         precision: How the weights are held: "f32", "f16" or "int8"; on torch, "f32" or "bf16".
         backend: "native", "numpy" or "torch". The default is native, if it was built.
-        threads: For native and torch. The default is one for each core that the process may use.
+        threads: For native and torch. The default is `GLASSFORMER_THREADS`, or else one for each
+            core that the process may use, up to `OMP_NUM_THREADS`.
         revision: A branch, tag or commit on the hub.
         device: For the torch backend: "cpu", "cuda", "cuda:1" or "mps".
         bos: Whether calls put the start token before a prompt, unless they say otherwise.

@@ -53,7 +53,7 @@ class Limits:
 class Worker:
     def __init__(self, model: Model, limits: Limits) -> None:
         self._model, self._limits = model, limits
-        self._runner = runner_of(model)
+        self._runner = runner_of(model).replaying()
         self._capacity = limits.queue + limits.batch_size
         self._submissions: list[Submission] = []  # in order of arrival
         self._changed = threading.Condition()  # guards that list; all else is the thread's alone

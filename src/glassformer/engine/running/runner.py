@@ -7,6 +7,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import cache, partial
 from itertools import compress, groupby, islice, pairwise
 from operator import attrgetter
 from typing import Any, cast
@@ -19,7 +20,7 @@ from ...core.edits import Edit, at_marks, checked_edits
 from ...core.hooks import Hooks
 from ...core.marks import MASK, marks_of, source_of
 from ...core.ops import Array, Ops
-from ...core.run import Attachment, Keys, KeysCached, Run, Segment
+from ...core.run import MOST_REPLAYED, Attachment, Keys, KeysCached, Replay, Run, Segment
 from ...core.taps import Tap, matching
 from ...core.weights import Floats, Ints, Loaded
 from ...models.family import Family, Weights
@@ -56,6 +57,7 @@ class Runner:
         self.family, self.config, self.ops, self.weights = family, config, ops, weights
         self._attachments = dict(attachments or {})
         self.anatomy = Anatomy(family, config, weights, self._attachments)
+        self._replay: Callable[[], Replay | None] = lambda: None
 
     def attach(self, attachments: Mapping[str, Attachment]) -> "Runner":
         """A runner that also passes these taps' values through these functions."""
@@ -70,12 +72,19 @@ class Runner:
     def on(self, ops: Ops) -> "Runner":
         """A runner with other ops, which compute with the same prepared weights."""
         runner = copy.copy(self)
-        runner.ops = ops
+        runner.ops, runner._replay = ops, lambda: None
+        return runner
+
+    def replaying(self) -> "Runner":
+        """A runner for one job of decoding, which records the family's code when it first can."""
+        runner = self.on(self.ops)
+        if hasattr(self.ops, "record") and not self._attachments:
+            runner._replay = cache(partial(self.ops.record, self._step, self.config.d_model))
         return runner
 
     def only(self, tokens: Sequence[int]) -> "Runner":
         """A runner whose logits are these tokens' alone, which is far less work."""
-        runner = copy.copy(self)
+        runner = self.on(self.ops)
         selected: dict[str, Any] = {"unembed": self.ops.select(self.weights.unembed, tokens)}
         if bias := getattr(self.weights, "logit_bias", None):
             selected["logit_bias"] = replace(
@@ -213,6 +222,11 @@ class Runner:
         x = self._embed(segments) if x is None else x
         if not self.anatomy.is_causal:
             return self._predict_both_ways(sequences, segments, rows, first, x)
+        if first == 0 and _is_plain_decoding(segments, rows) and (replay := self._replay()):
+            logits = replay(x, self._run(segments))
+            for sequence in sequences:
+                sequence.mark_read()
+            return self._normalized(logits)
 
         # Of the last block, the other positions need only their keys and values.
         early, late, is_late, is_wanted = [], [], [], []
@@ -383,9 +397,17 @@ class Runner:
     def _predictions(self, x: Array, segments: Sequence[Segment]) -> Iterator[Prediction]:
         """A few rows at a time, so that the logits never exist all at once."""
         for stream, chunk in self._chunks(x, segments, _LOGIT_ROWS, self.config.n_layers):
-            logits = self._unembed(stream, chunk)
-            normalizers = self.ops.numpy(self.ops.log_sum_exp(logits))[:, 0].tolist()
-            yield from map(Prediction, self.ops.numpy(logits), normalizers)
+            yield from self._normalized(self._unembed(stream, chunk))
+
+    def _normalized(self, logits: Array) -> Iterator[Prediction]:
+        normalizers = self.ops.numpy(self.ops.log_sum_exp(logits))[:, 0].tolist()
+        return map(Prediction, self.ops.numpy(logits), normalizers)
+
+    def _step(self, x: Array, run: Run) -> Array:
+        """What is recorded of a decoding step: all but the embedding."""
+        for layer, block in enumerate(self.weights.blocks):
+            x = self.family.block(x, block, run.in_block(layer))
+        return self.family.unembed(x, self.weights, run)
 
     def _chunks(
         self, x: Array, segments: Sequence[Segment], limit: int, depth: int
@@ -405,6 +427,12 @@ class Runner:
             stop = start + sum(map(len, chunk))
             yield x[start:stop], chunk
             start = stop
+
+
+def _is_plain_decoding(segments: Sequence[Segment], rows: Sequence[int]) -> bool:
+    """Whether each sequence reads one token and predicts the next, with no tap or edit."""
+    are_plain = (len(s.ids) == 1 and not s.hooks and not s.cache.transient for s in segments)
+    return len(segments) <= MOST_REPLAYED and all(rows) and all(are_plain)
 
 
 def _predicting(
