@@ -22,7 +22,7 @@ AWKWARD = [
     "👩‍👩‍👧 🦙🇯🇵 naïve cafe\u0301",
     "吾輩は猫である。名前はまだ無い。ﾊﾝｶｸ",
     " a  b   c\t\td\r\n\n e\u00a0f\u2003\u3000g\u0085 h\ufeff i\u200b\x1c\x00 ",
-    "It's 12345.678; THEY'RE <|endoftext|> ２３",
+    "It's 12345.678; THEY'RE <|endoftext|> \uff12\uff13",
 ]
 
 

@@ -3,6 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from glassformer import InputError
+from glassformer.backends import open_backend
 from glassformer.support.machine import available_memory, usable_cores
 
 from ..conftest import needs_native, python
@@ -25,14 +27,17 @@ def test_the_pool_survives_a_fork_in_the_middle_of_a_job(folder):
 import os, sys, threading, glassformer as gf
 model, ids = gf.load(sys.argv[1], threads=3), list(range(70))
 expected, done = model.logits(ids), threading.Event()
+drawn = model.generate(ids[:3], seed=1).ids
 def work():
     while not done.is_set():
         model.logits(ids)
+        model.generate(ids[:3])
 threading.Thread(target=work).start()
 statuses = []
 for _ in range(20):
     if (child := os.fork()) == 0:
         same = (model.logits(ids) == expected).all()
+        same = same and model.generate(ids[:3], seed=1).ids == drawn
         os._exit(0 if same and len(os.listdir("/proc/self/task")) >= 3 else 1)
     statuses.append(os.waitpid(child, 0)[1])
 done.set()
@@ -84,6 +89,19 @@ os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 print(gf.load(sys.argv[1]).threads)
 """
     assert python("-c", script, folder).stdout == "1\n"
+
+
+@needs_native
+def test_the_environment_sets_the_threads(monkeypatch):
+    monkeypatch.setattr("glassformer.backends.usable_cores", lambda: 8)
+    for value, threads in [("3", 3), ("2,1", 2), ("64", 8), ("0", 8), ("many", 8)]:
+        monkeypatch.setenv("OMP_NUM_THREADS", value)
+        assert open_backend().threads == threads
+    monkeypatch.setenv("GLASSFORMER_THREADS", "12")
+    assert (open_backend().threads, open_backend(threads=1).threads) == (12, 1)
+    monkeypatch.setenv("GLASSFORMER_THREADS", "many")
+    with pytest.raises(InputError, match="GLASSFORMER_THREADS must be a whole number"):
+        open_backend()
 
 
 def lay_out(root, files):

@@ -1,0 +1,134 @@
+"""A replayed decoding step gives Python's bits, and what cannot be replayed runs in Python."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import glassformer as gf
+from glassformer.models import gpt2
+
+from .. import tiny
+
+native = pytest.importorskip("glassformer.backends.native", exc_type=ImportError)
+
+PROMPTS = [tiny.IDS[:length] for length in (3, 9, 1, 30, 17)]
+STEER = np.linspace(-1, 1, 1000, dtype=np.float32)
+
+
+@pytest.fixture
+def both_ways(monkeypatch):
+    """Runs a job with replay and without, and says whether any step was replayed."""
+
+    def compare(job):
+        replays, record = [], native.NativeOps.record
+
+        def counting(*arguments):
+            replay = record(*arguments)
+            return replay and (lambda *step: replays.append(1) or replay(*step))
+
+        with monkeypatch.context() as patch:
+            patch.setattr(native.NativeOps, "record", counting)
+            patch.setenv("GLASSFORMER_REPLAY", "0")
+            expected = job()
+            assert not replays
+            patch.delenv("GLASSFORMER_REPLAY")
+            assert job() == expected
+        return bool(replays)
+
+    return compare
+
+
+def generated(model, prompts, **options):
+    sampling = {} if "beams" in options else {"seed": 1, "ignore_eos": True}
+    options = {"max_tokens": 36} | sampling | options
+    return [(c.ids, list(c.logprobs)) for c in model.generate_many(prompts, **options)]
+
+
+@pytest.mark.parametrize("precision", ["f32", "int8"])
+def test_every_decoder(family_folder, precision, both_ways):
+    model = gf.load(family_folder, precision=precision)
+    assert both_ways(lambda: generated(model, PROMPTS[:1]))
+    assert both_ways(lambda: generated(model, PROMPTS, batch_size=3))
+    assert both_ways(lambda: generated(model, [PROMPTS[1]] * 3))
+    assert both_ways(lambda: generated(model, PROMPTS[:2], beams=3, max_tokens=8))
+
+
+@pytest.mark.parametrize("precision", ["f32", "int8"])
+def test_every_encoder_decoder(seq2seq_folder, precision, both_ways):
+    model, sources = gf.load(seq2seq_folder, precision=precision), [[5, 9, 7, 8], [11, 6]]
+    assert both_ways(lambda: generated(model, sources, max_tokens=9))
+    assert both_ways(lambda: generated(model, sources, beams=3, max_tokens=8))
+
+
+def test_an_edit_takes_pythons_way(folder, both_ways):
+    edits = [gf.Zero("blocks.1.attn.z", head=1)]
+    assert not both_ways(lambda: generated(gf.load(folder), PROMPTS[:2], edits=edits))
+
+
+def in_place(x, run):
+    x[:, :4] = 0
+    return x
+
+
+def doubled_in_place(x, run):
+    x *= 2
+    return x
+
+
+@pytest.mark.parametrize(
+    ("change", "is_replayed"),
+    [
+        (lambda x, run: 0.3 * x - x / 7, True),
+        (lambda x, run: 1 - x + STEER[: x.shape[1]], True),
+        (lambda x, run: x * x[:, 3:4], True),
+        (lambda x, run: run.ops.activate(x, "relu"), True),
+        (doubled_in_place, True),
+        (in_place, False),
+        (lambda x, run: np.tanh(x), False),
+        (lambda x, run: x[:, ::-1], False),
+        (lambda x, run: x - x[:1], False),
+        (lambda x, run: x[:, 3:4] * x, False),
+        (lambda x, run: x * 2 if x[0, 0] > 0 else x, False),
+        (lambda x, run: x * 2 if len(x) == 1 else x, False),
+        (lambda x, run: x * 2 if run.ids[-1] % 2 else x, False),
+        (lambda x, run: x * 2 if run.segments[0].position == 7 else x, False),
+        (lambda x, run: x + np.float32(run.positions[:, None]), False),
+        (lambda x, run: (x * np.float64(0.1)).astype(np.float32), False),
+        (lambda x, run: 2 * x if f"{x}" else None, False),
+    ],
+)
+def test_a_students_change_is_what_runs(folder, both_ways, monkeypatch, change, is_replayed):
+    model, mlp = gf.load(folder), gpt2.mlp
+    before = generated(model, PROMPTS[:2], max_tokens=8)
+    monkeypatch.setattr(gpt2, "mlp", lambda x, w, run: change(mlp(x, w, run), run))
+    assert both_ways(lambda: generated(model, PROMPTS[:2], max_tokens=8)) == is_replayed
+    assert both_ways(lambda: generated(model, PROMPTS[:1], max_tokens=8)) == is_replayed
+    assert generated(model, PROMPTS[:2], max_tokens=8) != before
+
+
+@pytest.mark.parametrize("draw", [np.random.default_rng(0).random, itertools.count().__next__])
+def test_a_number_that_changes_is_not_taken_for_a_constant(folder, monkeypatch, draw):
+    calls, model, mlp = [], gf.load(folder), gpt2.mlp
+
+    def noisy(x, w, run):
+        calls.append(isinstance(x, np.ndarray))
+        return mlp(x, w, run) * draw()
+
+    monkeypatch.setattr(gpt2, "mlp", noisy)
+    generated(model, PROMPTS[:1], max_tokens=10)
+    assert sum(calls) == 10 * model.config.n_layers
+
+
+def test_a_program_checks_its_sizes():
+    cpu, add = native._cpu("baseline", 1), native._kernels.Op.add
+    x, constant = (0, 0, 4), (1, 0, 4)
+    for operands, message in [
+        ([x, x, (0, 1, 4)], "outside its slot"),
+        ([constant, x, x], "cannot be written"),
+        ([x, x, (0, 0, 2)], "differ in width"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            cpu.program([4, bytes(16)], [(add, operands, [], None)], [0], x).run(
+                [np.ones((1, 4), np.float32)], [], [0]
+            )
