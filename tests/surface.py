@@ -12,6 +12,7 @@ import click
 import glassformer as gf
 from glassformer import cli
 from glassformer.explorer import app as explorer
+from glassformer.explorer.routes import REQUESTS
 from glassformer.lens.interventions.experiment import PatchOptions
 from glassformer.server import app as server
 from glassformer.server.worker import Limits, Worker
@@ -102,6 +103,10 @@ def _routes(model):
         for path, methods in description["paths"].items():
             body = methods.get("post", {}).get("requestBody", {})
             yield from (f"{name} post {path} {field}" for field in _fields(body, schemas))
+    for name, request in REQUESTS.items():  # the explorer checks its bodies without FastAPI
+        schema = request.model_json_schema()
+        fields = _fields(schema, schema.pop("$defs", {}))
+        yield from (f"explorer post /api/{name} {field}" for field in fields)
 
 
 def _fields(schema, schemas):

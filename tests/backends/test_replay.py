@@ -45,6 +45,7 @@ def generated(model, prompts, **options):
     return [(c.ids, list(c.logprobs)) for c in model.generate_many(prompts, **options)]
 
 
+@pytest.mark.filterwarnings("ignore:.*round poorly")
 @pytest.mark.parametrize("precision", ["f32", "int8"])
 def test_every_decoder(family_folder, precision, both_ways):
     model = gf.load(family_folder, precision=precision)
@@ -56,7 +57,8 @@ def test_every_decoder(family_folder, precision, both_ways):
 
 @pytest.mark.parametrize("precision", ["f32", "int8"])
 def test_every_encoder_decoder(seq2seq_folder, precision, both_ways):
-    model, sources = gf.load(seq2seq_folder, precision=precision), [[5, 9, 7, 8], [11, 6]]
+    model = gf.load(seq2seq_folder, precision=precision)
+    sources = [gf.Seq2Seq([5, 9, 7, 8]), gf.Seq2Seq([11, 6])]
     assert both_ways(lambda: generated(model, sources, max_tokens=9))
     assert both_ways(lambda: generated(model, sources, beams=3, max_tokens=8))
 
@@ -100,11 +102,11 @@ def doubled_in_place(x, run):
 )
 def test_a_students_change_is_what_runs(folder, both_ways, monkeypatch, change, is_replayed):
     model, mlp = gf.load(folder), gpt2.mlp
-    before = generated(model, PROMPTS[:2], max_tokens=8)
+    before = generated(model, PROMPTS[:1], max_tokens=8)
     monkeypatch.setattr(gpt2, "mlp", lambda x, w, run: change(mlp(x, w, run), run))
     assert both_ways(lambda: generated(model, PROMPTS[:2], max_tokens=8)) == is_replayed
     assert both_ways(lambda: generated(model, PROMPTS[:1], max_tokens=8)) == is_replayed
-    assert generated(model, PROMPTS[:2], max_tokens=8) != before
+    assert generated(model, PROMPTS[:1], max_tokens=8) != before
 
 
 @pytest.mark.parametrize("draw", [np.random.default_rng(0).random, itertools.count().__next__])

@@ -17,8 +17,8 @@ from ..core.ops import Array, LayerCache, Ops, Span
 from ..core.run import MOST_REPLAYED, Replay, Run, Segment
 from ..core.weights import Floats, Rotary
 from . import _kernels
-from ._kernels import Op
 
+Op = _kernels.Op
 Operand = tuple[int, int, int]  # a slot, a first column and a number of columns
 
 _ARITHMETIC: dict[np.ufunc, Op] = {
@@ -44,7 +44,11 @@ def record(
         return None
     if recordings[0] != recordings[1]:
         return None
-    program, rotaries, caches = ops.cpu.program(*recordings[1]), list(recorder.tables), recorder.caches
+    program, rotaries, caches = (
+        ops.cpu.program(*recordings[1]),
+        list(recorder.tables),
+        recorder.caches,
+    )
 
     def replay(x: Array, run: Run) -> Array:
         inputs = [x, *map(run.rotary_table, rotaries)]
@@ -137,7 +141,8 @@ class _Recorder:
         if isinstance(b, Recorded) and b.shape not in (shape, (*shape[:-1], 1)):
             _refuse()
         operands = [
-            self.operand(x) if isinstance(x, Recorded) else self._constant(x, shape[1:]) for x in (a, b)
+            self.operand(x) if isinstance(x, Recorded) else self._constant(x, shape[1:])
+            for x in (a, b)
         ]
         if out is None:
             out = self._like(shape)
@@ -220,7 +225,9 @@ class _RecordingRun(Run):
     """A run of any sequences: their tokens, positions and caches are not known yet."""
 
     def __init__(self, recording_ops: Ops, recorder: _Recorder, ops: Ops) -> None:
-        super().__init__(recording_ops, cast("Any", [SimpleNamespace(hooks=None)] * recorder.rows), {})
+        super().__init__(
+            recording_ops, cast("Any", [SimpleNamespace(hooks=None)] * recorder.rows), {}
+        )
         self._recorder, self._real_ops = recorder, ops
 
     def _moved(self, layer: int, scope: str, segments: Sequence[Segment]) -> Run:

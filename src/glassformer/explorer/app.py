@@ -3,6 +3,7 @@
 import asyncio
 import json
 import mimetypes
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -49,15 +50,14 @@ def create_app(model: Model | ModelList, key: str | None = None) -> FastAPI:
     async def describe_model(request: Request, name: str | None = None) -> Response:
         return await respond(request, "model", json.dumps({"name": name}))
 
-    @app.post("/api/{name}")
-    async def post(request: Request, name: str) -> Response:
-        if name not in REQUESTS:
-            return _refuse(404, "There is no such route.")
+    async def post(name: str, request: Request) -> Response:
         # Another site can send a form's types without asking, but not this one.
         if not request.headers.get("content-type", "").startswith("application/json"):
             return _refuse(400, "The body must be sent as application/json.")
         return await respond(request, name, await request.body())
 
+    for name in REQUESTS:
+        app.add_api_route(f"/api/{name}", partial(post, name), methods=["POST"], name=name)
     mimetypes.add_type("text/javascript", ".js")  # some Windows registries say text/plain
     app.mount("/", StaticFiles(directory=WEB, html=True))
     app.add_middleware(WithHeaders, headers=_headers(may_be_framed=bool(key)))
