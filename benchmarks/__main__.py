@@ -18,6 +18,7 @@ from .report import DOCS, Setup, update_docs
 SECTIONS = (
     "startup",
     "peers",
+    "decoding",
     "limits",
     "translation",
     "patching",
@@ -25,6 +26,7 @@ SECTIONS = (
     "harvest",
     "explorer",
     "classroom",
+    "site",
     "scoring",
     "inside",
     "reading_times",
@@ -60,23 +62,10 @@ def main(
     )
     for section in sections or SECTIONS:
         tables = import_module(f"benchmarks.{section}").run(setup)
-        if section == "peers":
-            tables["machine"] = _machine(setup)
         for name, content in tables.items():
             print(content, end="\n\n", flush=True)
             if update:
                 update_docs(name, content)
-
-
-def _machine(setup: Setup) -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    packages = ("transformers", "torch", "ctranslate2", "llama-cpp-python", "openvino")
-    return (
-        f"Measured on {datetime.date.today()}: {named[1] if named else platform.processor()}, "
-        f"{setup.threads} threads, {instruction_set()} kernels, {setup.rounds} rounds.\n"
-        f"Peers: {', '.join(f'{name} {version(name)}' for name in packages)}."
-    )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from tests.serving import chromium, running, settle
 from .report import Setup, progress, table
 
 # From an action to the first frame after its answer is on the page, in milliseconds.
-_TIMED = """async ([selector, value]) => {
+TIMED = """async ([selector, value]) => {
   const target = document.querySelector(selector), start = performance.now();
   const kind = value === null ? "click" : target.matches("select") ? "change" : "input";
   if (value !== null) target.value = value;
@@ -41,14 +41,14 @@ def run(setup: Setup) -> dict[str, str]:
             bare, typed, moved = [], {}, {}
             for number, title in enumerate(["The map", *(stop.title for stop in STOPS)]):
                 progress(f"explorer  {length} tokens  {title}")
-                page.evaluate(_TIMED, [f"#path [data-key={'Next' if number else 'map'}]", None])
+                page.evaluate(TIMED, [f"#path [data-key={'Next' if number else 'map'}]", None])
                 times = []
                 for _ in range(repeats):
                     bare.append(bare_pass(model, text := next(texts)))
-                    times.append(page.evaluate(_TIMED, ["#prompt", text]))
+                    times.append(page.evaluate(TIMED, ["#prompt", text]))
                 typed[title] = median(times)
                 if page.locator(_BLOCK).count():
-                    moved[title] = page.evaluate(_TIMED, [_BLOCK, str(number % 12)])
+                    moved[title] = page.evaluate(TIMED, [_BLOCK, str(number % 12)])
             peak = peak_memory(server.pid)
             slowest = max(typed, key=typed.get)
             rows.append(

@@ -7,13 +7,21 @@ import numpy as np
 
 from .engines import Engine, Floats, Ids
 
-NEW_TOKENS = 128
+NEW_TOKENS, LATE = 128, 896
 
 
 def decode(engine: Engine, text: Ids, sequences: int = 1, tokens: int = NEW_TOKENS) -> float:
     """The time includes reading prompts of 8 tokens."""
     prompts = [text[8 * i : 8 * i + 8] for i in range(sequences)]
     return sequences * tokens / _generating(engine, prompts, tokens)
+
+
+def decode_late(engine: Engine, text: Ids) -> float:
+    """After a long prompt, whose reading is not timed."""
+    steps = engine.steps(text[:LATE], NEW_TOKENS)
+    next(steps)
+    start = time.perf_counter()
+    return sum(1 for _ in steps) / (time.perf_counter() - start)
 
 
 def decode_16(engine: Engine, text: Ids) -> float:

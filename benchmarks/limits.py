@@ -1,4 +1,4 @@
-"""Glassformer beside the hardware: each job's share of the limit, and where a token's time goes."""
+"""Glassformer beside the hardware: each job's share of the limit, and each instruction set."""
 
 import subprocess
 import sys
@@ -21,7 +21,7 @@ PRECISIONS = ("f32", "f16", "int8")
 
 
 def run(setup: Setup) -> dict[str, str]:
-    return {"limits": _shares(setup), "sets": _sets(setup), "busy": _busy(setup)}
+    return {"limits": _shares(setup), "sets": _sets(setup)}
 
 
 def _worker(setup: Setup, precision: str, **environment: str) -> Worker:
@@ -35,12 +35,11 @@ def _shares(setup: Setup) -> str:
         progress(f"limits  {precision}")
         with _worker(setup, precision) as worker:
             rounds = [worker.call(_against_limits) for _ in range(min(3, setup.rounds))]
-            spent = worker.call(_where_time_goes, setup.text)
         bandwidth, flops, *shares = np.median(rounds, axis=0)
-        percents = [f"{share:.0%}" for share in (*shares, *spent)]
+        percents = [f"{share:.0%}" for share in shares]
         rows.append([precision, f"{bandwidth / 1e9:.0f}", f"{flops / 1e9:.0f}", *percents])
     header = ["Precision", "GB/s", "GFLOP/s", "Decode", "Decode 16", "Prefill", "Score"]
-    return table([*header, "In products", "In other kernels", "In Python"], rows)
+    return table(header, rows)
 
 
 def _against_limits(engine: Any) -> list[float]:
@@ -52,29 +51,6 @@ def _against_limits(engine: Any) -> list[float]:
     return [hardware.bytes_per_second, hardware.flops_per_second, *shares]
 
 
-def _where_time_goes(engine: Any, text: list[int]) -> list[float]:
-    """Shares of decoding. The stopwatches' own cost is counted as Python's."""
-    ops, seconds = runner_of(engine.model).ops, Counter()
-
-    class Timed:
-        def __getattr__(self, name: str) -> Any:
-            kernel = getattr(cpu, name)
-
-            def call(*arguments: Any) -> Any:
-                start = time.perf_counter()
-                result = kernel(*arguments)
-                seconds[name == "linear"] += time.perf_counter() - start
-                return result
-
-            setattr(self, name, call)
-            return call
-
-    cpu, ops.cpu = ops.cpu, Timed()
-    total = jobs.NEW_TOKENS / jobs.decode(engine, text)
-    ops.cpu = cpu
-    return [seconds[True] / total, seconds[False] / total, 1 - seconds.total() / total]
-
-
 def _sets(setup: Setup) -> str:
     rows = []
     for name in instruction_sets():
@@ -84,26 +60,3 @@ def _sets(setup: Setup) -> str:
                 rates = [worker.call(job, setup.text) for job in (jobs.decode, jobs.prefill)]
             rows.append([f"{name}, {precision}", *(f"{rate:,.0f}" for rate in rates)])
     return table(["Kernels", "Decode", "Prefill 512"], rows)
-
-
-def _busy(setup: Setup) -> str:
-    """Decoding while another process spins on one of the cores, against one undisturbed thread."""
-    spin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\nwhile True: pass"
-    rows = []
-    for precision in ("f32", "int8"):
-        progress(f"busy core  {precision}")
-        alone, disturbed = [], []
-        with (
-            Worker(Entrant("", "glassformer", precision), setup.model, 1) as single,
-            _worker(setup, precision) as worker,
-        ):
-            for _ in range(min(3, setup.rounds)):
-                alone.append(single.call(jobs.decode, setup.text))
-                with subprocess.Popen([sys.executable, "-c", spin]) as hog:
-                    try:
-                        disturbed.append(worker.call(jobs.decode, setup.text))
-                    finally:
-                        hog.kill()
-        rates = [f"{median(alone):.0f}", f"{median(disturbed):.0f}"]
-        rows.append([precision, *rates, ratio(disturbed, alone)])
-    return table(["Precision", "One thread, alone", "All threads, one core busy", "Ratio"], rows)

@@ -16,7 +16,7 @@ from . import jobs
 from .chart import Points, draw
 from .engines.llama_bench import PROGRAM_VARIABLE
 from .engines.openvino import has_bf16
-from .report import Setup, progress, ratio, table
+from .report import Setup, machine, progress, ratio, table
 from .workers import Entrant, Worker
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -98,16 +98,15 @@ def run(setup: Setup) -> dict[str, str]:
     )
     f32_peers = [entrant for entrant in exact if entrant != OURS["f32"]]
     races = [
-        *(gpt2.race(job, "f32", f32_peers) for job in JOBS),
-        gpt2.race("Decode", "f16", [LLAMA["f16"]]),
-        *(gpt2.race(job, "int8") for job in ("Decode", "Prefill 512", "Score 512")),
+        *(gpt2.race(job, "f32", f32_peers) for job in JOBS if job != "Decode"),
+        *(gpt2.race(job, "int8") for job in ("Prefill 512", "Score 512")),
         *(gpt2.race(job, "int8", [OURS["f32"]]) for job in ("Prefill 512", "Score 512")),
-        smol.race("Decode", "f32", [LLAMA["f16"]]),
-        *([smol.race("Decode", "int8", [LLAMA["int8"]])] if setup.llama_bench else []),
-        *(smol.race(job, "int8") for job in ("Decode", "Prefill 512")),
+        smol.race("Prefill 512", "int8"),
         smol.race("Prefill 512", "int8", [OURS["f32"]]),
     ]
+    packages = ("transformers", "torch", "ctranslate2", "llama-cpp-python", "openvino")
     return {
+        "machine": machine(setup, *packages),
         "ratios": table(["Work", "Against", "Glassformer's speed over it"], races),
         "speeds": table(["Engine", *JOBS, "KL", "Top-1"], gpt2.rows() + smol.rows()),
     }

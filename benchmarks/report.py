@@ -1,10 +1,16 @@
 """What a benchmark is given, and how its tables reach the docs."""
 
+import datetime
+import platform
+import re
 import sys
+from importlib.metadata import version
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+
+from glassformer.backends.native import instruction_set
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -22,6 +28,16 @@ class Setup:
 
 def progress(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def machine(setup: Setup, *peers: str) -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return (
+        f"Measured on {datetime.date.today()}: {named[1] if named else platform.processor()}, "
+        f"{setup.threads} threads, {instruction_set()} kernels, {setup.rounds} rounds.\n"
+        f"Peers: {', '.join(f'{name} {version(name)}' for name in peers)}."
+    )
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -1,7 +1,7 @@
 """One adapter for each engine, all with the same few jobs. Each imports its own library only."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -20,6 +20,9 @@ CONVERTED = (
 class Engine(Protocol):
     def generate(self, prompts: Sequence[Ids], tokens: int) -> int:
         """Continue every prompt at once, through end-of-text, and count the tokens made."""
+
+    def steps(self, prompt: Ids, tokens: int) -> Iterator[object]:
+        """Yields once for each token. Only Glassformer and llama.cpp need it."""
 
     def score(self, ids: Ids) -> Floats:
         """The log-probability of each token after the first."""

@@ -1,6 +1,6 @@
 """Glassformer through its public calls, with default sampling."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import glassformer as gf
 
@@ -14,6 +14,9 @@ class Adapter:
     def generate(self, prompts: Sequence[Ids], tokens: int) -> int:
         completions = self.model.generate_many(prompts, max_tokens=tokens, ignore_eos=True)
         return sum(len(completion.ids) for completion in completions)
+
+    def steps(self, prompt: Ids, tokens: int) -> Iterator[object]:
+        return iter(self.model.stream(prompt, max_tokens=tokens, ignore_eos=True))
 
     def score(self, ids: Ids) -> Floats:
         return self.model.score(ids).logprobs

@@ -1,7 +1,7 @@
 """llama.cpp through its C interface, which leaves out the Python wrapper's own overhead."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import llama_cpp as llama
@@ -33,10 +33,14 @@ class Adapter:
 
     def generate(self, prompts: Sequence[Ids], tokens: int) -> int:
         (prompt,) = prompts
+        return sum(1 for _ in self.steps(prompt, tokens))
+
+    def steps(self, prompt: Ids, tokens: int) -> Iterator[int]:
         token = self._read(prompt, 0).argmax()
+        yield token
         for step in range(tokens - 1):
             token = self._read([token], len(prompt) + step).argmax()
-        return tokens
+            yield token
 
     def score(self, ids: Ids) -> Floats:
         return logprobs_of(self._read(ids, 0, every_position=True), ids)

@@ -1,0 +1,162 @@
+"""Decoding one sequence: beside llama.cpp, without replay, and on a machine that is busy."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from statistics import median
+from typing import Any
+
+import glassformer as gf
+from glassformer.engine.model import runner_of
+
+from . import jobs
+from .engines.llama_bench import PROGRAM_VARIABLE
+from .peers import LLAMA, OURS, SMOLLM2
+from .report import Setup, machine, progress, ratio, table
+from .workers import Entrant, Worker
+
+LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_SPIN = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\nwhile True: pass"
+
+
+def run(setup: Setup) -> dict[str, str]:
+    precisions = ("f32", "int8")
+    return {
+        "decoding-machine": machine(setup, "llama-cpp-python"),
+        "decoding": table(
+            ["Model", "After", "Glassformer", "Tokens/s", "Against", "Tokens/s", "Ratio"],
+            _races(setup),
+        ),
+        "replay": table(
+            ["GPT-2", "In Python, without replay", "With replay", "Speed with replay"],
+            [_replay(setup, precision) for precision in precisions],
+        ),
+        "busy": table(
+            ["GPT-2", "State", "One thread", "Default threads", "Ratio"],
+            [row for precision in precisions for row in _busy(setup, precision)],
+        ),
+    }
+
+
+def in_turns(setup: Setup, turns: Mapping[Hashable, Callable[[], float]]) -> dict[Any, list[float]]:
+    rates = {name: [] for name in turns}
+    for number in range(setup.rounds):
+        for name in reversed(list(turns)) if number % 2 else turns:
+            rates[name].append(turns[name]())
+            progress(f"decoding  {getattr(name, 'name', name)}  {rates[name][-1]:,.1f}")
+    return rates
+
+
+def _races(setup: Setup) -> Iterator[list[str]]:
+    short, both = {8: jobs.decode}, {8: jobs.decode, jobs.LATE: jobs.decode_late}
+    rivals = [LLAMA["int8"]]
+    if setup.llama_bench:  # it crashes on GPT-2
+        program = {PROGRAM_VARIABLE: str(setup.llama_bench)}
+        rivals.append(Entrant("ik_llama.cpp Q8_0", "llama_bench", "int8", program))
+    for name, model, precision, others, work in (
+        ("GPT-2", setup.model, "f32", [LLAMA["f32"]], both),
+        ("GPT-2", setup.model, "f16", [LLAMA["f16"]], short),
+        ("GPT-2", setup.model, "int8", [LLAMA["int8"]], both),
+        ("SmolLM2-135M", SMOLLM2, "f32", [LLAMA["f16"]], short),
+        ("SmolLM2-135M", SMOLLM2, "int8", rivals, short),
+        ("SmolLM2-360M", LARGER, "int8", rivals, short),
+    ):
+        text = gf.load_tokenizer(model).encode(gf.load_tokenizer(setup.model).decode(setup.text))
+        ours = OURS[precision]
+        with ExitStack() as stack:
+            workers = {
+                entrant: stack.enter_context(Worker(entrant, model, setup.threads))
+                for entrant in (ours, *others)
+            }
+            for length, job in work.items():
+                rates = in_turns(setup, {e: partial(w.call, job, text) for e, w in workers.items()})
+                own = [name, f"{length} tokens", precision, f"{median(rates[ours]):.0f}"]
+                for other in others:
+                    speed = f"{median(rates[other]):.0f}"
+                    yield [*own, other.name, speed, ratio(rates[ours], rates[other])]
+
+
+def _replay(setup: Setup, precision: str) -> list[str]:
+    plain = replace(OURS[precision], environment={"GLASSFORMER_REPLAY": "0"})
+    with (
+        Worker(plain, setup.model, setup.threads) as without,
+        Worker(OURS[precision], setup.model, setup.threads) as replaying,
+    ):
+        workers = {"without": without, "with": replaying}
+        turns = {name: partial(w.call, jobs.decode, setup.text) for name, w in workers.items()}
+        rates = in_turns(setup, turns)
+        shares = [
+            median(worker.call(_share_in_python, setup.text) for _ in range(3))
+            for worker in workers.values()
+        ]
+    percents = [f"{share:.1%}" for share in shares]
+    return [precision, *percents, ratio(rates["with"], rates["without"])]
+
+
+def _share_in_python(engine: Any, text: list[int]) -> float:
+    """All but the calls to our C++, so it includes NumPy, the recording and the stopwatches."""
+    seconds = 0.0
+
+    class Timed:
+        def __init__(self, native: Any) -> None:
+            self.native = native
+
+        def __getattr__(self, name: str) -> Any:
+            method = getattr(self.native, name)
+
+            def call(*arguments: Any) -> Any:
+                nonlocal seconds
+                start = time.perf_counter()
+                result = method(*arguments)
+                seconds += time.perf_counter() - start
+                return Timed(result) if name == "program" else result
+
+            setattr(self, name, call)
+            return call
+
+    ops = runner_of(engine.model).ops
+    ops.cpu = Timed(ops.cpu)
+    total = jobs.NEW_TOKENS / jobs.decode(engine, text)
+    ops.cpu = ops.cpu.native
+    return 1 - seconds / total
+
+
+def _busy(setup: Setup, precision: str) -> Iterator[list[str]]:
+    def beside_a_busy_core(workers: list[Worker]) -> float:
+        with _spinning():
+            return workers[0].call(jobs.decode, setup.text)
+
+    def two_at_once(workers: list[Worker]) -> float:
+        """All their tokens, over the time that the slower one takes."""
+        with ThreadPoolExecutor() as callers:
+            return 2 * min(callers.map(lambda w: w.call(jobs.decode, setup.text), workers))
+
+    states = {
+        "Idle": lambda workers: workers[0].call(jobs.decode, setup.text),
+        "One core busy": beside_a_busy_core,
+        "Two processes, together": two_at_once,
+    }
+    with ExitStack() as stack:
+        single, default = (
+            [stack.enter_context(Worker(OURS[precision], setup.model, threads)) for _ in range(2)]
+            for threads in (1, setup.threads)
+        )
+        for state, work in states.items():
+            turns = {"single": partial(work, single), "default": partial(work, default)}
+            rates = in_turns(setup, turns)
+            speeds = [f"{median(own):.0f}" for own in rates.values()]
+            yield [precision, state, *speeds, ratio(rates["default"], rates["single"])]
+
+
+@contextmanager
+def _spinning() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", _SPIN]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
