@@ -1,16 +1,11 @@
 """python -m benchmarks [SECTION...] --data FOLDER"""
 
-import datetime
-import platform
-import re
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 
 import click
 
 import glassformer as gf
-from glassformer.backends.native import instruction_set
 from glassformer.support.machine import usable_cores
 
 from .report import DOCS, Setup, update_docs

@@ -1,20 +1,14 @@
 """Glassformer beside the hardware: each job's share of the limit, and each instruction set."""
 
-import subprocess
-import sys
-import time
-from collections import Counter
-from statistics import median
 from typing import Any
 
 import numpy as np
 
 from glassformer.backends._kernels import instruction_sets
 from glassformer.engine import speed
-from glassformer.engine.model import runner_of
 
 from . import jobs
-from .report import Setup, progress, ratio, table
+from .report import Setup, progress, table
 from .workers import Entrant, Worker
 
 PRECISIONS = ("f32", "f16", "int8")

@@ -4,9 +4,9 @@ import datetime
 import platform
 import re
 import sys
-from importlib.metadata import version
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 

@@ -1,6 +1,5 @@
 """The static site in Chromium, and its forward pass beside onnxruntime-web's."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -97,8 +96,15 @@ def _tour(page: Any, setup: Setup, texts: Iterator[str]) -> Iterator[list[str]]:
     yield [f"The map, for a new prompt of {LENGTH} tokens", f"{typing():.2f} s"]
     for _ in STOPS:
         page.evaluate(TIMED, ["#path [data-key=Next]", None])
-    tabs = (p for p in psutil.Process().children(recursive=True) if "--type=renderer" in str(p.cmdline()))
-    yield ["Memory, by the end of the tour", f"{max(peak_memory(p.pid) for p in tabs) / 1e6:,.0f} MB"]
+    tabs = (
+        p
+        for p in psutil.Process().children(recursive=True)
+        if "--type=renderer" in str(p.cmdline())
+    )
+    yield [
+        "Memory, by the end of the tour",
+        f"{max(peak_memory(p.pid) for p in tabs) / 1e6:,.0f} MB",
+    ]
     page.evaluate(TIMED, ["#path [data-key=why]", None])
     yield [f"Why, for a new prompt of {LENGTH} tokens", f"{typing():.1f} s"]
 
@@ -109,7 +115,9 @@ def _divergence(page: Any, model: gf.Model, text: list[int]) -> float:
     python(f"pyodide.runPython('logits = model.logits({text[:KL_POSITIONS]})')")
     for row, exact in enumerate(model.logits(text[:KL_POSITIONS])):
         shipped = bytes.fromhex(python(f"pyodide.runPython('logits[{row}].tobytes().hex()')"))
-        p, q = (x - np.logaddexp.reduce(x, dtype=float) for x in (exact, np.frombuffer(shipped, "f4")))
+        p, q = (
+            x - np.logaddexp.reduce(x, dtype=float) for x in (exact, np.frombuffer(shipped, "f4"))
+        )
         total += np.exp(p) @ (p - q)
     return total / KL_POSITIONS
 
@@ -136,9 +144,15 @@ def _write_peer(model: str, folder: Path) -> None:
     pack = ["npm", "pack", "--silent", ONNX_RUNTIME]
     name = subprocess.run(pack, cwd=folder, check=True, capture_output=True, text=True).stdout
     with tarfile.open(folder / name.strip()) as archive:
-        for file in ("ort.wasm.min.mjs", "ort-wasm-simd-threaded.mjs", "ort-wasm-simd-threaded.wasm"):
+        for file in (
+            "ort.wasm.min.mjs",
+            "ort-wasm-simd-threaded.mjs",
+            "ort-wasm-simd-threaded.wasm",
+        ):
             (folder / file).write_bytes(archive.extractfile(f"package/dist/{file}").read())
     exported = converted_path(model, "onnx")
     if not exported.exists():
-        subprocess.run([sys.executable, "-m", "benchmarks.engines.onnx", model, exported], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "benchmarks.engines.onnx", model, exported], check=True
+        )
     shutil.copyfile(exported, folder / "model.onnx")
