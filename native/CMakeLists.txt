@@ -6,6 +6,7 @@ option(GLASSFORMER_EMULATE_X86 "Build AVX-512 and VNNI on AVX2, to test them any
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)  # there are none, and Clang may lack the scanner
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
