@@ -87,7 +87,7 @@ _LATER = {
     ".training.trainable": ("Trainable",),
 }
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Accuracy",
