@@ -26,6 +26,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 needs_native = pytest.mark.skipif(not has_native(), reason="the native backend was not built")
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, files or fork")
 BACKENDS = [
     pytest.param("native", marks=needs_native),
     "numpy",
@@ -129,7 +130,8 @@ def python(*arguments, stdin=b"", timeout=120, **environment):
         timeout=timeout,
         env=os.environ | {name: str(value) for name, value in environment.items()},
     )
-    result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
+    result.stdout = result.stdout.decode().replace(os.linesep, "\n")
+    result.stderr = result.stderr.decode().replace(os.linesep, "\n")
     return result
 
 

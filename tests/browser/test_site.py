@@ -112,14 +112,12 @@ def test_firefox(site, hosted, tmp_path):
         }, 500);""")
     with (folder / "index.html").open("a") as page:
         page.write('<script src="report.js"></script>')
-    (tmp_path / "profile").mkdir()
+    profile = tmp_path / "profile"
+    profile.mkdir()
+    # Without names to look up, it cannot call its makers.
+    (profile / "user.js").write_text('user_pref("network.dns.disabled", true);')
     with static_host(folder) as host:
-        arguments = [
-            "--headless",
-            "--profile",
-            tmp_path / "profile",
-            f"{host.url}?prompt=Once+upon+a",
-        ]
+        arguments = ["--headless", "--profile", profile, f"{host.url}?prompt=Once+upon+a"]
         with subprocess.Popen(["firefox-esr", *arguments]) as firefox:
             for _ in range(1800):
                 if shown := re.search(r"shown/([\d.]+)", " ".join(host.asked)):

@@ -8,10 +8,9 @@ import pytest
 
 import glassformer as gf
 
-from ..conftest import command, needs_native
+from ..conftest import command, needs_native, posix
 
 PROMPT = "Canadians are friendly and"
-posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
 
 
 def test_generate_is_the_library(gpt2):

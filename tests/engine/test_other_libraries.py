@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import glassformer as gf
 
 from .. import reference, tiny
-from ..conftest import load, needs_native, python
+from ..conftest import load, needs_native, posix, python
 from ..tiny import noise
 
 IDS = tiny.IDS[:7]
@@ -177,6 +177,7 @@ os._exit(0)
 
 
 @needs_native
+@posix
 def test_forking_while_another_thread_tokenizes(folder):
     result = python("-c", FORKING, folder)
     assert result.returncode == 0, result.stderr

@@ -129,6 +129,7 @@ def test_container_quotas(tmp_path, monkeypatch, groups, files, cores):
     assert usable_cores(lay_out(tmp_path, files | {"proc/self/cgroup": groups})) == cores
 
 
+@linux
 def test_a_container_memory_limit(tmp_path):
     lay_out(tmp_path, {"proc/meminfo": "MemAvailable: 900 kB", "proc/self/cgroup": "0::/"})
     assert available_memory(tmp_path) == 900 * 1024
