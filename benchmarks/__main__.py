@@ -1,5 +1,6 @@
 """python -m benchmarks [SECTION...] --data FOLDER"""
 
+import os
 from importlib import import_module
 from pathlib import Path
 
@@ -49,6 +50,7 @@ def main(
     update: bool,
 ) -> None:
     """Run the sections, or all of them, on GPT-2 small. Run nothing else meanwhile."""
+    os.environ.pop("OMP_WAIT_POLICY", None)  # "passive" makes llama.cpp three times slower
     ids = gf.load_tokenizer("gpt2").encode(
         (data / "wikitext2-test.txt").read_text("utf-8")[:40_000]
     )
