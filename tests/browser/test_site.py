@@ -129,7 +129,14 @@ def test_firefox(site, hosted, tmp_path):
 
 
 def test_the_kernels_conform_as_webassembly(tmp_path):
-    sources = ["tests/conformance", "kernels/table", "wasm/pool", "buffer", "dispatch", "storage"]
+    sources = [
+        "tests/conformance",
+        "tests/plain_buffer",
+        "kernels/table",
+        "wasm/pool",
+        "dispatch",
+        "storage",
+    ]
     files = [runtime.NATIVE / f"{source}.cpp" for source in sources]
     runtime.zig("c++", *runtime.WASM_FLAGS, *files, "-o", "test.wasm", folder=tmp_path)
     script = """
