@@ -76,9 +76,10 @@ elseif(targets_aarch64)
 endif()
 
 if(SKBUILD)
-  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy
+               ${SKBUILD_SABI_COMPONENT})
   find_package(nanobind CONFIG REQUIRED)
-  nanobind_add_module(_kernels NOMINSIZE bindings.cpp)
+  nanobind_add_module(_kernels STABLE_ABI NOMINSIZE bindings.cpp)
   target_link_libraries(_kernels PRIVATE engine Python::NumPy)
   install(TARGETS _kernels LIBRARY DESTINATION glassformer/backends)
 else()
