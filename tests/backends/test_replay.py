@@ -1,6 +1,8 @@
 """A replayed decoding step gives Python's bits, and what cannot be replayed runs in Python."""
 
 import itertools
+import random
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -13,7 +15,6 @@ from .. import tiny
 native = pytest.importorskip("glassformer.backends.native", exc_type=ImportError)
 
 PROMPTS = [tiny.IDS[:length] for length in (3, 9, 1, 30, 17)]
-STEER = np.linspace(-1, 1, 1000, dtype=np.float32)
 
 
 @pytest.fixture
@@ -73,6 +74,12 @@ def in_place(x, run):
     return x
 
 
+def forgiving(x, run):
+    with suppress(TypeError):
+        return np.tanh(x)
+    return x
+
+
 def doubled_in_place(x, run):
     x *= 2
     return x
@@ -82,11 +89,13 @@ def doubled_in_place(x, run):
     ("change", "is_replayed"),
     [
         (lambda x, run: 0.3 * x - x / 7, True),
-        (lambda x, run: 1 - x + STEER[: x.shape[1]], True),
+        (lambda x, run: 1 - x + np.linspace(-1, 1, x.shape[1], dtype=np.float32), True),
         (lambda x, run: x * x[:, 3:4], True),
         (lambda x, run: run.ops.activate(x, "relu"), True),
         (doubled_in_place, True),
         (in_place, False),
+        (forgiving, False),
+        (lambda x, run: x / 2 if isinstance(x, np.ndarray) else x, False),
         (lambda x, run: np.tanh(x), False),
         (lambda x, run: x[:, ::-1], False),
         (lambda x, run: x - x[:1], False),
@@ -109,17 +118,51 @@ def test_a_students_change_is_what_runs(folder, both_ways, monkeypatch, change, 
     assert generated(model, PROMPTS[:1], max_tokens=8) != before
 
 
-@pytest.mark.parametrize("draw", [np.random.default_rng(0).random, itertools.count().__next__])
-def test_a_number_that_changes_is_not_taken_for_a_constant(folder, monkeypatch, draw):
-    calls, model, mlp = [], gf.load(folder), gpt2.mlp
+def with_a_counter():
+    calls = 0
 
-    def noisy(x, w, run):
-        calls.append(isinstance(x, np.ndarray))
-        return mlp(x, w, run) * draw()
+    def change(x):
+        nonlocal calls
+        calls += 1
+        return x * 3 if calls > 20 else x
 
-    monkeypatch.setattr(gpt2, "mlp", noisy)
-    generated(model, PROMPTS[:1], max_tokens=10)
-    assert sum(calls) == 10 * model.config.n_layers
+    return change
+
+
+def with_a_list():
+    seen = []
+    return lambda x: x * 3 if seen.append(1) or len(seen) > 20 else x
+
+
+def with_an_iterator():
+    calls = itertools.count()
+    return lambda x: x * 3 if next(calls) > 20 else x
+
+
+def with_rare_chances():
+    random.seed(4)
+    return lambda x: x * 3 if random.random() < 0.02 else x
+
+
+def with_numpys_noise():
+    np.random.seed(0)
+    return lambda x: x * np.random.random()
+
+
+@pytest.mark.parametrize(
+    "begin", [with_a_counter, with_a_list, with_an_iterator, with_rare_chances, with_numpys_noise]
+)
+def test_code_with_a_memory_is_never_recorded(folder, both_ways, monkeypatch, begin):
+    model, mlp = gf.load(folder), gpt2.mlp
+    before = generated(model, PROMPTS[:1])
+
+    def job():
+        change = begin()
+        monkeypatch.setattr(gpt2, "mlp", lambda x, w, run: change(mlp(x, w, run)))
+        return generated(model, PROMPTS[:1])
+
+    assert not both_ways(job)
+    assert job() != before
 
 
 def test_a_program_checks_its_sizes():

@@ -29,6 +29,7 @@ from . import batching
 from .anatomy import Anatomy
 from .batching import batches, grouped
 from .memory import check_fits
+from .purity import is_pure
 from .sequences import Prediction, Source, TokenSequence
 
 _ROWS_WITH_LARGE_TAPS = 128  # attention's steps hold several copies of a chunk's scores
@@ -78,7 +79,8 @@ class Runner:
     def replaying(self) -> "Runner":
         """A runner for one job of decoding, which records the family's code when it first can."""
         runner = self.on(self.ops)
-        if hasattr(self.ops, "record") and not self._attachments:
+        is_plain = not self._attachments and is_pure(self.family.block, self.family.unembed)
+        if is_plain and hasattr(self.ops, "record"):
             runner._replay = cache(partial(self.ops.record, self._step, self.config.d_model))
         return runner
 
