@@ -114,7 +114,7 @@ def test_the_maps_parts_open_what_was_clicked(page, url):
 def test_the_map_says_which_tokens_it_leaves_out(page, url):
     visit(page, url, page="map", prompt=" ".join("abcdefghijklmnopqrstu"))
     assert "7 tokens left out" in texts(page, "#stage svg text")
-    press(page, "7 tokens left out")
+    press(page, "7 tokens left out. Show them")
     assert "␣h" in texts(page, "#stage svg text")
 
 

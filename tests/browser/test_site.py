@@ -81,6 +81,10 @@ def test_a_download_outlasts_damage_and_then_works_offline(page, site, hosted):
         assert not any("Secret" in path for path in host.asked)
     visit(page, host.url)
     assert_candidates(page, hosted.load("gpt2").next(PROMPT))
+    page.click("#copy")
+    page.wait_for_selector("dialog[open]")
+    script = page.evaluate("navigator.clipboard.readText()")
+    assert ("rounded to 8 bits" in script, "precision=" in script) == (True, False)
     page.problems[:] = [text for text in page.problems if "integrity" not in text]
 
 

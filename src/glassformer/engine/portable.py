@@ -58,6 +58,11 @@ def open_portable(folder: Path, ops: Ops, tokenizer: Tokenizer | None = None) ->
     return Model(about["name"], about["revision"], runner, reader, checkpoint)
 
 
+def is_portable(model: Model) -> bool:
+    tensors = model._checkpoint.tensors.values() if model._checkpoint else ()
+    return any(isinstance(tensor, Rounded) for tensor in tensors)
+
+
 def _tensors(stored: Stored | None) -> Iterator[Stored]:
     if stored:
         yield from stored.parts if isinstance(stored, Joined) else [stored]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ..core.edits import Add, Edit
 from ..engine.model import Model, reader_of
+from ..engine.portable import is_portable
 from ..tour import STOPS, Focus, Lesson, Stop
 from .compare import SWEEPS
 from .view import View
@@ -109,6 +110,11 @@ def _loading(model: Model) -> str:
     settings = [repr(model.name)]
     if model.revision:
         settings.append(f"revision={model.revision!r}")
+    if is_portable(model):
+        caveat = (
+            "# The page's weights are rounded to 8 bits, so its numbers differ a little from these."
+        )
+        return f"{caveat}\nmodel = gf.load({', '.join(settings)})"
     if model.precision != "f32":
         settings.append(f"precision={model.precision!r}")
     return f"model = gf.load({', '.join(settings)})"

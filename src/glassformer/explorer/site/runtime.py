@@ -34,6 +34,7 @@ _WHEELS = (
     "numpy==2.6.0rc1",
     "pydantic==2.14.4",
     "pydantic-core==2.50.5",
+    "tqdm==4.70.2",
     "typing-extensions==4.16.0",
     "typing-inspection==0.4.5",
     "xxhash==4.1.0",

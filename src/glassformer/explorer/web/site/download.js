@@ -18,7 +18,8 @@ export const sizeOf = (parts) => parts.reduce((sum, { size }) => sum + size, 0);
 
 /**
  * @param {Files} files
- * @param {(bytes: number) => void} report Is told of each part's size, or of 0 after a failed try.
+ * @param {(bytes: number, wasKept?: boolean) => void} report Is told of each part's size, or of 0
+ *   after a failed try.
  * @returns {Promise<Record<string, Uint8Array<ArrayBuffer>>>}
  */
 export async function download(files, report) {
@@ -30,9 +31,10 @@ export async function download(files, report) {
   });
   async function work() {
     for (let next = waiting.shift(); next; next = waiting.shift()) {
-      const data = (await stored(next.part)) ?? (await fetched(next.part, report));
+      const kept = await stored(next.part);
+      const data = kept ?? (await fetched(next.part, report));
       wholes[next.name].set(new Uint8Array(data), next.offset);
-      report(data.byteLength);
+      report(data.byteLength, Boolean(kept));
     }
   }
   await Promise.all(Array.from({ length: AT_ONCE }, work));

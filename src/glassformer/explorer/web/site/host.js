@@ -8,7 +8,7 @@ import { DEFAULTS } from "../state.js";
 /**
  * @import { Files } from "./download.js"
  * @typedef {{runtime: Files, models: Record<string, Files>, choices: string[], translator: string | null}} Manifest
- * @typedef {{done: number, total: number, isStalled: boolean}} Progress
+ * @typedef {{done: number, total: number, isStalled: boolean, isFetching: boolean}} Progress
  * @typedef {{id?: number, reply?: string, failure?: string, progress?: Progress, loaded?: string}} News
  * @typedef {{status: number, answer: any}} Answer
  */
@@ -119,11 +119,13 @@ function hear({ id = 0, reply, failure, progress, loaded }) {
 }
 
 /** @param {Progress} progress */
-function showProgress({ done, total, isStalled }) {
+function showProgress({ done, total, isStalled, isFetching }) {
   const names = [...models.keys()].filter((name) => !models.get(name)).map(shortName);
   const [has, all] = [done, total].map((bytes) => Math.round(bytes / 1e6));
   const step =
-    done < total ? `Downloading ${names} in 8 bits: ${has} of ${all} MB.` : `Starting ${names}…`;
+    isFetching && done < total
+      ? `Downloading ${names} in 8 bits: ${has} of ${all} MB.`
+      : `Starting ${names}…`;
   const bar = html("progress", { value: done, max: total, "aria-label": "Download" });
   tell(
     "loading",

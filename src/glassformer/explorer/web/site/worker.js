@@ -6,7 +6,7 @@ import { download, keepOnly, sizeOf } from "./download.js";
 
 /** @type {Promise<{pyodide: any, explorer: any, Tokenizer: any}> | undefined} */
 let started;
-const progress = { done: 0, total: 0, isStalled: false };
+const progress = { done: 0, total: 0, isStalled: false, isFetching: false };
 
 /** @param {News} news */
 const tell = (news) => postMessage(news);
@@ -17,7 +17,14 @@ addEventListener("message", async ({ data: { manifest, load, id, route, body } }
     if (load) await add(load, manifest);
     else tell({ id, reply: (await started).explorer.answer(route, body) });
   } catch (error) {
-    tell({ id, failure: String(error).trim().split("\n").at(-1) });
+    // Of a Python traceback, only the line that names the exception.
+    tell({
+      id,
+      failure:
+        String(error)
+          .match(/^\S*Error\b.*/gm)
+          ?.at(-1) ?? String(error),
+    });
   }
 });
 
@@ -25,8 +32,9 @@ addEventListener("message", async ({ data: { manifest, load, id, route, body } }
 function get(files) {
   progress.total += sizeOf(Object.values(files).flat());
   tell({ progress });
-  return download(files, (bytes) => {
+  return download(files, (bytes, wasKept) => {
     progress.done += bytes;
+    progress.isFetching ||= !wasKept;
     progress.isStalled = !bytes;
     tell({ progress });
   });
