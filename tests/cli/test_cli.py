@@ -102,13 +102,13 @@ def test_mistakes(folder, arguments, status, message):
     assert message in result.stderr
 
 
-@posix
-@pytest.mark.parametrize("ending", ["interrupt", "close"])
+@pytest.mark.parametrize("ending", [pytest.param("interrupt", marks=posix), "close"])
 def test_ending_early_is_clean(folder, ending):
     endless = ["generate", "a", "-m", folder, "-n", "9999999", "--slide", "--ignore-eos"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    restore = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with subprocess.Popen([sys.executable, "-m", "glassformer", *endless], **pipes, **restore) as p:
+    if ending == "interrupt":
+        pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([sys.executable, "-m", "glassformer", *endless], **pipes) as p:
         assert len(p.stdout.read(50)) == 50
         if ending == "interrupt":
             p.send_signal(signal.SIGINT)

@@ -1,5 +1,6 @@
 """The `glassformer` command. Each subcommand is one module, which only parses and prints."""
 
+import errno
 import io
 import logging
 import os
@@ -67,9 +68,6 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             note("")
             sys.exit(_INTERRUPTED)
-        except BrokenPipeError:
-            _discard_output()
-            sys.exit(_PIPE_CLOSED)
         except GlassformerError as error:
             _fail(str(error))
         except (MemoryError, RuntimeError) as error:
@@ -80,6 +78,8 @@ class _Commands(click.Group):
             )
         except OSError as error:
             _discard_output()
+            if _is_closed_pipe(error):
+                sys.exit(_PIPE_CLOSED)
             _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
 
 
@@ -125,6 +125,12 @@ def main() -> None:
 def _fail(message: str) -> NoReturn:
     note(f"Error: {message}")
     sys.exit(1)
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    """Windows reports one as an invalid argument."""
+    is_like_one = os.name == "nt" and error.errno == errno.EINVAL and not error.filename
+    return is_like_one or isinstance(error, BrokenPipeError)
 
 
 def _discard_output() -> None:

@@ -27,6 +27,8 @@ _CONNECT_SECONDS = 10
 def on_cluster(model: Model, address: str, work: Work) -> Iterator[Scorer]:
     distributed = require("distributed", "dask", "A scheduler")
     try:
+        if isinstance(address, str):  # a client that meets a malformed one hangs as it closes
+            distributed.comm.resolve_address(address)
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address!r}: {error}.") from None
