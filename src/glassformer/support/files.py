@@ -108,7 +108,9 @@ def _draft_of(target: Path, name: object, parents: bool = False) -> Iterator[Pat
             finally:
                 shutil.rmtree(drafts, ignore_errors=True)
     except OSError as error:
-        raise InputError(f"Cannot write {name}: {error.strerror or error}.") from error
+        may_be_open = os.name == "nt" and isinstance(error, PermissionError)
+        hint = " If another program has it open, close it there." if may_be_open else ""
+        raise InputError(f"Cannot write {name}: {error.strerror or error}.{hint}") from error
     finally:
         with suppress(OSError):  # another run is using it
             hidden.rmdir()
