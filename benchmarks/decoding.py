@@ -89,9 +89,9 @@ def _replay(setup: Setup, precision: str) -> list[str]:
     ):
         workers = {"without": without, "with": replaying}
         turns = {name: partial(w.call, jobs.decode, setup.text) for name, w in workers.items()}
-        rates = in_turns(setup, turns)
+        rates = in_turns(replace(setup, rounds=6 * setup.rounds), turns)  # the gap is small
         shares = [
-            median(worker.call(_share_in_python, setup.text) for _ in range(3))
+            median(worker.call(_share_in_python, setup.text) for _ in range(setup.rounds))
             for worker in workers.values()
         ]
     percents = [f"{share:.1%}" for share in shares]
