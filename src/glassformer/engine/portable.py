@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -40,12 +40,19 @@ def write_portable(model: Model, folder: Path) -> None:
     np.savez(folder / _WEIGHTS, **arrays)
 
 
-def open_portable(folder: Path, ops: Ops, tokenizer: Tokenizer | None = None) -> Model:
+def open_portable(
+    folder: Path,
+    ops: Ops,
+    tokenizer: Tokenizer | None = None,
+    free: Callable[[str], object] = lambda _: None,
+) -> Model:
+    """`free` is told the name of the weights' file once that is read, before they are packed."""
     found = defaultdict[str, dict[str, Any]](dict)
     with np.load(folder / _WEIGHTS) as arrays:
         for key, value in arrays.items():
             name, _, field = key.rpartition("/")
             found[name][field] = tuple(value.tolist()) if field == "shape" else value
+    free(_WEIGHTS)
     tensors: dict[str, Stored] = {
         name: Rounded(**fields) if "scales" in fields else InMemory(**fields)
         for name, fields in found.items()

@@ -45,6 +45,28 @@ This site holds Pyodide, unchanged, under the Mozilla Public License 2.0
 Pyodide holds CPython, under the Python Software Foundation License
 (https://docs.python.org/3/license.html).
 """
+_RUN_WITH_WHEELS = """
+import fs from "node:fs";
+import { loadPyodide } from "./pyodide.mjs";
+const pyodide = await loadPyodide();
+const extractDir = pyodide.runPython("import site; site.getsitepackages()[0]");
+for (const name of fs.readdirSync(".").filter((name) => name.endsWith(".whl"))) {
+  pyodide.unpackArchive(new Uint8Array(fs.readFileSync(name)), "zip", { extractDir });
+}
+pyodide.runPython(process.argv[1]);
+fs.writeFileSync("bytecode.whl", pyodide.FS.readFile("/bytecode.zip"));
+"""
+_COMPILE = """
+import pathlib, py_compile, site, sys, zipfile
+import glassformer.explorer.site.worker
+root, mode = site.getsitepackages()[0], py_compile.PycInvalidationMode.UNCHECKED_HASH
+sources = {str(getattr(module, "__file__", "")) for module in list(sys.modules.values())}
+with zipfile.ZipFile("/bytecode.zip", "w") as archive:
+    for source in sorted(s for s in sources if s.startswith(root) and s.endswith(".py")):
+        path = pathlib.Path(py_compile.compile(source, invalidation_mode=mode))
+        entry = zipfile.ZipInfo(str(path.relative_to(root)))
+        archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
+"""
 
 
 def check_tools() -> None:
@@ -59,7 +81,8 @@ def gather(work: Path, licences: Path) -> list[Path]:
     (licences / "pyodide.txt").write_text(_PYODIDE_NOTICE, "ascii")
     own = distribution("glassformer").read_text("licenses/LICENSE")
     (licences / "glassformer.txt").write_text(own or "", "utf-8")
-    return [*files, _package(work, _kernels(work))]
+    files.append(_package(work, _kernels(work)))
+    return [*files, _bytecode(work)]
 
 
 def zig(*arguments: object, folder: Path) -> None:
@@ -117,6 +140,13 @@ def _package(work: Path, kernels: Path) -> Path:
             entry = zipfile.ZipInfo(f"glassformer/{name}")
             archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
     return work / "glassformer.whl"
+
+
+def _bytecode(work: Path) -> Path:
+    """Compiled here by Pyodide's own Python, so that no visit has to wait for it."""
+    script = ("--input-type=module", "--eval", _RUN_WITH_WHEELS, _COMPILE)
+    _run("compile the bytecode", work, "node", *script)
+    return work / "bytecode.whl"
 
 
 def _run(purpose: str, folder: Path, *command: object) -> str:

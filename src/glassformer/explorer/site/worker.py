@@ -35,13 +35,18 @@ class Worker:
         sources = [ModelSource(n, n, None, partial(self.models.__getitem__, n)) for n in choices]
         self._listed = ModelList(sources, translate=translate)
 
-    def add(self, path: str, splitter_for: Callable[[str], Callable[[str], Any]]) -> None:
+    def add(
+        self,
+        path: str,
+        splitter_for: Callable[[str], Callable[[str], Any]],
+        free: Callable[[str], object],
+    ) -> None:
         """Opens a downloaded folder, and frees it. A splitter gives a text's ids, as JSON."""
         folder = Path(path)
         facts = json.loads((folder / FACTS).read_bytes())
         split = splitter_for(facts.pop("pipeline"))
         tokenizer = BrowserTokenizer(facts, lambda text: json.loads(split(json.dumps(text))))
-        model = open_portable(folder, open_backend("native", "int8", threads=1), tokenizer)
+        model = open_portable(folder, open_backend("native", "int8", threads=1), tokenizer, free)
         if (folder / SAMPLES).exists():
             with np.load(folder / SAMPLES) as arrays:
                 keep_samples(model, dict(arrays))

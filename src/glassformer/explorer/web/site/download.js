@@ -35,11 +35,16 @@ export async function download(files, report) {
       const data = kept ?? (await fetched(next.part, report));
       wholes[next.name].set(new Uint8Array(data), next.offset);
       report(data.byteLength, Boolean(kept));
+      free(data);
     }
   }
   await Promise.all(Array.from({ length: AT_ONCE }, work));
   return wholes;
 }
+
+/** Garbage collection would come too late to lower the tab's peak memory.
+ * @param {ArrayBuffer} data */
+export const free = (data) => data.transfer?.(0);
 
 /** Forgets the parts of an earlier build.
  * @param {Part[]} parts */

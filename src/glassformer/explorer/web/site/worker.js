@@ -1,6 +1,6 @@
 // Runs the Python package under Pyodide, away from the page's thread.
 
-import { download, keepOnly, sizeOf } from "./download.js";
+import { download, free, keepOnly, sizeOf } from "./download.js";
 
 /** @import { Manifest, News } from "./host.js" */
 
@@ -79,10 +79,11 @@ async function add(name, { models }) {
   for (const [file, data] of Object.entries(files)) {
     pyodide.FS.writeFile(`/model/${file}`, data, { canOwn: true });
   }
-  explorer.add("/model", (/** @type {string} */ pipeline) => {
+  const splitterFor = (/** @type {string} */ pipeline) => {
     const tokenizer = new Tokenizer(JSON.parse(pipeline), {});
     return (/** @type {string} */ text) =>
       JSON.stringify(tokenizer.encode(JSON.parse(text), { add_special_tokens: false }).ids);
-  });
+  };
+  explorer.add("/model", splitterFor, (/** @type {string} */ file) => free(files[file].buffer));
   tell({ loaded: name });
 }
