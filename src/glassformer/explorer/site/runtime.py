@@ -40,7 +40,7 @@ _WHEELS = (
     "xxhash==4.1.0",
 )
 _PYODIDE_NOTICE = """\
-This site holds Pyodide, unchanged, under the Mozilla Public License 2.0
+This site holds Pyodide, with bytecode added, under the Mozilla Public License 2.0
 (https://mozilla.org/MPL/2.0/). Its source is at https://github.com/pyodide/pyodide.
 Pyodide holds CPython, under the Python Software Foundation License
 (https://docs.python.org/3/license.html).
@@ -55,17 +55,27 @@ for (const name of fs.readdirSync(".").filter((name) => name.endsWith(".whl"))) 
 }
 pyodide.runPython(process.argv[1]);
 fs.writeFileSync("bytecode.whl", pyodide.FS.readFile("/bytecode.zip"));
+fs.writeFileSync("python_stdlib.zip", pyodide.FS.readFile("/stdlib.zip"));
 """
 _COMPILE = """
-import pathlib, py_compile, site, sys, zipfile
+import importlib.util, pathlib, py_compile, shutil, site, sys, zipfile
 import glassformer.explorer.site.worker
-root, mode = site.getsitepackages()[0], py_compile.PycInvalidationMode.UNCHECKED_HASH
-sources = {str(getattr(module, "__file__", "")) for module in list(sys.modules.values())}
-with zipfile.ZipFile("/bytecode.zip", "w") as archive:
-    for source in sorted(s for s in sources if s.startswith(root) and s.endswith(".py")):
-        path = pathlib.Path(py_compile.compile(source, invalidation_mode=mode))
-        entry = zipfile.ZipInfo(str(path.relative_to(root)))
-        archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
+
+def add_bytecode(root, archive_path, name_for):
+    with zipfile.ZipFile(archive_path, "a") as archive:
+        for file, module in sorted(modules.items()):
+            if file.startswith(root) and file.endswith(".py"):
+                pathlib.Path("/source").write_bytes(module.__loader__.get_data(file))
+                mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
+                py_compile.compile("/source", "/compiled", file, True, invalidation_mode=mode)
+                entry = zipfile.ZipInfo(name_for(file).removeprefix(root + "/"))
+                archive.writestr(entry, pathlib.Path("/compiled").read_bytes(), zipfile.ZIP_DEFLATED)
+
+loaded = [m for m in sys.modules.values() if hasattr(getattr(m, "__loader__", None), "get_data")]
+modules = {module.__file__: module for module in loaded}
+stdlib = next(path for path in sys.path if path.endswith(".zip"))
+add_bytecode(site.getsitepackages()[0], "/bytecode.zip", importlib.util.cache_from_source)
+add_bytecode(stdlib, shutil.copyfile(stdlib, "/stdlib.zip"), lambda file: file + "c")
 """
 
 

@@ -71,9 +71,9 @@ async function fetched({ url, hash }, report) {
     try {
       const mode = cache || tries ? "no-store" : "default";
       const response = await fromHost(address, { integrity: `sha256-${hash}`, cache: mode });
-      const data = await response.arrayBuffer();
-      await cache?.put(address, new Response(data)).catch(() => {}); // the disk may be full
-      return data;
+      const blob = await response.blob(); // a buffer would leave a copy behind in the tab
+      await cache?.put(address, new Response(blob)).catch(() => {}); // the disk may be full
+      return await blob.arrayBuffer();
     } catch {
       report(0);
       await new Promise((done) => setTimeout(done, RETRY_MS));
