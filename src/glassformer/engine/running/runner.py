@@ -79,8 +79,9 @@ class Runner:
     def replaying(self) -> "Runner":
         """A runner for one job of decoding, which records the family's code when it first can."""
         runner = self.on(self.ops)
-        is_plain = not self._attachments and is_pure(self.family.block, self.family.unembed)
-        if is_plain and hasattr(self.ops, "record"):
+        is_plain = not self._attachments
+        steps = self.family.block, self.family.unembed
+        if is_plain and hasattr(self.ops, "record") and is_pure(*steps):
             runner._replay = cache(partial(self.ops.record, self._step, self.config.d_model))
         return runner
 
