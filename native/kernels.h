@@ -39,35 +39,44 @@ using Output = Grid<float>;
 struct Layout {
   size_t cell_bytes, cell_inputs;
   size_t scale_inputs;  // how many inputs share a scale; 0 in a format that has none
+
+  constexpr size_t group_lines() const { return scale_inputs / cell_inputs; }
+  constexpr size_t scale_lines() const { return scale_inputs ? sizeof(float) / cell_bytes : 0; }
 };
 
 // A weight matrix cut into panels of outputs, laid out [panel][line][output]. Each line is a cache
-// line with a cell for each of the panel's outputs, so a kernel that walks along the inputs reads
-// memory in order. Weights past the last output, or the last input of a group, are zero.
+// line with a cell for each of the panel's outputs, and each group of lines is followed by its
+// scales. So a kernel that walks along the inputs reads memory in order. Weights past the last
+// output, or the last input of a group, are zero.
 struct Packed {
   Layout layout;
   size_t inputs, outputs;
   std::byte* weights;
-  float* scales;  // [panel][group of inputs][output]
 
   size_t groups() const { return layout.scale_inputs ? ceil_div(inputs, layout.scale_inputs) : 0; }
-  size_t lines() const {
-    return layout.scale_inputs ? groups() * layout.scale_inputs / layout.cell_inputs : inputs;
-  }
+  size_t lines() const { return layout.scale_inputs ? groups() * layout.group_lines() : inputs; }
   size_t panel_width() const { return kLineBytes / layout.cell_bytes; }
   size_t panels() const { return ceil_div(outputs, panel_width()); }
-  size_t panel_bytes() const { return lines() * kLineBytes; }
+  size_t panel_bytes() const { return bytes_before(lines()); }
+  size_t bytes() const { return panels() * panel_bytes(); }
 
+  // Within a panel.
+  size_t bytes_before(size_t line) const {
+    const size_t groups_before = layout.scale_inputs ? line / layout.group_lines() : 0;
+    return (line + groups_before * layout.scale_lines()) * kLineBytes;
+  }
+  std::byte* panel_of(size_t output) const {
+    return weights + output / panel_width() * panel_bytes();
+  }
   std::byte* cell(size_t line, size_t output) const {
-    return weights + output / panel_width() * panel_bytes() + line * kLineBytes +
-           output % panel_width() * layout.cell_bytes;
+    return panel_of(output) + bytes_before(line) + output % panel_width() * layout.cell_bytes;
   }
   float* scale(size_t group, size_t output) const {
-    return scales + (output / panel_width() * groups() + group) * panel_width() +
-           output % panel_width();
+    std::byte* end = panel_of(output) + bytes_before((group + 1) * layout.group_lines());
+    return reinterpret_cast<float*>(end) - panel_width() + output % panel_width();
   }
   // The same matrix, with its layout as a constant that the compiler can fold.
-  Packed known_as(Layout constant) const { return {constant, inputs, outputs, weights, scales}; }
+  Packed known_as(Layout constant) const { return {constant, inputs, outputs, weights}; }
 };
 
 // One way to store weights, with the two kernels that know it. Formats of one name are packed
@@ -98,7 +107,7 @@ struct CacheView {
 
  private:
   static Packed packed(float* at, size_t inputs, size_t outputs) {
-    return {{sizeof(float), 1, 0}, inputs, outputs, reinterpret_cast<std::byte*>(at), nullptr};
+    return {{sizeof(float), 1, 0}, inputs, outputs, reinterpret_cast<std::byte*>(at)};
   }
 };
 

@@ -49,7 +49,7 @@ void Ops::linear(Input x, const Matrix& matrix, Input bias, Output out) const {
   require(out.columns == weights.outputs, "the result does not fit");
   const float* offsets = bias.rows ? vector_of(bias, weights.outputs) : nullptr;
   matrix.format().linear(pool, x, weights, offsets, out);
-  if (next.weights) pool.expect(next.weights, next.panels() * next.panel_bytes());
+  if (next.weights) pool.expect(next.weights, next.bytes());
 }
 
 void Ops::append_cache(Input keys, Input values, Stretches stretches) const {

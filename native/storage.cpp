@@ -63,18 +63,14 @@ std::shared_ptr<std::byte> Arena::allocate(size_t bytes) {
 
 Matrix::Matrix(const Format& format, size_t inputs, size_t outputs, Arena* arena)
     : format_(&format),
-      packed_{format.layout, bounded(inputs, 24), bounded(outputs, 24), nullptr, nullptr},
+      packed_{format.layout, bounded(inputs, 24), bounded(outputs, 24), nullptr},
       storage_(arena ? arena->allocate(bytes()) : new_block(bytes())),
       is_writable_(!arena || arena->is_writable()) {
   packed_.weights = storage_.get();
-  packed_.scales =
-      reinterpret_cast<float*>(packed_.weights + packed_.panels() * packed_.panel_bytes());
 }
 
 size_t Matrix::bytes_for(const Format& format, size_t inputs, size_t outputs) {
-  const Packed shape{format.layout, inputs, outputs, nullptr, nullptr};
-  const size_t scale_bytes = shape.groups() * shape.panel_width() * sizeof(float);
-  return shape.panels() * (shape.panel_bytes() + scale_bytes);
+  return Packed{format.layout, inputs, outputs, nullptr}.bytes();
 }
 
 Matrix Matrix::select(std::span<const size_t> outputs) const {

@@ -37,7 +37,7 @@ class Matrix {
   const Format& format() const { return *format_; }
   const Packed& packed() const { return packed_; }
   bool is_writable() const { return is_writable_; }
-  size_t bytes() const { return bytes_for(*format_, packed_.inputs, packed_.outputs); }
+  size_t bytes() const { return packed_.bytes(); }
   static size_t bytes_for(const Format& format, size_t inputs, size_t outputs);
 
   // The matrix that a pass uses after this one, if any.

@@ -73,7 +73,7 @@ struct Scaled {
   using Inputs = Vec[kPatchInputs / kLanes];
   static constexpr Layout kLayout{
       .cell_bytes = CellInputs, .cell_inputs = CellInputs, .scale_inputs = kPatchInputs};
-  static constexpr size_t kGroupLines = kPatchInputs / CellInputs;
+  static constexpr size_t kGroupLines = kLayout.group_lines();
 
   static Vec finish(Vec total, Ints sums, const float* scales, const InputGroup* x) {
     return fma(__builtin_convertvector(sums, Vec), load(scales) * x->scale, total);

@@ -50,8 +50,11 @@ struct Prefetch {
   size_t offset, step;
 };
 
-// A request may point past the matrix, which a pointer may not.
-inline void prefetch(uintptr_t address) { __builtin_prefetch(reinterpret_cast<void*>(address)); }
+// Into the cache of that level. A request may point past the matrix, which a pointer may not.
+template <int Level>
+inline void prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<void*>(address), 0, 4 - Level);
+}
 
 // Calls body(row, vector) over a tile with no loop left, so that the tile's sums stay in registers.
 template <size_t Rows, size_t Vectors, class Body>
@@ -76,14 +79,20 @@ template <class Format, size_t Rows, size_t Width, bool Ragged = false>
   const std::byte* cells = matrix.cell(begin, output);
   uintptr_t wanted = reinterpret_cast<uintptr_t>(cells) + ahead.offset;
 
+  const auto next_line = [&] {
+    for (size_t i = 0; i * kPanel < Width; ++i)
+      prefetch<Rows == 1 ? 2 : 1>(wanted + i * panel_bytes);
+    cells += kLineBytes;
+    wanted += ahead.step;
+  };
+
   for (size_t start = begin; start < end; start = round_up(start + 1, Format::kGroupLines)) {
     const size_t group = start / Format::kGroupLines;
     const auto inputs = [&](size_t r) { return kIsScaled ? part.groups[r] + group : nullptr; };
     typename Format::Sums sums[Rows][kVectors];
     unrolled<Rows, kVectors>([&](size_t r, size_t v) { sums[r][v] = Format::start(inputs(r)); });
     const size_t stop = smaller(round_up(start + 1, Format::kGroupLines), end);
-    for (size_t line = start; line < stop; ++line, cells += kLineBytes, wanted += ahead.step) {
-      for (size_t i = 0; i * kPanel < Width; ++i) prefetch(wanted + i * panel_bytes);
+    for (size_t line = start; line < stop; ++line, next_line()) {
       unrolled<Rows, kVectors>([&](size_t r, size_t v) {
         const size_t at =
             v * kLanes / kPanel * panel_bytes + v * kLanes % kPanel * Format::kLayout.cell_bytes;
@@ -103,6 +112,7 @@ template <class Format, size_t Rows, size_t Width, bool Ragged = false>
       const Vec total = load_some(so_far[r] + at, lanes);
       store_some(out[r] + output + at, lanes, Format::finish(total, sums[r][v], scales, inputs(r)));
     });
+    for (size_t line = 0; line < Format::kLayout.scale_lines(); ++line) next_line();
   }
 }
 
@@ -128,17 +138,14 @@ inline void tiles(const Product& p, size_t row, size_t rows, size_t first, size_
   }
 }
 
-// One row: whole panels go one at a time, so memory is read in a single run. Panels side by side
-// would start several short runs, and wait for each to get going. Returns the first output left.
+// One row: whole panels go one at a time, so memory is read in a single run, which the processor's
+// own prefetcher follows best. Requests from much further ahead, or for the first-level cache, get
+// in its way, and cost a Zen 4 up to a quarter of its bandwidth. Returns the first output left.
 template <class Format>
 size_t stream_in_order(const Product& p, size_t first, size_t last) {
   constexpr size_t kPanel = kPanelWidth<Format>;
-  constexpr Prefetch kAhead{32 * kLineBytes, kLineBytes};
-  const Packed matrix = p.matrix.known_as(Format::kLayout);
-  const size_t scale_bytes = matrix.groups() * kPanel * sizeof(float);
+  constexpr Prefetch kAhead{16 * kLineBytes, kLineBytes};
   for (; first + kPanel <= last; first += kPanel) {
-    const uintptr_t next_scales = reinterpret_cast<uintptr_t>(matrix.scale(0, first + kPanel));
-    for (size_t at = 0; at < scale_bytes; at += kLineBytes) prefetch(next_scales + at);
     tile<Format, 1, kPanel>(p, 0, first, p.first_line, p.x.columns, kAhead);
   }
   return first;
@@ -147,7 +154,7 @@ size_t stream_in_order(const Product& p, size_t first, size_t last) {
 // Few rows: each weight is used once, so the product runs at the speed of memory.
 template <class Format>
 void stream(const Product& p, size_t first, size_t last) {
-  // Float32, whose panels are the longest, gains nothing measurable from being read in order.
+  // Float32 matrices gain nothing from being read in order, and attention's short ones lose.
   if constexpr (!std::is_same_v<Format, Float32>) {
     if (p.x.rows == 1) first = stream_in_order<Format>(p, first, last);
   }
@@ -161,11 +168,11 @@ void stream(const Product& p, size_t first, size_t last) {
 template <class Format>
 void reuse(const Product& p, size_t first, size_t last) {
   static_assert(kDepth % Format::kGroupLines == 0);
-  const size_t panel_bytes = p.matrix.known_as(Format::kLayout).panel_bytes();
+  const Packed matrix = p.matrix.known_as(Format::kLayout);
   constexpr size_t kWidth = larger(tile_width(kTileRows), kPanelWidth<Format>);
   const size_t passes = ceil_div(p.x.rows, kTileRows), step = ceil_div(kLineBytes, passes);
   const auto offset = [&](size_t line, size_t output) {
-    return output / kPanelWidth<Format> * panel_bytes + line * kLineBytes;
+    return output / kPanelWidth<Format> * matrix.panel_bytes() + matrix.bytes_before(line);
   };
   for (size_t begin = p.first_line, end; begin < p.x.columns; begin = end) {
     end = smaller(round_up(begin + 1, kDepth), p.x.columns);
@@ -177,7 +184,7 @@ void reuse(const Product& p, size_t first, size_t last) {
       for (size_t pass = 0, row = 0; pass < passes; ++pass) {
         const size_t rows = (p.x.rows - row) / (passes - pass);
         tiles<Format>(p, row, rows, output, smaller(output + kWidth, last), begin, end, ahead);
-        ahead.offset += step * (end - begin);
+        ahead.offset += step * (offset(end, 0) - offset(begin, 0)) / kLineBytes;
         row += rows;
       }
     }

@@ -24,16 +24,15 @@ struct Rows {
 struct Matrix {
   size_t kind, inputs, outputs;
   std::byte* weights;
-  float* scales;
 
   const Format& format() const {
     const Format* formats[] = {&kernels.f32, &kernels.f16, &kernels.bf16, &kernels.int8};
     return *formats[kind];
   }
-  Packed packed() const { return {format().layout, inputs, outputs, weights, scales}; }
+  Packed packed() const { return {format().layout, inputs, outputs, weights}; }
 };
 
-static_assert(sizeof(Rows) == 12 && sizeof(Matrix) == 20 && sizeof(Span) == 32);
+static_assert(sizeof(Rows) == 12 && sizeof(Matrix) == 16 && sizeof(Span) == 32);
 
 }  // namespace
 

@@ -25,7 +25,7 @@ from ..support.files import cache_folder, replacing
 
 Bytes = NDArray[np.uint8]
 
-VERSION = 3  # of the file, of the panels' layout and of the rounding. Raise it if any changes.
+VERSION = 4  # of the file, of the panels' layout and of the rounding. Raise it if any changes.
 SMALLEST = 32_000_000  # bytes; anything smaller packs in no time
 _SPARE_DISK = 2_000_000_000
 _UNUSED_SECONDS = 30 * 24 * 3600

@@ -36,16 +36,17 @@ class Format:
     cell_inputs: int = 1
     scale_inputs: int = 0
 
-    def shapes(self, inputs: int, outputs: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """Of the weights' bytes and of the scales' bytes: each [panel, line, output, byte]."""
+    def shape(self, inputs: int, outputs: int) -> tuple[int, int, int]:
+        """[panel, group, byte]. A group is its lines, and then a scale for each output, if any."""
         width = _LINE // self.cell_bytes
         panels = math.ceil(outputs / width)
-        groups = math.ceil(inputs / self.scale_inputs) if self.scale_inputs else 0
-        lines = groups * self.scale_inputs // self.cell_inputs or inputs
-        return (panels, lines, width, self.cell_bytes), (panels, groups, width, 4)
+        if not self.scale_inputs:
+            return panels, 1, inputs * _LINE
+        lines = self.scale_inputs // self.cell_inputs
+        return panels, math.ceil(inputs / self.scale_inputs), lines * _LINE + 4 * width
 
     def bytes_for(self, inputs: int, outputs: int) -> int:
-        return sum(map(math.prod, self.shapes(inputs, outputs)))
+        return math.prod(self.shape(inputs, outputs))
 
 
 _FORMATS = {
@@ -66,8 +67,13 @@ class Arena:
 class Matrix:
     def __init__(self, format: Format, inputs: int, outputs: int, arena: object = None) -> None:
         self.format, self.inputs, self.outputs = format, inputs, outputs
-        self.parts = [np.zeros(shape, np.uint8) for shape in format.shapes(inputs, outputs)]
-        self._as_parameter_ = _words(format.kind, inputs, outputs, *map(_address, self.parts))
+        data, width = np.zeros(format.shape(inputs, outputs), np.uint8), _LINE // format.cell_bytes
+        self._as_parameter_ = _words(format.kind, inputs, outputs, _address(data))
+        end = -4 * width if format.scale_inputs else None
+        # The cells, and any scales: each [panel, group, line, output, byte].
+        self.parts = [data[..., :end].reshape(*data.shape[:2], -1, width, format.cell_bytes)]
+        if format.scale_inputs:
+            self.parts.append(data[..., end:].reshape(*data.shape[:2], 1, width, 4))
 
     def precede(self, following: "Matrix") -> None:
         """WebAssembly cannot prefetch."""
@@ -78,7 +84,7 @@ class Matrix:
         panels, places = np.divmod(outputs, width)
         new_panels, new_places = np.divmod(range(len(outputs)), width)
         for source, target in zip(self.parts, chosen.parts, strict=True):
-            target[new_panels, :, new_places] = source[panels, :, places]
+            target[new_panels, :, :, new_places] = source[panels, :, :, places]
         return chosen
 
 
