@@ -12,6 +12,7 @@
 #include "arrays.h"
 #include "dispatch.h"
 #include "program.h"
+#include "quantile.h"
 
 using namespace nanobind::literals;
 
@@ -158,6 +159,11 @@ class Cpu {
     return indices;
   }
 
+  size_t quantile(const Array& array, double level) {
+    const Input probs = array.one_row();
+    return glassformer::quantile({probs.data, probs.columns}, level);
+  }
+
   // A slot is given as its width, or as a constant's float32 bytes.
   Program program(const std::vector<std::variant<size_t, nb::bytes>>& given_slots,
                   const std::vector<GivenStep>& given_steps, const std::vector<size_t>& inputs,
@@ -300,6 +306,7 @@ NB_MODULE(_kernels, module) {
       .def("root_mean_square", &Cpu::reduce<&Kernels::root_mean_square, float>)
       .def("log_sum_exp", &Cpu::reduce<&Kernels::log_sum_exp>)
       .def("top_indices", &Cpu::top_indices)
+      .def("quantile", &Cpu::quantile)
       .def("program", &Cpu::program, nb::keep_alive<0, 1>())
       .def("read_memory", &Cpu::read_memory)
       .def("multiply_add", &Cpu::multiply_add);

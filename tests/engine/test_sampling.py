@@ -59,8 +59,8 @@ def test_bad_settings_are_named(settings):
 def test_draws_follow_the_distribution():
     probs = np.zeros(1000, np.float32)
     probs[[0, 255, 256, 999]] = [0.1, 0.2, 0.3, 0.4]
-    dice = Sampler(1, 0, [])
-    counts = np.bincount([dice.draw(probs) for _ in range(10_000)], minlength=1000)
+    dice, ops = Sampler(1, 0, []), open_backend("numpy")
+    counts = np.bincount([dice.draw(probs, ops) for _ in range(10_000)], minlength=1000)
     assert_allclose(counts / 10_000, probs, rtol=0.1)
 
 

@@ -11,6 +11,7 @@ from ..core.trees import Tree, load_leaves
 from ..core.weights import Embedding, Floats, Ints, Leaf, Linear, Loaded, Norm, Source, Unembedding
 from ..support.foreign import as_numpy
 from ..support.machine import available_memory, usable_cores
+from ..support.quantiles import quantile
 from ..support.ranking import top_indices
 
 
@@ -152,6 +153,9 @@ class NumpyOps:
 
     def top_indices(self, values: Floats, count: int) -> list[int]:
         return top_indices(values, count)
+
+    def quantile(self, probs: Floats, level: float) -> int:
+        return quantile(probs, level)
 
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return KeyValues(*np.empty((2, capacity, heads, d_head), np.float32))

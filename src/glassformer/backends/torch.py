@@ -27,6 +27,7 @@ from ..core.weights import (
 from ..support.errors import InputError
 from ..support.foreign import as_numpy
 from ..support.machine import available_memory
+from ..support.quantiles import quantile
 from ..support.ranking import top_indices
 
 _DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
@@ -201,6 +202,9 @@ class TorchOps:
 
     def top_indices(self, values: Floats, count: int) -> list[int]:
         return top_indices(values, count)
+
+    def quantile(self, probs: Floats, level: float) -> int:
+        return quantile(probs, level)
 
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return KeyValues()

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.weights import Floats
+from ..support.quantiles import quantile
 
 _LINE, _PANEL = 64, 16  # a cache line's bytes, and its floats
 
@@ -194,6 +195,9 @@ class Cpu:
         if count:
             _call("top_indices", _Rows(values), count, indices)
         return list(indices)
+
+    def quantile(self, probs: Floats, level: float) -> int:
+        return quantile(probs, level)
 
 
 class _Rows:

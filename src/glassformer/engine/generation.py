@@ -162,7 +162,7 @@ class Job:
         if self._settings.max_tokens == 0:
             self._finish("max_tokens")
             return make_piece("", [], [], self.completion)
-        token = self._sampler.draw(self.probabilities(prediction))
+        token = self._sampler.draw(self.probabilities(prediction), self._ops)
         self._ids.append(token)
         self._context.append(token)
         self._logprobs.append(prediction.logprob(token))

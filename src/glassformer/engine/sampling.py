@@ -85,18 +85,19 @@ class Sampling:
     ) -> Floats:
         """[vocab] -> [vocab]. The other arguments are those of `adjusted`."""
         logits = self.adjusted(logits, seen, generated)
-        if not math.isfinite(logits.max()):
+        best = logits.argmax()  # or the first NaN
+        if not math.isfinite(logits[best]):
             raise InputError("After the edits and penalties, the logits are not finite numbers.")
         if self.temperature < _GREEDY_BELOW:
             probs = np.zeros_like(logits)
-            probs[logits.argmax()] = 1
+            probs[best] = 1
             return probs
         if self.top_k and self.top_k < len(logits):  # before the division, which can make ties
             threshold = np.partition(logits, -self.top_k)[-self.top_k]
             logits = np.where(logits < threshold, -np.inf, logits)
         if self.temperature != 1:
             with np.errstate(over="ignore"):
-                logits = (logits - logits.max()) / min(float(self.temperature), 1e30)
+                logits = (logits - logits[best]) / min(float(self.temperature), 1e30)
         probs = ops.numpy(ops.softmax(ops.array(logits)))
         if self.top_p is not None and self.top_p < 1:
             probs = _only(probs, _nucleus(probs, self.top_p))
@@ -141,21 +142,9 @@ class Sampler:
         self._hash = hashlib.blake2b(f"{seed} {sample}:".encode(), digest_size=8)
         self._hash.update(np.array(ids, "<u4").tobytes())
 
-    def draw(self, probs: Floats) -> int:
+    def draw(self, probs: Floats, ops: Ops) -> int:
         """Choose a token, which becomes part of the sequence."""
         uniform = (int.from_bytes(self._hash.digest(), "little") >> 11) / 2**53
-        # Find a block of tokens first: one running sum over the whole vocabulary is slow.
-        starts = np.arange(0, len(probs), 256)
-        block, uniform = _locate(np.add.reduceat(probs, starts), uniform)
-        token = block * 256 + _locate(probs[block * 256 : (block + 1) * 256], uniform)[0]
+        token = ops.quantile(probs, uniform)
         self._hash.update(token.to_bytes(4, "little"))
         return token
-
-
-def _locate(weights: Floats, uniform: float) -> tuple[int, float]:
-    """The entry that a point in [0, 1) falls on, never a zero one, and where within it."""
-    ends = weights.cumsum(dtype=np.float64)
-    point = min(uniform, 1 - 1e-12) * ends[-1]
-    index = int(ends.searchsorted(point, side="right"))
-    start = ends[index - 1] if index else 0.0
-    return index, float((point - start) / (ends[index] - start))
