@@ -203,13 +203,16 @@ class Cpu {
   const Ops ops_{kernels_, pool_};
 };
 
-Result run(const Program& program, const std::vector<Array>& arrays,
-           const std::vector<std::vector<KeyValues*>>& caches,
-           const std::vector<size_t>& positions) {
+std::tuple<Result, std::vector<float>> run(const Program& program, const std::vector<Array>& arrays,
+                                           const std::vector<std::vector<KeyValues*>>& caches,
+                                           const std::vector<size_t>& positions) {
   std::vector<Input> inputs;
   for (const Array& array : arrays) inputs.push_back(array.rows());
-  return compute(positions.size(), program.result_width(),
-                 [&](Output out) { program.run(inputs, caches, positions, out); });
+  std::vector<float> normalizers;
+  Result logits = compute(positions.size(), program.result_width(), [&](Output out) {
+    normalizers = program.run(inputs, caches, positions, out);
+  });
+  return {std::move(logits), std::move(normalizers)};
 }
 
 template <bool keys>

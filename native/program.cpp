@@ -144,8 +144,9 @@ void Program::check(const Operand& operand, bool is_written) const {
   require(!is_written || slot.constant.empty(), "a constant cannot be written");
 }
 
-void Program::run(std::span<const Input> inputs, std::span<const std::vector<KeyValues*>> caches,
-                  std::span<const size_t> positions, Output result) const {
+std::vector<float> Program::run(std::span<const Input> inputs,
+                                std::span<const std::vector<KeyValues*>> caches,
+                                std::span<const size_t> positions, Output result) const {
   require(inputs.size() == inputs_.size(), "an input is missing");
   Frame frame(*this, caches, positions);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -153,6 +154,9 @@ void Program::run(std::span<const Input> inputs, std::span<const std::vector<Key
   }
   for (const Step& step : steps_) frame.take(step);
   copy_rows(frame.read(result_), result);
+  std::vector<float> normalizers(result.rows);
+  ops_.kernels.log_sum_exp(ops_.pool, result, normalizers.data());
+  return normalizers;
 }
 
 }  // namespace glassformer

@@ -50,9 +50,11 @@ class Program {
 
   size_t result_width() const { return result_[2]; }
 
-  // `caches` has, for each cache that the steps name, every row's own.
-  void run(std::span<const Input> inputs, std::span<const std::vector<KeyValues*>> caches,
-           std::span<const size_t> positions, Output result) const;
+  // `caches` has, for each cache that the steps name, every row's own. Returns the log-sum-exp of
+  // each row of the result.
+  std::vector<float> run(std::span<const Input> inputs,
+                         std::span<const std::vector<KeyValues*>> caches,
+                         std::span<const size_t> positions, Output result) const;
 
  private:
   class Frame;

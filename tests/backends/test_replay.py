@@ -3,6 +3,7 @@
 import itertools
 import random
 from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from glassformer.models import gpt2
 from .. import tiny
 
 native = pytest.importorskip("glassformer.backends.native", exc_type=ImportError)
+replay = pytest.importorskip("glassformer.backends.replay", exc_type=ImportError)
 
 PROMPTS = [tiny.IDS[:length] for length in (3, 9, 1, 30, 17)]
 
@@ -22,14 +24,13 @@ def both_ways(monkeypatch):
     """Runs a job with replay and without, and says whether any step was replayed."""
 
     def compare(job):
-        replays, record = [], native.NativeOps.record
+        replays, make = [], replay._Replay
 
-        def counting(*arguments):
-            replay = record(*arguments)
-            return replay and (lambda *step: replays.append(1) or replay(*step))
+        def counting(program, *rest):
+            return make(SimpleNamespace(run=lambda *a: replays.append(1) or program.run(*a)), *rest)
 
         with monkeypatch.context() as patch:
-            patch.setattr(native.NativeOps, "record", counting)
+            patch.setattr(replay, "_Replay", counting)
             patch.setenv("GLASSFORMER_REPLAY", "0")
             expected = job()
             assert not replays
@@ -62,6 +63,14 @@ def test_every_encoder_decoder(seq2seq_folder, precision, both_ways):
     sources = [gf.Seq2Seq([5, 9, 7, 8]), gf.Seq2Seq([11, 6])]
     assert both_ways(lambda: generated(model, sources, max_tokens=9))
     assert both_ways(lambda: generated(model, sources, beams=3, max_tokens=8))
+
+
+def test_a_lone_text_to_the_end_of_the_context_and_past_it(family_folder, both_ways):
+    model = gf.load(family_folder)
+    length = model.config.context + 40
+    assert both_ways(lambda: generated(model, PROMPTS[:1], max_tokens=length))
+    assert both_ways(lambda: generated(model, PROMPTS[:1], max_tokens=length, slide=True))
+    assert both_ways(lambda: generated(model, PROMPTS[:2], batch_size=1, top_p=0.9))
 
 
 def test_an_edit_takes_pythons_way(folder, both_ways):
@@ -98,10 +107,8 @@ def doubled_in_place(x, run):
         (lambda x, run: x / 2 if isinstance(x, np.ndarray) else x, False),
         (lambda x, run: np.tanh(x), False),
         (lambda x, run: x[:, ::-1], False),
-        (lambda x, run: x - x[:1], False),
         (lambda x, run: x[:, 3:4] * x, False),
         (lambda x, run: x * 2 if x[0, 0] > 0 else x, False),
-        (lambda x, run: x * 2 if len(x) == 1 else x, False),
         (lambda x, run: x * 2 if run.ids[-1] % 2 else x, False),
         (lambda x, run: x * 2 if run.segments[0].position == 7 else x, False),
         (lambda x, run: x + np.float32(run.positions[:, None]), False),
@@ -113,6 +120,38 @@ def test_a_students_change_is_what_runs(folder, both_ways, monkeypatch, change, 
     model, mlp = gf.load(folder), gpt2.mlp
     before = generated(model, PROMPTS[:1], max_tokens=8)
     monkeypatch.setattr(gpt2, "mlp", lambda x, w, run: change(mlp(x, w, run), run))
+    assert both_ways(lambda: generated(model, PROMPTS[:2], max_tokens=8)) == is_replayed
+    assert both_ways(lambda: generated(model, PROMPTS[:1], max_tokens=8)) == is_replayed
+    assert generated(model, PROMPTS[:1], max_tokens=8) != before
+
+
+@pytest.mark.parametrize(
+    "change", [lambda x: x - x[:1] / 2, lambda x: x * 2 if len(x) == 1 else x * 3]
+)
+def test_a_change_that_depends_on_the_batch_is_replayed_only_alone(
+    folder, both_ways, monkeypatch, change
+):
+    model, mlp = gf.load(folder), gpt2.mlp
+    monkeypatch.setattr(gpt2, "mlp", lambda x, w, run: change(mlp(x, w, run)))
+    assert not both_ways(lambda: generated(model, PROMPTS[:2], max_tokens=8))
+    assert both_ways(lambda: generated(model, PROMPTS[:1], max_tokens=8))
+
+
+@pytest.mark.parametrize(
+    ("embed", "is_replayed"),
+    [
+        (lambda w, run: run.ops.embed(run.ids, w.embed), True),
+        (lambda w, run: run.ops.embed(run.positions + 3, w.embed), True),
+        (lambda w, run: run.ops.embed(run.ids + 1, w.embed), False),
+        (lambda w, run: run.ops.embed(run.positions * 0, w.pos_embed), False),
+        (lambda w, run: run.ops.embed(run.ids, w.embed) * (2 if np.any(run.positions == 5) else 1), False),
+        (lambda w, run: run.ops.embed(np.minimum(run.ids, 9), w.embed), False),
+    ],
+)
+def test_a_students_embedding_is_what_runs(folder, both_ways, monkeypatch, embed, is_replayed):
+    model = gf.load(folder)
+    before = generated(model, PROMPTS[:1], max_tokens=8)
+    monkeypatch.setattr(gpt2, "embed", embed)
     assert both_ways(lambda: generated(model, PROMPTS[:2], max_tokens=8)) == is_replayed
     assert both_ways(lambda: generated(model, PROMPTS[:1], max_tokens=8)) == is_replayed
     assert generated(model, PROMPTS[:1], max_tokens=8) != before

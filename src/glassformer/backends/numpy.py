@@ -77,10 +77,11 @@ class NumpyOps:
     def concatenate(self, parts: Sequence[Array]) -> Array:
         return np.concatenate(parts)
 
-    def embed(self, ids: Ints, w: Embedding) -> Array:
+    def embed(self, ids: Ints | list[int], w: Embedding) -> Array:
         if w.loaded.weight is not None:
-            return w.loaded.weight[ids]
-        return np.concatenate([w.weight.read(i, i + 1) for i in ids.tolist()])
+            return w.loaded.weight.take(ids, 0)
+        rows = [w.weight.read(i, i + 1) for i in map(int, ids)]
+        return rows[0] if len(rows) == 1 else np.concatenate(rows)
 
     def linear(self, x: Array, w: Linear) -> Array:
         weight, bias = w.loaded.weight, w.loaded.bias

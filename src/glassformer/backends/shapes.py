@@ -12,7 +12,7 @@ class ShapeOps(NumpyOps):
         parts = filter(None, (leaf.weight, leaf.bias))
         return Loaded(*(np.broadcast_to(np.float32(0), part.shape) for part in parts))
 
-    def embed(self, ids: Ints, w: Embedding) -> Array:
+    def embed(self, ids: Ints | list[int], w: Embedding) -> Array:
         return np.zeros((len(ids), w.weight.shape[1]), np.float32)
 
     def linear(self, x: Array, w: Linear) -> Array:

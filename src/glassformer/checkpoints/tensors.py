@@ -13,13 +13,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..core.weights import Floats, Source, Stored, TorchTensor
 from ..support.errors import CheckpointError, warn
 from ..support.files import protect_model_files, replacing
 from .folder import WEIGHT_FILES, shard_names
 
-_DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F64": "<f8"}
+_DTYPES: dict[str, np.dtype[Any]] = {
+    "F32": np.dtype("<f4"),
+    "F16": np.dtype("<f2"),
+    "BF16": np.dtype("<u2"),
+    "F64": np.dtype("<f8"),
+}
 _HOW_TO_CONVERT = (
     "Load the model with transformers and call save_pretrained, which writes model.safetensors."
 )
@@ -151,17 +157,16 @@ class _File:
         self._lock = threading.Lock()
         weakref.finalize(self, self._handle.close)
 
-    def read(self, offset: int, count: int, dtype: str) -> Any:
-        values = np.empty(count, dtype)
-        rest = values.data.cast("B") if count else memoryview(b"")
-        while rest:
-            done = self._read_some(offset, rest[: 2**30])
-            if not done:
+    def read(self, offset: int, size: int) -> NDArray[np.uint8]:
+        data, done = np.empty(size, np.uint8), 0
+        while done < size:
+            count = self._read_some(offset + done, data[done : done + 2**30])
+            if not count:
                 raise CheckpointError(f"{self.path} has been cut short since it was opened.")
-            offset, rest = offset + done, rest[done:]
-        return values
+            done += count
+        return data
 
-    def _read_some(self, offset: int, into: memoryview) -> int:
+    def _read_some(self, offset: int, into: Any) -> int:
         if hasattr(os, "preadv"):
             return os.preadv(self._handle.fileno(), [into], offset)
         with self._lock:
@@ -175,6 +180,7 @@ class _FileTensor:
         self.shape: tuple[int, ...] = tuple(entry["shape"])
         self.saved_as = {"F16": "f16", "BF16": "bf16"}.get(self.dtype, "f32")
         self.offset = data_start + entry["data_offsets"][0]
+        self._width = math.prod(self.shape[1:])
 
     def read(self, start: int = 0, stop: int | None = None) -> Floats:
         if self.dtype not in _DTYPES:
@@ -183,10 +189,10 @@ class _FileTensor:
                 f"only {', '.join(_DTYPES)}."
             )
         rows = len(range(self.shape[0])[start:stop])
-        width = math.prod(self.shape[1:])
         dtype = _DTYPES[self.dtype]
-        offset = self.offset + start * width * np.dtype(dtype).itemsize
-        values = self.file.read(offset, rows * width, dtype).reshape(rows, *self.shape[1:])
+        row_bytes = self._width * dtype.itemsize
+        data = self.file.read(self.offset + start * row_bytes, rows * row_bytes)
+        values: Any = np.ndarray((rows, *self.shape[1:]), dtype, data)
         if self.dtype == "BF16":  # the upper half of a float32
             values = (values.astype(np.uint32) << 16).view(np.float32)
         return np.asarray(values, np.float32)
@@ -198,12 +204,12 @@ def _open_safetensors(path: Path) -> dict[str, Stored]:
     try:
         file = _File(path)
         with safe_open(path, "numpy"):  # checks the header, and that it accounts for every byte
-            size = int(file.read(0, 1, "<u8")[0])
+            size = int.from_bytes(file.read(0, 8).tobytes(), "little")
     except (SafetensorError, OSError) as error:
         raise CheckpointError(
             f"{path} is damaged or incomplete ({error}). Delete it and download it again."
         ) from None
-    header = json.loads(file.read(8, size, "u1").tobytes())
+    header = json.loads(file.read(8, size).tobytes())
     header.pop("__metadata__", None)
     return {name: _FileTensor(file, name, 8 + size, entry) for name, entry in header.items()}
 

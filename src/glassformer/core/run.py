@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
 from .cache import KVCache
 from .hooks import Hooks
 from .ops import Array, Ops, Span
-from .weights import Ints, Rotary
+from .weights import Floats, Ints
 
 # Code from outside the family, which takes a tap's value and gives the one to go on with. It may
 # name taps of its own, which come out under that tap's name.
 Attachment = Callable[[Array, "Run"], Array]
 
-# A recorded decoding step: the logits, from what enters the first block. Each row is a sequence.
-Replay = Callable[[Array, "Run"], Array]
+# Gives a row for each position, which depends on that position alone.
+PositionTable = Callable[[Ints], Floats]
+
+Replayed = tuple[Floats, list[float]]  # the logits, [sequence, vocab], and each row's log-sum-exp
 MOST_REPLAYED = 96  # sequences
 
 # A block's keys and values are "new" to the cache, "only" they are wanted, or they are "cached".
@@ -41,6 +43,15 @@ class Segment:
         return Segment(ids, position, self.cache, self.hooks, self.source)
 
 
+class Replay(Protocol):
+    """A recorded decoding step, in which each sequence reads one token."""
+
+    def __call__(self, segments: Sequence[Segment]) -> Replayed: ...
+
+    def alone(self, segment: Segment) -> Callable[[int], Replayed]:
+        """One sequence's steps from here on. Each call reads a token."""
+
+
 class KeysCached(Exception):  # noqa: N818 (not an error)
     """Ends a block as soon as its keys and values are cached, when nothing else is wanted of it."""
 
@@ -60,7 +71,7 @@ class Run:
         self._attachments, self._keys = attachments, keys
         self._watched = frozenset(attachments).union(*(s.hooks.names for s in segments if s.hooks))
         self._layer, self._scope = -1, ""
-        self._rotary_tables: dict[int, Array] = {}
+        self._by_position: dict[PositionTable, Array] = {}
         # For attachments alone: a transcoder keeps its input here until its output is reached.
         self.attachment_inputs: dict[str, Array] = {}
 
@@ -72,12 +83,11 @@ class Run:
     def positions(self) -> Ints:
         return np.array([s.position + i for s in self.segments for i in range(len(s.ids))])
 
-    def rotary_table(self, rotary: Rotary) -> Array:
-        """Each row's cosines and sines, which all layers share."""
-        table = self._rotary_tables.get(id(rotary))
-        if table is None:
-            table = self._rotary_tables[id(rotary)] = self.ops.array(rotary.table(self.positions))
-        return table
+    def by_position(self, table: PositionTable) -> Array:
+        """The table's row for each of the batch's, worked out once for all layers."""
+        if table not in self._by_position:
+            self._by_position[table] = self.ops.array(table(self.positions))
+        return self._by_position[table]
 
     def in_block(self, layer: int) -> "Run":
         return self._moved(layer, f"{self._scope}blocks.{layer}.", self.segments)
@@ -166,5 +176,5 @@ class Run:
         run._attachments, run._keys = self._attachments, self._keys
         run._layer, run._scope = layer, scope
         run.attachment_inputs = self.attachment_inputs
-        run._rotary_tables = self._rotary_tables if segments is self.segments else {}
+        run._by_position = self._by_position if segments is self.segments else {}
         return run

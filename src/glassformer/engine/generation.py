@@ -41,6 +41,7 @@ class Generation:
     slide: bool = False
     is_reply: bool = False  # to a chat's prompt
     is_continued: bool = False  # the reply starts from a prefilled beginning
+    is_streamed: bool = True  # if not, only the last piece need have text
     stops: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -103,6 +104,7 @@ class Job:
         begins_text = (settings.is_reply and not settings.is_continued) or self._ids == self._start
         self._text = TextStream(settings.stops, begins_text and reader.tokenizer._hides_space)
         self._pieces: list[str] = []
+        self._unwritten: list[int] = []  # drawn, and not yet turned into text
         self._logprobs: list[float] = []
         if prefix and prefix.sequence and not self._follows:
             sequence.start_from(prefix.sequence)
@@ -168,8 +170,10 @@ class Job:
         self._logprobs.append(prediction.logprob(token))
 
         cause = self._limit_reached(token)
-        data = b"" if cause == "end_of_text" else self._reader.tokenizer.token_bytes(token)
-        self._pieces.append(self._text.push(data, final=cause is not None))
+        if cause != "end_of_text":
+            self._unwritten.append(token)
+        is_needed = cause or self._settings.is_streamed or self._settings.stops
+        text = self._write(final=cause is not None) if is_needed else ""
         if self._text.stopped:
             cause = "stop_string"
         context = self._reader.config.context
@@ -180,7 +184,20 @@ class Job:
             self.sequence = self.sequence.restarted([])
         elif not self._settings.cache:
             self.sequence = self.sequence.restarted([])
-        return make_piece(self._pieces[-1], [token], self._logprobs[-1:], self.completion)
+        return make_piece(text, [token], self._logprobs[-1:], self.completion)
+
+    def decode_alone(self, runner: Runner) -> Iterator[Piece]:
+        """Goes on by the runner's short way, if there is one, until it ends or slides."""
+        sequence = self.sequence
+        if self.has_begun and self.unread == 1 and (step := runner.stepper(sequence)):
+            while self.sequence is sequence:
+                yield self.advance(step(self._context[-1]))
+
+    def _write(self, *, final: bool) -> str:
+        data = b"".join(map(self._reader.tokenizer.token_bytes, self._unwritten))
+        self._unwritten.clear()
+        self._pieces.append(self._text.push(data, final=final))
+        return self._pieces[-1]
 
     def _limit_reached(self, token: int) -> FinishCause | None:
         if token in self._ends and not self._settings.ignore_eos:
@@ -244,9 +261,12 @@ def generate(runner: Runner, jobs: Iterable[Job], batch_size: int) -> Iterator[P
     running: list[Job] = []
     runner = runner.replaying()
     while waiting or running:
-        candidates = islice(waiting, batch_size - len(running))
-        admitted = next(batches(candidates, lambda job: job.unread), [])
-        running += [waiting.popleft() for _ in admitted]
+        if waiting:
+            candidates = islice(waiting, batch_size - len(running))
+            admitted = next(batches(candidates, lambda job: job.unread), [])
+            running += [waiting.popleft() for _ in admitted]
         for job, prediction in step(runner, {job: job.unread for job in running}):
             yield job.advance(prediction)
+        if len(running) == 1 and (batch_size == 1 or not waiting) and not running[0].completion:
+            yield from running[0].decode_alone(runner)
         running = [job for job in running if job.completion is None]

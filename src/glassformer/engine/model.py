@@ -320,7 +320,7 @@ class Model:
         if options.get("beams") is not None:
             searches = self._searches(prompts, options)
             return [search.completion() for search in searched(self._runner, searches, batch_size)]
-        jobs = self._jobs(prompts, options)
+        jobs = self._jobs(prompts, options, is_streamed=False)
         for _ in generate(self._runner, jobs, batch_size):
             pass
         return [job.completion for job in jobs if job.completion]
@@ -360,6 +360,7 @@ class Model:
         options: GenerateOptions,
         earlier: PrefixCache | None = None,
         is_continued: bool = False,
+        is_streamed: bool = True,
     ) -> list[Job]:
         checks.keywords(options, GenerateOptions)
         self._reader.refuse_masked("generate")
@@ -372,7 +373,7 @@ class Model:
         edits = _edits_in(options)
         chosen = checks.only(options, GenerationOptions)
         chosen |= {"is_reply": earlier is not None, "is_continued": is_continued}
-        settings = Generation(reader.sampling(options), **chosen)
+        settings = Generation(reader.sampling(options), **chosen, is_streamed=is_streamed)
         record = runner.taps(taps) if (taps := as_python(options.get("taps"))) else []
         texts = reader.read_many(prompts, options)
         reaches = [settings.reach(len(ids), self.config.context) for ids in texts]

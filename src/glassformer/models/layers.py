@@ -134,7 +134,7 @@ def rotate(x: Array, w: Attention, run: Run) -> Array:
     A rotated query's dot product with a rotated key then depends on their relative position.
     """
     assert w.rotary is not None
-    return run.ops.rotate(x, run.rotary_table(w.rotary))
+    return run.ops.rotate(x, run.by_position(w.rotary.table))
 
 
 def attend(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run) -> Array:

@@ -6,6 +6,7 @@ its text, and in each block also attends to the encoder's output.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -63,7 +64,7 @@ def forward(w: Weights, run: Run) -> Array:
 def embed(w: Weights, run: Run) -> Array:
     """A learned vector for what each token is, plus a fixed one for where it stands."""
     tokens = run.tap("embed", run.ops.embed(run.ids, w.embed) * w.embed_scale)
-    positions = run.ops.array(sinusoids(run.positions, tokens.shape[1]))
+    positions = run.by_position(partial(sinusoids, width=tokens.shape[1]))
     return tokens + run.tap("pos_embed", positions)
 
 

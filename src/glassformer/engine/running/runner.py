@@ -58,7 +58,7 @@ class Runner:
         self.family, self.config, self.ops, self.weights = family, config, ops, weights
         self._attachments = dict(attachments or {})
         self.anatomy = Anatomy(family, config, weights, self._attachments)
-        self._replay: Callable[[], Replay | None] = lambda: None
+        self._replay: Callable[[bool], Replay | None] = lambda is_batch: None
 
     def attach(self, attachments: Mapping[str, Attachment]) -> "Runner":
         """A runner that also passes these taps' values through these functions."""
@@ -73,16 +73,16 @@ class Runner:
     def on(self, ops: Ops) -> "Runner":
         """A runner with other ops, which compute with the same prepared weights."""
         runner = copy.copy(self)
-        runner.ops, runner._replay = ops, lambda: None
+        runner.ops, runner._replay = ops, lambda is_batch: None
         return runner
 
     def replaying(self) -> "Runner":
         """A runner for one job of decoding, which records the family's code when it first can."""
         runner = self.on(self.ops)
-        is_plain = not self._attachments
-        steps = self.family.block, self.family.unembed
+        is_plain = self.anatomy.is_causal and not self._attachments
+        steps = self.family.embed, self.family.block, self.family.unembed
         if is_plain and hasattr(self.ops, "record") and is_pure(*steps):
-            runner._replay = cache(partial(self.ops.record, self._step, self.config.d_model))
+            runner._replay = cache(partial(self.ops.record, self._step))
         return runner
 
     def only(self, tokens: Sequence[int]) -> "Runner":
@@ -222,14 +222,15 @@ class Runner:
         """
         segments = self._unread(sequences)
         last = self.config.n_layers - 1
+        is_plain = x is None and all(rows) and _is_plain_decoding(segments)
+        if is_plain and (replay := self._replay(len(segments) > 1)):
+            logits, normalizers = replay(segments)
+            for sequence in sequences:
+                sequence.mark_read()
+            return map(Prediction, logits, normalizers)
         x = self._embed(segments) if x is None else x
         if not self.anatomy.is_causal:
             return self._predict_both_ways(sequences, segments, rows, first, x)
-        if first == 0 and _is_plain_decoding(segments, rows) and (replay := self._replay()):
-            logits = replay(x, self._run(segments))
-            for sequence in sequences:
-                sequence.mark_read()
-            return self._normalized(logits)
 
         # Of the last block, the other positions need only their keys and values.
         early, late, is_late, is_wanted = [], [], [], []
@@ -248,6 +249,22 @@ class Runner:
         for sequence in sequences:
             sequence.mark_read()
         return compress(self._predictions(x, late), is_wanted)
+
+    def stepper(self, sequence: TokenSequence) -> Callable[[int], Prediction] | None:
+        """A short way to decode a lone sequence, if it can be replayed: each call reads a token."""
+        is_plain = not sequence.hooks and not sequence.cache.transient
+        if not is_plain or not (replay := self._replay(False)):
+            return None
+        read = replay.alone(sequence.unread())
+        sequence.mark_read()
+
+        def step(token: int) -> Prediction:
+            logits, normalizers = read(token)
+            sequence.ids.append(token)
+            sequence.position += 1
+            return Prediction(logits[0], normalizers[0])
+
+        return step
 
     def predict_early(
         self,
@@ -400,14 +417,13 @@ class Runner:
     def _predictions(self, x: Array, segments: Sequence[Segment]) -> Iterator[Prediction]:
         """A few rows at a time, so that the logits never exist all at once."""
         for stream, chunk in self._chunks(x, segments, _LOGIT_ROWS, self.config.n_layers):
-            yield from self._normalized(self._unembed(stream, chunk))
+            logits = self._unembed(stream, chunk)
+            normalizers = self.ops.numpy(self.ops.log_sum_exp(logits)).ravel().tolist()
+            yield from map(Prediction, self.ops.numpy(logits), normalizers)
 
-    def _normalized(self, logits: Array) -> Iterator[Prediction]:
-        normalizers = self.ops.numpy(self.ops.log_sum_exp(logits))[:, 0].tolist()
-        return map(Prediction, self.ops.numpy(logits), normalizers)
-
-    def _step(self, x: Array, run: Run) -> Array:
-        """What is recorded of a decoding step: all but the embedding."""
+    def _step(self, run: Run) -> Array:
+        """What is recorded of a decoding step."""
+        x = self.family.embed(self.weights, run)
         for layer, block in enumerate(self.weights.blocks):
             x = self.family.block(x, block, run.in_block(layer))
         return self.family.unembed(x, self.weights, run)
@@ -432,10 +448,10 @@ class Runner:
             start = stop
 
 
-def _is_plain_decoding(segments: Sequence[Segment], rows: Sequence[int]) -> bool:
-    """Whether each sequence reads one token and predicts the next, with no tap or edit."""
+def _is_plain_decoding(segments: Sequence[Segment]) -> bool:
+    """Whether each sequence reads one token, with no tap or edit."""
     are_plain = (len(s.ids) == 1 and not s.hooks and not s.cache.transient for s in segments)
-    return len(segments) <= MOST_REPLAYED and all(rows) and all(are_plain)
+    return len(segments) <= MOST_REPLAYED and all(are_plain)
 
 
 def _predicting(
