@@ -31,14 +31,16 @@ void combine(Input a, Input b, Function function, Output out) {
 class Program::Frame {
  public:
   Frame(const Program& program, std::span<const std::vector<KeyValues*>> caches,
-        std::span<const size_t> positions)
+        std::span<const size_t> positions, Output result)
       : program_(program),
+        result_(result),
         memory_(program.starts_.back() * positions.size() * sizeof(float)),
         caches_(caches),
         positions_(positions) {}
 
   Output written(const Operand& operand) {
     const auto [slot, first, columns] = operand;
+    if (program_.is_result(slot)) return result_.column_range(first, columns);
     const size_t rows = positions_.size(), start = program_.starts_[slot];
     const size_t stride = program_.starts_[slot + 1] - start;
     return {memory_.as<float>() + start * rows + first, rows, columns, stride};
@@ -108,6 +110,7 @@ class Program::Frame {
   }
 
   const Program& program_;
+  Output result_;
   Buffer memory_;
   std::span<const std::vector<KeyValues*>> caches_;
   std::span<const size_t> positions_;
@@ -136,6 +139,11 @@ Program::Program(Ops ops, std::vector<Slot> slots, std::vector<Step> steps,
   check(result_, false);
 }
 
+// A slot that is all result lies in the caller's memory, which saves a copy of the logits.
+bool Program::is_result(size_t slot) const {
+  return result_ == Operand{slot, 0, slots_[slot].width} && slots_[slot].constant.empty();
+}
+
 void Program::check(const Operand& operand, bool is_written) const {
   const auto [number, first, columns] = operand;
   const Slot& slot = slots_.at(number);
@@ -148,12 +156,14 @@ std::vector<float> Program::run(std::span<const Input> inputs,
                                 std::span<const std::vector<KeyValues*>> caches,
                                 std::span<const size_t> positions, Output result) const {
   require(inputs.size() == inputs_.size(), "an input is missing");
-  Frame frame(*this, caches, positions);
+  require(result.rows == positions.size() && result.columns == result_width(),
+          "the result does not fit");
+  Frame frame(*this, caches, positions, result);
   for (size_t i = 0; i < inputs.size(); ++i) {
     copy_rows(inputs[i], frame.written({inputs_[i], 0, slots_[inputs_[i]].width}));
   }
   for (const Step& step : steps_) frame.take(step);
-  copy_rows(frame.read(result_), result);
+  if (!is_result(result_[0])) copy_rows(frame.read(result_), result);
   std::vector<float> normalizers(result.rows);
   ops_.kernels.log_sum_exp(ops_.pool, result, normalizers.data());
   return normalizers;

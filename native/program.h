@@ -59,6 +59,7 @@ class Program {
  private:
   class Frame;
 
+  bool is_result(size_t slot) const;
   void check(const Operand& operand, bool is_written) const;
 
   Ops ops_;

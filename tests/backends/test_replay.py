@@ -144,7 +144,12 @@ def test_a_change_that_depends_on_the_batch_is_replayed_only_alone(
         (lambda w, run: run.ops.embed(run.positions + 3, w.embed), True),
         (lambda w, run: run.ops.embed(run.ids + 1, w.embed), False),
         (lambda w, run: run.ops.embed(run.positions * 0, w.pos_embed), False),
-        (lambda w, run: run.ops.embed(run.ids, w.embed) * (2 if np.any(run.positions == 5) else 1), False),
+        (
+            lambda w, run: (
+                run.ops.embed(run.ids, w.embed) * (2 if np.any(run.positions == 5) else 1)
+            ),
+            False,
+        ),
         (lambda w, run: run.ops.embed(np.minimum(run.ids, 9), w.embed), False),
     ],
 )

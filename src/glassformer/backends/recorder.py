@@ -200,10 +200,10 @@ class Recorder:
         """The same for every row."""
         if np.result_type(value, np.float32) != np.float32:
             _refuse()
-        row = np.empty((1, *shape), np.float32)
-        row[:] = value
-        self.slots.append(row.tobytes())
-        return len(self.slots) - 1, 0, row.size
+        if np.shape(value) != shape:
+            value = np.broadcast_to(value, (1, *shape))
+        self.slots.append(np.asarray(value, np.float32).tobytes())
+        return len(self.slots) - 1, 0, math.prod(shape)
 
 
 class RecordingRun(Run):

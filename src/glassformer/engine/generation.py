@@ -96,6 +96,7 @@ class Job:
         self._follows = prefix is not None and sample > 0
         seed = int.from_bytes(os.urandom(8)) if settings.seed is None else int(settings.seed)
         self._sampler = Sampler(seed, sample, [*sequence.source.ids, *self._ids])
+        self._is_plain = settings.sampling == Sampling() and not sequence.edits
         special = reader.special_ids
         self._ends = special.ends
         if settings.is_reply:
@@ -156,8 +157,10 @@ class Job:
     def probabilities(self, prediction: Prediction) -> Floats:
         """What the next token is drawn from. The unembedding's padding rows are left out."""
         logits = prediction.checked(self.sequence.edits).logits[: self._reader.tokenizer.vocab_size]
-        sampling = self._settings.sampling
-        return sampling.probabilities(logits, self._ids, self._ops, len(self._logprobs))
+        ops, sampling = self._ops, self._settings.sampling
+        if self._is_plain:
+            return ops.numpy(ops.softmax(ops.array(logits)))
+        return sampling.probabilities(logits, self._ids, ops, len(self._logprobs))
 
     def advance(self, prediction: Prediction) -> Piece:
         """Draw one token."""
