@@ -1,5 +1,6 @@
 """Decoding one sequence: beside llama.cpp, without replay, and on a machine that is busy."""
 
+import os
 import subprocess
 import sys
 import time
@@ -83,19 +84,29 @@ def _races(setup: Setup) -> Iterator[list[str]]:
 
 def _replay(setup: Setup, precision: str) -> list[str]:
     plain = replace(OURS[precision], environment={"GLASSFORMER_REPLAY": "0"})
-    with (
-        Worker(plain, setup.model, setup.threads) as without,
-        Worker(OURS[precision], setup.model, setup.threads) as replaying,
-    ):
-        workers = {"without": without, "with": replaying}
-        turns = {name: partial(w.call, jobs.decode, setup.text) for name, w in workers.items()}
-        rates = in_turns(replace(setup, rounds=6 * setup.rounds), turns)  # the gap is small
-        shares = [
-            median(worker.call(_share_in_python, setup.text) for _ in range(setup.rounds))
-            for worker in workers.values()
-        ]
-    percents = [f"{share:.1%}" for share in shares]
-    return [precision, *percents, ratio(rates["with"], rates["without"])]
+    shares, rounds = [], range(setup.rounds)
+    for entrant in (plain, OURS[precision]):
+        with Worker(entrant, setup.model, setup.threads) as worker:
+            shares.append(median(worker.call(_share_in_python, setup.text) for _ in rounds))
+    with Worker(OURS[precision], setup.model, setup.threads) as worker:
+        rates = [worker.call(_both_ways, setup.text) for _ in rounds]
+    without, replaying = zip(*rates, strict=True)
+    return [precision, *(f"{share:.1%}" for share in shares), ratio(replaying, without)]
+
+
+def _both_ways(engine: Any, text: list[int]) -> list[float]:
+    """Tokens a second without replay and with it. The gap is less than the machine drifts in a
+    second, so the two streams take turns at every token.
+    """
+    streams = [engine.steps(text[:8], jobs.NEW_TOKENS) for _ in range(2)]
+    seconds = [0.0, 0.0]
+    for _ in range(jobs.NEW_TOKENS):
+        for is_replayed, stream in enumerate(streams):
+            os.environ["GLASSFORMER_REPLAY"] = str(is_replayed)
+            start = time.perf_counter()
+            next(stream)
+            seconds[is_replayed] += time.perf_counter() - start
+    return [jobs.NEW_TOKENS / own for own in seconds]
 
 
 def _share_in_python(engine: Any, text: list[int]) -> float:

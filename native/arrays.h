@@ -33,17 +33,20 @@ inline nb::object checked(PyObject* made) {
 }
 
 // A float32 array, as one row for each index of its first axis. The kernels take any distance
-// between rows but none within one, so an array that is laid out otherwise is copied.
+// between rows but none within one, so an array that is laid out otherwise is copied. So is a
+// float64 array, which NumPy readily makes of arithmetic in an edited model.
 class Array {
  public:
   Array() = default;
   explicit Array(nb::handle array) : array_(nb::borrow(array)) {
+    if (PyArray_TYPE(get()) != NPY_FLOAT32) array_ = checked(PyArray_Cast(get(), NPY_FLOAT32));
     if (!has_dense_rows()) array_ = checked(PyArray_NewCopy(get(), NPY_CORDER));
   }
 
   static bool accepts(nb::handle object) {
     auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
-    return PyArray_Check(object.ptr()) && PyArray_TYPE(array) == NPY_FLOAT32 &&
+    return PyArray_Check(object.ptr()) &&
+           (PyArray_TYPE(array) == NPY_FLOAT32 || PyArray_TYPE(array) == NPY_FLOAT64) &&
            PyArray_ISNOTSWAPPED(array) && PyArray_NDIM(array) > 0;
   }
 

@@ -113,6 +113,7 @@ def doubled_in_place(x, run):
         (lambda x, run: x * 2 if run.segments[0].position == 7 else x, False),
         (lambda x, run: x + np.float32(run.positions[:, None]), False),
         (lambda x, run: (x * np.float64(0.1)).astype(np.float32), False),
+        (lambda x, run: x + np.linspace(-1, 1, x.shape[1]), False),  # in float64
         (lambda x, run: 2 * x if f"{x}" else None, False),
     ],
 )

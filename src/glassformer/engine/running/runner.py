@@ -7,7 +7,6 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import cache, partial
 from itertools import compress, groupby, islice, pairwise
 from operator import attrgetter
 from typing import Any, cast
@@ -20,7 +19,7 @@ from ...core.edits import Edit, at_marks, checked_edits
 from ...core.hooks import Hooks
 from ...core.marks import MASK, marks_of, source_of
 from ...core.ops import Array, Ops
-from ...core.run import MOST_REPLAYED, Attachment, Keys, KeysCached, Replay, Run, Segment
+from ...core.run import Attachment, Keys, KeysCached, Run, Segment
 from ...core.taps import Tap, matching
 from ...core.weights import Floats, Ints, Loaded
 from ...models.family import Family, Weights
@@ -29,7 +28,7 @@ from . import batching
 from .anatomy import Anatomy
 from .batching import batches, grouped
 from .memory import check_fits
-from .purity import is_pure
+from .replaying import Replayer, Stepper
 from .sequences import Prediction, Source, TokenSequence
 
 _ROWS_WITH_LARGE_TAPS = 128  # attention's steps hold several copies of a chunk's scores
@@ -58,7 +57,7 @@ class Runner:
         self.family, self.config, self.ops, self.weights = family, config, ops, weights
         self._attachments = dict(attachments or {})
         self.anatomy = Anatomy(family, config, weights, self._attachments)
-        self._replay: Callable[[bool], Replay | None] = lambda is_batch: None
+        self._replayer: Replayer | None = None
 
     def attach(self, attachments: Mapping[str, Attachment]) -> "Runner":
         """A runner that also passes these taps' values through these functions."""
@@ -73,16 +72,15 @@ class Runner:
     def on(self, ops: Ops) -> "Runner":
         """A runner with other ops, which compute with the same prepared weights."""
         runner = copy.copy(self)
-        runner.ops, runner._replay = ops, lambda is_batch: None
+        runner.ops, runner._replayer = ops, None
         return runner
 
     def replaying(self) -> "Runner":
         """A runner for one job of decoding, which records the family's code when it first can."""
         runner = self.on(self.ops)
         is_plain = self.anatomy.is_causal and not self._attachments
-        steps = self.family.embed, self.family.block, self.family.unembed
-        if is_plain and hasattr(self.ops, "record") and is_pure(*steps):
-            runner._replay = cache(partial(self.ops.record, self._step))
+        if is_plain and Replayer.can_record(self.family, self.ops):
+            runner._replayer = Replayer(self.family, self.weights, self.ops)
         return runner
 
     def only(self, tokens: Sequence[int]) -> "Runner":
@@ -222,12 +220,9 @@ class Runner:
         """
         segments = self._unread(sequences)
         last = self.config.n_layers - 1
-        is_plain = x is None and all(rows) and _is_plain_decoding(segments)
-        if is_plain and (replay := self._replay(len(segments) > 1)):
-            logits, normalizers = replay(segments)
-            for sequence in sequences:
-                sequence.mark_read()
-            return map(Prediction, logits, normalizers)
+        is_plain = x is None and all(rows)
+        if is_plain and self._replayer and (predictions := self._replayer.predict(sequences)):
+            return predictions
         x = self._embed(segments) if x is None else x
         if not self.anatomy.is_causal:
             return self._predict_both_ways(sequences, segments, rows, first, x)
@@ -250,21 +245,9 @@ class Runner:
             sequence.mark_read()
         return compress(self._predictions(x, late), is_wanted)
 
-    def stepper(self, sequence: TokenSequence) -> Callable[[int], Prediction] | None:
+    def stepper(self, sequence: TokenSequence) -> Stepper | None:
         """A short way to decode a lone sequence, if it can be replayed: each call reads a token."""
-        is_plain = not sequence.hooks and not sequence.cache.transient
-        if not is_plain or not (replay := self._replay(False)):
-            return None
-        read = replay.alone(sequence.unread())
-        sequence.mark_read()
-
-        def step(token: int) -> Prediction:
-            logits, normalizers = read(token)
-            sequence.ids.append(token)
-            sequence.position += 1
-            return Prediction(logits[0], normalizers[0])
-
-        return step
+        return self._replayer.stepper(sequence) if self._replayer else None
 
     def predict_early(
         self,
@@ -421,13 +404,6 @@ class Runner:
             normalizers = self.ops.numpy(self.ops.log_sum_exp(logits)).ravel().tolist()
             yield from map(Prediction, self.ops.numpy(logits), normalizers)
 
-    def _step(self, run: Run) -> Array:
-        """What is recorded of a decoding step."""
-        x = self.family.embed(self.weights, run)
-        for layer, block in enumerate(self.weights.blocks):
-            x = self.family.block(x, block, run.in_block(layer))
-        return self.family.unembed(x, self.weights, run)
-
     def _chunks(
         self, x: Array, segments: Sequence[Segment], limit: int, depth: int
     ) -> Iterator[tuple[Array, list[Segment]]]:
@@ -446,12 +422,6 @@ class Runner:
             stop = start + sum(map(len, chunk))
             yield x[start:stop], chunk
             start = stop
-
-
-def _is_plain_decoding(segments: Sequence[Segment]) -> bool:
-    """Whether each sequence reads one token, with no tap or edit."""
-    are_plain = (len(s.ids) == 1 and not s.hooks and not s.cache.transient for s in segments)
-    return len(segments) <= MOST_REPLAYED and all(are_plain)
 
 
 def _predicting(

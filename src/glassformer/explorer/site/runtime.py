@@ -45,38 +45,6 @@ This site holds Pyodide, with bytecode added, under the Mozilla Public License 2
 Pyodide holds CPython, under the Python Software Foundation License
 (https://docs.python.org/3/license.html).
 """
-_RUN_WITH_WHEELS = """
-import fs from "node:fs";
-import { loadPyodide } from "./pyodide.mjs";
-const pyodide = await loadPyodide();
-const extractDir = pyodide.runPython("import site; site.getsitepackages()[0]");
-for (const name of fs.readdirSync(".").filter((name) => name.endsWith(".whl"))) {
-  pyodide.unpackArchive(new Uint8Array(fs.readFileSync(name)), "zip", { extractDir });
-}
-pyodide.runPython(process.argv[1]);
-fs.writeFileSync("bytecode.whl", pyodide.FS.readFile("/bytecode.zip"));
-fs.writeFileSync("python_stdlib.zip", pyodide.FS.readFile("/stdlib.zip"));
-"""
-_COMPILE = """
-import importlib.util, pathlib, py_compile, shutil, site, sys, zipfile
-import glassformer.explorer.site.worker
-
-def add_bytecode(root, archive_path, name_for):
-    with zipfile.ZipFile(archive_path, "a") as archive:
-        for file, module in sorted(modules.items()):
-            if file.startswith(root) and file.endswith(".py"):
-                pathlib.Path("/source").write_bytes(module.__loader__.get_data(file))
-                mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
-                py_compile.compile("/source", "/compiled", file, True, invalidation_mode=mode)
-                entry = zipfile.ZipInfo(name_for(file).removeprefix(root + "/"))
-                archive.writestr(entry, pathlib.Path("/compiled").read_bytes(), zipfile.ZIP_DEFLATED)
-
-loaded = [m for m in sys.modules.values() if hasattr(getattr(m, "__loader__", None), "get_data")]
-modules = {module.__file__: module for module in loaded}
-stdlib = next(path for path in sys.path if path.endswith(".zip"))
-add_bytecode(site.getsitepackages()[0], "/bytecode.zip", importlib.util.cache_from_source)
-add_bytecode(stdlib, shutil.copyfile(stdlib, "/stdlib.zip"), lambda file: file + "c")
-"""
 
 
 def check_tools() -> None:
@@ -154,8 +122,8 @@ def _package(work: Path, kernels: Path) -> Path:
 
 def _bytecode(work: Path) -> Path:
     """Compiled here by Pyodide's own Python, so that no visit has to wait for it."""
-    script = ("--input-type=module", "--eval", _RUN_WITH_WHEELS, _COMPILE)
-    _run("compile the bytecode", work, "node", *script)
+    script = shutil.copy(Path(__file__).with_name("bytecode.mjs"), work)
+    _run("compile the bytecode", work, "node", Path(script).name)
     return work / "bytecode.whl"
 
 
