@@ -138,9 +138,32 @@ def test_a_change_that_depends_on_the_batch_is_replayed_only_alone(
     assert both_ways(lambda: generated(model, PROMPTS[:1], max_tokens=8))
 
 
+def with_table(w, run, table):
+    return run.ops.embed(run.ids, w.embed) + run.by_position(table)
+
+
+def with_tables_from_a_loop(w, run):
+    x = run.ops.embed(run.ids, w.embed)
+    for shift in (0, 1):
+        x = x + run.by_position(lambda p: run.ops.embed(p + shift, w.embed))  # noqa: B023
+    return x
+
+
+def with_an_alias(w, run):
+    alias = positions = run.positions
+    alias += 2
+    return run.ops.embed(positions, w.embed)
+
+
 @pytest.mark.parametrize(
     ("embed", "is_replayed"),
     [
+        (lambda w, run: with_table(w, run, lambda p: run.ops.embed(p // 2, w.pos_embed)), True),
+        (lambda w, run: with_table(w, run, lambda p: run.ops.embed(p - p[0], w.embed)), False),
+        (lambda w, run: with_table(w, run, lambda p: run.ops.embed([5], w.embed)), False),
+        (lambda w, run: run.ops.embed(run.positions + 2, w.pos_embed), False),  # it ends too soon
+        (with_tables_from_a_loop, False),
+        (with_an_alias, False),
         (lambda w, run: run.ops.embed(run.ids, w.embed), True),
         (lambda w, run: run.ops.embed(run.positions + 3, w.embed), True),
         (lambda w, run: run.ops.embed(run.ids + 1, w.embed), False),
@@ -161,6 +184,22 @@ def test_a_students_embedding_is_what_runs(folder, both_ways, monkeypatch, embed
     assert both_ways(lambda: generated(model, PROMPTS[:2], max_tokens=8)) == is_replayed
     assert both_ways(lambda: generated(model, PROMPTS[:1], max_tokens=8)) == is_replayed
     assert generated(model, PROMPTS[:1], max_tokens=8) != before
+
+
+def test_positions_that_depend_on_the_batch_are_not_replayed(folder, both_ways, monkeypatch):
+    def embed(w, run):
+        tokens = run.ops.embed(run.ids, w.embed)
+        return tokens + run.ops.embed(run.positions + min(len(tokens), 5), w.embed)
+
+    monkeypatch.setattr(gpt2, "embed", embed)
+    assert not both_ways(lambda: generated(gf.load(folder), PROMPTS[:2], max_tokens=8))
+
+
+def test_an_unembedding_that_drops_rows_is_an_error(folder, monkeypatch):
+    model, unembed = gf.load(folder), gpt2.unembed
+    monkeypatch.setattr(gpt2, "unembed", lambda x, w, run: unembed(x, w, run)[-1:])
+    with pytest.raises(gf.GlassformerError, match="must keep every row: it made 1 of 2"):
+        generated(model, PROMPTS[:2])
 
 
 def with_a_counter():
@@ -194,8 +233,32 @@ def with_numpys_noise():
     return lambda x: x * np.random.random()
 
 
+def with_a_class_in_the_family():
+    class Noise:
+        __module__, generator = gpt2.__name__, np.random.default_rng(0)
+
+    return lambda x: x * Noise.generator.normal()
+
+
+def with_an_attribute():
+    def change(x):
+        return x * change.generator.normal()
+
+    change.generator = np.random.default_rng(0)
+    return change
+
+
 @pytest.mark.parametrize(
-    "begin", [with_a_counter, with_a_list, with_an_iterator, with_rare_chances, with_numpys_noise]
+    "begin",
+    [
+        with_a_counter,
+        with_a_list,
+        with_an_iterator,
+        with_rare_chances,
+        with_numpys_noise,
+        with_a_class_in_the_family,
+        with_an_attribute,
+    ],
 )
 def test_code_with_a_memory_is_never_recorded(folder, both_ways, monkeypatch, begin):
     model, mlp = gf.load(folder), gpt2.mlp
@@ -208,6 +271,17 @@ def test_code_with_a_memory_is_never_recorded(folder, both_ways, monkeypatch, be
 
     assert not both_ways(job)
     assert job() != before
+
+
+def test_a_memory_on_the_weights_is_never_recorded(folder, both_ways, monkeypatch):
+    model, embed = gf.load(folder), gpt2.embed
+
+    def job():
+        monkeypatch.setattr(gpt2.Weights, "noise", np.random.default_rng(0), raising=False)
+        monkeypatch.setattr(gpt2, "embed", lambda w, run: embed(w, run) * w.noise.normal())
+        return generated(model, PROMPTS[:1])
+
+    assert not both_ways(job)
 
 
 def test_a_program_checks_its_sizes():

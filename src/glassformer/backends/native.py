@@ -153,12 +153,12 @@ class NativeOps(NumpyOps):
     def read_cache(self, cache: LayerCache) -> tuple[Array, Array]:
         return cache.keys(), cache.values()
 
-    def record(self, step: Callable[[Run], Array], is_batch: bool) -> Replay | None:
+    def record(self, step: Callable[[Run], Array], context: int, is_batch: bool) -> Replay | None:
         if os.environ.get(REPLAY_VARIABLE) == "0" or not hasattr(self.cpu, "program"):
             return None  # a browser's kernels have no interpreter
         from .replay import record
 
-        return record(step, is_batch, self, self._on)
+        return record(step, context, is_batch, self, self._on)
 
     def _on(self, cpu: Any) -> "NativeOps":
         ops = copy.copy(self)

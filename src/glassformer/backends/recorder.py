@@ -88,13 +88,13 @@ class _Indices:
             _refuse()
         return _Indices(False, self.offset + offset)
 
-    __array__ = __bool__ = __eq__ = __hash__ = __repr__ = _refuse
+    __array__ = __bool__ = __iadd__ = __eq__ = __hash__ = __repr__ = _refuse
 
 
 class Recorder:
     """Stands in for `_kernels.Cpu`, and notes each call in the form of native/program.h."""
 
-    def __init__(self, rows: int) -> None:
+    def __init__(self, rows: int, context: int) -> None:
         self.rows = rows
         self.slots: list[int | bytes] = []  # a width, or a constant
         self.steps: list[tuple[Op, list[Operand], Sequence[float], _kernels.Matrix | None]] = []
@@ -103,6 +103,23 @@ class Recorder:
         self.by_position: dict[int, PositionTable] = {}
         self.caches: list[Callable[[Segment], LayerCache]] = []
         self._free = defaultdict[int, list[int]](list)  # by width
+        self._sampled, self._samples = np.array([0, context // 2, context - 1]), list[bytes]()
+
+    def look_up(self, table: PositionTable) -> Recorded:
+        sample = table(self._sampled)
+        if sample.ndim != 2 or sample.dtype != np.float32:
+            _refuse()
+        x = self.new_input(sample.shape[1])
+        self.by_position[x.slot.number] = table
+        self._samples.append(sample.tobytes())
+        return x
+
+    def table_samples(self) -> list[bytes]:
+        """A replay reads the tables later, and in other groups of rows. That must change nothing."""
+        for table, sample in zip(self.by_position.values(), self._samples, strict=True):
+            if b"".join(table(alone).tobytes() for alone in self._sampled[:, None]) != sample:
+                _refuse()
+        return self._samples
 
     def new_input(self, width: int) -> Recorded:
         self._free.clear()  # it is filled at the start, so no earlier op may write there
@@ -226,8 +243,7 @@ class RecordingRun(Run):
 
     def by_position(self, table: PositionTable) -> Array:
         if table not in self._by_position:
-            x = self._recorder.new_input(_width_of(table))
-            self._recorder.by_position[x.slot.number], self._by_position[table] = table, x
+            self._by_position[table] = self._recorder.look_up(table)
         return self._by_position[table]
 
     def _embed(self, indices: Ints | _Indices, w: Embedding) -> Array:
@@ -254,10 +270,3 @@ class RecordingRun(Run):
         """One stands for all, and its cache is a number."""
         self._recorder.caches.append(cache_of)
         return [(len(self._recorder.caches) - 1, 0, 1)]
-
-
-def _width_of(table: PositionTable) -> int:
-    row = table(np.zeros(1, np.int64))
-    if row.ndim != 2 or row.dtype != np.float32:
-        _refuse()
-    return int(row.shape[1])

@@ -20,19 +20,20 @@ _POSITIONS_AHEAD = 64
 
 
 def record(
-    step: Callable[[Run], Array], is_batch: bool, ops: Any, on: Callable[[Any], Ops]
+    step: Callable[[Run], Array], context: int, is_batch: bool, ops: Any, on: Callable[[Any], Ops]
 ) -> Replay | None:
     """`on` gives a copy of the native `ops` with another `cpu`."""
-    recordings = []
+    recordings, samples = [], []
     try:
         for rows in (1, MOST_REPLAYED) if is_batch else (1,):
-            recorder = Recorder(rows)
+            recorder = Recorder(rows, context)
             result = recorder.operand(step(RecordingRun(on(recorder), recorder, ops)))
             inputs = [*recorder.by_token, *recorder.by_position]
             recordings.append((recorder.slots, recorder.steps, inputs, result))
+            samples.append(recorder.table_samples())
     except Exception:  # if the fault is the model's own, Python's way will meet it and report it
         return None
-    if recordings[0] != recordings[-1]:
+    if recordings[0] != recordings[-1] or samples[0] != samples[-1]:
         return None
     return _Replay(ops.cpu.program(*recordings[0]), recorder, ops)
 

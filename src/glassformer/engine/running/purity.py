@@ -1,4 +1,4 @@
-"""Tells from its bytecode whether a family's function does the same at every call.
+"""Tells from their bytecode and weights whether a family's functions do the same at every call.
 
 A recording notes array operations alone. It would miss a counter, a random number or a `print`, so
 code that can reach anything not known here is never recorded.
@@ -8,26 +8,30 @@ import builtins
 import dis
 import math
 from collections.abc import Iterator
+from dataclasses import is_dataclass
 from functools import cache, lru_cache, partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from ...core.trees import branches
+from ...models.layers import BeforeNorm
+
 _CONSTANTS = (int, float, str, type(None), np.generic)
-_KNOWN = (
-    *(math, np, Any, partial, lru_cache),
+_KNOWN: tuple[object, ...] = (
+    *(math, np, Any, partial, lru_cache, BeforeNorm),
     *(abs, enumerate, float, int, len, list, max, min, range, slice, sum, tuple, zip),
 )
 # The last one begins an `except`, which would hide an operation that the recorder refuses.
 _IMPURE_INSTRUCTIONS = {"STORE_GLOBAL", "STORE_ATTR", "IMPORT_NAME", "PUSH_EXC_INFO"}
 
 
-def is_pure(*functions: object) -> bool:
-    reached, waiting = {}, list(functions)
+def is_pure(*values: object) -> bool:
+    reached, waiting = {id(known): known for known in _KNOWN}, list(values)
     while waiting:
         value = waiting.pop()
-        if id(value) in reached or any(value is known for known in _KNOWN):
+        if id(value) in reached or isinstance(value, _CONSTANTS) or _is_from_core(value):
             continue
         reached[id(value)] = value
         if isinstance(value, FunctionType):
@@ -36,13 +40,24 @@ def is_pure(*functions: object) -> bool:
             waiting += _named_by(value)
         elif isinstance(value, tuple):
             waiting += value
-        elif not isinstance(value, _CONSTANTS) and not _is_our_class(value):
+        elif isinstance(value, property):
+            waiting.append(value.fget)
+        elif is_dataclass(value) and not isinstance(value, type):
+            waiting += branches(value).values()
+            waiting += _attributes_of(type(value))
+        else:
             return False
     return True
 
 
-def _is_our_class(value: object) -> bool:
-    return isinstance(value, type) and value.__module__.startswith("glassformer.")
+def _is_from_core(value: object) -> bool:
+    """What families are built on is trusted: its functions, its classes and their instances."""
+    return str(getattr(value, "__module__", "")).startswith("glassformer.core.")
+
+
+def _attributes_of(kind: type) -> list[object]:
+    attributes = (item for base in kind.__mro__ for item in vars(base).items())
+    return [value for name, value in attributes if name == "__call__" or not name.startswith("__")]
 
 
 @cache
@@ -57,6 +72,7 @@ def _has_effects(code: CodeType) -> bool:
 
 def _named_by(function: FunctionType) -> Iterator[object]:
     yield from (cell.cell_contents for cell in function.__closure__ or ())
+    yield from vars(function).values()
     yield from function.__defaults__ or ()
     yield from (function.__kwdefaults__ or {}).values()
     for name in _names(function.__code__, "LOAD_GLOBAL"):

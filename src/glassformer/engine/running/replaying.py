@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from typing import Any, cast
+from typing import Any
 
 from ...core.config import Config
 from ...core.ops import Array, Ops
@@ -18,15 +18,16 @@ Stepper = Callable[[int], Prediction]
 class Replayer:
     """For one job. It records the family's code when it is first needed."""
 
-    def __init__(self, family: Family[Config, Weights], weights: Weights, ops: Ops) -> None:
-        step = partial(_step, family, weights)
-        self._replay: Callable[[bool], Replay | None] = cache(
-            partial(cast("Any", ops).record, step)
-        )
+    def __init__(
+        self, family: Family[Config, Weights], weights: Weights, context: int, ops: Any
+    ) -> None:
+        record = partial(ops.record, partial(_step, family, weights), context)
+        self._replay: Callable[[bool], Replay | None] = cache(record)
 
     @staticmethod
-    def can_record(family: Family[Config, Weights], ops: Ops) -> bool:
-        return hasattr(ops, "record") and is_pure(family.embed, family.block, family.unembed)
+    def can_record(family: Family[Config, Weights], weights: Weights, ops: Ops) -> bool:
+        steps = family.embed, family.block, family.unembed
+        return hasattr(ops, "record") and is_pure(*steps, weights)
 
     def predict(self, sequences: Sequence[TokenSequence]) -> Iterator[Prediction] | None:
         """What follows each sequence, if each has one unread token and can be replayed."""

@@ -23,7 +23,7 @@ from ...core.run import Attachment, Keys, KeysCached, Run, Segment
 from ...core.taps import Tap, matching
 from ...core.weights import Floats, Ints, Loaded
 from ...models.family import Family, Weights
-from ...support.errors import InputError
+from ...support.errors import GlassformerError, InputError
 from . import batching
 from .anatomy import Anatomy
 from .batching import batches, grouped
@@ -79,8 +79,8 @@ class Runner:
         """A runner for one job of decoding, which records the family's code when it first can."""
         runner = self.on(self.ops)
         is_plain = self.anatomy.is_causal and not self._attachments
-        if is_plain and Replayer.can_record(self.family, self.ops):
-            runner._replayer = Replayer(self.family, self.weights, self.ops)
+        if is_plain and Replayer.can_record(self.family, self.weights, self.ops):
+            runner._replayer = Replayer(self.family, self.weights, self.config.context, self.ops)
         return runner
 
     def only(self, tokens: Sequence[int]) -> "Runner":
@@ -371,7 +371,13 @@ class Runner:
 
     @_ignoring_fp_errors
     def _unembed(self, x: Array, segments: Sequence[Segment]) -> Array:
-        return self.family.unembed(x, self.weights, self._run(segments))
+        logits = self.family.unembed(x, self.weights, self._run(segments))
+        if len(logits) != len(x):
+            raise GlassformerError(
+                f"The family's unembed must keep every row: it made {len(logits)} of {len(x)}. It "
+                "is given only the rows whose logits are wanted, which may be of several texts."
+            )
+        return logits
 
     @_ignoring_fp_errors
     def _blocks(
