@@ -79,7 +79,11 @@ template <class Format, size_t Rows, size_t Width, bool Ragged = false>
   const std::byte* cells = matrix.cell(begin, output);
   uintptr_t wanted = reinterpret_cast<uintptr_t>(cells) + ahead.offset;
 
+  const uintptr_t panel_end = reinterpret_cast<uintptr_t>(matrix.panel_of(output)) + panel_bytes;
   const auto next_line = [&] {
+    if constexpr (Rows == 1 && Width > kPanel) {  // Requests go on into the next tile's panels.
+      if (wanted == panel_end) wanted += (Width / kPanel - 1) * panel_bytes;
+    }
     for (size_t i = 0; i * kPanel < Width; ++i)
       prefetch<Rows == 1 ? 2 : 1>(wanted + i * panel_bytes);
     cells += kLineBytes;
@@ -138,9 +142,17 @@ inline void tiles(const Product& p, size_t row, size_t rows, size_t first, size_
   }
 }
 
-// One row: whole panels go one at a time, so memory is read in a single run, which the processor's
-// own prefetcher follows best. Requests from much further ahead, or for the first-level cache, get
-// in its way, and cost a Zen 4 up to a quarter of its bandwidth. Returns the first output left.
+// Whether one row's panels are better read one at a time than side by side. A Zen 4 gains by it,
+// and a Zen 3, whose widest vectors are AVX2's, loses a tenth of its speed.
+#if defined(GLASSFORMER_AVX2)
+constexpr bool kPrefersOneRun = false;
+#else
+constexpr bool kPrefersOneRun = true;
+#endif
+
+// One row, with memory read in a single run, which the processor's own prefetcher follows. Requests
+// from much further ahead, or for the first-level cache, get in its way, and cost a Zen 4 up to a
+// quarter of its bandwidth. Returns the first output left.
 template <class Format>
 size_t stream_in_order(const Product& p, size_t first, size_t last) {
   constexpr size_t kPanel = kPanelWidth<Format>;
@@ -155,7 +167,7 @@ size_t stream_in_order(const Product& p, size_t first, size_t last) {
 template <class Format>
 void stream(const Product& p, size_t first, size_t last) {
   // Float32 matrices gain nothing from being read in order, and attention's short ones lose.
-  if constexpr (!std::is_same_v<Format, Float32>) {
+  if constexpr (kPrefersOneRun && !std::is_same_v<Format, Float32>) {
     if (p.x.rows == 1) first = stream_in_order<Format>(p, first, last);
   }
   constexpr size_t kLinesInFlight = 24, kPanels = kStrip / kPanelWidth<Format>;

@@ -6,6 +6,7 @@ same bits.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -56,10 +57,13 @@ class _Replay:
         caches = self._caches_of([segment])
         coming = self._by_position(segment.position, segment.cache.capacity)
 
+        @cache  # a large table is on disk, and tokens repeat
+        def by_token(token: int) -> list[Floats]:
+            return [self._embed([token], w) for w in self._embeddings]
+
         def step(token: int) -> Replayed:
             position, *rows = next(coming)
-            inputs = [self._embed([token], w) for w in self._embeddings]
-            return self._run(inputs + rows, caches, [position])
+            return self._run(by_token(token) + rows, caches, [position])
 
         return step
 

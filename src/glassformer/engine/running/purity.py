@@ -29,6 +29,7 @@ _IMPURE_INSTRUCTIONS = {"STORE_GLOBAL", "STORE_ATTR", "IMPORT_NAME", "PUSH_EXC_I
 
 def is_pure(*values: object) -> bool:
     reached, waiting = {id(known): known for known in _KNOWN}, list(values)
+    attributes_of = cache(_attributes_of)
     while waiting:
         value = waiting.pop()
         if id(value) in reached or isinstance(value, _CONSTANTS) or _is_from_core(value):
@@ -43,8 +44,7 @@ def is_pure(*values: object) -> bool:
         elif isinstance(value, property):
             waiting.append(value.fget)
         elif is_dataclass(value) and not isinstance(value, type):
-            waiting += branches(value).values()
-            waiting += _attributes_of(type(value))
+            waiting += [*branches(value).values(), attributes_of(type(value))]
         else:
             return False
     return True
@@ -55,9 +55,9 @@ def _is_from_core(value: object) -> bool:
     return str(getattr(value, "__module__", "")).startswith("glassformer.core.")
 
 
-def _attributes_of(kind: type) -> list[object]:
-    attributes = (item for base in kind.__mro__ for item in vars(base).items())
-    return [value for name, value in attributes if name == "__call__" or not name.startswith("__")]
+def _attributes_of(kind: type) -> tuple[object, ...]:
+    items = (item for base in kind.__mro__ for item in vars(base).items())
+    return tuple(value for name, value in items if name == "__call__" or not name.startswith("__"))
 
 
 @cache
