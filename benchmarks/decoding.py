@@ -130,6 +130,7 @@ def _share_in_python(engine: Any, text: list[int]) -> float:
             setattr(self, name, call)
             return call
 
+    engine.model.weights["W_E"]  # into the page cache, or waits for the disk would count as Python
     ops = runner_of(engine.model).ops
     ops.cpu = Timed(ops.cpu)
     total = jobs.NEW_TOKENS / jobs.decode(engine, text)

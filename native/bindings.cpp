@@ -159,9 +159,12 @@ class Cpu {
     return indices;
   }
 
-  size_t quantile(const Array& array, double level) {
-    const Input probs = array.one_row();
-    return glassformer::quantile({probs.data, probs.columns}, level);
+  size_t quantile(const Array& array, double level, bool are_logits) {
+    const Input x = array.one_row();
+    if (!are_logits) return glassformer::quantile({x.data, x.columns}, level);
+    const Buffer probs(x.columns * sizeof(float));
+    kernels_.softmax(pool_, x, {probs.as<float>(), 1, x.columns, x.columns});
+    return glassformer::quantile({probs.as<float>(), x.columns}, level);
   }
 
   // A slot is given as its width, or as a constant's float32 bytes.

@@ -251,10 +251,11 @@ def test_a_quantile_is_numpys_even_at_the_edge_of_a_token(size):
         while low < (middle := (low + high) / 2) < high and middle > 1e-20:
             low, high = (middle, high) if NUMPY.quantile(probs, middle) < token else (low, middle)
         for edge in (low, high, level, 1.0):
-            assert cpu.quantile(probs, edge) == NUMPY.quantile(probs, edge)
+            assert cpu.quantile(probs, edge, False) == NUMPY.quantile(probs, edge)
+        assert cpu.quantile(probs, level, True) == NUMPY.quantile(cpu.softmax(probs), level)
     for weights in (0 * probs, np.nan * probs):
         with pytest.raises(ValueError, match="not a distribution"):
-            cpu.quantile(weights, 0.5)
+            cpu.quantile(weights, 0.5, False)
 
 
 def test_a_cache_keeps_its_positions_as_it_grows_and_when_only_its_end_is_copied():

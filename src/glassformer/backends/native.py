@@ -136,8 +136,8 @@ class NativeOps(NumpyOps):
     def top_indices(self, values: Floats, count: int) -> list[int]:
         return self.cpu.top_indices(values, min(count, len(values)))
 
-    def quantile(self, probs: Floats, level: float) -> int:
-        return self.cpu.quantile(probs, level)
+    def quantile(self, x: Floats, level: float, are_logits: bool = False) -> int:
+        return self.cpu.quantile(x, level, are_logits)
 
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return _kernels.KeyValues(heads, d_head, capacity)

@@ -155,8 +155,8 @@ class NumpyOps:
     def top_indices(self, values: Floats, count: int) -> list[int]:
         return top_indices(values, count)
 
-    def quantile(self, probs: Floats, level: float) -> int:
-        return quantile(probs, level)
+    def quantile(self, x: Floats, level: float, are_logits: bool = False) -> int:
+        return quantile(self.softmax(x) if are_logits else x, level)
 
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return KeyValues(*np.empty((2, capacity, heads, d_head), np.float32))

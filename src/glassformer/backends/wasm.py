@@ -196,8 +196,8 @@ class Cpu:
             _call("top_indices", _Rows(values), count, indices)
         return list(indices)
 
-    def quantile(self, probs: Floats, level: float) -> int:
-        return quantile(probs, level)
+    def quantile(self, x: Floats, level: float, are_logits: bool = False) -> int:
+        return quantile(self.softmax(x) if are_logits else x, level)
 
 
 class _Rows:

@@ -155,19 +155,19 @@ class Job:
         return prefix.prediction
 
     def probabilities(self, prediction: Prediction) -> Floats:
-        """What the next token is drawn from. The unembedding's padding rows are left out."""
-        logits = prediction.checked(self.sequence.edits).logits[: self._reader.tokenizer.vocab_size]
-        ops, sampling = self._ops, self._settings.sampling
-        if self._is_plain:
-            return ops.numpy(ops.softmax(ops.array(logits)))
-        return sampling.probabilities(logits, self._ids, ops, len(self._logprobs))
+        """What the next token is drawn from."""
+        logits, sampling = self._logits(prediction), self._settings.sampling
+        return sampling.probabilities(logits, self._ids, self._ops, len(self._logprobs))
 
     def advance(self, prediction: Prediction) -> Piece:
         """Draw one token."""
         if self._settings.max_tokens == 0:
             self._finish("max_tokens")
             return make_piece("", [], [], self.completion)
-        token = self._sampler.draw(self.probabilities(prediction), self._ops)
+        if self._is_plain:
+            token = self._sampler.draw(self._logits(prediction), self._ops, are_logits=True)
+        else:
+            token = self._sampler.draw(self.probabilities(prediction), self._ops)
         self._ids.append(token)
         self._context.append(token)
         self._logprobs.append(prediction.logprob(token))
@@ -195,6 +195,10 @@ class Job:
         if self.has_begun and self.unread == 1 and (step := runner.stepper(sequence)):
             while self.sequence is sequence:
                 yield self.advance(step(self._context[-1]))
+
+    def _logits(self, prediction: Prediction) -> Floats:
+        """Without the unembedding's padding rows."""
+        return prediction.checked(self.sequence.edits).logits[: self._reader.tokenizer.vocab_size]
 
     def _write(self, *, final: bool) -> str:
         data = b"".join(map(self._reader.tokenizer.token_bytes, self._unwritten))

@@ -142,9 +142,9 @@ class Sampler:
         self._hash = hashlib.blake2b(f"{seed} {sample}:".encode(), digest_size=8)
         self._hash.update(np.array(ids, "<u4").tobytes())
 
-    def draw(self, probs: Floats, ops: Ops) -> int:
-        """Choose a token, which becomes part of the sequence."""
+    def draw(self, x: Floats, ops: Ops, are_logits: bool = False) -> int:
+        """Choose a token by its probability, or its logit. It becomes part of the sequence."""
         uniform = (int.from_bytes(self._hash.digest(), "little") >> 11) / 2**53
-        token = ops.quantile(probs, uniform)
+        token = ops.quantile(x, uniform, are_logits)
         self._hash.update(token.to_bytes(4, "little"))
         return token
