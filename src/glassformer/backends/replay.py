@@ -14,7 +14,7 @@ import numpy as np
 from ..core.ops import Array, LayerCache, Ops
 from ..core.run import MOST_REPLAYED, Replay, Replayed, Run, Segment
 from ..core.weights import Floats
-from ._kernels import Program
+from . import _kernels
 from .recorder import Recorder, RecordingRun
 
 _POSITIONS_AHEAD = 64
@@ -40,7 +40,7 @@ def record(
 
 
 class _Replay:
-    def __init__(self, program: Program, recorder: Recorder, ops: Any) -> None:
+    def __init__(self, program: _kernels.Program, recorder: Recorder, ops: Any) -> None:
         self._run, self._embed, self._caches = program.run, ops.embed, recorder.caches
         self._embeddings = list(recorder.by_token.values())
         self._tables = list(recorder.by_position.values())
