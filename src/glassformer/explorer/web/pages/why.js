@@ -40,6 +40,7 @@ import { card } from "./why-card.js";
 
 const [LEFT, RIGHT, TOP, PILL] = [124, 890, 30, 21];
 const TINT = 0.55; // the most under which text still reads well
+const LEAST_SCALE = 0.76; // at which the smallest text is 9 pixels high
 
 /** @type {(data: Data, context: Context) => Child[]} */
 export function why(data, context) {
@@ -156,7 +157,7 @@ function graph(data, chosen, { model, state, reply, goTo }) {
   const key = bottom + 18;
   const now = reply.prediction.candidates.find(({ id }) => id === data.answer_id)?.prob ?? 0;
   const isSwitched = state.changes.some((change) => change.position !== null);
-  return figure(
+  const picture = figure(
     {
       title:
         because === null
@@ -189,4 +190,6 @@ function graph(data, chosen, { model, state, reply, goTo }) {
       (share) => TINT * (2 * share - 1),
     ),
   );
+  picture.style.minHeight = `calc(${LEAST_SCALE * (bottom + 28)}px + 4.6rem)`; // with its captions
+  return picture;
 }
