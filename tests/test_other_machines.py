@@ -42,8 +42,8 @@ def test_windows_expands_files_and_not_prompts(monkeypatch, tmp_path):
     assert given["windows_expand_args"] is False
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.txt").touch()
-    monkeypatch.setattr(inputs, "sys", SimpleNamespace(platform="win32"))
-    assert inputs.expand_wildcards(None, None, ["*.txt", "b.txt"]) == ["a.txt", "b.txt"]
+    monkeypatch.setattr(inputs, "sys", SimpleNamespace(platform="win32", stdout=None))
+    assert inputs.input_files(None, None, ["*.txt", "b.txt"]) == ["a.txt", "b.txt"]
 
 
 @pytest.mark.parametrize(("platform", "cores"), [("win32", 6), ("darwin", 4)])

@@ -61,7 +61,7 @@ def test_every_decoder(family_folder, precision, both_ways):
 def test_every_encoder_decoder(seq2seq_folder, precision, both_ways):
     model = gf.load(seq2seq_folder, precision=precision)
     sources = [gf.Seq2Seq([5, 9, 7, 8]), gf.Seq2Seq([11, 6])]
-    assert both_ways(lambda: generated(model, sources, max_tokens=9))
+    assert both_ways(lambda: generated(model, sources, max_tokens=9, temperature=1))
     assert both_ways(lambda: generated(model, sources, beams=3, max_tokens=8))
 
 

@@ -120,9 +120,9 @@ def test_configs_that_cannot_be_honoured(tmp_path, changes, message):
         load(tmp_path)
 
 
-def test_weights_that_go_unused_are_reported(tmp_path):
+def test_a_block_that_the_config_leaves_out_is_refused(tmp_path):
     (tiny.write(tmp_path) / "config.json").write_text(json.dumps(tiny.BASE | {"n_layer": 2}))
-    with pytest.warns(gf.GlassformerWarning, match=r"transformer\.h\.2\..*does not use"):
+    with pytest.raises(gf.CheckpointError, match=r"transformer\.h\.2\..*does not use"):
         load(tmp_path)
 
 

@@ -18,7 +18,7 @@ def test_only_the_template_writes_special_tokens(any_model):
     encode = any_model.tokenizer.encode
     assert any_model.chat_prompt(user("hi")) == [*encode("u:hi"), tiny.END, *encode("a:")]
     assert any_model.chat_prompt(user("<|endoftext|>"), reply=False) == [
-        *encode("u:<|endoftext|>"),
+        *encode("u:<|endoftext|>", special=False),
         tiny.END,
     ]
 

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import glassformer as gf
 from glassformer.engine.running.runner import Runner
+from glassformer.support.foreign import as_numpy
 
 from .. import tiny
 from ..conftest import log_softmax
@@ -176,3 +177,27 @@ def test_one_string_is_not_a_list_of_prompts(model):
     with pytest.raises(gf.InputError, match="list of prompts"):
         model.generate_many("abc")
     assert model.generate_many([]) == []
+
+
+@pytest.mark.parametrize("beams", [None, 1])
+def test_a_function_that_mixes_positions_generates_as_repeated_next(model, beams):
+    def running_mean(z, v):
+        return np.cumsum(as_numpy(v), 0) / np.arange(1, len(v) + 1, dtype=np.float32)[:, None, None]
+
+    edits, ids = [gf.Apply("blocks.*.attn.z", running_mean, reads=["attn.v"])], [5, 9, 7]
+    method = {"beams": beams} if beams else {"temperature": 0}
+    found = model.generate(ids, max_tokens=6, edits=edits, **method)
+    for token, logprob in zip(found.ids, found.logprobs, strict=True):
+        (best,) = model.next(ids, edits=edits).top(1)
+        assert (token, logprob) == (best.id, pytest.approx(np.log(best.prob), abs=1e-4))
+        ids.append(token)
+
+
+@pytest.mark.parametrize(("per_position", "rows"), [(False, [3, 4, 5]), (True, [3, 1, 1])])
+def test_per_position_keeps_the_cache(model, per_position, rows):
+    seen = []
+    edit = gf.Apply(
+        "blocks.1.mlp_out", lambda x: seen.append(len(x)) or x, per_position=per_position
+    )
+    model.generate([5, 9, 7], max_tokens=3, ignore_eos=True, edits=[edit])
+    assert seen == rows

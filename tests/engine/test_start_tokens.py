@@ -19,11 +19,11 @@ def expecting(tmp_path_factory):
     return tiny_sentencepiece.write(tmp_path_factory.mktemp("expecting"), "llama2")
 
 
-def test_the_library_keeps_positions_and_warns_once(expecting, recwarn):
+def test_the_library_adds_it_once(expecting):
     model = gf.load(expecting)
-    plain = model.tokenizer.encode(TEXT)
-    assert [model.trace(TEXT, "embed").ids for _ in range(2)] == [plain, plain]
-    assert ["expects <s>" in str(warning.message) for warning in recwarn] == [True]
+    ids = [1, *model.tokenizer.encode(TEXT)]
+    assert [model.trace(prompt, "embed").ids for prompt in (TEXT, ids, ids[1:])] == [ids] * 3
+    assert model.trace(f"<s>{TEXT}", "embed").ids.count(1) == 1
 
 
 @pytest.mark.filterwarnings("error")
@@ -107,7 +107,24 @@ def test_a_chat_also_ends_on_the_tokenizers_end_token(tmp_path):
     assert model.generate("a", **options).ids == [2, 2, 2]
 
 
-@pytest.mark.oracle
-def test_live_a_chat_marker_as_start_token():
-    with pytest.warns(gf.GlassformerWarning, match="--start-token"):
-        gf.surprisal(gf.load(reference.LATER_MODELS["smollm2"]), TEXT)
+@pytest.mark.slow
+def test_scoring_never_starts_from_a_chat_marker():
+    model = gf.load(reference.LATER_MODELS["smollm2"])
+    assert model.trace(TEXT, "embed", bos=True).tokens[0] == "<|endoftext|>"
+    expected = gf.surprisal(model, TEXT, start_token="<|endoftext|>")
+    assert gf.surprisal(model, TEXT).total == expected.total
+
+
+@pytest.mark.slow
+def test_a_rendered_chat_is_read_as_its_tokens(tmp_path):
+    name, path = reference.LATER_MODELS["smollm2"], tmp_path / "prompt.txt"
+    path.write_text(
+        "<|im_start|>user\nName a red fruit.<|im_end|>\n<|im_start|>assistant\nA red fruit is an\n"
+    )
+    model = gf.load(name)
+    ids = model.trace(path.read_text()[:-1], "embed").ids
+    assert [token for token in ids if token < 3] == [1, 2, 1]
+    (best,) = json.loads(command("next", "-f", path, "-m", name, "--top", 1, "--json").stdout)[
+        "top"
+    ]
+    assert best["prob"] == pytest.approx(model.next(ids).top(1)[0].prob)

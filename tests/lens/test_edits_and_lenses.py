@@ -75,11 +75,9 @@ def test_a_value_of_the_whole_taps_shape_is_the_whole_tap(gpt2):
     assert logits[5335] - logits[1757] == pytest.approx(1.569, abs=2e-3)
 
 
-def test_a_selection_that_could_be_misread_gets_a_warning(model):
+def test_a_selection_that_could_be_misread_is_refused(model):
     edit = gf.Replace(Z, noise("v", 2, 3, 12), pos=[4, 1], head=[2, 1, 0])
-    with pytest.warns(
-        gf.GlassformerWarning, match="head axis is read in the order that you listed"
-    ):
+    with pytest.raises(gf.InputError, match=r"head axis .* may be in the order that you listed"):
         model.next(IDS, edits=[edit])
 
 

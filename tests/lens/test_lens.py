@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import glassformer as gf
 
 from .. import tiny
-from ..conftest import command, log_softmax
+from ..conftest import command, log_softmax, needs_native
 
 IDS = tiny.IDS[:7]
 
@@ -151,3 +151,28 @@ def test_figures_without_the_extra(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(gf.GlassformerError, match=r"pip install .*plot"):
         gf.lens.attention(model, "a", 0, 0).plot()
+
+
+def test_head_scores_fit_a_short_context(folder):
+    model = gf.load(folder)
+    expected = gf.lens.head_scores(model, length=(model.config.context - 1) // 2)
+    assert gf.lens.head_scores(model).values.tolist() == expected.values.tolist()
+
+
+@pytest.mark.parametrize(
+    ("message", "call"),
+    [
+        ("alone in their groups", lambda m: gf.lens.means(m, ["a b", "a c", "a"], "*.attn.z")),
+        ("needs heads", lambda m: gf.lens.path_patch(m, "ab", "ac", (5, 9), into="k")),
+        ("two lists may be", lambda m: gf.lens.patch(m, ["a", "b"], ["c", "d"], ([5, 9], [6, 7]))),
+    ],
+)
+def test_what_would_mislead_is_refused(folder, message, call):
+    with pytest.raises(gf.InputError, match=message):
+        call(gf.load(folder))
+
+
+@needs_native
+def test_why_refuses_int8(folder):
+    with pytest.raises(gf.InputError, match="f32 or f16"):
+        gf.lens.why(gf.load(folder, precision="int8"), "in a")

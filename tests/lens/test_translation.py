@@ -1,10 +1,18 @@
 """`translate`, its command, and beams on a decoder-only model."""
 
+import gzip
+import random
+import re
+import subprocess
+import sys
 from itertools import product
 
+import numpy as np
 import pytest
 
 import glassformer as gf
+from glassformer.text.copying import SourceTokens, with_copies
+from glassformer.text.sentences import sentence_spans
 
 from .. import tiny, tiny_seq2seq
 from ..conftest import command, load, needs_native
@@ -56,6 +64,119 @@ def test_the_command_keeps_lines_in_step(tmp_path):
     assert "replace" in command("translate", "-f", source, "--to", "de", "-o", source).stderr
     result = command("translate", "--to", "de", stdin=b"Hi\n" + b"cat " * 600)
     assert (result.stdout, "Line 2: The source has" in result.stderr) == ("", True)
+
+
+BUDGET, MARIA = "The budget was cut by 40 percent.", "Maria will answer your questions."
+WRAPPED = "The council said that it would\nnot approve the plan unless the\ncity agreed to pay.\n"
+
+
+def german(*texts):
+    return [result.text for result in gf.translate(load(T5), texts, to="de")]
+
+
+def test_every_sentence_is_translated_and_aligned():
+    first, second = german(BUDGET, MARIA)
+    assert german(f"{BUDGET} {MARIA}", f"{BUDGET}\n\n{MARIA}") == [
+        f"{first} {second}",
+        f"{first}\n\n{second}",
+    ]
+    (result,) = gf.translate(load(T5), f"{BUDGET} {SENTENCE}", to="de")
+    grid = result.alignment()
+    assert grid.columns[grid[grid.rows.index("auf")].argmax()] == "up"
+    assert grid.values.sum(1) == pytest.approx(1, abs=1e-5)
+    assert not grid[0, grid.columns.index("I") :].any()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'He said: "We will win.|They will lose."|(It was late.|All slept.)',
+        '"Really?" she asked.|Dr. Smith paid 3.50 in the U.S. Senate.',
+        "'It is John's.|Go on.'|我喜欢。",
+    ],
+)
+def test_where_sentences_end(text):
+    joined = text.replace("|", " ")
+    assert [joined[a:b] for a, b in sentence_spans(joined, "en")] == text.split("|")
+
+
+@pytest.mark.slow
+def test_a_paragraph_holds_each_sentences_own_translation(data):
+    lines = data("newstest2013/first500.eng").read_text("utf-8").splitlines()
+    chance = random.Random(0)
+    pool = chance.sample([line for line in lines if line.endswith(".")], 12)
+    own = dict(zip(pool, german(*pool), strict=True))
+    paragraphs = [chance.sample(pool, size) for size in (2, 5, 8)]
+    found = german(*map(" ".join, paragraphs))
+    assert found == [" ".join(own[line] for line in paragraph) for paragraph in paragraphs]
+
+
+def test_what_the_model_has_no_token_for_is_copied():
+    family = "👨\u200d👩\u200d👧"
+    assert german("\u200b", "* * *", "Use </s> to end the line.", f"Good morning {family}") == [
+        "\u200b",
+        "* * *",
+        "Verwenden Sie </s>, um die Zeile zu beenden.",
+        f"Guten Morgen {family}",
+    ]
+    (result,) = gf.translate(load(T5), "You have {count} new messages from {sender}.", to="fr")
+    assert result.text == "Vous avez {count} de nouveaux messages de {sender}."
+    assert "{sender}" in result.alignment().rows
+
+
+def test_a_copy_that_the_model_leaves_out_is_put_back():
+    source = SourceTokens([0, 1, 2, 0], [" a", " ", "😀", " b"], [2])
+    pattern = np.array([[1, 0, 0, 0], [0, 0, 0.1, 0.9]])
+    assert "".join(with_copies([" x", " y"], [], source, pattern)) == " x 😀 y"
+
+
+def test_a_letter_that_the_model_cannot_write():
+    assert german("He is in Egypt.", "He is in Austria.") == [
+        "Er ist in Ägypten.",
+        "Er ist in Österreich.",
+    ]
+
+
+@pytest.mark.slow
+def test_wrapped_lines(tmp_path):
+    (tmp_path / "a.txt").write_text(f"{WRAPPED}\n{MARIA}")
+    refused, joined, apart = (
+        command("translate", tmp_path / "a.txt", "--to", "de", *flags)
+        for flags in ([], ["--paragraphs"], ["--lines"])
+    )
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert re.search("Line 1 .* --paragraphs .* --lines", refused.stderr)
+    whole, wrapped, last = german(" ".join(WRAPPED.split()), WRAPPED, MARIA)
+    assert (joined.stdout, wrapped) == (f"{whole}\n\n{last}\n", whole)
+    assert apart.stdout.count("\n") == 5
+
+
+@pytest.mark.slow
+def test_outputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (source := tmp_path / "a.txt").write_text(SENTENCE)
+    arguments = ["translate", "a.txt", "--to", "de", "-o"]
+    assert "never replaced" in command(*arguments, "a.txt").stderr
+    assert command(*arguments, "-").stdout == f"{GERMAN}\n"
+    command(*arguments, "b.gz")
+    assert gzip.decompress((tmp_path / "b.gz").read_bytes()).decode() == f"{GERMAN}\n"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.txt", "b.gz"]
+    for appending in (
+        arguments[:-1],
+        ["surprisal", "a.txt"],
+        ["perplexity", "a.txt", "-o", "c.csv"],
+    ):
+        with source.open("a") as output:
+            launch = [sys.executable, "-m", "glassformer", *appending]
+            result = subprocess.run(launch, stdout=output, stderr=subprocess.PIPE)
+        assert b"redirected to the input" in result.stderr
+    assert source.read_text() == SENTENCE
+
+
+def test_an_answer_keeps_its_space():
+    pair = gf.Seq2Seq("translate English to German: I see the cat.", "Ich sehe die")
+    swept = gf.lens.sweep(load(T5), pair, {"none": []}, "prob", answers=" Katze")
+    assert swept.clean == pytest.approx(0.9925, abs=1e-4)
 
 
 def test_enough_beams_find_the_likeliest_text(folder):

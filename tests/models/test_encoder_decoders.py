@@ -3,16 +3,19 @@
 import inspect
 import json
 import pickle
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pandas
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load_file, save_file
 
 import glassformer as gf
 from glassformer.cli import COMMANDS
 from glassformer.engine.model import reader_of, runner_of
+from glassformer.engine.prompts import answer_tokens
 from glassformer.engine.running import batching
 
 from .. import tiny, tiny_seq2seq
@@ -238,3 +241,37 @@ def test_every_command_answers_or_refuses(t5_folder, tmp_path):
 def test_training_refuses(t5_folder):
     with pytest.raises(gf.InputError, match="is for decoder-only models"):
         gf.Trainable(t5_folder)
+
+
+def test_a_score_needs_a_target(seq2seq):
+    with pytest.raises(gf.InputError, match=r"gf\.Seq2Seq\(source, target\)"):
+        seq2seq.score("a cat")
+
+
+@pytest.mark.parametrize("pos", [None, -1])
+def test_patching_heads_covers_all_three_kinds(seq2seq, pos):
+    clean, corrupt = gf.Seq2Seq([5, 9, 7], [6, 8]), gf.Seq2Seq([5, 11, 7], [6, 8])
+    found = gf.lens.patch(seq2seq, clean, corrupt, (5, 9), over="heads", pos=pos)
+    assert sorted(found.rows) == sorted(name for name in seq2seq.taps if name.endswith("attn.z"))
+    donor = seq2seq.trace(clean, found.rows)
+    for row, tap in enumerate(found.rows):
+        edit = gf.Replace(tap, donor[tap], head=1, pos=None if "encoder" in tap else pos)
+        logits = seq2seq.logits(corrupt, edits=[edit])[-1]
+        assert found[row, 1] == pytest.approx(logits[5] - logits[9], abs=1e-4)
+
+
+@pytest.mark.parametrize("stack", ["encoder", "decoder"])
+def test_a_tied_table_under_another_of_its_names(seq2seq_folder, tmp_path, stack):
+    path = shutil.copytree(seq2seq_folder, tmp_path / "renamed") / "model.safetensors"
+    tensors = load_file(path).items()
+    save_file({k.replace("shared", f"{stack}.embed_tokens"): v for k, v in tensors}, path)
+    prompt = gf.Seq2Seq([5, 9], [6])
+    assert_array_equal(gf.load(path.parent).logits(prompt), gf.load(seq2seq_folder).logits(prompt))
+
+
+def test_marians_answer_gains_no_space(tmp_path):
+    model = gf.load(tiny_seq2seq.write(tmp_path, "marian"))
+    for answer in ("ze und", " Katzen und"):
+        assert (
+            "".join(map(model.tokenizer.token_text, answer_tokens(model._reader, answer))) == answer
+        )

@@ -104,8 +104,8 @@ def test_cloze_fills_a_blank(masked_folder):
         gf.cloze(model, "the cat")
 
 
-def test_a_sentence_that_ends_in_its_blank_gets_a_warning(masked_folder):
-    with pytest.warns(gf.GlassformerWarning, match="Nothing follows the blank"):
+def test_a_sentence_that_ends_in_its_blank_is_refused(masked_folder):
+    with pytest.raises(gf.InputError, match="Nothing follows the blank"):
         gf.cloze(gf.load(masked_folder), "the cat ___")
 
 
@@ -163,3 +163,20 @@ def test_commands(bert_folder):
     for name, *flags in (["generate", "a"], ["chat"], ["explain", "a"], ["serve"], ["bench"]):
         result = command(name, *flags, "-m", bert_folder)
         assert (result.returncode, "is a masked model" in result.stderr) == (1, True), name
+
+
+def test_the_logit_lens_and_patches_are_read_at_the_mask(masked):
+    found = gf.lens.logit_lens(masked, PROMPT).distribution()
+    assert_allclose(found.probs, masked.next(PROMPT).probs, atol=1e-6)
+    with pytest.raises(gf.InputError, match="pos='MASK'"):
+        gf.lens.logit_lens(masked, PROMPT, pos=-1).distribution()
+    with pytest.raises(gf.InputError, match=r"\[SEP\].*pos='MASK'"):
+        gf.lens.patch(masked, PROMPT, OTHER, ("cat", "dog"), pos=-1)
+    patched = gf.lens.patch(masked, PROMPT, OTHER, ("cat", "dog"), "resid_post", pos="MASK")
+    assert patched[-1] == pytest.approx(patched.clean, abs=1e-4)
+
+
+def test_a_second_sentence_has_the_second_type(tmp_path):
+    model = gf.load(tiny_masked.write(tmp_path, "bert"))
+    _, pair = model.trace_many(["the cat", "the cat [SEP] ___ sat."], "type_embed")
+    assert_allclose(pair["type_embed"], model.weights["type_embed"][[0, 0, 0, 0, 1, 1, 1, 1]])

@@ -111,3 +111,15 @@ def test_pseudo_log_likelihood_is_that_of_minicons(name):
             gap = np.abs(expected - [word.surprisal for word in ours.words]).max()
             print(f"{name}, {masking}: {gap:.1e} nats")
             assert gap < 2e-3
+
+
+def test_a_pair_of_sentences():
+    import torch
+    from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+    inputs = AutoTokenizer.from_pretrained(SERVED[0])(
+        "Who ate?", "The [MASK].", return_tensors="pt"
+    )
+    with torch.no_grad():
+        expected = AutoModelForMaskedLM.from_pretrained(SERVED[0])(**inputs).logits[0].numpy()
+    assert_allclose(load(SERVED[0]).logits("Who ate? [SEP] The [MASK]."), expected, atol=2e-3)

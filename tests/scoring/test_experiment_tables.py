@@ -56,6 +56,10 @@ def plain(model, text, **options):
     return [word.surprisal for word in gf.surprisal(model, text, **options).words]
 
 
+def refuses(message):
+    return pytest.raises(gf.InputError, match=message)
+
+
 def warns(message):
     return pytest.warns(gf.GlassformerWarning, match=message)
 
@@ -115,15 +119,25 @@ def test_positions_that_cannot_be(score, body, message):
     [
         ("1,1,A\n1,3,wind\n", "line 3, comes after a gap"),
         ("1,2,cold\n1,3,wind\n", "line 2, comes after a gap"),
-        ("1,pre,A\n1,crit,wind\n", "a guess. Check that it is right: 'wind A'"),
+        ("1,pre,A\n1,crit,wind\n", "a guess: 'wind A'"),
         ("1,c-2,A\n1,c-1,wind\n", "the order is a guess"),
         ("1,1,\n1,2,wind\n", "line 2, has no word"),
-        ("1,1,A  wind\n", "line 2, has two spaces"),
     ],
 )
 def test_doubtful_positions(score, body, message):
-    with warns(message):
+    with refuses(f"{message}.*--trust-rows"):
         score(f"item,pos,word\n{body}", **ORDERED)
+    assert len(score(f"item,pos,word\n{body}", **ORDERED, trust_rows=True)) == 2
+
+
+def test_a_gap_is_found_without_order_by(score):
+    with refuses("line 3, comes after a gap in 'pos'"):
+        score("item,pos,word\n1,1,A\n1,3,wind\n", group_by="item")
+
+
+def test_interleaved_texts_whose_positions_rise_are_ordinary(score, model):
+    rows = score("item,pos,word\n1,1,A\n2,1,A\n1,2,wind\n2,2,cold\n", group_by="item")
+    assert bits(rows[::2]) == plain(model, "A wind")
 
 
 def test_positions_may_run_on_from_text_to_text(score):
@@ -134,12 +148,12 @@ def test_positions_may_run_on_from_text_to_text(score):
     ("table", "column"), [(LONG, "pos"), ("item,rt,n,word\n1,250,2,wind\n1,240,1,A\n", "n")]
 )
 def test_unused_positions_are_pointed_out(score, table, column):
-    with warns(f"Use --order-by {column}"):
+    with refuses(f"Use --order-by {column}"):
         score(table, group_by="item")
 
 
 def test_participants_who_are_joined_into_one_text_are_pointed_out(score):
-    with warns("Add who to --group-by"):
+    with refuses("Add who to --group-by"):
         score("who,item,word\na,1,A\na,1,wind\nb,1,A\nb,1,wind\n", group_by="item")
 
 
@@ -147,9 +161,9 @@ def test_reading_times_are_not_taken_for_positions(score):
     assert len(score("item,pos,rt,word\n1,1,250,A\n1,2,240,wind\n", group_by="item")) == 2
 
 
-@pytest.mark.parametrize("column", ["sentence", "word"])
-def test_word_rows_without_groups_are_pointed_out(score, column):
-    with warns("--group-by"):
+@pytest.mark.parametrize(("column", "outcome"), [("sentence", warns), ("word", refuses)])
+def test_word_rows_without_groups_are_pointed_out(score, column, outcome):
+    with outcome("--group-by"):
         score("sentence,pos,word\nA wind,1,A\nA wind,2,wind\n", text_column=column)
 
 
@@ -235,8 +249,9 @@ def test_speech_in_a_tsv_keeps_its_quotation_marks(score):
     assert words('"Oh,"', "said", '"Al"') == ['"Oh,"', "said", '"Al"']
     assert words('"Oh,"', "said", "Al,") == ['"Oh,"', "said", "Al,"]
     assert words('"a,"', '"b,"', '"c,"', "d") == ["a,", "b,", "c,", "d"]
-    with pytest.raises(gf.InputError, match="--no-quotes for text"):
-        words('"Oh,"', "said")
+    for cell in ('"Oh,"', '"Oh, no"'):
+        with pytest.raises(gf.InputError, match="--no-quotes for text"):
+            words(cell, "said")
 
 
 @pytest.mark.parametrize(
@@ -279,7 +294,7 @@ def test_a_file_with_no_header(score, model):
         score(table, "in.tsv")
     rows = score(table, "in.tsv", header=False, text_column=2)
     assert bits(rows[:2]) == plain(model, "A wind,")
-    with warns("holds only numbers"):
+    with refuses("holds only numbers"):
         score(table, "in.tsv", header=False, text_column=1)
 
 

@@ -105,7 +105,7 @@ def test_a_file_of_vectors_has_a_row_for_each_row_of_a_shuffled_table(folder, tm
     found = pandas.read_csv(tmp_path / "out.csv").surprisal_layer_2[0]
     assert found == pytest.approx(layer.words[1].surprisal)
     (tmp_path / "in.txt").write_text(TEXT)
-    with pytest.warns(gf.GlassformerWarning, match="vectors of an earlier run"):
+    with pytest.raises(gf.InputError, match="vectors of an earlier run"):
         gf.surprisal_file(load(folder), tmp_path / "in.txt", tmp_path / "out.csv")
 
 

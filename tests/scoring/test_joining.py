@@ -25,6 +25,10 @@ def text_of(model, table, **options):
     return gf.surprisal_table(model, table, per="text", **options)["word"].item()
 
 
+def refuses(message):
+    return pytest.raises(gf.InputError, match=message)
+
+
 def warns(message):
     return pytest.warns(gf.GlassformerWarning, match=message)
 
@@ -112,9 +116,11 @@ def test_positions_that_may_be_sentence_dot_word(model, labels):
 @pytest.mark.parametrize("order_by", [["sent", "pos"], "sent,pos"])
 def test_several_ordering_columns(model, order_by):
     table = rows(["left.", "It", "We", "rained."]).assign(sent=[10, 9, 10, 9], pos=[2, 1, 1, 2])
-    with warns("gap in 'sent'"):
-        assert text_of(model, table, group_by="item", order_by=order_by) == "It rained. We left."
-    with warns("gap in 'pos'"):
+    with refuses("gap in 'sent'"):
+        text_of(model, table, group_by="item", order_by=order_by)
+    text = text_of(model, table, group_by="item", order_by=order_by, trust_rows=True)
+    assert text == "It rained. We left."
+    with refuses("gap in 'pos'"):
         text_of(
             model,
             table.assign(sent=[2, 1, 2, 1], pos=[3, 1, 1, 2]),
@@ -127,7 +133,7 @@ def test_several_ordering_columns(model, order_by):
 def test_a_forgotten_condition_is_named(model, columns):
     table = pd.DataFrame({"item": 1, "text": ["The key", "is", "The keys", "is"]})
     labels = {"region": ["subject", "verb"] * 2, columns[0]: ["good", "good", "bad", "bad"]}
-    with warns(f"Add {columns[0]} to --group-by"):
+    with refuses(f"Add {columns[0]} to --group-by"):
         gf.surprisal_table(
             model,
             table.assign(**{c: labels[c] for c in columns}),
@@ -145,7 +151,7 @@ def test_a_blank_in_a_context(model, score):
     for blank in ("______.", "[MASK].", "<mask>", "\uff3f\uff3f"):
         with pytest.raises(gf.InputError, match=r"row 0: the context .* has a blank"):
             run(f"He went {blank}")
-    with warns("ends in dots"):
+    with refuses("ends in dots"):
         run("He went ...")
 
 
@@ -164,14 +170,14 @@ def test_the_first_text_is_shown(folder):
 
 def test_a_word_that_only_one_condition_has(model):
     both = [rows(["He", "said", that, "it"]).assign(condition=that) for that in ("that", "")]
-    with warns("Add condition to --group-by"):
+    with refuses("Add condition to --group-by"):
         gf.surprisal_table(model, pd.concat(both), **ORDERED)
 
 
 @pytest.mark.parametrize("order_by", [["pos", "sent"], ["subject", "pos"]])
 def test_ordering_columns_that_look_wrong(model, order_by):
     table = rows(["a", "b"]).assign(sent=0, subject=0)
-    with warns("largest unit first"):
+    with refuses("largest unit first"):
         text_of(model, table, group_by="item", order_by=order_by)
 
 

@@ -32,10 +32,14 @@ def write_corpus(path, count):
 
 def test_the_three_measures(model):
     result, nats = gf.perplexity(model, "in the café"), -model.score("in the café").total
-    assert (result.tokens, result.words, result.bytes) == (7, 3, 12)
+    assert (result.tokens, result.words, result.bytes) == (
+        7,
+        2,
+        10,
+    )  # all but the first token, "in"
     assert result.perplexity == pytest.approx(math.exp(nats / 7))
-    assert result.word_perplexity == pytest.approx(math.exp(nats / 3))
-    assert result.bits_per_byte == pytest.approx(nats / math.log(2) / 12)
+    assert result.word_perplexity == pytest.approx(math.exp(nats / 2))
+    assert result.bits_per_byte == pytest.approx(nats / math.log(2) / 10)
     assert sum([result, result]).perplexity == pytest.approx(result.perplexity)
     assert math.isnan(gf.perplexity(model, "a").perplexity)
 
@@ -51,7 +55,7 @@ def test_cutting_a_text_changes_no_token(gpt2, parts):
     text = "".join(parts) * (6000 // len(parts))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(streaming, "_PIECE", 4100)
-        pieces = list(streaming.encodable_pieces(gpt2.tokenizer, [text + " a b" * 2000]))
+        pieces = list(streaming.encodable_pieces(gpt2.tokenizer, [text + " a b" * 2000], True))
     assert len(pieces) > 1
     assert [i for _, ids in pieces for i in ids] == gpt2.tokenizer.encode(text + " a b" * 2000)
 
@@ -242,10 +246,15 @@ def test_the_record_has_the_hash_of_what_was_read(folder, tmp_path, monkeypatch)
     assert recorded["sha256"] == hashlib.sha256(b"in the hall").hexdigest()
 
 
-def test_a_special_tokens_name_gets_a_warning_or_is_that_token(folder):
-    with pytest.warns(gf.GlassformerWarning, match="--special"):
-        assert gf.perplexity(load(folder), "a<|endoftext|>b").tokens == 14
-    assert gf.perplexity(load(folder), "a<|endoftext|>b", special=True).tokens == 2
+def test_a_special_token_has_no_bytes_and_is_text_in_a_cell(folder, tmp_path):
+    model, text = load(folder), "a<|endoftext|>b"
+    result = gf.perplexity(model, text, bos=True)
+    assert (result.tokens, result.words, result.bytes) == (3, 2, 2)
+    assert gf.perplexity(model, f"<|endoftext|>{text}", bos=True) == result
+    assert gf.perplexity(model, text, special=False).tokens == 14
+    (tmp_path / "in.jsonl").write_text(json.dumps({"text": text}))
+    assert gf.perplexity_files(model, tmp_path / "in.jsonl").tokens == 14
+    assert gf.perplexity_files(model, tmp_path / "in.jsonl", special=True).tokens == 2
 
 
 def test_what_xlsx_cannot_hold_is_refused_before_any_work(folder, tmp_path, monkeypatch):

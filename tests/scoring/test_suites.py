@@ -63,7 +63,7 @@ def test_a_space_that_ends_a_region_counts_as_in_syntaxgym(folder, tmp_path):
     with pytest.warns(gf.GlassformerWarning, match="ends in a space"):
         gf.suite_file(load(folder), path, tmp_path / "out.csv")
     total = pandas.read_csv(tmp_path / "out.csv").surprisal[:2].sum()
-    assert total == pytest.approx(gf.surprisal(load(folder), "the  cat").total)
+    assert total == pytest.approx(gf.surprisal(load(folder), "the  cat", verbatim=True).total)
 
 
 def test_a_bad_suite_is_named(folder, tmp_path):

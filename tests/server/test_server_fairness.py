@@ -201,9 +201,9 @@ def test_refusals_and_unfinished_messages(client, roomy):
 def test_a_special_tokens_name(client):
     plain, special = (
         client.post("/completions", json={"prompt": "a<|endoftext|>", "special": flag}).json()
-        for flag in (None, True)
+        for flag in (False, None)
     )
-    assert '"special": true' in plain["warnings"][0]
+    assert plain["usage"]["prompt_tokens"] == 14
     assert (special["usage"]["prompt_tokens"], "warnings" in special) == (2, False)
 
 

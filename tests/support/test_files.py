@@ -39,7 +39,7 @@ def contents(folder):
     "arguments",
     [
         ["harvest", "c.txt", *TAP, "-o", "m/model.safetensors"],
-        ["harvest", "c.txt", "--sae", "sae", "-o", "sae/sae_weights.safetensors"],
+        ["harvest", "c.txt", "--sae", "sae", "--no-sae-check", "-o", "sae/sae_weights.safetensors"],
         ["pairs", "pairs.csv", "-o", "m/config.json"],
         ["explain", "-f", "c.txt", "--html", "./c.txt"],
         ["why", "-f", "p.svg", "-o", "p.svg"],

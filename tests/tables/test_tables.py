@@ -11,7 +11,7 @@ import glassformer as gf
 
 from ..conftest import command, load
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(as a title|as Windows-1252)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(as a title|read as cp1252)")
 
 CLEAN = 'id,sentence,note\n007,"Café, the\nhall",-0.5\n008,,none\n009,"a ""b"" c",\n'
 
@@ -147,8 +147,9 @@ def test_a_long_text_need_not_be_repeated(score):
 
 def test_groups_keep_their_rows_in_order(score, folder):
     table = "item,region,c\n1,It,so\n2,in the,\n1,,\n1,rained,\n2,hall,\n1,.,\n"
-    with pytest.warns(gf.GlassformerWarning, match="line 4, continues a group"):
-        rows = score(table, group_by="item", context_column="c")
+    with pytest.raises(gf.InputError, match="line 4, continues a group"):
+        score(table, group_by="item", context_column="c")
+    rows = score(table, group_by="item", context_column="c", trust_rows=True)
     first, second = gf.surprisal(
         load(folder), [["It", "rained", "."], "in the hall"], context=["so", ""]
     )
@@ -231,12 +232,6 @@ def test_standard_input_to_standard_output(folder):
     assert result.stdout.startswith(
         "id,text,words,tokens,surprisal,surprisal_corrected\n1,a b,2,3,"
     )
-
-
-@pytest.mark.parametrize("text", ["a\xa0b", "cafe\u0301"])
-def test_look_alike_characters_get_a_warning(score, text):
-    with pytest.warns(gf.GlassformerWarning, match="line 3, has a no-break space"):
-        score(f"text\ncafé\n{text}\n")
 
 
 @pytest.mark.parametrize("name", ["in.tsv", "in.txt", "in.csv"])

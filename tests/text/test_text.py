@@ -59,9 +59,9 @@ def test_text_comes_back_exactly(tokenizer, text):
     check_tokens(tokenizer, text)
 
 
-def test_end_of_text_is_plain_unless_asked_for(tokenizer):
-    assert 50256 not in tokenizer.encode("a<|endoftext|>")
-    assert tokenizer.encode("a<|endoftext|>", special=True) == [64, 50256]
+def test_end_of_text_is_a_token_unless_asked_not_to_be(tokenizer):
+    assert 50256 not in tokenizer.encode("a<|endoftext|>", special=False)
+    assert tokenizer.encode("a<|endoftext|>") == [64, 50256]
 
 
 def test_one_enormous_word(tokenizer):
@@ -157,14 +157,14 @@ def test_files_that_cannot_be_read(read_text, saved, encoding, message):
 
 def test_a_named_encoding(read_text):
     assert read_text("Жизнь".encode("cp1251"), "cp1251") == "Жизнь"
-    with pytest.warns(gf.GlassformerWarning, match="name its encoding with --encoding"):
-        read_text("Жизнь".encode("cp1251"))
+    with pytest.warns(gf.GlassformerWarning, match="read as cp1251.*'Жизнь'.*--encoding"):
+        assert read_text("Жизнь".encode("cp1251")) == "Жизнь"
 
 
 @pytest.mark.parametrize("lines_before", [0, 20_000])
 def test_windows_1252_is_read_with_a_warning(read_text, lines_before):
-    text = "plain words\n" * lines_before + "a “naïve” café"
-    with pytest.warns(gf.GlassformerWarning, match="Windows-1252"):
+    text = "plain words\n" * lines_before + "The “best” café is closed."
+    with pytest.warns(gf.GlassformerWarning, match="read as cp1252.*The “best” café"):
         assert read_text(text.encode("cp1252")) == text
 
 

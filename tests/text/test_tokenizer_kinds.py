@@ -87,7 +87,7 @@ def test_words_share_out_the_score(model, leading_space):
 
 def test_a_long_text_is_cut_where_no_token_changes(model):
     text = "The cat sat in Rome, sitting.\n" * 9000
-    pieces = list(encodable_pieces(model.tokenizer, [text]))
+    pieces = list(encodable_pieces(model.tokenizer, [text], True))
     assert len(pieces) > 2
     assert [token for _, ids in pieces for token in ids] == model.tokenizer.encode(text)
 
@@ -143,8 +143,8 @@ def test_ordinary_added_tokens_match_text(tmp_path):
 def test_template_arguments(tmp_path):
     model = gf.load(tiny_sentencepiece.write(tmp_path, "metaspace"))
     assert model.tokenizer.decode(model.chat_prompt(MESSAGES, enable_thinking=False))[-1] == "!"
-    with pytest.warns(gf.GlassformerWarning, match="does not use thinking"):
-        assert model.chat_prompt(MESSAGES, thinking=False) == model.chat_prompt(MESSAGES)
+    with pytest.raises(gf.InputError, match="does not use thinking"):
+        model.chat_prompt(MESSAGES, thinking=False)
 
 
 def test_a_generation_block_and_a_default_start_token(tmp_path):

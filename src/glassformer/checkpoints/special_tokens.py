@@ -22,7 +22,7 @@ class SpecialIds:
     start: int | None
     ends: frozenset[int]
     chat_ends: frozenset[int]  # `ends`, and the tokenizer's eos_token
-    expects_start: bool  # whether its tokenizer puts the start token before every text
+    expects_start: bool  # whether the start token goes before every text, as by its tokenizer
 
 
 def read_token_names(settings: Mapping[str, Any], specials: Mapping[str, int]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import threading
 import weakref
 from collections import Counter
@@ -26,6 +27,7 @@ _DTYPES: dict[str, np.dtype[Any]] = {
     "BF16": np.dtype("<u2"),
     "F64": np.dtype("<f8"),
 }
+_BLOCK = re.compile(r"(.*?\.)\d+\.")  # such as "h." in h.0.ln_1.weight
 _HOW_TO_CONVERT = (
     "Load the model with transformers and call save_pretrained, which writes model.safetensors."
 )
@@ -76,13 +78,25 @@ class TensorTable:
                 return TensorTable(tensors, self._source, self.origin)
         return self
 
-    def warn_of_unused(self) -> None:
-        # Mask buffers are not named ".weight", and may go unused.
-        unused = [name for name in self._tensors.keys() - self.used if name.endswith(".weight")]
-        if unused:
+    def check_unused(self) -> None:
+        """A weight in a block changes the model's answers. One outside, such as a head, does not."""
+        stacks = tuple({block[1] for block in map(_BLOCK.match, self.used) if block})
+        # A mask's buffer may be called a bias too, but has no weight beside it.
+        layers = {
+            name.removesuffix(".weight") for name in self._tensors if name.endswith(".weight")
+        }
+        parameters = {f"{layer}.{part}" for layer in layers for part in ("weight", "bias")}
+        unused = sorted(parameters & self._tensors.keys() - self.used.keys())
+        if in_blocks := [name for name in unused if name.startswith(stacks)]:
+            raise CheckpointError(
+                f"{self._source} has {len(in_blocks)} weights in its blocks, such as {in_blocks[0]}, "
+                "that the model in config.json does not use, so it would run as another model. "
+                "Correct config.json, or save the model again without those weights."
+            )
+        if weights := [name for name in unused if name.endswith(".weight")]:
             warn(
-                f"{self._source} has {len(unused)} weights, such as {min(unused)}, that "
-                "the model in config.json does not use."
+                f"{self._source} has {len(weights)} weights, such as {weights[0]}, that are no part "
+                "of the language model, and are left out."
             )
 
 

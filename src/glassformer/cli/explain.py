@@ -5,6 +5,7 @@ from rich.padding import Padding
 from rich.rule import Rule
 from rich.text import Text
 
+from .. import load
 from ..engine.model import reader_of
 from ..engine.prompts import PromptOptions
 from ..engine.sampling import Sampling
@@ -12,7 +13,6 @@ from ..tour import STOPS, Lesson, titles
 from ..tour.jsonable import jsonable
 from . import drawing, options
 from .inputs import read_source, warn_of_trailing_space
-from .loading import load
 from .options import Keywords, option
 from .pictures import PICTURES
 from .terminal import note, write_json

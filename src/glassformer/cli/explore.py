@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from .. import load
 from ..engine.loading import locate_model
 from ..support.errors import InputError
 from . import options
-from .loading import load
 from .options import Keywords
 from .terminal import note, write
 

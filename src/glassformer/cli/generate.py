@@ -1,10 +1,9 @@
 import click
 
-from .. import Completion, InputError, Model
+from .. import Completion, InputError, Model, load
 from ..core.config import EncoderDecoderConfig
 from . import options
 from .inputs import read_file, read_source, warn_of_trailing_space
-from .loading import load
 from .options import Keywords, flag, option
 from .terminal import note, write, write_json
 
@@ -13,7 +12,12 @@ _FIELDS = ("text", "ids", "logprobs", "finish_reason", "finish_cause")  # in --j
 
 generation = options.group(
     "generation",
-    option("--max-tokens", "-n", type=int, help="The most tokens to add.  [default: 40]"),
+    option(
+        "--max-tokens",
+        "-n",
+        type=int,
+        help="The most tokens to add.  [default: 40, or an encoder-decoder's own]",
+    ),
     option("--seed", type=int, help="The same seed gives the same text."),
     option("--stop", multiple=True, help="End at this string. Repeatable."),
     option(
@@ -63,7 +67,7 @@ def command(
     keywords: Keywords = generation | sampling | reading | {"beams": beams}
     echo = echo and not isinstance(model.config, EncoderDecoderConfig)  # it writes a new text
     texts = [line for line in lines for _ in range(samples)]
-    is_streamed = len(texts) == 1 and not as_json and beams is None
+    is_streamed = len(texts) == 1 and not as_json
     try:
         if is_streamed:
             completions = [_stream(model, texts[0], keywords, echo)]

@@ -3,22 +3,22 @@ import click
 from .. import lens, load, load_sae
 from ..text.display import inert
 from . import options, scoring
-from .inputs import expand_wildcards
-from .options import Keywords, flag, option
+from .inputs import input_files
+from .options import Keywords, option
 from .terminal import write
 
 method = options.group(
     "method",
     option("--window", type=int, help="Tokens read at once.  [default: 128]"),
     option("--bos/--no-bos", default=None, help="Begin each with the start token.  [default: bos]"),
-    flag("--special", "Read <|endoftext|> in the text as that token."),
+    options.special,
     options.edit,
     option("--progress/--no-progress", default=None, help="[default: on a terminal]"),
 )
 
 
 @click.command("harvest")
-@click.argument("files", metavar="CORPUS...", nargs=-1, callback=expand_wildcards, required=True)
+@click.argument("files", metavar="CORPUS...", nargs=-1, callback=input_files, required=True)
 @click.option(
     "--tap", metavar="NAME", help="Such as blocks.3.mlp.post.  [default: an SAE's features]"
 )
@@ -27,6 +27,9 @@ method = options.group(
 @click.option("--all", "keeps_all", is_flag=True, help="Keep every activation instead.")
 @click.option("--sae", metavar="FOLDER|NAME", help="Attach this sparse autoencoder.")
 @click.option("--sae-scaling-factor", type=float, help="Its norm_scaling_factor, if it needs one.")
+@click.option(
+    "--sae-check/--no-sae-check", default=True, help="Refuse one that fits English poorly."
+)
 @scoring.reading
 @method
 @options.loading
@@ -38,6 +41,7 @@ def command(
     keeps_all: bool,
     sae: str | None,
     sae_scaling_factor: float | None,
+    sae_check: bool,
     reading: Keywords,
     method: Keywords,
     loading: Keywords,
@@ -49,7 +53,8 @@ def command(
         raise click.UsageError("Name a tap, as with --tap blocks.3.mlp.post.")
     model = load(**loading)
     if sae is not None:
-        model = model.with_sae(load_sae(sae, norm_scaling_factor=sae_scaling_factor))
+        autoencoder = load_sae(sae, norm_scaling_factor=sae_scaling_factor)
+        model = model.with_sae(autoencoder, check_fit=sae_check)
     count = 10 if top is None else top
     name = next(iter(model.saes)) if tap is None else tap
     result = lens.harvest(

@@ -1,13 +1,16 @@
 """Gets a command's text from its argument, a file or standard input."""
 
 import glob
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TypeVar
 
 import click
 
+from ..support.files import protecting, refuse_to_append
 from ..text.files import opened
 from .terminal import note
 
@@ -23,11 +26,14 @@ def until_the_end(resource: AbstractContextManager[T]) -> T:
     return click.get_current_context().find_root().with_resource(resource)
 
 
-def expand_wildcards(_context: object, _parameter: object, names: Sequence[str]) -> Sequence[str]:
-    """Expand globs in file arguments on Windows, whose shells leave that to the program."""
-    if sys.platform != "win32":
-        return names
-    return [path for name in names for path in sorted(glob.glob(name)) or [name]]  # noqa: PTH207
+def input_files(_context: object, _parameter: object, names: Sequence[str]) -> Sequence[str]:
+    """A command's file arguments. Windows' shells leave their wildcards to the program."""
+    if sys.platform == "win32":
+        names = [path for name in names for path in sorted(glob.glob(name)) or [name]]  # noqa: PTH207
+    for name in filter(os.path.isfile, names):
+        with protecting(Path(name)):
+            refuse_to_append(sys.stdout)
+    return names
 
 
 def read_source(

@@ -1,12 +1,11 @@
 import click
 import numpy as np
 
-from .. import Seq2Seq
+from .. import Seq2Seq, load
 from ..core.config import MaskedConfig
 from ..text.blanks import BLANK
 from . import drawing, options
 from .inputs import read_source, warn_of_trailing_space
-from .loading import load
 from .options import Keywords
 from .terminal import note, write_json
 

@@ -77,7 +77,7 @@ source = group(
     "source",
     click.Argument(["text"], required=False),
     option("--file", "-f", metavar="FILE", help="Read the text from a file; - is standard input."),
-    option("--encoding", help="[default: UTF-8, UTF-16 or Windows-1252, as found]"),
+    option("--encoding", help="[default: as found]"),
 )
 
 bos = option(
@@ -86,10 +86,16 @@ bos = option(
     help="Put the start token before the text.  [default: if the model's tokenizer does]",
 )
 
+special = option(
+    "--special/--no-special",
+    default=None,
+    help="Read <|endoftext|> as that token, or as text.  [default: as text only in a table]",
+)
+
 reading = group(
     "reading",
     bos,
-    flag("--special", "Read <|endoftext|> in the text as that token."),
+    special,
     flag("--truncate", "Keep the end of a prompt that is longer than the context."),
     edit,
 )

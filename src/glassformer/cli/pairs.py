@@ -7,7 +7,7 @@ from .. import Accuracy, pairs_file
 from ..scoring.pairs import ORDERS
 from ..text.display import inert
 from . import drawing, options, scoring
-from .inputs import expand_wildcards
+from .inputs import input_files
 from .options import Keywords, option
 
 reading = options.group(
@@ -29,7 +29,7 @@ method = options.group("method", scoring.JOIN, *scoring.METHOD)
 
 
 @click.command("pairs")
-@click.argument("files", metavar="FILE...", nargs=-1, callback=expand_wildcards, required=True)
+@click.argument("files", metavar="FILE...", nargs=-1, callback=input_files, required=True)
 @reading
 @method
 @scoring.writing

@@ -1,18 +1,17 @@
 import click
 
-from .. import Perplexity, perplexity_files
+from .. import Perplexity, load, perplexity_files
 from ..scoring.perplexity.evaluation import described
 from ..tables.json_lines import finite
 from . import options, scoring
-from .inputs import expand_wildcards
-from .loading import load
+from .inputs import input_files
 from .options import Keywords, flag, option
 from .terminal import note, write, write_json
 
 method = options.group(
     "method",
     options.bos,
-    flag("--special", "Read <|endoftext|> in the text as that token."),
+    options.special,
     scoring.START_TOKEN,
     *scoring.WINDOWS,
     options.edit,
@@ -22,7 +21,7 @@ method = options.group(
 
 
 @click.command("perplexity")
-@click.argument("files", metavar="FILE...", nargs=-1, callback=expand_wildcards, required=True)
+@click.argument("files", metavar="FILE...", nargs=-1, callback=input_files, required=True)
 @scoring.reading
 @method
 @scoring.writing

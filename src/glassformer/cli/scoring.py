@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import click
@@ -28,7 +27,7 @@ from ..text.files import TextFile
 from ..text.tokenizer import checked_text
 from . import drawing, options
 from .options import Keywords, flag, option
-from .terminal import write, write_json
+from .terminal import standard_output, write_json
 
 
 def _token(
@@ -53,7 +52,7 @@ CONTEXT_COLUMN = columns("--context-column", "Read before the text, but not scor
 
 FORMAT = (
     option("--input-format", type=click.Choice(KINDS), help="[default: by the file's name]"),
-    option("--encoding", help="[default: UTF-8, UTF-16 or Windows-1252, as found]"),
+    option("--encoding", help="[default: as found]"),
     option("--separator", help="Between the input's cells.  [default: as found]"),
     option(
         "--quotes/--no-quotes",
@@ -90,6 +89,9 @@ BEGINNING = (
     option("--bos/--no-bos", default=True, help="With no start token, the first word is NA."),
     START_TOKEN,
     flag("--leading-space", "Put a space before the first word."),
+    flag(
+        "--verbatim", "Score the exact characters: no NFC, and no change to spaces or line breaks."
+    ),
 )
 UNIT = option("--unit", type=click.Choice(list(UNITS)), help="[default: bits]")
 CORRECTION = option(
@@ -158,8 +160,7 @@ def default_to_standard_output(writing: Keywords, as_json: bool) -> bool:
     """Sends the rows there unless a file is named, and says whether they go there."""
     if writing.get("output", "-") != "-":
         return False
-    # On a terminal, `write` escapes control characters.
-    writing["output"] = SimpleNamespace(write=write) if sys.stdout.isatty() else sys.stdout
+    writing["output"] = standard_output()
     if as_json:
         writing.setdefault("output_format", "jsonl")
     return True

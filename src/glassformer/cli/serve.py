@@ -2,10 +2,9 @@ import warnings
 
 import click
 
-from .. import InputError
+from .. import InputError, load
 from ..engine.model import runner_of
 from . import options
-from .loading import load
 from .options import Keywords, option
 from .terminal import note, write
 

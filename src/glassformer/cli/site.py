@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from .loading import load
+from .. import load
 from .terminal import note, write
 
 

@@ -9,19 +9,19 @@ from .. import SuiteAccuracy, suite_file
 from ..scoring.stimuli.passages import JOINS
 from ..text.display import inert
 from . import drawing, options, scoring
-from .inputs import expand_wildcards
+from .inputs import input_files
 from .options import Keywords, option
 
 method = options.group(
     "method",
     option("--join", type=click.Choice(JOINS), help="Between regions.  [default: space]"),
     *scoring.METHOD,
-    option("--encoding", help="[default: UTF-8, UTF-16 or Windows-1252, as found]"),
+    option("--encoding", help="[default: as found]"),
 )
 
 
 @click.command("suite")
-@click.argument("files", metavar="FILE...", nargs=-1, callback=expand_wildcards, required=True)
+@click.argument("files", metavar="FILE...", nargs=-1, callback=input_files, required=True)
 @method
 @scoring.writing
 @scoring.loading

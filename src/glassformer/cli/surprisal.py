@@ -1,6 +1,9 @@
 import math
+from collections.abc import Iterator
 
 import click
+from rich.cells import cell_len
+from rich.table import Table
 from rich.text import Text
 
 from .. import Model, Surprisal, surprisal, surprisal_file
@@ -25,6 +28,12 @@ layout = options.group(
         help="A row for each.  [default: word; grouped: region]",
     ),
     option("--drop-text", is_flag=True, default=None, help="Do not repeat the text for each word."),
+    option(
+        "--trust-rows",
+        is_flag=True,
+        default=None,
+        help="Score rows that seem out of order, incomplete or wrongly grouped.",
+    ),
     option("--whole", is_flag=True, default=None, help="A plain file is one text, not one a line."),
     option("--vectors", metavar="TAP", help="Write this tap's vector for each row to OUTPUT.npy."),
     option("--pool", type=click.Choice(list(POOLS)), help="Of a row's tokens.  [default: mean]"),
@@ -87,19 +96,40 @@ def _show(result: Surprisal, is_masked: bool) -> None:
     full = 20 * UNITS["bits"] / UNITS[result.unit]  # one in a million
     line = []
     names = ["surprisal"] if is_masked else ["surprisal", "corrected", "entropy"]
-    headers = [f">{name}" for name in ("tokens", *names, *map("layer {}".format, result.layers))]
+    headers = [f">{name}" for name in ("tokens", *names)]
     table = drawing.table("word", *headers, "")
-    for index, word in enumerate(result.words):
+    for word in result.words:
         shown = word.surprisal if is_masked else word.surprisal_corrected
         share = 0.0 if math.isnan(shown) else min(1, max(0, shown / full))
         tint = f"rgb(255,{round(250 - 140 * share)},{round(240 - 240 * share)})"
         line.append(Text(inert(word.word), style=f"black on {tint}"))
         numbers = [word.surprisal, word.surprisal_corrected, word.entropy][: len(names)]
-        numbers += [layer.words[index].surprisal for layer in result.layers.values()]
-        cells = ("NA" if math.isnan(number) else f"{number:.2f}" for number in numbers)
-        bar = "" if result.layers else drawing.bar(share, 24)
-        table.add_row(inert(word.word), str(word.tokens), *cells, bar)
+        cells = map(_number, numbers)
+        table.add_row(inert(word.word), str(word.tokens), *cells, drawing.bar(share, 24))
     total = "" if math.isnan(result.total) else f"\n{result.total:.2f} {result.unit} in all"
     if total and is_masked:
         total += ", as pseudo-log-likelihood: each word is predicted from both sides"
-    drawing.console().print(Text(" ").join(line), "\n", table, total, sep="")
+    console = drawing.console()
+    console.print(Text(" ").join(line), "\n", table, total, sep="")
+    if result.layers:
+        console.print("\nSurprisal by the logit lens, after this many blocks:")
+        console.print(*_layer_tables(result, console.width), sep="")
+
+
+def _layer_tables(result: Surprisal, width: int) -> Iterator[Table]:
+    """As many as it takes for each to fit the width."""
+    words = [inert(word.word) for word in result.words]
+    room = width - max(map(cell_len, ["word", *words]))
+    layers, count = list(result.layers), max(1, room // len("  100.00"))
+    count = math.ceil(len(layers) / math.ceil(len(layers) / count))  # so that they are even
+    for start in range(0, len(layers), count):
+        shown = layers[start : start + count]
+        table = drawing.table("word", *(f">{layer}" for layer in shown))
+        for index, word in enumerate(words):
+            values = (result.layers[layer].words[index].surprisal for layer in shown)
+            table.add_row(word, *map(_number, values))
+        yield table
+
+
+def _number(value: float) -> str:
+    return "NA" if math.isnan(value) else f"{value:.2f}"

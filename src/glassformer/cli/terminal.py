@@ -2,6 +2,8 @@
 
 import json
 import sys
+from types import SimpleNamespace
+from typing import TextIO, cast
 
 from ..text.display import inert
 
@@ -10,6 +12,11 @@ def write(text: str) -> None:
     """Exactly this text in a file or pipe; on a terminal, with control characters spelled out."""
     sys.stdout.write(inert(text) if sys.stdout.isatty() else text)
     sys.stdout.flush()
+
+
+def standard_output() -> TextIO:
+    """As a stream for a writer. On a terminal, it spells out control characters."""
+    return cast("TextIO", SimpleNamespace(write=write)) if sys.stdout.isatty() else sys.stdout
 
 
 def write_json(value: object) -> None:

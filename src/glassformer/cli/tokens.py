@@ -24,7 +24,9 @@ from .terminal import write, write_json
     "vocabularies.  [default: gpt2]",
 )
 @click.option("--decode", is_flag=True, help='Turn ids back into text: --decode "6090 324 1547".')
-@click.option("--special", is_flag=True, help="Read <|endoftext|> in the text as that token.")
+@click.option(
+    "--special/--no-special", default=True, help="Read <|endoftext|> as that token, or as text."
+)
 @options.as_json
 def command(
     source: Keywords, names: tuple[str, ...], decode: bool, special: bool, as_json: bool

@@ -4,10 +4,9 @@ from dataclasses import asdict
 import click
 
 from .. import TrainingReport, train
-from ..engine.loading import expects_start
 from ..training.recipe import TOKENIZERS
 from . import options
-from .inputs import expand_wildcards
+from .inputs import input_files
 from .options import Keywords, flag, option
 from .terminal import note, write, write_json
 
@@ -25,7 +24,7 @@ model = options.group(
     option("--n-heads", "--heads", type=int, help="[default: 4]"),
     option("--d-model", "--width", type=int, help="[default: 128]"),
     option("--d-mlp", type=int, help="[default: 4 times the width]"),
-    flag("--special", "Read <|endoftext|> in the text as that token.", default=None),
+    options.special,
     options.bos,
     option("--context", type=int, help="Tokens in a window.  [default: 64; fine-tuning: 256]"),
 )
@@ -75,12 +74,12 @@ running = options.group(
         "--precision", type=click.Choice(["f32", "bf16"]), help="Of the products.  [default: f32]"
     ),
     option("--threads", type=int, help="[default: torch's]"),
-    option("--encoding", help="[default: UTF-8, UTF-16 or Windows-1252, as found]"),
+    option("--encoding", help="[default: as found]"),
 )
 
 
 @click.command("train")
-@click.argument("files", metavar="FILE...", nargs=-1, callback=expand_wildcards)
+@click.argument("files", metavar="FILE...", nargs=-1, callback=input_files)
 @model
 @learning
 @running
@@ -89,8 +88,6 @@ def command(
     files: tuple[str, ...], model: Keywords, learning: Keywords, running: Keywords, as_json: bool
 ) -> None:
     """Train a small GPT-2 on text files, or fine-tune a model. It needs the torch extra."""
-    if "start_from" in model and "bos" not in model and not running["resume"]:
-        model["bos"] = expects_start(model["start_from"], model.get("revision"))
     try:
         last = train(files, **model, **learning, **running, report=_show)
     except KeyboardInterrupt:

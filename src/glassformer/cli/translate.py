@@ -1,28 +1,28 @@
+import json
 import os
+import re
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from itertools import pairwise, tee
 
 import click
 
-from .. import GlassformerWarning, InputError, Translation
-from ..lens.translation import DEFAULT_MODEL, TranslateOptions, Translator
-from ..support.errors import warn
-from ..support.files import replacing
+from .. import InputError, Translation, load
+from ..lens.translation import DEFAULT_MODEL, SplitText, TranslateOptions, Translator, warn_of_gaps
+from ..support.files import text_output
 from ..support.progress import progress_bar
 from ..text.files import opened
+from ..text.sentences import is_wrapped, paragraphs, unwrapped
 from . import options
 from .inputs import read_source, until_the_end
-from .loading import load
 from .options import Keywords, option
-from .terminal import note, write, write_json
+from .terminal import note, standard_output
 
 search = options.group(
     "search",
     option("--beams", type=int, help="Texts kept at each step.  [default: the checkpoint's]"),
     option("--length-penalty", type=float, help="Higher favours longer texts."),
-    option("--max-tokens", "-n", type=int, help="The most tokens in a translation."),
+    option("--max-tokens", "-n", type=int, help="The most tokens in a sentence's translation."),
     options.edit,
 )
 
@@ -32,9 +32,15 @@ search = options.group(
 @click.option("--to", metavar="CODE", help="The language to translate into, such as de.")
 @click.option("--align", is_flag=True, help="Show the source word that each word attends to most.")
 @click.option(
-    "--output", "-o", metavar="FILE", help="Write only the translations there, a line each."
+    "--paragraphs/--lines",
+    "joins_lines",
+    default=None,
+    help="Join the lines between blank ones, or keep each apart.  [default: stop if they look wrapped]",
 )
-@click.option("--batch-size", type=int, default=32, show_default=True, help="Lines at once.")
+@click.option(
+    "--output", "-o", default="-", metavar="FILE", help="Write there; - is standard output."
+)
+@click.option("--batch-size", type=int, default=32, show_default=True, help="Sentences at once.")
 @search
 @options.loading_of(DEFAULT_MODEL)
 @options.as_json
@@ -42,39 +48,34 @@ def command(
     source: Keywords,
     to: str | None,
     align: bool,
-    output: str | None,
+    joins_lines: bool | None,
+    output: str,
     batch_size: int,
     search: TranslateOptions,
     loading: Keywords,
     as_json: bool,
 ) -> None:
-    """Translate TEXT, or a file, a line at a time."""
-    if output and (align or as_json):
-        raise click.UsageError(
-            "--output takes only the translations. Leave out --align and --json."
-        )
-    if os.path.isfile(text := source.get("text", "")):  # noqa: PTH113 (Path's raises for a long text)
-        warn(f"{text} is translated as a text. For the lines of that file, put -f before it.")
+    """Translate TEXT, or a file, a sentence at a time. Each line gives a line."""
     lines = _lines(source)
-    translator = Translator(load(**loading), to, search)
-    count = _checked_count(translator, lines())
-    with ExitStack() as stack:
-        show: Callable[[str], object] = write
-        if output:
-            draft = stack.enter_context(replacing(output))
-            show = stack.enter_context(draft.open("w", encoding="utf-8", newline="\n")).write
+    if joins_lines is None:
+        _refuse_wrapped(lines())
+    with text_output(standard_output() if output == "-" else output) as stream:
+        translator = Translator(load(**loading), to, search)
+        # Every line is checked before any is translated, so that a mistake in the last costs no time.
+        count = sum(1 for _ in _texts(translator, lines(), joins_lines))
+        numbers, texts = tee(_texts(translator, lines(), joins_lines))
+        results = translator.each((text for _, text in texts), batch_size)
         # On a terminal, the translations themselves show the progress.
-        is_watched = None if count > 1 and (output or not sys.stdout.isatty()) else False
-        bar = stack.enter_context(progress_bar("Translating", count, "line", is_watched))
-        stack.enter_context(warnings.catch_warnings(action="ignore", category=GlassformerWarning))
-        for number, result in enumerate(translator.each(lines(), batch_size), 1):
-            if as_json:
-                write_json(_described(result, align))
-            else:
-                show(" ".join(result.text.splitlines()) + "\n" + (_pairs(result) if align else ""))
-            if result.finish_cause != "end_of_text":
-                note(f"Warning: Line {number:,} was cut short, after {len(result.ids):,} tokens.")
-            bar.update()
+        is_watched = None if count > 1 and (output != "-" or not sys.stdout.isatty()) else False
+        with progress_bar("Translating", count, "line", is_watched) as bar:
+            for (number, _), result in zip(numbers, results, strict=True):
+                if as_json:
+                    stream.write(json.dumps(_described(result, align)) + "\n")
+                else:
+                    stream.write(" ".join(result.text.splitlines()) + "\n")
+                    stream.write(_pairs(result) if align else "")
+                warn_of_gaps(result, f"Line {number:,}")
+                bar.update()
     if align:
         blocks = translator.aligning_blocks
         note(
@@ -85,30 +86,42 @@ def command(
 
 def _lines(source: Keywords) -> Callable[[], Iterator[str]]:
     """A way to read the lines afresh, so that a file is never held whole."""
+    text = source.get("text", "")
+    is_named_like_a_file = re.fullmatch(r"\S+\.(txt|gz)", text, re.IGNORECASE)
+    if "file" not in source and (os.path.isfile(text) or is_named_like_a_file):  # noqa: PTH113
+        source = {"file": text, "encoding": source.get("encoding")}
     if "text" in source or ("file" not in source and sys.stdin.isatty()):
         return read_source(**source).split("\n").__iter__
     file = until_the_end(opened(source.get("file", "-"), source.get("encoding")))
     return lambda: (line.removesuffix("\n") for line in file.lines())
 
 
-def _checked_count(translator: Translator, lines: Iterable[str]) -> int:
-    """Reads every line before any is translated, so that a mistake in the last costs no time."""
-    number, lossy = 0, []
-    for number, line in enumerate(lines, 1):
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            try:
-                translator.prompt(line)
-            except InputError as error:
-                raise InputError(f"Line {number:,}: {error}") from None
-        if caught:
-            lossy.append(f"Line {number:,}: {caught[0].message}")
-    if lossy:
-        warn(lossy[0] + (f" It lacks some in {len(lossy) - 1:,} more lines." if lossy[1:] else ""))
-    return number
+def _refuse_wrapped(lines: Iterable[str]) -> None:
+    for number, (line, following) in enumerate(pairwise(lines), 1):
+        if is_wrapped(line, following):
+            raise InputError(
+                f"Line {number:,} seems to break off in mid-sentence, after {line.strip()[-30:]!r}. "
+                "Use --paragraphs to join the lines between blank ones, or --lines to translate each "
+                "line by itself."
+            )
+
+
+def _texts(
+    translator: Translator, lines: Iterable[str], joins_lines: bool | None
+) -> Iterator[tuple[int, SplitText]]:
+    """Each line or paragraph, with the number of the line on which it begins."""
+    numbered: Iterable[tuple[int, str]] = enumerate(lines, 1)
+    if joins_lines:
+        numbered = ((number, unwrapped(own)) for number, own in paragraphs(lines))
+    for number, text in numbered:
+        try:
+            yield number, translator.split(text)
+        except InputError as error:
+            raise InputError(f"Line {number:,}: {error}") from None
 
 
 def _pairs(result: Translation) -> str:
-    if not result.text:
+    if not result.ids:
         return ""
     grid = result.alignment()
     width = max(map(len, grid.rows))
@@ -121,7 +134,7 @@ def _pairs(result: Translation) -> str:
 def _described(result: Translation, align: bool) -> Keywords:
     names = ("source", "text", "ids", "logprobs", "finish_cause")
     described = {name: getattr(result, name) for name in names}
-    if align and result.text:
+    if align and result.ids:
         grid = result.alignment()
         shares = grid.values.tolist()
         described["alignment"] = {"target": grid.rows, "source": grid.columns, "shares": shares}

@@ -3,11 +3,10 @@ from typing import Literal
 
 import click
 
-from .. import lens
+from .. import lens, load
 from ..lens.metrics import NAMES
 from . import options
 from .inputs import read_source, warn_of_trailing_space
-from .loading import load
 from .options import Keywords
 from .terminal import write, write_json
 

@@ -98,8 +98,9 @@ class Edit:
             return repr(_plain(value))
 
         words = [
-            f"{name}={value!r}" if name in SELECTORS else show(value)
+            f"{name}={value!r}" if name in (*SELECTORS, "per_position") else show(value)
             for name, value in self._arguments().items()
+            if value is not False
         ]
         return f"{type(self).__name__}({', '.join(words)})"
 
@@ -182,13 +183,17 @@ class Apply(Edit):
 
     `reads` names earlier taps of the same call; "attn.q" means the one in the edited block. They
     arrive at the positions being edited, except that keys and values cover every position so far
-    when scores or a pattern is edited. Cached generation calls the function once for the prompt
-    and once for each new token.
+    when scores or a pattern is edited.
+
+    The function may mix positions, so generation reruns the whole text for each new token.
+    `per_position=True` promises that it does not. Generation then keeps its KV cache, and calls the
+    function once for the prompt and once for each new token.
     """
 
     function: Callable[..., Array]
     _: KW_ONLY
     reads: Sequence[str] = ()
+    per_position: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -213,6 +218,11 @@ EditsOfEach: TypeAlias = Edit | Iterable[Edit] | Callable[[int], Edit | Iterable
 def is_learned(value: object) -> bool:
     """Whether it requires gradients. Edits hold such a tensor by reference, and do not copy it."""
     return bool(getattr(value, "requires_grad", False))
+
+
+def may_mix_positions(edits: Iterable[Edit]) -> bool:
+    """Whether a function must be shown every position, which a KV cache would hide from it."""
+    return any(isinstance(edit, Apply) and not edit.per_position for edit in edits)
 
 
 def frozen(edits: Iterable[Edit]) -> tuple[Edit, ...]:

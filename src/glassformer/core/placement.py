@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..support.errors import InputError, warn
+from ..support.errors import InputError
 from ..support.foreign import as_numpy
 from .config import Config
 from .edits import SELECTORS, Apply, Edit, Noise, WithValue, is_learned
@@ -191,10 +191,10 @@ class Placement:
                 if size != len(chosen) or (spans_axis and is_whole_tap):
                     value = value.take(chosen, axis)
                 elif spans_axis and (chosen != np.arange(size)).any():
-                    warn(
-                        f"The value for {self.tap.name} has the selection's shape, so its "
-                        f"{self.tap.axes[axis]} axis is read in the order that you listed. To read "
-                        "it in the model's order, sort the list."
+                    raise InputError(
+                        f"The {self.tap.axes[axis]} axis of the value for {self.tap.name} may be in "
+                        "the order that you listed, or in the model's. Sort the list, and give the "
+                        "value in that order."
                     )
         return value
 

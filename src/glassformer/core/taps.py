@@ -67,7 +67,7 @@ _COLUMN = ("pos", "1")
 _GLOSSARY = {
     "embed": (_STREAM, "Each token's embedding"),
     "pos_embed": (_STREAM, "Each position's embedding"),
-    "type_embed": (_STREAM, "The embedding that marks the first sentence of a pair"),
+    "type_embed": (_STREAM, "The embedding of which sentence of a pair a token is in"),
     "resid_pre": (_STREAM, "The residual stream entering the block"),
     "norm.mean": (_COLUMN, "The mean of the norm's input"),
     "norm.scale": (_COLUMN, "The standard deviation, or root mean square, that it is divided by"),

@@ -14,7 +14,7 @@ from ..core.taps import FEATURES
 from ..core.trees import Tree
 from ..core.weights import Floats
 from ..models import sae as sae_model
-from ..support.errors import InputError, warn
+from ..support.errors import InputError
 from .prompts import PromptReader
 from .running.runner import Runner
 
@@ -41,7 +41,12 @@ class AttachedSae:
 
 
 def with_sae(
-    runner: Runner, reader: PromptReader, sae: Sae, error: bool, others: Mapping[str, AttachedSae]
+    runner: Runner,
+    reader: PromptReader,
+    sae: Sae,
+    error: bool,
+    check_fit: bool,
+    others: Mapping[str, AttachedSae],
 ) -> tuple[Runner, AttachedSae]:
     if not isinstance(sae, Sae):
         raise InputError(f"with_sae takes what gf.load_sae gives, not {sae!r:.60}.")
@@ -49,20 +54,16 @@ def with_sae(
     if any(other.sae.site == sae.site for other in others.values()):
         raise InputError(f"This model has an SAE at {sae.site} already.")
     weights = _in_float32(runner.ops, sae_model.weights_of(sae))
-    tokens = reader.tokenizer._quietly(_SAMPLE)
+    tokens = [token.id for token in reader.tokenizer._quietly(_SAMPLE)]
     start = [] if reader.special_ids.start is None else [reader.special_ids.start]
     ids = [*start, *tokens][: runner.config.context]
     explained = variance_explained(runner, sae, weights, [ids])
-    if math.isnan(explained):
-        warn(
-            f"This SAE's fit at {sae.site} is NaN, so its features mean nothing here. Its weights may "
-            "be damaged, or the tap may be constant."
-        )
-    elif explained < _POOR:
-        warn(
+    if check_fit and not explained >= _POOR:
+        raise InputError(
             f"This SAE explains {explained:.0%} of the variance of {sae.site} on a sample of English, "
-            "so its features may mean nothing here. Check that it is for this model and this tap, "
-            f"and try load_sae(..., centred={not sae.centred})."
+            "so its features mean nothing here. Check that it is for this model and this tap, and "
+            f"try load_sae(..., centred={not sae.centred}). If it is for another kind of text, pass "
+            "check_fit=False (--no-sae-check), and measure it with lens.variance_explained."
         )
     attached = runner.attach(sae_model.attachments(sae, weights, error))
     return attached, AttachedSae(sae, error, explained, weights)

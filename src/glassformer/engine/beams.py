@@ -2,26 +2,30 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict, cast
 
 import numpy as np
 
-from ..core.config import Settings
+from ..core.config import Settings, cache_bytes_per_token
 from ..core.edits import Apply, Edit
 from ..core.weights import Floats
 from ..support import checks
 from ..support.errors import InputError
+from ..text.display import quantity
 from ..text.streaming import TextStream
+from .generation_config import Constraints, PartialText
 from .prompts import PromptReader
 from .results import Completion, FinishCause
 from .running.runner import Runner
 from .running.sequences import Prediction, TokenSequence
-from .sampling import Sampling
+from .sampling import Sampling, SamplingOptions
 
 MOST_BEAMS = 64
+_MOST_MEMORY = 2_000_000_000  # bytes, for the searches that run at once. More are no faster
 
 
 class BeamOptions(TypedDict, total=False):
@@ -37,41 +41,25 @@ class BeamRules:
     length_penalty: float  # a whole text's score is divided by its length to this power
     early_stopping: bool | Literal["never"]
     sampling: Sampling  # for its penalties and biases
-    min_length: int  # of the prompt and the text together, before which no end token may come
-    no_repeat_ngram_size: int
-    banned: list[list[int]]  # tokens, and runs of tokens
-    forced_ends: list[int]  # all that may come at the last step
+    constraints: Constraints
     renormalizes: bool  # after the penalties and bans
 
     @staticmethod
-    def of(own: Settings, options: BeamOptions, max_tokens: int, sampling: Sampling) -> "BeamRules":
-        """What the options leave open is as the checkpoint's `own` settings have it."""
-        given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-        penalty = given.get("length_penalty", own.get("length_penalty", 1))
-        stopping = given.get("early_stopping", own.get("early_stopping", False))
+    def of(reader: PromptReader, own: Settings, options: Mapping[str, Any]) -> "BeamRules":
+        """From options that have the checkpoint's `own` defaults filled in."""
+        penalty = options.get("length_penalty", own.get("length_penalty", 1))
+        stopping = options.get("early_stopping", own.get("early_stopping", False))
         if stopping not in (True, False, "never"):
             raise InputError(f"early_stopping is True, False or 'never', not {stopping!r:.60}.")
-        forced = own.get("forced_eos_token_id", [])
-        suppressed = [[token] for token in own.get("suppress_tokens", [])]
         return BeamRules(
-            beams=checks.whole("beams", given.get("beams", own.get("num_beams", 1)), 1, MOST_BEAMS),
-            max_tokens=checks.whole("max_tokens", max_tokens, 1),
+            beams=checks.whole("beams", options["beams"], 1, MOST_BEAMS),
+            max_tokens=checks.whole("max_tokens", options["max_tokens"], 1),
             length_penalty=checks.number("length_penalty", penalty, -10, 10),
             early_stopping=stopping,
-            sampling=sampling,
-            min_length=int(own.number("min_length", 0)),
-            no_repeat_ngram_size=int(own.number("no_repeat_ngram_size", 0)),
-            banned=[*own.get("bad_words_ids", []), *suppressed],
-            forced_ends=forced if isinstance(forced, list) else [forced],
+            sampling=reader.sampling(cast("SamplingOptions", options)),
+            constraints=Constraints.of(own, reader.special_ids.ends),
             renormalizes=own.flag("renormalize_logits", False),
         )
-
-    def ruled_out(self, ids: list[int]) -> list[int]:
-        """The tokens that would complete a banned or repeated run after these ids."""
-        runs = self.banned
-        if size := self.no_repeat_ngram_size:
-            runs = runs + [ids[start : start + size] for start in range(len(ids) - size + 1)]
-        return [run[-1] for run in runs if ids[len(ids) - len(run) + 1 :] == run[:-1]]
 
 
 class Beam(NamedTuple):
@@ -92,11 +80,19 @@ class Search:
         rules: BeamRules,
     ) -> None:
         self._limit = min(rules.max_tokens, reader.config.context + 1 - len(ids))
-        sequence = runner.sequence(ids, edits, reach=len(ids) + self._limit - 1, keep_cache=True)
+        reach = len(ids) + self._limit - 1
+        # Beams that share their edits' state could not each read their own earlier taps.
+        self._keeps_cache = not any(
+            isinstance(edit, Apply) and (edit.reads or not edit.per_position) for edit in edits
+        )
+        self._start = partial(
+            runner.sequence, ids, edits, reach=reach, keep_cache=self._keeps_cache
+        )
+        sequence = self._start()
         if not sequence.is_causal:
             raise InputError("This model's attention is not causal, so it cannot generate text.")
-        if any(isinstance(edit, Apply) and edit.reads for edit in sequence.edits):
-            raise InputError("beams cannot go with an Apply that reads other taps.")
+        positions = rules.beams * reach + len(sequence.source.ids)
+        self.memory = positions * cache_bytes_per_token(runner.config)  # at its longest
         self._ops, self._reader, self._rules = runner.ops, reader, rules
         self._prompt, self._ends = list(sequence.ids), reader.special_ids.ends
         self._forced = len(reader.opening[1:])  # tokens that count towards the length, as written
@@ -123,10 +119,6 @@ class Search:
         else:
             self.sequences, self.live = self._continued(parents, live), live
 
-    def skip(self) -> None:
-        """Ends it with no text."""
-        self.sequences, self.live, self.finished = [], [], self.live
-
     def final_score(self, beam: Beam, length: int | None = None) -> float:
         length = (length or len(beam.ids)) + self._forced
         return float(beam.score / length**self._rules.length_penalty)
@@ -135,7 +127,9 @@ class Search:
         if not self.finished:
             raise InputError("The edits, biases and bans rule out every token.")
         ids, logprobs, _ = self.finished[0]
-        is_cut = len(ids) == self._limit and (ids[-1] not in self._ends or self._rules.forced_ends)
+        is_cut = len(ids) == self._limit and (
+            ids[-1] not in self._ends or self._rules.constraints.forced_ends
+        )
         cause: FinishCause = "end_of_text"
         if is_cut:
             cause = "max_tokens" if self._limit == self._rules.max_tokens else "context"
@@ -169,13 +163,10 @@ class Search:
         rules, ids, generated = self._rules, sequence.ids, len(self.live[0].ids)
         logits = prediction.checked(sequence.edits).logits[: self._reader.tokenizer.vocab_size]
         scores = logits - np.float32(prediction.normalizer if rules.beams > 1 else 0)
-        scores = rules.sampling.adjusted(scores, ids, generated)
-        too_soon = self._ends if len(ids) < rules.min_length else ()
-        if ruled_out := [*rules.ruled_out(ids), *too_soon]:
-            scores[[token for token in ruled_out if token < len(scores)]] = -np.inf
-        if rules.forced_ends and generated + 1 == self._limit:
-            scores = np.full_like(scores, -np.inf)
-            scores[rules.forced_ends] = 0
+        scores = rules.sampling.adjusted(rules.constraints.biased(scores, ids), ids, generated)
+        source, is_last = sequence.source.ids or self._prompt, generated + 1 == self._limit
+        text = PartialText(ids, generated, self._forced, source, self._ends, is_last)
+        scores = rules.constraints.masked(scores, text)
         if rules.renormalizes or rules.beams == 1:
             scores = self._ops.numpy(self._ops.log_softmax(self._ops.array(scores)))
         return scores
@@ -191,6 +182,8 @@ class Search:
 
     def _continued(self, parents: list[int], live: list[Beam]) -> list[TokenSequence]:
         """A beam's first child takes its KV cache. The others copy that into a dropped beam's."""
+        if not self._keeps_cache:
+            return [self._restarted(beam) for beam in live]
         spares = (own for index, own in enumerate(self.sequences) if index not in parents)
         sequences = []
         for child, parent in enumerate(parents):
@@ -203,18 +196,30 @@ class Search:
             sequence.ids.append(beam.ids[-1])
         return sequences
 
+    def _restarted(self, beam: Beam) -> TokenSequence:
+        sequence = self._start()
+        sequence.ids += beam.ids
+        return sequence
+
 
 def searched(runner: Runner, searches: Iterable[Search], batch_size: int) -> Iterator[Search]:
-    """Runs the searches to their ends, in order, and takes each from `searches` only when it starts."""
+    """Runs the searches to their ends, in order, as many at once as `batch_size` and memory allow."""
     waiting, begun = iter(searches), deque[Search]()
+    free = runner.ops.free_memory()
+    budget = min(free / 2, _MOST_MEMORY)
     runner = runner.replaying()
+    following = next(waiting, None)
     while True:
         running = [search for search in begun if search.live]
         # Prompts are read a few at a time, and one long search holds back only so many results.
         if len(running) <= 0.75 * batch_size and len(begun) < 8 * batch_size:
-            admitted = list(islice(waiting, batch_size - len(running)))
-            running += [search for search in admitted if search.live]
-            begun += admitted
+            while following and len(running) < batch_size:
+                if running and sum(search.memory for search in [*running, following]) > budget:
+                    break
+                _check_fits(following, free)
+                running.append(following)
+                begun.append(following)
+                following = next(waiting, None)
         if not begun:
             return
         if sequences := [sequence for search in running for sequence in search.sequences]:
@@ -223,3 +228,11 @@ def searched(runner: Runner, searches: Iterable[Search], batch_size: int) -> Ite
                 search.advance(islice(predictions, len(search.sequences)))
         while begun and not begun[0].live:
             yield begun.popleft()
+
+
+def _check_fits(search: Search, free: float) -> None:
+    if search.memory > 0.9 * free:
+        raise InputError(
+            f"This search's KV caches would take {quantity(search.memory, 'B')}, and "
+            f"{quantity(free, 'B')} of memory is free. Use fewer beams or tokens."
+        )

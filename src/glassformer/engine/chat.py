@@ -2,11 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from ..core.edits import Edit, checked_edits, edits_of_each
+from ..support import checks
 from ..support.errors import TooLongError, warn
 from .generation import PrefixCache
+from .generation_config import with_defaults
 from .model import GenerateOptions, Model
 from .results import Completion, Piece
 
@@ -14,7 +16,8 @@ from .results import Completion, Piece
 class Chat:
     """A conversation. It keeps the messages and the KV cache, so a turn reads only new tokens.
 
-    The keywords are those of `Model.generate`, for every turn. `max_tokens` is 512 by default.
+    The keywords are those of `Model.generate`, for every turn. Those that are left out are as the
+    checkpoint's generation_config.json has them, and `max_tokens` is otherwise 512.
     With `truncate=True`, a conversation that outgrows the context goes on without its oldest turns.
     `template_arguments` go to the chat template, such as Qwen3's {"enable_thinking": False}.
     """
@@ -30,7 +33,9 @@ class Chat:
         model._reader.require_chat()
         self.messages = [] if system is None else [{"role": "system", "content": system}]
         self._model, self._prefix = model, PrefixCache()
-        self._options: GenerateOptions = {"max_tokens": 512, "bos": False, **options}
+        checks.keywords(options, GenerateOptions)
+        chosen = with_defaults(options, model._reader.search_settings, samples=True)
+        self._options = cast("GenerateOptions", {"max_tokens": 512, "bos": False, **chosen})
         self._template_arguments = dict(template_arguments or {})
 
     def __getstate__(self) -> dict[str, object]:

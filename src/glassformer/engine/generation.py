@@ -12,6 +12,7 @@ from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import is_list
 from ..text.streaming import TextStream
+from .generation_config import Constraints, PartialText
 from .prompts import PromptReader
 from .results import Completion, FinishCause, FinishReason, Piece
 from .running.batching import batches
@@ -19,6 +20,8 @@ from .running.runner import Runner
 from .running.sequences import Prediction, TokenSequence
 from .sampling import Sampler, Sampling
 from .traces.trace import Trace
+
+_UNCONSTRAINED = Constraints()
 
 
 class GenerationOptions(TypedDict, total=False):
@@ -39,6 +42,7 @@ class Generation:
     ignore_eos: bool = False
     cache: bool = True
     slide: bool = False
+    constraints: Constraints = _UNCONSTRAINED
     is_reply: bool = False  # to a chat's prompt
     is_continued: bool = False  # the reply starts from a prefilled beginning
     is_streamed: bool = True  # if not, only the last piece need have text
@@ -96,7 +100,10 @@ class Job:
         self._follows = prefix is not None and sample > 0
         seed = int.from_bytes(os.urandom(8)) if settings.seed is None else int(settings.seed)
         self._sampler = Sampler(seed, sample, [*sequence.source.ids, *self._ids])
-        self._is_plain = settings.sampling == Sampling() and not sequence.edits
+        self._is_constrained = settings.constraints != _UNCONSTRAINED
+        self._is_plain = settings.sampling == Sampling() and not (
+            sequence.edits or self._is_constrained
+        )
         special = reader.special_ids
         self._ends = special.ends
         if settings.is_reply:
@@ -156,8 +163,16 @@ class Job:
 
     def probabilities(self, prediction: Prediction) -> Floats:
         """What the next token is drawn from."""
-        logits, sampling = self._logits(prediction), self._settings.sampling
-        return sampling.probabilities(logits, self._ids, self._ops, len(self._logprobs))
+        logits, ids, generated = self._logits(prediction), self._ids, len(self._logprobs)
+        sampling, constraints = self._settings.sampling, self._settings.constraints
+        logits = sampling.adjusted(constraints.biased(logits, ids), ids, generated)
+        if self._is_constrained:
+            source = self.sequence.source.ids or ids[: self._prompt_length]
+            is_last = self._length_limit(generated + 1) is not None
+            forced = len(self._reader.opening[1:])
+            text = PartialText(ids, generated, forced, source, self._ends, is_last)
+            logits = constraints.masked(logits, text)
+        return sampling.distribution(logits, self._ops)
 
     def advance(self, prediction: Prediction) -> Piece:
         """Draw one token."""
@@ -172,9 +187,11 @@ class Job:
         self._context.append(token)
         self._logprobs.append(prediction.logprob(token))
 
-        cause = self._limit_reached(token)
-        if cause != "end_of_text":
+        cause = self._length_limit(len(self._logprobs))
+        if token not in self._ends or self._settings.ignore_eos:
             self._unwritten.append(token)
+        elif not (cause and self._settings.constraints.forced_ends):
+            cause = "end_of_text"
         is_needed = cause or self._settings.is_streamed or self._settings.stops
         text = self._write(final=cause is not None) if is_needed else ""
         if self._text.stopped:
@@ -185,7 +202,7 @@ class Job:
         elif len(self._context) > context:
             self._context = (self._start + self._ids[-((context + 1) // 2) :])[-context:]
             self.sequence = self.sequence.restarted([])
-        elif not self._settings.cache:
+        elif self.sequence.cache.transient:
             self.sequence = self.sequence.restarted([])
         return make_piece(text, [token], self._logprobs[-1:], self.completion)
 
@@ -206,14 +223,12 @@ class Job:
         self._pieces.append(self._text.push(data, final=final))
         return self._pieces[-1]
 
-    def _limit_reached(self, token: int) -> FinishCause | None:
-        if token in self._ends and not self._settings.ignore_eos:
-            return "end_of_text"
-        if len(self._logprobs) == self._settings.max_tokens:
+    def _length_limit(self, generated: int) -> FinishCause | None:
+        """The limit that ends the text once it has that many new tokens, if any."""
+        if generated == self._settings.max_tokens:
             return "max_tokens"
-        if len(self._ids) > self._reader.config.context and not self._settings.slide:
-            return "context"
-        return None
+        is_full = self._prompt_length + generated > self._reader.config.context
+        return "context" if is_full and not self._settings.slide else None
 
     def _finish(self, cause: FinishCause) -> None:
         new = self._ids[self._prompt_length :]

@@ -78,14 +78,15 @@ def load(
             core that the process may use, up to `OMP_NUM_THREADS`.
         revision: A branch, tag or commit on the hub.
         device: For the torch backend: "cpu", "cuda", "cuda:1" or "mps".
-        bos: Whether calls put the start token before a prompt, unless they say otherwise.
+        bos: Whether calls put the start token before a prompt, unless they say otherwise. By
+            default they do if the model's tokenizer does.
     """
     ops = open_backend(backend, precision, threads, device)
     folder = locate_model(model, revision)
     family, config = read_family(folder)
     tensors = open_weights(folder, config)
     weights = family.read_weights(config, tensors)
-    tensors.warn_of_unused()
+    tensors.check_unused()
     if precision == "int8" and hasattr(family, "INT8_WARNING"):
         warn(family.INT8_WARNING)
     reader = replace(read_prompt_reader(folder, config), bos=bos)
@@ -100,19 +101,6 @@ def load(
     loaded._origin = origin = Origin(str(model), location, given, files)
     _LOADED[origin] = loaded
     return loaded
-
-
-def with_start_token(model: Model) -> Model:
-    """The same model, whose calls add the start token by default if its tokenizer does."""
-    if model._reader.bos is not None:
-        return model
-    reader = replace(model._reader, bos=model._reader.special_ids.expects_start)
-    return Model(model.name, model.revision, model._runner, reader, model._checkpoint)
-
-
-def expects_start(model: str, revision: str | None) -> bool:
-    folder = locate(model, "config", "tokenizer", revision=revision)
-    return read_prompt_reader(folder, read_family(folder)[1]).special_ids.expects_start
 
 
 def load_tokenizer(
@@ -163,9 +151,7 @@ def read_prompt_reader(
     names = read_token_names(settings, specials)
     put_first = getattr(tokenizer, "_put_first", None)
     if isinstance(config, EncoderDecoderConfig):
-        return _read_seq2seq_reader(
-            folder, config, tokenizer, put_first, settings.get("target_lang")
-        )
+        return _read_seq2seq_reader(folder, config, tokenizer, put_first, settings)
     if isinstance(config, MaskedConfig):
         return _read_masked_reader(folder, config, tokenizer, names, specials)
     if put_first is None and settings.get("add_bos_token"):
@@ -174,6 +160,10 @@ def read_prompt_reader(
     special_ids = read_special_ids(folder, config.vocab_size, defaults, names, specials, put_first)
     template = read_chat_template(folder, settings)
     chat = ChatTemplate(template, names, tokenizer) if template else None
+    start = None if special_ids.expects_start else special_ids.start
+    if chat and start is not None and chat.marks_turns_with(tokenizer.token_text(start)):
+        # Ordinary text is very surprising after a chat's marker, and usual after a document's end.
+        special_ids = replace(special_ids, start=specials.get("<|endoftext|>"))
     return PromptReader(
         tokenizer, config, special_ids, chat, search_settings=read_search_settings(folder)
     )
@@ -199,7 +189,11 @@ def _read_masked_reader(
 
 
 def _read_seq2seq_reader(
-    folder: Path, config: Config, tokenizer: Tokenizer, put_first: int | None, language: object
+    folder: Path,
+    config: Config,
+    tokenizer: Tokenizer,
+    put_first: int | None,
+    tokenizer_settings: Mapping[str, Any],
 ) -> Seq2SeqReader:
     search = read_search_settings(folder)
     settings = search.over(read_settings(folder).entries())
@@ -228,7 +222,7 @@ def _read_seq2seq_reader(
         source_tokenizer=source_tokenizer,
         source_opening=() if put_first is None else (put_first,),
         target_opening=tuple(opening),
-        directions=directions_of(tasks, list(pieces), language),
+        directions=directions_of(tasks, list(pieces), tokenizer_settings),
     )
 
 

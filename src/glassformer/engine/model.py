@@ -11,19 +11,20 @@ from typing import Any, Unpack, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.edits import Edit, EditsOfEach, Positions, edits_of_each, frozen
+from ..core.edits import Edit, EditsOfEach, Positions, edits_of_each, frozen, may_mix_positions
 from ..core.marks import marks_of, source_of
 from ..core.sae import Sae
 from ..core.taps import Tap
 from ..core.weights import Floats
 from ..support import checks
-from ..support.errors import InputError, warn
+from ..support.errors import InputError
 from ..support.foreign import as_python
 from ..support.lazy import lazy
 from ..text.chat_template import Message
 from .attached_sae import AttachedSae, with_sae
 from .beams import BeamOptions, BeamRules, Search, searched
 from .generation import Generation, GenerationOptions, Job, PrefixCache, generate, make_piece
+from .generation_config import Constraints, with_defaults
 from .named_weights import NamedWeights
 from .prompts import Prompt, PromptOptions, PromptReader, about_prompt
 from .results import Completion, Distribution, Logits, Piece, Scores
@@ -63,8 +64,9 @@ class Model:
 
     Keyword Args:
         edits: Changes to taps. For several prompts, also a function from a prompt's index to edits.
-        bos: Put the start token first. An empty prompt always starts from it.
-        special: Read the name of a special token in a text as that token. Default: False.
+        bos: Put the start token first. Default: if the model's tokenizer does, or an attached SAE
+            was trained with it. An empty prompt always starts from it.
+        special: Read the name of a special token in a text as that token. Default: True.
         truncate: Keep the end of a prompt that is longer than the context. Default: False.
     """
 
@@ -136,18 +138,20 @@ class Model:
         model._checkpoint = checkpoint
         return model
 
-    def with_sae(self, sae: Sae, error: bool = True) -> "Model":
+    def with_sae(self, sae: Sae, error: bool = True, check_fit: bool = True) -> "Model":
         """A new model that has the tap `<site>.sae.acts`, [pos, feature].
 
         With `error`, the reconstruction error is added back, so logits change only if features are
-        edited. Without it, the model continues from the reconstruction.
+        edited. Without it, the model continues from the reconstruction. With `check_fit`, an SAE
+        that explains under 20% of the variance on a short English text is refused.
         """
         self._reader.require_decoder_only("with_sae")
-        runner, attached = with_sae(self._runner, self._reader, sae, error, self._saes)
-        model = self._derived(f"{self.name} + SAE", runner, Model.with_sae, (self, sae, error))
+        runner, attached = with_sae(self._runner, self._reader, sae, error, check_fit, self._saes)
+        arguments = (self, sae, error, check_fit)
+        model = self._derived(f"{self.name} + SAE", runner, Model.with_sae, arguments)
         model._saes = {**self._saes, attached.tap: attached}
-        if sae.expects_start:
-            model._reader = replace(self._reader, sae_expects_start=True, _warned=set())
+        if sae.expects_start and self._reader.bos is None:
+            model._reader = replace(self._reader, bos=True)
         return model
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -211,6 +215,11 @@ class Model:
         checks.keywords(options, PassOptions)
         self._reader.refuse_masked("score")
         texts = self._reader.read_many(prompts, options)
+        if any(source_of(ids) and ids == self._reader.opening for ids in texts):
+            raise InputError(
+                "An encoder-decoder model scores a target, given a source, and this prompt has no "
+                "target. Pass gf.Seq2Seq(source, target)."
+            )
         scored = self._runner.logprobs(self._sequences(texts, _edits_in(options)))
         pairs = zip(texts, scored, strict=True)
         return [Scores(list(ids), logprobs, self.tokenizer) for ids, logprobs in pairs]
@@ -264,14 +273,18 @@ class Model:
     def generate(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Completion:
         """Continue the prompt. It takes the keywords of `next` too.
 
+        A decoder-only model samples. An encoder-decoder searches as its checkpoint's
+        generation_config.json says, up to that length, unless `temperature` or a filter is given.
+
         Keyword Args:
-            max_tokens: The most tokens to add. Default: 40.
+            max_tokens: The most tokens to add. Default for a decoder-only model: 40.
             presence_penalty: Subtracted once from the logit of each token generated so far.
             frequency_penalty: Subtracted once for each time that the token was generated.
             seed: The same seed gives the same text, alone or in any batch.
             stop: A string or several. The text ends before the first, even across tokens.
             ignore_eos: Continue past the end-of-text token. Default: False.
-            cache: False recomputes every step without the KV cache, with the same result.
+            cache: False recomputes every step without the KV cache, with the same result. So does an
+                `Apply` edit, unless it is `per_position`.
             slide: When the context is full, drop its older half and continue. Default: False.
             taps: Taps to record in the completion's `trace`.
             beams: Search for the likeliest text with this many beams, and do not sample. 1 is greedy.
@@ -283,8 +296,11 @@ class Model:
         return self.generate_many([prompt], **options)[0]
 
     def stream(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Iterator[Piece]:
-        """`generate`, one token at a time. The pieces join to the same text."""
-        return self._stream(prompt, options)
+        """`generate`, one token at a time. The pieces join to the same text.
+
+        A beam search knows its text only at the end, and gives it as one piece.
+        """
+        return self._stream(prompt, self._with_defaults(options))
 
     def chat_prompt(
         self,
@@ -306,7 +322,7 @@ class Model:
         )
         for name in template_arguments:
             if name not in template.variables:
-                warn(f"This model's chat template does not use {name}.")
+                raise InputError(f"This model's chat template does not use {name}. Leave it out.")
         return ids
 
     def generate_many(
@@ -317,6 +333,7 @@ class Model:
         Repeats of a prompt are separate samples, and share one pass over it.
         """
         batch_size = checks.whole("batch_size", batch_size, 1)
+        options = self._with_defaults(options)
         if options.get("beams") is not None:
             searches = self._searches(prompts, options)
             return [search.completion() for search in searched(self._runner, searches, batch_size)]
@@ -332,21 +349,38 @@ class Model:
         prefix: PrefixCache | None = None,
         is_continued: bool = False,
     ) -> Iterator[Piece]:
+        if options.get("beams") is not None:
+            if prefix:
+                raise InputError("A chat samples its replies, so it takes no beams.")
+            (search,) = searched(self._runner, self._searches([prompt], options), 1)
+            found = search.completion()
+            return iter([make_piece(found.text, found.ids, found.logprobs, found)])
         (job,) = self._jobs([prompt], options, prefix, is_continued)
         if job.completion:
             return iter([make_piece("", [], [], job.completion)])
         return generate(self._runner, [job], 1)
 
-    def _searches(self, prompts: Iterable[Prompt], options: GenerateOptions) -> list[Search]:
+    def _with_defaults(self, options: GenerateOptions) -> GenerateOptions:
         checks.keywords(options, GenerateOptions)
         self._reader.refuse_masked("generate")
+        reader, own = self._reader, self._reader.search_settings
+        if not reader.opening and options.get("beams") is None:
+            return options
+        longest = Generation.max_tokens
+        if reader.opening:
+            longest = own.size("max_length", self.config.context) - len(reader.opening)
+        chosen = with_defaults(options, own, samples=False, forced=len(reader.opening[1:]))
+        return cast("GenerateOptions", {"max_tokens": longest} | chosen)
+
+    def _searches(self, prompts: Iterable[Prompt], options: GenerateOptions) -> list[Search]:
         unusable = [name for name in _NOT_WITH_BEAMS if options.get(name)]
         if unusable or options.get("cache") is False:
-            raise InputError(f"beams cannot go with {(unusable or ['cache=False'])[0]}.")
+            raise InputError(
+                f"beams cannot go with {(unusable or ['cache=False'])[0]}. To decode without them, "
+                "give no beams, and a temperature such as 0."
+            )
         reader, edits = self._reader, _edits_in(options)
-        max_tokens = options.get("max_tokens", Generation.max_tokens)
-        chosen = cast("BeamOptions", checks.only(options, BeamOptions))
-        rules = BeamRules.of(reader.search_settings, chosen, max_tokens, reader.sampling(options))
+        rules = BeamRules.of(reader, reader.search_settings, options)
         texts = reader.read_many(prompts, options)
         searches = []
         for index, ids in enumerate(texts):
@@ -362,10 +396,6 @@ class Model:
         is_continued: bool = False,
         is_streamed: bool = True,
     ) -> list[Job]:
-        checks.keywords(options, GenerateOptions)
-        self._reader.refuse_masked("generate")
-        if options.get("beams") is not None:
-            raise InputError("beams cannot stream, as the best text is known only at the end.")
         if searching := [name for name in ("length_penalty", "early_stopping") if name in options]:
             raise InputError(f"{searching[0]} has an effect only with beams.")
         runner = self._runner
@@ -373,6 +403,8 @@ class Model:
         edits = _edits_in(options)
         chosen = checks.only(options, GenerationOptions)
         chosen |= {"is_reply": earlier is not None, "is_continued": is_continued}
+        if earlier or reader.opening:
+            chosen["constraints"] = Constraints.of(reader.search_settings, reader.special_ids.ends)
         settings = Generation(reader.sampling(options), **chosen, is_streamed=is_streamed)
         record = runner.taps(taps) if (taps := as_python(options.get("taps"))) else []
         texts = reader.read_many(prompts, options)
@@ -389,9 +421,9 @@ class Model:
         for index, (text, reach) in enumerate(zip(texts, reaches, strict=True)):
             ids = (*source_of(text), -1, *text)
             with about_prompt(index, len(texts)):
-                sequence = runner.sequence(
-                    text, frozen(edits(index)), record, reach=reach, keep_cache=settings.cache
-                )
+                own = frozen(edits(index))
+                keeps_cache = settings.cache and not may_mix_positions(own)
+                sequence = runner.sequence(text, own, record, reach=reach, keep_cache=keeps_cache)
             if settings.slide and (record or sequence.depends_on_position):
                 raise InputError(
                     "slide moves positions, so it cannot go with taps or edits of them."

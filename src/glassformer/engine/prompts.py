@@ -41,7 +41,7 @@ _CUT_MARGIN = 256  # the most extra tokens that cutting a text short can give it
 
 class PromptOptions(TypedDict, total=False):
     bos: bool | None  # put the start token first
-    special: bool  # read "<|endoftext|>" in a text as that token
+    special: bool  # False reads "<|endoftext|>" in a text as its characters, not as that token
     truncate: bool  # keep the end of a prompt that is longer than the context
 
 
@@ -51,8 +51,7 @@ class PromptReader:
     config: Config
     special_ids: SpecialIds
     chat: ChatTemplate | None = None
-    bos: bool | None = None  # the model's default
-    sae_expects_start: bool = False
+    bos: bool | None = None  # what `load` was told
     search_settings: Settings = field(default=Settings({}), compare=False)  # the checkpoint's own
     _warned: set[str] = field(default_factory=set, compare=False)
 
@@ -93,18 +92,12 @@ class PromptReader:
     def read(self, prompt: Prompt, options: PromptOptions | None = None) -> list[int]:
         options = options or {}
         context, truncate = self.config.context, options.get("truncate")
+        special = options.get("special", True)
         if isinstance(prompt, str):
             if not truncate:
                 self.refuse_far_too_long(prompt)
-            if "special" not in options and self.chat and (name := self.special_name_in(prompt)):
-                self.warn_once(
-                    f"This prompt holds {name}, which is read as plain text. For a rendered chat "
-                    "template, pass special=True (--special), or use model.chat_prompt(messages)."
-                )
-            ids = self.tokenizer.encode(
-                prompt[-context * _MOST_CHARACTERS_PER_TOKEN :],
-                special=options.get("special", False),
-            )
+            text = prompt[-context * _MOST_CHARACTERS_PER_TOKEN :]
+            ids = self.tokenizer.encode(text, special=special)
         elif is_list(prompt) and not isinstance(prompt, Set):
             ids = list(as_python(prompt))
         elif isinstance(prompt, Seq2Seq):
@@ -113,16 +106,15 @@ class PromptReader:
             raise InputError(f"A prompt is a str or a list of token ids, not {prompt!r:.60}.")
         bos = options.get("bos")
         if bos is None:  # a chat's prompt, for one, has it already
-            bos = ids[:1] != [self.special_ids.start] and bool(ids) and self.default_bos()
+            bos = ids[:1] != [self.special_ids.start] and bool(ids) and self.default_bos
         start = [self.start_token()] if bos or not ids else []
         if (excess := len(start) + len(ids) - context) > 0:
             if not truncate:
                 raise self._too_long(f"{context + excess:,} tokens", str(context + excess))
             ids = ids[excess:]
         ids = start + self.checked(ids)
-        self.check_start(ids)
         if isinstance(prompt, MarkedText):
-            tokens = self.tokenizer.tokens(prompt, special=options.get("special", False))
+            tokens = self.tokenizer.tokens(prompt, special=special)
             return place_marks(prompt.marks, ids, len(start), prompt, tokens)
         if isinstance(prompt, MarkedIds):
             return place_marks(prompt.marks, ids, len(start), *self.spelled(ids))
@@ -146,20 +138,22 @@ class PromptReader:
         is_too_long = len(text) > context * _MOST_CHARACTERS_PER_TOKEN
         size = 8 * context
         while size < len(text) and not is_too_long:
-            is_too_long = len(self.tokenizer._quietly(text[:size])) > context + _CUT_MARGIN
+            is_too_long = (
+                len(self.tokenizer._quietly(text[:size], special=True)) > context + _CUT_MARGIN
+            )
             size *= 3
         if is_too_long:
             raise self._too_long(f"{len(text):,} characters", f"more than {context}")
 
-    def special_name_in(self, text: str) -> str | None:
-        """The name of a special token, such as <|endoftext|>, if the text holds one."""
-        return next((name for name in self.tokenizer._special_names() if name in text), None)
+    def special_names_in(self, text: str) -> list[str]:
+        """Those of the special tokens, such as <|endoftext|>, that the text holds."""
+        return [name for name in self.tokenizer._special_names() if name in text]
 
     def tokens_apart(self, text: str, cut: int) -> list[Token]:
-        """The text's tokens, of which none crosses the character at `cut`."""
-        rest = self.tokenizer._continuing.tokens(text[cut:])
+        """A plain text's tokens, of which none crosses the character at `cut`."""
+        rest = self.tokenizer._continuing.tokens(text[cut:], special=False)
         moved = [replace(token, start=token.start + cut, end=token.end + cut) for token in rest]
-        return self.tokenizer.tokens(text[:cut]) + moved
+        return self.tokenizer.tokens(text[:cut], special=False) + moved
 
     def checked(self, ids: Iterable[int]) -> list[int]:
         return [self._checked(token) for token in ids]
@@ -170,27 +164,13 @@ class PromptReader:
         sampling.check_fits(min(self.tokenizer.vocab_size, self.config.vocab_size))
         return sampling
 
-    def lost_text(self, text: str) -> str | None:
+    def lost_text(self, text: str, *, special: bool = False) -> str | None:
         """A sentence that says what of the text has no token, if anything."""
-        return self.tokenizer._loss(text)
+        return self.tokenizer._loss(text, special)
 
+    @property
     def default_bos(self) -> bool:
-        """The default for `bos`. It warns if the model expects a start token and gets none."""
-        if self.bos is None and self.special_ids.expects_start:
-            self.warn_once(
-                f"This model expects {self.tokenizer.token_text(self.start_token())} before a text, "
-                "and is worse without it. Pass bos=True, to this call or to gf.load; or bos=False to "
-                "go without."
-            )
-        return bool(self.bos)
-
-    def check_start(self, ids: Sequence[int]) -> None:
-        if self.sae_expects_start and list(ids[:1]) != [self.special_ids.start]:
-            self.warn_once(
-                "This SAE was trained on texts that begin with the start token, and this one does not. "
-                "The first token's features will be meaningless, and the others' may be off. Pass "
-                "bos=True."
-            )
+        return self.special_ids.expects_start if self.bos is None else self.bos
 
     def warn_once(self, message: str) -> None:
         if message not in self._warned:
@@ -204,7 +184,10 @@ class PromptReader:
 
     def start_token(self) -> int:
         if self.special_ids.start is None:
-            raise InputError("This model has no start token: give a prompt, and leave out bos.")
+            raise InputError(
+                "This model has no start token. Give a text to begin with, and use bos=False "
+                "(--no-bos). Scoring can start from another token, with --start-token."
+            )
         return self.special_ids.start
 
     def _checked(self, token: int) -> int:
@@ -248,7 +231,7 @@ def one_token(reader: PromptReader, given: object, role: str = "answer") -> int:
     tokenizer = reader.tokenizer
     if (piece := tokenizer._word_piece(given)) is not None:
         return piece
-    tokens = tokenizer.tokens(given, special=True)
+    tokens = tokenizer._quietly(given, special=True)
     spellings = (given.encode(), unicodedata.normalize("NFC", given).encode())
     if len(tokens) == 1 and tokens[0].bytes in spellings:
         return tokens[0].id
@@ -273,9 +256,7 @@ def answer_tokens(reader: PromptReader, text: str) -> list[int]:
     """The ids of an answer that may be several tokens, such as " New York"."""
     with suppress(InputError):
         return [one_token(reader, text)]
-    ids = reader.tokenizer._continuing.encode(text, special=True)
-    if len(ids) < 2:
-        return [one_token(reader, text)]
-    if f" {text}".encode() in reader.tokenizer._ids_by_bytes:
-        warn(f"The answer {text!r:.60} is {len(ids)} tokens. With its leading space, it is one.")
-    return reader.checked(ids)
+    if loss := reader.lost_text(text, special=True):
+        raise InputError(f"{text!r:.60} cannot be an answer. {loss}")
+    ids = reader.tokenizer._continuing.encode(text)
+    return reader.checked(ids) if len(ids) > 1 else [one_token(reader, text)]

@@ -80,11 +80,12 @@ class Sampling:
             logits[ids] -= self.presence_penalty + self.frequency_penalty * counts
         return logits
 
-    def probabilities(
-        self, logits: Floats, seen: Sequence[int], ops: Ops, generated: int = 0
-    ) -> Floats:
-        """[vocab] -> [vocab]. The other arguments are those of `adjusted`."""
-        logits = self.adjusted(logits, seen, generated)
+    def probabilities(self, logits: Floats, seen: Sequence[int], ops: Ops) -> Floats:
+        """[vocab] -> [vocab], after the tokens that have been `seen`."""
+        return self.distribution(self.adjusted(logits, seen), ops)
+
+    def distribution(self, logits: Floats, ops: Ops) -> Floats:
+        """The temperature and the filters, on logits that have been `adjusted`."""
         best = logits.argmax()  # or the first NaN
         if not math.isfinite(logits[best]):
             raise InputError("After the edits and penalties, the logits are not finite numbers.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,21 +12,31 @@ from ..engine.beams import Search, searched
 from ..engine.loading import load
 from ..engine.model import Model, reader_of, runner_of
 from ..engine.readers.seq2seq import Seq2SeqReader
+from ..lens.alignment import by_word
 from ..lens.heads import PATTERNS
-from ..lens.translation import DEFAULT_MODEL, Translator
+from ..lens.translation import DEFAULT_MODEL, Translation, Translator
 from ..support.errors import InputError
 from ..support.lazy import lazy
+from ..text.copying import SourceTokens
 from ..text.display import visible
 from ..tour import Stop
 from .view import View
 
 SENTENCE = "I get up at 6:30 in the morning."
 MOST_TOKENS = 48  # of the source and of the target
+_MOST_CHARACTERS = 40 * MOST_TOKENS
 _FORMULA = "queries from the target, keys and values from the source"
 _OFFER = (
     f"This page runs {DEFAULT_MODEL}, a real encoder-decoder. It is not on this machine yet: the "
     "download is 245 MB, and is kept for next time."
 )
+
+
+class _Searched(NamedTuple):
+    translator: Translator
+    source: SourceTokens
+    search: Search
+    translation: Translation
 
 
 class TranslatePage:
@@ -56,7 +66,7 @@ class TranslatePage:
             f"The encoder of {self._name} reads the whole sentence. Its decoder then writes the "
             "translation a token at a time, and looks back at the source through cross-attention."
         )
-        lost = reader.lost_text(source + (view.target or ""))
+        lost = reader.lost_text(view.target or "")
         return Stop([f"{lead} {lost}" if lost else lead], _FORMULA, form | data)
 
     def script(self, view: View, source: str) -> str:
@@ -67,24 +77,27 @@ class TranslatePage:
             "print(result.text)\nprint(result.alignment())\n"
         )
 
-    def _search(self, source: str, to: str, off: tuple[str, ...]) -> tuple[Translator, Search]:
+    def _search(self, source: str, to: str, off: tuple[str, ...]) -> _Searched:
         translator = Translator(self.model, to, {"edits": _edits(off), "max_tokens": MOST_TOKENS})
-        if not source.strip() or len(self.model.tokenizer.encode(source)) > MOST_TOKENS:
-            raise InputError(f"Type a sentence of up to {MOST_TOKENS} tokens.")
-        (search,) = searched(runner_of(self.model), [translator.search(source)], 1)
-        return translator, search
+        text = translator.split(source[: _MOST_CHARACTERS + 1])
+        is_short = len(source) <= _MOST_CHARACTERS and len(text.sentences) == 1
+        if not is_short or len(text.sentences[0].ids) > MOST_TOKENS:
+            raise InputError(f"Type one sentence, of up to {MOST_TOKENS} tokens.")
+        (tokens,) = text.sentences
+        (search,) = searched(runner_of(self.model), [translator.search(tokens)], 1)
+        return _Searched(translator, tokens, search, translator.joined(text, [search.completion()]))
 
     def _data(self, view: View, source: str) -> dict[str, Any]:
         model, tokenizer = self.model, self.model.tokenizer
-        translator, search = self._searched(source, view.to, tuple(view.off))
-        best = search.completion()
+        translator, tokens, search, best = self._searched(source, view.to, tuple(view.off))
         written = best.ids
         if view.target and view.target.strip():
-            written = [*tokenizer.encode(view.target.strip()), *reader_of(model).special_ids.ends]
+            own = tokenizer.encode(view.target.strip(), special=False)
+            written = [*own, *reader_of(model).special_ids.ends]
             if len(written) > MOST_TOKENS + 1:
                 raise InputError(f"Type a translation of up to {MOST_TOKENS} tokens.")
         edits = translator.edits
-        trace = model.trace(translator.prompt(source, written[:-1]), "*.pattern", edits=edits)
+        trace = model.trace(translator.prompt(tokens, written[:-1]), "*.pattern", edits=edits)
         stacks = {
             kind: np.stack([trace[tap.name] for tap in runner_of(model).taps(name)])
             for kind, name in PATTERNS.items()
@@ -93,10 +106,10 @@ class TranslatePage:
         patterns = {kind: stack[later].mean((0, 1)) for kind, stack in stacks.items()}
         if view.shown:
             kind, layer, head = view.shown.split(".")
-            runner_of(model).sequence(translator.prompt(source), _edits((view.shown,)))  # checks it
+            runner_of(model).sequence(translator.prompt(tokens), _edits((view.shown,)))  # checks it
             patterns[kind] = stacks[kind][int(layer), int(head)]
-        words = translator.by_word(patterns["cross"], source, written, "")
-        scores = model.score(translator.prompt(source, written), edits=edits)
+        words = by_word([translator.aligned(tokens, written, patterns["cross"])], "")
+        scores = model.score(translator.prompt(tokens, written), edits=edits)
 
         def labels(ids: Any) -> list[str]:
             return [visible(tokenizer.token_text(token)) for token in ids]
@@ -104,7 +117,7 @@ class TranslatePage:
         return {
             "text": best.text,
             "is_cut": best.finish_cause != "end_of_text",
-            "unedited": self._searched(source, view.to, ())[1].completion().text,
+            "unedited": self._searched(source, view.to, ()).translation.text,
             "words": {"target": words.rows, "source": words.columns, "shares": words.values},
             "tokens": {"source": labels(trace.source_ids), "target": labels(trace.ids)},
             "written": labels(written),

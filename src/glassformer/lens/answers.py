@@ -1,12 +1,13 @@
 """Each prompt's right and wrong tokens, from the forms in which users give them."""
 
+import math
 from collections.abc import Collection, Sequence, Set
 from typing import Any, NamedTuple, TypeAlias
 
-from ..engine.model import Model, reader_of
+from ..engine.model import Model, reader_of, runner_of
 from ..engine.prompts import answer_tokens
 from ..support import checks
-from ..support.errors import InputError, warn
+from ..support.errors import InputError
 from ..support.foreign import as_list, as_python, is_list
 from .arguments import Answer, one_token
 
@@ -24,9 +25,33 @@ class Expected(NamedTuple):
 
 def read_answers(model: Model, answers: Any, count: int, wants_pairs: bool) -> list[Expected]:
     """Each prompt's right and wrong ids. A single answer or pair applies to all prompts."""
+    return [_expected(model, entry) for entry in _for_each_prompt(answers, count, wants_pairs)]
+
+
+def refuse_missing_spaces(
+    model: Model, prompts: Sequence[list[int]], answers: Any, wants_pairs: bool
+) -> None:
+    """A word's token holds the space before it, and the same letters without one are another token."""
+    reader, runner = reader_of(model), runner_of(model)
+    for ids, entry in zip(
+        prompts, _for_each_prompt(answers, len(prompts), wants_pairs), strict=True
+    ):
+        for word in [entry] if _is_one(entry) else entry:
+            if not (isinstance(word, str) and word[:2].isalpha() and len(word) > 1):
+                continue
+            (prediction,) = runner.predict([runner.sequence(ids)], [1])
+            bare, spaced = (answer_tokens(reader, text)[0] for text in (word, f" {word}"))
+            if prediction.logits[spaced] - prediction.logits[bare] > math.log(100):
+                raise InputError(
+                    f"The answer {word!r:.60} lacks its space: {' ' + word!r:.60} is over 100 times as "
+                    f"likely here. Write that, or give the id {bare} for the token without a space."
+                )
+
+
+def _for_each_prompt(answers: Any, count: int, wants_pairs: bool) -> list[Any]:
     answers = as_python(answers)
     if _is_one(answers):
-        return [Expected(_ids(model, answers), None)] * count
+        return [answers] * count
     listed = list(map(as_python, as_list(answers, "a list of answers")))
     if len(listed) == 2 and all(map(_is_one, listed)):
         if count != 2 or wants_pairs:
@@ -37,16 +62,16 @@ def read_answers(model: Model, answers: Any, count: int, wants_pairs: bool) -> l
                 "each, or a list of pairs."
             )
     if count == 2 and isinstance(answers, tuple) and all(isinstance(e, list) for e in answers):
-        warn(
-            "These two lists are read as the two prompts' (right, wrong) pairs. If they are sets of "
-            "tokens, write them in braces; if they are the rights and the wrongs, zip them."
+        raise InputError(
+            "These two lists may be the two prompts' pairs, or the rights and the wrongs. Give a list "
+            "of (right, wrong) pairs. Write a set of tokens in braces."
         )
     if len(listed) != count:
         raise InputError(
             f"There are {count} prompts and {len(listed)} pairs of answers. A sweep needs as many of "
             "each, and at least one."
         )
-    return [_expected(model, entry) for entry in listed]
+    return listed
 
 
 def either_spelling(answers: Any, answer: Any, wrong: Any = None) -> Any:

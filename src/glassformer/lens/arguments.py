@@ -1,6 +1,6 @@
 """Checks of the arguments that several lenses take."""
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from ..engine import prompts
 from ..engine.model import Model, reader_of
@@ -17,12 +17,8 @@ def one_token(model: Model, answer: object) -> int:
     return prompts.one_token(reader_of(model), answer)
 
 
-def positions(model: Model, prompt: Prompt, pos: Any, options: PromptOptions) -> list[int]:
-    return positions_in(reader_of(model).read(prompt, options), pos)
-
-
 def one_position(model: Model, prompt: Prompt, pos: int | str, options: PromptOptions) -> int:
-    found = positions(model, prompt, pos, options)
+    found = positions_in(reader_of(model).read(prompt, options), pos)
     if len(found) > 1:
         raise InputError(f"pos must be one position here, and {pos!r} is {len(found)}.")
     return found[0]

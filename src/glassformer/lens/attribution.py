@@ -111,14 +111,17 @@ def attribute(
     """
     reader_of(model).require_decoder_only("attribute")
     checks.choice("by", by, ("layer", "head", "neuron"))
-    chosen = Metric.of_one_prompt(model, metric, either_spelling(answers, answer, wrong), "logit")
+    checks.keywords(options, PassOptions)
+    pos = one_position(model, prompt, pos, options)
+    before = reader_of(model).read(prompt, options)[: pos + 1]
+    answers = either_spelling(answers, answer, wrong)
+    chosen = Metric.of_one_prompt(model, metric, answers, "logit", before)
     if chosen.tokens is None or any(isinstance(side, list) for side in chosen.expected[0]):
         raise InputError(
             "Only one token's 'logit', or the 'logit_difference' of two, is a sum of parts. For "
             "another metric or a set of answers, use why or patch."
         )
     tokens = cast("list[int]", list(chosen.expected[0])[: 1 if chosen.name == "logit" else 2])
-    checks.keywords(options, PassOptions)
     runner, edits = runner_of(model), edits_of_each(options.get("edits"))(0)
     edited = [tap.name for tap in runner.taps(edit.tap for edit in edits)]
     taps = ["*embed", "*.attn.z", "*.mlp.post", "*_out", "*.scale", "ln_final.out", "*logits"]
@@ -127,7 +130,6 @@ def attribute(
         tap.name for tap in runner.taps(_applied(edits)) if tap.name.endswith(_DOWNSTREAM_TAPS)
     ]
     trace = model.trace(prompt, taps, **cast("PassOptions", {**options, "edits": edits}))
-    pos = one_position(model, prompt, pos, options)
     signs = np.array([1, -1][: len(tokens)])
     with np.errstate(invalid="ignore"):
         logit = float(trace.logits[pos, tokens].astype(np.float64) @ signs)

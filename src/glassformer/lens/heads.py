@@ -146,7 +146,7 @@ def head_scores(
     model: Model,
     kind: Literal["induction", "previous_token", "duplicate_token"] = "induction",
     *,
-    length: int = 50,
+    length: int | None = None,
     samples: int = 4,
     seed: int = 0,
     bos: bool = True,
@@ -154,13 +154,14 @@ def head_scores(
 ) -> Grid:
     """How much of each head's attention follows the pattern `kind`: [layer, head], from 0 to 1.
 
-    The model reads the start token and `length` random tokens twice. The score is the mean weight
-    over the second copy, in `samples` such sequences.
+    The model reads the start token and `length` random tokens twice: 50, or as many as fit its
+    context. The score is the mean weight over the second copy, in `samples` such sequences.
     """
     reader_of(model).require_decoder_only("head_scores")
     config = model.config
     checks.choice("kind", kind, _ATTENDS_TO)
-    length = checks.whole("length", length, 2, (config.context - 1) // 2)
+    longest = (config.context - 1) // 2
+    length = checks.whole("length", min(50, longest) if length is None else length, 2, longest)
     samples = checks.whole("samples", samples, 1)
     back = {"induction": length - 1, "duplicate_token": length, "previous_token": 1}[kind]
     queries = np.arange(length, 2 * length) + (1 if bos else 0)

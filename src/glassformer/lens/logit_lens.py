@@ -7,19 +7,22 @@ from typing import Any, Unpack
 import numpy as np
 
 from ..backends.numpy import NumpyOps
+from ..core.config import MaskedConfig
 from ..core.edits import Apply, Edit, Positions
-from ..core.marks import MarkedIds
+from ..core.marks import MASK
 from ..core.weights import Floats, Ints
-from ..engine.model import Model, PassOptions, runner_of
+from ..engine.model import Model, PassOptions, reader_of, runner_of
 from ..engine.prompts import Prompt
 from ..engine.results import Distribution
 from ..engine.running.sequences import Prediction
+from ..engine.traces.recording import positions_in
 from ..engine.unembedding import Translator, apply_translator
+from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_list
 from ..text.display import visible
 from .answers import Answers, either_spelling, spelled
-from .arguments import index, positions
+from .arguments import index
 from .display.grid import Grid
 from .metrics import Metric, MetricChoice
 
@@ -94,11 +97,26 @@ class LogitLens(Grid):
             logits[columns] = prediction.logits
         return logits
 
-    def distribution(self, depth: int = -1, column: int = -1) -> Distribution:
+    def distribution(self, depth: int = -1, column: int | None = None) -> Distribution:
+        """By default at the last column, or for a masked model at the mask."""
         model = self._streams.model
+        column = self._predicting_column() if column is None else column
         row = self.logits(depth)[index("column", column, len(self.columns))]
         ops = runner_of(model).ops
         return Distribution(ops.numpy(ops.softmax(ops.array(row))), model.tokenizer)
+
+    def _predicting_column(self) -> int:
+        streams = self._streams
+        sequence = runner_of(streams.model).sequence(streams.ids)
+        if sequence.masks is None:
+            return -1
+        (mask,) = sequence.predicting(1)
+        if mask not in streams.positions:
+            raise InputError(
+                f"A masked model predicts at its mask, which pos leaves out. Use pos={MASK!r}, or name "
+                "a column."
+            )
+        return streams.positions.index(mask)
 
     def _text(self, row: int, column: int) -> str:
         if self.centre is not None or (self.ids == self.ids[0, 0]).all():
@@ -139,15 +157,16 @@ def logit_lens(
         metric: As for `sweep`. By default one answer's probability, or a pair's logit difference.
         translators: For a tuned lens, a map to apply first to the stream that enters each block.
     """
+    checks.keywords(options, PassOptions)
+    ids = reader_of(model).read(prompt, options)
+    chosen = positions_in(ids, pos)
     answers = either_spelling(answers, answer)
     followed = None
     if answers is not None or metric is not None:
-        followed = Metric.of_one_prompt(model, metric, answers, "prob")
+        is_at_end = chosen[-1] == len(ids) - 1 and not isinstance(model.config, MaskedConfig)
+        followed = Metric.of_one_prompt(model, metric, answers, "prob", ids if is_at_end else None)
     trace = model.trace(prompt, ["blocks.0.resid_pre", "blocks.*.resid_post"], **options)
-    chosen = positions(model, prompt, pos, options)
-    streams = Streams.of(
-        model, MarkedIds(trace.ids, {}, trace.source_ids or ()), trace.edits, chosen, trace.values()
-    )
+    streams = Streams.of(model, ids, trace.edits, chosen, trace.values())
     if translators is not None:
         streams = streams.translated(as_list(translators, "a list of translators"))
     return lens_on(streams, followed)

@@ -13,7 +13,7 @@ from ..core.weights import Floats
 from ..engine.model import Model
 from ..support import checks
 from ..support.errors import InputError
-from .answers import Expected, Ids, read_answers, spelled
+from .answers import Expected, Ids, read_answers, refuse_missing_spaces, spelled
 
 # A name; or a function of the logits [vocab], then (right, wrong) or the prompt's index, or all four.
 MetricChoice: TypeAlias = str | Callable[..., Any]
@@ -33,7 +33,9 @@ class Metric:
         answers: Any,
         count: int,
         takes_phrases: bool = False,
+        prompts: Sequence[list[int]] = (),
     ) -> None:
+        """The answers are checked against any `prompts`, as what comes next."""
         self._function = choice if callable(choice) else None
         self.name = "" if callable(choice) else checks.choice("metric", choice, NAMES)
         self.quantity = (self.name or getattr(choice, "__name__", str(choice))).replace("_", " ")
@@ -41,7 +43,10 @@ class Metric:
         needs_wrong = self.name.endswith("difference")
         self.expected: list[Expected] = []
         if answers is not None:
-            self.expected = read_answers(model, answers, count, needs_wrong or callable(choice))
+            wants_pairs = needs_wrong or callable(choice)
+            self.expected = read_answers(model, answers, count, wants_pairs)
+            if prompts:
+                refuse_missing_spaces(model, prompts, answers, wants_pairs)
         elif self.name not in ("", "kl"):
             raise InputError(f"The metric {self.name!r} needs answers.")
         if needs_wrong and any(wrong is None for _, wrong in self.expected):
@@ -66,7 +71,11 @@ class Metric:
 
     @staticmethod
     def of_one_prompt(
-        model: Model, choice: MetricChoice | None, answers: Any, alone: str = "logprob"
+        model: Model,
+        choice: MetricChoice | None,
+        answers: Any,
+        alone: str = "logprob",
+        prompt: list[int] | None = None,
     ) -> "Metric":
         """By default a pair's logit difference, or the metric `alone` of a single answer."""
         if choice is None and answers is None:
@@ -74,7 +83,7 @@ class Metric:
         if choice is None:
             (expected,) = read_answers(model, answers, 1, True)
             choice = alone if expected.wrong is None else "logit_difference"
-        return Metric(model, choice, answers, 1)
+        return Metric(model, choice, answers, 1, prompts=[prompt] if prompt else ())
 
     def measure(self, logits: Floats, index: int = 0, reference: Any = None) -> float:
         """The metric as a float. A named metric is computed in float64.

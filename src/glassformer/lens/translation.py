@@ -1,32 +1,40 @@
-"""Translation by an encoder-decoder model, and which source word each of its words attends to."""
+"""Translation by an encoder-decoder model, a sentence at a time."""
 
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Unpack, cast
+from dataclasses import dataclass, field, replace
+from itertools import islice, pairwise, tee
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from ..core.edits import Edit, checked_edits, frozen
-from ..core.marks import source_of
 from ..core.weights import Floats
 from ..engine.beams import BeamOptions, BeamRules, Search, searched
+from ..engine.generation_config import with_defaults
 from ..engine.model import Model, reader_of, runner_of
 from ..engine.prompts import Seq2Seq, about_prompt
 from ..engine.readers.seq2seq import Direction, Seq2SeqReader
-from ..engine.results import FinishCause
-from ..engine.sampling import Sampling
+from ..engine.results import Completion, FinishCause
 from ..support import checks
 from ..support.errors import InputError, warn
 from ..support.foreign import as_list
 from ..support.progress import progress_bar
 from ..text import notebook
-from ..text.display import visible
+from ..text.copying import UNWRITABLE, SourceTokens, source_tokens, with_copies
+from ..text.sentences import is_wrapped, paragraphs, sentence_spans, unwrapped
 from ..text.tokenizer import checked_text
+from .alignment import TokenAlignment, by_word
 from .display.grid import Grid
 
 DEFAULT_MODEL = "google-t5/t5-small"
+
+# The letters that T5 writes as its unknown token, each with a spelling that it has tokens for.
+_LOOK_ALIKES = {
+    "de": {"Ä": "ä", "Ö": "ö"},
+    "fr": {"À": "à", "Â": "â", "Ç": "ç", "Ê": "ê", "Ô": "ô", "ë": "e", "ï": "i", "œ": "oe"},
+    "ro": {"Ş": "ş", "Ţ": "ţ"},
+}
 
 
 class TranslateOptions(BeamOptions, total=False):
@@ -34,15 +42,24 @@ class TranslateOptions(BeamOptions, total=False):
     edits: Edit | Iterable[Edit]
 
 
+class SplitText(NamedTuple):
+    """A text's sentences, and what stands before, between and after them, which is kept as it is."""
+
+    text: str
+    sentences: list[SourceTokens]
+    gaps: list[str]
+
+
 @dataclass(frozen=True)
 class Translation:
-    """`ids` and `logprobs` cover every token that was written, with the end token."""
+    """`ids` and `logprobs` cover every token that was written, with each sentence's end token."""
 
     source: str
     text: str
     ids: list[int]
     logprobs: list[float]
     finish_cause: FinishCause
+    _sentences: list[tuple[SourceTokens, list[int]]] = field(compare=False, repr=False)
     _translator: "Translator" = field(compare=False, repr=False)
 
     def alignment(self) -> Grid:
@@ -52,7 +69,11 @@ class Translation:
         and the special tokens are left out, and each row is scaled to sum to 1. Attention is not a
         true alignment: the encoder has mixed each word with its neighbours.
         """
-        return self._translator.alignment(self.source, self.ids)
+        if not self._sentences:
+            raise InputError("A text with no words has no alignment.")
+        blocks = self._translator.aligning_blocks
+        title = f"Cross-attention, over all heads of decoder blocks {blocks[0]} to {blocks[-1]}"
+        return by_word([self._translator.aligned(*own) for own in self._sentences], title)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Save the alignment's figure as .svg, .png or .pdf."""
@@ -78,79 +99,113 @@ class Translator:
             )
         self.model, self._reader = model, reader
         self._direction = _direction(reader, to)
+        self._prefix = reader.source_tokenizer.encode(self._direction.prefix.strip())
         own = reader.search_settings.but(**self._direction.settings)
+        beams = own.size("num_beams", 1) if options.get("beams") is None else options["beams"]
+        self._options = with_defaults({**options, "beams": beams}, own, samples=False)
         longest = own.size("max_length", model.config.context) - len(reader.opening)
-        chosen = cast("BeamOptions", checks.only(options, BeamOptions))
-        self.rules = BeamRules.of(own, chosen, options.get("max_tokens", longest), Sampling())
+        self._rules = BeamRules.of(reader, own, {"max_tokens": longest} | self._options)
         self.edits = frozen(checked_edits(options.get("edits")))
 
-    def prompt(self, text: str, target: str | Sequence[int] = "") -> list[int]:
-        return self._reader.read(
-            Seq2Seq(self._direction.prefix + checked_text(text).strip(), target)
-        )
+    def split(self, text: str) -> SplitText:
+        """A line break ends a sentence, unless the lines of its paragraph look wrapped."""
+        lines: list[str] = []
+        for _, own in paragraphs(checked_text(text).splitlines()):
+            lines += [unwrapped(own)] if any(is_wrapped(*pair) for pair in pairwise(own)) else own
+        sentences, gaps = [], [""]
+        for line in lines:
+            done = 0
+            for start, end in sentence_spans(line, self._direction.source_language):
+                tokens = source_tokens(line[start:end], self._reader.source_tokenizer)
+                if tokens.has_words:
+                    self.prompt(tokens)  # refuses one that is too long
+                    sentences.append(tokens)
+                    gaps[-1] += line[done:start]
+                    gaps.append("")
+                    done = end
+            gaps[-1] += line[done:] + "\n"
+        gaps[0] = gaps[0].lstrip()
+        gaps[-1] = gaps[-1].rstrip()
+        return SplitText(text, sentences, gaps)
 
-    def search(self, text: str) -> Search:
-        search = Search(
-            runner_of(self.model), self._reader, self.prompt(text), self.edits, self.rules
-        )
-        if not text.strip():
-            search.skip()
-        return search
+    def prompt(self, source: SourceTokens, target: Sequence[int] = ()) -> list[int]:
+        return self._reader.read(Seq2Seq([*self._prefix, *source.ids], target))
 
-    def each(self, texts: Iterable[str], batch_size: int) -> Iterator[Translation]:
+    def search(self, source: SourceTokens) -> Search:
+        rules = self._rules
+        if "max_tokens" not in self._options:  # the checkpoint's limit is for usual sentences
+            rules = replace(rules, max_tokens=max(rules.max_tokens, 2 * len(source.ids)))
+        return Search(runner_of(self.model), self._reader, self.prompt(source), self.edits, rules)
+
+    def each(self, texts: Iterable[SplitText], batch_size: int) -> Iterator[Translation]:
         """In order. Only the texts in hand are held, so there may be any number."""
-        begun = deque[str]()
-
-        def searches() -> Iterator[Search]:
-            for text in texts:
-                begun.append(text)
-                yield self.search(text)
-
         batch_size = checks.whole("batch_size", batch_size, 1, 1024)
-        for search in searched(runner_of(self.model), searches(), batch_size):
-            found = search.completion()
-            text = found.text.strip()
-            yield Translation(
-                begun.popleft(), text, found.ids, found.logprobs, found.finish_cause, self
-            )
+        to_search, to_join = tee(texts)
+        searches = (self.search(sentence) for text in to_search for sentence in text.sentences)
+        found = searched(runner_of(self.model), searches, batch_size)
+        for text in to_join:
+            own = islice(found, len(text.sentences))
+            yield self.joined(text, [search.completion() for search in own])
+
+    def joined(self, text: SplitText, completions: Sequence[Completion]) -> Translation:
+        parts = text.gaps[:1]
+        for source, found, gap in zip(text.sentences, completions, text.gaps[1:], strict=True):
+            written = found.text
+            if source.unknown or self.model.tokenizer.unknown_id in found.ids:
+                written = "".join(self.aligned(source, found.ids).target)
+            parts += [written.strip(), gap]
+        cuts = (found.finish_cause for found in completions if found.finish_reason == "length")
+        return Translation(
+            source=text.text,
+            text="".join(parts),
+            ids=[token for found in completions for token in found.ids],
+            logprobs=[logprob for found in completions for logprob in found.logprobs],
+            finish_cause=next(cuts, "end_of_text"),
+            _sentences=[
+                (s, found.ids) for s, found in zip(text.sentences, completions, strict=True)
+            ],
+            _translator=self,
+        )
 
     @property
     def aligning_blocks(self) -> range:
         """Earlier blocks attend widely, or to the end token."""
         return range(self.model.config.n_layers // 2, self.model.config.n_layers)
 
-    def alignment(self, text: str, written: Sequence[int]) -> Grid:
-        if not text.strip() or not set(written) - self._reader.special_ids.ends:
-            raise InputError("An empty text has no alignment.")
-        blocks = self.aligning_blocks
-        taps = [f"blocks.{layer}.cross_attn.pattern" for layer in blocks]
-        trace = self.model.trace(self.prompt(text, written[:-1]), taps, edits=self.edits)
-        pattern = np.mean([trace[tap] for tap in taps], (0, 1))
-        title = f"Cross-attention, over all heads of decoder blocks {blocks[0]} to {blocks[-1]}"
-        return self.by_word(pattern, text, written, title)
-
-    def by_word(self, pattern: Floats, text: str, written: Sequence[int], title: str) -> Grid:
-        """Sums cross-attention, [query, key], by words. A token's query is the position before it."""
-        reader, spell = self._reader, self.model.tokenizer.token_text
-        first = len(reader.source_opening) + len(
-            reader.source_tokenizer.encode(self._direction.prefix.strip())
-        )
-        source = source_of(self.prompt(text))[first:-1]
+    def aligned(
+        self, source: SourceTokens, written: Sequence[int], pattern: Floats | None = None
+    ) -> TokenAlignment:
+        """By this cross-attention, [query, key], or else by the mean over `aligning_blocks`."""
+        reader, tokenizer = self._reader, self.model.tokenizer
+        if pattern is None:
+            taps = [f"blocks.{layer}.cross_attn.pattern" for layer in self.aligning_blocks]
+            trace = self.model.trace(self.prompt(source, written[:-1]), taps, edits=self.edits)
+            pattern = np.asarray(np.mean([trace[tap] for tap in taps], (0, 1)))
         target = [token for token in written if token not in reader.special_ids.ends]
-        pattern = pattern[len(reader.opening) - 1 :, first:-1]
-        pattern = pattern / np.maximum(pattern.sum(1, keepdims=True), np.float32(1e-30))
-        rows, columns = (_words(list(map(spell, ids))) for ids in (target, source))
-        values = [[pattern[row, column].sum(1).mean() for column in columns] for row in rows]
-        decode = self.model.tokenizer.decode
-        return Grid(
-            values=np.array(values, np.float32).reshape(len(rows), len(columns)),
-            title=title,
-            quantity="share of attention",
-            row_axis="target word",
-            rows=[visible(decode(target[word]).strip()) for word in rows],
-            column_axis="source word",
-            columns=[visible(decode(source[word]).strip()) for word in columns],
+        # A token's query is the position before it.
+        queries = pattern[len(reader.opening) - 1 :][: len(target) or 1]
+        shares = queries[:, len(reader.source_opening) + len(self._prefix) : -1]
+        slots = [i for i, token in enumerate(target) if token == tokenizer.unknown_id]
+        texts = list(map(tokenizer.token_text, target)) or [""]
+        texts = with_copies(texts, slots, source, shares)
+        for slot in slots:
+            if texts[slot] == UNWRITABLE:
+                texts[slot] = self._missing_letter(source, target, slot)
+        return TokenAlignment(texts, source.texts, shares)
+
+    def _missing_letter(self, source: SourceTokens, target: Sequence[int], slot: int) -> str:
+        """The letter whose look-alike the model finds likeliest in the place of this unknown token."""
+        tokenizer, letters = self.model.tokenizer, _LOOK_ALIKES.get(self._direction.language, {})
+        letters = {own: alike for own, alike in letters.items() if self._reader.lost_text(own)}
+        if not letters:
+            return UNWRITABLE
+        pieces = list(map(tokenizer.token_text, target))
+        texts = (
+            "".join([*pieces[:slot], alike, *pieces[slot + 1 :]]) for alike in letters.values()
         )
+        prompts = [self.prompt(source, tokenizer.encode(text)) for text in texts]
+        totals = [scores.total for scores in self.model.score_many(prompts, edits=self.edits)]
+        return list(letters)[int(np.argmax(totals))]
 
 
 def translate(
@@ -162,26 +217,35 @@ def translate(
     progress: bool | None = None,
     **options: Unpack[TranslateOptions],
 ) -> list[Translation]:
-    """Translate each text, which should be a sentence or two, by beam search.
+    """Translate each text by beam search, a sentence at a time.
+
+    Text that the model has no token for, such as an emoji or `{name}`, is copied through.
 
     Args:
         to: The language's code, such as "de". It may be left out if the model knows only one.
-        **options: `beams`, `length_penalty`, `early_stopping` and `max_tokens`, as for
-            `Model.generate`, but by default the checkpoint's own; and `edits`.
+        **options: `beams`, `length_penalty`, `early_stopping` and each sentence's `max_tokens`, as
+            for `Model.generate`, but by default the checkpoint's own; and `edits`.
     """
     translator = Translator(model, to, options)
     listed = [texts] if isinstance(texts, str) else as_list(texts, "a list of texts")
+    split = []
     for index, text in enumerate(listed):
         with about_prompt(index, len(listed)):
-            translator.prompt(text)
+            split.append(translator.split(text))
     results: list[Translation] = []
     with progress_bar("Translating", len(listed), "text", progress) as bar:
-        for result in translator.each(listed, batch_size):
-            if result.finish_cause != "end_of_text":
-                warn(f"Translation {len(results)} was cut short, after {len(result.ids):,} tokens.")
+        for result in translator.each(split, batch_size):
+            warn_of_gaps(result, f"Translation {len(results)}")
             results.append(result)
             bar.update()
     return results
+
+
+def warn_of_gaps(result: Translation, name: str) -> None:
+    if result.finish_cause != "end_of_text":
+        warn(f"{name} was cut short, after {len(result.ids):,} tokens.")
+    if result.text.count(UNWRITABLE) > result.source.count(UNWRITABLE):
+        warn(f"{name} has {UNWRITABLE} in the place of a character that the model cannot write.")
 
 
 def _direction(reader: Seq2SeqReader, to: str | None) -> Direction:
@@ -197,16 +261,3 @@ def _direction(reader: Seq2SeqReader, to: str | None) -> Direction:
         known = checks.listing(sorted(directions), "and")
         raise InputError(f"{problem}. This model translates to {known}.")
     return directions[to]
-
-
-def _words(tokens: Sequence[str]) -> list[slice]:
-    """A word begins at a space. Punctuation at its end is a word of its own."""
-    starts = []
-    for index, token in enumerate(tokens):
-        is_last = index + 1 == len(tokens) or tokens[index + 1].startswith(" ")
-        is_closing = is_last and not any(map(str.isalnum, token)) and tokens[index - 1].strip()
-        if index == 0 or token.startswith(" ") or is_closing:
-            starts.append(index)
-    return [
-        slice(start, end) for start, end in zip(starts, [*starts[1:], len(tokens)], strict=False)
-    ]

@@ -12,7 +12,7 @@ import numpy as np
 from ..core.config import MaskedConfig, Settings
 from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, Joined, Linear, Norm, Tensors, Unembedding, Vector
+from ..core.weights import Embedding, Ints, Joined, Linear, Norm, Tensors, Unembedding, Vector
 from . import marian
 from .layers import Attention, Mlp, layer_norm
 from .reading import ACTIVATIONS, read_tables, skip_copies
@@ -43,12 +43,20 @@ def forward(w: Weights, run: Run) -> Array:
 
 
 def embed(w: Weights, run: Run) -> Array:
-    """The whole text counts as the first sentence of a pair."""
+    """A vector for each token, for which sentence of a pair it is in, and for where it stands."""
     x = run.tap("embed", run.ops.embed(run.ids, w.embed))
     if w.type_embed:
-        x = x + run.tap("type_embed", run.ops.embed(np.zeros_like(run.ids), w.type_embed))
+        types = np.concatenate([token_types(alone.ids) for _, alone in run.sequences()])
+        types = np.minimum(types, w.type_embed.weight.shape[0] - 1)  # RoBERTa has only one
+        x = x + run.tap("type_embed", run.ops.embed(types, w.type_embed))
     x = x + run.tap("pos_embed", run.ops.embed(run.positions + w.first_position, w.pos_embed))
     return layer_norm(x, w.ln_embed, run.at("ln_embed"))
+
+
+def token_types(ids: Ints) -> Ints:
+    """0 up to the first [SEP], and 1 after it. A prompt's last token is always [SEP]."""
+    first_separator = np.argmax(ids == ids[-1])
+    return np.where(np.arange(len(ids)) > first_separator, 1, 0)
 
 
 def unembed(x: Array, w: Weights, run: Run) -> Array:

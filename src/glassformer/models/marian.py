@@ -199,9 +199,8 @@ def read_weights(config: MarianConfig, tensors: Tensors) -> Weights:
         ln1, ln2 = (read_norm(config, tensors, f"{n}_layer_norm") for n in (own, f"{h}.final"))
         return Block(attn, ln1, cross, ln_cross, Mlp(up, down, config.activation), ln2)
 
-    shape = (config.vocab_size, d)
-    tokens, unembedding = read_tables(config, tensors, config.tied, f"{root}shared.weight")
-    skip_copies(tensors, [f"{root}{stack}.embed_tokens.weight" for stack in stacks], *shape)
+    shared, copies = f"{root}shared.weight", [f"{root}{s}.embed_tokens.weight" for s in stacks]
+    tokens, unembedding = read_tables(config, tensors, config.tied, shared, copies=copies)
     if config.family == "marian":
         sinusoid_tables = [f"{root}{stack}.embed_positions.weight" for stack in stacks]
         skip_copies(tensors, sinusoid_tables, config.context, d)

@@ -25,12 +25,18 @@ ACTIVATIONS: dict[str, Activation] = {
 
 
 def read_tables(
-    config: Config, tensors: Tensors, tied: bool, embed_name: str, head: str = "lm_head.weight"
+    config: Config,
+    tensors: Tensors,
+    tied: bool,
+    embed_name: str,
+    head: str = "lm_head.weight",
+    copies: Sequence[str] = (),
 ) -> tuple[Embedding, Unembedding]:
-    """The embedding, and the unembedding named `head`. Tied ones are saved under either name."""
+    """The embedding, and the unembedding named `head`. A tied table is saved under any of its names."""
     shape = (config.vocab_size, config.d_model)
-    if tied and head in tensors and embed_name not in tensors:
-        embed_name = head
+    names = [embed_name, *copies, *([head] if tied else [])]
+    embed_name = next((name for name in names if name in tensors), embed_name)
+    skip_copies(tensors, copies, *shape)
     tokens = tensors.get(embed_name, *shape)
     if head != embed_name and (not tied or head in tensors):
         return Embedding(tokens), Unembedding(tensors.get(head, *shape))
@@ -38,7 +44,7 @@ def read_tables(
 
 
 def skip_copies(tensors: Tensors, names: Sequence[str], *shape: int) -> None:
-    """Some checkpoints hold these, and no pass needs them. Reading them avoids a warning."""
+    """Some checkpoints hold these, and no pass needs them. Reading them marks them as known."""
     for name in names:
         if name in tensors:
             tensors.get(name, *shape)

@@ -179,9 +179,8 @@ def read_weights(config: T5Config, tensors: Tensors) -> Weights:
         bias = RelativeBias(Embedding(table), offsets)
         return tuple(read_block(stack, n, bias) for n in range(count)), norm(f"{stack}.final_")
 
-    tokens, unembedding = read_tables(config, tensors, config.tied, "shared.weight")
-    tables = [f"{stack}.embed_tokens.weight" for stack in ("encoder", "decoder")]
-    skip_copies(tensors, tables, config.vocab_size, d)
+    copies = [f"{stack}.embed_tokens.weight" for stack in ("encoder", "decoder")]
+    tokens, unembedding = read_tables(config, tensors, config.tied, "shared.weight", copies=copies)
     skip_copies(
         tensors, [bias_name.format("decoder", "1.EncDecAttention")], config.n_buckets, heads
     )

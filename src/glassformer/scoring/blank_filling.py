@@ -35,7 +35,7 @@ def fill(masked: Masked, probe: Probe, context: str, target: str | None, top: in
     """The list has only words of one token."""
     model, reader, runner = masked.model, masked.reader, runner_of(masked.model)
     is_spaced = context[: the_blank(context)][-1:].isspace()
-    prompt = reader.read(context)
+    prompt = reader.read(context, {"special": False})
     (prediction,) = runner.predict([runner.sequence(prompt, probe.edits)], [1])
     vocabulary = vocabulary_of(model)
     tokens = vocabulary.word_beginnings
@@ -46,8 +46,9 @@ def fill(masked: Masked, probe: Probe, context: str, target: str | None, top: in
         ClozeWord(model.tokenizer.token_text(token).strip(), math.exp(prediction.logprob(token)))
         for token in best
     ]
-    hidden = model.tokenizer.encode(f" {target}" if is_spaced else target) if target else []
-    if not hidden:
+    spelled = f" {target}" if is_spaced else target
+    hidden = model.tokenizer.encode(spelled, special=False) if target and spelled else []
+    if not hidden or reader.lost_text(target or ""):
         return Cloze(context, words, target, math.nan, None)
     if len(hidden) == 1:
         rank = best.index(hidden[0]) + 1 if hidden[0] in best else None

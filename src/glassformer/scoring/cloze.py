@@ -11,7 +11,7 @@ from ..support.errors import warn
 from ..tables import frames
 from ..tables.options import FileOptions
 from ..tables.reading import plain_table, read_table
-from ..tables.table import Column, Table
+from ..tables.table import Column, Table, folded
 from ..tables.writing import Output
 from .blank_filling import fill, the_blank
 from .jobs import Columns, File, Models, TableJob, Values, listed, opened_all, write_table
@@ -25,6 +25,8 @@ from .word_search import MOST_WORDS, WordSearch
 from .words import WordScorer
 
 CONTEXT_NAMES = ("context", "frame", "stem", "prefix")
+# The context and the target in the known-facts probes of Meng et al. (2022), and in LAMA.
+_PROBE_COLUMNS = {"prompt": "attribute", "masked_sentences": "obj_label"}
 
 
 class ClozeOptions(TypedDict, total=False):
@@ -33,6 +35,7 @@ class ClozeOptions(TypedDict, total=False):
     start_token: str | int | None
     leading_space: bool
     join: Literal["auto", "space", "none"]
+    verbatim: bool
     edits: Edits
 
 
@@ -55,8 +58,8 @@ def cloze(
     Args:
         target: A word to look up. Its probability is 2 to the power of minus its `surprisal_corrected`.
         top: How many words to return, at most 1,000.
-        **options: `correction`, `bos`, `start_token`, `leading_space`, `join` and `edits`, as in
-            `surprisal`.
+        **options: `correction`, `bos`, `start_token`, `leading_space`, `join`, `verbatim` and
+            `edits`, as in `surprisal`.
     """
     checks.keywords(options, ClozeOptions)
     scorer = WordScorer(model, **options)
@@ -126,6 +129,12 @@ class _ClozeJob(TableJob):
         options: ClozeOptions,
     ) -> None:
         self._top = checks.whole("top", top, 1, MOST_WORDS)
+        names = list(map(folded, table.columns))
+        probe = next((name for name in _PROBE_COLUMNS if name in names), None)
+        if probe and not contexts and set(CONTEXT_NAMES).isdisjoint(names):
+            contexts = [probe]
+            if target is None and _PROBE_COLUMNS[probe] in names:
+                target = _PROBE_COLUMNS[probe]
         before = [table.column(name) for name in contexts]
         before = before or [table.text_column(None, CONTEXT_NAMES, "context", "--context-column")]
         targets = [] if target is None else [table.column(target)]
@@ -134,7 +143,14 @@ class _ClozeJob(TableJob):
             added += [f"word_{rank}", f"probability_{rank}"]
         names = [table.columns[column] for column in before]
         settings = {"context_column": names, "text_column": target, "top": self._top}
-        stimuli = Stimuli(table, targets, before, strip=options.get("join") != "none", blanks=True)
+        stimuli = Stimuli(
+            table,
+            targets,
+            before,
+            verbatim=bool(options.get("verbatim")),
+            strip=options.get("join") != "none",
+            blanks=True,
+        )
         if not any(any(stimulus.contexts) for stimulus in stimuli):
             warn(
                 f"{table.name} has no text in {names[0]!r}, so every word is guessed from nothing."
@@ -169,13 +185,15 @@ class _ClozeJob(TableJob):
 
 
 def _joined(scorer: WordScorer, stimulus: Stimulus) -> str:
-    return compose(stimulus.contexts, "", join=scorer.join, leading_space=False).text
+    return compose(
+        scorer.as_read(stimulus.contexts), "", join=scorer.join, leading_space=False
+    ).text
 
 
 def _clozes(scorer: WordScorer, top: int, batch: Sequence[Stimulus]) -> Iterator[Cloze]:
     if isinstance(scorer.reading, Masked):
         for stimulus in batch:
-            given = stimulus.texts[0] if stimulus.texts else None
+            given = scorer.as_read(stimulus.texts)[0] if stimulus.texts else None
             yield fill(scorer.reading, scorer.probe, _joined(scorer, stimulus), given, top)
         return
     # A context often recurs, for each response or participant.

@@ -67,7 +67,8 @@ class TableJob(ABC):
         if len(self.models) > 1:
             self.added = [*common, *(f"{n}_{label}" for label in self.models for n in measured)]
         self.runs: list[dict[str, object]] = []  # each model that has scored, with its settings
-        review_joins(stimuli, checks.choice("join", options.get("join", "auto"), JOINS))
+        join = checks.choice("join", options.get("join", "auto"), JOINS)
+        review_joins(stimuli, join, bool(options.get("verbatim")))
 
     def scorer(self, model: Model) -> WordScorer:
         return WordScorer(model, **self._options)

@@ -151,7 +151,10 @@ class _PairsJob(TableJob):
             table.text_column(bad, BAD_NAMES, "bad sentence", "--bad"),
         ]
         strip = not (contexts and options.get("join") == "none")
-        stimuli = Stimuli(table, members, [table.column(name) for name in contexts], strip=strip)
+        before = [table.column(name) for name in contexts]
+        stimuli = Stimuli(
+            table, members, before, strip=strip, verbatim=bool(options.get("verbatim"))
+        )
         if not stimuli.size:
             raise InputError(f"{table.name} has no pairs.")
         good, bad = (table.columns[member] for member in members)
@@ -185,7 +188,10 @@ class _PairsJob(TableJob):
             elif 0 in differences:
                 tied.append(row.line)
             yield row, added
-        self._warn(unscored, "has a text with nothing to score, and is left out of the accuracy")
+        self._warn(
+            unscored,
+            "has a text with nothing to score, or an unknown word, and is left out",
+        )
         self._warn(tied, "is a tie, as when both texts are the same, and counts as wrong")
 
     def accuracies(self) -> list[Accuracy]:

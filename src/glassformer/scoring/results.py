@@ -54,21 +54,23 @@ class Surprisal(Tabular):
     regions: list[WordSurprisal | None]
     tokens: list[SubwordSurprisal]
     layers: dict[int, "Surprisal"] = field(default_factory=dict)
+    unknown: list[int] = field(default_factory=list)  # the words that the tokenizer cannot spell
 
     @property
     def total(self) -> float:
-        """The summed surprisal of all tokens that have something before them."""
+        """The summed surprisal of all tokens that have something before them, if no word is unknown."""
         scored = [token.surprisal for token in self.tokens if not math.isnan(token.surprisal)]
-        return math.fsum(scored) if scored else math.nan
+        return math.fsum(scored) if scored and not self.unknown else math.nan
 
     @property
     def total_corrected(self) -> float:
         values = [word.surprisal_corrected for word in self.words if word.tokens]
-        return math.fsum(values) if values else math.nan
+        return math.fsum(values) if values and not self.unknown else math.nan
 
     @property
     def _is_raw(self) -> bool:
-        return not math.isnan(self.total) and all(math.isnan(word.entropy) for word in self.words)
+        is_scored = not all(math.isnan(word.surprisal) for word in self.words)
+        return is_scored and all(math.isnan(word.entropy) for word in self.words)
 
     def __repr__(self) -> str:
         if self._is_raw:
@@ -175,8 +177,8 @@ class Perplexity:
 
     documents: int = 0
     tokens: int = 0  # that were scored
-    words: int = 0  # between white space
-    bytes: int = 0  # in UTF-8
+    words: int = 0  # between white space, in the text of those tokens
+    bytes: int = 0  # of that text, in UTF-8
     logprob: float = 0.0  # in nats
 
     @property

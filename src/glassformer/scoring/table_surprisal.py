@@ -23,7 +23,12 @@ from .reading.probe import checked_layers
 from .reading.texts import Report
 from .results import LEFT_TO_RIGHT_ONLY, SubwordSurprisal, Surprisal, WordSurprisal, layer_column
 from .stimuli.groups import GroupedStimuli, OrderedStimuli
-from .stimuli.likely_mistakes import warn_of_joined_rows, warn_of_ordered_rows, warn_of_word_rows
+from .stimuli.likely_mistakes import (
+    doubts_of_joined_rows,
+    doubts_of_ordered_rows,
+    doubts_of_whole_texts,
+    refuse_doubts,
+)
 from .stimuli.rows import Stimuli, Stimulus
 from .vectors import Pool, VectorFile, VectorReader, vector_file
 from .words import SurprisalOptions, WordScorer
@@ -59,6 +64,7 @@ def surprisal_file(
     per: Level | None = None,
     whole: bool = False,
     drop_text: bool = False,
+    trust_rows: bool = False,
     output_format: str | None = None,
     exact_csv: bool = False,
     vectors: str | None = None,
@@ -91,7 +97,16 @@ def surprisal_file(
             raise InputError(f"whole is for plain text, and {source.name} is a table.")
         table = table or plain_table(source, whole)
         job = _SurprisalJob(
-            model, table, text_column, groups, order_by, contexts, per, drop_text, options
+            model,
+            table,
+            text_column,
+            groups,
+            order_by,
+            contexts,
+            per,
+            drop_text,
+            trust_rows,
+            options,
         )
         if vectors is not None:
             job.add_vectors(vectors, pool)
@@ -108,6 +123,7 @@ def surprisal_table(
     context_column: Columns | None = None,
     per: Level | None = None,
     drop_text: bool = False,
+    trust_rows: bool = False,
     progress: bool | None = None,
     **options: Unpack[SurprisalOptions],
 ) -> frames.Frame:
@@ -122,13 +138,14 @@ def surprisal_table(
         context_column: Read before the text, but not scored. Several columns are joined in order.
         per: What a row of the output is: by default a word, or with `group_by` an input row.
         drop_text: Leave out the text's column, which is otherwise repeated for each word.
+        trust_rows: Score the table even if its rows seem out of order, incomplete or wrongly grouped.
         **options: The keywords of `surprisal`, except `context`.
     """
     checks.keywords(options, SurprisalOptions)
     groups, contexts = listed(group_by), listed(context_column)
     table = frames.read(frame)
     job = _SurprisalJob(
-        model, table, text_column, groups, order_by, contexts, per, drop_text, options
+        model, table, text_column, groups, order_by, contexts, per, drop_text, trust_rows, options
     )
     return frames.extended(frame, job.layout(), job.rows(progress))
 
@@ -161,14 +178,17 @@ class _SurprisalJob(TableJob):
         contexts: Sequence[Column],
         per: Level | None,
         drop_text: bool,
+        trust_rows: bool,
         options: SurprisalOptions,
     ) -> None:
         self._level = checks.choice("per", per or ("region" if groups else "word"), COLUMNS)
         self._drop_text = drop_text
         self._text = table.text_column(text_column, _usual_names(groups, order_by))
         self._grouping = [table.column(name) for name in groups]
-        strip = not (options.get("join") == "none" and (groups or contexts))
-        stimuli = self._stimuli(table, [table.column(name) for name in contexts], order_by, strip)
+        before = [table.column(name) for name in contexts]
+        stimuli, doubts = self._stimuli(table, before, order_by, options)
+        if not trust_rows:
+            refuse_doubts(doubts)
         settings = {
             "text_column": table.columns[self._text],
             "per": self._level,
@@ -197,7 +217,10 @@ class _SurprisalJob(TableJob):
         path = output and output.with_name(f"{output.name}.npy")
         if self._vectors is None:
             if path and path.exists():
-                warn(f"{path} has the vectors of an earlier run, which may not fit this table.")
+                raise InputError(
+                    f"{path} has the vectors of an earlier run, which would not fit the new table. "
+                    "Remove it, write it again with --vectors, or choose another name."
+                )
             yield
         elif path is None:
             raise InputError(
@@ -214,26 +237,30 @@ class _SurprisalJob(TableJob):
             yield row, added[: len(self.added)]
 
     def _stimuli(
-        self, table: Table, contexts: Sequence[int], order_by: Columns | None, strip: bool
-    ) -> Stimuli:
+        self,
+        table: Table,
+        contexts: Sequence[int],
+        order_by: Columns | None,
+        options: SurprisalOptions,
+    ) -> tuple[Stimuli, Iterator[str]]:
+        """With any signs that the table is not meant to be read so."""
         text, grouping = self._text, self._grouping
+        strip = not (options.get("join") == "none" and (grouping or contexts))
+        reading = {"strip": strip, "verbatim": bool(options.get("verbatim"))}
         if not grouping:
             if listed(order_by):
                 raise InputError(
                     "--order-by orders the rows of each text, so it needs --group-by to say which "
                     "rows are one text."
                 )
-            stimuli = Stimuli(table, [text], contexts, strip=strip)
-            warn_of_word_rows(table, text, contexts)
-            return stimuli
+            stimuli = Stimuli(table, [text], contexts, **reading)
+            return stimuli, doubts_of_whole_texts(table, text, contexts)
         if names := listed(order_by):
             order = [table.column(part) for name in names for part in _split(table, name)]
-            ordered = OrderedStimuli(table, text, contexts, grouping, order, strip=strip)
-            warn_of_ordered_rows(ordered, text, order, [*grouping, *contexts])
-            return ordered
-        grouped = GroupedStimuli(table, text, contexts, grouping, strip=strip)
-        warn_of_joined_rows(grouped, text, [*grouping, *contexts])
-        return grouped
+            ordered = OrderedStimuli(table, text, contexts, grouping, order, **reading)
+            return ordered, doubts_of_ordered_rows(ordered, text, order, [*grouping, *contexts])
+        grouped = GroupedStimuli(table, text, contexts, grouping, **reading)
+        return grouped, doubts_of_joined_rows(grouped, text, [*grouping, *contexts])
 
     def measure(
         self, scorer: WordScorer, batch: Sequence[Stimulus], report: Report

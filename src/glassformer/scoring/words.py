@@ -24,6 +24,7 @@ from .reading.probe import END, ENTROPY, LAYERS, LOGPROB, SPACE, Edits, Layers, 
 from .reading.texts import Predicted, Reading, Report, Tokenized
 from .reading.windows import Sliding
 from .results import SubwordSurprisal, Surprisal, WordSurprisal
+from .stimuli.normalization import as_seen
 from .stimuli.passages import JOINS, JoinedText, compose, refuse_blank
 
 UNITS = {"bits": math.log(2), "nats": 1.0}
@@ -37,6 +38,7 @@ class TextOptions(TypedDict, total=False):
     start_token: str | int | None
     leading_space: bool
     join: Literal["auto", "space", "none"]
+    verbatim: bool
     window: int | None
     stride: int | None
     edits: Edits
@@ -85,6 +87,9 @@ def surprisal(
         join (str): "auto" (default) puts a space between regions except at punctuation and hyphens,
             and in scripts that have none, such as Chinese.
             "space" always does. "none" never does, not even after the context.
+        verbatim (bool): Score the exact characters. By default a text is put in NFC, invisible
+            characters are dropped, and a no-break space, a run of spaces or a single line break is
+            read as one space.
         window (int): Tokens read at once: by default the model's context length, up to 8,192.
         stride (int): How far the window moves over a long text: by default half a window.
         edits (Edits): Changes to the model's taps, made in every window.
@@ -130,6 +135,7 @@ class WordScorer:
         self.correction = Correction(checks.choice("correction", correction, CORRECTIONS))
         self.join = checks.choice("join", options.get("join", "auto"), JOINS)
         self._leading_space = bool(options.get("leading_space"))
+        self.verbatim = bool(options.get("verbatim"))
         self.reading = _reading(model, options)
         self.is_masked = isinstance(self.reading, Masked)
         self._start = self.reading.start if isinstance(self.reading, LeftToRight) else []
@@ -149,6 +155,7 @@ class WordScorer:
             **({} if self.is_masked else {"correction": self.correction.name}),
             "leading_space": self._leading_space,
             "join": self.join,
+            "verbatim": self.verbatim,
             **self.reading.settings,
             **self.probe.settings,
         }
@@ -179,8 +186,12 @@ class WordScorer:
     def tokenized(self, regions: Sequence[str], contexts: Sequence[str]) -> Tokenized:
         return self._tokenized(self._compose(regions, self.joined(contexts)))
 
+    def as_read(self, texts: Sequence[str]) -> Sequence[str]:
+        _check_texts(texts)
+        return texts if self.verbatim else list(map(as_seen, texts))
+
     def joined(self, contexts: Sequence[str]) -> str:
-        _check_texts(contexts)
+        contexts = self.as_read(contexts)
         for context in contexts:
             refuse_blank(context)
         if len(contexts) == 1:
@@ -202,23 +213,28 @@ class WordScorer:
 
     def _tokenized(self, passage: JoinedText) -> Tokenized:
         tokens = self._tokens(passage)
-        return Tokenized(passage, tokens, self._ids(tokens))
+        lost_text, unknown = reader_of(self.model).lost_text, []
+        if lost_text(passage.text):
+            words = (passage.text[word.start : word.end] for word in passage.words)
+            unknown = [index for index, word in enumerate(words) if lost_text(word)]
+        return Tokenized(passage, tokens, self._ids(tokens), unknown)
 
     def _tokens(self, passage: JoinedText) -> list[Token]:
         """No token joins the context to the text, as that would leave a part of the text unscored."""
         if not passage.words:
             return []
-        tokens = self.model.tokenizer.tokens(passage.text)
+        tokens = self.model.tokenizer.tokens(passage.text, special=False)
         cut, start = passage.context_end, passage.words[0].start
         if any(token.start < cut and token.end > start for token in tokens):
             return reader_of(self.model).tokens_apart(passage.text, cut)
         return tokens
 
     def _compose(self, regions: Sequence[str], context: str) -> JoinedText:
-        _check_texts(regions)
-        if self.is_masked and any(map(BLANK.search, regions)):
-            reader_of(self.model).warn_once(
-                "A blank is scored as the characters that spell it. cloze and next fill one."
+        regions = self.as_read(regions)
+        if self.is_masked and not self.verbatim and any(map(BLANK.search, regions)):
+            raise InputError(
+                f"{' '.join(regions)!r:.80} has a blank, which has no surprisal. cloze and next fill "
+                "one, and --verbatim scores the characters that spell it."
             )
         spaced = self._leading_space and not reader_of(self.model).adds_space
         return compose(regions, context, join=self.join, leading_space=spaced)
@@ -237,6 +253,8 @@ class WordScorer:
     def _measure(self, text: Tokenized, predicted: Predicted) -> Surprisal:
         passage, tokens, cuts, scale = text.passage, text.tokens, text.cuts, UNITS[self._unit]
         raw = ((0.0 - predicted.before[:, LOGPROB]) / scale).tolist()  # a subtraction gives no -0
+        for index in text.unknown:  # the value would be that of another word
+            raw[cuts[index] : cuts[index + 1]] = [math.nan] * (cuts[index + 1] - cuts[index])
         entropy = (predicted.before[:, ENTROPY] / scale).tolist()
         opening, closing = (factor / scale for factor in self._boundaries(tokens, predicted))
         words, subwords = [], list[SubwordSurprisal]()
@@ -255,7 +273,8 @@ class WordScorer:
                 place = (index, word, i - cuts[0])
                 subwords.append(SubwordSurprisal(*place, token.text, token.id, raw[i], entropy[i]))
         scored = passage.text[passage.words[0].start : passage.words[-1].end] if words else ""
-        return Surprisal(scored, self._unit, words, _regions(passage, words), subwords)
+        regions = _regions(text, words)
+        return Surprisal(scored, self._unit, words, regions, subwords, unknown=text.unknown)
 
     def _boundaries(
         self, tokens: Sequence[Token], predicted: Predicted
@@ -289,12 +308,13 @@ def _reading(model: Model, options: SurprisalOptions) -> Reading:
     return LeftToRight(model, start_ids(model, bos, token), sliding, limit)
 
 
-def _regions(passage: JoinedText, words: Sequence[WordSurprisal]) -> list[WordSurprisal | None]:
+def _regions(text: Tokenized, words: Sequence[WordSurprisal]) -> list[WordSurprisal | None]:
+    passage, unknown = text.passage, set(text.unknown)
     regions: list[WordSurprisal | None] = [None] * passage.regions
     for region, group in groupby(words, lambda word: passage.words[word.word_index].region):
         members = list(group)
         first, last = (passage.words[members[i].word_index] for i in (0, -1))
-        scored = [word for word in members if word.tokens] or members
+        scored = [word for word in members if word.tokens or word.word_index in unknown] or members
         regions[region] = WordSurprisal(
             members[0].word_index,
             passage.text[first.start : last.end],

@@ -56,7 +56,7 @@ class Body(BaseModel):
 
 class CompletionBody(Body):
     prompt: str | List[StrictInt] | List[str] | List[List[StrictInt]] | None = None
-    special: bool | None = Field(None, description="Read <|endoftext|> in a text as that token.")
+    special: bool | None = Field(None, description="False reads <|endoftext|> as plain text.")
     add_special_tokens: bool | None = Field(None, description="False leaves out the start token.")
     echo: bool | None = None
     logprobs: Alternatives | None = None

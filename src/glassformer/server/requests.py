@@ -11,6 +11,7 @@ from ..core.config import cache_bytes_per_token
 from ..core.edits import Edit, Noise
 from ..core.taps import Tap
 from ..engine.generation import Generation
+from ..engine.generation_config import Constraints, with_defaults
 from ..engine.model import Model, reader_of, runner_of
 from ..engine.prompts import PromptOptions
 from ..engine.running.sequences import TokenSequence
@@ -73,15 +74,13 @@ def read_completion(model: Model, body: CompletionBody) -> GenerationRequest:
     prompts: Sequence[str | Sequence[int]] = [given] if is_one else given  # type: ignore[assignment, list-item]
     count = COMPLETION_TOKENS if body.max_tokens is None else body.max_tokens
     bos = False if body.add_special_tokens is False else None
-    reading: PromptOptions = {"special": bool(body.special), "bos": bos}
+    reading: PromptOptions = {"special": body.special is not False, "bos": bos}
     try:
         request = _request(model, body, prompts, count, body.logprobs, bool(body.echo), reading)
     except TooLongError as error:
         raise ContextError("prompt", model.config.context, error.tokens) from None
     texts = [prompt for prompt in prompts if isinstance(prompt, str)]
-    names = set() if body.special else {reader_of(model).special_name_in(text) for text in texts}
-    advice = 'is read as plain text. To read it as that token, send "special": true.'
-    return _with_warnings(model, request, texts, [f"{name} {advice}" for name in names if name])
+    return _with_warnings(model, request, texts, reading["special"])
 
 
 def read_chat(model: Model, body: ChatBody) -> GenerationRequest:
@@ -96,7 +95,8 @@ def read_chat(model: Model, body: ChatBody) -> GenerationRequest:
         for m in body.messages
     ]
     texts = [message["content"] for message in messages]
-    limits = (body.max_completion_tokens, body.max_tokens, CHAT_TOKENS)
+    own = reader_of(model).search_settings.size("max_new_tokens", CHAT_TOKENS)
+    limits = (body.max_completion_tokens, body.max_tokens, own)
     count = next(limit for limit in limits if limit is not None)
     alternatives = (body.top_logprobs or 0) if body.logprobs else None
     try:
@@ -113,14 +113,14 @@ def read_chat(model: Model, body: ChatBody) -> GenerationRequest:
         raise ContextError("messages", model.config.context, error.tokens) from None
     if body.continue_final_message:  # then the first word's space is a real one
         request = replace(request, settings=replace(request.settings, is_continued=True))
-    return _with_warnings(model, request, texts)
+    return _with_warnings(model, request, texts, special=False)
 
 
 def _with_warnings(
-    model: Model, request: GenerationRequest, texts: Iterable[str], more: Iterable[str] = ()
+    model: Model, request: GenerationRequest, texts: Iterable[str], special: bool
 ) -> GenerationRequest:
-    losses = {reader_of(model).lost_text(text) for text in texts}
-    return replace(request, warnings=sorted([*filter(None, losses), *more]))
+    losses = {reader_of(model).lost_text(text, special=special) for text in texts}
+    return replace(request, warnings=sorted(filter(None, losses)))
 
 
 def _request(
@@ -141,13 +141,23 @@ def _request(
         )
     given = {name: value for name, value in body if value is not None}
     if body.top_k == -1:
-        del given["top_k"]
+        given["top_k"] = 0
     if max_tokens == -1:
         max_tokens = config.context
-    sampling = reader.sampling(cast("SamplingOptions", given))
     is_reply = isinstance(body, ChatBody)
+    constraints = Constraints()
+    if is_reply:
+        given = with_defaults(given, reader.search_settings, samples=True)
+        constraints = Constraints.of(reader.search_settings, reader.special_ids.ends)
+    sampling = reader.sampling(cast("SamplingOptions", given))
     settings = Generation(
-        sampling, max_tokens, body.seed, body.stop, bool(body.ignore_eos), is_reply=is_reply
+        sampling,
+        max_tokens,
+        body.seed,
+        body.stop,
+        bool(body.ignore_eos),
+        constraints=constraints,
+        is_reply=is_reply,
     )
     edits, taps = _edits(model, body, len(prompts) * samples)
 

@@ -1,12 +1,15 @@
 """Writes files whole or not at all, and never over an input."""
 
 import errno
+import gzip
 import hashlib
 import os
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 from .errors import InputError
 
@@ -47,6 +50,37 @@ def refuse_to_replace(*outputs: Path, models: bool = True) -> None:
             raise InputError(
                 f"{output} is a file of the model or SAE, which is never replaced. Choose another name."
             )
+
+
+def refuse_to_append(stream: TextIO) -> None:
+    """A shell's >> may have opened an input as standard output."""
+    with suppress(AttributeError, OSError):  # it need not be a file
+        status = os.fstat(stream.fileno())
+        if stat.S_ISREG(status.st_mode) and any(
+            os.path.samestat(status, own) for own in list(_inputs)
+        ):
+            raise InputError(
+                "The output is redirected to the input, which is never changed. Choose another file."
+            )
+
+
+@contextmanager
+def text_output(target: str | os.PathLike[str] | TextIO) -> Iterator[TextIO]:
+    """A stream as it is, or a file that appears only when whole, gzipped if its name ends in .gz."""
+    if not isinstance(target, str | os.PathLike):
+        refuse_to_append(target)
+        yield target
+        return
+    opener = gzip.open if is_gzipped(target) else open
+    with (
+        replacing(target) as draft,
+        opener(draft, "wt", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        yield file
+
+
+def is_gzipped(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).lower().endswith(".gz")
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise, tee
 
-from ..support.errors import InputError, warn
+from ..support.errors import InputError
 from ..text.files import TextFile
 from .grid import TOP_ROWS, filled, find_header, has_any
 from .options import SUFFIXES, suffix_of
@@ -195,10 +195,8 @@ def _follows_a_quoting_rule(file: TextFile, dialect: Dialect, header_line: int) 
         return False
     if len(with_commas) < _FEW:
         line, cell = with_commas[0]
-        doubt = f'{file.name}, line {line:,}: the quotation marks of "{cell:.60}" may be text, or '
-        if any(cell.endswith(",") for _, cell in with_commas):  # as speech does
-            raise InputError(
-                f"{doubt}may enclose the cell. Say which: --no-quotes for text, --quotes for a cell."
-            )
-        warn(f"{doubt}may enclose the cell, as they are read. --no-quotes keeps them.")
+        raise InputError(
+            f'{file.name}, line {line:,}: the quotation marks of "{cell:.60}" may be text, or may '
+            "enclose the cell. Say which: --no-quotes for text, --quotes for a cell."
+        )
     return True

@@ -1,8 +1,9 @@
-"""JSON Lines: an object on each line."""
+"""JSON Lines, with an object on each line, and JSON arrays of objects."""
 
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, TextIO
 
 from ..support.errors import InputError
@@ -12,9 +13,16 @@ from .table import ABSENT, Row, Table
 _MOST_COLUMNS = 10_000
 
 
+class _Array(Table):
+    def line_name(self, line: int) -> str:
+        return f"object {line:,}"
+
+
 def read(file: TextFile) -> Table:
+    is_array = next((text for text in map(str.strip, file.chunks()) if text), "").startswith("[")
+    objects = _array(file).__iter__ if is_array else partial(_objects, file)
     columns: dict[str, None] = {}
-    for _, entries in _objects(file):
+    for _, entries in objects():
         columns |= dict.fromkeys(entries)
         if len(columns) > _MOST_COLUMNS:
             raise InputError(f"{file.name} has more than the limit of {_MOST_COLUMNS:,} keys.")
@@ -22,10 +30,22 @@ def read(file: TextFile) -> Table:
         raise InputError(f"{file.name} is empty.")
 
     def rows() -> Iterator[Row]:
-        for line, entries in _objects(file):
+        for line, entries in objects():
             yield Row(line, [entries.get(column, ABSENT) for column in columns])
 
-    return Table(file.name, "jsonl", list(columns), rows)
+    return (_Array if is_array else Table)(file.name, "jsonl", list(columns), rows)
+
+
+def _array(file: TextFile) -> list[tuple[int, dict[str, Any]]]:
+    """Each object, with its number. The file is read whole."""
+    text = file.text()
+    try:
+        items = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file.name} is not a JSON array: {error}.") from None
+    if not all(isinstance(item, dict) for item in items):
+        raise InputError(f'{file.name} must be an array of objects, such as [{{"text": "..."}}].')
+    return list(enumerate(items, 1))
 
 
 def _objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:

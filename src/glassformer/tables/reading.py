@@ -70,7 +70,7 @@ def _kind(file: TextFile, names: Collection[str], has_cells: bool, options: Read
         )
     if kind != "text":
         return kind
-    if re.match(r'\s*{\s*"', next((line for line in file.lines() if line.strip()), "")):
+    if re.match(r'\s*(\[\s*)?{\s*"', next(filter(str.strip, file.chunks()), "")):
         return "jsonl"
     # Excel saves TSV as .txt.
     return "csv" if has_cells or dialects.is_table(file, names) else "text"

@@ -107,6 +107,13 @@ class Table:
         if type(cell) is str and cell.isascii():
             return cell
         place = f"{self.place(row.line)}: {self.columns[column]!r}"
+        if isinstance(cell, list) and len(cell) == 1 and isinstance(cell[0], str):
+            (cell,) = cell  # as LAMA has its sentences
+        if self.kind == "xlsx" and not (cell is None or type(cell) in (str, int, float)):
+            raise InputError(
+                f"{place} holds {as_text(cell):.60}, a date, truth value or formatted number that the "
+                "sheet may show otherwise. Format that column as text, and type the cell again."
+            )
         if isinstance(cell, list | dict | bytes):
             raise InputError(f"{place} must be text, not {as_text(cell):.60}.")
         if is_nan(cell):

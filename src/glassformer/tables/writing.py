@@ -1,6 +1,5 @@
 """Writes a table to a file or a stream, in the format that its name asks for."""
 
-import gzip
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +8,7 @@ from typing import Any, TextIO, TypeAlias
 
 from ..support import checks
 from ..support.errors import InputError
-from ..support.files import replacing
+from ..support.files import is_gzipped, replacing, text_output
 from . import delimited_output, json_lines, parquet, xlsx
 from .layout import Layout, ScoredRow
 from .options import BINARY, FOREIGN_SUFFIXES, KINDS, SUFFIXES, WritingOptions, suffix_of
@@ -41,7 +40,7 @@ class TableWriter:
                     f"Cannot write {suffix} files. Use .csv, .tsv, .jsonl, .xlsx or .parquet."
                 )
             kind = kind or SUFFIXES.get(suffix, usual)
-            if kind in BINARY and _is_gzipped(target):
+            if kind in BINARY and is_gzipped(target):
                 raise InputError(f"{kind} is compressed already. Leave out the .gz.")
         elif kind in BINARY:
             raise InputError(f"A table in {kind} must go to a file. Name one with -o.")
@@ -68,25 +67,14 @@ class TableWriter:
 
     def write(self, layout: Layout, rows: Iterable[ScoredRow], *, is_typed: bool) -> None:
         """A file appears only once it is whole. Unless `is_typed`, the user's cells are all text."""
-        if not isinstance(self.target, Path):
-            return self._print(self.target, layout, rows)
-        with replacing(self.target) as partial:
-            if self.kind in BINARY:
-                module = xlsx if self.kind == "xlsx" else parquet
-                untyped = 0 if is_typed else layout.own
-                module.write(partial, layout.columns, layout.cells(rows), self.style, untyped)
-                return None
-            opener = gzip.open if _is_gzipped(self.target) else open
-            with opener(
-                partial, "wt", encoding="utf-8", errors="backslashreplace", newline=""
-            ) as file:
-                return self._print(file, layout, rows)
-
-    def _print(self, stream: TextIO, layout: Layout, rows: Iterable[ScoredRow]) -> None:
-        if self.kind == "jsonl":
-            return json_lines.write(stream, layout.columns, layout.cells(rows))
-        return delimited_output.write(stream, layout, rows, self.style, self.exact)
-
-
-def _is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
+        if self.path and self.kind in BINARY:
+            module = xlsx if self.kind == "xlsx" else parquet
+            untyped = 0 if is_typed else layout.own
+            with replacing(self.path) as draft:
+                module.write(draft, layout.columns, layout.cells(rows), self.style, untyped)
+            return
+        with text_output(self.target) as stream:
+            if self.kind == "jsonl":
+                json_lines.write(stream, layout.columns, layout.cells(rows))
+            else:
+                delimited_output.write(stream, layout, rows, self.style, self.exact)

@@ -18,6 +18,10 @@ _MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = 1_048_576, 16_384, 32_767  # Excel
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # in XML
 
 
+# Numbers that a sheet shows in another form, such as 50% for 0.5, and which are therefore no text.
+_FORMATTED = {kind: type("Formatted", (kind,), {}) for kind in (int, float)}
+
+
 def check_installed() -> Any:
     return require("openpyxl", "xlsx", "An xlsx file")
 
@@ -64,6 +68,8 @@ def _value(cell: Any) -> Any:
     value = cell.value
     if type(value) is int and re.fullmatch("00+", cell.number_format or ""):
         return f"{value:0{len(cell.number_format)}}"  # an id that is shown as 007
+    if type(value) in _FORMATTED and cell.number_format not in ("General", "@", "0"):
+        return _FORMATTED[type(value)](value)
     if isinstance(value, str):
         return re.sub("_x000D_\n?|\r\n?", "\n", value)
     return value
@@ -99,7 +105,7 @@ def write(
     def stored(value: Any, may_be_number: bool) -> Any:
         if value is ABSENT or (isinstance(value, float) and not math.isfinite(value)):
             return None
-        would_lose_digits = type(value) is int and abs(value) > 1e15
+        would_lose_digits = isinstance(value, int) and abs(value) > 1e15
         if not isinstance(value, str | list | dict) and not would_lose_digits:
             return value
         text = _escaped(value)

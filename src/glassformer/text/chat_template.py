@@ -41,18 +41,19 @@ class ChatTemplate:
         render = partial(self._render, arguments=arguments)
         text = _unfinished(render, guarded) if continued else render(guarded, reply)
         if _BREAK not in text and _CUT not in text:
-            return self._tokenizer.encode(text, special=True)
+            return self._tokenizer.encode(text)
         ids: list[int] = []
         tokenizer = opening = self._tokenizer
         for number, part in enumerate(self._markers.split(text)):
             if number % 2 == 0:
                 first, *others = part.replace(_BREAK, "").split(_CUT)
-                ids += opening.encode(first)
-                ids += [token for other in others for token in tokenizer._continuing.encode(other)]
+                ids += opening.encode(first, special=False)
+                for other in others:
+                    ids += tokenizer._continuing.encode(other, special=False)
                 continue
-            ids += tokenizer.encode(part, special=True)
+            ids += tokenizer.encode(part)
             # Some tokenizers put a space after a special token too, and some only at the start.
-            after = tokenizer.encode(f"{part}a", special=True)[1:]
+            after = tokenizer.encode(f"{part}a")[1:]
             opening = tokenizer if after == tokenizer.encode("a") else tokenizer._continuing
         return ids
 
@@ -61,9 +62,7 @@ class ChatTemplate:
         """The token that the template puts right after a reply, if it is not ordinary text."""
         after = self._sample("user", "assistant").rpartition(_END)[2].lstrip()
         added = self._tokenizer._added_names()
-        return [
-            token for token in self._tokenizer.encode(after, special=True)[:1] if token in added
-        ]
+        return [token for token in self._tokenizer.encode(after)[:1] if token in added]
 
     @lazy
     def _markers(self) -> re.Pattern[str]:
@@ -87,13 +86,11 @@ class ChatTemplate:
 
         return meta.find_undeclared_variables(self._template.environment.parse(self._jinja_source))
 
-    def marks_turns_with(self, token: int) -> bool:
-        """Whether that token stands before each message, and not only at the start."""
-        roles = ("user", "assistant")
-        with suppress(GlassformerError):
-            ids = self.encode([{"role": role, "content": "a"} for role in roles], arguments={})
-            return ids.count(token) > 2 and ids[0] == token
-        return False
+    def marks_turns_with(self, name: str) -> bool:
+        """Whether the loop over the messages writes that token, by its name or by its role."""
+        loop = re.search(r"(?s)\{%[-+]?\s*for\b.*endfor", self._source)
+        roles = [role for role, own in self._token_names.items() if own == name]
+        return loop is not None and any(word in loop[0] for word in (name, *roles))
 
     @property
     def _jinja_source(self) -> str:

@@ -21,7 +21,12 @@ from ..support.lazy import lazy
 MOST_CHARACTERS = 16_000_000  # in a file that is read whole, or in one line or cell
 
 _CHUNK_BYTES = 1 << 16
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# Those that spreadsheets and editors write.
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_CODE_PAGES = (
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
+    *("mac-roman", "cp932", "cp949", "gb18030", "big5hkscs"),
+)
 
 
 class _Hashed(io.FileIO):
@@ -143,12 +148,15 @@ class TextFile:
             start = file.peek(_CHUNK_BYTES)
             stretches = iter(lambda: file.read(_CHUNK_BYTES), b"")
             sample = next((data for data in stretches if not data.isascii()), start) + file.read(4)
-        guess = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
+        known = (*_UNICODE, *_CODE_PAGES)
+        guess = chardet.detect(sample, include_encodings=known, compat_names=False)
         encoding = guess["encoding"] or "utf-8"
-        if encoding == "cp1252":
+        if encoding in _CODE_PAGES:
+            line = next(line for line in sample.splitlines() if not line.isascii())
             warn(
-                f"{self.name} is not UTF-8, and is read as Windows-1252. That garbles any text but "
-                "a Western European one: for another, name its encoding with --encoding."
+                f"{self.name} is not UTF-8, and is read as {encoding}. The first line that this "
+                f"affects is {line.decode(encoding, 'replace')!r:.200}. If that is garbled, name the "
+                "encoding with --encoding."
             )
         return encoding
 

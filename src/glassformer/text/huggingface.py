@@ -12,8 +12,9 @@ import tokenizers
 from ..support.checks import listing
 from ..support.errors import CheckpointError, warn
 from ..support.lazy import lazy
-from .pipeline import is_rebuilt_as_llama, match_transformers, remove_prefix_space
+from .pipeline import remove_prefix_space
 from .tokenizer import Token, Tokenizer, checked_text
+from .tokenizer_config import byte_level_bpe, match_transformers
 
 
 def _byte_alphabet() -> dict[str, int]:
@@ -35,9 +36,11 @@ class HuggingFaceTokenizer(Tokenizer):
         inner.post_processor = None  # it would add tokens and trim the offsets
         inner.encode_special_tokens = True  # which means: as plain text
         self._inner = inner
-        self._added = {i: token.content for i, token in inner.get_added_tokens_decoder().items()}
+        added = inner.get_added_tokens_decoder()
+        self._added = {i: token.content for i, token in added.items()}
         self._is_word_piece = isinstance(inner.model, tokenizers.models.WordPiece)
         self._is_byte_level = isinstance(inner.decoder, tokenizers.decoders.ByteLevel)
+        self._specials = {token.content: i for i, token in added.items() if token.special}
         super().__init__(max(inner.get_vocab_size(False), max(self._added, default=0) + 1))
 
     @classmethod
@@ -46,11 +49,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
         def build() -> tokenizers.Tokenizer:
             inner = tokenizers.Tokenizer.from_str(_text(path))
-            if not _needs_changes(inner, settings):
-                return inner  # parsing a large vocabulary twice takes seconds
-            pipeline = json.loads(inner.to_str())
-            match_transformers(pipeline, settings)
-            return tokenizers.Tokenizer.from_str(json.dumps(pipeline))
+            return match_transformers(inner, path.parent, settings)
 
         return cls(_parse(path, build))
 
@@ -63,17 +62,7 @@ class HuggingFaceTokenizer(Tokenizer):
             lines = _text(folder / "merges.txt").splitlines()
             pairs = (line.split() for line in lines if line and not line.startswith("#version"))
             merges = [(left, right) for left, right in pairs]
-            inner = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, merges))
-            prefix = bool(settings.get("add_prefix_space"))
-            inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=prefix)
-            inner.decoder = tokenizers.decoders.ByteLevel()
-            added = _added_tokens(folder, settings)
-            if "<|endoftext|>" in vocab:
-                added[vocab["<|endoftext|>"]] = {"content": "<|endoftext|>"}
-            for _, entry in sorted(added.items()):
-                token = tokenizers.AddedToken(entry["content"], special=entry.get("special", True))
-                inner.add_tokens([token])
-            return inner
+            return match_transformers(byte_level_bpe(vocab, merges, settings), folder, settings)
 
         return cls(_parse(f"{folder / 'vocab.json'} with merges.txt", build))
 
@@ -84,14 +73,14 @@ class HuggingFaceTokenizer(Tokenizer):
         return {token: name for token, name in self._added.items() if len(name.strip()) > 1}
 
     def _split(self, text: str, special: bool) -> tokenizers.Encoding:
-        special = special and any(name in text for name in self._special_names())
         encoding = self._split_quietly(text, special)
         if loss := self._loss_in(text, encoding):
             warn(loss)
         return encoding
 
     def _split_quietly(self, text: str, special: bool) -> tokenizers.Encoding:
-        inner = self._with_special_tokens if special else self._inner
+        has_special = special and any(name in text for name in self._special_names())
+        inner = self._with_special_tokens if has_special else self._inner
         return inner.encode(text, add_special_tokens=False)
 
     @lazy
@@ -106,15 +95,11 @@ class HuggingFaceTokenizer(Tokenizer):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._inner,)
 
-    def _quietly(self, text: str) -> list[int]:
-        return list(self._split_quietly(checked_text(text), False).ids)
-
-    @property
-    def _continuing(self) -> Tokenizer:
-        return self._unspaced if self._adds_space else self
+    def _quietly(self, text: str, special: bool = False) -> list[Token]:
+        return self._tokens_of(self._split_quietly(checked_text(text), special))
 
     @lazy
-    def _unspaced(self) -> "HuggingFaceTokenizer":
+    def _unspaced(self) -> Tokenizer:
         pipeline = json.loads(self._inner.to_str())
         remove_prefix_space(pipeline)
         return HuggingFaceTokenizer(tokenizers.Tokenizer.from_str(json.dumps(pipeline)))
@@ -124,20 +109,19 @@ class HuggingFaceTokenizer(Tokenizer):
         return not self._is_byte_level and self._adds_space
 
     def _special_ids(self) -> dict[str, int]:
-        added = self._inner.get_added_tokens_decoder().items()
-        return {token.content: i for i, token in added if token.special}
+        return self._specials
 
-    def _loss(self, text: str) -> str | None:
-        return self._loss_in(text, self._split_quietly(text, False))
+    def _loss(self, text: str, special: bool = False) -> str | None:
+        return self._loss_in(text, self._split_quietly(text, special))
 
     def _word_piece(self, text: str) -> int | None:
         if not self._is_word_piece:
             return None
-        if (token := self._inner.token_to_id(text.strip())) is not None:
-            return int(token)
         encoding = self._split_quietly(text, False)  # which may change its case
-        is_one = len(encoding) == 1 and not self._loss_in(text, encoding)
-        return int(encoding.ids[0]) if is_one else None
+        if len(encoding) == 1 and not self._loss_in(text, encoding):
+            return int(encoding.ids[0])
+        token: int | None = self._inner.token_to_id(text.strip())
+        return token
 
     def _word_starts(self, text: str) -> set[int]:
         encoding = self._split_quietly(text, False)
@@ -148,7 +132,9 @@ class HuggingFaceTokenizer(Tokenizer):
         return list(self._split(text, special).ids)
 
     def _tokens(self, text: str, special: bool) -> list[Token]:
-        encoding = self._split(text, special)
+        return self._tokens_of(self._split(text, special))
+
+    def _tokens_of(self, encoding: tokenizers.Encoding) -> list[Token]:
         spans = zip(encoding.ids, encoding.offsets, strict=True)
         return [Token(token, self.token_bytes(token), *span) for token, span in spans]
 
@@ -190,27 +176,6 @@ class HuggingFaceTokenizer(Tokenizer):
         if not lost:
             return None
         return f"The tokenizer has no token for {shown}, so the model will not see it."
-
-
-def _needs_changes(inner: tokenizers.Tokenizer, settings: Mapping[str, Any]) -> bool:
-    """Whether `match_transformers` would change what it does."""
-    added = inner.get_added_tokens_decoder().values()
-    normalizes_specials = inner.normalizer and any(t.special and t.normalized for t in added)
-    is_rebuilt = is_rebuilt_as_llama(settings) and getattr(inner.model, "byte_fallback", False)
-    return bool(normalizes_specials or is_rebuilt or inner.decoder is None)
-
-
-def _added_tokens(folder: Path, settings: Mapping[str, Any]) -> dict[int, Mapping[str, Any]]:
-    older = folder / "added_tokens.json"
-    ids = json.loads(_text(older)) if older.is_file() else {}
-    newer = settings.get("added_tokens_decoder") or {}
-    named = [v for key, v in settings.items() if key.endswith("_token")]
-    named += settings.get("additional_special_tokens") or ()
-    specials = [entry.get("content") if isinstance(entry, dict) else entry for entry in named]
-    added: dict[int, Mapping[str, Any]] = {
-        i: {"content": content, "special": content in specials} for content, i in ids.items()
-    }
-    return added | {int(i): entry for i, entry in newer.items()}
 
 
 def _text(path: Path) -> str:

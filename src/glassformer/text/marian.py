@@ -1,12 +1,14 @@
 """Marian's tokenizer: SentencePiece splits the text, and vocab.json numbers the pieces."""
 
+import copy
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..support.errors import CheckpointError, warn
-from .tokenizer import Token, Tokenizer
+from ..support.lazy import lazy
+from .tokenizer import NO_TOKEN, Token, Tokenizer
 
 _SPECIALS = ("</s>", "<unk>", "<pad>")
 _LANGUAGE = r"^>>.*?<<"
@@ -16,6 +18,7 @@ class MarianTokenizer(Tokenizer):
     def __init__(self, splitter: Path, vocabulary: Mapping[str, Any]) -> None:
         from sentencepiece import SentencePieceProcessor
 
+        self._continues = False
         try:
             self._splitter = SentencePieceProcessor(model_proto=splitter.read_bytes())
             self._ids, self._unknown = dict(vocabulary), vocabulary["<unk>"]
@@ -36,32 +39,55 @@ class MarianTokenizer(Tokenizer):
     def _special_ids(self) -> dict[str, int]:
         return {name: self._ids[name] for name in self._special_names()}
 
-    def _quietly(self, text: str) -> list[int]:
-        return [token.id for token in self._split(text, False)]
+    @lazy
+    def _unspaced(self) -> Tokenizer:
+        twin = copy.copy(self)
+        twin._continues = True
+        return twin
+
+    @lazy
+    def _ids_by_bytes(self) -> dict[bytes | None, int]:
+        """vocab.json has the other language's pieces too."""
+        pieces = map(self._splitter.id_to_piece, range(len(self._splitter)))
+        return {self._bytes(self._ids[p]): self._ids[p] for p in pieces if p in self._ids}
+
+    def _loss(self, text: str, special: bool = False) -> str | None:
+        spans = (
+            text[t.start : t.end] for t in self._quietly(text, special) if t.id == self._unknown
+        )
+        lost = next((span for span in spans if span != "<unk>"), None)
+        return (
+            lost and f"The tokenizer has no token for {lost!r:.40}, so the model will not see it."
+        )
 
     def _encode(self, text: str, special: bool) -> list[int]:
         return [token.id for token in self._tokens(text, special)]
 
     def _tokens(self, text: str, special: bool) -> list[Token]:
-        tokens = self._split(text, special)
-        lost = [text[t.start : t.end] for t in tokens if t.id == self._unknown]
-        if lost := [piece for piece in lost if piece != "<unk>"]:
-            warn(f"The tokenizer has no token for {lost[0]!r:.40}, so the model will not see it.")
-        return tokens
+        if loss := self._loss(text, special):
+            warn(loss)
+        return self._quietly(text, special)
 
-    def _split(self, text: str, special: bool) -> list[Token]:
+    def _quietly(self, text: str, special: bool = False) -> list[Token]:
         whole = "|".join([_LANGUAGE, *(self._special_names() if special else ())])
         tokens, start = [], 0
         for index, part in enumerate(re.split(f"({whole})", text)):
             pieces, offsets = [part], [(0, len(part))]
             if index % 2 == 0:
-                split = self._splitter.encode(part, return_type="offset_mapping")
-                pieces, offsets = split["pieces"], split["offsets"]
+                pieces, offsets = self._pieces_of(part, self._continues and index == 0)
             for piece, (first, end) in zip(pieces, offsets, strict=True):
                 token = self._ids.get(piece, self._unknown)
                 tokens.append(Token(token, self.token_bytes(token), start + first, start + end))
             start += len(part)
         return tokens
+
+    def _pieces_of(self, text: str, continues: bool) -> tuple[list[str], list[tuple[int, int]]]:
+        """SentencePiece always puts a space first. To continue a text, that goes before a decoy."""
+        decoy = NO_TOKEN if continues else ""
+        split = self._splitter.encode(decoy + text, return_type="offset_mapping")
+        spans = [(max(0, start - len(decoy)), end - len(decoy)) for start, end in split["offsets"]]
+        skipped = sum(end <= 0 for _, end in spans) if continues else 0
+        return split["pieces"][skipped:], spans[skipped:]
 
     def _bytes(self, token: int) -> bytes:
         return str(self._pieces.get(token, "")).replace("▁", " ").encode()

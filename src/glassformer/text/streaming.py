@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
-from ..support.errors import InputError, warn
+from ..support.errors import InputError
 from .files import MOST_CHARACTERS
 from .tokenizer import Tokenizer
 
@@ -45,14 +45,12 @@ class TextStream:
 
 
 def encodable_pieces(
-    tokenizer: Tokenizer, chunks: Iterable[str], special: bool = False
+    tokenizer: Tokenizer, chunks: Iterable[str], special: bool
 ) -> Iterator[tuple[str, list[int]]]:
     """A long text in pieces with their ids, cut only where that changes no token."""
     go_on = partial(tokenizer._continuing.encode, special=special)
     encode: Callable[[str], list[int]] = partial(tokenizer.encode, special=special)
     held = ""
-    if not special:
-        chunks = _warning_of_special_names(tokenizer, chunks)
     for chunk in chunks:
         for start in range(0, len(chunk), _PIECE):
             held += chunk[start : start + _PIECE]
@@ -64,20 +62,6 @@ def encodable_pieces(
                     f"The text runs for {MOST_CHARACTERS:,} characters with no place to cut it."
                 )
     yield held, encode(held)
-
-
-def _warning_of_special_names(tokenizer: Tokenizer, chunks: Iterable[str]) -> Iterator[str]:
-    names, tail = tokenizer._special_names(), ""
-    for chunk in chunks:
-        stretch = tail + chunk
-        name = next((name for name in names if name in stretch), None)
-        if name:
-            warn(
-                f"The text holds {name}, which is read as plain text. --special reads it as that token."
-            )
-            names = []
-        tail = stretch[-_MARGIN:]
-        yield chunk
 
 
 def _clean_cut(encode: Callable[[str], list[int]], text: str) -> int | None:

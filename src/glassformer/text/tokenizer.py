@@ -9,6 +9,8 @@ from ..support.errors import InputError
 from ..support.foreign import as_list
 from ..support.lazy import lazy
 
+NO_TOKEN = "\ue000"  # a character for private use, which is in no vocabulary
+
 
 @dataclass(frozen=True)
 class Token:
@@ -31,16 +33,16 @@ def spell(data: bytes) -> str:
 
 
 class Tokenizer(ABC):
-    """Text to ids and back. A special token's name is plain text unless `special=True`."""
+    """Text to ids and back. A special token's name is that token, unless `special=False`."""
 
     def __init__(self, vocab_size: int) -> None:
         self.vocab_size = vocab_size  # one more than the highest id
 
-    def encode(self, text: str, *, special: bool = False) -> list[int]:
+    def encode(self, text: str, *, special: bool = True) -> list[int]:
         """The text's ids. No start token is added."""
         return self._encode(checked_text(text), special)
 
-    def tokens(self, text: str, *, special: bool = False) -> list[Token]:
+    def tokens(self, text: str, *, special: bool = True) -> list[Token]:
         """The text's tokens, each with its id, bytes and offsets."""
         return self._tokens(checked_text(text), special)
 
@@ -68,13 +70,19 @@ class Tokenizer(ABC):
             return f"<pad {int(token)}>"
         return spell(self.token_bytes(token))
 
+    @property
+    def unknown_id(self) -> int | None:
+        """The token that stands for text which has no token of its own, if there is one."""
+        specials = self._special_ids()
+        return specials.get("<unk>", specials.get("[UNK]"))
+
     def __repr__(self) -> str:
         return f"<Tokenizer of {self.vocab_size:,} tokens>"
 
     @lazy
     def _adds_space(self) -> bool:
         """Whether it puts a space before a text."""
-        return b"".join(map(self.token_bytes, self._quietly("a"))).startswith(b" ")
+        return b"".join(token.bytes for token in self._quietly("a")).startswith(b" ")
 
     @property
     def _hides_space(self) -> bool:
@@ -85,16 +93,20 @@ class Tokenizer(ABC):
         """If two ids have the same bytes, the later wins: the earlier is a byte-fallback token."""
         return {self._bytes(token): token for token in range(self.vocab_size)}
 
-    def _quietly(self, text: str) -> list[int]:
-        """Its ids, with no warning of lost text."""
-        return self.encode(text)
+    def _quietly(self, text: str, special: bool = False) -> list[Token]:
+        """Its tokens, with no warning of lost text."""
+        return self._tokens(checked_text(text), special)
 
     @property
     def _continuing(self) -> "Tokenizer":
         """For a text that goes on from another, and so gets no space before it."""
+        return self._unspaced if self._adds_space else self
+
+    @lazy
+    def _unspaced(self) -> "Tokenizer":
         return self
 
-    def _loss(self, text: str) -> str | None:
+    def _loss(self, text: str, special: bool = False) -> str | None:
         """A sentence that says what of the text has no token, if anything."""
         return None
 
@@ -104,7 +116,7 @@ class Tokenizer(ABC):
 
     def _word_starts(self, text: str) -> set[int]:
         """Where the stretches begin that it tokenizes one by one: words and punctuation."""
-        return {token.start for token in self.tokens(text) if token.bytes.startswith(b" ")}
+        return {token.start for token in self._quietly(text) if token.bytes.startswith(b" ")}
 
     def _special_ids(self) -> dict[str, int]:
         """By name, for a checkpoint's own tokenizer."""

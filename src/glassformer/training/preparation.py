@@ -29,7 +29,7 @@ def plan(files: Sequence[TextFile], given: dict[str, Any]) -> RunState:
     start_from = given.get("start_from")
     base = None if start_from is None else locate_model(start_from, given.get("revision"))
     if base and "bos" not in given:
-        given = given | {"bos": read_prompt_reader(base, read_family(base)[1]).default_bos()}
+        given = given | {"bos": read_prompt_reader(base, read_family(base)[1]).default_bos}
     recipe = Recipe.checked(given, read_family(base)[1] if base else None)
     return RunState(recipe, [], Losses())
 
@@ -65,7 +65,9 @@ def prepare(
             write_model_files(recipe, files, draft.work)
         family, config = read_family(draft.work)
         if base:
-            family.read_weights(config, open_weights(base))  # refuses damaged ones
+            tensors = open_weights(base)
+            family.read_weights(config, tensors)  # refuses damaged ones
+            tensors.check_unused()
         if on_cpu:
             _check_memory(config, -(-recipe.batch_size // pieces) * recipe.context)
         reader = read_prompt_reader(draft.work, config)

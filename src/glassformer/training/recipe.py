@@ -66,7 +66,7 @@ class Recipe:
     seed: int = 0
     checkpoint_every: int
     keep_every: int = 0
-    special: bool = False  # read "<|endoftext|>" in the text as that token
+    special: bool = False  # read "<|endoftext|>" as that token. A checkpoint of version 1 did not
     bos: bool = False  # begin every window with the start token
 
     @staticmethod
@@ -81,6 +81,7 @@ class Recipe:
         width = checks.whole("d_model", given.get("d_model", Recipe.d_model), 1, 2**16)
         steps = checks.whole("steps", given.get("steps", Recipe.steps), 0, 10**8)
         defaults: dict[str, Any] = {
+            "special": True,
             "d_mlp": 4 * width,
             "context": min(256, base.context) if base else 64,
             "batch_size": 4 if base else 12,

@@ -73,8 +73,8 @@ def train(
         held_out: The share of the text, at its end, that is kept for evaluation.
         checkpoint_every: Steps between checkpoints.
         keep_every: Steps between snapshots, which stay in `out/step-N`.
-        special: Read `<|endoftext|>` in the text as that token.
-        bos: Begin every window with the start token.
+        special: False reads `<|endoftext|>` in the text as its characters, not as that token.
+        bos: Begin every window with the start token. Default: if the model's tokenizer does.
         **recipe: Also `weight_decay`, `dropout`, `precision` and `seed`, as in `glassformer train`.
     """
     checks.keywords(recipe, RecipeOptions)

@@ -107,10 +107,9 @@ def test_the_faithfulness_curve(model):
     assert curve.cmd == pytest.approx(widths @ (gaps[1:] + gaps[:-1]) / 2)
 
 
-@pytest.mark.filterwarnings("ignore:This SAE explains")
-def test_edges_say_that_they_leave_out_an_sae(folder):
-    model = load(folder).with_sae(gf.load_sae(FOLDER / "standard"))
-    with pytest.warns(gf.GlassformerWarning, match="features are not in it"):
+def test_edges_refuse_an_sae(folder):
+    model = load(folder).with_sae(gf.load_sae(FOLDER / "standard"), check_fit=False)
+    with pytest.raises(gf.InputError, match="features cannot be in it"):
         gf.lens.edges(model, PROMPT, OTHER, (5, 9), steps=1)
 
 

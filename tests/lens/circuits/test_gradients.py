@@ -73,11 +73,10 @@ def test_metrics(model):
         assert size / 5 == pytest.approx(expected, rel=0.02)
 
 
-@pytest.mark.filterwarnings("ignore:This SAE explains")
 @pytest.mark.parametrize("error", [True, False])
 @pytest.mark.parametrize("name", ["standard", "h.1.mlp"])
 def test_through_a_sparse_autoencoder(model, name, error):
-    model = model.with_sae(gf.load_sae(FOLDER / name), error)
+    model = model.with_sae(gf.load_sae(FOLDER / name), error, check_fit=False)
     for tap, gradient in gf.lens.gradients(model, IDS, (5, 9), ["embed", *model.saes]).items():
         size = np.linalg.norm(gradient)
         assert size / 5 == pytest.approx(

@@ -63,10 +63,9 @@ def test_estimates_links_and_what_a_part_reads_and_promotes(model):
     assert part.promotes[0].logit == pytest.approx(logits.max() - logits.mean(), abs=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:This SAE explains")
 @pytest.mark.parametrize("name", ["standard", "heads", "h.1.mlp"])
 def test_features_are_parts_too(folder, name):
-    model = load(folder).with_sae(gf.load_sae(FOLDER / name))
+    model = load(folder).with_sae(gf.load_sae(FOLDER / name), check_fit=False)
     why = gf.lens.why(model, PROMPT, 5)
     part = why.features(1)[0]
     assert part in why.parts
@@ -123,8 +122,10 @@ def test_mistakes_are_named(gpt2):
         gf.lens.why(gpt2, "Hi there", " a", answers=" b")
     with pytest.raises(gf.InputError, match="gradient of KL is zero"):
         gf.lens.gradients(gpt2, "Hi there", "kl")
-    with pytest.warns(gf.GlassformerWarning, match="with its space"):
-        why = gf.lens.why(gpt2, "The capital of France is", "Paris", parts=4)
+    with pytest.raises(gf.InputError, match="lacks its space"):
+        gf.lens.why(gpt2, "The capital of France is", "Paris")
+    why = gf.lens.why(gpt2, "The capital of France is", 40313, parts=4)
+    assert why.answer == "Paris"
     assert "Parts at the first token, The, are left out" in repr(why)
 
 

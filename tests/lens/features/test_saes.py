@@ -15,14 +15,12 @@ import glassformer as gf
 from ...conftest import load
 from ...sae_reference import FOLDER
 
-pytestmark = pytest.mark.filterwarnings("ignore:This SAE explains")
-
 PROMPT = "banana"
 NAMES = sorted(path.name for path in FOLDER.iterdir())
 
 
 def attach(model, name="standard", error=True, **options):
-    with_sae = model.with_sae(gf.load_sae(FOLDER / name, **options), error)
+    with_sae = model.with_sae(gf.load_sae(FOLDER / name, **options), error, check_fit=False)
     return with_sae, *list(with_sae.saes.items())[-1]
 
 
@@ -102,13 +100,12 @@ def test_the_centred_stream(folder, tmp_path):
     sae = gf.load_sae(with_config(tmp_path, **older))
     assert sae.centred
     assert not gf.load_sae(with_config(tmp_path, metadata=None, hook_name=site)).centred
-    trace = model.with_sae(sae).trace(PROMPT, f"{site}*", bos=True)
+    trace = model.with_sae(sae, check_fit=False).trace(PROMPT, f"{site}*", bos=True)
     x = trace[site] - trace[site].mean(-1, keepdims=True)
     expected = np.maximum((x - sae.b_dec) @ sae.W_enc + sae.b_enc, 0)
     assert_allclose(trace[f"{site}.sae.acts"], expected, atol=1e-4)
 
 
-@pytest.mark.filterwarnings("error:This SAE explains")
 def test_a_mismatch_shows_in_the_variance_explained(folder):
     model, sae = load(folder), gf.load_sae(FOLDER / "heads", site="blocks.1.resid_pre")
     both = np.hstack([np.eye(36), -np.eye(36)]).astype(np.float32)
@@ -116,7 +113,7 @@ def test_a_mismatch_shows_in_the_variance_explained(folder):
     perfect = replace(sae, W_enc=both, W_dec=both.T, b_enc=zeros, b_dec=zeros[:36])
     fits = gf.lens.variance_explained(model.with_sae(perfect), ["in the hall"])
     assert fits == {"blocks.1.resid_pre.sae.acts": pytest.approx(1)}
-    with pytest.warns(gf.GlassformerWarning, match="This SAE explains -"):
+    with pytest.raises(gf.InputError, match="This SAE explains -"):
         model.with_sae(sae)
 
 
@@ -142,7 +139,7 @@ def test_an_sae_for_another_place(folder, tmp_path):
 
 
 def features(model, sae, **options):
-    with_sae = model.with_sae(sae)
+    with_sae = model.with_sae(sae, check_fit=False)
     (tap,) = with_sae.saes
     trace = with_sae.trace(PROMPT, [tap, sae.source], **options)
     return trace[sae.source], trace[tap]
@@ -228,8 +225,7 @@ def test_gemma_scope(folder, tmp_path, place, source, site):
     x, acts = features(load(folder), sae, bos=True)
     pre = x.reshape(len(x), -1) @ w["W_enc"] + w["b_enc"]
     assert_allclose(acts, np.maximum(pre, 0) * (pre > w["threshold"]), atol=1e-4)
-    with pytest.warns(gf.GlassformerWarning, match="begin with the start token"):
-        features(load(folder), sae)
+    assert_array_equal(features(load(folder), sae)[1], acts)  # it was trained with the start token
     file.write_bytes(file.read_bytes()[:200])
     with pytest.raises(gf.CheckpointError, match="damaged"):
         gf.load_sae(file.parent)
@@ -245,5 +241,5 @@ def test_a_damaged_config(tmp_path, change):
 
 def test_a_fit_that_is_nan(folder):
     sae = gf.load_sae(FOLDER / "standard")
-    with pytest.warns(gf.GlassformerWarning, match="is NaN"):
+    with pytest.raises(gf.InputError, match="explains nan%"):
         load(folder).with_sae(replace(sae, b_dec=sae.b_dec * np.nan))

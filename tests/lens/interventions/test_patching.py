@@ -131,6 +131,6 @@ def test_all_144_cells_of_gpt2_equal_plain_runs(gpt2):
         assert value == logits[right] - logits[wrong]
 
 
-def test_an_answer_without_its_space_gets_a_warning(gpt2):
-    with pytest.warns(gf.GlassformerWarning, match="With its leading space"):
-        gf.lens.patch(gpt2, "a", "b", answers=("respectful", " b"), over="mlp")
+def test_an_answer_without_its_space_is_refused(gpt2):
+    with pytest.raises(gf.InputError, match="'respectful' lacks its space"):
+        gf.lens.patch(gpt2, "Be kind and", "Be rude and", answers=("respectful", " b"), over="mlp")

@@ -31,11 +31,12 @@ class MaskedReader(PromptReader):
             raise InputError("A masked model reads a whole text, so bos and truncate do not apply.")
         if isinstance(prompt, str):
             self.refuse_far_too_long(prompt)
-            tokens = self._tokens(prompt, options.get("special", False))
+            tokens = self._tokens(prompt, options.get("special", True))
             if tokens and tokens[-1].id == self.mask:
-                self.warn_once(
-                    "Nothing follows the blank, so the model expects punctuation there, and a word "
-                    "gets far too little. End the sentence, as in 'The cat chased the ___.'"
+                raise InputError(
+                    "Nothing follows the blank, so the model would expect punctuation there. End the "
+                    "sentence, as in 'The cat chased the ___.' To ask for the text's last token, put "
+                    f"{self.tokenizer.token_text(self.last)} after the blank."
                 )
             ids = [token.id for token in tokens]
         elif is_list(prompt) and not isinstance(prompt, Set):

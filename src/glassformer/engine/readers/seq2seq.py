@@ -18,6 +18,8 @@ class Direction:
 
     prefix: str  # goes before the source
     settings: Mapping[str, Any]  # for the search, over the checkpoint's own
+    source_language: str  # a code, such as en
+    language: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,7 @@ class Seq2SeqReader(PromptReader):
             pair.target, MarkedText | MarkedIds
         ):
             raise InputError("Marks are for decoder-only models. Give positions as numbers.")
-        special = (options or {}).get("special", False)
+        special = (options or {}).get("special", True)
         source = self._ids("source", pair.source, self.source_tokenizer, special)
         source = [*self.source_opening, *source, min(self.special_ids.ends)]
         target = self.opening + self._ids("target", pair.target, self.tokenizer, special)
@@ -69,19 +71,22 @@ class Seq2SeqReader(PromptReader):
     def _overlong(self, name: str, length: str) -> TooLongError:
         return TooLongError(
             f"The {name} has {length}, and the model takes {self.config.context:,} tokens. Split it "
-            "into sentences."
+            "into shorter texts."
         )
 
 
 def directions_of(
-    tasks: Mapping[str, Any], names: Sequence[str], only: object
+    tasks: Mapping[str, Any], names: Sequence[str], tokenizer_settings: Mapping[str, Any]
 ) -> dict[str, Direction]:
-    """T5 lists its tasks. Marian has a token such as >>de<< for each language, or `only` one."""
-    directions = {
-        task.rpartition("_to_")[2]: Direction(settings.get("prefix") or "", settings)
-        for task, settings in tasks.items()
-        if task.startswith("translation_") and isinstance(settings, Mapping)
-    }
+    """T5 lists its tasks. Marian has a token such as >>de<< for each language, or only one language."""
+    directions = {}
+    for task, settings in tasks.items():
+        if task.startswith("translation_") and isinstance(settings, Mapping):
+            source, _, target = task.removeprefix("translation_").partition("_to_")
+            directions[target] = Direction(settings.get("prefix") or "", settings, source, target)
+    source = str(tokenizer_settings.get("source_lang") or "en")
     codes = [name for name in names if name.startswith(">>") and name.endswith("<<")]
-    directions |= {code[2:-2]: Direction(f"{code} ", {}) for code in codes}
-    return directions or ({only: Direction("", {})} if isinstance(only, str) else {})
+    directions |= {code[2:-2]: Direction(code, {}, source, code[2:-2]) for code in codes}
+    if not directions and isinstance(only := tokenizer_settings.get("target_lang"), str):
+        directions[only] = Direction("", {}, source, only)
+    return directions

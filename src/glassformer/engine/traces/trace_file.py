@@ -95,7 +95,7 @@ def _restored(entry: dict[str, Any], tensors: dict[str, Floats]) -> Edit:
         value = {"value": tensors[entry["value"]]} if "value" in entry else {}
         return Edit.from_json(entry | value)
 
-    selection = {selector: entry.get(selector) for selector in SELECTORS}
+    selection: dict[str, Any] = {selector: entry.get(selector) for selector in SELECTORS}
     place = Edit.from_json({"op": "zero", "tap": entry["tap"], **selection})
     selection = {selector: getattr(place, selector) for selector in SELECTORS}
     return Apply(place.tap, _Unsaved(entry["value"]), reads=entry["reads"], **selection)

@@ -86,8 +86,7 @@ def _write_model(model: Model, folder: Path) -> None:
         )
     if not runner_of(model).anatomy.has_encoder:
         np.savez(folder / SAMPLES, **measured_samples(open_portable(folder, open_backend())))
-    pipeline, facts = for_browser(model.tokenizer)
-    (folder / FACTS).write_text(_json(facts | {"pipeline": _json(pipeline)}), "ascii")
+    (folder / FACTS).write_text(_json(for_browser(model.tokenizer)), "ascii")
 
 
 def _prepare_tour(folder: Path, names: list[str], prepared: Path) -> None:

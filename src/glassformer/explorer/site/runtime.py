@@ -34,6 +34,7 @@ _WHEELS = (
     "numpy==2.6.0rc1",
     "pydantic==2.14.4",
     "pydantic-core==2.50.5",
+    "sentencex==0.6.1",  # the last in pure Python
     "tqdm==4.70.2",
     "typing-extensions==4.16.0",
     "typing-inspection==0.4.5",

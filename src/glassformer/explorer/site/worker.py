@@ -13,7 +13,7 @@ from ...backends import open_backend
 from ...engine.model import Model
 from ...engine.portable import open_portable
 from ...lens.circuits.baselines import keep_samples
-from ...text.browser import BrowserTokenizer
+from ...text.browser import BrowserTokenizer, Splitter
 from ...tour import Stop
 from ..models import ModelList, ModelSource
 from ..routes import route
@@ -42,10 +42,13 @@ class Worker:
         free: Callable[[str], object],
     ) -> None:
         """Opens a downloaded folder, and frees it. A splitter gives a text's ids, as JSON."""
+
+        def splitter(pipeline: str) -> Splitter:
+            split = splitter_for(pipeline)
+            return lambda text: json.loads(split(json.dumps(text)))
+
         folder = Path(path)
-        facts = json.loads((folder / FACTS).read_bytes())
-        split = splitter_for(facts.pop("pipeline"))
-        tokenizer = BrowserTokenizer(facts, lambda text: json.loads(split(json.dumps(text))))
+        tokenizer = BrowserTokenizer(json.loads((folder / FACTS).read_bytes()), splitter)
         model = open_portable(folder, open_backend("native", "int8", threads=1), tokenizer, free)
         if (folder / SAMPLES).exists():
             with np.load(folder / SAMPLES) as arrays:

@@ -10,7 +10,7 @@ import numpy as np
 from ...core.edits import checked_edits, frozen
 from ...engine.model import Model, reader_of
 from ...support import checks
-from ...support.errors import InputError, warn
+from ...support.errors import InputError
 from ...support.foreign import as_list
 from ...support.frames import Tabular
 from ..answers import Answers
@@ -43,14 +43,10 @@ class Task:
     def of(model: Model, clean: Any, corrupt: Any, answers: Any, options: EdgeOptions) -> "Task":
         reader_of(model).require_decoder_only("A circuit of edges")
         checks.keywords(options, EdgeOptions)
-        if any(not attached.error for attached in model.saes.values()):
-            raise InputError(
-                "edges follows the model's own parts, so it needs SAEs with error=True."
-            )
         if model.saes:
-            warn(
-                "A circuit's nodes are heads and MLPs, so the attached SAE's features are not in it. "
-                "For features, use why, or patch with by='feature'."
+            raise InputError(
+                "A circuit's nodes are heads and MLPs, so an SAE's features cannot be in it. Use the "
+                "model without the SAE. For features, use why, or patch with by='feature'."
             )
         options = options.copy()
         if not callable(edits := options.get("edits")):

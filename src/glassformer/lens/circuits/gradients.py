@@ -77,7 +77,7 @@ def gradients(
     runner = runner_of(model)
     ids = reader_of(model).read(prompt, options)
     edits = edits_of_each(options.get("edits"))(0)
-    chosen, reference = _metric_and_reference(model, as_python(metric), answers)
+    chosen, reference = _metric_and_reference(model, ids, as_python(metric), answers)
     reads_all = callable(metric) and answers is None
     objective = Objective(ids, edits, partial(chosen, reference=reference), reads_all)
     watched = runner.taps("*" if taps is None else taps)
@@ -163,7 +163,9 @@ def attribution_patch(
     return sites.result(values, title, options)
 
 
-def _metric_and_reference(model: Model, metric: Any, answers: Any) -> tuple[Metric, Floats | None]:
+def _metric_and_reference(
+    model: Model, ids: list[int], metric: Any, answers: Any
+) -> tuple[Metric, Floats | None]:
     """The reference is the log-probabilities that KL is measured from."""
     if isinstance(metric, Distribution):
         if len(metric.probs) != model.config.vocab_size:
@@ -177,4 +179,4 @@ def _metric_and_reference(model: Model, metric: Any, answers: Any) -> tuple[Metr
         )
     if answers is None and not is_name and not callable(metric):
         metric, answers = None, metric
-    return Metric.of_one_prompt(model, metric, answers), None
+    return Metric.of_one_prompt(model, metric, answers, prompt=ids), None

@@ -1,6 +1,5 @@
 """Why a model predicts a token: which words it depends on, and which parts carry that."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,13 +10,13 @@ import numpy as np
 
 from ...core.edits import Edit, Positions, edits_of_each, frozen
 from ...core.marks import marks_of
-from ...core.weights import Floats
 from ...engine.marked_prompts import Prompts, Substring
 from ...engine.model import Model, PassOptions, reader_of, runner_of
-from ...engine.prompts import Prompt, answer_tokens
+from ...engine.portable import is_portable
+from ...engine.prompts import Prompt
 from ...engine.traces.recording import positions_in
 from ...support import checks
-from ...support.errors import InputError, warn
+from ...support.errors import InputError
 from ...support.lazy import lazy
 from ...support.ranking import top_indices
 from ..answers import Answers, either_spelling, read_answers, spelled
@@ -135,6 +134,10 @@ def why(
             answer. With a sparse autoencoder, as many features as heads are added.
     """
     reader_of(model).require_decoder_only("why")
+    if model.precision == "int8" and not is_portable(model):
+        raise InputError(
+            "why measures small effects, which int8's rounding changes. Load the model in f32 or f16."
+        )
     checks.keywords(options, PassOptions)
     count = checks.whole("parts", parts, 4, MOST_PARTS)
     named = (
@@ -181,20 +184,11 @@ def _located(model: Model, ids: list[int], word: Any) -> list[int]:
 def _with_default(model: Model, ids: list[int], edits: Sequence[Edit], answers: Any) -> Any:
     """The answers, with the model's top token for a right one that is left out."""
     right, wrong = answers if isinstance(answers, tuple) and len(answers) == 2 else (answers, None)
-    if right is not None and not isinstance(right, str):
+    if right is not None:
         return answers
     runner = runner_of(model)
     (prediction,) = runner.predict([runner.sequence(ids, edits)], [1])
-    if right is None:
-        return [(int(prediction.logits[: model.tokenizer.vocab_size].argmax()), wrong)]
-    _warn_of_missing_space(model, right, prediction.logits)
-    return answers
-
-
-def _warn_of_missing_space(model: Model, answer: str, logits: Floats) -> None:
-    spaced, own = model.tokenizer.encode(f" {answer}"), answer_tokens(reader_of(model), answer)
-    if len(spaced) == len(own) == 1 and logits[spaced[0]] - logits[own[0]] > math.log(100):
-        warn(f"{' ' + answer!r}, with its space, is over 100 times as likely here as {answer!r}.")
+    return [(int(prediction.logits[: model.tokenizer.vocab_size].argmax()), wrong)]
 
 
 def _experiment(

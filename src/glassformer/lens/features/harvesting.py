@@ -54,11 +54,10 @@ class Harvester:
         self.units = math.prod(self.tap.shape(model.config, 1))
         has_start = options.get("bos", self._reader.special_ids.start is not None)
         self._start = [self._reader.start_token()] if has_start else []
-        self._reader.check_start(self._start)
         context, window = model.config.context, options.get("window")
         window = min(_DEFAULT_WINDOW, context) if window is None else window
         self._window = checks.whole("window", window, 2, context)
-        self._special = options.get("special", False)
+        self._special = options.get("special")
         self._edits = checked_edits(options.get("edits"))
         self.description: dict[str, object] = {
             "model": model.name,
@@ -93,7 +92,9 @@ class Harvester:
 
     def _split(self, documents: Iterable["Document"]) -> Iterator[tuple[int, int, list[int]]]:
         for number, document in enumerate(documents):
-            tokens, start = document.ids(self.model.tokenizer, self._special), 0
+            pieces = document.pieces(self.model.tokenizer, self._special)
+            tokens = (token for _, ids in pieces for token in ids)
+            start = 0
             while ids := list(islice(tokens, self._window - len(self._start))):
                 self._reader.checked([max(ids)])
                 yield number, start, ids

@@ -88,7 +88,7 @@ class Experiment:
         self.corrupt = None if corrupt is None else self._corrupted(corrupt, options)
         self.count = len(self.clean.texts)
         choice = options.get("metric", "logit_difference")
-        self.metric = Metric(model, choice, answers, self.count, takes_phrases)
+        self.metric = Metric(model, choice, answers, self.count, takes_phrases, self.clean.texts)
         self.clean_values = np.full(self.count, np.nan, np.float32)
         self.corrupt_values = self.clean_values.copy()
         self.references: dict[int, np.ndarray] = {}  # the clean log-probabilities, for KL
@@ -164,7 +164,10 @@ class Experiment:
             return Pair(own, donor.values)
         moved = {name: value.copy() for name, value in own.values.items()}
         for name, value in moved.items():
-            if "key" in self.model.taps[name].axes or self.model.taps[name].in_source:
+            if self.model.taps[name].in_source:  # the sources are of one length
+                value[...] = donor.values[name]
+                continue
+            if "key" in self.model.taps[name].axes:
                 raise InputError(f"{name} can be patched only between prompts of one length.")
             rows = donor.values[name][positions_in(donor.ids, self._shared)]
             value[positions_in(own.ids, self._shared)] = rows

@@ -15,7 +15,7 @@ from ...engine.running.batching import batches
 from ...engine.running.memory import check_fits
 from ...engine.traces.recording import positions_in
 from ...support import checks
-from ...support.errors import InputError, warn
+from ...support.errors import InputError
 from ...support.foreign import as_list
 
 
@@ -76,9 +76,10 @@ def means(
             )
     sizes = Counter(labels)
     if alone := sum(size == 1 for size in sizes.values()):
-        warn(
+        raise InputError(
             f"{alone:,} of these {len(texts):,} prompts are alone in their groups, so each one's mean "
-            "is its own value. Give several prompts of each length."
+            "would be its own value. Give several prompts of each length, or choose positions that "
+            "all have, as with pos=-1."
         )
     # A sum in float64 and its mean take five times a prompt's values.
     largest = max(batches(lengths, int), key=sum, default=[])

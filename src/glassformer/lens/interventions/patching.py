@@ -9,7 +9,7 @@ from ...core.edits import Edit, Replace, selected
 from ...core.taps import Tap
 from ...engine.model import Model, reader_of, runner_of
 from ...support import checks
-from ...support.errors import InputError, warn
+from ...support.errors import InputError
 from ...support.foreign import as_python, is_list
 from ...support.progress import progress_bar
 from ..answers import Answers
@@ -34,7 +34,8 @@ def patch(
         corrupt: A prompt for each clean one; or edits that corrupt the clean prompts; or `means`.
         answers: For each prompt, a (right, wrong) pair of tokens or sets, leading space included.
         over: "heads" gives [layer, head]; "residual" [layer, pos]; "attention" and "mlp" [layer].
-            Or any tap, such as "attn.q" in every block, or "blocks.8.mlp.post".
+            Or any tap, such as "attn.q" in every block, or "blocks.8.mlp.post". In an encoder-decoder,
+            "heads", "attention" and "mlp" have a row for each such layer of both stacks.
         **options: The keywords below, and `bos`, `special`, `truncate` and `progress`.
 
     Keyword Args:
@@ -157,7 +158,7 @@ def _receivers(model: Model, to: Any, into: str) -> tuple[dict[str, list[int] | 
     """The receiving heads by tap, and their description. Grouped heads share keys and values."""
     if isinstance(to, str) and to == "logits":
         if into != "q":
-            warn(f"into={into!r} has no effect on paths to the logits. Name the heads with to=.")
+            raise InputError(f"into={into!r} needs heads to receive the paths. Name them with to=.")
         return {}, "logits"
     pairs = [as_python(pair) for pair in to] if is_list(to) else []
     if not pairs or not all(isinstance(p, tuple | list) and len(p) == 2 for p in pairs):

@@ -1,12 +1,13 @@
 """The cells of a patching sweep: a row for each tap, and a column for each head, position or mark."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ...core.edits import Replace, selected
-from ...core.marks import marks_of
+from ...core.edits import Positions, Replace, selected
+from ...core.marks import MASK, marks_of, source_of
 from ...core.taps import Tap
 from ...core.weights import Floats
 from ...engine.prompts import about_prompt
@@ -34,7 +35,7 @@ class Sites:
     taps: list[Tap]
     by: str | None
     columns: list[str]
-    positions: list[list[int]]  # for each prompt, those that may be patched
+    positions: Mapping[bool, list[list[int]]]  # by `Tap.in_source` and prompt: those to patch
     subject: str
 
     @staticmethod
@@ -50,20 +51,23 @@ class Sites:
         by = "position" if by_position else by or usual
         if by is not None:
             checks.choice("by", by, (*_AXES, "position", "mark"))
-        taps = _taps(experiment, name)
-        positions = []
-        for index, ids in enumerate(experiment.patched):
-            with about_prompt(index, experiment.count):
-                positions.append(sorted(set(positions_in(side_of(ids, taps), options.get("pos")))))
+        taps, pos = _taps(experiment, name), options.get("pos")
+        selections = {tap.in_source: pos for tap in taps}
+        if over in _PRESETS and experiment.runner.anatomy.has_encoder:
+            taps = _of_both_stacks(experiment, name, by)
+            selections = {False: pos, True: None}
+        else:
+            side_of(experiment.patched[0], taps)  # refuses a mixture of source and target
+        positions = {side: _positions(experiment, side, own) for side, own in selections.items()}
         return Sites(experiment, taps, by, _columns(experiment, taps, by), positions, subject)
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.experiment.count, len(self.taps), len(self.columns)
 
-    def selection(self, index: int, column: int) -> dict[str, Any]:
+    def selection(self, index: int, tap: Tap, column: int) -> dict[str, Any]:
         """One cell's selectors. Its `pos` may be empty."""
-        positions, ids = self.positions[index], self.experiment.patched[index]
+        positions, ids = self.positions[tap.in_source][index], self.experiment.patched[index]
         if self.by in _AXES:
             return {"pos": positions, self.by: column}
         if self.by is not None:
@@ -80,7 +84,7 @@ class Sites:
         whole = Replace(tap.name, donor)
         edits: list[Replace | None] = []
         for column in range(len(self.columns)):
-            selection = self.selection(pair.own.index, column)
+            selection = self.selection(pair.own.index, tap, column)
             selection["pos"] = [position for position in selection["pos"] if position >= first]
             edits.append(selected(whole, **selection) if selection["pos"] else None)
         return edits
@@ -88,10 +92,10 @@ class Sites:
     def totals(self, pair: Pair, tap: Tap, values: Floats) -> Floats:
         """The sum of each column's part of an array in the tap's shape."""
         if self.by in _AXES:
-            part = values.take(self.positions[pair.own.index], tap.position_axis)
+            part = values.take(self.positions[tap.in_source][pair.own.index], tap.position_axis)
             axis = tap.axes.index(_AXES[self.by])
             return np.asarray(np.moveaxis(part, axis, 0).reshape(len(self.columns), -1).sum(-1))
-        parts = (self.selection(pair.own.index, i)["pos"] for i in range(len(self.columns)))
+        parts = (self.selection(pair.own.index, tap, i)["pos"] for i in range(len(self.columns)))
         return np.array([values.take(np.array(p, int), tap.position_axis).sum() for p in parts])
 
     def result(self, values: Floats, title: str, options: PatchOptions) -> Sweep:
@@ -103,7 +107,7 @@ class Sites:
         quantity = experiment.metric.quantity
         if self.by in ("position", "mark"):  # a cell that `pos` leaves out has no value
             for index, column in np.ndindex(len(values), len(self.columns)):
-                if not self.selection(index, column)["pos"]:
+                if not self.selection(index, self.taps[0], column)["pos"]:
                     values[index, :, column] = np.nan
         values = values if self.by else values[..., 0]
         means = mean_over_prompts(values)
@@ -147,8 +151,32 @@ def _taps(experiment: Experiment, name: str) -> list[Tap]:
         raise MissingNameError(f"over must be {usual}, or name taps. {error}") from None
 
 
+def _of_both_stacks(experiment: Experiment, name: str, by: str | None) -> list[Tap]:
+    """The encoder's, the decoder's and cross-attention's. Columns of positions are the target's."""
+    stacks = [] if by in ("position", "mark") else [f"encoder.blocks.*.{name}"]
+    stacks.append(f"blocks.*.{name}")
+    if name.startswith("attn"):
+        stacks.append(f"blocks.*.cross_{name}")
+    return experiment.runner.taps(stacks)
+
+
+def _positions(experiment: Experiment, in_source: bool, pos: Positions) -> list[list[int]]:
+    positions = []
+    for index, ids in enumerate(experiment.patched):
+        with about_prompt(index, experiment.count):
+            own = sorted(set(positions_in(source_of(ids) if in_source else ids, pos)))
+            if MASK in marks_of(ids) and own == [len(ids) - 1]:
+                raise InputError(
+                    f"pos={pos!r} is the {experiment.model.tokenizer.token_text(ids[-1])} that ends "
+                    f"the prompt, and a masked model predicts at its mask. Use pos={MASK!r}, or "
+                    "by='position' to see every position."
+                )
+            positions.append(own)
+    return positions
+
+
 def _columns(experiment: Experiment, taps: list[Tap], by: str | None) -> list[str]:
-    texts = [side_of(ids, taps) for ids in experiment.patched]
+    texts = [side_of(ids, taps[:1]) for ids in experiment.patched]
     if by is None:
         return ["all positions"]
     if by == "mark":

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...engine.prompts import PromptReader
 from ...support.errors import InputError
 from ...tables.options import ReadingOptions
 from ...tables.reading import read_table
@@ -18,23 +19,52 @@ TEXT_NAMES = ("text", "content", "document", "sentence")
 
 @dataclass
 class Document:
-    """`words` and `bytes` grow as its ids are read."""
+    """`words` and `bytes` grow as its ids are read. A special token has neither."""
 
     chunks: Iterable[str]
     cells: Sequence[Any] = ()  # that say which it is
+    is_cell: bool = False  # of a table
     words: int = 0
     bytes: int = 0
+    _is_in_word: bool = False
 
-    def ids(self, tokenizer: Tokenizer, special: bool) -> Iterator[int]:
-        is_in_word = False
-        for piece, ids in encodable_pieces(tokenizer, self.chunks, special):
-            self.words += len(piece.split())
-            if is_in_word and re.match(r"\S", piece):  # the word was counted in the piece before
-                self.words -= 1
-            self.bytes += len(piece.encode())
-            is_in_word = bool(piece[-1:].strip())
-            yield from ids
+    def pieces(self, tokenizer: Tokenizer, special: bool | None) -> Iterator[tuple[str, list[int]]]:
+        yield from encodable_pieces(tokenizer, self.chunks, self._reads_special(special))
         self.chunks = ()
+
+    def scored_ids(
+        self, reader: PromptReader, special: bool | None, start: Sequence[int]
+    ) -> Iterator[int]:
+        """The ids that follow `start`. Without one, the first is not scored, and so not counted."""
+        special = self._reads_special(special)
+        for number, (piece, ids) in enumerate(self.pieces(reader.tokenizer, special)):
+            if loss := reader.lost_text(piece, special=special):
+                raise InputError(f"{loss} A text that is not read whole has no perplexity.")
+            names = reader.special_names_in(piece) if special else []
+            if number == 0 and not start and ids:
+                piece = _after_first_token(piece, ids[0], reader.tokenizer)
+            elif number == 0 and ids[:1] == list(start):
+                ids = ids[1:]
+            self._count(re.split("|".join(map(re.escape, names)), piece) if names else [piece])
+            yield from ids
+
+    def _reads_special(self, special: bool | None) -> bool:
+        return not self.is_cell if special is None else special
+
+    def _count(self, texts: Sequence[str]) -> None:
+        """The texts between special tokens."""
+        self.words += sum(len(text.split()) for text in texts)
+        self.bytes += sum(len(text.encode(errors="surrogateescape")) for text in texts)
+        if self._is_in_word and re.match(r"\S", texts[0]):  # it was counted in the piece before
+            self.words -= 1
+        self._is_in_word = bool(texts[-1][-1:].strip())
+
+
+def _after_first_token(text: str, token: int, tokenizer: Tokenizer) -> str:
+    first = tokenizer.token_bytes(token)
+    if not text.startswith(" "):
+        first = first.removeprefix(b" ")  # which the tokenizer has added
+    return text.encode()[len(first) :].decode(errors="surrogateescape")
 
 
 class Corpus:
@@ -75,7 +105,7 @@ class Corpus:
             places = _keys(table, text)
             for index, row in enumerate(table.rows()):
                 own = [row.cells[places[key]] if key in places else ABSENT for key in self._own]
-                yield Document([table.text(row, text)], [file.name, index, *own])
+                yield Document([table.text(row, text)], [file.name, index, *own], is_cell=True)
 
 
 def _keys(table: Table, text: int) -> dict[tuple[str, int], int]:

@@ -52,7 +52,8 @@ def perplexity(model: Model, text: str, **options: Unpack[PerplexityOptions]) ->
 
     Args:
         bos (bool): Read the start token first, so that the text's first token is scored too.
-        special (bool): Read "<|endoftext|>" in the text as that token.
+            Default: if the model's tokenizer adds it.
+        special (bool): False reads "<|endoftext|>" as its characters, not as that token.
         start_token (str | int): The text or id of another token to start from.
         window (int): Tokens read at once: by default the model's context length, up to 8,192.
         stride (int): How far the window moves: by default half a window.
@@ -81,6 +82,8 @@ def perplexity_files(
     **options: Unpack[CorpusOptions],
 ) -> Perplexity:
     """The total over files. A plain file is one document; JSON Lines or a table has one a row.
+
+    In a table's cells, a special token's name is text unless `special=True`.
 
     Args:
         output: Receives a row for each document. With a file here, a killed run resumes when repeated.
@@ -157,12 +160,12 @@ class _Evaluator:
         token = options.get("start_token")
         bos = options.get("bos")
         if bos is None:
-            bos = token is not None or reader_of(model).default_bos()
+            bos = token is not None or reader_of(model).default_bos
         self._start = start_ids(model, bos, token)
         self._sliding = Sliding.checked(model.config, options.get("window"), options.get("stride"))
         start_token = next(map(model.tokenizer.token_text, self._start), None)
         self.settings: dict[str, object] = {"start_token": start_token, **vars(self._sliding)}
-        self._special = bool(options.get("special"))
+        self._special = options.get("special")
         if self._special:
             self.settings["special"] = True
         self.settings |= self.probe.settings
@@ -198,7 +201,7 @@ class _Evaluator:
     def _items(self, documents: Iterable[Document]) -> Iterator[Window | Document]:
         """Each document's windows, and then the document to mark its end."""
         for document in documents:
-            ids = document.ids(self._model.tokenizer, self._special)
+            ids = document.scored_ids(reader_of(self._model), self._special, self._start)
             for window in self._sliding.over(ids, self._start):
                 reader_of(self._model).checked([max(*window.ids, window.following or 0)])
                 yield window

@@ -91,14 +91,7 @@ def start_ids(model: Model, bos: bool, start_token: str | int | None) -> list[in
     reader = reader_of(model)
     reader.require_decoder_only("Scoring from left to right")
     if start_token is None:
-        start = [reader.start_token()] if bos else []
-        if start and reader.chat and reader.chat.marks_turns_with(start[0]):
-            reader.warn_once(
-                f"This model's start token, {model.tokenizer.token_text(start[0])}, opens each turn of "
-                "a chat, so ordinary text after it is very surprising. --start-token names another, "
-                "such as <|endoftext|>."
-            )
-        return start
+        return [reader.start_token()] if bos else []
     if not bos:
         raise InputError(
             "start_token names a token to start from, so it cannot go with bos=False (--no-bos)."

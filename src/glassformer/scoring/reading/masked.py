@@ -76,12 +76,18 @@ class Masked:
             yield from values
 
     def _copies(self, text: Tokenized) -> Iterator[Copy]:
-        """A word here is the tokenizer's own, so that punctuation is a word by itself."""
-        word_starts = self.reader.word_starts(text.passage.text)
-        starts = [token.start for token in text.tokens]
+        """A token's word is the user's own, less any punctuation, which is a word by itself."""
+        passage, starts = text.passage, [token.start for token in text.tokens]
+        breaks = self.reader.word_starts(passage.text)
+        if passage.regions > 1 or " " in passage.text[passage.context_end :].strip():
+            # The user has marked the words, and the tokenizer may take each Han character for one.
+            breaks = {cut for cut in breaks if not passage.text[cut - 1 : cut + 1].isalnum()}
+        word_starts = set(text.cuts)
 
         def continues_word(index: int) -> bool:
-            return starts[index] not in word_starts or starts[index] == starts[index - 1]
+            if index in word_starts:
+                return False
+            return starts[index] not in breaks or starts[index] == starts[index - 1]
 
         for index in range(text.cuts[0], text.cuts[-1]):
             window, stop = self.sliding.around(index, len(text.ids)), index + 1

@@ -19,6 +19,7 @@ class Tokenized:
     passage: JoinedText
     tokens: list[Token]  # the context's too
     ids: list[int]
+    unknown: list[int]  # the words that the tokenizer cannot spell
 
     @lazy
     def cuts(self) -> list[int]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import dropwhile, groupby
 from operator import itemgetter
 from typing import TypeAlias, TypeVar
 
@@ -15,11 +15,6 @@ from .rows import Stimuli, Stimulus
 T = TypeVar("T")
 Key: TypeAlias = tuple[str, ...] | int  # the grouping cells; or the line of an empty row with none
 Place: TypeAlias = tuple[Position, ...]  # a position for each ordering column
-
-_SCATTERED = (
-    "continues a group from further up, and is joined to it. If it begins another text, add a column "
-    "such as the condition to --group-by. If the rows are out of order, use --order-by."
-)
 
 
 @dataclass(slots=True)
@@ -43,12 +38,14 @@ class GroupedStimuli(Stimuli):
         grouping: Sequence[int],
         *,
         strip: bool,
+        verbatim: bool = False,
     ) -> None:
         if text in grouping:
             raise InputError(f"{table.columns[text]!r} is the text, so it cannot also group.")
         self._text, self._grouping = text, grouping
         self._groups: dict[Key, _Group] = {}
-        super().__init__(table, [text], contexts, strip=strip)
+        self.scattered: int | None = None  # the first line that goes on with a text from further up
+        super().__init__(table, [text], contexts, strip=strip, verbatim=verbatim)
 
     def __iter__(self) -> Iterator[Stimulus]:
         """In the order in which they end."""
@@ -95,7 +92,7 @@ class GroupedStimuli(Stimuli):
         for row in self.table.rows():
             key = self.key(row)
             if key != previous and key in self._groups:
-                self._warnings.setdefault(_SCATTERED, row.line)
+                self.scattered = self.scattered or row.line
             self._join(key, row)
             self._count(row, self._read(row))
             previous = key
@@ -139,6 +136,7 @@ class OrderedStimuli(GroupedStimuli):
         order: Sequence[int],
         *,
         strip: bool,
+        verbatim: bool = False,
     ) -> None:
         for column in set(order) & {text, *grouping}:
             raise InputError(
@@ -147,7 +145,7 @@ class OrderedStimuli(GroupedStimuli):
         self._order = order
         self._slot_of_row: list[_Slot] = []
         self._slots = defaultdict[Key, dict[Place, _Slot]](dict)
-        super().__init__(table, text, contexts, grouping, strip=strip)
+        super().__init__(table, text, contexts, grouping, strip=strip, verbatim=verbatim)
 
     def __iter__(self) -> Iterator[Stimulus]:
         for key, slots in self._slots.items():
@@ -207,7 +205,10 @@ class OrderedStimuli(GroupedStimuli):
             raise InputError(
                 f"{self.table.place(line)}, {message} For decimals, number them afresh."
             )
-        self._warnings.setdefault(f"{message} They are sorted as decimals.", line)
+        self._doubt(line, message)
+
+    def _doubt(self, line: int, message: str) -> None:
+        self.doubts.append(f"{self.table.place(line)}, {message}")
 
     def _scan(self) -> None:
         # Most rows of a long table repeat another participant's, so their slots are cached.
@@ -240,32 +241,36 @@ class OrderedStimuli(GroupedStimuli):
             self._check_dots(self._order[level], labels, next(iter(slots.values())).line)
         if gap := first_gap([list(slots) for slots in texts]):
             index, position = gap
-            message = (
-                f"comes after a gap in {name!r}: its text has no row for the position before. The "
-                "text is scored without what is missing, which changes the words after it. Score a "
-                "table before you drop rows from it."
-            )
-            self._warnings[message] = texts[index][position].line
+            self._doubt(texts[index][position].line, after_gap(name))
         for slots in texts:
             if not is_numeric(slots):
                 words = " ".join(slot.text for slot in slots.values())
                 message = (
-                    f"has a {name!r} that is no number, so the order is a guess. Check that it "
-                    f"is right: {words!r:.100}."
+                    f"has a {name!r} that is no number, so the order is a guess: "
+                    f"{words!r:.100}. Give --order-by a column of numbers."
                 )
-                self._warnings[message] = next(s.line for p, s in slots.items() if any(p[::2]))
+                self._doubt(next(s.line for p, s in slots.items() if any(p[::2])), message)
                 return
 
     def _check_words(self, texts: list[dict[Place, _Slot]]) -> None:
-        empty = (slot.line for slots in texts for slot in slots.values() if not slot.text)
+        # An empty row after a text's last word only pads it.
+        filled = (dropwhile(lambda slot: not slot.text, reversed(own.values())) for own in texts)
+        empty = (slot.line for slots in filled for slot in slots if not slot.text)
         is_word = folded(self.table.columns[self._text]) == "word"  # a region may well be empty
-        if is_word and not self.table.warnings and (line := next(empty, None)) is not None:
+        if is_word and (line := next(empty, None)) is not None:
             message = (
-                "has no word, nor has any other row at its position, so the text is scored without "
-                "one. pandas reads the words None, NA and null as missing, unless it is given "
-                "keep_default_na=False."
+                "has no word, nor has any other row at its position, so the text would be scored "
+                "without one. A bare NA is read as missing, unless you give --keep-na. pandas also "
+                "reads None and null so, unless it is given keep_default_na=False."
             )
-            self._warnings[message] = line
+            self._doubt(line, message)
+
+
+def after_gap(column: str) -> str:
+    return (
+        f"comes after a gap in {column!r}: its text has no row for the position before, and a missing "
+        "word changes the values of those after it. Score a table before you drop rows from it."
+    )
 
 
 def _runs(slots: dict[Place, _Slot], level: int) -> Iterator[dict[Position, _Slot]]:

@@ -1,16 +1,17 @@
-"""Warnings for likely mistakes in a table."""
+"""Finds signs that a table's rows would be read as other texts than were meant."""
 
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
 from ...support.checks import listing
-from ...support.errors import warn
+from ...support.errors import InputError, warn
 from ...tables.table import Row, Table, folded
-from .groups import GroupedStimuli, Key
+from .groups import GroupedStimuli, Key, after_gap
+from .normalization import as_seen
 from .passages import compose
 from .positions import position_of, whole_number
 from .rows import Stimuli
@@ -31,12 +32,14 @@ _ROWS_SAMPLED = 5000
 _MOST_PLACES = 100_000  # whose words are remembered, for each column
 
 
-def review_joins(stimuli: Stimuli, join: str) -> None:
+def review_joins(stimuli: Stimuli, join: str, verbatim: bool) -> None:
     """Shows the first text that is joined from several cells, and warns of joins that are guesses."""
     counts = Counter[str]()
     examples = defaultdict[str, dict[str, None]](dict)
     is_first, is_split_at_spaces = True, False
     for regions, contexts in stimuli.joins():
+        if not verbatim:
+            regions, contexts = list(map(as_seen, regions)), list(map(as_seen, contexts))
         context = compose(contexts, "", join=join, leading_space=False).text
         joined = compose(regions, context, join=join, leading_space=False)
         if is_first and joined.words:
@@ -56,14 +59,18 @@ def review_joins(stimuli: Stimuli, join: str) -> None:
         warn(f"{stimuli.table.name}: {rows} joined to the row before {how}.")
 
 
-def warn_of_word_rows(table: Table, text: int, contexts: Collection[int]) -> None:
-    """Warns if each row is scored as a whole text but seems to be one word of a text."""
+def refuse_doubts(doubts: Iterable[str]) -> None:
+    for doubt in doubts:
+        raise InputError(f"{doubt} If the table is meant to be read so, use --trust-rows.")
+
+
+def doubts_of_whole_texts(table: Table, text: int, contexts: Collection[int]) -> Iterator[str]:
+    """For a table in which each row is scored as a whole text."""
     rows = list(islice(table.rows(), _ROWS_SAMPLED))
     texts = [table.label(row, text) for row in rows]
     name = table.columns[text]
     if len(rows) > 1 and all(map(str.isdecimal, texts)):
-        warn(f"{table.name}: {name!r} holds only numbers. Is it the column of the text?")
-        return
+        yield f"{table.name}: {name!r} holds only numbers. Name the text's with --text-column."
     if table.kind == "text":
         return
     others = {i: column for i, column in enumerate(table.columns) if i not in (text, *contexts)}
@@ -80,11 +87,15 @@ def warn_of_word_rows(table: Table, text: int, contexts: Collection[int]) -> Non
             return
     are_words = len(rows) > 1 and not contexts and all(len(own.split()) < 2 for own in texts)
     has_positions = any(_POSITION_NAME.fullmatch(folded(column)) for column in others.values())
+    advice = (
+        f"{table.name}: each row of {name!r} is one word, with nothing before it. To read the words "
+        "as sentences, use --group-by and --order-by."
+    )
     if are_words and others and (has_positions or folded(name) == "word"):
-        warn(
-            f"{table.name}: each row of {name!r} is one word, and is scored with nothing before it. "
-            "To read the words as sentences, use --group-by and --order-by."
-        )
+        if has_positions or any(own.endswith((".", "?", "!")) for own in texts):
+            yield advice
+        else:  # it may well be a list of words
+            warn(advice)
 
 
 def _are_words_of(text: str, cells: set[str]) -> bool:
@@ -100,15 +111,18 @@ class _PositionColumn:
 
     is_named: bool
     is_out_of_order: bool = False
+    gap: int | None = None  # the first line whose number is over one more than the last
     words: dict[tuple[Key, int], str] = field(default_factory=dict)
     spans: dict[Key, tuple[int, int, int]] = field(default_factory=dict)  # lowest, highest, rows
 
-    def accepts(self, key: Key, label: str, word: str) -> bool:
+    def accepts(self, key: Key, label: str, word: str, line: int) -> bool:
         number = whole_number(position_of(label))
         if number is None:
             return False
         lowest, highest, rows = self.spans.get(key, (number, number - 1, 0))
         self.is_out_of_order |= number <= highest
+        if number > highest + 1 and (number % 10 or number > highest + 10):
+            self.gap = self.gap or line
         self.spans[key] = min(lowest, number), max(highest, number), rows + 1
         if len(self.words) < _MOST_PLACES:
             self.words.setdefault((key, number), word)
@@ -121,35 +135,48 @@ class _PositionColumn:
         return 2 * sum(dense) >= len(dense)
 
 
-def warn_of_joined_rows(stimuli: GroupedStimuli, text: int, used: Collection[int]) -> None:
-    """Warns if another column suggests that --order-by or a --group-by column is missing."""
+def doubts_of_joined_rows(
+    stimuli: GroupedStimuli, text: int, used: Collection[int]
+) -> Iterator[str]:
+    """Another column may suggest that --order-by or a --group-by column is missing."""
     table = stimuli.table
     others = [index for index in range(len(table.columns)) if index not in (text, *used)]
-    if (index := _unused_positions(stimuli, text, others)) is not None:
-        warn(
-            f"{table.name}: {table.columns[index]!r} looks like the words' positions, and within a "
-            "text it is out of order or repeats. The rows are joined as they stand, so the values are "
-            f"probably wrong. Use --order-by {table.columns[index]}."
+    positions = _position_columns(stimuli, text, others)
+    for index, column in positions.items():
+        name = table.columns[index]
+        if column.is_out_of_order:
+            yield (
+                f"{table.name}: {name!r} looks like the words' positions, and within a text it is out "
+                f"of order or repeats. Use --order-by {name} to sort the rows by it."
+            )
+        elif column.is_named and column.gap and folded(table.columns[text]) == "word":
+            yield f"{table.place(column.gap)}, {after_gap(name)}"
+    if (changing := _unused_group(stimuli, text, others)) is not None:
+        yield (
+            f"{table.name}: a text seems to begin again wherever {table.columns[changing]!r} changes, "
+            f"and would be joined to what came before. Add {table.columns[changing]} to --group-by "
+            "to score each apart."
         )
-    elif (index := _unused_group(stimuli, text, others)) is not None:
-        warn(
-            f"{table.name}: a text seems to begin again wherever {table.columns[index]!r} changes, and "
-            f"is scored as one with what came before. Add {table.columns[index]} to --group-by, "
-            "unless that is meant."
+    if stimuli.scattered is not None and not positions:
+        yield (
+            f"{table.place(stimuli.scattered)}, continues a group from further up, and would be "
+            "joined to it. If it begins another text, add a column such as the condition to "
+            "--group-by. If the rows are out of order, use --order-by."
         )
 
 
-def warn_of_ordered_rows(
+def doubts_of_ordered_rows(
     stimuli: GroupedStimuli, text: int, order: Sequence[int], used: Collection[int]
-) -> None:
-    """Warns of ordering columns that look wrong, and of conditions that differ in their positions."""
+) -> Iterator[str]:
+    """Ordering columns may look wrong, or conditions may differ in their positions."""
+    yield from stimuli.doubts
     table = stimuli.table
     names = [folded(name) for name in table.columns]
     is_position = [bool(_POSITION_NAME.fullmatch(names[index])) for index in order]
     if any(_CONDITION_NAME.fullmatch(names[i]) for i in order) or is_position[0] > is_position[-1]:
-        warn(
+        yield (
             f"{table.name}: --order-by takes the largest unit first, as in sentence,pos, and no "
-            "condition or participant. Check the text that is read, with --per text."
+            "condition or participant. Give those to --group-by."
         )
     for index, name in enumerate(names):
         if index in (text, *order, *used) or not re.fullmatch(_VERSION_NAME, name):
@@ -160,9 +187,9 @@ def warn_of_ordered_rows(
                 place = tuple(table.label(row, column) for column in order)
                 filled[stimuli.key(row)][table.label(row, index)].add(place)
         if any(len(set(map(frozenset, own.values()))) > 1 for own in filled.values()):
-            warn(
-                f"{table.name}: some texts have words at other positions in each {name!r}, and are "
-                f"scored as one text with all of them. Add {table.columns[index]} to --group-by."
+            yield (
+                f"{table.name}: some texts have words at other positions in each {name!r}, and would "
+                f"be scored as one text with all of them. Add {table.columns[index]} to --group-by."
             )
 
 
@@ -189,7 +216,10 @@ def _unused_group(stimuli: GroupedStimuli, text: int, others: Collection[int]) -
     return min(changing & (named | {index for index, _ in pairs}), default=None)
 
 
-def _unused_positions(stimuli: GroupedStimuli, text: int, others: Collection[int]) -> int | None:
+def _position_columns(
+    stimuli: GroupedStimuli, text: int, others: Collection[int]
+) -> dict[int, _PositionColumn]:
+    """The columns that seem to hold positions, those with a name like 'pos' first."""
     table = stimuli.table
     candidates = {
         index: _PositionColumn(bool(_POSITION_NAME.fullmatch(folded(table.columns[index]))))
@@ -201,9 +231,7 @@ def _unused_positions(stimuli: GroupedStimuli, text: int, others: Collection[int
         if word := table.label(row, text):
             key = stimuli.key(row)
             for index, candidate in list(candidates.items()):
-                if not candidate.accepts(key, table.label(row, index), word):
+                if not candidate.accepts(key, table.label(row, index), word, row.line):
                     del candidates[index]
-    for index, candidate in sorted(candidates.items(), key=lambda item: not item[1].is_named):
-        if candidate.is_out_of_order and (candidate.is_named or candidate.is_counting):
-            return index
-    return None
+    ranked = sorted(candidates.items(), key=lambda item: not item[1].is_named)
+    return {index: own for index, own in ranked if own.is_named or own.is_counting}

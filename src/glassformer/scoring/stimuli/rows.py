@@ -1,7 +1,6 @@
 """From a table's rows to the texts that a model reads, and from their values back to the rows."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -12,27 +11,10 @@ from .passages import refuse_blank
 
 T = TypeVar("T")
 
-_INVISIBLE = re.compile("[\xa0\xad\u2000-\u200b\u202f\u2060\ufeff]")
-_HIDDEN_CHARACTERS = (
-    "has a no-break space, an invisible character or a detached accent. It is scored as it is, and "
-    "the model finds those very surprising."
-)
-_DOUBLE_SPACE = (
-    "has two spaces in a row. It is scored as it is, and the model finds the word after them very "
-    "surprising."
-)
 _APOSTROPHE = re.compile(r"(?<=\w)['\u2019](?=\w)")
 _MIXED_APOSTROPHES = (
     "has another kind of apostrophe than an earlier text, straight or curly. Each is scored as it is, "
     "and the model may find one kind far more surprising."
-)
-_DOTS = (
-    "has a context that ends in dots, which the model reads as text. If they stand for the missing "
-    "word, remove them."
-)
-_NOT_TEXT = (
-    "has a number, date or truth value in {!r}. It is scored as its value, which may not be what the "
-    "sheet shows: 50% is 0.5. Format that column as text."
 )
 
 
@@ -52,19 +34,18 @@ class Stimuli:
         *,
         strip: bool,
         blanks: bool = False,
+        verbatim: bool = False,
     ) -> None:
         """`blanks` lets a context have one."""
-        self._allows_blanks = blanks
+        self._allows_blanks, self._verbatim = blanks, verbatim
         self.table, self._texts, self._contexts, self._strip = table, texts, contexts, strip
         if len({*texts, *contexts}) < len(texts) + len(contexts):
             raise InputError("A column is given twice, as a text or as a context.")
         self.size = 0  # how many texts or regions there are to score
         self.longest = 0  # of those, in characters
-        self._warnings: dict[str, int] = {}  # each with the first line that raises it
+        self.doubts: list[str] = []  # signs that the rows are not the texts that were meant
         self._apostrophes: set[str] = set()
         self._scan()
-        for message, line in self._warnings.items():
-            warn(f"{table.place(line)}, {message}")
         if texts and not self.longest:
             warn(f"{table.name} has no text in {table.columns[texts[0]]!r}, so nothing is scored.")
 
@@ -100,23 +81,21 @@ class Stimuli:
         self.size += max(1, len(stimulus.texts))
         self.longest = max([self.longest, *map(len, stimulus.texts)])
         for text in (*stimulus.texts, *stimulus.contexts):
-            if _has_hidden_characters(text):
-                self._warnings.setdefault(_HIDDEN_CHARACTERS, row.line)
-            if "'" in text or "\u2019" in text:
+            if len(self._apostrophes) < 2 and ("'" in text or "\u2019" in text):
                 self._apostrophes.update(_APOSTROPHE.findall(text))
                 if len(self._apostrophes) > 1:
-                    self._warnings.setdefault(_MIXED_APOSTROPHES, row.line)
-            if "  " in text:
-                self._warnings.setdefault(_DOUBLE_SPACE, row.line)
+                    warn(f"{self.table.place(row.line)}, {_MIXED_APOSTROPHES}")
         for context in () if self._allows_blanks else filter(None, stimulus.contexts):
             refuse_blank(context, f"{self.table.place(row.line)}: the context")
-        if stimulus.contexts and stimulus.contexts[-1].endswith(("...", "\u2026")):
-            self._warnings.setdefault(_DOTS, row.line)
-        for column in self._texts:
-            if self.table.kind == "xlsx" and not isinstance(row.cells[column], str | None):
-                self._warnings.setdefault(_NOT_TEXT.format(self.table.columns[column]), row.line)
+        if not self._verbatim and _ends_in_dots(stimulus):
+            raise InputError(
+                f"{self.table.place(row.line)}, has a context that ends in dots. If they stand for "
+                "the missing word, remove them. If the model is to read them, use --verbatim."
+            )
 
 
-def _has_hidden_characters(text: str) -> bool:
-    """Whether it looks like ordinary text but would be tokenized differently."""
-    return bool(_INVISIBLE.search(text)) or not unicodedata.is_normalized("NFC", text)
+def _ends_in_dots(stimulus: Stimulus) -> bool:
+    """Whether its context does, with no new sentence after them."""
+    context, text = "".join(stimulus.contexts), "".join(stimulus.texts)
+    is_dotted = context.endswith(("...", "\u2026")) and not BLANK.search(context)
+    return is_dotted and not text[:1].isupper()
