@@ -17,7 +17,7 @@ nav:
   - Look inside: [taps.md, lens.md, experiments.md, why.md, features.md]
   - Score text: [scoring.md, scoring-inside.md, tables.md]
   - How it works: [families.md, architecture.md, performance.md]
-  - Reference: [reference.md, reference-lens.md, upgrading.md]
+  - Reference: [reference.md, reference-lens.md]
 
 validation:
   anchors: warn

@@ -46,6 +46,7 @@ def test_accents_and_line_breaks(gpt2, tmp_path, text, word, seen, exact):
         ("我们\n喜欢", "我们喜欢"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:No space marks")
 def test_what_a_reader_cannot_see(folder, given, seen):
     model = load(folder)
     expected = gf.surprisal(model, seen, context=seen, verbatim=True)

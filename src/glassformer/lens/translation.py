@@ -99,7 +99,7 @@ class Translator:
             )
         self.model, self._reader = model, reader
         self._direction = _direction(reader, to)
-        self._prefix = reader.source_tokenizer.encode(self._direction.prefix.strip())
+        self._prefix = reader.source_tokenizer.encode(self._direction.prefix)
         own = reader.search_settings.but(**self._direction.settings)
         beams = own.size("num_beams", 1) if options.get("beams") is None else options["beams"]
         self._options = with_defaults({**options, "beams": beams}, own, samples=False)
