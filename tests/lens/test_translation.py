@@ -92,6 +92,7 @@ def test_every_sentence_is_translated_and_aligned():
     [
         'He said: "We will win.|They will lose."|(It was late.|All slept.)',
         '"Really?" she asked.|Dr. Smith paid 3.50 in the U.S. Senate.',
+        'They may pronounce on it."|While he spoke, "all" slept.',
         "'It is John's.|Go on.'|我喜欢。",
     ],
 )
@@ -122,6 +123,16 @@ def test_what_the_model_has_no_token_for_is_copied():
     (result,) = gf.translate(load(T5), "You have {count} new messages from {sender}.", to="fr")
     assert result.text == "Vous avez {count} de nouveaux messages de {sender}."
     assert "{sender}" in result.alignment().rows
+
+
+def test_placeholders_and_closing_quotes_are_kept():
+    texts = [
+        "%s added %(name)s to 50% of the groups.",
+        'She said, "I am tired. I want to go home."',
+    ]
+    first, second = (result.text for result in gf.translate(load(T5), texts, to="fr"))
+    assert re.fullmatch(r"%s .* %\(name\)s .* 50 ?% .*", first)
+    assert re.fullmatch("Elle .* « .* »", second)
 
 
 def test_a_copy_that_the_model_leaves_out_is_put_back():

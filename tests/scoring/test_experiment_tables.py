@@ -140,6 +140,12 @@ def test_interleaved_texts_whose_positions_rise_are_ordinary(score, model):
     assert bits(rows[::2]) == plain(model, "A wind")
 
 
+def test_offsets_and_regions_need_not_count_up(score):
+    assert len(score("item,pos,word\n1,0,A\n1,2,cold\n1,7,wind\n1,12,blew.\n", **ORDERED)) == 4
+    with warns("line 3, follows a 'pos'"):
+        assert len(score("item,pos,region\n1,1,A wind\n1,3,blew.\n", **ORDERED)) == 2
+
+
 def test_positions_may_run_on_from_text_to_text(score):
     assert len(score("item,pos,word\n1,1,A\n1,2,wind\n2,3,A\n", **ORDERED)) == 3
 

@@ -21,7 +21,7 @@ from ..support.errors import InputError, warn
 from ..support.foreign import as_list
 from ..support.progress import progress_bar
 from ..text import notebook
-from ..text.copying import UNWRITABLE, SourceTokens, source_tokens, with_copies
+from ..text.copying import UNWRITABLE, SourceTokens, source_tokens, with_closing_quote, with_copies
 from ..text.sentences import is_wrapped, paragraphs, sentence_spans, unwrapped
 from ..text.tokenizer import checked_text
 from .alignment import TokenAlignment, by_word
@@ -153,7 +153,7 @@ class Translator:
             written = found.text
             if source.unknown or self.model.tokenizer.unknown_id in found.ids:
                 written = "".join(self.aligned(source, found.ids).target)
-            parts += [written.strip(), gap]
+            parts += [with_closing_quote(written.strip(), source, self._direction.language), gap]
         cuts = (found.finish_cause for found in completions if found.finish_reason == "length")
         return Translation(
             source=text.text,

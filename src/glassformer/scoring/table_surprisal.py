@@ -183,6 +183,12 @@ class _SurprisalJob(TableJob):
     ) -> None:
         self._level = checks.choice("per", per or ("region" if groups else "word"), COLUMNS)
         self._drop_text = drop_text
+        names = set(map(folded, table.columns))
+        if text_column is None and not groups and names & {*TEXT_NAMES, "word"} == {"word"}:
+            raise InputError(
+                f"{table.name} has a row for each word. Say which rows are one text, with --group-by "
+                "and --order-by. To score each word by itself, use --text-column word."
+            )
         self._text = table.text_column(text_column, _usual_names(groups, order_by))
         self._grouping = [table.column(name) for name in groups]
         before = [table.column(name) for name in contexts]

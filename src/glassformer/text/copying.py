@@ -13,8 +13,11 @@ import numpy as np
 from ..core.weights import Floats
 from .tokenizer import NO_TOKEN, Tokenizer
 
-# What is copied whole if any of it has no token: {name}, <b>, a joined emoji, or one character.
-_INDIVISIBLE = re.compile(r"\{+[^{}\s]*\}+|</?\w[^<>]*>|[^\w\s](?:\ufe0f?\u200d[^\w\s])+|\S")
+# What a program reads, and must get back as it was: {name}, %s or %(count)d.
+_PLACEHOLDER = r"\{(?:[^{}]|\{[^{}]*\})*\}|(?<!\d)%(?:\(\w+\)|\d+\$)?[\d.]*[dfis@](?![a-z])"
+# And what is copied whole if any of it has no token: a tag, a joined emoji, or one character.
+_INDIVISIBLE = re.compile(rf"({_PLACEHOLDER})|</?\w[^<>]*>|[^\w\s](?:\ufe0f?\u200d[^\w\s])+|\S")
+_QUOTE = re.compile('["“”„«»]')
 UNWRITABLE = "\ufffd"
 _COPYING = 0.1  # the least share of a token's attention that goes to what it copies
 
@@ -36,10 +39,10 @@ def source_tokens(sentence: str, tokenizer: Tokenizer) -> SourceTokens:
         return any(token.id == tokenizer.unknown_id for token in tokenizer._quietly(text))
 
     def hidden(match: re.Match[str]) -> str:
-        return NO_TOKEN * len(match[0]) if is_unknown(match[0]) else match[0]
+        return NO_TOKEN * len(match[0]) if match[1] or is_unknown(match[0]) else match[0]
 
     sentence = shown = unicodedata.normalize("NFC", sentence)
-    if is_unknown(sentence):
+    if is_unknown(sentence) or (re.search(_PLACEHOLDER, sentence) and is_unknown(NO_TOKEN)):
         shown = _INDIVISIBLE.sub(hidden, sentence)
     tokens = tokenizer._quietly(shown)
     texts = [token.text for token in tokens]
@@ -75,3 +78,12 @@ def with_copies(
             start = max(start for start in starts if start <= reader)
             filled[start] = f" {text} {filled[start].lstrip()}"
     return filled
+
+
+def with_closing_quote(translation: str, source: SourceTokens, language: str) -> str:
+    """A model may end at the full stop, and leave out the quotation mark after it."""
+    text = "".join(source.texts)
+    is_short = len(_QUOTE.findall(translation)) < len(_QUOTE.findall(text))
+    if is_short and _QUOTE.match(text[-1]) and not _QUOTE.search(translation[-2:]):
+        return translation + (" »" if language == "fr" else text[-1])
+    return translation

@@ -7,7 +7,7 @@ from itertools import dropwhile, groupby
 from operator import itemgetter
 from typing import TypeAlias, TypeVar
 
-from ...support.errors import InputError
+from ...support.errors import InputError, warn
 from ...tables.table import Row, Table, folded
 from .positions import Position, dotted_clash, first_gap, is_numeric, position_of
 from .rows import Stimuli, Stimulus
@@ -241,7 +241,12 @@ class OrderedStimuli(GroupedStimuli):
             self._check_dots(self._order[level], labels, next(iter(slots.values())).line)
         if gap := first_gap([list(slots) for slots in texts]):
             index, position = gap
-            self._doubt(texts[index][position].line, after_gap(name))
+            line = texts[index][position].line
+            if any(" " in slot.text for slots in texts for slot in slots.values()):
+                # One condition of a design often lacks a region that another has.
+                warn(f"{self.table.place(line)}, follows a {name!r} that its text has no row for.")
+            else:
+                self._doubt(line, after_gap(name))
         for slots in texts:
             if not is_numeric(slots):
                 words = " ".join(slot.text for slot in slots.values())

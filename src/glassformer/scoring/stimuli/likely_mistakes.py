@@ -147,7 +147,8 @@ def doubts_of_joined_rows(
         if column.is_out_of_order:
             yield (
                 f"{table.name}: {name!r} looks like the words' positions, and within a text it is out "
-                f"of order or repeats. Use --order-by {name} to sort the rows by it."
+                f"of order or repeats. Use --order-by {name} to sort the rows by it, after any "
+                "column that counts a text's sentences or lines."
             )
         elif column.is_named and column.gap and folded(table.columns[text]) == "word":
             yield f"{table.place(column.gap)}, {after_gap(name)}"
@@ -155,7 +156,7 @@ def doubts_of_joined_rows(
         yield (
             f"{table.name}: a text seems to begin again wherever {table.columns[changing]!r} changes, "
             f"and would be joined to what came before. Add {table.columns[changing]} to --group-by "
-            "to score each apart."
+            "to score each apart, or if it counts a text's lines, put it first in --order-by."
         )
     if stimuli.scattered is not None and not positions:
         yield (

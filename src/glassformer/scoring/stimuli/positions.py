@@ -39,6 +39,9 @@ def first_gap(texts: Sequence[Sequence[Position]]) -> tuple[int, Position] | Non
     numbered = [[whole_number(position) for position in positions] for positions in texts]
     if all(number and number % 10 == 0 for numbers in numbered for number in numbers):
         numbered = [[number and number // 10 for number in numbers] for numbers in numbered]
+    steps = [b - a for numbers in numbered for a, b in pairwise(numbers) if a is not None and b]
+    if len(steps) > 2 and 1 not in steps:  # they do not count, and may be offsets or times
+        return None
     starts = {0 if any(numbers[0] == 0 for numbers in numbered) else 1}
     starts |= {numbers[-1] + 1 for numbers in numbered if numbers[-1] is not None}
     for index, numbers in enumerate(numbered):
