@@ -203,6 +203,7 @@ def test_every_other_function_refuses(t5_folder, tmp_path):
 def test_every_command_answers_or_refuses(t5_folder, tmp_path):
     model, table = load(t5_folder), tmp_path / "in.csv"
     table.write_text("text,context,good,bad\na b,a,a b,b a\n")
+    prefixed = gf.Seq2Seq(model.tokenizer.encode("de: ") + model.tokenizer.encode("abc"))
     answers = {
         "generate": (["abc", "--beams", 2], "ids", model.generate("abc", beams=2).ids),
         "next": (
@@ -210,7 +211,7 @@ def test_every_command_answers_or_refuses(t5_folder, tmp_path):
             "top",
             [model.next(gf.Seq2Seq("abc", "d")).top(1)[0]._asdict()],
         ),
-        "translate": (["abc"], "ids", model.generate("de: abc", beams=3, max_tokens=8).ids),
+        "translate": (["abc"], "ids", model.generate(prefixed, beams=3, max_tokens=8).ids),
         "params": ([], "total", gf.parameters(model).total),
         "tokens": (["abc"], "ids", model.tokenizer.encode("abc")),
     }

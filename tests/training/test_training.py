@@ -316,9 +316,7 @@ def test_a_zeroed_page_is_noticed(text, tmp_path, name):
 
 def test_the_end_of_text_between_examples(tmp_path):
     (tmp_path / "text.txt").write_text("the owl sat<|endoftext|>" * 300)
-    with pytest.warns(gf.GlassformerWarning, match="--special"):
-        gf.train(tmp_path / "text.txt", tmp_path / "plain", steps=0, **SMALL)
-    gf.train(tmp_path / "text.txt", tmp_path / "out", steps=150, special=True, **SMALL)
+    gf.train(tmp_path / "text.txt", tmp_path / "out", steps=150, **SMALL)
     completion = gf.load(tmp_path / "out").generate("the owl", temperature=0)
     assert (completion.text, completion.finish_cause) == (" sat", "end_of_text")
 
