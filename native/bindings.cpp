@@ -10,9 +10,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "copies.h"
 #include "dispatch.h"
+#include "inverse_cdf.h"
 #include "program.h"
-#include "quantile.h"
 
 using namespace nanobind::literals;
 
@@ -92,19 +93,19 @@ class Cpu {
   }
 
   void append_cache(const Array& key_array, const Array& value_array,
-                    const std::vector<Stretch>& stretches) {
+                    const std::vector<CacheSpan>& cache_spans) {
     const Input keys = key_array.rows(), values = value_array.rows();
     nb::gil_scoped_release released;
-    ops_.append_cache(keys, values, stretches);
+    ops_.append_cache(keys, values, cache_spans);
   }
 
-  Result attend(const Array& array, const std::vector<Stretch>& stretches, float scale,
+  Result attend(const Array& array, const std::vector<CacheSpan>& cache_spans, float scale,
                 size_t window, float soft_cap, bool causal, const std::optional<Array>& bias) {
     const Input queries = array.rows();
     const AttentionRule rule{scale, window, soft_cap, causal, bias ? bias->rows() : Input{}};
     return compute(
         queries.rows, queries.columns,
-        [&](Output out) { ops_.attend(queries, stretches, rule, out); }, array.shape());
+        [&](Output out) { ops_.attend(queries, cache_spans, rule, out); }, array.shape());
   }
 
   Result layer_norm(const Array& array, const Array& gains, const Array& offsets, float epsilon) {
@@ -159,12 +160,12 @@ class Cpu {
     return indices;
   }
 
-  size_t quantile(const Array& array, double level, bool are_logits) {
+  size_t inverse_cdf(const Array& array, double level, bool are_logits) {
     const Input x = array.one_row();
-    if (!are_logits) return glassformer::quantile({x.data, x.columns}, level);
+    if (!are_logits) return glassformer::inverse_cdf({x.data, x.columns}, level);
     const Buffer probs(x.columns * sizeof(float));
     kernels_.softmax(pool_, x, {probs.as<float>(), 1, x.columns, x.columns});
-    return glassformer::quantile({probs.as<float>(), x.columns}, level);
+    return glassformer::inverse_cdf({probs.as<float>(), x.columns}, level);
   }
 
   // A slot is given as its width, or as a constant's float32 bytes.
@@ -225,7 +226,7 @@ Result read_cache(const KeyValues& cache) {
                             npy_intp(view.head_width)};
   return compute(
       cache.length(), view.heads * view.head_width,
-      [&](Output out) { cache.read_cache(out, keys); }, shape);
+      [&](Output out) { unpack_cache(view, keys, out); }, shape);
 }
 
 std::vector<std::string> instruction_sets() {
@@ -312,7 +313,7 @@ NB_MODULE(_kernels, module) {
       .def("root_mean_square", &Cpu::reduce<&Kernels::root_mean_square, float>)
       .def("log_sum_exp", &Cpu::reduce<&Kernels::log_sum_exp>)
       .def("top_indices", &Cpu::top_indices)
-      .def("quantile", &Cpu::quantile)
+      .def("inverse_cdf", &Cpu::inverse_cdf)
       .def("program", &Cpu::program, nb::keep_alive<0, 1>())
       .def("read_memory", &Cpu::read_memory)
       .def("multiply_add", &Cpu::multiply_add);

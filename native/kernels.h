@@ -1,5 +1,5 @@
 // What the kernels offer: plain views of memory, and one table of functions per instruction set.
-// Nothing here checks a size; ops.cpp and the bindings do that.
+// Nothing here checks a size; checks.h does that.
 #pragma once
 
 #include <cstddef>

@@ -9,8 +9,8 @@
 
 namespace glassformer {
 
-using Stretch = std::tuple<KeyValues*, size_t, size_t>;  // a cache, a position and a row count
-using Stretches = std::span<const Stretch>;              // laid end to end over a batch's rows
+using CacheSpan = std::tuple<KeyValues*, size_t, size_t>;  // a cache, a position and a row count
+using CacheSpans = std::span<const CacheSpan>;             // laid end to end over a batch's rows
 
 // A gain or a bias is one row. A bias with no rows is none.
 struct Ops {
@@ -18,8 +18,8 @@ struct Ops {
   Pool& pool;
 
   void linear(Input x, const Matrix& matrix, Input bias, Output out) const;
-  void append_cache(Input keys, Input values, Stretches stretches) const;
-  void attend(Input queries, Stretches stretches, AttentionRule rule, Output out) const;
+  void append_cache(Input keys, Input values, CacheSpans cache_spans) const;
+  void attend(Input queries, CacheSpans cache_spans, AttentionRule rule, Output out) const;
   void layer_norm(Input x, Input gain, Input bias, float epsilon, Output out) const;
   void rms_norm(Input x, Input gain, float epsilon, Output out) const;
   void rotate(Input x, size_t head_width, Input cos_sin, Output out) const;

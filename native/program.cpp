@@ -85,7 +85,7 @@ class Program::Frame {
       case Op::soft_cap:
         return ops.kernels.soft_cap(ops.pool, x, setting(0), out);
       case Op::append_cache:  // it has no output, and the keys stand in that place
-        return ops.append_cache(out, x, stretches(setting(0)));
+        return ops.append_cache(out, x, cache_spans(setting(0)));
       case Op::attend: {
         AttentionRule rule{float(setting(1)), size_t(setting(2)), float(setting(3)),
                            setting(4) != 0};
@@ -93,13 +93,13 @@ class Program::Frame {
           const size_t heads = std::max(setting(5), 1.0);
           rule.bias = {bias.data, bias.columns / heads, heads, heads};
         }
-        return ops.attend(x, stretches(setting(0)), rule, out);
+        return ops.attend(x, cache_spans(setting(0)), rule, out);
       }
     }
   }
 
  private:
-  Stretches stretches(size_t cache) {
+  CacheSpans cache_spans(size_t cache) {
     require(cache < caches_.size() && caches_[cache].size() == positions_.size(),
             "a cache is missing");
     stretches_.clear();
@@ -114,7 +114,7 @@ class Program::Frame {
   Buffer memory_;
   std::span<const std::vector<KeyValues*>> caches_;
   std::span<const size_t> positions_;
-  std::vector<Stretch> stretches_;
+  std::vector<CacheSpan> stretches_;
 };
 
 Program::Program(Ops ops, std::vector<Slot> slots, std::vector<Step> steps,

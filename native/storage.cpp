@@ -4,8 +4,9 @@
 #include <bit>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <stdexcept>
+
+#include "copies.h"
 
 namespace glassformer {
 namespace {
@@ -22,21 +23,6 @@ std::shared_ptr<std::byte> new_block(size_t bytes) {
 }
 
 constexpr size_t kFirstRoom = 32;  // positions
-
-// Keys go in whole panels of positions.
-void copy_positions(const CacheView& from, const CacheView& to, size_t begin, size_t end) {
-  if (begin == end) return;
-  const size_t first = begin / kFloatPanel * kFloatPanel;
-  for (size_t head = 0; head < from.heads; ++head) {
-    const Packed keys = from.keys(head), values = from.values(head);
-    std::memcpy(to.keys(head).cell(0, first), keys.cell(0, first),
-                ceil_div(end - first, kFloatPanel) * keys.panel_bytes());
-    for (size_t d = 0; d < from.head_width; d += kFloatPanel) {
-      std::memcpy(to.values(head).cell(begin, d), values.cell(begin, d),
-                  (end - begin) * kLineBytes);
-    }
-  }
-}
 
 }  // namespace
 
@@ -74,19 +60,9 @@ size_t Matrix::bytes_for(const Format& format, size_t inputs, size_t outputs) {
 }
 
 Matrix Matrix::select(std::span<const size_t> outputs) const {
+  refuse(check_outputs(packed_, outputs));
   Matrix result(*format_, packed_.inputs, outputs.size());
-  std::memset(result.storage_.get(), 0, result.bytes());
-  for (size_t to = 0; to < outputs.size(); ++to) {
-    const size_t from = outputs[to];
-    require(from < packed_.outputs, "no such output");
-    for (size_t line = 0; line < packed_.lines(); ++line) {
-      std::memcpy(result.packed_.cell(line, to), packed_.cell(line, from),
-                  packed_.layout.cell_bytes);
-    }
-    for (size_t group = 0; group < packed_.groups(); ++group) {
-      *result.packed_.scale(group, to) = *packed_.scale(group, from);
-    }
-  }
+  select_outputs(packed_, outputs, result.packed_);
   return result;
 }
 
@@ -95,8 +71,7 @@ KeyValues::KeyValues(size_t heads, size_t head_width, size_t capacity)
       capacity_(bounded(capacity, 24)) {}
 
 void KeyValues::claim(size_t position, size_t count) {
-  require(position <= length_, "earlier positions are missing from the cache");
-  require(count <= capacity_ - position, "the cache is full");
+  refuse(check_room(position, count, length_, capacity_));
   if (position + count > view_.capacity) {
     CacheView larger = view_;
     larger.capacity = std::min(capacity_, std::bit_ceil(std::max(position + count, kFirstRoom)));
@@ -109,26 +84,11 @@ void KeyValues::claim(size_t position, size_t count) {
   length_ = position + count;
 }
 
-void KeyValues::read_cache(Output out, bool keys) const {
-  for (size_t head = 0; head < view_.heads; ++head) {
-    const Packed matrix = keys ? view_.keys(head) : view_.values(head);
-    const Output part = out.column_range(head * view_.head_width, view_.head_width);
-    for (size_t position = 0; position < part.rows; ++position) {
-      for (size_t d = 0; d < part.columns; ++d) {
-        const std::byte* cell = keys ? matrix.cell(d, position) : matrix.cell(position, d);
-        std::memcpy(&part[position][d], cell, sizeof(float));
-      }
-    }
-  }
-}
-
 void KeyValues::copy(const KeyValues& source, size_t length, size_t same) {
-  const CacheView& from = source.view_;
-  require(&source != this && from.heads == view_.heads && from.head_width == view_.head_width,
-          "the source must be another cache of the same shape");
-  require(same <= length && length <= source.length_, "the source cache is shorter than that");
+  require(&source != this, "the source must be another cache");
+  refuse(check_copy(source.view_, source.length_, view_, length, same));
   claim(same, length - same);
-  copy_positions(from, view_, same, length);
+  copy_positions(source.view_, view_, same, length);
 }
 
 }  // namespace glassformer

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "buffer.h"
-#include "kernels.h"
+#include "checks.h"
 
 namespace glassformer {
 
@@ -65,8 +65,6 @@ class KeyValues {
   // Makes ready for `count` positions from `position`, and forgets any after them. It may move the
   // cache, so views taken before are stale.
   void claim(size_t position, size_t count);
-  // Copies out the first keys, or else values, as [position][head * head_width].
-  void read_cache(Output out, bool keys) const;
   // Starts again from another's first `length` positions, of which it already has the first `same`.
   void copy(const KeyValues& source, size_t length, size_t same = 0);
 
@@ -78,5 +76,6 @@ class KeyValues {
 
 // Throws std::invalid_argument, which Python sees as ValueError.
 void require(bool condition, const char* message);
+inline void refuse(Fault fault) { require(!fault, fault); }
 
 }  // namespace glassformer

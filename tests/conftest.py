@@ -43,6 +43,10 @@ def _own_cache_of_packed_weights():
         yield
 
 
+def pytest_addoption(parser):
+    parser.addoption("--trust-replay", action="store_true", help="see backends/test_replay.py")
+
+
 def pytest_sessionstart():
     if os.environ.get("GLASSFORMER_REQUIRE_NATIVE") and not has_native():
         pytest.exit("The native backend was not built.", returncode=1)

@@ -8,6 +8,7 @@
 #include <random>
 #include <vector>
 
+#include "../copies.h"
 #include "../dispatch.h"
 #include "../storage.h"
 
@@ -141,8 +142,8 @@ void check_attention(const Kernels& kernels, Pool& pool, size_t length, size_t w
   report(stepwise.values == whole.values, kernels, "attention from a cache", length, width);
 
   Table keys(length, k.columns), values(length, v.columns);
-  fork.read_cache(keys.grid(), true);
-  fork.read_cache(values.grid(), false);
+  unpack_cache(fork.view(), true, keys.grid());
+  unpack_cache(fork.view(), false, values.grid());
   report(keys.values == k.values && values.values == v.values, kernels, "read_cache", length,
          width);
 }

@@ -3,7 +3,7 @@
 from pathlib import Path
 from urllib.parse import parse_qs, urlencode, urlsplit
 
-from glassformer.text.display import percent, visible
+from glassformer.display.text import percent, visible
 
 from ..serving import settle, wait_until_live
 

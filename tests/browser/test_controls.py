@@ -3,7 +3,7 @@
 import pytest
 
 import glassformer as gf
-from glassformer.text.display import visible
+from glassformer.display.text import visible
 from glassformer.tour import STOPS
 
 from ..conftest import command, load

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import glassformer as gf
-from glassformer.text.display import percent, visible
+from glassformer.display.text import percent, visible
 
 from ..conftest import python
 from ..serving import running, settle

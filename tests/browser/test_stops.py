@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 import glassformer as gf
-from glassformer.text.display import percent, visible
+from glassformer.display.text import percent, visible
 from glassformer.tour import STOPS
 
 from ..conftest import command, python

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import glassformer as gf
-from glassformer.text.display import percent
+from glassformer.display.text import percent
 
 from ..serving import running
 from .driving import TRANSLATOR, layout_problems, press, texts, title, visit

@@ -2,8 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glassformer as gf
@@ -247,7 +246,7 @@ def test_a_neighbours_edit_leaves_attention_fused(folder, monkeypatch):
         layers, "attention_steps", lambda q, *rest: lengths.append(len(q)) or original(q, *rest)
     )
     edits = [gf.Zero(PATTERN, head=0), gf.Zero("blocks.0.attn.result", head=0)]
-    logits = runner.forward([runner.sequence(IDS[:2], edits), runner.sequence(IDS)])
+    logits = runner.logits([runner.sequence(IDS[:2], edits), runner.sequence(IDS)])
     assert lengths[-1:] == [2]
     assert len(IDS) not in lengths
-    assert_array_equal(logits[2:], runner.forward([runner.sequence(IDS)]))
+    assert_array_equal(logits[2:], runner.logits([runner.sequence(IDS)]))

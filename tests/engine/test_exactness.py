@@ -4,8 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file
 
@@ -58,7 +57,7 @@ def in_chunks(model, ids, cuts):
     sequence = runner.sequence(ids, keep_cache=True)
     for stop in sorted({len(ids), *cuts} - {0}):
         sequence.ids = ids[:stop]
-        parts.append(runner.forward([sequence]))
+        parts.append(runner.logits([sequence]))
     return np.concatenate(parts)
 
 

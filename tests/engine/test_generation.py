@@ -28,7 +28,6 @@ def rows_read(monkeypatch):
         return original(self, sequences, *rest)
 
     monkeypatch.setattr(Runner, "predict", spy)
-    monkeypatch.setattr(Runner, "stepper", lambda *_: None)
     return passes
 
 

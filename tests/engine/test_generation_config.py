@@ -5,7 +5,7 @@ import json
 import pytest
 
 import glassformer as gf
-from glassformer.engine import beams
+from glassformer.engine.decoding import beams
 
 from .. import tiny, tiny_seq2seq
 from ..conftest import load
@@ -100,7 +100,10 @@ def test_live_settings(tmp_path, family, num_beams, name):
         "sequence_bias": [[[first, 40], 30.0], [[second], -0.5]],
     }[name]
     model = configured(tmp_path, **{name: value})
-    theirs, opening = AutoModelForSeq2SeqLM.from_pretrained(tmp_path), len(model._reader.opening)
+    theirs, opening = (
+        AutoModelForSeq2SeqLM.from_pretrained(tmp_path),
+        len(model._reader.decoder_prefix),
+    )
     expected = [
         theirs.generate(torch.tensor([[*s, tiny.END]]))[0, opening:].tolist() for s in SOURCES
     ]

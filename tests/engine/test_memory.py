@@ -7,7 +7,7 @@ import pytest
 
 import glassformer as gf
 from glassformer.engine.running.memory import bytes_needed
-from glassformer.scoring.reading.windows import Sliding
+from glassformer.scoring.predictors.windows import Sliding
 from glassformer.support import machine
 
 from .. import tiny

@@ -37,7 +37,7 @@ def test_tensors_work_wherever_arrays_do(model):
     assert_array_equal(model.logits(ids, edits=[returned]), expected)
     assert model.score_many(ids[None])[0].ids == model.score(list(ids)).ids == IDS
     assert model.tokenizer.decode(ids) == model.tokenizer.decode(IDS)
-    assert gf.lens.logit_lens(model, ids, pos=ids[0], answer=ids[1]).values.shape == (4, 1)
+    assert gf.lens.logit_lens(model, ids, pos=ids[0], answers=ids[1]).values.shape == (4, 1)
     assert gf.lens.nearest(model, value.flatten()) == gf.lens.nearest(
         model, value.float().numpy().ravel()
     )

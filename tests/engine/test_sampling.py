@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose
 
 import glassformer as gf
 from glassformer.backends import open_backend
-from glassformer.engine.sampling import Sampler, Sampling
+from glassformer.engine.decoding.sampling import Sampler, Sampling
 
 from ..tiny import noise
 

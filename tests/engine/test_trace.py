@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import save_file
 
 import glassformer as gf
+from glassformer.io.writing import replacing
 from glassformer.support import machine
-from glassformer.support.files import replacing
 
 from .. import reference, tiny
 
@@ -34,7 +34,7 @@ def test_selecting_taps(model):
 
 def test_a_trace_too_large_is_refused_before_it_starts(gpt2, monkeypatch):
     monkeypatch.setattr(machine, "available_memory", lambda: 1e9)
-    monkeypatch.setattr("glassformer.engine.running.runner.Runner.run", None)
+    monkeypatch.setattr("glassformer.engine.running.runner.Runner.streams", None)
     with pytest.raises(gf.InputError, match=r"would take 3\.0 GB, and 1\.0 GB .*taps=\["):
         gpt2.trace([1] * 1024)
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
+from glassformer.display.text import visible
 from glassformer.explorer.app import MOST_BYTES, WEB, create_app
 from glassformer.explorer.models import ModelList
 from glassformer.explorer.replies import answer
 from glassformer.explorer.scheduler import Priority
 from glassformer.explorer.view import View
-from glassformer.text.display import visible
 from glassformer.tour import STOPS, lesson, prediction
 from glassformer.tour.arithmetic import WORKINGS
 

@@ -41,21 +41,6 @@ def test_a_function_of_the_answers_is_a_metric_too(model):
         assert value == pytest.approx(clean, abs=1e-4)
 
 
-def test_the_older_spellings_mean_the_same(folder):
-    model = load(folder)
-    for old, new in [((5,), 5), (PAIR, PAIR)]:
-        a, b = lens.why(model, PROMPT, *old), lens.why(model, PROMPT, answers=new)
-        assert a.to_json() == b.to_json()
-        a, b = lens.attribute(model, PROMPT, *old), lens.attribute(model, PROMPT, answers=new)
-        assert_array_equal(a, b)
-        assert_array_equal(
-            lens.saliency(model, PROMPT, new), lens.saliency(model, PROMPT, answers=new)
-        )
-    assert_array_equal(
-        *(lens.logit_lens(model, PROMPT, **{key: 5}) for key in ("answer", "answers"))
-    )
-
-
 def test_attribute_refuses_what_is_no_sum(folder):
     for target in ({"answers": 5, "metric": "prob"}, {"answers": {5, 6}}):
         with pytest.raises(gf.InputError, match="sum of parts"):
@@ -101,6 +86,6 @@ def test_head_scores_follow_edits(folder):
 def test_paths_by_position(folder):
     arguments = load(folder), PROMPT, OTHER, PAIR
     assert_array_equal(
-        lens.path_patch(*arguments, over="mlp", by_position=True),
+        lens.path_patch(*arguments, over="mlp", by="position"),
         lens.path_patch(*arguments, over="mlp", by="position"),
     )

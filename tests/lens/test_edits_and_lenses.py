@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glassformer as gf
@@ -54,14 +53,12 @@ def test_each_lens_agrees_with_a_plain_edited_run(any_model, data):
     assert_allclose(trace.logits, logits, **close)
     assert_allclose(model.next(IDS, edits=[edit]).probs, np.exp(logprobs[-1]), **close)
     positions = data.draw(st.lists(st.integers(0, 6), min_size=1, max_size=4))
-    lens = gf.lens.logit_lens(model, IDS, answer=5, pos=positions, edits=[edit])
+    lens = gf.lens.logit_lens(model, IDS, answers=5, pos=positions, edits=[edit])
     assert_allclose(lens.values[-1], np.exp(logprobs[positions, 5]), **close)
     assert_allclose(lens.logits(), logits[positions], **close)
-    bits = gf.lens.token_surprisal(model, IDS, edits=[edit]).values[1:]
-    assert_allclose(bits * np.log(2), -logprobs[range(6), IDS[1:]], **close)
     pattern = model.trace(IDS, "blocks.2.attn.pattern", edits=[edit])["blocks.2.attn.pattern"]
     assert_array_equal(gf.lens.attention(model, IDS, 2, 1, edits=[edit]).values, pattern[1])
-    parts = gf.lens.attribute(model, IDS, 5, 9, by="neuron", pos=positions[0], edits=[edit])
+    parts = gf.lens.attribute(model, IDS, (5, 9), by="neuron", pos=positions[0], edits=[edit])
     assert_allclose(parts.logit, logits[positions[0], 5] - logits[positions[0], 9], **close)
     assert_allclose(parts.values.sum(), parts.logit, atol=2e-3)
     if isinstance(edit, gf.Scale):  # which adds nothing of its own

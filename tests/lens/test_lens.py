@@ -22,7 +22,7 @@ def test_the_logit_lens_normalizes_each_layer_afresh(model):
     expected = log_softmax((x * w["ln_final.w"] + w["ln_final.b"]) @ w["W_U"])
     assert_array_equal(lens.ids[1], expected.argmax(-1))
     assert_allclose(np.asarray(lens)[1], np.exp(expected.max(-1)), rtol=1e-4)
-    followed = gf.lens.logit_lens(model, IDS, answer="a", pos=[-1, 2])
+    followed = gf.lens.logit_lens(model, IDS, answers="a", pos=[-1, 2])
     assert_allclose(followed[1], np.exp(expected[[-1, 2], 64]), rtol=1e-4)
     assert followed.distribution(1, 0).probs[64] == pytest.approx(followed[1, 0], rel=1e-4)
 
@@ -31,7 +31,10 @@ def test_the_logit_lens_normalizes_each_layer_afresh(model):
 @pytest.mark.parametrize("wrong", [None, " John"])
 def test_attribution_sums_to_the_logit(gpt2, by, wrong):
     prompt = "When John and Mary went to the shops, John gave the bag to"
-    result, logits = gf.lens.attribute(gpt2, prompt, " Mary", wrong, by=by), gpt2.logits(prompt)[-1]
+    result, logits = (
+        gf.lens.attribute(gpt2, prompt, (" Mary", wrong), by=by),
+        gpt2.logits(prompt)[-1],
+    )
     expected = logits[5335] - (logits[1757] if wrong else 0)
     assert np.asarray(result).sum(dtype=np.float64) == pytest.approx(expected, abs=1e-3)
     if wrong:
@@ -120,7 +123,6 @@ def results(model):
         gf.lens.attention(model, text, 0, 1),
         gf.lens.logit_lens(model, text),
         gf.lens.attribute(model, text, "<"),
-        gf.lens.token_surprisal(model, text),
         gf.lens.patch(*task, over="residual"),
         gf.lens.patch(*task, over="mlp"),
     ]

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import glassformer as gf
-from glassformer.text.copying import SourceTokens, with_copies
-from glassformer.text.sentences import sentence_spans
+from glassformer.translation.copying import SourceTokens, with_copies
+from glassformer.translation.sentences import sentence_spans
 
 from .. import tiny, tiny_seq2seq
 from ..conftest import command, load, needs_native
@@ -46,7 +46,7 @@ def test_mistakes_are_named(gpt2, tmp_path):
         gf.translate(load(T5), ["Hi", "cat " * 600], to="de")
     with pytest.warns(gf.GlassformerWarning, match="Translation 0 was cut short"):
         gf.translate(load(T5), SENTENCE, to="de", max_tokens=3)
-    with pytest.raises(gf.InputError, match="needs an encoder-decoder"):
+    with pytest.raises(gf.InputError, match="is for encoder-decoder models"):
         gf.translate(gpt2, "Hi", to="de")
     with pytest.raises(gf.InputError, match="with an encoder"):
         gpt2.next(gf.Seq2Seq("a", "b"))

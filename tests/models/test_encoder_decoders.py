@@ -15,8 +15,9 @@ from safetensors.numpy import load_file, save_file
 import glassformer as gf
 from glassformer.cli import COMMANDS
 from glassformer.engine.model import reader_of, runner_of
-from glassformer.engine.prompts import answer_tokens
+from glassformer.engine.prompts.reader import answer_tokens
 from glassformer.engine.running import batching
+from glassformer.engine.running.runner import Runner
 
 from .. import tiny, tiny_seq2seq
 from ..conftest import command, load, log_softmax
@@ -53,9 +54,6 @@ def test_looking_batching_and_chunking_change_nothing(seq2seq, monkeypatch):
     assert_allclose(scores.logprobs, expected, atol=1e-4)
     assert_allclose(seq2seq.next(PAIR).probs, np.exp(log_softmax(plain)[-1]), atol=1e-5)
     assert_allclose(gf.lens.logit_lens(seq2seq, PAIR).logits(), plain, atol=1e-4)
-    assert_allclose(
-        gf.lens.token_surprisal(seq2seq, PAIR).values[1:], -expected / np.log(2), atol=1e-3
-    )
 
 
 @pytest.mark.parametrize("options", [{"seed": 1}, {"beams": 3}])
@@ -131,7 +129,9 @@ def test_no_shortcut_is_taken_when_attention_is_not_causal(folder, monkeypatch):
         replace(w, attn=replace(w.attn, rule=replace(w.attn.rule, causal=False)))
         for w in runner.weights.blocks
     )
-    runner = runner.with_weights(runner.config, replace(runner.weights, blocks=blocks))
+    runner = Runner(
+        runner.family, runner.config, runner.ops, replace(runner.weights, blocks=blocks)
+    )
     model = gf.Model("both ways", None, runner, reader_of(causal))
     plain = model.logits(SOURCE)
     assert not np.allclose(plain[0], causal.logits(SOURCE)[0])
@@ -151,7 +151,7 @@ def t5_folder(tmp_path_factory):
 
 
 CHECKED_ABOVE = {"attention", "attribution_patch", "gradients", "logit_lens", "patch", "saliency"}
-CHECKED_ABOVE |= {"sweep", "token_surprisal", "parameters", "translate"}
+CHECKED_ABOVE |= {"sweep", "parameters", "translate"}
 OF_WEIGHTS_ALONE = {"nearest", "ov", "qk"}
 
 
@@ -188,10 +188,10 @@ def test_every_other_function_refuses(t5_folder, tmp_path):
     others = {"load", "train", "variance_explained", "show"}
     assert set(functions) - CHECKED_ABOVE - OF_WEIGHTS_ALONE - others == set(arguments)
     for name, given in arguments.items():
-        with pytest.raises(gf.InputError, match="is for decoder-only models"):
+        with pytest.raises(gf.InputError, match="is an encoder-decoder model"):
             functions[name](model, *given)
     for call in (gf.Chat, lambda m: m.with_sae(None), lambda m: m.unembed([0] * 24, linear=True)):
-        with pytest.raises(gf.InputError, match="is for decoder-only models"):
+        with pytest.raises(gf.InputError, match="is an encoder-decoder model"):
             call(model)
     assert gf.lens.nearest(model, 5, 1)[0].id == 5
     block = {kind: model.weights[f"blocks.1.attn.W_{kind}"][2] for kind in "QKVO"}
@@ -235,12 +235,14 @@ def test_every_command_answers_or_refuses(t5_folder, tmp_path):
     assert {*answers, *refusing, "site", "train"} == set(COMMANDS)
     for name, flags in refusing.items():
         result = command(name, *flags, "-m", t5_folder)
-        assert (result.returncode, "is for decoder-only models" in result.stderr) == (1, True), name
+        assert (result.returncode, "is an encoder-decoder model" in result.stderr) == (1, True), (
+            name
+        )
 
 
 @pytest.mark.torch
 def test_training_refuses(t5_folder):
-    with pytest.raises(gf.InputError, match="is for decoder-only models"):
+    with pytest.raises(gf.InputError, match="is an encoder-decoder model"):
         gf.Trainable(t5_folder)
 
 

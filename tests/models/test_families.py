@@ -27,7 +27,7 @@ def test_scores_follow_from_named_weights_and_turned_taps(any_model):
             f"blocks.1.attn.b_{name}", 0
         )
         assert_allclose(made, trace[f"blocks.1.attn.{name.lower()}"], atol=1e-5)
-    attn = any_model._runner.anatomy.blocks[1].attn
+    attn = any_model._runner.architecture.blocks[1].attn
     q, k = (trace[f"blocks.1.attn.{name}"] for name in attn.compared)
     scores = np.einsum("hd,khd->hk", q[-1], k[:, groups]) * attn.rule.scale
     if cap := attn.rule.soft_cap:
@@ -39,7 +39,7 @@ def test_lenses(any_model):
     logits = any_model.logits(IDS)
     assert_allclose(gf.lens.logit_lens(any_model, IDS).logits(), logits, atol=1e-4)
     for by in ("layer", "head", "neuron"):
-        parts = gf.lens.attribute(any_model, IDS, 5, 9, by=by)
+        parts = gf.lens.attribute(any_model, IDS, (5, 9), by=by)
         assert parts.values.sum() == pytest.approx(logits[-1, 5] - logits[-1, 9], abs=1e-3)
     corrupt, tap = [*IDS[:3], 1, *IDS[4:]], "blocks.1.attn.z"
     patched = any_model.logits(corrupt, edits=[gf.Replace(tap, any_model.trace(IDS)[tap], head=2)])[

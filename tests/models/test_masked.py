@@ -143,7 +143,6 @@ def test_the_rest_say_that_it_is_a_masked_model(bert_folder, tmp_path):
         "means": ([PROMPT], "embed"),
         "harvest": ([text], "embed", tmp_path / "out"),
         "top_examples": ("a", "embed"),
-        "token_surprisal": (PROMPT,),
         "explore": (),
         "perplexity": ("a",),
         "perplexity_files": (text,),

@@ -11,12 +11,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import glassformer as gf
 from glassformer.scoring.perplexity.evaluation import score_windows
-from glassformer.text import streaming
+from glassformer.tokenizers import streaming
 
 from .. import reference, tiny
 from ..conftest import command, load, needs_native, wait_for_lines
@@ -85,7 +84,7 @@ def test_a_killed_run_resumes(folder, tmp_path, monkeypatch):
     corpus, output = write_corpus(tmp_path / "c.jsonl", 700), tmp_path / "out.jsonl"
     journal, model, batches = tmp_path / "out.jsonl.partial", load(folder), []
     monkeypatch.setattr(
-        SCORE, lambda *given, probe: batches.append(1) or score_windows(*given, probe)
+        SCORE, lambda *given, readout: batches.append(1) or score_windows(*given, readout)
     )
     gf.perplexity_files(model, corpus, tmp_path / "unbroken.jsonl")
 
@@ -112,10 +111,10 @@ def test_a_killed_run_resumes(folder, tmp_path, monkeypatch):
 def test_a_resumed_run_notices_changed_input(folder, tmp_path, monkeypatch):
     corpus, model, calls = write_corpus(tmp_path / "c.jsonl", 60), load(folder), iter(range(5))
 
-    def interrupted(*given, probe):
+    def interrupted(*given, readout):
         if next(calls, None) is None:
             raise KeyboardInterrupt
-        return score_windows(*given, probe)
+        return score_windows(*given, readout)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(SCORE, interrupted)
@@ -179,7 +178,7 @@ def test_a_journal_is_not_resumed_with_other_weights(tmp_path, monkeypatch):
     corpus, folder = write_corpus(tmp_path / "c.jsonl", 60), tiny.write(tmp_path / "model")
     results = iter([score_windows])
     with monkeypatch.context() as patch:
-        patch.setattr(SCORE, lambda *given, probe: next(results, None)(*given, probe))
+        patch.setattr(SCORE, lambda *given, readout: next(results, None)(*given, readout))
         with pytest.raises(TypeError):
             gf.perplexity_files(gf.load(folder), corpus, tmp_path / "out.csv")
     changed = gf.load(tiny.write(folder, n_inner=50))
@@ -191,10 +190,10 @@ def test_a_journal_is_not_resumed_with_other_weights(tmp_path, monkeypatch):
 def stop_after(batches, monkeypatch, *arguments, **options):
     calls = iter(range(batches))
 
-    def interrupted(*given, probe):
+    def interrupted(*given, readout):
         if next(calls, None) is None:
             raise KeyboardInterrupt
-        return score_windows(*given, probe)
+        return score_windows(*given, readout)
 
     with monkeypatch.context() as patch:
         patch.setattr(SCORE, interrupted)
@@ -222,11 +221,11 @@ def test_a_version_1_journal_resumes(tmp_path, monkeypatch):
     tiny.write(tmp_path / "model")
     batches, model = [], gf.load("model")
     monkeypatch.setattr(
-        SCORE, lambda *given, probe: batches.append(1) or score_windows(*given, probe)
+        SCORE, lambda *given, readout: batches.append(1) or score_windows(*given, readout)
     )
     whole, count = gf.perplexity_files(model, "text.txt"), len(batches)
     monkeypatch.setattr(
-        "glassformer.scoring.reading.windows.MOST_BY_DEFAULT", 20
+        "glassformer.scoring.predictors.windows.MOST_BY_DEFAULT", 20
     )  # it had no such bound
     resumed = gf.perplexity_files(model, "text.txt", "out.csv")
     assert resumed.logprob == pytest.approx(whole.logprob, rel=1e-6)
@@ -236,9 +235,9 @@ def test_a_version_1_journal_resumes(tmp_path, monkeypatch):
 def test_the_record_has_the_hash_of_what_was_read(folder, tmp_path, monkeypatch):
     (tmp_path / "a.txt").write_text("in the hall")
 
-    def changing(*given, probe):
+    def changing(*given, readout):
         (tmp_path / "a.txt").write_text("another text")
-        return score_windows(*given, probe)
+        return score_windows(*given, readout)
 
     monkeypatch.setattr(SCORE, changing)
     gf.perplexity_files(load(folder), tmp_path / "a.txt", tmp_path / "out.csv")

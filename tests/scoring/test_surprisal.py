@@ -5,13 +5,12 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose
 
 import glassformer as gf
 from glassformer.engine.running.runner import Runner
-from glassformer.scoring.reading.windows import Sliding
+from glassformer.scoring.predictors.windows import Sliding
 
 from .. import tiny
 from ..conftest import command, load, log_softmax, needs_native

@@ -10,7 +10,7 @@ import time
 import pytest
 
 import glassformer as gf
-from glassformer.support.files import replacing
+from glassformer.io.writing import replacing
 
 from ..conftest import command, python
 from ..sae_reference import FOLDER
@@ -76,7 +76,7 @@ def test_nor_does_the_library_under_another_name(here):
 
 
 def test_a_rerun_clears_what_a_killed_run_left(tmp_path):
-    code = "import os, sys; from glassformer.support.files import replacing\n"
+    code = "import os, sys; from glassformer.io.writing import replacing\n"
     python(
         "-c",
         code + "with replacing(sys.argv[1]) as p: p.write_text('ha'); os._exit(9)",

@@ -113,7 +113,7 @@ def test_unusable_files(score, tmp_path, content, options, message):
 
 def test_a_failure_midway_keeps_the_old_output(score, tmp_path, monkeypatch):
     before = score(CLEAN)
-    monkeypatch.setattr("glassformer.scoring.reading.left_to_right.predict", lambda *_: 1 / 0)
+    monkeypatch.setattr("glassformer.scoring.predictors.left_to_right.predict", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         score("text\nother\n")
     with (tmp_path / "out.csv").open(encoding="utf-8") as file:

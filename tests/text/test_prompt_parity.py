@@ -4,15 +4,13 @@ import json
 import shutil
 
 import pytest
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
+from hypothesis import assume, given, settings, strategies as st
 
 import glassformer as gf
 from glassformer.checkpoints.locate import locate
-from glassformer.core.marks import source_of
 from glassformer.engine.loading import read_family, read_prompt_reader
-from glassformer.engine.prompts import answer_tokens
-from glassformer.engine.readers.masked import MaskedReader
+from glassformer.engine.prompts.masked import MaskedReader
+from glassformer.engine.prompts.reader import answer_tokens
 
 from .. import tiny_sentencepiece, tiny_seq2seq
 
@@ -77,7 +75,7 @@ def test_prompts(both, data):
     if isinstance(reader, MaskedReader):
         assume(own[-1] not in (reader.last, reader.mask))
     ids = reader.read(text)
-    assert list(source_of(ids) or ids) == expected
+    assert list(ids.source or ids.ids) == expected
 
 
 @settings(max_examples=100)

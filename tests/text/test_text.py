@@ -2,14 +2,13 @@ import codecs
 
 import pytest
 import tokenizers
-from hypothesis import example, given
-from hypothesis import strategies as st
+from hypothesis import example, given, strategies as st
 
 import glassformer as gf
-from glassformer.text.display import inert, visible
-from glassformer.text.files import opened
-from glassformer.text.huggingface import HuggingFaceTokenizer
-from glassformer.text.streaming import TextStream
+from glassformer.display.text import sanitized, visible
+from glassformer.io.text_files import opened
+from glassformer.tokenizers.huggingface import HuggingFaceTokenizer
+from glassformer.tokenizers.streaming import TextStream
 
 from .. import tiny
 
@@ -178,5 +177,5 @@ def test_utf_8_is_never_taken_for_anything_else(read_text, text):
 
 
 def test_text_cannot_command_a_terminal():
-    assert inert("a\x1b[2J\r\u202e\n\té") == "a\\x1b[2J\\r\\u202e\n\té"
+    assert sanitized("a\x1b[2J\r\u202e\n\té") == "a\\x1b[2J\\r\\u202e\n\té"
     assert visible(" a\n\x1b\xa0") == "␣a⏎\\x1b\\xa0"

@@ -4,12 +4,11 @@ import json
 
 import pytest
 import tokenizers
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import glassformer as gf
-from glassformer.engine.prompts import one_token
-from glassformer.text.streaming import encodable_pieces
+from glassformer.engine.prompts.reader import one_token
+from glassformer.tokenizers.streaming import encodable_pieces
 
 from .. import tiny, tiny_sentencepiece
 

@@ -59,7 +59,7 @@ def test_the_stops_add_up(any_model):
         score = weights["length"] * row["length"] * row["cosine"] / weights["divisor"]
         assert capped(score, weights["cap"]) == pytest.approx(row["score"], abs=1e-5)
     output = visit(lesson, "output", position=3).data
-    logit = capped(output["final"] @ output["rows"][0]["vector"], lesson.anatomy.logit_cap)
+    logit = capped(output["final"] @ output["rows"][0]["vector"], lesson.architecture.logit_cap)
     assert logit == pytest.approx(output["rows"][0]["logit"], abs=1e-4)
     drawn = [step["label"] for step in visit(lesson, "iteration", seed=5).data["steps"]]
     expected = model.generate(lesson.ids, max_tokens=4, seed=5, ignore_eos=True).ids

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
@@ -10,18 +10,26 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..core.ops import Activation, Array, AttentionRule, LayerCache, Span
-from ..core.run import Replay, Run
 from ..core.trees import Tree, load_leaves
-from ..core.weights import Floats, InMemory, Leaf, Linear, Loaded, Norm, Source, Stored, Unembedding
+from ..core.weights import (
+    Floats,
+    InMemory,
+    LazyTensor,
+    Leaf,
+    Linear,
+    Loaded,
+    Norm,
+    Source,
+    Unembedding,
+)
 from ..support.checks import listing
 from ..support.errors import InputError
 from ..support.progress import progress_bar
-from . import _kernels
+from . import _kernels, trust
 from .numpy import NumpyOps
 from .packing import Packer, pack_floats
 
 INSTRUCTION_SET_VARIABLE = "GLASSFORMER_ISA"
-REPLAY_VARIABLE = "GLASSFORMER_REPLAY"
 
 _ACTIVATIONS = dict(_kernels.Activation.__members__)
 
@@ -52,7 +60,7 @@ class NativeOps(NumpyOps):
         self.cpu = _cpu(self.instruction_set, threads)
         self.fused_attention = self._attend
         self.weight_bytes = 0  # what a pass must read
-        self._transposed = WeakKeyDictionary[Stored, _kernels.Matrix]()
+        self._transposed = WeakKeyDictionary[LazyTensor, _kernels.Matrix]()
 
     def prepare(self, weights: Tree, source: Source | None = None) -> Tree:
         packer = Packer(self.cpu, self.precision, weights, source)
@@ -136,8 +144,8 @@ class NativeOps(NumpyOps):
     def top_indices(self, values: Floats, count: int) -> list[int]:
         return self.cpu.top_indices(values, min(count, len(values)))
 
-    def quantile(self, x: Floats, level: float, are_logits: bool = False) -> int:
-        return self.cpu.quantile(x, level, are_logits)
+    def inverse_cdf(self, x: Floats, level: float, are_logits: bool = False) -> int:
+        return self.cpu.inverse_cdf(x, level, are_logits)
 
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return _kernels.KeyValues(heads, d_head, capacity)
@@ -153,14 +161,8 @@ class NativeOps(NumpyOps):
     def read_cache(self, cache: LayerCache) -> tuple[Array, Array]:
         return cache.keys(), cache.values()
 
-    def record(self, step: Callable[[Run], Array], context: int, is_batch: bool) -> Replay | None:
-        if os.environ.get(REPLAY_VARIABLE) == "0" or not hasattr(self.cpu, "program"):
-            return None  # a browser's kernels have no interpreter
-        from .replay import record
-
-        return record(step, context, is_batch, self, self._on)
-
-    def _on(self, cpu: Any) -> "NativeOps":
+    def with_cpu(self, cpu: Any) -> "NativeOps":
+        """A copy that calls a stand-in for the kernels."""
         ops = copy.copy(self)
         ops.cpu, ops.fused_attention = cpu, ops._attend  # noqa: SLF001
         return ops
@@ -170,3 +172,6 @@ class NativeOps(NumpyOps):
     ) -> Array:
         window, cap = rule.window or 0, rule.soft_cap or 0.0
         return self.cpu.attend(queries, spans, rule.scale, window, cap, rule.causal, bias)
+
+
+trust.watch(__name__)

@@ -10,8 +10,8 @@ from ..core.ops import Activation, Array, FusedAttention, LayerCache, Span
 from ..core.trees import Tree, load_leaves
 from ..core.weights import Embedding, Floats, Ints, Leaf, Linear, Loaded, Norm, Source, Unembedding
 from ..support.foreign import as_numpy
+from ..support.inverse_cdf import inverse_cdf
 from ..support.machine import available_memory, usable_cores
-from ..support.quantiles import quantile
 from ..support.ranking import top_indices
 
 
@@ -155,8 +155,8 @@ class NumpyOps:
     def top_indices(self, values: Floats, count: int) -> list[int]:
         return top_indices(values, count)
 
-    def quantile(self, x: Floats, level: float, are_logits: bool = False) -> int:
-        return quantile(self.softmax(x) if are_logits else x, level)
+    def inverse_cdf(self, x: Floats, level: float, are_logits: bool = False) -> int:
+        return inverse_cdf(self.softmax(x) if are_logits else x, level)
 
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return KeyValues(*np.empty((2, capacity, heads, d_head), np.float32))

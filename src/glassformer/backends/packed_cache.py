@@ -20,8 +20,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from ..core.weights import Source
+from ..io.writing import cache_folder, replacing
 from ..support.errors import InputError
-from ..support.files import cache_folder, replacing
 
 Bytes = NDArray[np.uint8]
 

@@ -5,7 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core.trees import leaves, matrix_shapes
-from ..core.weights import Floats, Leaf, Linear, Loaded, Rounded, Source, Stored, Unembedding
+from ..core.weights import (
+    Floats,
+    LazyTensor,
+    Leaf,
+    Linear,
+    Loaded,
+    QuantizedTensor,
+    Source,
+    Unembedding,
+)
 from . import _kernels
 from .packed_cache import CacheFile
 
@@ -66,7 +75,7 @@ class Packer:
         if self._file and not self._is_packed:
             self._file.write(self._arena.used())
 
-    def _format_of(self, weight: Stored) -> _kernels.Format:
+    def _format_of(self, weight: LazyTensor) -> _kernels.Format:
         """At f32, weights that were saved in 16 bits stay in those, which changes no result."""
         return self._cpu.format(weight.saved_as if self._precision == "f32" else self._precision)
 
@@ -77,7 +86,7 @@ class Packer:
             size += self._f32.bytes_for(width, 1) + self._f32.bytes_for(1, width)
         return size
 
-    def _next_matrix(self, weight: Stored, inputs: int, outputs: int) -> _kernels.Matrix:
+    def _next_matrix(self, weight: LazyTensor, inputs: int, outputs: int) -> _kernels.Matrix:
         """Links each matrix to the next one, so that the thread pool can prefetch it."""
         matrix = _kernels.Matrix(self._format_of(weight), inputs, outputs, self._arena)
         if self._matrices:
@@ -86,7 +95,7 @@ class Packer:
         self._matrices.append(matrix)
         return matrix
 
-    def _unembedding(self, weight: Stored) -> PackedUnembedding:
+    def _unembedding(self, weight: LazyTensor) -> PackedUnembedding:
         vocab, width = weight.shape
         matrix = self._next_matrix(weight, width, vocab)
         starts = range(0, 0 if self._is_packed else vocab, _ROWS_PER_READ)
@@ -117,8 +126,8 @@ def pack_floats(cpu: _kernels.Cpu, values: Floats, matrix: _kernels.Matrix) -> _
     return matrix
 
 
-def _column_statistics(weight: Stored, starts: range) -> tuple[Floats, Floats]:
-    if isinstance(weight, Rounded) and weight.statistics is not None:
+def _column_statistics(weight: LazyTensor, starts: range) -> tuple[Floats, Floats]:
+    if isinstance(weight, QuantizedTensor) and weight.statistics is not None:
         return weight.statistics[0], weight.statistics[1]
     total, squares = np.zeros((2, weight.shape[1]))
     for start in starts:

@@ -13,21 +13,21 @@ from ..core.trees import Tree, load_leaves
 from ..core.weights import (
     Embedding,
     Floats,
+    FusedTensor,
     Ints,
-    Joined,
+    LazyTensor,
     Leaf,
     Linear,
     Loaded,
     Norm,
     Source,
-    Stored,
     TorchTensor,
     Unembedding,
 )
 from ..support.errors import InputError
 from ..support.foreign import as_numpy
+from ..support.inverse_cdf import inverse_cdf
 from ..support.machine import available_memory
-from ..support.quantiles import quantile
 from ..support.ranking import top_indices
 
 _DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
@@ -77,7 +77,7 @@ class TorchOps:
     def prepare(self, weights: Tree, source: Source | None = None) -> Tree:
         made: dict[tuple[int, Any], Array] = {}  # so that a tied unembedding is held once
 
-        def tensor(part: Stored | None, dtype: Any = torch.float32) -> Array:
+        def tensor(part: LazyTensor | None, dtype: Any = torch.float32) -> Array:
             if part is not None and (id(part), dtype) not in made:
                 made[id(part), dtype] = self._tensor(part).to(dtype)
             return made.get((id(part), dtype))
@@ -93,8 +93,8 @@ class TorchOps:
 
         return load_leaves(load, weights)
 
-    def _tensor(self, stored: Stored) -> Array:
-        if isinstance(stored, Joined):
+    def _tensor(self, stored: LazyTensor) -> Array:
+        if isinstance(stored, FusedTensor):
             parts = [self._tensor(part) for part in stored.parts]
             return stored.arrange(torch.cat(parts) if len(parts) > 1 else parts[0])
         if isinstance(stored, TorchTensor) and stored.tensor.requires_grad:
@@ -203,8 +203,8 @@ class TorchOps:
     def top_indices(self, values: Floats, count: int) -> list[int]:
         return top_indices(values, count)
 
-    def quantile(self, x: Floats, level: float, are_logits: bool = False) -> int:
-        return quantile(self.numpy(self.softmax(self.array(x))) if are_logits else x, level)
+    def inverse_cdf(self, x: Floats, level: float, are_logits: bool = False) -> int:
+        return inverse_cdf(self.numpy(self.softmax(self.array(x))) if are_logits else x, level)
 
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return KeyValues()

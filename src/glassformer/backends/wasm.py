@@ -1,61 +1,41 @@
 """`_kernels` in a browser: what native/bindings.cpp offers, on the kernels as WebAssembly.
 
-A site's copy of the package has this file under that name. NumPy owns the memory, in the layouts
-that native/kernels.h describes, and native/wasm/exports.cpp reads it.
+A site's copy of the package has this file under that name. NumPy owns the memory. Only
+native/wasm/exports.cpp knows its layouts, and it checks every size.
 """
 
 import ctypes
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..core.weights import Floats
-from ..support.quantiles import quantile
+from ..support.inverse_cdf import inverse_cdf
 
-_LINE, _PANEL = 64, 16  # a cache line's bytes, and its floats
+_FORMATS = ("f32", "f16", "bf16", "int8")  # in the order of exports.cpp
 
 Activation = IntEnum("Activation", ["gelu", "gelu_tanh", "relu", "silu"], start=0)
-Stretches = Sequence[tuple["KeyValues", int, int]]
+CacheSpans = Sequence[tuple["KeyValues", int, int]]
 
 
 def instruction_sets() -> list[str]:
     return ["wasm_simd128"]
 
 
-@dataclass(frozen=True)
 class Format:
-    name: str
-    kind: int
-    cell_bytes: int
-    cell_inputs: int = 1
-    scale_inputs: int = 0
-
-    def shape(self, inputs: int, outputs: int) -> tuple[int, int, int]:
-        """[panel, group, byte]. A group is its lines, and then a scale for each output, if any."""
-        width = _LINE // self.cell_bytes
-        panels = math.ceil(outputs / width)
-        if not self.scale_inputs:
-            return panels, 1, inputs * _LINE
-        lines = self.scale_inputs // self.cell_inputs
-        return panels, math.ceil(inputs / self.scale_inputs), lines * _LINE + 4 * width
+    def __init__(self, name: str) -> None:
+        self.kind = _FORMATS.index(name)
+        self.name = _function("format_name", ctypes.c_char_p)(_words(self.kind)).decode()
 
     def bytes_for(self, inputs: int, outputs: int) -> int:
-        return math.prod(self.shape(inputs, outputs))
-
-
-_FORMATS = {
-    "f32": Format("f32", 0, 4),
-    "f16": Format("f16", 1, 2),
-    "bf16": Format("bf16", 2, 2),
-    "int8": Format("int8-pairs", 3, 2, 2, 64),
-}
+        return int(
+            _function("matrix_bytes", ctypes.c_size_t)(_words(self.kind, inputs, outputs, 0))
+        )
 
 
 class Arena:
@@ -68,55 +48,39 @@ class Arena:
 class Matrix:
     def __init__(self, format: Format, inputs: int, outputs: int, arena: object = None) -> None:
         self.format, self.inputs, self.outputs = format, inputs, outputs
-        data, width = np.zeros(format.shape(inputs, outputs), np.uint8), _LINE // format.cell_bytes
-        self._as_parameter_ = _words(format.kind, inputs, outputs, _address(data))
-        end = -4 * width if format.scale_inputs else None
-        # The cells, and any scales: each [panel, group, line, output, byte].
-        self.parts = [data[..., :end].reshape(*data.shape[:2], -1, width, format.cell_bytes)]
-        if format.scale_inputs:
-            self.parts.append(data[..., end:].reshape(*data.shape[:2], 1, width, 4))
+        self._data = np.zeros(format.bytes_for(inputs, outputs), np.uint8)
+        self._as_parameter_ = _words(format.kind, inputs, outputs, self._data.ctypes.data)
 
     def precede(self, following: "Matrix") -> None:
         """WebAssembly cannot prefetch."""
 
     def select(self, outputs: Sequence[int]) -> "Matrix":
         chosen = Matrix(self.format, self.inputs, len(outputs))
-        width = _LINE // self.format.cell_bytes
-        panels, places = np.divmod(outputs, width)
-        new_panels, new_places = np.divmod(range(len(outputs)), width)
-        for source, target in zip(self.parts, chosen.parts, strict=True):
-            target[new_panels, :, :, new_places] = source[panels, :, :, places]
+        _call("select", self, _words(*outputs), chosen)
         return chosen
 
 
 class KeyValues:
     def __init__(self, heads: int, d_head: int, capacity: int) -> None:
-        self.length, self.shape = 0, (heads, d_head, capacity)
-        key_floats = d_head * math.ceil(capacity / _PANEL) * _PANEL
-        value_floats = capacity * math.ceil(d_head / _PANEL) * _PANEL
-        self.data = np.zeros((heads, key_floats + value_floats), np.float32)
-        self._keys = self.data[:, :key_floats].reshape(heads, -1, d_head, _PANEL)
-        self._values = self.data[:, key_floats:].reshape(heads, -1, capacity, _PANEL)
-
-    def claim(self, position: int, count: int) -> None:
-        if position > self.length or position + count > self.shape[2]:
-            raise ValueError("the cache lacks earlier positions, or is full")
-        self.length = position + count
+        floats = _function("cache_floats", ctypes.c_size_t)(_words(heads, d_head, capacity, 0))
+        self.length, self._data = 0, np.zeros(floats, np.float32)
+        self._as_parameter_ = self.view = _words(heads, d_head, capacity, self._data.ctypes.data)
 
     def copy(self, source: "KeyValues", length: int, same: int = 0) -> None:
-        self.claim(same, length - same)
-        panels = slice(same // _PANEL, math.ceil(length / _PANEL))
-        self._keys[:, panels] = source._keys[:, panels]  # noqa: SLF001
-        self._values[:, :, same:length] = source._values[:, :, same:length]  # noqa: SLF001
+        _call("copy_cache", source, source.length, self, self.length, length, same)
+        self.length = length
 
     def keys(self) -> Floats:
-        heads, d_head, _ = self.shape
-        return self._keys.transpose(1, 3, 0, 2).reshape(-1, heads, d_head)[: self.length].copy()
+        return self._unpacked(are_keys=True)
 
     def values(self) -> Floats:
-        heads, d_head, capacity = self.shape
-        padded = self._values.transpose(2, 0, 1, 3).reshape(capacity, heads, -1)
-        return padded[: self.length, :, :d_head].copy()
+        return self._unpacked(are_keys=False)
+
+    def _unpacked(self, are_keys: bool) -> Floats:
+        heads, d_head, *_ = self.view
+        out = np.empty((self.length, heads * d_head), np.float32)
+        _call("unpack_cache", self, are_keys, _Rows(out))
+        return out.reshape(self.length, heads, d_head)
 
 
 class Cpu:
@@ -124,34 +88,32 @@ class Cpu:
         pass
 
     def format(self, name: str) -> Format:
-        return _FORMATS[name]
+        return Format(name)
 
     def pack(self, source: Floats, transposed: bool, matrix: Matrix, first: int) -> None:
         _call("pack", _Rows(source), transposed, matrix, first)
 
     def linear(self, x: Floats, matrix: Matrix, bias: Floats | None) -> Floats:
-        if x.shape[-1] != matrix.inputs:
-            raise ValueError("the rows' length is not the matrix's number of inputs")
         return _by_row("linear", x, matrix, bias, columns=matrix.outputs)
 
     def matmul(self, a: Floats, b: Floats, transposed: bool) -> Floats:
-        matrix = Matrix(_FORMATS["f32"], *(b.mT if transposed else b).shape[1:])
+        matrix = Matrix(Format("f32"), *(b.mT if transposed else b).shape[1:])
         products = []
         for left, right in zip(a, b, strict=True):
             self.pack(right, transposed, matrix, 0)
             products.append(self.linear(left, matrix, None))
         return np.stack(products)
 
-    def append_cache(self, keys: Floats, values: Floats, stretches: Stretches) -> None:
-        for held, position, count in stretches:
-            held.claim(position, count)
+    def append_cache(self, keys: Floats, values: Floats, cache_spans: CacheSpans) -> None:
         rows = (_Rows(x.reshape(len(x), -1)) for x in (keys, values))
-        _call("append_cache", *rows, _spans(stretches), len(stretches))
+        _call("append_cache", *rows, _spans(cache_spans), len(cache_spans))
+        for held, position, count in cache_spans:
+            held.length = position + count
 
     def attend(
         self,
         queries: Floats,
-        stretches: Stretches,
+        cache_spans: CacheSpans,
         scale: float,
         window: int,
         soft_cap: float,
@@ -160,7 +122,7 @@ class Cpu:
     ) -> Floats:
         rule = float(scale), window, float(soft_cap), causal, bias
         rows = queries.reshape(len(queries), -1)
-        mixtures = _by_row("attend", rows, _spans(stretches), len(stretches), *rule)
+        mixtures = _by_row("attend", rows, _spans(cache_spans), len(cache_spans), *rule)
         return mixtures.reshape(queries.shape)
 
     def layer_norm(self, x: Floats, gain: Floats, bias: Floats, epsilon: float) -> Floats:
@@ -196,8 +158,8 @@ class Cpu:
             _call("top_indices", _Rows(values), count, indices)
         return list(indices)
 
-    def quantile(self, x: Floats, level: float, are_logits: bool = False) -> int:
-        return quantile(self.softmax(x) if are_logits else x, level)
+    def inverse_cdf(self, x: Floats, level: float, are_logits: bool = False) -> int:
+        return inverse_cdf(self.softmax(x) if are_logits else x, level)
 
 
 class _Rows:
@@ -205,7 +167,7 @@ class _Rows:
 
     def __init__(self, x: Floats) -> None:
         self._dense = dense = np.ascontiguousarray(x, np.float32)
-        self._as_parameter_ = _words(_address(dense), math.prod(x.shape[:-1]), x.shape[-1])
+        self._as_parameter_ = _words(dense.ctypes.data, math.prod(x.shape[:-1]), x.shape[-1])
 
 
 def _by_row(kernel: str, x: Floats, *more: Any, columns: int | None = None) -> Floats:
@@ -214,10 +176,10 @@ def _by_row(kernel: str, x: Floats, *more: Any, columns: int | None = None) -> F
     return out
 
 
-def _spans(stretches: Stretches) -> Any:
+def _spans(cache_spans: CacheSpans) -> Any:
     words, row = list[int](), 0
-    for held, position, count in stretches:
-        words += [*held.shape, _address(held.data), row, position, count, held.length]
+    for held, position, count in cache_spans:
+        words += [*held.view, row, position, count, held.length]
         row += count
     return _words(*words)
 
@@ -226,16 +188,14 @@ def _words(*values: int) -> Any:
     return (ctypes.c_size_t * len(values))(*values)
 
 
-def _address(x: NDArray[Any]) -> int:
-    return x.ctypes.data
-
-
 def _call(kernel: str, *arguments: Any) -> None:
-    _function(kernel)(*(ctypes.c_float(a) if isinstance(a, float) else a for a in arguments))
+    words = (ctypes.c_float(a) if isinstance(a, float) else a for a in arguments)
+    if fault := _function(kernel, ctypes.c_char_p)(*words):
+        raise ValueError(fault.decode())
 
 
 @cache
-def _function(kernel: str) -> Any:
-    function = ctypes.CDLL(str(Path(__file__).with_name("kernels.wasm")))[f"gf_{kernel}"]
-    function.restype = None
+def _function(name: str, result: Any) -> Any:
+    function = ctypes.CDLL(str(Path(__file__).with_name("kernels.wasm")))[f"gf_{name}"]
+    function.restype = result
     return function

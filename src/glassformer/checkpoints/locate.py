@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
+from ..io.writing import protect_model_files
 from ..support.errors import CheckpointError
-from ..support.files import protect_model_files
 from .folder import (
     CONFIG,
     DESCRIBING_FILES,

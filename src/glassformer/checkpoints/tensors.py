@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.weights import Floats, Source, Stored, TorchTensor
+from ..core.weights import Floats, LazyTensor, Source, TorchTensor
+from ..io.writing import protect_model_files, replacing
 from ..support.errors import CheckpointError, warn
-from ..support.files import protect_model_files, replacing
 from .folder import WEIGHT_FILES, shard_names
 
 _DTYPES: dict[str, np.dtype[Any]] = {
@@ -38,18 +38,18 @@ class MissingTensorError(CheckpointError):
 
 
 class TensorTable:
-    def __init__(self, tensors: Mapping[str, Stored], source: Path, origin: Source) -> None:
+    def __init__(self, tensors: Mapping[str, LazyTensor], source: Path, origin: Source) -> None:
         self.origin = origin
         self._tensors, self._source = tensors, source
-        self.used: dict[str, Stored] = {}  # the tensors that `get` has returned
+        self.used: dict[str, LazyTensor] = {}  # the tensors that `get` has returned
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
 
-    def items(self) -> Iterable[tuple[str, Stored]]:
+    def items(self) -> Iterable[tuple[str, LazyTensor]]:
         return self._tensors.items()
 
-    def get(self, name: str, *shape: int) -> Stored:
+    def get(self, name: str, *shape: int) -> LazyTensor:
         if name not in self._tensors:
             raise MissingTensorError(f"{self._source} lacks the tensor {name}.")
         tensor = self._tensors[name]
@@ -115,7 +115,7 @@ class NoTensors:
     def __contains__(self, name: str) -> bool:
         return False
 
-    def get(self, name: str, *shape: int) -> Stored:
+    def get(self, name: str, *shape: int) -> LazyTensor:
         return _Shape(shape)
 
 
@@ -127,7 +127,7 @@ def open_tensors(folder: Path) -> TensorTable:
 def open_tensor_file(source: Path) -> TensorTable:
     folder = source.parent
     read = _open_safetensors if ".safetensors" in source.name else _open_torch_file
-    tensors: dict[str, Stored] = {}
+    tensors: dict[str, LazyTensor] = {}
     files, stamps = [], []
     for name in shard_names(source) or [source.name]:
         if not (folder / name).is_file():
@@ -212,7 +212,7 @@ class _FileTensor:
         return np.asarray(values, np.float32)
 
 
-def _open_safetensors(path: Path) -> dict[str, Stored]:
+def _open_safetensors(path: Path) -> dict[str, LazyTensor]:
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -244,7 +244,7 @@ def torch_for(pickle: object) -> Any:
     return torch
 
 
-def _open_torch_file(path: Path) -> dict[str, Stored]:
+def _open_torch_file(path: Path) -> dict[str, LazyTensor]:
     torch = torch_for(path)
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)

@@ -7,7 +7,7 @@ from itertools import takewhile
 import click
 
 from .. import Chat, InputError, load
-from ..text.files import opened
+from ..io.text_files import opened
 from . import options
 from .options import Keywords, option
 from .terminal import note, write, write_json

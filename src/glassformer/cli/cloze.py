@@ -1,7 +1,7 @@
 import click
 
 from .. import Cloze, Model, cloze, cloze_file
-from ..text.display import inert, percent
+from ..display.text import percent, sanitized
 from . import drawing, options, scoring
 from .options import Keywords, option
 
@@ -57,5 +57,5 @@ def _show(result: Cloze) -> None:
     table = drawing.table("word", ">probability", "")
     for word, probability in result.words:
         share = probability / result.words[0].probability
-        table.add_row(inert(word), percent(probability), drawing.bar(share))
+        table.add_row(sanitized(word), percent(probability), drawing.bar(share))
     drawing.console().print(table)

@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..lens.parameters import Parameters
-from ..text.display import inert, percent, visible
+from ..display.text import percent, sanitized, visible
+from ..engine.parameters import Parameters
 
 ACCENT = "dodger_blue2"
 SHOWN_PARTS = ("embeddings", "feed_forward", "attention")  # of the parameters
@@ -57,5 +57,5 @@ def sizes_table(counts: Sequence[Parameters]) -> Table:
     for count in counts:
         sizes = (f"{n:,}" for n in (count.config.n_layers, count.config.d_model, count.total))
         shares = (f"{count.shares[part]:.1%}" for part in SHOWN_PARTS)
-        result.add_row(inert(count.name), *sizes, *shares)
+        result.add_row(sanitized(count.name), *sizes, *shares)
     return result

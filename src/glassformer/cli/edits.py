@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..core.edits import SELECTORS, Edit
+from ..io.writing import protecting
 from ..support.errors import InputError
-from ..support.files import protecting
 from .inputs import read_file, until_the_end
 
 _EXAMPLE = "'scale blocks.9.attn.z head=6,9 pos=2:5 factor=0.5'"

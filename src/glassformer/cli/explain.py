@@ -6,9 +6,9 @@ from rich.rule import Rule
 from rich.text import Text
 
 from .. import load
+from ..engine.decoding.sampling import Sampling
 from ..engine.model import reader_of
-from ..engine.prompts import PromptOptions
-from ..engine.sampling import Sampling
+from ..engine.prompts.reader import PromptOptions
 from ..tour import STOPS, Lesson, titles
 from ..tour.jsonable import jsonable
 from . import drawing, options
@@ -59,7 +59,7 @@ def command(
     edits = reading.pop("edits")
     warn_of_trailing_space(prompt)
     model = load(**loading)
-    lesson = Lesson(model, reader_of(model).read(prompt, cast("PromptOptions", reading)), edits)
+    lesson = Lesson(model, reader_of(model).read(prompt, cast("PromptOptions", reading)).ids, edits)
     focus = lesson.focus(**looking, sampling=Sampling(**sampling))
     if html:
         from ..explorer.export import write_page

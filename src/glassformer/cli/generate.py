@@ -1,7 +1,6 @@
 import click
 
 from .. import Completion, InputError, Model, load
-from ..core.config import EncoderDecoderConfig
 from . import options
 from .inputs import read_file, read_source, warn_of_trailing_space
 from .options import Keywords, flag, option
@@ -65,7 +64,7 @@ def command(
     warn_of_trailing_space(*lines)
     model = load(**loading)
     keywords: Keywords = generation | sampling | reading | {"beams": beams}
-    echo = echo and not isinstance(model.config, EncoderDecoderConfig)  # it writes a new text
+    echo = echo and model.config.kind != "encoder-decoder"  # it writes a new text
     texts = [line for line in lines for _ in range(samples)]
     is_streamed = len(texts) == 1 and not as_json
     try:

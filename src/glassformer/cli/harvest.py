@@ -1,7 +1,7 @@
 import click
 
 from .. import lens, load, load_sae
-from ..text.display import inert
+from ..display.text import sanitized
 from . import options, scoring
 from .inputs import input_files
 from .options import Keywords, option
@@ -60,4 +60,4 @@ def command(
     result = lens.harvest(
         model, files, name, output, None if keeps_all else count, **reading, **method
     )
-    write(inert(f"{output} has {result!r}. gf.lens.load_harvest reads it.\n"))
+    write(sanitized(f"{output} has {result!r}. gf.lens.load_harvest reads it.\n"))

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import click
 
-from ..support.files import protecting, refuse_to_append
-from ..text.files import opened
+from ..io.text_files import opened
+from ..io.writing import protecting, refuse_to_append
 from .terminal import note
 
 T = TypeVar("T")

@@ -2,8 +2,7 @@ import click
 import numpy as np
 
 from .. import Seq2Seq, load
-from ..core.config import MaskedConfig
-from ..text.blanks import BLANK
+from ..engine.prompts.blanks import BLANK
 from . import drawing, options
 from .inputs import read_source, warn_of_trailing_space
 from .options import Keywords
@@ -35,7 +34,7 @@ def command(
     prompt = read_source(**source)
     warn_of_trailing_space(prompt)
     model = load(**loading)
-    if BLANK.search(prompt) and not isinstance(model.config, MaskedConfig):
+    if BLANK.search(prompt) and model.config.kind != "masked":
         note(f"Warning: {model.name} reads a blank as plain text. A masked model would fill it.")
     distribution = model.next(
         prompt if target is None else Seq2Seq(prompt, target), **sampling, **reading

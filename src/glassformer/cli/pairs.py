@@ -4,8 +4,8 @@ import click
 from rich.table import Table
 
 from .. import Accuracy, pairs_file
+from ..display.text import sanitized
 from ..scoring.pairs import ORDERS
-from ..text.display import inert
 from . import drawing, options, scoring
 from .inputs import input_files
 from .options import Keywords, option
@@ -59,5 +59,5 @@ def _table(accuracies: Sequence[Accuracy]) -> Table:
         name = ", ".join(cell or "NA" for cell in result.group) or "all"
         model, style = ("", "") if result.group else (result.model, "bold")
         numbers = scoring.accuracy_cells(result)
-        table.add_row(inert(model), inert(name), f"{result.pairs:,}", *numbers, style=style)
+        table.add_row(sanitized(model), sanitized(name), f"{result.pairs:,}", *numbers, style=style)
     return table

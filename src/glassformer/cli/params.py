@@ -4,18 +4,17 @@ import click
 
 from .. import Config, Parameters, parameters
 from ..backends import PRECISIONS
-from ..core.config import MaskedConfig
-from ..lens.parameters import PARTS, SIZES
-from ..text.display import inert, quantity
+from ..display.text import quantity, sanitized
+from ..engine.parameters import PARTS, SIZES
 from . import drawing, options
 from .options import Keywords, option
 from .terminal import write_json
 
 shape = options.group(
     "shape",
-    option("--n-layers", "--layers", type=int, help="Blocks."),
-    option("--d-model", "--width", type=int, help="Numbers in each token's vector."),
-    option("--n-heads", "--heads", type=int, help="Attention heads in each block."),
+    option("--n-layers", type=int, help="Blocks."),
+    option("--d-model", type=int, help="Numbers in each token's vector."),
+    option("--n-heads", type=int, help="Attention heads in each block."),
     option("--d-mlp", type=int, help="Neurons in each block."),
     option("--vocab-size", type=int, help="Tokens in the vocabulary."),
     option("--context", type=int, help="Positions."),
@@ -24,15 +23,12 @@ shape = options.group(
 
 @click.command("params", epilog=f"Named sizes: {', '.join(SIZES)}.")
 @click.argument("models", metavar="[MODEL]...", nargs=-1)
-@click.option("--model", "-m", "more", multiple=True, hidden=True)
 @click.option("--all", "every", is_flag=True, help="Compare all the named sizes.")
 @shape
 @options.as_json
-def command(
-    models: tuple[str, ...], more: tuple[str, ...], every: bool, shape: Keywords, as_json: bool
-) -> None:
+def command(models: tuple[str, ...], every: bool, shape: Keywords, as_json: bool) -> None:
     """Count the parameters of a checkpoint or a named size, or of a shape changed by flags."""
-    names = [*models, *more, *(SIZES if every else ())] or ["gpt2"]
+    names = [*models, *(SIZES if every else ())] or ["gpt2"]
     counts = [parameters(name, **shape) for name in names]
     if as_json:
         for count in counts:
@@ -60,11 +56,11 @@ def _show(count: Parameters) -> None:
     memory = ", ".join(f"{quantity(count.memory(p), 'B')} in {p}" for p in PRECISIONS)
     encoder = getattr(config, "n_encoder_layers", 0)
     layers = f"{encoder} encoder and {config.n_layers} decoder" if encoder else config.n_layers
-    is_masked = isinstance(config, MaskedConfig)
+    is_masked = config.kind == "masked"
     cache = f"{quantity(count.cache_bytes_per_token, 'B')} a token"
     other = "other" if is_masked else "earlier"
     drawing.console().print(
-        f"{inert(count.name)}: {layers} layers, width {config.d_model:,}, "
+        f"{sanitized(count.name)}: {layers} layers, width {config.d_model:,}, "
         f"{config.n_heads} heads, {config.vocab_size:,} tokens, context {config.context:,}\n",
         table,
         f"\nWeights:   {memory}\n"

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..core.weights import Floats
-from ..text.display import inert, percent
+from ..display.text import percent, sanitized
 from ..tour import Focus
 from .drawing import ACCENT, SHOWN_PARTS, bar, table
 
@@ -186,7 +186,7 @@ def _parameters(data: Data, focus: Focus) -> Picture:
     result = table("model", ">parameters", ">embeddings", ">feed-forward", ">attention")
     for model in data["models"]:
         shares = (f"{model['shares'][part]:.1%}" for part in SHOWN_PARTS)
-        result.add_row(inert(model["name"]), f"{model['total']:,}", *shares)
+        result.add_row(sanitized(model["name"]), f"{model['total']:,}", *shares)
     yield result
 
 

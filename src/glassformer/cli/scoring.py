@@ -16,15 +16,15 @@ from rich.console import RenderableType
 
 from .. import Accuracy, InputError, SuiteAccuracy, load
 from ..engine.loading import locate_model
+from ..io.text_files import TextFile
 from ..scoring.correction import CORRECTIONS
 from ..scoring.jobs import Models, labels_for
-from ..scoring.reading.masked import MASKINGS
+from ..scoring.predictors.masked import MASKINGS
 from ..scoring.stimuli.passages import JOINS
 from ..scoring.words import UNITS
 from ..tables.json_lines import finite
 from ..tables.options import FOREIGN_SUFFIXES, KINDS, SUFFIXES
-from ..text.files import TextFile
-from ..text.tokenizer import checked_text
+from ..tokenizers.tokenizer import checked_text
 from . import drawing, options
 from .options import Keywords, flag, option
 from .terminal import standard_output, write_json

@@ -6,8 +6,8 @@ import click
 from rich.console import Group, RenderableType
 
 from .. import SuiteAccuracy, suite_file
+from ..display.text import sanitized
 from ..scoring.stimuli.passages import JOINS
-from ..text.display import inert
 from . import drawing, options, scoring
 from .inputs import input_files
 from .options import Keywords, option
@@ -44,10 +44,10 @@ def _report(results: Sequence[SuiteAccuracy]) -> RenderableType:
     table = drawing.table("suite", ">prediction", ">items", ">accuracy", ">95% interval")
     for result in results:
         counts = str(result.prediction), f"{result.items:,}"
-        table.add_row(inert(result.suite), *counts, *scoring.accuracy_cells(result))
+        table.add_row(sanitized(result.suite), *counts, *scoring.accuracy_cells(result))
     model, start = results[0].model, results[0].start_token
     summary = f"{model}, with {f'the start token {start}' if start else 'no start token'}."
     firsts = [result.accuracy for result in results if result.items and not result.prediction]
     if len(firsts) > 1:
         summary += f" The mean of {len(firsts)} suites, by prediction 0, is {fmean(firsts):.1%}."
-    return Group(table, inert(summary))
+    return Group(table, sanitized(summary))

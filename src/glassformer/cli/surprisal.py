@@ -7,11 +7,10 @@ from rich.table import Table
 from rich.text import Text
 
 from .. import Model, Surprisal, surprisal, surprisal_file
-from ..core.config import MaskedConfig
+from ..display.text import sanitized
 from ..scoring.table_surprisal import COLUMNS
 from ..scoring.vectors import POOLS
 from ..scoring.words import UNITS
-from ..text.display import inert
 from . import drawing, options, scoring
 from .options import Keywords, option
 
@@ -85,29 +84,29 @@ def command(
     if is_file:
         surprisal_file(model, source, **reading, **layout, **method, **writing)
     elif is_printed and isinstance(model, Model) and not layout and "output_format" not in writing:
-        _show(surprisal(model, source.strip(), **method), isinstance(model.config, MaskedConfig))
+        _show(surprisal(model, source.strip(), **method))
     else:
         with scoring.as_file(source) as file:
             layout["whole"] = True
             surprisal_file(model, file, input_format="text", **layout, **method, **writing)
 
 
-def _show(result: Surprisal, is_masked: bool) -> None:
+def _show(result: Surprisal) -> None:
     full = 20 * UNITS["bits"] / UNITS[result.unit]  # one in a million
     line = []
-    names = ["surprisal"] if is_masked else ["surprisal", "corrected", "entropy"]
+    names = ["surprisal"] if result.is_pseudo_likelihood else ["surprisal", "corrected", "entropy"]
     headers = [f">{name}" for name in ("tokens", *names)]
     table = drawing.table("word", *headers, "")
     for word in result.words:
-        shown = word.surprisal if is_masked else word.surprisal_corrected
+        shown = word.surprisal if result.is_pseudo_likelihood else word.surprisal_corrected
         share = 0.0 if math.isnan(shown) else min(1, max(0, shown / full))
         tint = f"rgb(255,{round(250 - 140 * share)},{round(240 - 240 * share)})"
-        line.append(Text(inert(word.word), style=f"black on {tint}"))
+        line.append(Text(sanitized(word.word), style=f"black on {tint}"))
         numbers = [word.surprisal, word.surprisal_corrected, word.entropy][: len(names)]
         cells = map(_number, numbers)
-        table.add_row(inert(word.word), str(word.tokens), *cells, drawing.bar(share, 24))
+        table.add_row(sanitized(word.word), str(word.tokens), *cells, drawing.bar(share, 24))
     total = "" if math.isnan(result.total) else f"\n{result.total:.2f} {result.unit} in all"
-    if total and is_masked:
+    if total and result.is_pseudo_likelihood:
         total += ", as pseudo-log-likelihood: each word is predicted from both sides"
     console = drawing.console()
     console.print(Text(" ").join(line), "\n", table, total, sep="")
@@ -118,7 +117,7 @@ def _show(result: Surprisal, is_masked: bool) -> None:
 
 def _layer_tables(result: Surprisal, width: int) -> Iterator[Table]:
     """As many as it takes for each to fit the width."""
-    words = [inert(word.word) for word in result.words]
+    words = [sanitized(word.word) for word in result.words]
     room = width - max(map(cell_len, ["word", *words]))
     layers, count = list(result.layers), max(1, room // len("  100.00"))
     count = math.ceil(len(layers) / math.ceil(len(layers) / count))  # so that they are even

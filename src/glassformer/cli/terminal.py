@@ -5,12 +5,12 @@ import sys
 from types import SimpleNamespace
 from typing import TextIO, cast
 
-from ..text.display import inert
+from ..display.text import sanitized
 
 
 def write(text: str) -> None:
     """Exactly this text in a file or pipe; on a terminal, with control characters spelled out."""
-    sys.stdout.write(inert(text) if sys.stdout.isatty() else text)
+    sys.stdout.write(sanitized(text) if sys.stdout.isatty() else text)
     sys.stdout.flush()
 
 
@@ -25,4 +25,4 @@ def write_json(value: object) -> None:
 
 
 def note(message: str) -> None:
-    print(inert(message), file=sys.stderr, flush=True)
+    print(sanitized(message), file=sys.stderr, flush=True)

@@ -4,7 +4,7 @@ import click
 from rich.cells import cell_len
 
 from .. import InputError, Token, Tokenizer, load_tokenizer
-from ..text.display import visible
+from ..display.text import visible
 from . import options
 from .inputs import read_source
 from .options import Keywords

@@ -12,7 +12,7 @@ from .terminal import note, write, write_json
 
 model = options.group(
     "model",
-    option("--from", "--model", "-m", "start_from", metavar="MODEL", help="Fine-tune this model."),
+    option("--from", "start_from", metavar="MODEL", help="Fine-tune this model."),
     option("--revision", help="A branch, tag or commit of that model."),
     option(
         "--tokenizer",
@@ -20,9 +20,9 @@ model = options.group(
         help="bpe is learned from the text.  [default: chars]",
     ),
     option("--vocab-size", type=int, help="Of the bpe.  [default: 1024]"),
-    option("--n-layers", "--layers", type=int, help="[default: 4]"),
-    option("--n-heads", "--heads", type=int, help="[default: 4]"),
-    option("--d-model", "--width", type=int, help="[default: 128]"),
+    option("--layers", "n_layers", type=int, help="[default: 4]"),
+    option("--heads", "n_heads", type=int, help="[default: 4]"),
+    option("--width", "d_model", type=int, help="[default: 128]"),
     option("--d-mlp", type=int, help="[default: 4 times the width]"),
     options.special,
     options.bos,
@@ -33,15 +33,11 @@ learning = options.group(
     "learning",
     option("--steps", type=int, help="[default: 1000]"),
     option(
-        "--batch-size",
-        "--batch",
-        type=int,
-        help="Windows in a step, in all.  [default: 12; fine-tuning: 4]",
+        "--batch-size", type=int, help="Windows in a step, in all.  [default: 12; fine-tuning: 4]"
     ),
     option("--accumulate", type=int, help="Take each batch in this many parts, to save memory."),
     option(
         "--learning-rate",
-        "--lr",
         type=float,
         help="At its peak.  [default: 0.003, less if wider; fine-tuning: 0.00005]",
     ),

@@ -8,11 +8,17 @@ from itertools import pairwise, tee
 import click
 
 from .. import InputError, Translation, load
-from ..lens.translation import DEFAULT_MODEL, SplitText, TranslateOptions, Translator, warn_of_gaps
-from ..support.files import text_output
+from ..io.text_files import opened
+from ..io.writing import text_output
 from ..support.progress import progress_bar
-from ..text.files import opened
-from ..text.sentences import is_wrapped, paragraphs, unwrapped
+from ..translation.sentences import is_wrapped, paragraphs, unwrapped
+from ..translation.translator import (
+    DEFAULT_MODEL,
+    SplitText,
+    TranslateOptions,
+    Translator,
+    warn_of_gaps,
+)
 from . import options
 from .inputs import read_source, until_the_end
 from .options import Keywords, option

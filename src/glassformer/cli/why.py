@@ -51,7 +51,9 @@ def command(
     warn_of_trailing_space(prompt)
     word = int(because) if because and re.fullmatch(r"-?[0-9]+", because) else because
     chosen: Keywords = {"because": word, "baseline": baseline, "metric": metric, "parts": parts}
-    why = lens.why(load(**loading), prompt, answer, wrong, **chosen, **reading)
+    why = lens.why(
+        load(**loading), prompt, answer if wrong is None else (answer, wrong), **chosen, **reading
+    )
     if output is not None:
         why.save(output)
     if as_json:

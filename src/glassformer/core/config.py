@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from ..support import checks
 from ..support.errors import CheckpointError, InputError
 
 T = TypeVar("T")
 
+Kind = Literal["decoder-only", "encoder-decoder", "masked"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
     """A model's sizes, and a summary for its users of how it differs from GPT-2."""
 
+    kind: ClassVar[Kind] = "decoder-only"
     family: str
     n_layers: int
     n_heads: int
@@ -36,12 +39,15 @@ class Config:
 class EncoderDecoderConfig(Config):
     """`n_layers` counts the decoder's blocks. `context` holds for the source and for the target."""
 
+    kind = "encoder-decoder"
     n_encoder_layers: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class MaskedConfig(Config):
     """A model that reads in both directions, and predicts a masked token instead of the next."""
+
+    kind = "masked"
 
 
 def cache_bytes_per_token(config: Config) -> int:

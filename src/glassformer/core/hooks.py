@@ -8,6 +8,7 @@ import numpy as np
 from ..support.errors import InputError
 from .config import Config
 from .edits import Apply, Edit
+from .marks import EncodedPrompt
 from .ops import Array, Ops
 from .placement import Placement
 from .taps import CACHED, LARGE, OWN_MEANING, Tap, matching
@@ -15,20 +16,19 @@ from .weights import Floats, Ints
 
 
 class Hooks:
-    """For a prompt of `length` tokens that may grow to `reach`, and a source of `source` tokens."""
+    """For a prompt that may grow to `reach` tokens."""
 
     def __init__(
         self,
         taps: Mapping[str, Tap],
         config: Config,
         ops: Ops,
-        length: int,
+        prompt: EncodedPrompt,
         reach: int,
         record: Sequence[Tap],
         edits: Sequence[Edit],
         rows: Sequence[int] | None = None,
         watch: Callable[[Array], Array] | None = None,
-        source: int = 0,
     ) -> None:
         """`rows` are the positions to record, if not all. With `watch`, their gradients are wanted."""
         self.rows = rows
@@ -45,7 +45,7 @@ class Hooks:
         for edit in edits:
             for tap in matching(taps, edit.tap, to_edit=True):
                 reads = [_earlier(taps, tap, name) for name in getattr(edit, "reads", ())]
-                placement = Placement(edit, tap, config, length, reach, source)
+                placement = Placement(edit, tap, config, len(prompt), reach, len(prompt.source))
                 self._placements[tap.name].append((placement, reads))
                 self._chunks |= {read.name: {} for read in reads}
                 self._read_by_functions |= {read.name for read in reads}

@@ -1,6 +1,7 @@
-"""Names for positions, so that one edit fits prompts of different lengths."""
+"""A prompt as the engine takes it. Its marks name positions, so that one edit fits many prompts."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..support.checks import listing
@@ -11,22 +12,25 @@ Marks = Mapping[str, int | tuple[int, ...]]
 MASK = "MASK"  # the mark of a masked model's blanks, where its prediction is read
 
 
-class MarkedIds(list[int]):
-    """A prompt's ids, with the positions that its marks name, and any source for an encoder."""
+@dataclass(frozen=True)
+class EncodedPrompt:
+    """Token ids, with the positions that marks name, and the source that an encoder reads."""
 
-    source: Sequence[int] = ()
+    ids: tuple[int, ...]
+    marks: Marks = field(default_factory=dict)
+    source: tuple[int, ...] = ()
 
-    def __init__(self, ids: Iterable[int], marks: Marks, source: Sequence[int] = ()) -> None:
-        super().__init__(ids)
-        self.marks, self.source = marks, source
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def rows(self) -> int:
+        """What it adds to a pass."""
+        return len(self.ids) + len(self.source)
 
 
-def source_of(ids: object) -> Sequence[int]:
-    return ids.source if isinstance(ids, MarkedIds) else ()
-
-
-def marks_of(ids: object) -> Marks:
-    return ids.marks if isinstance(ids, MarkedIds) else {}
+def encoded(prompt: EncodedPrompt | Sequence[int]) -> EncodedPrompt:
+    return prompt if isinstance(prompt, EncodedPrompt) else EncodedPrompt(tuple(prompt))
 
 
 def has_marks(selection: object) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .trees import branches
-from .weights import Embedding, Floats, Leaf, Norm, Stored, Unembedding, Vector
+from .weights import Embedding, Floats, LazyTensor, Leaf, Norm, Unembedding, Vector
 
 _TABLES = {"embed": "W_E", "pos_embed": "W_pos", "logit_bias": "b_U"}
 
@@ -15,7 +15,7 @@ _TABLES = {"embed": "W_E", "pos_embed": "W_pos", "logit_bias": "b_U"}
 class Named(NamedTuple):
     """A stored tensor, or the part of it that `view` takes."""
 
-    stored: Stored
+    stored: LazyTensor
     view: Callable[[Floats], Floats] = np.asarray
 
 

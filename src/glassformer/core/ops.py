@@ -116,7 +116,7 @@ class Ops(Protocol):
     def top_indices(self, values: Floats, count: int) -> list[int]:
         """Where a NumPy vector's few largest are: largest first, and the lower index among equals."""
 
-    def quantile(self, x: Floats, level: float, are_logits: bool = False) -> int:
+    def inverse_cdf(self, x: Floats, level: float, are_logits: bool = False) -> int:
         """Where the running sum of a NumPy vector, or of its softmax, passes that share of all."""
 
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache: ...

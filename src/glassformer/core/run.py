@@ -1,8 +1,8 @@
 """One pass through the model, as the model code sees it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,11 +18,7 @@ Attachment = Callable[[Array, "Run"], Array]
 # Gives a row for each position, which depends on that position alone.
 PositionTable = Callable[[Ints], Floats]
 
-Replayed = tuple[Floats, list[float]]  # the logits, [sequence, vocab], and each row's log-sum-exp
-MOST_REPLAYED = 96  # sequences
-
-# A block's keys and values are "new" to the cache, "only" they are wanted, or they are "cached".
-Keys = Literal["new", "only", "cached"]
+W = TypeVar("W")
 
 
 @dataclass(frozen=True)
@@ -43,19 +39,6 @@ class Segment:
         return Segment(ids, position, self.cache, self.hooks, self.source)
 
 
-class Replay(Protocol):
-    """A recorded decoding step, in which each sequence reads one token."""
-
-    def __call__(self, segments: Sequence[Segment]) -> Replayed: ...
-
-    def alone(self, segment: Segment) -> Callable[[int], Replayed]:
-        """One sequence's steps from here on. Each call reads a token."""
-
-
-class KeysCached(Exception):  # noqa: N818 (not an error)
-    """Ends a block as soon as its keys and values are cached, when nothing else is wanted of it."""
-
-
 class Run:
     """The backend's ops, the sequences in the batch, and the current layer and tap scope."""
 
@@ -64,13 +47,12 @@ class Run:
         ops: Ops,
         segments: Sequence[Segment],
         attachments: Mapping[str, Attachment],
-        *,
-        keys: Keys = "new",
+        skipped: Container[int] = (),
     ) -> None:
         self.ops, self.segments = ops, segments
-        self._attachments, self._keys = attachments, keys
+        self._attachments, self._skipped = attachments, skipped
         self._watched = frozenset(attachments).union(*(s.hooks.names for s in segments if s.hooks))
-        self._layer, self._scope = -1, ""
+        self.layer, self._scope = -1, ""
         self._by_position: dict[PositionTable, Array] = {}
         # For attachments alone: a transcoder keeps its input here until its output is reached.
         self.attachment_inputs: dict[str, Array] = {}
@@ -89,6 +71,12 @@ class Run:
             self._by_position[table] = self.ops.array(table(self.positions))
         return self._by_position[table]
 
+    def blocks(self, blocks: Sequence[W]) -> Iterator[tuple[W, "Run"]]:
+        """The weights of each layer that this run is to compute, with a run inside that layer."""
+        for layer, weights in enumerate(blocks):
+            if layer not in self._skipped:
+                yield weights, self.in_block(layer)
+
     def in_block(self, layer: int) -> "Run":
         return self._moved(layer, f"{self._scope}blocks.{layer}.", self.segments)
 
@@ -96,7 +84,7 @@ class Run:
         """The same run, with `name` put before the names of its taps."""
         if not self._watched:
             return self
-        return self._moved(self._layer, f"{self._scope}{name}.", self.segments)
+        return self._moved(self.layer, f"{self._scope}{name}.", self.segments)
 
     def tap(self, name: str, x: Array, after_edit: Callable[[Array], Array] | None = None) -> Array:
         """Name a value. The caller may record it, or change what the model goes on with."""
@@ -104,7 +92,7 @@ class Run:
             return x
         x = self._visit(name, x, after_edit)
         if name in self._attachments:
-            x = self._attachments[name](x, self._moved(self._layer, f"{name}.", self.segments))
+            x = self._attachments[name](x, self._moved(self.layer, f"{name}.", self.segments))
         return x
 
     @property
@@ -118,35 +106,32 @@ class Run:
         return any(self._scope + name in self._watched for name in (*names, "*"))
 
     def append_cache(self, keys: Array, values: Array) -> list[Span]:
-        """Add this layer's keys and values to each sequence's cache. May raise `KeysCached`."""
+        """Add this layer's keys and values to each sequence's cache."""
         _, heads, d_head = keys.shape
         spans = [
-            (s.cache.layer(self._layer, self.ops, heads, d_head), s.position, len(s.ids))
+            (s.cache.layer(self.layer, self.ops, heads, d_head), s.position, len(s.ids))
             for s in self.segments
         ]
-        if self._keys != "cached":
-            self.ops.append_cache(keys, values, spans)
-        if self._keys == "only":
-            raise KeysCached
+        self.ops.append_cache(keys, values, spans)
         return spans
 
     def cache_source(self, keys: Array, values: Array) -> None:
         """In an encoder's run: keep what this layer of the decoder will read of each source."""
         _, heads, d_head = keys.shape
         caches = (
-            s.source.layer(self._layer, self.ops, heads, d_head) for s in self.segments if s.source
+            s.source.layer(self.layer, self.ops, heads, d_head) for s in self.segments if s.source
         )
         spans = [(cache, 0, len(s)) for cache, s in zip(caches, self.segments, strict=True)]
         self.ops.append_cache(keys, values, spans)
 
     def source_spans(self) -> list[Span]:
         """In a decoder's run: what `cache_source` kept for each sequence."""
-        return [(s.source[self._layer], s.position, len(s.ids)) for s in self.segments if s.source]
+        return [(s.source[self.layer], s.position, len(s.ids)) for s in self.segments if s.source]
 
     def sequences(self) -> Iterator[tuple[slice, "Run"]]:
         """Each sequence's rows of the batch, with a run of its own."""
         for rows, segment in self._rows():
-            alone = self._moved(self._layer, self._scope, [segment])
+            alone = self._moved(self.layer, self._scope, [segment])
             alone._watched = frozenset(self._attachments)
             if segment.hooks:
                 alone._watched |= segment.hooks.names
@@ -173,8 +158,8 @@ class Run:
     def _moved(self, layer: int, scope: str, segments: Sequence[Segment]) -> "Run":
         run = Run.__new__(type(self))
         run.ops, run.segments, run._watched = self.ops, segments, self._watched
-        run._attachments, run._keys = self._attachments, self._keys
-        run._layer, run._scope = layer, scope
+        run._attachments, run._skipped = self._attachments, self._skipped
+        run.layer, run._scope = layer, scope
         run.attachment_inputs = self.attachment_inputs
         run._by_position = self._by_position if segments is self.segments else {}
         return run

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass, replace
 from typing import TypeVar, cast
 
-from .weights import Leaf, Linear, Loaded, Stored, Unembedding
+from .weights import LazyTensor, Leaf, Linear, Loaded, Unembedding
 
 Tree = TypeVar("Tree")
 
@@ -23,7 +23,7 @@ def leaves(tree: object) -> Iterator[Leaf]:
             yield from leaves(branch)
 
 
-def stored_tensors(tree: object) -> Iterator[Stored]:
+def stored_tensors(tree: object) -> Iterator[LazyTensor]:
     for leaf in leaves(tree):
         yield from filter(None, (leaf.weight, leaf.bias))
 

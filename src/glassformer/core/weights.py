@@ -14,7 +14,7 @@ Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 
 
-class Stored(Protocol):
+class LazyTensor(Protocol):
     """A tensor in a checkpoint. Every read gives a fresh, aligned float32 array."""
 
     @property
@@ -29,10 +29,10 @@ class Stored(Protocol):
 
 
 @dataclass(frozen=True)
-class Joined:
+class FusedTensor:
     """Tensors that are each stored [outputs, inputs] or [outputs], as one with the outputs last."""
 
-    parts: tuple[Stored, ...]
+    parts: tuple[LazyTensor, ...]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -68,7 +68,7 @@ class InMemory:
 
 
 @dataclass(frozen=True, eq=False)
-class Rounded:
+class QuantizedTensor:
     """A matrix in 8 bits, rounded as the int8 kernels round, so that they lose no more of it."""
 
     shape: tuple[int, ...]
@@ -120,7 +120,7 @@ class Tensors(Protocol):
 
     def __contains__(self, name: str) -> bool: ...
 
-    def get(self, name: str, *shape: int) -> Stored:
+    def get(self, name: str, *shape: int) -> LazyTensor:
         """The tensor, if it is there and has this shape."""
 
 
@@ -134,8 +134,8 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Leaf:
-    weight: Stored
-    bias: Stored | None = None
+    weight: LazyTensor
+    bias: LazyTensor | None = None
     loaded: Loaded = field(default=Loaded(), kw_only=True)
 
 

@@ -7,8 +7,8 @@ from typing import Any, Unpack, cast
 from ..core.edits import Edit, checked_edits, edits_of_each
 from ..support import checks
 from ..support.errors import TooLongError, warn
-from .generation import PrefixCache
-from .generation_config import with_defaults
+from .decoding.generation import PrefixCache
+from .decoding.generation_config import with_defaults
 from .model import GenerateOptions, Model
 from .results import Completion, Piece
 

@@ -20,19 +20,19 @@ from ..checkpoints.folder import (
 from ..checkpoints.locate import locate
 from ..checkpoints.special_tokens import SpecialIds, read_special_ids, read_token_names
 from ..checkpoints.tensors import NoTensors, TensorTable, open_tensors
-from ..core.config import Config, EncoderDecoderConfig, MaskedConfig, Settings
+from ..core.config import Config, Settings
 from ..models import FAMILIES, family_of
 from ..models.family import Family, Weights
 from ..support.checks import is_whole
 from ..support.errors import CheckpointError, warn
-from ..text.chat_template import ChatTemplate
-from ..text.marian import MarianTokenizer
-from ..text.openai import ENCODINGS, OpenAiTokenizer
-from ..text.tokenizer import Tokenizer
+from ..tokenizers.chat_template import ChatTemplate
+from ..tokenizers.marian import MarianTokenizer
+from ..tokenizers.openai import ENCODINGS, OpenAiTokenizer
+from ..tokenizers.tokenizer import Tokenizer
 from .model import Model
-from .prompts import PromptReader
-from .readers.masked import MaskedReader
-from .readers.seq2seq import Seq2SeqReader, directions_of
+from .prompts.masked import MaskedReader
+from .prompts.reader import PromptReader
+from .prompts.seq2seq import Seq2SeqReader, directions_of
 from .running.runner import Runner
 from .weight_edits import Checkpoint
 
@@ -110,7 +110,7 @@ def load_tokenizer(
     if isinstance(name, str) and name in ENCODINGS:
         return OpenAiTokenizer(name)
     if isinstance(name, str | os.PathLike) and os.path.isfile(name):  # noqa: PTH113 (never raises)
-        from ..text.huggingface import HuggingFaceTokenizer
+        from ..tokenizers.huggingface import HuggingFaceTokenizer
 
         path = Path(name)
         if path.name not in ("vocab.json", "merges.txt"):
@@ -150,9 +150,9 @@ def read_prompt_reader(
     specials = tokenizer._special_ids()
     names = read_token_names(settings, specials)
     put_first = getattr(tokenizer, "_put_first", None)
-    if isinstance(config, EncoderDecoderConfig):
+    if config.kind == "encoder-decoder":
         return _read_seq2seq_reader(folder, config, tokenizer, put_first, settings)
-    if isinstance(config, MaskedConfig):
+    if config.kind == "masked":
         return _read_masked_reader(folder, config, tokenizer, names, specials)
     if put_first is None and settings.get("add_bos_token"):
         put_first = specials.get(names.get("bos_token", ""))
@@ -220,8 +220,8 @@ def _read_seq2seq_reader(
         SpecialIds(opening[0], ends, ends, expects_start=False),
         search_settings=search,
         source_tokenizer=source_tokenizer,
-        source_opening=() if put_first is None else (put_first,),
-        target_opening=tuple(opening),
+        source_prefix=() if put_first is None else (put_first,),
+        target_prefix=tuple(opening),
         directions=directions_of(tasks, list(pieces), tokenizer_settings),
     )
 
@@ -241,7 +241,7 @@ def _files(folder: Path, weights: Sequence[str]) -> tuple[tuple[str, int, int], 
 
 
 def _read_tokenizer(folder: Path, settings: Mapping[str, Any]) -> Tokenizer:
-    from ..text.huggingface import HuggingFaceTokenizer  # whose library a browser lacks
+    from ..tokenizers.huggingface import HuggingFaceTokenizer  # whose library a browser lacks
 
     if (folder / "target.spm").is_file():
         return MarianTokenizer(folder / "target.spm", read_json(folder / "vocab.json"))

@@ -11,29 +11,46 @@ from typing import Any, Unpack, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..core.capabilities import require_support
 from ..core.edits import Edit, EditsOfEach, Positions, edits_of_each, frozen, may_mix_positions
-from ..core.marks import marks_of, source_of
-from ..core.sae import Sae
+from ..core.marks import EncodedPrompt
 from ..core.taps import Tap
 from ..core.weights import Floats
 from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_python
 from ..support.lazy import lazy
-from ..text.chat_template import Message
-from .attached_sae import AttachedSae, with_sae
-from .beams import BeamOptions, BeamRules, Search, searched
-from .generation import Generation, GenerationOptions, Job, PrefixCache, generate, make_piece
-from .generation_config import Constraints, with_defaults
+from ..tokenizers.chat_template import Message
+from .decoding.beams import BeamOptions, BeamRules, Search, beam_search
+from .decoding.generation import (
+    DecodeRequest,
+    Generation,
+    GenerationOptions,
+    PrefixCache,
+    generate,
+    make_piece,
+)
+from .decoding.generation_config import Constraints, with_defaults
+from .decoding.sampling import SamplingOptions, checked_sampling
 from .named_weights import NamedWeights
-from .prompts import Prompt, PromptOptions, PromptReader, about_prompt
+from .prompts.reader import Prompt, PromptOptions, PromptReader, about_prompt
 from .results import Completion, Distribution, Logits, Piece, Scores
-from .running.batching import batches, rows_of
+from .running.batching import batches
+from .running.logprobs import token_logprobs
 from .running.memory import check_fits
 from .running.runner import Runner
 from .running.sequences import TokenSequence
-from .sampling import SamplingOptions
-from .traces.recording import Reloadable, positions_in, side_of, trace_of, traces, with_keys
+from .sae.attaching import AttachedSae, with_sae
+from .sae.autoencoder import Sae
+from .traces.recording import (
+    Reloadable,
+    all_logits,
+    positions_in,
+    side_of,
+    trace_of,
+    traces,
+    with_keys,
+)
 from .traces.trace import Trace
 from .unembedding import unembed
 from .weight_edits import Checkpoint, checked_changes, with_checkpoint
@@ -114,12 +131,12 @@ class Model:
     @property
     def taps(self) -> Mapping[str, Tap]:
         """Every value that can be read or edited, by name, in the order of the forward pass."""
-        return MappingProxyType(self._runner.anatomy.taps)
+        return MappingProxyType(self._runner.architecture.taps)
 
     @lazy
     def weights(self) -> Mapping[str, Floats]:
         """The checkpoint's weights by name, such as "W_E" or "blocks.0.attn.W_Q"."""
-        return NamedWeights(self._runner.anatomy.weights)
+        return NamedWeights(self._runner.architecture.weights)
 
     @property
     def saes(self) -> Mapping[str, AttachedSae]:
@@ -129,8 +146,8 @@ class Model:
     def with_weights(self, changes: Mapping[str, ArrayLike]) -> "Model":
         """A new model with the named `weights` replaced. It shares the rest with this one."""
         checked = checked_changes(changes, self.weights)
-        if checked.keys() & {"W_E", "W_U"}:
-            self._reader.require_decoder_only("Changing W_E or W_U")
+        for name in checked.keys() & {"W_E", "W_U"}:
+            require_support(self.config, f"with_weights({name})")
         checkpoint = self._require_checkpoint().changed(checked)
         runner = with_checkpoint(self._runner, checkpoint)
         name = f"{self.name.removesuffix(' (edited)')} (edited)"
@@ -145,7 +162,7 @@ class Model:
         edited. Without it, the model continues from the reconstruction. With `check_fit`, an SAE
         that explains under 20% of the variance on a short English text is refused.
         """
-        self._reader.require_decoder_only("with_sae")
+        require_support(self.config, "with_sae")
         runner, attached = with_sae(self._runner, self._reader, sae, error, check_fit, self._saes)
         arguments = (self, sae, error, check_fit)
         model = self._derived(f"{self.name} + SAE", runner, Model.with_sae, arguments)
@@ -167,13 +184,13 @@ class Model:
         adds to the logits, up to a positive factor.
         """
         if linear:
-            self._reader.require_decoder_only("unembed with linear=True")
+            require_support(self.config, "unembed(linear=True)")
         return Logits(unembed(self._runner, vectors, linear), self.tokenizer)
 
     def logits(self, prompt: Prompt, **options: Unpack[PassOptions]) -> Floats:
         """Each position's score for every token that could follow it: [pos, vocab]."""
         checks.keywords(options, PassOptions)
-        return self._runner.all_logits(self._reader.read(prompt, options), _edits_in(options)(0))
+        return all_logits(self._runner, self._reader.read(prompt, options), _edits_in(options)(0))
 
     def next(self, prompt: Prompt, **options: Unpack[NextOptions]) -> Distribution:
         """The next token's distribution: the model's own, unless these reshape it, in this order.
@@ -193,7 +210,7 @@ class Model:
     ) -> list[Distribution]:
         """`next` for each prompt, in batches."""
         checks.keywords(options, NextOptions)
-        runner, sampling = self._runner, self._reader.sampling(options)
+        runner, sampling = self._runner, checked_sampling(self._reader, options)
         sequences = self._sequences(self._reader.read_many(prompts, options), _edits_in(options))
         distributions = []
         for batch in batches(sequences, _rows):
@@ -213,16 +230,18 @@ class Model:
     def score_many(self, prompts: Iterable[Prompt], **options: Unpack[PassOptions]) -> list[Scores]:
         """`score` for each prompt, in batches."""
         checks.keywords(options, PassOptions)
-        self._reader.refuse_masked("score")
+        require_support(self.config, "score")
         texts = self._reader.read_many(prompts, options)
-        if any(source_of(ids) and ids == self._reader.opening for ids in texts):
+        if any(list(prompt.ids) == self._reader.decoder_prefix for prompt in texts):
             raise InputError(
                 "An encoder-decoder model scores a target, given a source, and this prompt has no "
                 "target. Pass gf.Seq2Seq(source, target)."
             )
-        scored = self._runner.logprobs(self._sequences(texts, _edits_in(options)))
-        pairs = zip(texts, scored, strict=True)
-        return [Scores(list(ids), logprobs, self.tokenizer) for ids, logprobs in pairs]
+        sequences = self._sequences(texts, _edits_in(options))
+        return [
+            Scores(list(prompt.ids), logprobs, self.tokenizer)
+            for prompt, logprobs in zip(texts, token_logprobs(self._runner, sequences), strict=True)
+        ]
 
     def trace(
         self,
@@ -263,7 +282,7 @@ class Model:
             else [positions_in(side_of(ids, record, keys=True), key, "key") for ids in texts]
         )
         hooks = [sequence.hooks for sequence in sequences if sequence.hooks]
-        lengths = list(map(rows_of, texts))
+        lengths = [prompt.rows for prompt in texts]
         share = sum(len(own.rows or ()) for own in hooks) / max(1, sum(lengths))
         applied = list({tap for own in hooks for tap in own.applied})
         check_fits(self.config, record, lengths, applied, share or 1.0)
@@ -336,11 +355,13 @@ class Model:
         options = self._with_defaults(options)
         if options.get("beams") is not None:
             searches = self._searches(prompts, options)
-            return [search.completion() for search in searched(self._runner, searches, batch_size)]
-        jobs = self._jobs(prompts, options, is_streamed=False)
-        for _ in generate(self._runner, jobs, batch_size):
+            return [
+                search.completion() for search in beam_search(self._runner, searches, batch_size)
+            ]
+        requests = self._requests(prompts, options, is_streamed=False)
+        for _ in generate(self._runner, requests, batch_size):
             pass
-        return [job.completion for job in jobs if job.completion]
+        return [request.completion for request in requests if request.completion]
 
     def _stream(
         self,
@@ -352,24 +373,24 @@ class Model:
         if options.get("beams") is not None:
             if prefix:
                 raise InputError("A chat samples its replies, so it takes no beams.")
-            (search,) = searched(self._runner, self._searches([prompt], options), 1)
+            (search,) = beam_search(self._runner, self._searches([prompt], options), 1)
             found = search.completion()
             return iter([make_piece(found.text, found.ids, found.logprobs, found)])
-        (job,) = self._jobs([prompt], options, prefix, is_continued)
-        if job.completion:
-            return iter([make_piece("", [], [], job.completion)])
-        return generate(self._runner, [job], 1)
+        (request,) = self._requests([prompt], options, prefix, is_continued)
+        if request.completion:
+            return iter([make_piece("", [], [], request.completion)])
+        return generate(self._runner, [request], 1)
 
     def _with_defaults(self, options: GenerateOptions) -> GenerateOptions:
         checks.keywords(options, GenerateOptions)
-        self._reader.refuse_masked("generate")
+        require_support(self.config, "generate")
         reader, own = self._reader, self._reader.search_settings
-        if not reader.opening and options.get("beams") is None:
+        if not reader.decoder_prefix and options.get("beams") is None:
             return options
         longest = Generation.max_tokens
-        if reader.opening:
-            longest = own.size("max_length", self.config.context) - len(reader.opening)
-        chosen = with_defaults(options, own, samples=False, forced=len(reader.opening[1:]))
+        if reader.decoder_prefix:
+            longest = own.size("max_length", self.config.context) - len(reader.decoder_prefix)
+        chosen = with_defaults(options, own, samples=False, forced=len(reader.decoder_prefix[1:]))
         return cast("GenerateOptions", {"max_tokens": longest} | chosen)
 
     def _searches(self, prompts: Iterable[Prompt], options: GenerateOptions) -> list[Search]:
@@ -388,14 +409,14 @@ class Model:
                 searches.append(Search(self._runner, reader, ids, frozen(edits(index)), rules))
         return searches
 
-    def _jobs(
+    def _requests(
         self,
         prompts: Iterable[Prompt],
         options: GenerateOptions,
         earlier: PrefixCache | None = None,
         is_continued: bool = False,
         is_streamed: bool = True,
-    ) -> list[Job]:
+    ) -> list[DecodeRequest]:
         if searching := [name for name in ("length_penalty", "early_stopping") if name in options]:
             raise InputError(f"{searching[0]} has an effect only with beams.")
         runner = self._runner
@@ -403,23 +424,23 @@ class Model:
         edits = _edits_in(options)
         chosen = checks.only(options, GenerationOptions)
         chosen |= {"is_reply": earlier is not None, "is_continued": is_continued}
-        if earlier or reader.opening:
+        if earlier or reader.decoder_prefix:
             chosen["constraints"] = Constraints.of(reader.search_settings, reader.special_ids.ends)
-        settings = Generation(reader.sampling(options), **chosen, is_streamed=is_streamed)
+        settings = Generation(checked_sampling(reader, options), **chosen, is_streamed=is_streamed)
         record = runner.taps(taps) if (taps := as_python(options.get("taps"))) else []
         texts = reader.read_many(prompts, options)
         reaches = [settings.reach(len(ids), self.config.context) for ids in texts]
         check_fits(
             self.config,
             record,
-            [reach + len(source_of(ids)) for reach, ids in zip(reaches, texts, strict=True)],
+            [reach + len(ids.source) for reach, ids in zip(reaches, texts, strict=True)],
         )
         samples = Counter[tuple[int, ...]]()
         prefixes = defaultdict[tuple[int, ...], PrefixCache](PrefixCache)
         make_trace = partial(trace_of, self) if record else None
-        jobs = []
+        requests = []
         for index, (text, reach) in enumerate(zip(texts, reaches, strict=True)):
-            ids = (*source_of(text), -1, *text)
+            ids = (*text.source, -1, *text.ids)
             with about_prompt(index, len(texts)):
                 own = frozen(edits(index))
                 keeps_cache = settings.cache and not may_mix_positions(own)
@@ -429,16 +450,18 @@ class Model:
                     "slide moves positions, so it cannot go with taps or edits of them."
                 )
             prefix = None
-            has_own_edits = sequence.edits and (callable(options.get("edits")) or marks_of(text))
+            has_own_edits = sequence.edits and (callable(options.get("edits")) or text.marks)
             if settings.cache and not sequence.is_observed and not has_own_edits:
                 prefix = earlier if earlier and not sequence.depends_on_position else prefixes[ids]
-            jobs.append(Job(runner, reader, sequence, settings, samples[ids], prefix, make_trace))
+            requests.append(
+                DecodeRequest(runner, reader, sequence, settings, samples[ids], prefix, make_trace)
+            )
             samples[ids] += 1
-        return jobs
+        return requests
 
     def _sequences(
         self,
-        texts: Sequence[list[int]],
+        texts: Sequence[EncodedPrompt],
         edits: Callable[[int], Sequence[Edit]],
         record: Sequence[Tap] = (),
         pos: Positions = None,

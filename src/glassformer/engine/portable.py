@@ -11,9 +11,9 @@ import numpy as np
 
 from ..core.ops import Ops
 from ..core.trees import leaves
-from ..core.weights import Floats, InMemory, Joined, Leaf, Linear, Rounded, Stored
+from ..core.weights import Floats, FusedTensor, InMemory, LazyTensor, Leaf, Linear, QuantizedTensor
 from ..models.family import Weights
-from ..text.tokenizer import Tokenizer
+from ..tokenizers.tokenizer import Tokenizer
 from .loading import read_family, read_prompt_reader
 from .model import Model
 from .running.runner import Runner
@@ -53,8 +53,8 @@ def open_portable(
             name, _, field = key.rpartition("/")
             found[name][field] = tuple(value.tolist()) if field == "shape" else value
     free(_WEIGHTS)
-    tensors: dict[str, Stored] = {
-        name: Rounded(**fields) if "scales" in fields else InMemory(**fields)
+    tensors: dict[str, LazyTensor] = {
+        name: QuantizedTensor(**fields) if "scales" in fields else InMemory(**fields)
         for name, fields in found.items()
     }
     about = json.loads((folder / _ABOUT).read_bytes())
@@ -67,16 +67,16 @@ def open_portable(
 
 def is_portable(model: Model) -> bool:
     tensors = model._checkpoint.tensors.values() if model._checkpoint else ()
-    return any(isinstance(tensor, Rounded) for tensor in tensors)
+    return any(isinstance(tensor, QuantizedTensor) for tensor in tensors)
 
 
-def _tensors(stored: Stored | None) -> Iterator[Stored]:
+def _tensors(stored: LazyTensor | None) -> Iterator[LazyTensor]:
     if stored:
-        yield from stored.parts if isinstance(stored, Joined) else [stored]
+        yield from stored.parts if isinstance(stored, FusedTensor) else [stored]
 
 
-def _fields(tensor: Stored, leaf: Leaf, weights: Weights) -> dict[str, Any]:
-    """Those of a `Rounded`, for a layer's matrix or a table of tokens, and else of an `InMemory`."""
+def _fields(tensor: LazyTensor, leaf: Leaf, weights: Weights) -> dict[str, Any]:
+    """A `QuantizedTensor`'s, for a layer's matrix or a table of tokens, and else an `InMemory`'s."""
     values = tensor.read()
     if tensor in (weights.embed.weight, weights.unembed.weight):
         mean, deviation = values.mean(0, np.float64), values.std(0, np.float64).clip(1e-6)

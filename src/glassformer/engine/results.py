@@ -7,13 +7,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from ..core.weights import Floats
+from ..display import notebook
+from ..display.table import Table
+from ..display.tabular import Tabular, columns_of
+from ..display.text import percent, visible
 from ..support import checks
 from ..support.errors import InputError
-from ..support.frames import Tabular
 from ..support.ranking import top_indices
-from ..text import notebook
-from ..text.display import percent, visible
-from ..text.tokenizer import Tokenizer
+from ..tokenizers.tokenizer import Tokenizer
 from .traces.trace import Trace
 
 FinishReason: TypeAlias = Literal["stop", "length"]
@@ -48,20 +49,15 @@ class Distribution(Tabular):
         return abs(float((probs * np.log(probs)).sum()))
 
     def _columns(self) -> dict[str, Any]:
-        columns = zip(*self.top(len(self.probs)), strict=True)
-        return dict(zip(Candidate._fields, columns, strict=True))
+        return columns_of(self.top(len(self.probs)), Candidate._fields)
 
     def __repr__(self) -> str:
         return f"<Distribution {', '.join(f'{c.text!r} {c.prob:.2%}' for c in self.top())}>"
 
-    def _repr_html_(self) -> str:
-        top = self.top(10)
-        rows = [
-            (visible(c.text), str(c.id), notebook.Shaded(percent(c.prob), c.prob / top[0].prob))
-            for c in top
-        ]
-        rest = ("all others", "", percent(max(0.0, 1 - sum(c.prob for c in top))))
-        return notebook.table("The next token", ["token", "id", "probability"], [*rows, rest])
+    def _table(self) -> Table:
+        top = [candidate._replace(text=visible(candidate.text)) for candidate in self.top(10)]
+        title = f"The next token. All others have {percent(max(0.0, 1 - sum(c.prob for c in top)))}"
+        return Table.of(title, columns_of(top, ("text", "id", "prob")), prob=".2%", id="d")
 
 
 class TokenLogit(NamedTuple):
@@ -133,8 +129,8 @@ class Scores(Tabular):
         return {"id": self.ids, "token": self.tokens, "logprob": logprobs}
 
     def _repr_html_(self) -> str:
-        title, surprisals = f"Perplexity {self.perplexity:,.1f}", (-self.logprobs).tolist()
-        return notebook.tokens(title, self.tokens, [None, *surprisals], "nats")
+        title = f"Log-probabilities, with a perplexity of {self.perplexity:,.1f}"
+        return notebook.coloured(title, [(self.tokens, self._columns()["logprob"])])
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from ..core.capabilities import require_support
 from ..core.trees import flops_per_token
 from ..support.errors import InputError
 from .model import Model
@@ -85,7 +86,7 @@ def tokens_per_second(workload: Workload, repeats: int) -> float:
 
 
 def _native(model: Model) -> "NativeOps":
-    model._reader.require_decoder_only("bench")
+    require_support(model.config, "bench")
     if model.backend != "native":
         raise InputError("Measuring speed against the hardware's limits needs the native backend.")
     return cast("NativeOps", model._runner.ops)

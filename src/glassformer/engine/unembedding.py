@@ -26,11 +26,11 @@ def unembed(runner: Runner, vectors: ArrayLike, linear: bool) -> Floats:
         )
     x = ops.array(values.astype(np.float32).reshape(-1, width))
     if linear:
-        x = x - ops.mean(x) if runner.anatomy.centres("ln_final") else x
+        x = x - ops.mean(x) if runner.architecture.centres("ln_final") else x
         gain = runner.weights.ln_final.loaded.weight
         logits = ops.numpy(ops.unembed(x * gain, runner.weights.unembed))
     else:
-        logits = runner.logits(x)
+        logits = ops.numpy(runner.unembed(x))
     return logits.reshape(*values.shape[:-1], -1)
 
 

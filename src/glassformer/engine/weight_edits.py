@@ -14,14 +14,14 @@ import numpy as np
 
 from ..checkpoints.folder import CONFIG, DESCRIBING_FILES, WEIGHT_FILES, read_settings
 from ..checkpoints.tensors import save_tensors
-from ..core.config import Config, EncoderDecoderConfig
+from ..core.config import Config
 from ..core.naming import named_weights
 from ..core.trees import leaves, load_leaves
-from ..core.weights import Floats, InMemory, Joined, Stored
+from ..core.weights import Floats, FusedTensor, InMemory, LazyTensor
+from ..io.writing import new_folder
 from ..models import FAMILIES, text_model_of
 from ..models.family import Weights
 from ..support.errors import InputError
-from ..support.files import new_folder
 from ..support.foreign import as_numpy
 from .running.runner import Runner
 
@@ -30,12 +30,12 @@ from .running.runner import Runner
 class Checkpoint:
     folder: Path  # of the config and the tokenizer
     config: Config
-    tensors: Mapping[str, Stored]
+    tensors: Mapping[str, LazyTensor]
 
     def __contains__(self, name: str) -> bool:
         return name in self.tensors
 
-    def get(self, name: str, *shape: int) -> Stored:
+    def get(self, name: str, *shape: int) -> LazyTensor:
         return self.tensors[name]
 
     def weights(self) -> Weights:
@@ -45,7 +45,7 @@ class Checkpoint:
         """A copy with new values for names in `Model.weights`. Changing a tied table unties it."""
         base = self._untied() if changes.keys() & {"W_E", "W_U"} else self
         named = named_weights(base.weights())
-        wholes: dict[Stored, Floats] = {}
+        wholes: dict[LazyTensor, Floats] = {}
         for name, values in changes.items():
             stored, view = named[name]
             if stored not in wholes:
@@ -62,7 +62,7 @@ class Checkpoint:
         is_tied = weights.unembed.weight is weights.embed.weight
         with new_folder(path) as draft:
             # T5 reads that setting as whether to scale its output, so it must stay as it is.
-            has_encoder = isinstance(self.config, EncoderDecoderConfig)
+            has_encoder = self.config.kind == "encoder-decoder"
             settings = {} if has_encoder else {"tie_word_embeddings": is_tied}
             copy_model_files(self.folder, draft, **settings)
             tensors = {name: stored.read() for name, stored in self.tensors.items()}
@@ -82,7 +82,7 @@ class Checkpoint:
 class _Alias:
     """A tensor with another's values, which can be replaced without replacing that one."""
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: LazyTensor) -> None:
         self.shape, self.saved_as, self.read = stored.shape, stored.saved_as, stored.read
 
 
@@ -95,7 +95,7 @@ def with_checkpoint(runner: Runner, checkpoint: Checkpoint) -> Runner:
     loaded = {id(new): old.loaded for old, new in pairs}
     loaded |= {id(new): done.loaded for new, done in zip(changed, prepared, strict=True)}
     weights = load_leaves(lambda leaf: loaded[id(leaf)], weights)
-    return runner.with_weights(checkpoint.config, weights)
+    return Runner(runner.family, checkpoint.config, runner.ops, weights, runner.attachments)
 
 
 def checked_changes(changes: object, weights: Mapping[str, Floats]) -> dict[str, Floats]:
@@ -128,9 +128,9 @@ def copy_model_files(source: Path, target: Path, **settings: object) -> None:
     (target / CONFIG).write_text(text + "\n", encoding="ascii")
 
 
-def _parts(stored: Stored, whole: Floats) -> list[tuple[Stored, Stored]]:
+def _parts(stored: LazyTensor, whole: Floats) -> list[tuple[LazyTensor, LazyTensor]]:
     """Each of the checkpoint's tensors that make up a weight, with its new values."""
-    if not isinstance(stored, Joined):
+    if not isinstance(stored, FusedTensor):
         return [(stored, InMemory(whole))]
     # To undo `arrange`, see what it adds to each number, and where it puts it.
     lengths = [part.shape[0] for part in stored.parts]

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from ..core.edits import Add, Edit
 from ..core.weights import Floats
+from ..engine.decoding.sampling import Sampling
 from ..engine.model import Model, reader_of, runner_of
-from ..engine.sampling import Sampling
 from ..lens.circuits.baselines import mean_baseline, word_baseline
 from ..support.errors import InputError
 from ..tour import Focus, Lesson
@@ -27,7 +27,7 @@ class LessonCache:
 
     def ids(self, prompt: str, added: list[int]) -> list[int]:
         reader = reader_of(self.model)
-        return reader.read(reader.read(prompt) + added)
+        return list(reader.read([*reader.read(prompt).ids, *added]).ids)
 
     def open(self, view: View) -> tuple[Lesson, Focus]:
         sampling = Sampling(view.temperature, view.top_k, view.top_p)

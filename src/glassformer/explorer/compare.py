@@ -3,8 +3,8 @@
 from typing import Any
 
 from .. import lens
+from ..display.text import percent, visible
 from ..support.errors import TooLongError
-from ..text.display import percent, visible
 from ..tour import Lesson, Stop
 from ..tour.lesson import counted, quoted
 from .cache import LessonCache

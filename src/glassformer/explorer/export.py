@@ -7,7 +7,7 @@ import posixpath
 import re
 from pathlib import Path
 
-from ..support.files import replacing
+from ..io.writing import replacing
 from ..tour import STOPS, Focus, Lesson
 from ..tour.overview import overview
 from .models import outline

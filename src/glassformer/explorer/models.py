@@ -10,7 +10,8 @@ from typing import Any
 
 import xxhash
 
-from ..engine.model import Model, reader_of, runner_of
+from ..core.capabilities import require_support
+from ..engine.model import Model, runner_of
 from ..lens.features.examples import TopExamples
 from ..lens.features.harvest_files import load_harvest
 from ..support import checks
@@ -24,7 +25,6 @@ from .scheduler import Priority
 from .translate import FROM_HUB, TranslatePage
 
 MOST_LOADED = 3
-_FEATURE = "explore, apart from its Translate page,"
 
 Harvest = str | os.PathLike[str] | TopExamples
 
@@ -40,7 +40,7 @@ class ModelSource:
 
     @staticmethod
     def of(model: Model) -> "ModelSource":
-        reader_of(model).require_decoder_only(_FEATURE)
+        require_support(model.config, "explore")
         return ModelSource(model.name, model.name, model.revision, lambda: model)
 
     def produced(self, harvest: TopExamples) -> bool:
@@ -56,7 +56,7 @@ class OpenModel:
     def __init__(self, choice: ModelSource, names: list[str], translate: TranslatePage) -> None:
         self.choice, self.model, self._names = choice, choice.load(), names
         self.translate = translate  # whose model is the same whichever one the other pages show
-        reader_of(self.model).require_decoder_only(_FEATURE)
+        require_support(self.model.config, "explore")
         self.lessons = {priority: LessonCache(self.model) for priority in Priority}
 
     @lazy
@@ -133,7 +133,7 @@ def outline(model: Model) -> dict[str, Any]:
         "neurons": config.d_mlp,
         "vocabulary": xxhash.xxh64_hexdigest(vocabulary),  # ids carry over where this is the same
         "context": min(config.context, MOST_TOKENS),
-        "parallel": runner_of(model).anatomy.is_parallel(0),
+        "parallel": runner_of(model).architecture.is_parallel(0),
         "stops": [
             {"name": entry.name, "title": title}
             for entry, title in zip(STOPS, titles(model), strict=True)

@@ -10,7 +10,7 @@ from ..lens.features.examples import TopExamples
 from ..server.listening import Background, address_of, listen
 from ..support.errors import InputError
 from ..support.foreign import as_list, is_list
-from ..text.tokenizer import checked_text
+from ..tokenizers.tokenizer import checked_text
 from .app import create_app, link
 from .models import Harvest, ModelList
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.weights import Floats
+from ..engine.decoding.sampling import Sampler, Sampling
 from ..engine.model import reader_of
-from ..engine.sampling import Sampler, Sampling
 from ..support.ranking import top_indices
 from ..tour import STOPS, Focus, Lesson, Stop
 from ..tour.jsonable import jsonable

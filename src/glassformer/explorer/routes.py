@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from ..engine.prompts import TRUNCATE_HINT
+from ..engine.prompts.reader import TRUNCATE_HINT
 from ..support import checks
 from ..support.errors import GlassformerError, InputError
 from ..tour.arithmetic import WORKINGS

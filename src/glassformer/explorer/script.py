@@ -122,7 +122,7 @@ def _loading(model: Model) -> str:
 
 def _ids(lesson: Lesson, prompt: str, added: list[int]) -> str:
     reader = reader_of(lesson.model)
-    ids = reader.read(prompt)
+    ids = list(reader.read(prompt).ids)
     terms = [f"model.tokenizer.encode({prompt!r})"] if prompt else []
     if len(ids) > len(reader.tokenizer.encode(prompt)):
         terms.insert(0, repr(ids[:1]))  # the start token

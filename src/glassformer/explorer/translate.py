@@ -2,24 +2,24 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ..checkpoints.locate import is_at_hand
 from ..core.edits import Edit, Zero
-from ..engine.beams import Search, searched
+from ..display.text import visible
+from ..engine.decoding.beams import Search, beam_search
 from ..engine.loading import load
 from ..engine.model import Model, reader_of, runner_of
-from ..engine.readers.seq2seq import Seq2SeqReader
-from ..lens.alignment import by_word
+from ..engine.prompts.seq2seq import Seq2SeqReader
 from ..lens.heads import PATTERNS
-from ..lens.translation import DEFAULT_MODEL, Translation, Translator
 from ..support.errors import InputError
 from ..support.lazy import lazy
-from ..text.copying import SourceTokens
-from ..text.display import visible
 from ..tour import Stop
+from ..translation.alignment import by_word
+from ..translation.copying import SourceTokens
+from ..translation.translator import DEFAULT_MODEL, Translation, Translator
 from .view import View
 
 SENTENCE = "I get up at 6:30 in the morning."
@@ -54,8 +54,7 @@ class TranslatePage:
     def visit(self, view: View) -> Stop:
         if instead := self._obstacle(view):
             return instead
-        reader = reader_of(self.model)
-        assert isinstance(reader, Seq2SeqReader)
+        reader = cast("Seq2SeqReader", reader_of(self.model))
         source = SENTENCE if view.source is None else view.source
         form = {"source": source, "languages": list(reader.directions)}
         try:
@@ -84,7 +83,7 @@ class TranslatePage:
         if not is_short or len(text.sentences[0].ids) > MOST_TOKENS:
             raise InputError(f"Type one sentence, of up to {MOST_TOKENS} tokens.")
         (tokens,) = text.sentences
-        (search,) = searched(runner_of(self.model), [translator.search(tokens)], 1)
+        (search,) = beam_search(runner_of(self.model), [translator.search(tokens)], 1)
         return _Searched(translator, tokens, search, translator.joined(text, [search.completion()]))
 
     def _data(self, view: View, source: str) -> dict[str, Any]:

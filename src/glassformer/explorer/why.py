@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from .. import lens
+from ..display.text import percent, visible
 from ..lens.circuits.components import Component
+from ..lens.circuits.why_layout import lay_out
 from ..lens.features.examples import BEFORE, Passage, TopExamples
 from ..support.ranking import top_indices
-from ..text.display import percent, visible
 from ..tour import Lesson, Stop
 from ..tour.lesson import counted
 from .cache import MOST_WHY_TOKENS, LessonCache
@@ -66,6 +67,7 @@ def _data(found: lens.Why, lesson: Lesson, examples: Mapping[str, TopExamples]) 
         }
         for part in (*found.parts, *found.opposing)
     ]
+    ends = [len(found.tokens) - 1, *([route.word.pos] if route else [])]
     words = [
         word.to_json() | {"replacements": list(map(visible, word.replacements))}
         for word in found.words
@@ -77,6 +79,7 @@ def _data(found: lens.Why, lesson: Lesson, examples: Mapping[str, TopExamples]) 
         "without_neurons": found.without_neurons,
         "shares": found.shares,
         "parts": parts,
+        "layout": lay_out([*found.parts, *found.opposing], ends)._asdict(),
         "links": found.to_json()["links"],
         "has_examples": bool(examples),
     }

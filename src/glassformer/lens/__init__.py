@@ -4,17 +4,17 @@ Every result displays itself in a notebook, converts with `np.asarray`, and with
 saves a figure: `result.save("figure.svg")`.
 """
 
+from ..display.grid import Cell, Grid
 from .attribution import Attribution, Part, attribute
 from .circuits.circuit import Circuit, circuit
 from .circuits.components import Component
+from .circuits.computation_graph import Edge
 from .circuits.edges import Edges, edges
 from .circuits.explanation import Link, Route
 from .circuits.faithfulness import FaithfulnessCurve
 from .circuits.gradients import Gradients, attribution_patch, gradients, saliency
 from .circuits.why import Why, why
-from .circuits.wiring import Edge
 from .circuits.words import Word
-from .display.grid import Cell, Grid
 from .features.examples import Passage, TopExamples
 from .features.harvest_files import Activations, harvest, load_harvest
 from .features.harvesting import top_examples
@@ -26,7 +26,6 @@ from .interventions.patching import patch, path_patch
 from .interventions.sweep import Sweep, sweep
 from .logit_lens import LogitLens, logit_lens
 from .nearest import Neighbour, nearest
-from .surprisal import TokenSurprisal, token_surprisal
 
 __all__ = [
     "Activations",
@@ -48,7 +47,6 @@ __all__ = [
     "Passage",
     "Route",
     "Sweep",
-    "TokenSurprisal",
     "TopExamples",
     "Why",
     "Word",
@@ -70,7 +68,6 @@ __all__ = [
     "qk",
     "saliency",
     "sweep",
-    "token_surprisal",
     "top_examples",
     "variance_explained",
     "why",

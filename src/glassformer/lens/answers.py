@@ -4,15 +4,18 @@ import math
 from collections.abc import Collection, Sequence, Set
 from typing import Any, NamedTuple, TypeAlias
 
+from ..core.marks import EncodedPrompt
 from ..engine.model import Model, reader_of, runner_of
-from ..engine.prompts import answer_tokens
+from ..engine.prompts.reader import answer_tokens
 from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_list, as_python, is_list
 from .arguments import Answer, one_token
 
 Tokens: TypeAlias = Answer | Collection[Answer]  # one, or a set of them
-Answers: TypeAlias = Tokens | tuple[Tokens, Tokens] | Sequence[Tokens | tuple[Tokens, Tokens]]
+Answers: TypeAlias = (
+    Tokens | tuple[Tokens | None, Tokens] | Sequence[Tokens | tuple[Tokens, Tokens]]
+)
 
 
 Ids: TypeAlias = int | list[int] | tuple[int, ...]  # a token, a set, or a phrase of several tokens
@@ -29,7 +32,7 @@ def read_answers(model: Model, answers: Any, count: int, wants_pairs: bool) -> l
 
 
 def refuse_missing_spaces(
-    model: Model, prompts: Sequence[list[int]], answers: Any, wants_pairs: bool
+    model: Model, prompts: Sequence[EncodedPrompt], answers: Any, wants_pairs: bool
 ) -> None:
     """A word's token holds the space before it, and the same letters without one are another token."""
     reader, runner = reader_of(model), runner_of(model)
@@ -72,15 +75,6 @@ def _for_each_prompt(answers: Any, count: int, wants_pairs: bool) -> list[Any]:
             "each, and at least one."
         )
     return listed
-
-
-def either_spelling(answers: Any, answer: Any, wrong: Any = None) -> Any:
-    """`answers`, or the same from the older arguments `answer` and `wrong`."""
-    if answers is not None and (answer is not None or wrong is not None):
-        raise InputError("Give answers=, or answer and wrong, but not both.")
-    if answers is not None:
-        return answers
-    return answer if wrong is None else (answer, wrong)
 
 
 def spelled(model: Model, ids: Ids) -> str:

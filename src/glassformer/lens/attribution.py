@@ -8,17 +8,20 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ..core.capabilities import require_support
 from ..core.edits import SELECTORS, Add, Apply, Edit, Noise, Replace, Zero, edits_of_each
+from ..core.marks import EncodedPrompt
 from ..core.weights import Floats
+from ..display.figures import BLUE, ORANGE, Result
+from ..display.table import Table
+from ..display.tabular import columns_of
 from ..engine.model import Model, PassOptions, reader_of, runner_of
-from ..engine.prompts import Prompt
+from ..engine.prompts.reader import Prompt
 from ..engine.traces.trace import Trace
 from ..support import checks
 from ..support.errors import InputError
-from ..text import notebook
-from .answers import Answers, either_spelling
+from .answers import Answers
 from .arguments import one_position
-from .display.figures import BLUE, ORANGE, Result
 from .metrics import Metric
 
 if TYPE_CHECKING:
@@ -70,13 +73,8 @@ class Attribution(Result):
     def _offset(self) -> float:
         return float(self.values[self.labels.index("offset")]) if "offset" in self.labels else 0.0
 
-    def __repr__(self) -> str:
-        return "\n".join([self.title, *(f"{v:+9.3f}  {label}" for label, v in self._summary())])
-
-    def _repr_html_(self) -> str:
-        peak = float(np.abs(self.values).max()) or 1.0
-        rows = [(label, notebook.Shaded(f"{v:+.3f}", v / peak)) for label, v in self._summary()]
-        return notebook.table(self.title, ["part", "adds"], rows)
+    def _table(self) -> Table:
+        return Table.of(self.title, columns_of(self._summary(), ("value", "label")), value="+.3f")
 
     def _draw(self, axes: "Axes") -> None:
         labels, values = zip(*reversed(self._summary()), strict=True)
@@ -89,10 +87,8 @@ class Attribution(Result):
 def attribute(
     model: Model,
     prompt: Prompt,
-    answer: str | int | None = None,
-    wrong: str | int | None = None,
-    *,
     answers: Answers | None = None,
+    *,
     metric: Literal["logit", "logit_difference"] | None = None,
     by: Literal["layer", "head", "neuron"] = "head",
     pos: int | str = -1,
@@ -109,12 +105,11 @@ def attribute(
     Softmax ignores what raises every logit alike. So for one answer, each part is measured against
     the mean logit, and that mean is one more part, "offset". `centred=False` leaves it in the parts.
     """
-    reader_of(model).require_decoder_only("attribute")
+    require_support(model.config, "attribute")
     checks.choice("by", by, ("layer", "head", "neuron"))
     checks.keywords(options, PassOptions)
     pos = one_position(model, prompt, pos, options)
-    before = reader_of(model).read(prompt, options)[: pos + 1]
-    answers = either_spelling(answers, answer, wrong)
+    before = EncodedPrompt(reader_of(model).read(prompt, options).ids[: pos + 1])
     chosen = Metric.of_one_prompt(model, metric, answers, "logit", before)
     if chosen.tokens is None or any(isinstance(side, list) for side in chosen.expected[0]):
         raise InputError(
@@ -140,7 +135,7 @@ def attribute(
     heads, neurons, parts = readout.split(by)
     if "uncapped_logits" in trace:
         uncapped = trace["uncapped_logits"][pos, tokens].astype(np.float64)
-        cap = cast("float", runner.anatomy.logit_cap)
+        cap = cast("float", runner.architecture.logit_cap)
         change = cap * np.tanh(uncapped / cap) - uncapped
         parts["soft cap"] = float(change @ (signs * readout.edit_gain("logits")[tokens]))
     if any(not attached.error for attached in model.saes.values()):
@@ -202,7 +197,7 @@ class _Readout:
         direction = direction * self.edit_gain(f"{norm}.out")
         direction *= self._model.weights[f"{norm}.w"]
         direction *= self.edit_gain(f"{norm}.normalized") / self._trace[f"{norm}.scale"][self._pos]
-        if self._runner.anatomy.centres(norm):  # so a write's mean counts for nothing
+        if self._runner.architecture.centres(norm):  # so a write's mean counts for nothing
             direction -= direction.mean() * self.edit_gain(f"{norm}.mean")
         return np.asarray(direction)
 

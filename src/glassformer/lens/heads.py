@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 
 import numpy as np
 
+from ..core.capabilities import require_support
 from ..core.edits import Apply, Edit, checked_edits
 from ..core.ops import Array
 from ..core.weights import Floats
-from ..engine.model import Model, PassOptions, reader_of, runner_of
-from ..engine.prompts import Prompt
+from ..display import notebook
+from ..display.figures import Result
+from ..display.grid import Grid, numbered
+from ..display.table import Table
+from ..display.text import visible
+from ..engine.model import Model, PassOptions, runner_of
+from ..engine.prompts.reader import Prompt
 from ..support import checks
-from ..text import notebook
-from ..text.display import visible
 from .arguments import index
-from .display.figures import Result
-from .display.grid import Grid, numbered
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,14 +66,12 @@ class Heads(Result):
     def __iter__(self) -> Iterator[Grid]:
         return map(self.__getitem__, range(len(self)))
 
-    def __repr__(self) -> str:
-        lines = [f"Where the last token looks most, in each head of block {self.layer}"]
-        for head, weights in enumerate(self.values[:, -1]):
-            key = int(weights.argmax())
-            lines.append(
-                f"{head:4} {weights[key]:5.2f}  {visible((self.keys or self.tokens)[key])} ({key})"
-            )
-        return "\n".join(lines)
+    def _table(self) -> Table:
+        title = f"Where the last token looks most, in each head of block {self.layer}"
+        weights, tokens = self.values[:, -1], self.keys or self.tokens
+        keys = [f"{visible(tokens[key])} ({key})" for key in weights.argmax(1)]
+        columns = {"head": range(len(self)), "weight": weights.max(1), "key": keys}
+        return Table.of(title, columns, weight=".2f", head="d")
 
     def _repr_html_(self) -> str:
         title = f"Where the heads of block {self.layer} look"
@@ -131,7 +131,7 @@ def attention(
 
     An encoder-decoder model also has the kinds "encoder", and "cross" from the target to the source.
     """
-    kinds = list(PATTERNS) if runner_of(model).anatomy.has_encoder else ["decoder"]
+    kinds = list(PATTERNS) if model.config.kind == "encoder-decoder" else ["decoder"]
     taps = runner_of(model).taps(PATTERNS[checks.choice("kind", kind, kinds)])
     layer = index("layer", layer, len(taps))
     tap = taps[layer].name
@@ -157,7 +157,7 @@ def head_scores(
     The model reads the start token and `length` random tokens twice: 50, or as many as fit its
     context. The score is the mean weight over the second copy, in `samples` such sequences.
     """
-    reader_of(model).require_decoder_only("head_scores")
+    require_support(model.config, "head_scores")
     config = model.config
     checks.choice("kind", kind, _ATTENDS_TO)
     longest = (config.context - 1) // 2

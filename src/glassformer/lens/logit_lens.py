@@ -7,12 +7,13 @@ from typing import Any, Unpack
 import numpy as np
 
 from ..backends.numpy import NumpyOps
-from ..core.config import MaskedConfig
 from ..core.edits import Apply, Edit, Positions
-from ..core.marks import MASK
+from ..core.marks import MASK, EncodedPrompt
 from ..core.weights import Floats, Ints
+from ..display.grid import Grid
+from ..display.text import visible
 from ..engine.model import Model, PassOptions, reader_of, runner_of
-from ..engine.prompts import Prompt
+from ..engine.prompts.reader import Prompt
 from ..engine.results import Distribution
 from ..engine.running.sequences import Prediction
 from ..engine.traces.recording import positions_in
@@ -20,10 +21,8 @@ from ..engine.unembedding import Translator, apply_translator
 from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_list
-from ..text.display import visible
-from .answers import Answers, either_spelling, spelled
+from .answers import Answers, spelled
 from .arguments import index
-from .display.grid import Grid
 from .metrics import Metric, MetricChoice
 
 
@@ -32,7 +31,7 @@ class Streams:
     """An edited prompt's residual stream at every depth, and the positions to read it out at."""
 
     model: Model
-    ids: Sequence[int]
+    prompt: EncodedPrompt
     edits: Sequence[Edit]
     positions: Sequence[int]
     held: Sequence[int]  # those positions, or all if an Apply's function must see them
@@ -53,27 +52,27 @@ class Streams:
     @staticmethod
     def of(
         model: Model,
-        ids: Sequence[int],
+        prompt: EncodedPrompt,
         edits: Sequence[Edit],
         positions: Sequence[int],
         streams: Iterable[Floats],
     ) -> "Streams":
         has_function = any(isinstance(edit, Apply) for edit in edits)
-        held = range(len(ids)) if has_function else sorted(set(positions))
-        return Streams(model, ids, edits, positions, held, np.stack([x[held] for x in streams]))
+        held = range(len(prompt)) if has_function else sorted(set(positions))
+        return Streams(model, prompt, edits, positions, held, np.stack([x[held] for x in streams]))
 
     def read_out(self, depths: Sequence[int]) -> Iterator[tuple[int, list[int], Prediction]]:
         """Yields (depth, columns, prediction). Edits of the final norm and the logits apply."""
         runner = runner_of(self.model)
-        sequence = runner.sequence(self.ids, self.edits)
+        sequence = runner.sequence(self.prompt, self.edits)
         if any(isinstance(edit, Apply) and edit.reads for edit in self.edits):
-            runner.run([sequence], range(self.model.config.n_layers))  # for the taps that it reads
+            runner.record([sequence])  # for the taps that it reads
         columns: dict[int, list[int]] = {}
         for column, position in enumerate(self.positions):
             columns.setdefault(position, []).append(column)
         x = runner.ops.array(np.concatenate(self.residuals[list(depths)]))
         places = [(depth, position) for depth in depths for position in self.held]
-        predictions = runner.read_out(x, sequence, [position for _, position in places])
+        predictions = runner.predict_from(x, sequence.at([position for _, position in places]))
         for (depth, position), prediction in zip(places, predictions, strict=True):
             if position in columns:
                 yield depth, columns[position], prediction.checked(self.edits, position)
@@ -107,7 +106,7 @@ class LogitLens(Grid):
 
     def _predicting_column(self) -> int:
         streams = self._streams
-        sequence = runner_of(streams.model).sequence(streams.ids)
+        sequence = runner_of(streams.model).sequence(streams.prompt)
         if sequence.masks is None:
             return -1
         (mask,) = sequence.predicting(1)
@@ -130,7 +129,7 @@ class LogitLens(Grid):
         return {
             "depth": depths,
             "position": places,
-            "input_token": [spell(self._streams.ids[place]) for place in places],
+            "input_token": [spell(self._streams.prompt.ids[place]) for place in places],
             "token": [spell(token) for token in self.ids.ravel().tolist()],
             "value": self.values.ravel(),
         }
@@ -142,10 +141,9 @@ class LogitLens(Grid):
 def logit_lens(
     model: Model,
     prompt: Prompt,
-    *,
     answers: Answers | None = None,
+    *,
     metric: MetricChoice | None = None,
-    answer: str | int | None = None,
     pos: Positions = None,
     translators: Sequence[Translator | None] | None = None,
     **options: Unpack[PassOptions],
@@ -153,17 +151,16 @@ def logit_lens(
     """Put the residual stream at every depth through the final norm and the unembedding.
 
     Args:
-        answers: Follow this token or pair instead of each cell's best token. `answer` is an alias.
+        answers: Follow this token or pair instead of each cell's best token.
         metric: As for `sweep`. By default one answer's probability, or a pair's logit difference.
         translators: For a tuned lens, a map to apply first to the stream that enters each block.
     """
     checks.keywords(options, PassOptions)
     ids = reader_of(model).read(prompt, options)
     chosen = positions_in(ids, pos)
-    answers = either_spelling(answers, answer)
     followed = None
     if answers is not None or metric is not None:
-        is_at_end = chosen[-1] == len(ids) - 1 and not isinstance(model.config, MaskedConfig)
+        is_at_end = chosen[-1] == len(ids) - 1 and MASK not in ids.marks
         followed = Metric.of_one_prompt(model, metric, answers, "prob", ids if is_at_end else None)
     trace = model.trace(prompt, ["blocks.0.resid_pre", "blocks.*.resid_post"], **options)
     streams = Streams.of(model, ids, trace.edits, chosen, trace.values())
@@ -198,6 +195,6 @@ def lens_on(streams: Streams, metric: Metric | None = None) -> LogitLens:
         row_axis="after",
         rows=["embed", *(f"block {layer}" for layer in range(shape[0] - 1))],
         column_axis="input token",
-        columns=[visible(spell(streams.ids[position])) for position in streams.positions],
+        columns=[visible(spell(streams.prompt.ids[position])) for position in streams.positions],
         _streams=streams,
     )

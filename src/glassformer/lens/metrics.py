@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..backends.numpy import NumpyOps
+from ..core.marks import EncodedPrompt
 from ..core.ops import Array, Ops
 from ..core.weights import Floats
 from ..engine.model import Model
@@ -33,7 +34,7 @@ class Metric:
         answers: Any,
         count: int,
         takes_phrases: bool = False,
-        prompts: Sequence[list[int]] = (),
+        prompts: Sequence[EncodedPrompt] = (),
     ) -> None:
         """The answers are checked against any `prompts`, as what comes next."""
         self._function = choice if callable(choice) else None
@@ -75,7 +76,7 @@ class Metric:
         choice: MetricChoice | None,
         answers: Any,
         alone: str = "logprob",
-        prompt: list[int] | None = None,
+        prompt: EncodedPrompt | None = None,
     ) -> "Metric":
         """By default a pair's logit difference, or the metric `alone` of a single answer."""
         if choice is None and answers is None:

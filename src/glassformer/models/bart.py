@@ -9,6 +9,7 @@ from ..core.weights import Embedding, Norm, Tensors
 from . import marian
 from .layers import layer_norm
 from .marian import MarianConfig, offer, read_norm, root_of
+from .stack import run_blocks
 
 block, unembed = marian.block, marian.unembed
 
@@ -31,16 +32,8 @@ class Weights(marian.Weights):
 def encode(w: Weights, run: Run) -> None:
     encoder = run.at("encoder")
     x = _embed(w, w.encoder, encoder)  # [source, d_model]
-    for layer, weights in enumerate(w.encoder.blocks):
-        x = block(x, weights, encoder.in_block(layer))
+    x = run_blocks(x, w.encoder.blocks, block, encoder)
     offer(encoder.tap("out", x), [weights.cross_attn for weights in w.blocks], run)
-
-
-def forward(w: Weights, run: Run) -> Array:
-    x = embed(w, run)  # [pos, d_model]
-    for layer, weights in enumerate(w.blocks):
-        x = block(x, weights, run.in_block(layer))
-    return unembed(x, w, run)  # [pos, vocab]
 
 
 def embed(w: Weights, run: Run) -> Array:

@@ -12,10 +12,10 @@ import numpy as np
 from ..core.config import MaskedConfig, Settings
 from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, Ints, Joined, Linear, Norm, Tensors, Unembedding, Vector
+from ..core.weights import Embedding, FusedTensor, Ints, Linear, Norm, Tensors, Unembedding, Vector
 from . import marian
+from .checkpoint_parts import ACTIVATIONS, read_tables, skip_copies
 from .layers import Attention, Mlp, layer_norm
-from .reading import ACTIVATIONS, read_tables, skip_copies
 
 block = marian.block  # post-norm, here with no cross-attention
 
@@ -33,13 +33,6 @@ class Weights:
     ln_final: Norm
     unembed: Unembedding
     logit_bias: Vector
-
-
-def forward(w: Weights, run: Run) -> Array:
-    x = embed(w, run)  # [pos, d_model]
-    for layer, weights in enumerate(w.blocks):
-        x = block(x, weights, run.in_block(layer))
-    return unembed(x, w, run)  # [pos, vocab]
 
 
 def embed(w: Weights, run: Run) -> Array:
@@ -172,7 +165,7 @@ def read_weights(config: BertConfig, tensors: Tensors) -> Weights:
     def linear(layers: list[str], inputs: int, outputs: int) -> Linear:
         weights = tuple(tensors.get(f"{layer}.weight", outputs, inputs) for layer in layers)
         biases = tuple(tensors.get(f"{layer}.bias", outputs) for layer in layers)
-        return Linear(Joined(weights), Joined(biases))
+        return Linear(FusedTensor(weights), FusedTensor(biases))
 
     def table(kind: str, rows: int) -> Embedding:
         return Embedding(tensors.get(f"{root}.embeddings.{kind}_embeddings.weight", rows, d))

@@ -53,8 +53,6 @@ class Family(Protocol[C, W]):
 
     def unembed(self, x: Array, w: W, run: Run) -> Array: ...
 
-    def forward(self, w: W, run: Run) -> Array: ...
-
 
 def checked(family: Family[C, W]) -> Family[Config, Weights]:
     """Has mypy check a family against the protocol, then erases its own types."""
@@ -62,7 +60,7 @@ def checked(family: Family[C, W]) -> Family[Config, Weights]:
 
 
 class EncoderDecoder(Protocol[C, E]):
-    """`embed`, `block`, `unembed` and `forward` are the decoder's. Its weights may lack `ln_final`."""
+    """`embed`, `block` and `unembed` are the decoder's. Its weights may lack `ln_final`."""
 
     def read_config(self, settings: Settings) -> C: ...
 
@@ -76,8 +74,6 @@ class EncoderDecoder(Protocol[C, E]):
     def block(self, x: Array, w: Any, run: Run) -> Array: ...
 
     def unembed(self, x: Array, w: Any, run: Run) -> Array: ...
-
-    def forward(self, w: E, run: Run) -> Array: ...
 
 
 def with_encoder(family: EncoderDecoder[C, E]) -> Family[Config, Weights]:

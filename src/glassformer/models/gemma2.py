@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from ..core.config import Settings
 from ..core.ops import Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, Joined, Norm, Tensors, Unembedding
+from ..core.weights import Embedding, FusedTensor, Norm, Tensors, Unembedding
 from . import llama
+from .checkpoint_parts import ACTIVATIONS, read_windows
 from .layers import Attention, BeforeNorm, Mlp, rms_norm
 from .llama import LlamaConfig, mlp
-from .reading import ACTIVATIONS, read_windows
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,6 @@ class Weights:
     ln_final: Norm
     unembed: Unembedding
     logit_cap: float | None
-
-
-def forward(w: Weights, run: Run) -> Array:
-    """The whole pass. Make your changes in the three steps, which the engine also calls itself."""
-    x = embed(w, run)  # [pos, d_model]
-    for layer, weights in enumerate(w.blocks):
-        x = block(x, weights, run.in_block(layer))
-    return unembed(x, w, run)  # [pos, vocab]
 
 
 def embed(w: Weights, run: Run) -> Array:
@@ -95,7 +87,7 @@ class GemmaConfig(LlamaConfig):
     logit_cap: float | None
 
 
-class OnePlus(Joined):
+class OnePlus(FusedTensor):
     """Gemma stores each norm's gain minus one."""
 
     def arrange(self, stacked: Array) -> Array:

@@ -11,20 +11,12 @@ from ..core.ops import Array
 from ..core.run import Run
 from ..core.weights import Norm, Rotary, Tensors
 from . import gemma2, llama, qwen3
+from .checkpoint_parts import read_rotary, read_windows
 from .gemma2 import Block, GemmaConfig, OnePlus, Weights
 from .qwen3 import NormedAttention
-from .reading import read_rotary, read_windows
 
 embed = gemma2.embed
 unembed = gemma2.unembed
-
-
-def forward(w: Weights, run: Run) -> Array:
-    """The whole pass. Make your changes in the three steps, which the engine also calls itself."""
-    x = embed(w, run)  # [pos, d_model]
-    for layer, weights in enumerate(w.blocks):
-        x = block(x, weights, run.in_block(layer))
-    return unembed(x, w, run)  # [pos, vocab]
 
 
 def block(x: Array, w: Block, run: Run) -> Array:

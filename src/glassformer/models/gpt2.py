@@ -1,5 +1,8 @@
 """GPT-2 (Radford et al., 2019): tokens in, a score for every possible next token out.
 
+The forward pass is three steps: `embed`, then `block` once for each layer, and then `unembed`. The
+loop over the layers is the same for every family, and is `run_blocks` in stack.py.
+
 `run.tap` names a value, so that a caller can read or edit it. `run.ops` does the arithmetic.
 """
 
@@ -9,8 +12,8 @@ from ..core.config import Config, Settings
 from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, Linear, Norm, Tensors, Unembedding
+from .checkpoint_parts import ACTIVATIONS, read_tables
 from .layers import Attention, BeforeNorm, Mlp, attend, layer_norm, merge_heads, project_heads
-from .reading import ACTIVATIONS, read_tables
 
 
 @dataclass(frozen=True)
@@ -28,18 +31,6 @@ class Weights:
     blocks: tuple[Block, ...]
     ln_final: Norm
     unembed: Unembedding
-
-
-def forward(w: Weights, run: Run) -> Array:
-    """The whole pass, as `Model.logits` and training run it.
-
-    `next`, `generate`, `score` and `trace` do not come through here. They call `embed`, `block` and
-    `unembed` themselves, to skip what nobody will read. So make your changes in those three.
-    """
-    x = embed(w, run)  # [pos, d_model]
-    for layer, weights in enumerate(w.blocks):
-        x = block(x, weights, run.in_block(layer))
-    return unembed(x, w, run)  # [pos, vocab]
 
 
 def embed(w: Weights, run: Run) -> Array:

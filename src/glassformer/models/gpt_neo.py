@@ -8,16 +8,15 @@ from dataclasses import dataclass
 
 from ..core.config import Config, Settings
 from ..core.ops import Activation, AttentionRule
-from ..core.weights import Embedding, Joined, Linear, Norm, Tensors
+from ..core.weights import Embedding, FusedTensor, Linear, Norm, Tensors
 from . import gpt2
+from .checkpoint_parts import ACTIVATIONS, read_tables
 from .gpt2 import Block, Weights
 from .layers import Attention, Mlp
-from .reading import ACTIVATIONS, read_tables
 
 embed = gpt2.embed
 block = gpt2.block
 unembed = gpt2.unembed
-forward = gpt2.forward
 
 START_AND_END_IDS = (50256, 50256)
 
@@ -76,13 +75,13 @@ def read_weights(config: NeoConfig, tensors: Tensors) -> Weights:
         return Norm(gain, bias, config.epsilon)
 
     def linear(name: str, inputs: int, outputs: int) -> Linear:
-        weight = Joined((tensors.get(f"{root}{name}.weight", outputs, inputs),))
+        weight = FusedTensor((tensors.get(f"{root}{name}.weight", outputs, inputs),))
         return Linear(weight, tensors.get(f"{root}{name}.bias", outputs))
 
     def read_block(layer: int) -> Block:
         h = f"h.{layer}"
         parts = (tensors.get(f"{root}{h}.attn.attention.{x}_proj.weight", d, d) for x in "qkv")
-        qkv = Linear(Joined(tuple(parts)), bias=None)
+        qkv = Linear(FusedTensor(tuple(parts)), bias=None)
         out = linear(f"{h}.attn.attention.out_proj", d, d)
         up = linear(f"{h}.mlp.c_fc", d, config.d_mlp)
         down = linear(f"{h}.mlp.c_proj", config.d_mlp, d)

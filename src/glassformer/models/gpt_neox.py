@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from ..core.config import Config, Settings
 from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, Joined, Linear, Norm, Rotary, Tensors, Unembedding
+from ..core.weights import Embedding, FusedTensor, Linear, Norm, Rotary, Tensors, Unembedding
+from .checkpoint_parts import ACTIVATIONS, read_rotary, read_tables
 from .gpt2 import mlp
 from .layers import (
     Attention,
@@ -21,7 +22,6 @@ from .layers import (
     project_heads,
     rotate,
 )
-from .reading import ACTIVATIONS, read_rotary, read_tables
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,6 @@ class Weights:
     blocks: tuple[Block, ...]
     ln_final: Norm
     unembed: Unembedding
-
-
-def forward(w: Weights, run: Run) -> Array:
-    """The whole pass. Make your changes in the three steps, which the engine also calls itself."""
-    x = embed(w, run)  # [pos, d_model]
-    for layer, weights in enumerate(w.blocks):
-        x = block(x, weights, run.in_block(layer))
-    return unembed(x, w, run)  # [pos, vocab]
 
 
 def embed(w: Weights, run: Run) -> Array:
@@ -89,7 +81,7 @@ INT8_WARNING = (
 
 
 @dataclass(frozen=True)
-class ByHead(Joined):
+class ByHead(FusedTensor):
     """Stored as a query, key and value for each head; read as all queries, all keys, all values."""
 
     heads: int
@@ -142,9 +134,11 @@ def read_weights(config: NeoxConfig, tensors: Tensors) -> Weights:
         return Norm(gain, bias, config.epsilon)
 
     def linear(name: str, inputs: int, outputs: int, has_bias: bool = True) -> Linear:
-        def part(kind: str, *shape: int) -> Joined:
+        def part(kind: str, *shape: int) -> FusedTensor:
             stored = (tensors.get(f"{root}{name}.{kind}", *shape),)
-            return ByHead(stored, config.n_heads) if "query_key_value" in name else Joined(stored)
+            return (
+                ByHead(stored, config.n_heads) if "query_key_value" in name else FusedTensor(stored)
+            )
 
         return Linear(part("weight", outputs, inputs), part("bias", outputs) if has_bias else None)
 

@@ -138,10 +138,7 @@ def rotate(x: Array, w: Attention, run: Run) -> Array:
 
 
 def attend(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run) -> Array:
-    """Each position reads from itself and from its own sequence's past, which the KV cache holds.
-
-    If only the keys and values are wanted of this block, it ends here, by raising `KeysCached`.
-    """
+    """Each position reads from itself and from its own sequence's past, which the KV cache holds."""
     return attend_to(q, run.append_cache(k, v), rule, run)
 
 

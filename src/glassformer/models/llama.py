@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from ..core.config import Config, Settings
 from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, Joined, Linear, Norm, Rotary, Tensors, Unembedding
+from ..core.weights import Embedding, FusedTensor, Linear, Norm, Rotary, Tensors, Unembedding
+from .checkpoint_parts import ACTIVATIONS, read_rotary, read_tables, read_windows
 from .layers import Attention, BeforeNorm, Mlp, attend, merge_heads, project_heads, rms_norm, rotate
-from .reading import ACTIVATIONS, read_rotary, read_tables, read_windows
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,6 @@ class Weights:
     blocks: tuple[Block, ...]
     ln_final: Norm
     unembed: Unembedding
-
-
-def forward(w: Weights, run: Run) -> Array:
-    """The whole pass. Make your changes in the three steps, which the engine also calls itself."""
-    x = embed(w, run)  # [pos, d_model]
-    for layer, weights in enumerate(w.blocks):
-        x = block(x, weights, run.in_block(layer))
-    return unembed(x, w, run)  # [pos, vocab]
 
 
 def embed(w: Weights, run: Run) -> Array:
@@ -140,7 +132,7 @@ def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
         sizes = {f"{root}{layer}.{name}_proj": size for name, size in outputs.items()}
         weights = (tensors.get(f"{name}.weight", n, inputs) for name, n in sizes.items())
         biases = (tensors.get(f"{name}.bias", n) for name, n in sizes.items())
-        return Linear(Joined(tuple(weights)), Joined(tuple(biases)) if has_bias else None)
+        return Linear(FusedTensor(tuple(weights)), FusedTensor(tuple(biases)) if has_bias else None)
 
     def read_block(layer: int) -> Block:
         h = f"layers.{layer}"

@@ -13,10 +13,11 @@ import numpy as np
 from ..core.config import EncoderDecoderConfig, Settings
 from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, Floats, Ints, Joined, Linear, Norm, Tensors, Unembedding
+from ..core.weights import Embedding, Floats, FusedTensor, Ints, Linear, Norm, Tensors, Unembedding
+from .checkpoint_parts import ACTIVATIONS, read_tables, skip_copies
 from .gpt2 import mlp
 from .layers import Attention, CrossAttention, Mlp, attend_to, layer_norm, merge_heads
-from .reading import ACTIVATIONS, read_tables, skip_copies
+from .stack import run_blocks
 
 
 @dataclass(frozen=True)
@@ -48,17 +49,8 @@ def encode(w: Weights, run: Run) -> None:
     """The encoder's pass. It runs once for each source, before any of the decoder's."""
     encoder = run.at("encoder")
     x = embed(w, encoder)  # [source, d_model]
-    for layer, weights in enumerate(w.encoder.blocks):
-        x = block(x, weights, encoder.in_block(layer))
+    x = run_blocks(x, w.encoder.blocks, block, encoder)
     offer(encoder.tap("out", x), [weights.cross_attn for weights in w.blocks], run)
-
-
-def forward(w: Weights, run: Run) -> Array:
-    """The decoder's pass."""
-    x = embed(w, run)  # [pos, d_model]
-    for layer, weights in enumerate(w.blocks):
-        x = block(x, weights, run.in_block(layer))
-    return unembed(x, w, run)  # [pos, vocab]
 
 
 def embed(w: Weights, run: Run) -> Array:
@@ -176,7 +168,7 @@ def read_weights(config: MarianConfig, tensors: Tensors) -> Weights:
     def linear(names: list[str], inputs: int, outputs: int) -> Linear:
         weights = tuple(tensors.get(f"{name}.weight", outputs, inputs) for name in names)
         biases = tuple(tensors.get(f"{name}.bias", outputs) for name in names)
-        return Linear(Joined(weights), Joined(biases))
+        return Linear(FusedTensor(weights), FusedTensor(biases))
 
     def projections(attention: str, *kinds: str) -> Linear:
         return linear([f"{attention}.{kind}_proj" for kind in kinds], d, d)

@@ -36,14 +36,6 @@ class Weights:
     unembed: Unembedding
 
 
-def forward(w: Weights, run: Run) -> Array:
-    """The whole pass. Make your changes in the three steps, which the engine also calls itself."""
-    x = embed(w, run)  # [pos, d_model]
-    for layer, weights in enumerate(w.blocks):
-        x = block(x, weights, run.in_block(layer))
-    return unembed(x, w, run)  # [pos, vocab]
-
-
 def embed(w: Weights, run: Run) -> Array:
     return run.tap("embed", run.ops.embed(run.ids, w.embed))
 

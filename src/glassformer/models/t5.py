@@ -11,11 +11,21 @@ import numpy as np
 from ..core.config import EncoderDecoderConfig, Settings
 from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, Ints, Joined, Linear, Norm, RelativeBias, Tensors, Unembedding
+from ..core.weights import (
+    Embedding,
+    FusedTensor,
+    Ints,
+    Linear,
+    Norm,
+    RelativeBias,
+    Tensors,
+    Unembedding,
+)
 from . import gpt2, llama
+from .checkpoint_parts import ACTIVATIONS, read_tables, skip_copies
 from .layers import Attention, CrossAttention, Mlp, rms_norm
 from .marian import cross_attention, offer, self_attention
-from .reading import ACTIVATIONS, read_tables, skip_copies
+from .stack import run_blocks
 
 
 @dataclass(frozen=True)
@@ -47,17 +57,9 @@ class Weights:
 def encode(w: Weights, run: Run) -> None:
     encoder = run.at("encoder")
     x = embed(w, encoder)  # [source, d_model]
-    for layer, weights in enumerate(w.encoder.blocks):
-        x = block(x, weights, encoder.in_block(layer))
+    x = run_blocks(x, w.encoder.blocks, block, encoder)
     x = rms_norm(x, w.encoder.ln_final, encoder.at("ln_final"))
     offer(encoder.tap("out", x), [weights.cross_attn for weights in w.blocks], run)
-
-
-def forward(w: Weights, run: Run) -> Array:
-    x = embed(w, run)  # [pos, d_model]
-    for layer, weights in enumerate(w.blocks):
-        x = block(x, weights, run.in_block(layer))
-    return unembed(x, w, run)  # [pos, vocab]
 
 
 def embed(w: Weights, run: Run) -> Array:
@@ -152,7 +154,7 @@ def read_weights(config: T5Config, tensors: Tensors) -> Weights:
 
     def linear(layer: str, names: str | list[str], inputs: int, outputs: int) -> Linear:
         return Linear(
-            Joined(tuple(tensors.get(f"{layer}.{n}.weight", outputs, inputs) for n in names))
+            FusedTensor(tuple(tensors.get(f"{layer}.{n}.weight", outputs, inputs) for n in names))
         )
 
     def read_block(stack: str, layer: int, bias: RelativeBias) -> Block:

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from ..core.marks import MASK, marks_of
+from ..core.marks import MASK
 from ..engine.model import runner_of
+from ..engine.prompts.blanks import BLANK
 from ..support.errors import InputError
 from ..support.ranking import top_indices
-from ..text.blanks import BLANK
-from .reading.masked import Masked
-from .reading.probe import LOGPROB, Probe
-from .reading.vocabulary import vocabulary_of
+from .predictors.masked import Masked
+from .predictors.readout import LOGPROB, Readout
+from .predictors.vocabulary import vocabulary_of
 from .results import Cloze, ClozeWord
 
 _SEVERAL_TOKENS = (
@@ -31,17 +31,17 @@ def the_blank(context: str, place: str = "The context") -> int:
     return blanks[0].start()
 
 
-def fill(masked: Masked, probe: Probe, context: str, target: str | None, top: int) -> Cloze:
+def fill(masked: Masked, readout: Readout, context: str, target: str | None, top: int) -> Cloze:
     """The list has only words of one token."""
     model, reader, runner = masked.model, masked.reader, runner_of(masked.model)
     is_spaced = context[: the_blank(context)][-1:].isspace()
     prompt = reader.read(context, {"special": False})
-    (prediction,) = runner.predict([runner.sequence(prompt, probe.edits)], [1])
+    (prediction,) = runner.predict([runner.sequence(prompt, readout.edits)], [1])
     vocabulary = vocabulary_of(model)
     tokens = vocabulary.word_beginnings
     if not (is_spaced or reader.adds_space):
         tokens = np.setdiff1d(vocabulary.word_continuations, [reader.first, reader.mask])
-    best = tokens[top_indices(prediction.checked(probe.edits).logits[tokens], top)].tolist()
+    best = tokens[top_indices(prediction.checked(readout.edits).logits[tokens], top)].tolist()
     words = [
         ClozeWord(model.tokenizer.token_text(token).strip(), math.exp(prediction.logprob(token)))
         for token in best
@@ -54,10 +54,10 @@ def fill(masked: Masked, probe: Probe, context: str, target: str | None, top: in
         rank = best.index(hidden[0]) + 1 if hidden[0] in best else None
         return Cloze(context, words, target, math.exp(prediction.logprob(hidden[0])), rank)
     reader.warn_once(_SEVERAL_TOKENS)
-    blank = marks_of(prompt)[MASK]
+    blank = prompt.marks[MASK]
     assert isinstance(blank, int)
-    whole = reader.read([*prompt[:blank], *hidden, *prompt[blank + 1 :]])[1:-1]
+    whole = reader.read([*prompt.ids[:blank], *hidden, *prompt.ids[blank + 1 :]]).ids[1:-1]
     stop = blank - 1 + len(hidden)
     copies = [(reader.masking(whole, i, stop), whole[i]) for i in range(blank - 1, stop)]
-    logprob = sum(row[LOGPROB] for row in masked.logprobs(copies, probe))
+    logprob = sum(row[LOGPROB] for row in masked.logprobs(copies, readout))
     return Cloze(context, words, target, math.exp(logprob), None)

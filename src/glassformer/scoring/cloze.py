@@ -15,9 +15,9 @@ from ..tables.table import Column, Table, folded
 from ..tables.writing import Output
 from .blank_filling import fill, the_blank
 from .jobs import Columns, File, Models, TableJob, Values, listed, opened_all, write_table
-from .reading.masked import Masked
-from .reading.probe import Edits
-from .reading.texts import Report
+from .predictors.masked import Masked
+from .predictors.readout import Edits
+from .predictors.texts import Report
 from .results import Cloze
 from .stimuli.passages import compose, refuse_blank
 from .stimuli.rows import Stimuli, Stimulus
@@ -130,11 +130,11 @@ class _ClozeJob(TableJob):
     ) -> None:
         self._top = checks.whole("top", top, 1, MOST_WORDS)
         names = list(map(folded, table.columns))
-        probe = next((name for name in _PROBE_COLUMNS if name in names), None)
-        if probe and not contexts and set(CONTEXT_NAMES).isdisjoint(names):
-            contexts = [probe]
-            if target is None and _PROBE_COLUMNS[probe] in names:
-                target = _PROBE_COLUMNS[probe]
+        readout = next((name for name in _PROBE_COLUMNS if name in names), None)
+        if readout and not contexts and set(CONTEXT_NAMES).isdisjoint(names):
+            contexts = [readout]
+            if target is None and _PROBE_COLUMNS[readout] in names:
+                target = _PROBE_COLUMNS[readout]
         before = [table.column(name) for name in contexts]
         before = before or [table.text_column(None, CONTEXT_NAMES, "context", "--context-column")]
         targets = [] if target is None else [table.column(target)]
@@ -191,10 +191,10 @@ def _joined(scorer: WordScorer, stimulus: Stimulus) -> str:
 
 
 def _clozes(scorer: WordScorer, top: int, batch: Sequence[Stimulus]) -> Iterator[Cloze]:
-    if isinstance(scorer.reading, Masked):
+    if isinstance(scorer.predictor, Masked):
         for stimulus in batch:
             given = scorer.as_read(stimulus.texts)[0] if stimulus.texts else None
-            yield fill(scorer.reading, scorer.probe, _joined(scorer, stimulus), given, top)
+            yield fill(scorer.predictor, scorer.readout, _joined(scorer, stimulus), given, top)
         return
     # A context often recurs, for each response or participant.
     search = cache(lambda context: WordSearch(scorer, context, top).run())

@@ -17,15 +17,15 @@ class Correction:
 
     name: str
 
-    def closing(self, space: ArrayLike, end: ArrayLike) -> np.ndarray:
+    def at_word_end(self, space: ArrayLike, end: ArrayLike) -> np.ndarray:
         return _log(np.add(space, end) if self.name == "pimentel-meister" else space)
 
-    def opening(
+    def at_word_start(
         self, space: ArrayLike, end: ArrayLike, is_spaced: ArrayLike, is_first: ArrayLike
     ) -> np.ndarray:
         """A word with no space before it has no divisor, unless it is the first of a text."""
         first = _log(np.subtract(1, space)) if self.name == "pimentel-meister" else 0
-        return np.where(is_spaced, self.closing(space, end), np.where(is_first, first, 0))
+        return np.where(is_spaced, self.at_word_end(space, end), np.where(is_first, first, 0))
 
 
 def _log(probability: ArrayLike) -> np.ndarray:

@@ -14,17 +14,17 @@ from typing import Any, ClassVar, TypeAlias
 from ..core.edits import checked_edits
 from ..engine.model import Model
 from ..engine.running.batching import grouped
+from ..io.text_files import TextFile, opened
+from ..io.writing import refuse_to_replace
 from ..support import checks
 from ..support.errors import InputError
-from ..support.files import refuse_to_replace
 from ..support.foreign import as_list, is_list
 from ..support.progress import progress_bar
 from ..tables.layout import Layout, ScoredRow
 from ..tables.options import ReadingOptions, WritingOptions
 from ..tables.table import Column
 from ..tables.writing import Output, TableWriter
-from ..text.files import TextFile, opened
-from .reading.texts import Report
+from .predictors.texts import Report
 from .record import describe, record_path, write_record
 from .stimuli.likely_mistakes import review_joins
 from .stimuli.passages import JOINS

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, Unpack
 
+from ..io.text_files import TextFile
 from ..support import checks
 from ..support.errors import InputError, warn
 from ..tables import frames
@@ -14,9 +15,8 @@ from ..tables.options import FileOptions
 from ..tables.reading import plain_table, read_table
 from ..tables.table import Column, Row, Stacked, Table, beside
 from ..tables.writing import Output
-from ..text.files import TextFile
 from .jobs import Columns, File, Models, TableJob, Values, listed, opened_all, write_table
-from .reading.texts import Report
+from .predictors.texts import Report
 from .results import Accuracy
 from .stimuli.rows import Stimuli, Stimulus
 from .table_surprisal import TEXT_NAMES

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..core.trees import stored_tensors
 from ..engine.model import Model, runner_of
-from ..support.files import replacing
-from ..text.files import TextFile
+from ..io.text_files import TextFile
+from ..io.writing import replacing
 
 
 def record_path(output: Path) -> Path:

@@ -6,9 +6,9 @@ from dataclasses import astuple, dataclass, field
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
-from ..support.frames import Tabular
-from ..text import notebook
-from ..text.display import inert, percent
+from ..display.table import Table
+from ..display.tabular import Tabular, columns_of
+from ..display.text import sanitized
 
 LEFT_TO_RIGHT_ONLY = ("surprisal_corrected", "entropy")
 
@@ -68,33 +68,26 @@ class Surprisal(Tabular):
         return math.fsum(values) if values and not self.unknown else math.nan
 
     @property
-    def _is_raw(self) -> bool:
+    def is_pseudo_likelihood(self) -> bool:
+        """Whether it is a masked model's, and so has only `surprisal`."""
         is_scored = not all(math.isnan(word.surprisal) for word in self.words)
         return is_scored and all(math.isnan(word.entropy) for word in self.words)
 
-    def __repr__(self) -> str:
-        if self._is_raw:
-            raw = (f"{word.surprisal:9.2f}  {inert(word.word)}" for word in self.words)
-            return "\n".join([f"surprisal  ({self.unit})", *raw])
-        lines = (
-            f"{w.surprisal:9.2f} {w.surprisal_corrected:9.2f} {w.entropy:7.2f}  {inert(w.word)}"
-            for w in self.words
-        )
-        return "\n".join([f"surprisal corrected entropy  ({self.unit})", *lines])
+    def _table(self) -> Table:
+        numbers = [name for name in WordSurprisal._fields[3:] if name in self._columns()]
+        columns = columns_of(self.words, [*numbers, "word"])
+        return Table.of(f"In {self.unit}", columns, **dict.fromkeys(numbers, ".2f"))
 
     def _columns(self) -> dict[str, Any]:
-        names = [n for n in WordSurprisal._fields if not (self._is_raw and n in LEFT_TO_RIGHT_ONLY)]
-        columns = {name: [getattr(word, name) for word in self.words] for name in names}
+        names = [
+            n
+            for n in WordSurprisal._fields
+            if not (self.is_pseudo_likelihood and n in LEFT_TO_RIGHT_ONLY)
+        ]
+        columns = columns_of(self.words, names)
         for layer, own in self.layers.items():
             columns[layer_column(layer)] = [word.surprisal for word in own.words]
         return columns
-
-    def _repr_html_(self) -> str:
-        words = [word.word for word in self.words]
-        shown = [w.surprisal if self._is_raw else w.surprisal_corrected for w in self.words]
-        values = [None if math.isnan(value) else value for value in shown]
-        title = "Surprisal" if self._is_raw else "Corrected surprisal"
-        return notebook.tokens(title, words, values, self.unit)
 
 
 class ClozeWord(NamedTuple):
@@ -113,14 +106,14 @@ class Cloze(Tabular):
     rank: int | None  # the target's, from 1, if it is among the words
 
     def _columns(self) -> dict[str, Any]:
-        return {name: [getattr(word, name) for word in self.words] for name in ClozeWord._fields}
+        return columns_of(self.words, ClozeWord._fields)
 
-    def __repr__(self) -> str:
-        lines = [f"{percent(probability):>8}  {inert(word)}" for word, probability in self.words]
-        if self.target:
-            place = f"rank {self.rank}" if self.rank else "not among them"
-            lines.append(f"The target {inert(self.target)}: {self.probability:.3g}, {place}")
-        return "\n".join(lines)
+    def _table(self) -> Table:
+        place = f"rank {self.rank}" if self.rank else "not among these"
+        title = (
+            self.target and f"The target {sanitized(self.target)}: {self.probability:.3g}, {place}"
+        )
+        return Table.of(title or "", self._columns(), probability=".2%")
 
 
 class Accuracy(NamedTuple):

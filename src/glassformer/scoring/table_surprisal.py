@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Unpack
 
-from ..core.config import MaskedConfig
 from ..core.weights import Floats
 from ..engine.model import Model
 from ..support import checks
@@ -19,8 +18,8 @@ from ..tables.reading import plain_table, read_table
 from ..tables.table import Column, Table, beside, folded
 from ..tables.writing import Output
 from .jobs import Columns, File, Models, TableJob, Values, labelled, listed, opened_all, write_table
-from .reading.probe import checked_layers
-from .reading.texts import Report
+from .predictors.readout import checked_layers
+from .predictors.texts import Report
 from .results import LEFT_TO_RIGHT_ONLY, SubwordSurprisal, Surprisal, WordSurprisal, layer_column
 from .stimuli.groups import GroupedStimuli, OrderedStimuli
 from .stimuli.likely_mistakes import (
@@ -371,5 +370,5 @@ def _columns(
             raise InputError("With several models, give the layers as numbers.")
         return COLUMNS[level], checked_layers(layers, sys.maxsize)
     config = first().config
-    absent = LEFT_TO_RIGHT_ONLY if isinstance(config, MaskedConfig) else ()
+    absent = LEFT_TO_RIGHT_ONLY if config.kind == "masked" else ()
     return [n for n in COLUMNS[level] if n not in absent], checked_layers(layers, config.n_layers)

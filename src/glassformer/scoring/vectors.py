@@ -13,10 +13,10 @@ import numpy as np
 from ..core.weights import Floats
 from ..engine.model import Model, runner_of
 from ..engine.running.batching import batches
+from ..io.writing import replacing
 from ..support import checks
 from ..support.errors import InputError
-from ..support.files import replacing
-from .reading.texts import Tokenized
+from .predictors.texts import Tokenized
 from .words import Text, TextOptions, WordScorer, with_contexts
 
 Pool: TypeAlias = Literal["mean", "last", "first"]
@@ -90,7 +90,7 @@ class VectorReader:
 
     def of_tokens(self, texts: Iterable[Tokenized]) -> Iterator[Floats]:
         """[token, d] for each text, with its context's tokens."""
-        prompts = [list(self._scorer.reading.prompts(text.ids)) for text in texts]
+        prompts = [list(self._scorer.predictor.prompts(text.ids)) for text in texts]
         rows = self._read(prompt for own in prompts for prompt in own)
         for own in prompts:
             yield np.concatenate([np.empty((0, self.width), np.float32), *islice(rows, len(own))])
@@ -101,7 +101,7 @@ class VectorReader:
         return np.asarray(tokens[self._pool].mean(0))
 
     def _read(self, prompts: Iterable[tuple[list[int], range]]) -> Iterator[Floats]:
-        runner, edits = self._runner, self._scorer.probe.edits
+        runner, edits = self._runner, self._scorer.readout.edits
         for batch in batches(prompts, lambda prompt: len(prompt[0])):
             sequences = [runner.sequence(ids, edits, [self._tap]) for ids, _ in batch]
             runner.record(sequences)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ..engine.model import reader_of, runner_of
 from ..engine.running.sequences import Prediction, TokenSequence
 from ..support.errors import InputError, warn
-from .reading.vocabulary import vocabulary_of
+from .predictors.vocabulary import vocabulary_of
 from .results import ClozeWord
 from .words import WordScorer
 
@@ -62,7 +62,7 @@ class WordSearch:
         _, space, end = self._vocabulary.summary(self._runner.ops, prediction.checked())
         start = self._start
         opening = float(
-            self._scorer.correction.opening(space, end, start.is_spaced, start.is_first)
+            self._scorer.correction.at_word_start(space, end, start.is_spaced, start.is_first)
         )
         if start.is_unspaced_script:
             opening = 0.0
@@ -81,7 +81,7 @@ class WordSearch:
                 if not start.is_unspaced_script:
                     _, space, end = vocabulary.summary(self._runner.ops, after.checked())
                     self._keep(
-                        word, ids, logprob + float(self._scorer.correction.closing(space, end))
+                        word, ids, logprob + float(self._scorer.correction.at_word_end(space, end))
                     )
                 elif word and not word.endswith("\ufffd"):
                     self._keep(word, ids, logprob)
@@ -130,7 +130,7 @@ class WordSearch:
         return self._runner.predict(sequences, [1] * len(sequences))
 
     def _sequence(self, more: list[int], keep_cache: bool = False) -> TokenSequence:
-        edits = self._scorer.probe.edits
+        edits = self._scorer.readout.edits
         sequence = self._runner.sequence([*self._prompt, *more], edits, keep_cache=keep_cache)
         if sequence.depends_on_position or sequence.is_observed:
             raise InputError(

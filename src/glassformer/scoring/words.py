@@ -8,21 +8,22 @@ from typing import Literal, NamedTuple, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
 
+from ..core.capabilities import require_support
 from ..engine.model import Model, reader_of, runner_of
-from ..engine.readers.masked import MaskedReader
+from ..engine.prompts.blanks import BLANK
+from ..engine.prompts.masked import MaskedReader
 from ..engine.running.batching import grouped
 from ..engine.unembedding import Translator
 from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_list
-from ..text.blanks import BLANK
-from ..text.tokenizer import Token
+from ..tokenizers.tokenizer import Token
 from .correction import CORRECTIONS, Correction
-from .reading.left_to_right import LeftToRight, start_ids
-from .reading.masked import MASKINGS, Masked
-from .reading.probe import END, ENTROPY, LAYERS, LOGPROB, SPACE, Edits, Layers, Probe
-from .reading.texts import Predicted, Reading, Report, Tokenized
-from .reading.windows import Sliding
+from .predictors.left_to_right import LeftToRight, start_ids
+from .predictors.masked import MASKINGS, Masked
+from .predictors.readout import END, ENTROPY, LAYERS, LOGPROB, SPACE, Edits, Layers, Readout
+from .predictors.texts import Predicted, Predictor, Report, Tokenized
+from .predictors.windows import Sliding
 from .results import SubwordSurprisal, Surprisal, WordSurprisal
 from .stimuli.normalization import as_seen
 from .stimuli.passages import JOINS, JoinedText, compose, refuse_blank
@@ -136,13 +137,13 @@ class WordScorer:
         self.join = checks.choice("join", options.get("join", "auto"), JOINS)
         self._leading_space = bool(options.get("leading_space"))
         self.verbatim = bool(options.get("verbatim"))
-        self.reading = _reading(model, options)
-        self.is_masked = isinstance(self.reading, Masked)
-        self._start = self.reading.start if isinstance(self.reading, LeftToRight) else []
+        self.predictor = _predictor(model, options)
+        self.is_masked = isinstance(self.predictor, Masked)
+        self._start = self.predictor.start if isinstance(self.predictor, LeftToRight) else []
         self.window = Sliding.checked(model.config, options.get("window"), None).window
         lens = options.get("layers"), options.get("translators")
-        self.probe = Probe.checked(runner_of(model), options.get("edits"), *lens)
-        if "context_words" in self.reading.settings and self.probe.has_positions:
+        self.readout = Readout.checked(runner_of(model), options.get("edits"), *lens)
+        if "context_words" in self.predictor.settings and self.readout.has_positions:
             raise InputError(
                 "With context_words each word is read in a text of its own, so an edit cannot name "
                 "a position."
@@ -156,8 +157,8 @@ class WordScorer:
             "leading_space": self._leading_space,
             "join": self.join,
             "verbatim": self.verbatim,
-            **self.reading.settings,
-            **self.probe.settings,
+            **self.predictor.settings,
+            **self.readout.settings,
         }
 
     def score(
@@ -176,11 +177,13 @@ class WordScorer:
         for passages_now in grouped(passages, lambda own: len(own.text) + 1, CHARACTERS_AT_ONCE):
             group = list(map(self._tokenized, passages_now))
             if dry_run:
-                blanks = (np.full((len(text.ids) + 1, self.probe.width), np.nan) for text in group)
+                blanks = (
+                    np.full((len(text.ids) + 1, self.readout.width), np.nan) for text in group
+                )
                 predictions = (Predicted(blank, blank) for blank in blanks)
                 yield from map(self._with_layers, group, predictions)
             else:
-                predicted = self.reading.predict(group, self.probe, report, raw_only)
+                predicted = self.predictor.predict(group, self.readout, report, raw_only)
                 yield from map(self._with_layers, group, predicted)
 
     def tokenized(self, regions: Sequence[str], contexts: Sequence[str]) -> Tokenized:
@@ -244,7 +247,7 @@ class WordScorer:
 
     def _with_layers(self, text: Tokenized, predicted: Predicted) -> Surprisal:
         layers = {}
-        for column, layer in enumerate(self.probe.layers, LAYERS):
+        for column, layer in enumerate(self.readout.layers, LAYERS):
             values = np.full_like(predicted.before, np.nan)
             values[:, LOGPROB] = predicted.before[:, column]
             layers[layer] = self._measure(text, Predicted(values, values))
@@ -283,12 +286,15 @@ class WordScorer:
         is_boundary = np.array([*(token.bytes.startswith(b" ") for token in tokens), True])
         is_first = np.arange(len(is_boundary)) == 0
         before, after = predicted
-        opening = self.correction.opening(before[:, SPACE], before[:, END], is_boundary, is_first)
-        closing = self.correction.closing(after[:, SPACE], after[:, END])
+        opening = self.correction.at_word_start(
+            before[:, SPACE], before[:, END], is_boundary, is_first
+        )
+        closing = self.correction.at_word_end(after[:, SPACE], after[:, END])
         return opening, np.where(is_boundary, closing, 0)
 
 
-def _reading(model: Model, options: SurprisalOptions) -> Reading:
+def _predictor(model: Model, options: SurprisalOptions) -> Predictor:
+    require_support(model.config, "surprisal")
     reader, limit = reader_of(model), options.get("context_words")
     bos, token = options.get("bos", True), options.get("start_token")
     masking = checks.choice("masking", options.get("masking", MASKINGS[0]), MASKINGS)

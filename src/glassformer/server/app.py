@@ -14,8 +14,9 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from ..engine.model import Model, reader_of
-from ..engine.prompts import TRUNCATE_HINT
+from ..core.capabilities import require_support
+from ..engine.model import Model
+from ..engine.prompts.reader import TRUNCATE_HINT
 from ..support.errors import GlassformerError
 from .bodies import Body, ChatBody, CompletionBody
 from .choices import Step
@@ -58,7 +59,7 @@ def create_app(
     local_only: bool,
     origins: Sequence[str] = (),
 ) -> FastAPI:
-    reader_of(model).require_decoder_only("serve")
+    require_support(model.config, "serve")
     app = FastAPI(
         title="Glassformer",
         version=version("glassformer"),

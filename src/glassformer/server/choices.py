@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..engine.generation import Job, PrefixCache
+from ..engine.decoding.generation import DecodeRequest, PrefixCache
 from ..engine.model import Model, reader_of, runner_of
 from ..engine.results import FinishReason
 from ..engine.running.sequences import Prediction
@@ -38,7 +38,7 @@ class Choice:
     prompt: PreparedPrompt
     prefix: PrefixCache | None  # these two are shared by the samples of a prompt
     echoed: dict[int, ScoredToken]  # by position
-    job: Job = field(init=False)
+    job: DecodeRequest = field(init=False)
 
     @property
     def is_finished(self) -> bool:
@@ -47,7 +47,7 @@ class Choice:
     def start(self, model: Model) -> Iterator[Step]:
         request = self.request
         scores_prompt = request.echo and request.alternatives is not None
-        self.job = Job(
+        self.job = DecodeRequest(
             runner_of(model),
             reader_of(model),
             self.prompt.sequence.restarted(self.prompt.ids),

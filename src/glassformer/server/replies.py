@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 from ..engine.model import Model, reader_of
-from ..text.tokenizer import Tokenizer
+from ..tokenizers.tokenizer import Tokenizer
 from .choices import ScoredToken, Step
 from .requests import GenerationRequest
 

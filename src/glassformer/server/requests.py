@@ -10,12 +10,12 @@ import numpy as np
 from ..core.config import cache_bytes_per_token
 from ..core.edits import Edit, Noise
 from ..core.taps import Tap
-from ..engine.generation import Generation
-from ..engine.generation_config import Constraints, with_defaults
+from ..engine.decoding.generation import Generation
+from ..engine.decoding.generation_config import Constraints, with_defaults
+from ..engine.decoding.sampling import SamplingOptions, checked_sampling
 from ..engine.model import Model, reader_of, runner_of
-from ..engine.prompts import PromptOptions
+from ..engine.prompts.reader import PromptOptions
 from ..engine.running.sequences import TokenSequence
-from ..engine.sampling import SamplingOptions
 from ..support.errors import InputError, TooLongError
 from .bodies import MOST_SEQUENCES, Body, ChatBody, CompletionBody
 
@@ -149,7 +149,7 @@ def _request(
     if is_reply:
         given = with_defaults(given, reader.search_settings, samples=True)
         constraints = Constraints.of(reader.search_settings, reader.special_ids.ends)
-    sampling = reader.sampling(cast("SamplingOptions", given))
+    sampling = checked_sampling(reader, cast("SamplingOptions", given))
     settings = Generation(
         sampling,
         max_tokens,
@@ -162,7 +162,7 @@ def _request(
     edits, taps = _edits(model, body, len(prompts) * samples)
 
     def prepare(prompt: str | Sequence[int]) -> PreparedPrompt:
-        ids = reader.read(prompt, reading if isinstance(prompt, str) else {"bos": False})
+        ids = list(reader.read(prompt, reading if isinstance(prompt, str) else {"bos": False}).ids)
         reach = settings.reach(len(ids), config.context)
         sequence = runner_of(model).sequence(ids, edits, reach=reach, keep_cache=True)
         sizes = (math.prod(tap.shape(config, len(ids))) for tap in taps if tap.name != "logits")

@@ -14,10 +14,11 @@ from itertools import islice, zip_longest
 
 import numpy as np
 
-from ..engine.generation import step
+from ..display.text import quantity
+from ..engine.decoding.generation import step
 from ..engine.model import Model, runner_of
+from ..engine.running.replaying import Replayer
 from ..support.errors import GlassformerError, InputError, is_out_of_memory
-from ..text.display import quantity
 from .choices import Choice, Step, choices_of
 from .requests import MOST_PROMPT_ROWS, GenerationRequest
 
@@ -53,7 +54,7 @@ class Limits:
 class Worker:
     def __init__(self, model: Model, limits: Limits) -> None:
         self._model, self._limits = model, limits
-        self._runner = runner_of(model).replaying()
+        self._replayer = Replayer(runner_of(model))
         self._capacity = limits.queue + limits.batch_size
         self._submissions: list[Submission] = []  # in order of arrival
         self._changed = threading.Condition()  # guards that list; all else is the thread's alone
@@ -159,7 +160,7 @@ class Worker:
             *([(s, c) for c in s.running if not c.is_finished] for s in submissions)
         )
         in_turn = (pair for turn in turns for pair in turn if pair)
-        is_alone = len(submissions) == 1 or self._runner.ops.device != "cpu"
+        is_alone = len(submissions) == 1 or self._replayer.runner.ops.device != "cpu"
         rows = dict.fromkeys(
             submissions, MOST_PROMPT_ROWS if is_alone else _PROMPT_ROWS_WHEN_SHARED
         )
@@ -176,7 +177,7 @@ class Worker:
         """Run one batch. If it fails, retry each request alone to isolate the faulty one."""
         jobs = {choice.job: count for own in quotas.values() for choice, count in own.items()}
         try:
-            predictions = dict(step(self._runner, jobs))
+            predictions = dict(step(self._replayer, jobs))
         except Exception as error:
             for submission, own in quotas.items():
                 if len(quotas) == 1:

@@ -10,8 +10,8 @@ from itertools import islice
 from statistics import mode
 from typing import Any
 
+from ..io.text_files import MOST_CHARACTERS, TextFile
 from ..support.errors import InputError
-from ..text.files import MOST_CHARACTERS, TextFile
 from .dialects import NO_SEPARATOR, Dialect, find_dialect, records, which_are_quoted
 from .formulas import unguarded
 from .grid import TOP_ROWS, table_in

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise, tee
 
+from ..io.text_files import TextFile
 from ..support.errors import InputError
-from ..text.files import TextFile
 from .grid import TOP_ROWS, filled, find_header, has_any
 from .options import SUFFIXES, suffix_of
 from .table import Row

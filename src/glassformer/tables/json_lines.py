@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TextIO
 
+from ..io.text_files import TextFile
 from ..support.errors import InputError
-from ..text.files import TextFile
 from .table import ABSENT, Row, Table
 
 _MOST_COLUMNS = 10_000

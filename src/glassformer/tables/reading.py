@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection, Iterator
 
+from ..io.text_files import TextFile
 from ..support import checks
 from ..support.errors import InputError
-from ..text.files import TextFile
 from . import delimited, dialects, json_lines, parquet, xlsx
 from .options import BINARY, FOREIGN_SUFFIXES, KINDS, SUFFIXES, ReadingOptions, suffix_of
 from .table import Column, Row, Table, folded

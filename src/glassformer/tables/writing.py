@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
+from ..io.writing import is_gzipped, replacing, text_output
 from ..support import checks
 from ..support.errors import InputError
-from ..support.files import is_gzipped, replacing, text_output
 from . import delimited_output, json_lines, parquet, xlsx
 from .layout import Layout, ScoredRow
 from .options import BINARY, FOREIGN_SUFFIXES, KINDS, SUFFIXES, WritingOptions, suffix_of

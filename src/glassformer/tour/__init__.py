@@ -36,7 +36,7 @@ STOPS = (
 
 def titles(model: Model) -> list[str]:
     """The stops' titles, for this model."""
-    is_rms = not runner_of(model).anatomy.centres("blocks.0.ln1")
+    is_rms = not runner_of(model).architecture.centres("blocks.0.ln1")
     return ["RMS norm" if is_rms and entry.name == "norm" else entry.title for entry in STOPS]
 
 

@@ -52,8 +52,8 @@ def norm(lesson: Lesson, focus: Focus, index: int) -> Working:
     checks.whole("index", index, 0, lesson.config.d_model - 1)
     values, at = lesson.block(focus.layer), focus.position
     arriving, ln = lesson.normed(focus)
-    x, w = values[arriving][at].astype(float), getattr(lesson.anatomy.blocks[focus.layer], ln)
-    is_rms = not lesson.anatomy.centres(f"blocks.{focus.layer}.{ln}")
+    x, w = values[arriving][at].astype(float), getattr(lesson.architecture.blocks[focus.layer], ln)
+    is_rms = not lesson.architecture.centres(f"blocks.{focus.layer}.{ln}")
     gain = float(w.weight.read()[index])
     steps = [("It arrives as", x[index])]
     if not is_rms:
@@ -76,14 +76,14 @@ def norm(lesson: Lesson, focus: Focus, index: int) -> Working:
 def score(lesson: Lesson, focus: Focus, key: int) -> Working:
     checks.whole("key", key, lesson.first_key(focus), focus.position)
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
-    scale = lesson.anatomy.blocks[focus.layer].attn.rule.scale
+    scale = lesson.architecture.blocks[focus.layer].attn.rule.scale
     queries, keys, _ = lesson.compared(focus)
     rows, total = _products(queries[at], keys[key])
     steps = [("All the products, added", total), (f"Divided by {1 / scale:.4g}", total * scale)]
     return Working(
         f"The score of {_pair(lesson, focus, key)}",
         f"Σ query × key / {1 / scale:.4g}",
-        _with_cap(steps, lesson.anatomy.blocks[focus.layer].attn.rule.soft_cap),
+        _with_cap(steps, lesson.architecture.blocks[focus.layer].attn.rule.soft_cap),
         float(values["attn.scores"][head, at, key]),
         ["i", "query", "× key", "= product"],
         rows,
@@ -131,13 +131,13 @@ def mix(lesson: Lesson, focus: Focus, index: int) -> Working:
 def logit(lesson: Lesson, focus: Focus, token: int) -> Working:
     checks.whole("token", token, 0, lesson.config.vocab_size - 1)
     values = lesson.output(range(focus.position, focus.position + 1))
-    name = "embedding" if lesson.anatomy.is_tied else "output row"
+    name = "embedding" if lesson.architecture.is_tied else "output row"
     row = lesson.runner.weights.unembed.weight.read(token, token + 1)[0]
     rows, total = _products(values["ln_final.out"][0], row)
     return Working(
         f"The logit of {quoted(lesson.label(token))} after {quoted(lesson.labels[focus.position])}",
         f"Σ final vector × {name}",
-        _with_cap([("All the products, added", total)], lesson.anatomy.logit_cap),
+        _with_cap([("All the products, added", total)], lesson.architecture.logit_cap),
         float(values["logits"][0, token]),
         ["i", "final", f"× {name}", "= product"],
         rows,

@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 import numpy as np
 
+from ..display.text import percent
 from ..support.ranking import top_indices
-from ..text.display import percent
 from .lesson import Focus, Lesson, Stop, capped, counted, length, principal_plane, quoted
 
 # Not the model's numbers: a word alignment in a translation.
@@ -77,7 +77,10 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
     queries, keys, _ = lesson.compared(focus)
     query, shares = queries[at], values["attn.pattern"][head, at, : at + 1]
-    divisor, width = 1 / lesson.anatomy.blocks[focus.layer].attn.rule.scale, lesson.config.d_head
+    divisor, width = (
+        1 / lesson.architecture.blocks[focus.layer].attn.rule.scale,
+        lesson.config.d_head,
+    )
     first, rows = lesson.first_key(focus), []
     shown = sorted(first + key for key in top_indices(shares[first:], 10))
     for key in shown:
@@ -102,7 +105,7 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
     elif divisor == 1:
         scaling = f"Most models divide that by the square root of {width}; this one does not."
     score = f"|q|·|k|·cos θ / {divisor:.4g}"
-    if cap := lesson.anatomy.blocks[focus.layer].attn.rule.soft_cap:
+    if cap := lesson.architecture.blocks[focus.layer].attn.rule.soft_cap:
         scaling += f" Then tanh bends it, so that no score passes ±{cap:g}."
         score = f"{cap:g}·tanh({score} / {cap:g})"
     return Stop(
@@ -128,7 +131,7 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
 
 
 def _rotary_sentence(lesson: Lesson, focus: Focus) -> str:
-    rotary = lesson.anatomy.blocks[focus.layer].attn.rotary
+    rotary = lesson.architecture.blocks[focus.layer].attn.rotary
     if not rotary:
         return ""
     turned = 2 * len(rotary.frequencies)
@@ -143,7 +146,7 @@ def _rotary_sentence(lesson: Lesson, focus: Focus) -> str:
 
 def causality(lesson: Lesson, focus: Focus) -> Stop:
     values, head = lesson.block(focus.layer), focus.head
-    rule, first = lesson.anatomy.blocks[focus.layer].attn.rule, lesson.first_key(focus)
+    rule, first = lesson.architecture.blocks[focus.layer].attn.rule, lesson.first_key(focus)
     edge = range(max(0, first - 2), first + 2) if first else []  # where the window begins
     near = lesson.window(focus.position, 14 - len(edge))
     shown = sorted({0, *edge, *near} & set(range(near.stop)))  # most weight is often on the first
@@ -172,7 +175,7 @@ def causality(lesson: Lesson, focus: Focus) -> Stop:
 
 def _window_sentences(lesson: Lesson, focus: Focus) -> list[str]:
     """What there is to say of sliding windows, if the model has any."""
-    windows = [block.attn.rule.window for block in lesson.anatomy.blocks]
+    windows = [block.attn.rule.window for block in lesson.architecture.blocks]
     banded = [layer for layer, window in enumerate(windows) if window]
     if not banded:
         return []

@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from ..core.capabilities import require_support
 from ..core.edits import Edit
+from ..core.marks import encoded
 from ..core.weights import Floats
-from ..engine.model import Model, reader_of, runner_of
-from ..engine.sampling import Sampling
+from ..display.text import visible
+from ..engine.decoding.sampling import Sampling
+from ..engine.model import Model, runner_of
 from ..lens.arguments import index
 from ..lens.logit_lens import Streams
 from ..support import checks
 from ..support.errors import InputError
 from ..support.lazy import lazy
 from ..support.ranking import top_indices
-from ..text.display import visible
 from .survey import Survey, survey
 
 Values = dict[str, Floats]
@@ -57,13 +59,13 @@ class Lesson:
         self, model: Model, ids: Sequence[int], edits: Sequence[Edit] = (), layer: int | None = None
     ) -> None:
         """For a short prompt, the taps of block `layer` are recorded too, which saves a rerun."""
-        reader_of(model).require_decoder_only("The tour")
+        require_support(model.config, "explain")
         if len(ids) > MOST_TOKENS:
             raise InputError(
                 f"The prompt has {len(ids):,} tokens, and the tour takes up to {MOST_TOKENS:,}."
             )
         self.model, self.config, self.runner = model, model.config, runner_of(model)
-        self.anatomy = self.runner.anatomy
+        self.architecture = self.runner.architecture
         self.ids = list(ids)
         self.edits = tuple(edits)
         self.labels = [self.label(token) for token in ids]
@@ -76,8 +78,8 @@ class Lesson:
         if len(ids) <= _SHORT:
             taps += ["*.pattern", f"{prefix}*"]
         self.sequence = self.runner.sequence(ids, edits, self.runner.taps(taps), keep_cache=True)
-        embedded = self.runner.run([self.runner.sequence(ids, edits)], range(0))
-        self.runner.run([self.sequence])
+        (embedded,) = self.runner.streams([self.runner.sequence(ids, edits)], [0])
+        self.runner.record([self.sequence])
         self.kept = self.sequence.recorded()
         if len(ids) <= _SHORT:
             self._open_block = (layer, _within(prefix, self.kept))
@@ -131,7 +133,7 @@ class Lesson:
         later, runner = positions[1:], self.runner
         sequence = runner.sequence(self.ids, self.edits, runner.taps("*.pattern"), rows=later)
         sequence.start_from(self.sequence, later[0])
-        runner.run([sequence])
+        runner.record([sequence])
         first = np.zeros((self.config.n_heads, 1, len(positions)), np.float32)
         first[..., 0] = 1  # position 0 attends only to itself
         return [np.hstack([first, rows[..., positions]]) for rows in sequence.recorded().values()]
@@ -144,18 +146,18 @@ class Lesson:
         return self._remembered[key]
 
     def has(self, layer: int, tap: str) -> bool:
-        return f"blocks.{layer}.{tap}" in self.anatomy.taps
+        return f"blocks.{layer}.{tap}" in self.architecture.taps
 
     def first_key(self, focus: Focus) -> int:
         """The earliest position that the focus can attend to."""
-        window = self.anatomy.blocks[focus.layer].attn.rule.window
+        window = self.architecture.blocks[focus.layer].attn.rule.window
         return max(0, focus.position + 1 - window) if window else 0
 
     def compared(self, focus: Focus) -> tuple[Floats, Floats, Floats]:
         """The head's queries and keys (after any norm and RoPE) and values: each [pos, d_head]."""
         values, config = self.block(focus.layer), self.config
         group = focus.head * config.n_kv_heads // config.n_heads
-        names = (*self.anatomy.blocks[focus.layer].attn.compared, "v")
+        names = (*self.architecture.blocks[focus.layer].attn.compared, "v")
         q, k, v = (values[f"attn.{name}"] for name in names)
         return q[:, focus.head], k[:, group], v[:, group]
 
@@ -165,7 +167,7 @@ class Lesson:
         return "resid_mid" if is_after_attention else "resid_pre", f"ln{focus.norm}"
 
     def widening_name(self, layer: int) -> str:
-        return "gate" if self.anatomy.blocks[layer].mlp.gated else "in"
+        return "gate" if self.architecture.blocks[layer].mlp.gated else "in"
 
     def widening(self, layer: int) -> tuple[Floats, Floats | None]:
         """The weights and bias that make a block's mlp.pre."""
@@ -180,14 +182,14 @@ class Lesson:
     def firing_most(self, focus: Focus, count: int) -> list[int]:
         """The most active neurons. A gated MLP's outputs have either sign, so rank by magnitude."""
         outputs = self.block(focus.layer)["mlp.post"][focus.position]
-        is_gated = self.anatomy.blocks[focus.layer].mlp.gated
+        is_gated = self.architecture.blocks[focus.layer].mlp.gated
         return top_indices(np.abs(outputs) if is_gated else outputs, count)
 
     def output(self, positions: range) -> Values:
         """ln_final.out and logits at these positions."""
         runner = self.runner
         sequence = runner.sequence(self.ids, self.edits, runner.taps(["ln_final.out", "*logits"]))
-        runner.logits(runner.ops.array(self.streams[-1][positions]), sequence, positions)
+        runner.unembed(runner.ops.array(self.streams[-1][positions]), sequence.at(positions))
         return sequence.recorded()
 
     def logits(self, position: int) -> Floats:
@@ -198,11 +200,13 @@ class Lesson:
     @lazy
     def last_logits(self) -> Floats:
         last, x = len(self.ids) - 1, self.runner.ops.array(self.streams[-1][-1:])
-        return next(self.runner.read_out(x, self.sequence, [last])).checked(self.edits).logits
+        return (
+            next(self.runner.predict_from(x, self.sequence.at([last]))).checked(self.edits).logits
+        )
 
     def guesses(self, position: int) -> list[tuple[int, float]]:
         """The logit lens at one position: each depth's best token, and its probability."""
-        streams = Streams.of(self.model, self.ids, self.edits, [position], self.streams)
+        streams = Streams.of(self.model, encoded(self.ids), self.edits, [position], self.streams)
         predictions = [found for *_, found in streams.read_out(range(len(self.streams)))]
         if position == len(self.ids) - 1:  # saves a second product with the unembedding
             self.last_logits = predictions[-1].logits.copy()
@@ -229,7 +233,7 @@ class Lesson:
         self.blocks_rerun += 1
         runner, prefix = self.runner, f"blocks.{layer}."
         sequence = runner.sequence(self.ids, self.edits, runner.taps([prefix + t for t in taps]))
-        runner.run([sequence], range(layer, layer + 1), runner.ops.array(self.streams[layer]))
+        list(runner.streams([sequence], [layer + 1], layer, runner.ops.array(self.streams[layer])))
         return _within(prefix, sequence.recorded())
 
 

@@ -47,7 +47,7 @@ def overview(lesson: Lesson, focus: Focus) -> Stop:
     ]
     if lesson.has(focus.layer, "ln1_post.out"):
         sentences.append("This model also norms what attention and feed-forward add.")
-    if lesson.anatomy.is_parallel(focus.layer):
+    if lesson.architecture.is_parallel(focus.layer):
         sentences.append(
             "In this model, attention and feed-forward work side by side. Each reads a norm of the "
             "block's input, and one addition takes both results."

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..core.weights import Floats
+from ..display.text import percent, visible
 from ..lens.nearest import embeddings, neighbours, similarities
 from ..support.ranking import top_indices
-from ..text.display import percent, visible
 from .lesson import Focus, Lesson, Stop, counted, length, norm_name, principal_plane, quoted
 
 _FORMULAS = {"gelu": "GELU", "gelu_tanh": "GELU", "relu": "ReLU", "silu": "SiLU"}
@@ -71,7 +71,7 @@ def linear(lesson: Lesson, focus: Focus) -> Stop:
     x, result = values["ln2.out"][at], float(values["mlp.pre"][at, neuron])
     other = at - 1 if at else min(1, len(lesson.ids) - 1)
     y, ops = values["ln2.out"][other], lesson.runner.ops
-    unbiased = lesson.anatomy.blocks[focus.layer].mlp.up.without_bias()
+    unbiased = lesson.architecture.blocks[focus.layer].mlp.up.without_bias()
     mapped = ops.numpy(ops.linear(ops.array(np.stack([x, y, x + y, 2 * x])), unbiased))[:, neuron]
     first = max(0, min(neuron - 4, weight.shape[1] - 9))
     adding, remark, bias_term = "and add them up.", "This one has no bias to add.", ""
@@ -112,7 +112,7 @@ def norm(lesson: Lesson, focus: Focus) -> Stop:
     x, scale = values[arriving][at], values[f"{ln}.scale"][at, 0]
     normalized, out = values[f"{ln}.normalized"][at], values[f"{ln}.out"][at]
     steps = {"The vector that arrives": x}
-    if not lesson.anatomy.centres(f"blocks.{focus.layer}.{ln}"):
+    if not lesson.architecture.centres(f"blocks.{focus.layer}.{ln}"):
         steps |= {"Divide by the root mean square": normalized, "Learned scale": out}
         recipe = f"divide by the root mean square, {scale:.3f}. This RMS norm takes off no mean"
         learned, formula = "scale", "y = x / √mean(x²) · gain"
@@ -175,13 +175,15 @@ def softmax(lesson: Lesson, focus: Focus) -> Stop:
 def mlp(lesson: Lesson, focus: Focus) -> Stop:
     values, at, ops = lesson.block(focus.layer), focus.position, lesson.runner.ops
     pre, post = values["mlp.pre"][at], values["mlp.post"][at]
-    activation = lesson.anatomy.blocks[focus.layer].mlp.activation
+    activation = lesson.architecture.blocks[focus.layer].mlp.activation
     name, firing = _FORMULAS[activation], int(((pre > 0) & (post != 0)).sum())
     top = lesson.firing_most(focus, 7)
     if lesson.neuron(focus) not in top:
         top[-1] = lesson.neuron(focus)
     inputs: Floats = np.linspace(min(-4, *pre[top]), max(3, *pre[top]), 81, dtype=np.float32)
-    gates = values["mlp.pre_linear"][at] if lesson.anatomy.blocks[focus.layer].mlp.gated else None
+    gates = (
+        values["mlp.pre_linear"][at] if lesson.architecture.blocks[focus.layer].mlp.gated else None
+    )
     bent = ops.numpy(ops.activate(ops.array(pre[None]), activation))[0]
     curve = ops.numpy(ops.activate(ops.array(inputs[None]), activation))[0]
     biased = f"blocks.{focus.layer}.mlp.b_out" in lesson.model.weights

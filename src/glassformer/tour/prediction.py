@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..core.weights import Floats
-from ..engine.generation import Generation, Job, PrefixCache, step
+from ..display.text import percent, visible
+from ..engine.decoding.generation import DecodeRequest, Generation, PrefixCache, step
 from ..engine.loading import load_tokenizer
 from ..engine.model import reader_of
+from ..engine.running.replaying import Replayer
 from ..support.errors import GlassformerError
 from ..support.ranking import top_indices
-from ..text.display import percent, visible
-from ..text.tokenizer import Tokenizer
+from ..tokenizers.tokenizer import Tokenizer
 from .lesson import Focus, Lesson, Stop, counted, quoted
 
 _MOST_TOKENS = 40
@@ -122,12 +123,13 @@ def _steps(lesson: Lesson, focus: Focus) -> tuple[list[dict[str, Any]], Floats]:
     reach = settings.reach(len(ids), lesson.config.context)
     sequence = runner.sequence(ids, lesson.edits, reach=reach, keep_cache=True)
     prefix = PrefixCache(lesson.sequence)
-    job = Job(runner, reader_of(lesson.model), sequence, settings, prefix=prefix)
+    request = DecodeRequest(runner, reader_of(lesson.model), sequence, settings, prefix=prefix)
+    replayer = Replayer(runner)
     steps, logits = [], []
-    while not job.completion:
-        ((_, prediction),) = step(runner, {job: job.unread})
-        probs = job.probabilities(prediction)
-        (token,) = job.advance(prediction).ids
+    while not request.completion:
+        ((_, prediction),) = step(replayer, {request: request.unread})
+        probs = request.probabilities(prediction)
+        (token,) = request.advance(prediction).ids
         steps.append(_draw(lesson, ids, token, probs))
         logits.append(prediction.logits)
         ids.append(token)

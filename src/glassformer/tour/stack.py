@@ -1,9 +1,10 @@
 """Stops 14 to 16: the pieces put together."""
 
+from ..core.marks import encoded
+from ..display.text import percent
+from ..engine.parameters import parameters
 from ..lens.logit_lens import Streams, lens_on
-from ..lens.parameters import parameters
 from ..support.ranking import top_indices
-from ..text.display import percent
 from .lesson import Focus, Lesson, Stop, counted, length, quoted
 
 _COMPARED = ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl", "gpt3-6.7b", "gpt3-175b")
@@ -13,7 +14,9 @@ def stack(lesson: Lesson, focus: Focus) -> Stop:
     values = lesson.block(focus.layer)
     at = focus.position
     window = lesson.window(focus.position, 7)
-    lens = lens_on(Streams.of(lesson.model, lesson.ids, lesson.edits, window, lesson.streams))
+    lens = lens_on(
+        Streams.of(lesson.model, encoded(lesson.ids), lesson.edits, window, lesson.streams)
+    )
     guesses = lens.ids[:, at - window.start]
     settled = max((depth + 1 for depth, i in enumerate(guesses) if i != guesses[-1]), default=0)
     stages = ("resid_pre", "attn_out", "resid_mid", "mlp_out", "resid_post")
@@ -25,7 +28,7 @@ def stack(lesson: Lesson, focus: Focus) -> Stop:
             "in turn: norm, attention, norm again, add; then the same round the feed-forward layer"
         )
         formula = "x ← x + norm(attention(norm(x)));  x ← x + norm(feed_forward(norm(x)))"
-    if lesson.anatomy.is_parallel(focus.layer):
+    if lesson.architecture.is_parallel(focus.layer):
         steps = "side by side: attention and feed-forward each read a norm of the same input"
         formula = "x ← x + attention(norm(x)) + feed_forward(norm(x))"
     return Stop(
@@ -56,11 +59,14 @@ def output(lesson: Lesson, focus: Focus) -> Stop:
     row = at - window.start
     logits, probs = values["logits"][row], lesson.softmax(values["logits"])
     best = top_indices(logits, 5)
-    is_tied = lesson.anatomy.is_tied
+    is_tied = lesson.architecture.is_tied
     table = (
         "embedding, from the same table that it came in by" if is_tied else "row in a last table"
     )
-    cap, scores = lesson.anatomy.logit_cap, f"norm(x) · {'token' if is_tied else 'output'}_tableᵀ"
+    cap, scores = (
+        lesson.architecture.logit_cap,
+        f"norm(x) · {'token' if is_tied else 'output'}_tableᵀ",
+    )
     if cap:
         table += f", and tanh bends each result to lie within ±{cap:g}"
         scores = f"{cap:g}·tanh({scores} / {cap:g})"
@@ -111,8 +117,8 @@ def parameter_counts(lesson: Lesson, focus: Focus) -> Stop:
     shares, largest = own.shares, named[-1]
     config = lesson.config
     per_block = (own.attention + own.feed_forward) / (config.n_layers * config.d_model**2)
-    tables = "" if lesson.anatomy.is_tied else "2 · "
-    likeness = "the same" if "pos_embed" in lesson.anatomy.taps else "a similar"
+    tables = "" if lesson.architecture.is_tied else "2 · "
+    likeness = "the same" if "pos_embed" in lesson.architecture.taps else "a similar"
     return Stop(
         [
             f"Every weight in those tables is a parameter that training set. This model has "

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from ..core.weights import Ints
-from ..engine.prompts import PromptReader
+from ..engine.prompts.reader import PromptReader
+from ..io.text_files import TextFile
 from ..support.errors import InputError
 from ..support.progress import progress_bar
-from ..text.files import TextFile
-from ..text.streaming import encodable_pieces
+from ..tokenizers.streaming import encodable_pieces
 from .recipe import Recipe
 
 
@@ -66,7 +66,7 @@ class TokenFile:
         skip = -(-len(starts) * self._recipe.context // most_tokens) or 1
         return [self._read(start, self._length) for start in starts[::skip]]
 
-    def opening(self) -> list[int]:
+    def sample_prompt(self) -> list[int]:
         return self._read(0, min(6, self._recipe.context // 2))
 
     def _read(self, start: int, count: int) -> list[int]:

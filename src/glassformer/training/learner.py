@@ -83,12 +83,12 @@ class Learner:
             total = sum(float(self._testing_loss(batch)) for batch in batches)
         return self._ranks.total(total) / sum(len(ids) - 1 for ids in windows)
 
-    def sample(self, opening: list[int]) -> str:
+    def sample(self, prompt: list[int]) -> str:
         with torch.no_grad():
             made = self.model.model().generate(
-                opening, max_tokens=120, temperature=0.8, seed=0, slide=True, ignore_eos=True
+                prompt, max_tokens=120, temperature=0.8, seed=0, slide=True, ignore_eos=True
             )
-        return self.model.reader.tokenizer.decode(opening) + made.text
+        return self.model.reader.tokenizer.decode(prompt) + made.text
 
     def weights(self) -> dict[str, np.ndarray]:
         return {name: self.model.ops.numpy(p) for name, p in self.model.parameters.items()}

@@ -9,7 +9,7 @@ import tokenizers
 
 from ..checkpoints.folder import CONFIG
 from ..checkpoints.locate import locate
-from ..text.files import TextFile
+from ..io.text_files import TextFile
 from .recipe import Recipe
 
 END = "<|endoftext|>"

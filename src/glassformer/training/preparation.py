@@ -5,13 +5,13 @@ from typing import Any
 
 from ..checkpoints.folder import CONFIG
 from ..core.config import Config
+from ..display.text import quantity
 from ..engine.loading import locate_model, open_weights, read_family, read_prompt_reader
 from ..engine.weight_edits import copy_model_files
+from ..io.text_files import TextFile
+from ..io.writing import refuse_to_replace
 from ..support import machine
 from ..support.errors import InputError
-from ..support.files import refuse_to_replace
-from ..text.display import quantity
-from ..text.files import TextFile
 from .corpus import TokenFile, write_tokens
 from .losses import Losses
 from .model_files import write_model_files

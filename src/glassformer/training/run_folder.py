@@ -25,8 +25,8 @@ from safetensors import SafetensorError, safe_open
 
 from ..checkpoints.folder import CONFIG, DESCRIBING_FILES, WEIGHT_FILES, read_json
 from ..checkpoints.tensors import save_tensors
+from ..io.writing import locked, replacing
 from ..support.errors import InputError
-from ..support.files import locked, replacing
 from .losses import Losses
 from .recipe import Recipe
 

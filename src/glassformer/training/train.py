@@ -12,12 +12,12 @@ from ..backends import open_torch
 from ..checkpoints.tensors import open_tensor_file
 from ..core.weights import Tensors
 from ..engine.loading import locate_model, open_weights
+from ..io.text_files import opened
 from ..support import checks
 from ..support.errors import GlassformerError, InputError, warn
 from ..support.extras import require
 from ..support.foreign import as_python
 from ..support.progress import progress_bar
-from ..text.files import opened
 from .corpus import TokenFile
 from .recipe import RecipeOptions
 from .run_folder import RunFolder, RunState
@@ -222,7 +222,9 @@ class _Run:
             state.history.held_out[step] = loss
         if self._ranks.is_first:
             self._folder.save(state, learner.weights(), learner.moments())
-            sample = learner.sample(self._corpus.opening()) if self._report or is_last else None
+            sample = (
+                learner.sample(self._corpus.sample_prompt()) if self._report or is_last else None
+            )
         described = state.described()
         latest = TrainingReport(
             step, state.recipe.steps, described["loss"], described["held_out_loss"], sample

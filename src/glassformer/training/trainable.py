@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ..backends import open_backend, open_torch
+from ..core.capabilities import require_support
 from ..core.edits import EditsOfEach, edits_of_each
+from ..core.marks import EncodedPrompt
 from ..core.ops import Array
-from ..core.weights import InMemory, Stored, Tensors, TorchTensor
+from ..core.weights import InMemory, LazyTensor, Tensors, TorchTensor
 from ..engine.loading import (
     family_named,
     locate_model,
@@ -18,7 +20,7 @@ from ..engine.loading import (
     read_prompt_reader,
 )
 from ..engine.model import Model
-from ..engine.prompts import Prompt, PromptOptions
+from ..engine.prompts.reader import Prompt, PromptOptions
 from ..engine.running.runner import Runner
 from ..engine.weight_edits import Checkpoint
 from ..support import checks
@@ -83,28 +85,28 @@ class LiveModel:
     def __init__(self, folder: Path, tensors: Tensors, ops: "TorchOps") -> None:
         family, self.config = read_family(folder)
         self.reader, self.ops = read_prompt_reader(folder, self.config), ops
-        self.reader.require_decoder_only("Training")
+        require_support(self.config, "train")
         self.parameters: dict[str, Array] = {}
         collecting = _ParameterCollector(tensors, ops, self.parameters)
         self._weights = family.read_weights(self.config, collecting)
 
-    def logits(self, texts: Sequence[list[int]], ops: "TorchOps", edits: EditsOfEach = ()) -> Array:
-        runner = self._runner(ops)
-        if ops.dropout:  # at GPT-2's sites; the backend applies attention dropout itself
-            layers = range(self.config.n_layers)
-            sites = [f"blocks.{n}.{name}" for n in layers for name in ("attn_out", "mlp_out")]
-            runner = runner.attach(dict.fromkeys(["blocks.0.resid_pre", *sites], ops.drop))
+    def logits(
+        self, texts: Sequence[EncodedPrompt | list[int]], ops: "TorchOps", edits: EditsOfEach = ()
+    ) -> Array:
+        layers = range(self.config.n_layers)
+        sites = [f"blocks.{n}.{name}" for n in layers for name in ("attn_out", "mlp_out")]
+        # GPT-2's sites of dropout. The backend applies that of attention itself.
+        runner = self._runner(ops, ["blocks.0.resid_pre", *sites] if ops.dropout else [])
         own = edits_of_each(edits)
-        return runner.forward([runner.sequence(ids, own(i)) for i, ids in enumerate(texts)])
+        return runner.logits([runner.sequence(ids, own(i)) for i, ids in enumerate(texts)])
 
     def model(self) -> Model:
         """For use with gradients off, until the parameters next change."""
         return Model("a model in training", None, self._runner(self.ops), self.reader)
 
-    def _runner(self, ops: "TorchOps") -> Runner:
-        return Runner(
-            family_named(self.config.family), self.config, ops, ops.prepare(self._weights)
-        )
+    def _runner(self, ops: "TorchOps", dropped: Sequence[str] = ()) -> Runner:
+        family, weights = family_named(self.config.family), ops.prepare(self._weights)
+        return Runner(family, self.config, ops, weights, dict.fromkeys(dropped, ops.drop))
 
 
 class _ParameterCollector:
@@ -116,7 +118,7 @@ class _ParameterCollector:
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
 
-    def get(self, name: str, *shape: int) -> Stored:
+    def get(self, name: str, *shape: int) -> LazyTensor:
         import torch
 
         values = self._tensors.get(name, *shape).read()

@@ -37,7 +37,7 @@ def test_each_effect_is_a_plain_edited_run(any_model):
 
 
 def test_estimates_links_and_what_a_part_reads_and_promotes(model):
-    why = gf.lens.why(model, PROMPT, 5, wrong=9, baseline="zero")
+    why = gf.lens.why(model, PROMPT, (5, 9), baseline="zero")
     found = gf.lens.gradients(model, PROMPT, (5, 9))
     trace, taps = found.trace, [f"blocks.{n}.mlp.post" for n in range(3)]
     products = np.array([found[tap] * trace[tap] for tap in taps])[:, 1:]

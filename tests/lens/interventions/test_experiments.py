@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glassformer as gf
@@ -224,7 +223,6 @@ def test_results_as_frames(folder, library):
         (gf.lens.attention(model, "abc", 0, 0), 9),
         (gf.lens.attention(model, "abc", 0), 27),
         (gf.lens.attribute(model, "abc", A, by="layer"), 10),
-        (gf.lens.token_surprisal(model, "abc"), 3),
         (model.score("abc"), 3),
         (model.next("abc", top_k=4), 4),
         (gf.surprisal(model, "a b"), 2),

@@ -38,7 +38,7 @@ def assert_same(model, first, second):
     ],
 )
 def test_a_sweep_is_one_plain_edited_run_a_cell(model, over, tap, selector):
-    sweep = gf.lens.patch(model, *TASK, over=over, by_position=selector == "pos")
+    sweep = gf.lens.patch(model, *TASK, over=over, by="position" if selector == "pos" else None)
     assert np.shape(sweep) == {"head": (3, 3), "pos": (3, 6), None: (3,)}[selector]
     for (layer, *column), value in np.ndenumerate(sweep):
         name, selection = f"blocks.{layer}.{tap}", {selector: column[0]} if selector else {}

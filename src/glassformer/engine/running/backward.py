@@ -7,16 +7,16 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from ...backends.autodiff.taped import TapedOps
 from ...backends.numpy import NumpyOps
-from ...backends.taped import TapedOps
 from ...core.edits import Edit
+from ...core.marks import EncodedPrompt
 from ...core.ops import Array, DifferentiableOps, Ops
 from ...core.taps import Tap
 from ...core.weights import Floats
+from ...display.text import quantity
 from ...support import machine
 from ...support.errors import InputError
-from ...text.display import quantity
-from .batching import rows_of
 from .memory import tap_bytes
 from .runner import Runner
 from .sequences import TokenSequence
@@ -29,13 +29,11 @@ _COPIES_OF_A_TAP = 4  # a requested tap's value and gradient, and the returned c
 class Objective:
     """A prompt, and a function from the ops and its logits to one number."""
 
-    ids: list[int]
+    prompt: EncodedPrompt
     edits: Sequence[Edit]
     metric: Callable[[Ops, Array], Array]
     reads_all: bool = False  # the logits of every position, and not only the last one's
-    continuation: Sequence[
-        int
-    ] = ()  # read after the prompt. The metric then gets a row for each too
+    continuation: Sequence[int] = ()  # read after the prompt, and given a row of logits each
 
 
 class BackwardPass(NamedTuple):
@@ -50,16 +48,17 @@ def differentiate(
 ) -> list[BackwardPass]:
     if not taps:
         raise InputError("Give a tap to take the gradient at.")
-    check_backward_fits(runner, [rows_of(objective.ids) for objective in objectives], taps)
+    check_backward_fits(runner, [objective.prompt.rows for objective in objectives], taps)
     plain = runner.ops
     ops = cast("DifferentiableOps", TapedOps(plain) if isinstance(plain, NumpyOps) else plain)
-    runner = runner.on(ops)
+    runner = runner.but(ops=ops)
     sequences = [
-        runner.continued(o.ids, o.continuation, o.edits, taps, ops.watch) for o in objectives
+        runner.sequence(o.prompt, o.edits, taps, watch=ops.watch, more=o.continuation)
+        for o in objectives
     ]
     logits, values = [], []
     with ops.recording(), np.errstate(all="ignore"):
-        x = runner.run(sequences, range(runner.config.n_layers))
+        (x,) = runner.streams(sequences, [runner.config.n_layers])
         for objective, sequence in zip(objectives, sequences, strict=True):
             own, x = x[: len(sequence)], x[len(sequence) :]
             rows = range(len(sequence))
@@ -111,7 +110,7 @@ def check_backward_fits(
 
 def _logits(runner: Runner, x: Array, sequence: TokenSequence, rows: slice) -> Array:
     """Unembeds only those rows, unless a tap or an edit needs the others."""
-    depths, names = runner.anatomy.depths, sequence.hooks.names if sequence.hooks else ()
+    depths, names = runner.architecture.depths, sequence.hooks.names if sequence.hooks else ()
     if any(depths.get(name, 0) > runner.config.n_layers for name in names):
-        return runner.unembed(x, sequence)[rows]
+        return runner.unembed(x, sequence.at())[rows]
     return runner.unembed(x[rows])

@@ -1,9 +1,7 @@
 """How much work goes into one pass through the model."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
-
-from ...core.marks import source_of
 
 T = TypeVar("T")
 
@@ -13,11 +11,6 @@ ROWS_PER_PASS = 1024  # more rows than this are no faster, and take more memory
 def batches(items: Iterable[T], rows: Callable[[T], int], weight: int = 1) -> Iterator[list[T]]:
     """Consecutive items that fit one pass. Each row holds `weight` times a plain row's memory."""
     return grouped(items, rows, ROWS_PER_PASS // weight)
-
-
-def rows_of(ids: Sequence[int]) -> int:
-    """A prompt's tokens, with those of any source."""
-    return len(ids) + len(source_of(ids))
 
 
 def resumed_rows(length: int, reused: int = 0) -> int:

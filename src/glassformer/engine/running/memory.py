@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from ...core.config import Config
 from ...core.taps import Tap
+from ...display.text import quantity
 from ...support import machine
 from ...support.errors import InputError
-from ...text.display import quantity
 from . import batching
 
 _COPIES_FOR_A_FUNCTION = 7  # an Apply sees a tap whole: the steps before it, its part, its result

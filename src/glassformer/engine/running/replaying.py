@@ -1,51 +1,61 @@
-"""Decides which steps of decoding a backend may replay, and makes predictions of their logits."""
+"""Decodes by replaying a recorded step where that is safe, and else by the runner."""
 
+import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from ...core.config import Config
-from ...core.ops import Array, Ops
-from ...core.run import MOST_REPLAYED, Replay, Run
-from ...models.family import Family, Weights
-from .purity import is_pure
+from ...backends import trust
+from ...support.lazy import lazy
+from .architecture import whole_pass
+from .runner import Runner
 from .sequences import Prediction, TokenSequence
+
+if TYPE_CHECKING:
+    from ...backends.replay.program import Program
+
+REPLAY_VARIABLE = "GLASSFORMER_REPLAY"
+_MOST_REPLAYED = 96  # sequences
 
 # Reads one more token of a sequence, and predicts the next.
 Stepper = Callable[[int], Prediction]
 
 
 class Replayer:
-    """For one job. It records the family's code when it is first needed."""
+    """For one call that decodes. It records the family's code when that is first needed."""
 
-    def __init__(
-        self, family: Family[Config, Weights], weights: Weights, context: int, ops: Any
-    ) -> None:
-        record = partial(ops.record, partial(_step, family, weights), context)
-        self._replay: Callable[[bool], Replay | None] = cache(record)
+    def __init__(self, runner: Runner) -> None:
+        self.runner, family = runner, runner.family
+        self._may_replay = (
+            hasattr(getattr(runner.ops, "cpu", None), "program")  # a browser's kernels have none
+            and os.environ.get(REPLAY_VARIABLE) != "0"
+            and not runner.attachments
+            and all(map(trust.is_watched, (family.embed, family.block, family.unembed)))
+            and trust.is_trusted()
+        )
 
-    @staticmethod
-    def can_record(family: Family[Config, Weights], weights: Weights, ops: Ops) -> bool:
-        steps = family.embed, family.block, family.unembed
-        return hasattr(ops, "record") and is_pure(*steps, weights)
+    def still_replays(self) -> bool:
+        """Call it whenever the user's code has run, as between the tokens of a stream."""
+        self._may_replay = self._may_replay and trust.is_trusted()
+        return self._may_replay
 
-    def predict(self, sequences: Sequence[TokenSequence]) -> Iterator[Prediction] | None:
-        """What follows each sequence, if each has one unread token and can be replayed."""
-        are_ready = (_is_plain(each) and len(each) - each.position == 1 for each in sequences)
-        if len(sequences) > MOST_REPLAYED or not all(are_ready):
-            return None
-        if not (replay := self._replay(len(sequences) > 1)):
-            return None
-        logits, normalizers = replay([sequence.unread() for sequence in sequences])
+    def predict(
+        self, sequences: Sequence[TokenSequence], rows: Sequence[int]
+    ) -> Iterator[Prediction]:
+        """As `Runner.predict`."""
+        is_step = all(rows) and all(len(each) - each.position == 1 for each in sequences)
+        if not (is_step and (program := self._program_for(sequences))):
+            return self.runner.predict(sequences, rows)
+        logits, normalizers = program([sequence.unread() for sequence in sequences])
         for sequence in sequences:
             sequence.mark_read()
         return map(Prediction, logits, normalizers)
 
     def stepper(self, sequence: TokenSequence) -> Stepper | None:
-        """For a lone sequence that has been read to its end, if it can be replayed."""
-        if not _is_plain(sequence) or not (replay := self._replay(False)):
+        """A short way to decode a lone sequence that is read to its end, if it can be replayed."""
+        if not (program := self._program_for([sequence])):
             return None
-        read = replay.alone(sequence.unread())
+        read = program.alone(sequence.unread())
         sequence.mark_read()  # its cache has now copied any prefix
 
         def step(token: int) -> Prediction:
@@ -56,13 +66,25 @@ class Replayer:
 
         return step
 
+    def _program_for(self, sequences: Sequence[TokenSequence]) -> "Program | None":
+        is_plain = len(sequences) <= _MOST_REPLAYED and all(map(_is_plain, sequences))
+        return self._program if self._may_replay and is_plain else None
+
+    @lazy
+    def _program(self) -> "Program | None":
+        from ...backends.replay.program import record
+
+        family, weights = self.runner.family, self.runner.weights
+        return record(lambda run: whole_pass(family, weights, run), cast("Any", self.runner.ops))
+
 
 def _is_plain(sequence: TokenSequence) -> bool:
-    return not sequence.hooks and not sequence.cache.transient
+    is_encoded = sequence.source.cache is not None or not sequence.source.ids
+    return is_encoded and not sequence.hooks and not sequence.cache.transient
 
 
-def _step(family: Family[Config, Weights], weights: Weights, run: Run) -> Array:
-    x = family.embed(weights, run)
-    for layer, block in enumerate(weights.blocks):
-        x = family.block(x, block, run.in_block(layer))
-    return family.unembed(x, weights, run)
+# A replay stands in for these modules' code, and for that of the native backend.
+_REPLAYED = ("models.", "core.run", "core.weights", "backends.numpy", "engine.running.runner")
+trust.watch(
+    *(name for name in sys.modules if name.partition("glassformer.")[2].startswith(_REPLAYED))
+)

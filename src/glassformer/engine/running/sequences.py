@@ -3,15 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import NamedTuple
+
+import numpy as np
 
 from ...core.cache import KVCache
 from ...core.edits import Edit
 from ...core.hooks import Hooks
-from ...core.marks import MarkedIds
+from ...core.marks import EncodedPrompt
 from ...core.ops import Array, Ops
 from ...core.run import Segment
-from ...core.weights import Floats
+from ...core.weights import Floats, Ints
 from ...support.errors import InputError
 
 
@@ -44,9 +47,9 @@ class TokenSequence:
         return len(self.ids) + len(self.source.ids)
 
     @property
-    def prompt(self) -> list[int]:
+    def prompt(self) -> EncodedPrompt:
         """Its ids with its source, from which another sequence can be made."""
-        return MarkedIds(self.ids, {}, self.source.ids) if self.source.ids else self.ids
+        return EncodedPrompt(tuple(self.ids), source=tuple(self.source.ids))
 
     @property
     def edits(self) -> tuple[Edit, ...]:
@@ -106,6 +109,14 @@ class TokenSequence:
         cache.copy_from(self.cache, self.position, same, ops)
         return replace(self, ids=list(self.ids), cache=cache)
 
+    def at(self, positions: Sequence[int] = ()) -> list[Segment]:
+        """These positions, or all, as runs of consecutive ones."""
+        whole, segments = Segment(self.ids, 0, self.cache, self.hooks), []
+        for _, run in groupby(enumerate(positions), lambda pair: pair[1] - pair[0]):
+            consecutive = [position for _, position in run]
+            segments.append(whole.part(consecutive[0], consecutive[-1] + 1))
+        return segments or [whole]
+
     def unread(self) -> Segment:
         ids = self.ids[self.position :]
         return Segment(ids, self.position, self.cache, self.hooks, self.source.cache)
@@ -136,6 +147,21 @@ class Prediction(NamedTuple):
             listed = ", ".join(map(repr, edits))
             cause = f"An edit overflows, divides by zero or rules out every token: {listed:.300}."
         raise InputError(f"The model's logits{place} are not finite numbers. {cause}")
+
+
+def predicting(
+    sequences: Sequence[TokenSequence], counts: Sequence[int]
+) -> tuple[Ints, list[Segment]]:
+    """Among a batch's unread rows, those at which predictions are read, and the segments they make."""
+    rows: list[int] = []
+    parts, first_row = [], 0
+    for sequence, count in zip(sequences, counts, strict=True):
+        positions, segment = sequence.predicting(count), sequence.unread()
+        start, stop = positions.start - segment.position, positions.stop - segment.position
+        rows += range(first_row + start, first_row + stop)
+        parts.append(segment.part(start, stop))
+        first_row += len(segment)
+    return np.array(rows, np.int64), parts
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:

@@ -8,13 +8,13 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from ...core.edits import Apply, Edit, Positions, checked_selection, frozen
-from ...core.marks import located, marks_of, source_of
+from ...core.marks import EncodedPrompt, located
 from ...core.ops import Array
 from ...core.placement import indices
 from ...core.taps import Tap
 from ...core.weights import Floats
 from ...support.errors import InputError
-from ...text.tokenizer import Tokenizer
+from ...tokenizers.tokenizer import Tokenizer
 from ..running.runner import Runner
 from ..running.sequences import TokenSequence
 from .trace import Trace
@@ -37,13 +37,13 @@ class Traceable(Protocol):
     _origin: Reloadable | None
 
 
-def positions_in(ids: Sequence[int], selection: Positions, name: str = "pos") -> list[int]:
+def positions_in(prompt: EncodedPrompt, selection: Positions, name: str = "pos") -> list[int]:
     """The positions of this prompt that a selection means, in its order."""
-    chosen = located(checked_selection(name, selection), marks_of(ids))
-    return list(indices(name, chosen, len(ids), len(ids)).tolist())
+    chosen = located(checked_selection(name, selection), prompt.marks)
+    return list(indices(name, chosen, len(prompt), len(prompt)).tolist())
 
 
-def side_of(ids: Sequence[int], taps: Sequence[Tap], *, keys: bool = False) -> Sequence[int]:
+def side_of(prompt: EncodedPrompt, taps: Sequence[Tap], *, keys: bool = False) -> EncodedPrompt:
     """The tokens that these taps' positions, or their keys, stand for: the prompt's or its source's."""
     if keys:
         taps = [tap for tap in taps if "key" in tap.axes]
@@ -53,25 +53,28 @@ def side_of(ids: Sequence[int], taps: Sequence[Tap], *, keys: bool = False) -> S
             f"The {'keys' if keys else 'positions'} of {sides[True]} are the source's, and those of "
             f"{sides[False]} the target's. Choose taps of one kind."
         )
-    return source_of(ids) if True in sides else ids
+    return EncodedPrompt(prompt.source) if True in sides else prompt
+
+
+def all_logits(runner: Runner, prompt: EncodedPrompt, edits: Sequence[Edit]) -> Floats:
+    return runner.ops.numpy(runner.logits([runner.sequence(prompt, edits)]))
 
 
 def traces(model: Traceable, batch: Sequence[TokenSequence]) -> Iterator[Trace]:
     runner = model._runner
-    everything = range(runner.config.n_layers)
     record = batch[0].hooks.recorded if batch[0].hooks else ()
-    reads_out = any(runner.anatomy.depths[tap.name] > len(everything) for tap in record)
+    x = None
     # An Apply's function must see each value once, so then the pass cannot be made again.
-    has_function = any(isinstance(edit, Apply) for own in batch for edit in own.edits)
-    x = runner.run(batch, everything if reads_out or has_function else None)
+    if any(isinstance(edit, Apply) for own in batch for edit in own.edits):
+        (x,) = runner.streams(batch, [runner.config.n_layers])
+    runner.record(batch, x)
     for sequence in batch:
-        own, x = x[: len(sequence)], x[len(sequence) :]
-        runner.finish_recording(own, sequence)
         rows = sequence.hooks.rows if sequence.hooks else None
         if record and record[0].in_source:  # then they are not the target's
             rows = None
         logits: Callable[[], Floats] = _Rerun(model, sequence.prompt, sequence.edits, rows)
-        if has_function:
+        if x is not None:
+            own, x = x[: len(sequence)], x[len(sequence) :]
             logits = _ReadOut(runner, runner.ops.copy(own), sequence.restarted(sequence.ids), rows)
         yield trace_of(model, sequence.ids, sequence, logits)
 
@@ -98,7 +101,7 @@ def trace_of(
         source_tokens=list(map(model.tokenizer.token_text, sequence.source.ids)) or None,
         _values=sequence.recorded(),
         _unembed=logits,
-        _taps=model._runner.anatomy.taps,
+        _taps=model._runner.architecture.taps,
     )
 
 
@@ -123,18 +126,18 @@ class _Rerun:
     """A trace's logits, by another pass. Once unpickled, it loads the model only if it is called."""
 
     model: Traceable | Reloadable
-    ids: Sequence[int]
+    prompt: EncodedPrompt
     edits: Sequence[Edit]
     rows: Sequence[int] | None = None
 
     def __call__(self) -> Floats:
         model = self.model.load() if isinstance(self.model, Reloadable) else self.model
-        logits = model._runner.all_logits(self.ids, self.edits)
+        logits = all_logits(model._runner, self.prompt, self.edits)
         return logits if self.rows is None else logits[self.rows]
 
     def __reduce__(self) -> tuple[Any, ...]:
         origin = None if isinstance(self.model, Reloadable) else self.model._origin
-        return _Rerun, (origin or self.model, self.ids, self.edits, self.rows)
+        return _Rerun, (origin or self.model, self.prompt, self.edits, self.rows)
 
     def __deepcopy__(self, memo: object) -> "_Rerun":
         return self
@@ -150,7 +153,7 @@ class _ReadOut:
     rows: Sequence[int] | None
 
     def __call__(self) -> Floats:
-        logits = self.runner.logits(self.x, self.sequence)
+        logits = self.runner.ops.numpy(self.runner.unembed(self.x, self.sequence.at()))
         return logits if self.rows is None else logits[self.rows]
 
     def __reduce__(self) -> tuple[Any, ...]:

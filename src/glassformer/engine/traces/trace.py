@@ -12,10 +12,10 @@ from ...core.edits import Edit
 from ...core.spellings import canonical, resolved
 from ...core.taps import Tap, describe, matching
 from ...core.weights import Floats
+from ...display import notebook
+from ...display.text import quantity
 from ...support.errors import MissingNameError
 from ...support.lazy import lazy
-from ...text import notebook
-from ...text.display import quantity
 from .trace_file import read_trace, write_trace
 
 

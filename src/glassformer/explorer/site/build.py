@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from ...backends import open_backend
-from ...engine.model import Model, reader_of, runner_of
+from ...core.capabilities import require_support, supports
+from ...engine.model import Model, reader_of
 from ...engine.portable import open_portable, write_portable
+from ...io.writing import new_folder
 from ...lens.circuits.baselines import measured_samples
 from ...support.errors import InputError
-from ...support.files import new_folder
-from ...text.browser import for_browser
-from ...text.huggingface import HuggingFaceTokenizer
+from ...tokenizers.browser import for_browser
+from ...tokenizers.huggingface import HuggingFaceTokenizer
 from ...tour import STOPS
 from ..models import ModelList, ModelSource
 from ..routes import route
@@ -47,12 +48,14 @@ def write_site(
         folders, translator = {}, None
         for number, model in enumerate(models):
             report(f"Rounding {model.name} to 8 bits.")
-            if runner_of(model).anatomy.has_encoder:
+            if supports(model.config, "translate"):
                 if translator or not getattr(reader_of(model), "directions", None):
                     raise InputError(
                         f"Translate takes one model that translates, not {model.name}."
                     )
                 translator = model.name
+            else:
+                require_support(model.config, "site")
             folders[model.name] = Path(work, str(number))
             _write_model(model, folders[model.name])
         choices = [name for name in folders if name != translator]
@@ -74,7 +77,6 @@ def write_site(
 
 
 def _write_model(model: Model, folder: Path) -> None:
-    reader_of(model).refuse_masked("A site")
     if not isinstance(model.tokenizer, HuggingFaceTokenizer):
         raise InputError(f"{model.name} has no tokenizer.json, which a browser needs.")
     folder.mkdir()
@@ -84,7 +86,7 @@ def _write_model(model: Model, folder: Path) -> None:
             f"{model.name} is {size / 1e6:,.0f} MB in 8 bits, and a site's models may be up to "
             f"{MOST_MODEL_BYTES / 1e6:.0f} MB each."
         )
-    if not runner_of(model).anatomy.has_encoder:
+    if supports(model.config, "why"):
         np.savez(folder / SAMPLES, **measured_samples(open_portable(folder, open_backend())))
     (folder / FACTS).write_text(_json(for_browser(model.tokenizer)), "ascii")
 

@@ -8,6 +8,7 @@ import zipfile
 from importlib.metadata import distribution
 from pathlib import Path
 
+from ...backends.trust import HASH_FILE
 from ...support.errors import GlassformerError
 from ...support.extras import require
 
@@ -31,6 +32,7 @@ _FROM_NPM = {
 _PLATFORM = ("--platform", "pyemscripten_2026_0_wasm32", "--python-version", "3.14")
 _WHEELS = (
     "annotated-types==0.8.0",
+    "lazy-loader==0.6",
     "numpy==2.6.0rc1",
     "pydantic==2.14.4",
     "pydantic-core==2.50.5",
@@ -109,7 +111,8 @@ def _kernels(work: Path) -> Path:
 
 def _package(work: Path, kernels: Path) -> Path:
     """This package as a wheel. Its files get no dates, so that its hash changes only with them."""
-    files = {path.relative_to(PACKAGE).as_posix(): path for path in sorted(PACKAGE.rglob("*.py"))}
+    paths = [*sorted(PACKAGE.rglob("*.py")), PACKAGE / "__init__.pyi", HASH_FILE]
+    files = {path.relative_to(PACKAGE).as_posix(): path for path in paths}
     files |= {
         "backends/_kernels.py": files.pop("backends/wasm.py"),
         "backends/kernels.wasm": kernels,

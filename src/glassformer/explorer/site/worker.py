@@ -13,7 +13,7 @@ from ...backends import open_backend
 from ...engine.model import Model
 from ...engine.portable import open_portable
 from ...lens.circuits.baselines import keep_samples
-from ...text.browser import BrowserTokenizer, Splitter
+from ...tokenizers.browser import BrowserTokenizer, Splitter
 from ...tour import Stop
 from ..models import ModelList, ModelSource
 from ..routes import route

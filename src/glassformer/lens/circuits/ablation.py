@@ -15,7 +15,7 @@ from ...engine.running.backward import Objective, differentiate
 from ...support.ranking import top_indices
 from ..attribution import Part
 from ..interventions.experiment import Experiment
-from ..interventions.trials import Trial, TrialRunner
+from ..interventions.patched_runs import PatchedRun, PatchRunner
 from ..metrics import before_last, logprob_of
 from . import components
 from .components import Baseline, Component, Kind, Place, part_taps
@@ -99,23 +99,25 @@ class Ablator:
         inputs = [attached.sae.source for attached in model.saes.values()]
         taps = runner.taps([*components.TAPS_TO_READ, *part_taps(model), *inputs])
         self.base = next(experiment.groups(taps))[0].own
-        self._trials = TrialRunner(runner, None, experiment.metric.continuations)
-        ((trial, logits),) = self._trials.run([Trial(self.base)])
+        self._patcher = PatchRunner(runner, None, experiment.metric.continuations)
+        ((run, logits),) = self._patcher.run([PatchedRun(self.base)])
         self._likeliest = top_indices(np.atleast_2d(logits)[0], _PLAUSIBLE)
         self.logprobs = experiment.metric.logprobs(logits)
-        self.plain = Outcome(experiment.measure(trial, logits), math.exp(self.logprobs[0]))
+        self.plain = Outcome(experiment.measure(run, logits), math.exp(self.logprobs[0]))
 
-    def outcomes(self, trials: Iterable[Trial]) -> Iterator[Outcome]:
-        for trial, logits in self._trials.run(trials):
+    def outcomes(self, runs: Iterable[PatchedRun]) -> Iterator[Outcome]:
+        for run, logits in self._patcher.run(runs):
             probability = math.exp(self.experiment.metric.logprobs(logits)[0])
-            yield Outcome(self.experiment.measure(trial, logits), probability)
+            yield Outcome(self.experiment.measure(run, logits), probability)
 
     def with_swaps(self, swaps: Iterable[Mapping[int, int]]) -> list[Outcome]:
-        return list(self.outcomes(Trial(self.base, swaps=own) for own in swaps))
+        return list(self.outcomes(PatchedRun(self.base, swaps=own) for own in swaps))
 
     def without(self, *groups: Sequence[Component]) -> list[Outcome]:
         """With each group's parts all ablated at once."""
-        return list(self.outcomes(Trial(self.base, [part.edit for part in own]) for own in groups))
+        return list(
+            self.outcomes(PatchedRun(self.base, [part.edit for part in own]) for own in groups)
+        )
 
     def measured(
         self,
@@ -134,15 +136,15 @@ class Ablator:
             return list(after) if with_links else []
 
         taps = self.experiment.runner.taps
-        trials = [Trial(base, [baseline.edit(p)], taps(t.tap for t in later(p))) for p in places]
+        runs = [PatchedRun(base, [baseline.edit(p)], taps(t.tap for t in later(p))) for p in places]
         outcomes, passing = {}, []
-        for place, trial, outcome in zip(places, trials, self.outcomes(trials), strict=True):
+        for place, run, outcome in zip(places, runs, self.outcomes(runs), strict=True):
             outcomes[place] = outcome
             for target in later(place):
-                without = trial.recorded[target.tap][target.pos - trial.start, target.unit]
+                without = run.recorded[target.tap][target.pos - run.start, target.unit]
                 change = base.values[target.tap][target.pos, target.unit] - without
                 passing.append((place, target, attributions.linear_effect(target, change)))
-            trial.recorded = {}
+            run.recorded = {}
         parts = self._described(attributions, baseline, outcomes)
         return parts, [Link(parts[a], parts[b], value) for a, b, value in passing if value]
 
@@ -152,12 +154,11 @@ class Ablator:
         if not outcomes:
             return {}
         model, values = self.experiment.model, self.base.values
-        tokens = [model.tokenizer.token_text(token) for token in self.base.ids]
+        tokens = [model.tokenizer.token_text(token) for token in self.base.prompt.ids]
         rows = {p: values[p.tap][p.pos] - baseline.values[p.tap][p.pos] for p in outcomes}
         writes = {p: components.write(model, p, row, values) for p, row in rows.items()}
         final_scale = attributions.values["ln_final.scale"][-1]
-        candidates = None if baseline.kind == "zero" else self._likeliest
-        promoted = components.promotes(model, list(writes.values()), final_scale, candidates)
+        promoted = components.promotes(model, list(writes.values()), final_scale, self._likeliest)
         reads = components.reads(model, [p for p in outcomes if p.kind != "head"], values)
         direct = self._direct({p: w for p, w in writes.items() if p.pos == len(tokens) - 1})
         parts = {}
@@ -187,6 +188,8 @@ class Ablator:
     def _direct(self, writes: Mapping[Place, Floats]) -> dict[Place, float]:
         """Takes each write out of the final stream alone, so that no later block makes up for it."""
         final = f"blocks.{self.experiment.model.config.n_layers - 1}.resid_post"
-        trials = [Trial(self.base, [Add(final, -write, pos=p.pos)]) for p, write in writes.items()]
-        effects = (self.plain.metric - outcome.metric for outcome in self.outcomes(trials))
+        runs = [
+            PatchedRun(self.base, [Add(final, -write, pos=p.pos)]) for p, write in writes.items()
+        ]
+        effects = (self.plain.metric - outcome.metric for outcome in self.outcomes(runs))
         return dict(zip(writes, effects, strict=True))

@@ -17,9 +17,9 @@ from ...core.weights import Floats
 from ...engine.model import Model, reader_of, runner_of
 from ...engine.running.batching import batches
 from ...engine.traces.trace import Trace
+from ...io.writing import cache_folder
 from ...scoring.record import fingerprint
 from ...support.errors import InputError
-from ...support.files import cache_folder
 from .components import Baseline, BaselineKind, part_taps
 from .words import replacements
 
@@ -88,7 +88,7 @@ def zero_baseline(model: Model, ids: Sequence[int]) -> Baseline:
 
 def prompts_baseline(
     model: Model,
-    texts: Sequence[list[int]],
+    texts: Sequence[Sequence[int]],
     ids: Sequence[int],
     edits: Sequence[Edit],
     kind: BaselineKind = "prompts",
@@ -139,7 +139,7 @@ def _spread(
     return spread
 
 
-def _pooled_means(model: Model, texts: Sequence[list[int]]) -> dict[str, Floats]:
+def _pooled_means(model: Model, texts: Sequence[Sequence[int]]) -> dict[str, Floats]:
     """Skips position 0, the attention sink, whose activations are unlike any others."""
     runner = runner_of(model)
     taps = runner.taps(part_taps(model))

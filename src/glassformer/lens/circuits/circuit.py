@@ -7,14 +7,17 @@ from typing import Any, Unpack, cast
 
 import numpy as np
 
+from ...core.capabilities import require_support
 from ...core.edits import checked_edits, frozen
-from ...engine.model import Model, reader_of
+from ...core.marks import EncodedPrompt
+from ...display.graph import Drawn, Graph
+from ...display.table import Table
+from ...display.tabular import Tabular, columns_of
+from ...engine.model import Model
 from ...support import checks
 from ...support.errors import InputError
 from ...support.foreign import as_list
-from ...support.frames import Tabular
 from ..answers import Answers
-from ..display.graph import Drawn, Graph
 from ..interventions.experiment import (
     EdgeOptions,
     Experiment,
@@ -22,9 +25,9 @@ from ..interventions.experiment import (
     PatchOptions,
     read_prompts,
 )
-from ..interventions.trials import Trial
-from .circuit_display import circuit_graph
-from .wiring import Edge, Wiring
+from ..interventions.patched_runs import PatchedRun
+from .circuit_display import circuit_graph, largest_edges
+from .computation_graph import ComputationGraph, Edge
 
 ROW_WEIGHT = 10  # each row holds three copies of the stream for every head, with their gradients
 
@@ -34,14 +37,14 @@ class Task:
     """The prompts, answers and options on which edges are scored and circuits are measured."""
 
     model: Model
-    clean: list[list[int]]
-    corrupt: list[list[int]]
+    clean: list[EncodedPrompt]
+    corrupt: list[EncodedPrompt]
     answers: Any
     options: EdgeOptions
 
     @staticmethod
     def of(model: Model, clean: Any, corrupt: Any, answers: Any, options: EdgeOptions) -> "Task":
-        reader_of(model).require_decoder_only("A circuit of edges")
+        require_support(model.config, "circuit")
         checks.keywords(options, EdgeOptions)
         if model.saes:
             raise InputError(
@@ -66,19 +69,19 @@ class Task:
             self.model, self.clean, self.corrupt, self.answers, read, is_differentiated=True
         )
 
-    def wiring(self) -> Wiring:
-        return Wiring(self.model, self.options.get("pos"))
+    def graph(self) -> ComputationGraph:
+        return ComputationGraph(self.model, self.options.get("pos"))
 
     def measure(self, masks: Sequence[np.ndarray]) -> list[tuple[float, float]]:
         """For each set of kept edges, the mean metric and the faithfulness."""
-        experiment, wiring = self.experiment(), self.wiring()
+        experiment, graph = self.experiment(), self.graph()
         totals = np.zeros(len(masks))
-        for pairs in experiment.groups(experiment.runner.taps(wiring.recorded), ROW_WEIGHT):
+        for pairs in experiment.groups(experiment.runner.taps(graph.recorded), ROW_WEIGHT):
             for pair in pairs:
-                wiring.check(pair.own.sequence.edits)
+                graph.check(pair.own.sequence.edits)
             for number, kept in enumerate(masks):
-                trials = (Trial(pair.own, wiring.circuit_edits(kept, pair)) for pair in pairs)
-                totals[number] += sum(value for _, value in experiment.run(trials))
+                runs = (PatchedRun(pair.own, graph.circuit_edits(kept, pair)) for pair in pairs)
+                totals[number] += sum(value for _, value in experiment.run(runs))
         clean, corrupt = (
             float(v.mean()) for v in (experiment.clean_values, experiment.corrupt_values)
         )
@@ -92,7 +95,7 @@ class Task:
         ]
 
     def circuit(self, edges: list[Edge]) -> "Circuit":
-        ((metric, faithfulness),) = self.measure([self.wiring().mask(edges)])
+        ((metric, faithfulness),) = self.measure([self.graph().mask(edges)])
         return Circuit(edges, metric, faithfulness, self)
 
 
@@ -118,14 +121,14 @@ class Circuit(Drawn, Tabular):
     def complement(self) -> "Circuit":
         """All the other edges, measured on the same prompts. A complete circuit leaves them near 0."""
         task = self._required_task()
-        wiring = task.wiring()
-        return task.circuit(wiring.edges(wiring.exists & ~wiring.mask(self.edges)))
+        graph = task.graph()
+        return task.circuit(graph.edges(graph.exists & ~graph.mask(self.edges)))
 
     def pruned(self) -> "Circuit":
         """Without the edges that are on no path from the embedding to the logits."""
         task = self._required_task()
-        wiring = task.wiring()
-        kept = {edge[:2] for edge in wiring.edges(wiring.pruned(wiring.mask(self.edges)))}
+        graph = task.graph()
+        kept = {edge[:2] for edge in graph.edges(graph.pruned(graph.mask(self.edges)))}
         return task.circuit([edge for edge in self.edges if edge[:2] in kept])
 
     def graph(self) -> Graph:
@@ -141,19 +144,15 @@ class Circuit(Drawn, Tabular):
     def __len__(self) -> int:
         return len(self.edges)
 
-    def __repr__(self) -> str:
-        scored = [edge for edge in self.edges[:10] if not np.isnan(edge.score)]
-        lines = [f"{e.score:+8.3f}  {e.source} to {e.target}" for e in scored]
-        return (
-            "\n".join([f"{self._title} The largest estimates:", *lines]) if lines else self._title
-        )
+    def _table(self) -> Table:
+        return largest_edges(self._title, [edge for edge in self.edges if not np.isnan(edge.score)])
 
     @property
     def _title(self) -> str:
         return f"{len(self):,} edges, with a measured faithfulness of {self.faithfulness:.2f}."
 
     def _columns(self) -> dict[str, Any]:
-        return {name: [getattr(edge, name) for edge in self.edges] for name in Edge._fields}
+        return columns_of(self.edges, Edge._fields)
 
 
 def circuit(
@@ -174,8 +173,8 @@ def circuit(
             logits are added.
     """
     task = Task.of(model, clean, corrupt, answers, options)
-    wiring = task.wiring()
-    kept = wiring.mask(as_list(edges, "a list of edges"))
+    graph = task.graph()
+    kept = graph.mask(as_list(edges, "a list of edges"))
     if nodes is not None:
-        kept |= wiring.among(as_list(nodes, "a list of nodes"))
-    return task.circuit(wiring.edges(kept))
+        kept |= graph.among(as_list(nodes, "a list of nodes"))
+    return task.circuit(graph.edges(kept))

@@ -1,14 +1,21 @@
-"""A circuit as a graph, with the embedding at the bottom and the logits at the top."""
+"""A circuit as a table, and as a graph with the embedding at the bottom and the logits at the top."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ..display.graph import Box, Graph, Line, width_of
-from .wiring import Edge
+from ...display.graph import Box, Graph, Line, width_of
+from ...display.table import Table
+from ...display.tabular import columns_of
+from .computation_graph import Edge
 
 _MOST_DRAWN = 150  # edges
 _LEFT, _COLUMN, _ROW = 20, 76, 40  # pixels
+
+
+def largest_edges(title: str, edges: Sequence[Edge]) -> Table:
+    columns = columns_of(edges[:10], ("score", "source", "target")) if edges else {}
+    return Table.of(f"{title} The largest estimates:" if edges else title, columns, score="+.3f")
 
 
 def circuit_graph(title: str, edges: Sequence[Edge]) -> Graph:

@@ -6,12 +6,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...core.edits import Replace, Zero
+from ...core.edits import Replace
 from ...core.taps import FEATURES
 from ...core.weights import Floats
-from ...engine.attached_sae import input_scale
 from ...engine.model import Model, runner_of
 from ...engine.results import TokenLogit
+from ...engine.sae.attaching import input_scale
 from ...support.ranking import top_indices
 from ..attribution import Part
 
@@ -49,10 +49,8 @@ class Baseline:
     values: Mapping[str, Floats]  # by tap, in its shape
     attention: Sequence[Mapping[str, Floats]] = ()  # each aligned prompt's patterns and values
 
-    def edit(self, place: Place) -> Zero | Replace:
+    def edit(self, place: Place) -> Replace:
         selection: dict[str, Any] = {"pos": place.pos, place.kind: place.unit}
-        if self.kind == "zero":
-            return Zero(place.tap, **selection)
         return Replace(place.tap, self.values[place.tap][place.pos, place.unit], **selection)
 
 
@@ -68,15 +66,11 @@ class Component:
     estimate: float  # its activation less its baseline, times the gradient
     effect: float  # by a run with `edit`
     probability: float  # the answer's, in that run
-    edit: Zero | Replace  # which sets it to its baseline
-    reads: list[
-        Part
-    ]  # what each token adds to a head's estimate, or each sublayer to a unit's input
+    edit: Replace  # which sets it to its baseline
+    reads: list[Part]  # what each token adds to a head's estimate, or each sublayer to an input
     promotes: list[TokenLogit]  # by its write alone, read out as if no layer followed
-    direct: float = (
-        0.0  # the measured effect of its write on the logits alone, with no layer reacting
-    )
-    source: int | None = None  # the position that a head reads most of its effect from
+    direct: float  # the measured effect of its write on the logits, with no layer reacting
+    source: int | None  # the position that a head reads most of its effect from
 
     @property
     def label(self) -> str:
@@ -99,8 +93,7 @@ def sources(
 ) -> dict[int, float]:
     """A head's leading source positions, each with what it adds to the metric, by the gradient.
 
-    Against aligned prompts that is beyond what it adds there. With a zero baseline it is only the
-    attention weight.
+    Against aligned prompts that is beyond what it adds there.
     """
     block = f"blocks.{place.layer}.attn"
 
@@ -109,11 +102,9 @@ def sources(
         group = place.unit // (len(pattern) // v.shape[1])
         return np.asarray(pattern[place.unit, place.pos] * (v[:, group] @ gradient))
 
-    shares = values[f"{block}.pattern"][place.unit, place.pos]
-    if baseline.kind != "zero":
-        shares = added(values) - (
-            np.mean(list(map(added, baseline.attention)), 0) if baseline.attention else 0
-        )
+    shares = added(values)
+    if baseline.attention:
+        shares = shares - np.mean(list(map(added, baseline.attention)), 0)
     return {key: float(shares[key]) for key in top_indices(np.abs(shares), _SHOWN) if shares[key]}
 
 
@@ -139,24 +130,23 @@ def reads(
                 name = f"{block}.mlp.W_gate" if model.config.gated else f"{block}.mlp.W_in"
                 inputs = {place.layer: model.weights[name]}
             direction = inputs[place.layer][:, place.unit] * model.weights[f"{block}.ln2.w"]
-            if runner_of(model).anatomy.centres(f"{block}.ln2"):
+            if runner_of(model).architecture.centres(f"{block}.ln2"):
                 direction -= direction.mean()
             direction /= values[f"{block}.ln2.scale"][place.pos]
-            is_parallel = runner_of(model).anatomy.is_parallel(place.layer)
+            is_parallel = runner_of(model).architecture.is_parallel(place.layer)
             stream = f"{block}.resid_pre" if is_parallel else f"{block}.resid_mid"
             found[place] = _writers(model, stream, place.pos, direction, values)
     return found
 
 
 def promotes(
-    model: Model, writes: Sequence[Floats], final_scale: Floats, candidates: Sequence[int] | None
+    model: Model, writes: Sequence[Floats], final_scale: Floats, candidates: Sequence[int]
 ) -> list[list[TokenLogit]]:
-    """The tokens whose logits each write raises most, among the candidates if there are any."""
+    """The tokens whose logits each write raises most, among the candidates."""
     logits = model.unembed(np.stack(writes) / final_scale, linear=True)
     # What raises every logit alike changes no probability.
     values = logits.values - logits.values[:, : model.tokenizer.vocab_size].mean(1, keepdims=True)
-    if candidates is not None:
-        values[:, ~np.isin(np.arange(values.shape[1]), candidates)] = -np.inf
+    values[:, ~np.isin(np.arange(values.shape[1]), candidates)] = -np.inf
     centred = replace(logits, values=values)
     return [centred[i].top(_SHOWN) if write.any() else [] for i, write in enumerate(writes)]
 

@@ -7,25 +7,22 @@ import numpy as np
 
 from ...core.edits import Replace
 from ...core.weights import Floats
+from ...display.table import Table
+from ...display.tabular import Tabular, columns_of
 from ...engine.model import Model, runner_of
 from ...engine.running.backward import check_backward_fits, differentiate
 from ...engine.running.batching import batches
 from ...engine.running.memory import tap_bytes
 from ...support import checks
 from ...support.errors import InputError
-from ...support.frames import Tabular
 from ...support.progress import progress_bar
 from ..answers import Answers
-from ..interventions.experiment import (
-    EdgeOptions,
-    Experiment,
-    OneOrMore,
-    Pair,
-)
+from ..interventions.experiment import EdgeOptions, Experiment, OneOrMore, Pair
 from ..metrics import FLAT_KL
 from .circuit import ROW_WEIGHT, Circuit, Task
+from .circuit_display import largest_edges
+from .computation_graph import ComputationGraph, Edge
 from .faithfulness import SHARES, FaithfulnessCurve
-from .wiring import Edge, Wiring
 
 _START = "blocks.0.resid_pre"
 
@@ -68,10 +65,8 @@ class Edges(Tabular):
         measured = task.measure([mask.reshape(self.scores.shape) for mask in masks])
         return FaithfulnessCurve(np.array([value for _, value in measured], np.float32), sizes)
 
-    def __repr__(self) -> str:
-        largest = self._edges(self._order()[:10])
-        lines = (f"{e.score:+8.3f}  {e.source} to {e.target}" for e in largest)
-        return "\n".join([f"{len(self):,} edges. The largest estimates:", *lines])
+    def _table(self) -> Table:
+        return largest_edges(f"{len(self):,} edges.", self._edges(self._order()[:10]))
 
     def _order(self) -> np.ndarray:
         return np.argsort(-np.abs(self.scores), None, "stable")[: len(self)]  # NaN comes last
@@ -81,7 +76,7 @@ class Edges(Tabular):
         return [Edge(self.sources[s], self.targets[t], float(self.scores[t, s])) for t, s in ends]
 
     def _columns(self) -> dict[str, Any]:
-        return dict(zip(Edge._fields, zip(*self._edges(self._order()), strict=True), strict=True))
+        return columns_of(self._edges(self._order()), Edge._fields)
 
 
 def edges(
@@ -99,47 +94,47 @@ def edges(
     """
     steps = checks.whole("steps", steps, 1, 1000)
     task = Task.of(model, clean, corrupt, answers, options)
-    experiment, wiring, runner = task.experiment(), task.wiring(), runner_of(model)
+    experiment, graph, runner = task.experiment(), task.graph(), runner_of(model)
     if experiment.metric.name == "kl" and steps == 1:
         raise InputError(f"{FLAT_KL} Use more steps than one.")
     largest = next(batches([max(map(len, task.clean))] * steps, int, ROW_WEIGHT))
-    inputs = runner.taps(reader.tap for reader in wiring.readers)
-    held = experiment.bytes_held(runner.taps(wiring.recorded), ROW_WEIGHT)
+    inputs = runner.taps(reader.tap for reader in graph.readers)
+    held = experiment.bytes_held(runner.taps(graph.recorded), ROW_WEIGHT)
     held += 3 * tap_bytes(model.config, inputs, largest[:1])  # the gradients' sums, and the writes
     check_backward_fits(runner, largest, inputs, held)
-    scores = np.zeros(wiring.exists.shape)
+    scores = np.zeros(graph.exists.shape)
     with progress_bar("Scoring edges", experiment.count, "prompt", options.get("progress")) as bar:
-        for pairs in experiment.groups(runner.taps(wiring.recorded), ROW_WEIGHT):
+        for pairs in experiment.groups(runner.taps(graph.recorded), ROW_WEIGHT):
             for pair in pairs:
-                wiring.check(pair.own.sequence.edits)
-                scores += _scores(experiment, wiring, pair, steps)
+                graph.check(pair.own.sequence.edits)
+                scores += _scores(experiment, graph, pair, steps)
                 bar.update()
     return Edges(
-        scores=np.where(wiring.exists, scores / experiment.count, np.nan).astype(np.float32),
-        sources=wiring.sources,
-        targets=wiring.targets,
+        scores=np.where(graph.exists, scores / experiment.count, np.nan).astype(np.float32),
+        sources=graph.sources,
+        targets=graph.targets,
         clean=float(experiment.clean_values.mean()),
         corrupt=float(experiment.corrupt_values.mean()),
         _task=task,
     )
 
 
-def _scores(experiment: Experiment, wiring: Wiring, pair: Pair, steps: int) -> Floats:
+def _scores(experiment: Experiment, graph: ComputationGraph, pair: Pair, steps: int) -> Floats:
     runner, base = experiment.runner, pair.own
-    taps = runner.taps(reader.tap for reader in wiring.readers)
+    taps = runner.taps(reader.tap for reader in graph.readers)
     clean, corrupt = base.values[_START], pair.donor[_START]
     points = (clean + (corrupt - clean) * (step / steps) for step in range(steps))
     objectives = (experiment.objective(base, [Replace(_START, point)]) for point in points)
     sums: dict[str, Any] = dict.fromkeys((tap.name for tap in taps), 0)
-    for batch in batches(objectives, lambda objective: len(objective.ids), ROW_WEIGHT):
+    for batch in batches(objectives, lambda objective: len(objective.prompt), ROW_WEIGHT):
         for found in differentiate(runner, batch, taps):
             for name in sums:
                 sums[name] += found.gradients[name]
         del found  # it is as large as the next pass
-    changes = wiring.writes(base.values) - wiring.writes(pair.donor)  # [source, pos, d_model]
-    changes[:, ~wiring.is_patched(base.ids)] = 0
-    scores = np.zeros(wiring.exists.shape, np.float32)
-    for reader in wiring.readers:
+    changes = graph.writes(base.values) - graph.writes(pair.donor)  # [source, pos, d_model]
+    changes[:, ~graph.is_patched(base.prompt)] = 0
+    scores = np.zeros(graph.exists.shape, np.float32)
+    for reader in graph.readers:
         total = sums[reader.tap].reshape(len(clean), -1, clean.shape[1])  # [pos, reader, d_model]
         products = np.tensordot(total, changes[: reader.sources], ((0, 2), (1, 2)))
         scores[reader.rows, : reader.sources] = products / steps

@@ -1,10 +1,10 @@
 """What `why` finds, as plain data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from ...core.weights import Floats
-from ...support.frames import Tabular
+from ...display.tabular import Tabular, columns_of
 from .components import BaselineKind, Component
 from .words import Word
 
@@ -40,30 +40,20 @@ class Explanation(Tabular):
     shares: Floats  # [pos]: estimates, by the gradient's length at each embedding. They sum to 1
     without_neurons: float  # the measured probability, with the neurons of `parts` all off
     skips_first: bool  # whether the first position, which is left out, holds a token of the text
-    quantity: str = "logprob"  # the metric's name
-    baseline: BaselineKind = "zero"
-    words: list[Word] = field(default_factory=list)  # in the prompt's order
-    because: Route | None = None  # if the baseline is a word's replacements
+    quantity: str  # the metric's name
+    baseline: BaselineKind
+    words: list[Word]  # in the prompt's order
+    because: Route | None  # if the baseline is a word's replacements
 
     def to_json(self) -> dict[str, Any]:
         """Plain lists and dicts. A link's ends are places in `parts` followed by `opposing`."""
         every = [*self.parts, *self.opposing]
-        names = (
-            "tokens",
-            "answer",
-            "wrong",
-            "metric",
-            "probability",
-            "without_neurons",
-            "quantity",
-            "baseline",
-        )
         links = [
             {"source": every.index(source), "target": every.index(target), "estimate": estimate}
             for source, target, estimate in self.links
         ]
         return {
-            **{name: getattr(self, name) for name in names},
+            **{own.name: getattr(self, own.name) for own in fields(Explanation)},
             "parts": [part.to_json() for part in self.parts],
             "opposing": [part.to_json() for part in self.opposing],
             "links": links,
@@ -73,20 +63,9 @@ class Explanation(Tabular):
         }
 
     def _columns(self) -> dict[str, Any]:
-        names = (
-            "kind",
-            "layer",
-            "index",
-            "pos",
-            "token",
-            "estimate",
-            "effect",
-            "probability",
-            "direct",
-        )
-        return {
-            name: [getattr(part, name) for part in (*self.parts, *self.opposing)] for name in names
-        }
+        place = ("kind", "layer", "index", "pos", "token")
+        measures = ("estimate", "effect", "probability", "direct")
+        return columns_of([*self.parts, *self.opposing], (*place, *measures))
 
 
 def metric_name(why: Explanation) -> str:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...core.weights import Floats
-from ..display.figures import BLUE, Result
+from ...display.figures import BLUE, Result
+from ...display.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,10 +32,8 @@ class FaithfulnessCurve(Result):
         """The integrated circuit-model distance: the area between the curve and 1. Lower is better."""
         return float(np.trapezoid(np.abs(1 - self.values), SHARES))
 
-    def __repr__(self) -> str:
-        rows = zip(SHARES, self.sizes, self.values, strict=True)
-        lines = (f"{share:6.1%} {size:9,} {value:13.2f}" for share, size, value in rows)
-        return "\n".join([self._title, " share     edges  faithfulness", *lines])
+    def _table(self) -> Table:
+        return Table.of(self._title, self._columns(), faithfulness=".2f", share=".1%", edges=",")
 
     @property
     def _title(self) -> str:

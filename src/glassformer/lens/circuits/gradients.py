@@ -8,9 +8,12 @@ from typing import Any, Literal, NoReturn, TypeAlias, Unpack
 import numpy as np
 
 from ...core.edits import Positions, edits_of_each
+from ...core.marks import EncodedPrompt
 from ...core.weights import Floats
+from ...display.grid import Grid
+from ...display.text import visible
 from ...engine.model import Model, PassOptions, Taps, reader_of, runner_of
-from ...engine.prompts import Prompt
+from ...engine.prompts.reader import Prompt
 from ...engine.results import Distribution
 from ...engine.running.backward import Objective, check_backward_fits, differentiate
 from ...engine.traces.recording import positions_in, side_of, trace_of, with_positions
@@ -19,9 +22,7 @@ from ...support import checks
 from ...support.errors import InputError
 from ...support.foreign import as_python
 from ...support.progress import progress_bar
-from ...text.display import visible
 from ..answers import Answers
-from ..display.grid import Grid
 from ..interventions.experiment import Corruption, Experiment, OneOrMore, PatchOptions
 from ..interventions.sites import Sites
 from ..interventions.sweep import Sweep
@@ -105,10 +106,8 @@ def saliency(
 
     For an encoder-decoder model, the tokens are those `of` the source, unless that is "target".
     """
-    has_encoder = runner_of(model).anatomy.has_encoder
-    of_source = (
-        checks.choice("of", of or "source", ("source", "target")) == "source" and has_encoder
-    )
+    wanted = checks.choice("of", of or "source", ("source", "target"))
+    of_source = wanted == "source" and model.config.kind == "encoder-decoder"
     tap = "encoder.embed" if of_source else "embed"
     is_signed = checks.choice("method", method, ("gradient_times_input", "norm")) != "norm"
     found = gradients(model, prompt, metric, tap, answers=answers, pos=pos, **options)
@@ -164,7 +163,7 @@ def attribution_patch(
 
 
 def _metric_and_reference(
-    model: Model, ids: list[int], metric: Any, answers: Any
+    model: Model, ids: EncodedPrompt, metric: Any, answers: Any
 ) -> tuple[Metric, Floats | None]:
     """The reference is the log-probabilities that KL is measured from."""
     if isinstance(metric, Distribution):

@@ -4,8 +4,8 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ...display.text import visible
 from ...support.checks import listing
-from ...text.display import visible
 from .components import Component
 from .explanation import Explanation, Route, metric_name
 

@@ -8,20 +8,20 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from ...core.capabilities import require_support
 from ...core.edits import Edit, Positions, edits_of_each, frozen
-from ...core.marks import marks_of
-from ...engine.marked_prompts import Prompts, Substring
+from ...core.marks import EncodedPrompt
+from ...display.graph import Drawn, Graph
 from ...engine.model import Model, PassOptions, reader_of, runner_of
 from ...engine.portable import is_portable
-from ...engine.prompts import Prompt
+from ...engine.prompts.marked import Prompts, Substring
+from ...engine.prompts.reader import Prompt
 from ...engine.traces.recording import positions_in
 from ...support import checks
 from ...support.errors import InputError
 from ...support.lazy import lazy
 from ...support.ranking import top_indices
-from ..answers import Answers, either_spelling, read_answers, spelled
-from ..arguments import Answer
-from ..display.graph import Drawn, Graph
+from ..answers import Answers, read_answers, spelled
 from ..interventions.experiment import Experiment, OneOrMore, PatchOptions, read_prompts
 from ..metrics import FLAT_KL, MetricChoice
 from . import baselines, story, why_display
@@ -67,7 +67,7 @@ class Why(Drawn, Explanation):
     def following(self, because: str | Substring | int) -> "Why":
         """The same prediction explained from this word, without measuring the words again."""
         ablator = Ablator(self._prediction.experiment())
-        word = _located(ablator.experiment.model, ablator.base.ids, because)
+        word = _located(ablator.experiment.model, ablator.base.prompt, because)
         return _required(_from_word(self._prediction, ablator, word))
 
     @property
@@ -104,10 +104,8 @@ class Why(Drawn, Explanation):
 def why(
     model: Model,
     prompt: Prompt,
-    answer: Answer | None = None,
-    wrong: Answer | None = None,
-    *,
     answers: Answers | None = None,
+    *,
     metric: MetricChoice | None = None,
     because: str | Substring | int | Literal[True] | None = None,
     baseline: Literal["mean", "zero"] | OneOrMore = "mean",
@@ -133,7 +131,7 @@ def why(
         parts: How many to ablate: half neurons, a quarter heads, and a quarter that oppose the
             answer. With a sparse autoencoder, as many features as heads are added.
     """
-    reader_of(model).require_decoder_only("why")
+    require_support(model.config, "why")
     if model.precision == "int8" and not is_portable(model):
         raise InputError(
             "why measures small effects, which int8's rounding changes. Load the model in f32 or f16."
@@ -148,9 +146,9 @@ def why(
     ids = reader_of(model).read(prompt, options)
     edits = frozen(runner_of(model).sequence(ids, edits_of_each(options.get("edits"))(0)).edits)
     word = None if because is None or because is True else _located(model, ids, because)
-    others = None if named else read_prompts(model, baseline, options)
-    answers = _with_default(model, ids, edits, either_spelling(answers, answer, wrong))
-    experiment, ablator = _experiment(model, ids, edits, answers, metric, named == "zero")
+    others = None if named else [other.ids for other in read_prompts(model, baseline, options)]
+    answers = _with_default(model, ids, edits, answers)
+    experiment, ablator = _experiment(model, ids, edits, answers, metric)
 
     attributions = Attributions.of(ablator.experiment, ablator.logprobs)
     everywhere = slice(min(1, len(ids) - 1), None)
@@ -159,10 +157,12 @@ def why(
     if because is not None:
         return _required(_from_word(shared, ablator, word or _suggested(shared, ablator)))
     if others:
-        return _explained(shared, ablator, baselines.prompts_baseline(model, others, ids, edits))
+        return _explained(
+            shared, ablator, baselines.prompts_baseline(model, others, ids.ids, edits)
+        )
     if named == "zero":
-        return _explained(shared, ablator, baselines.zero_baseline(model, ids))
-    return _explained(shared, ablator, baselines.mean_baseline(model, ids, edits))
+        return _explained(shared, ablator, baselines.zero_baseline(model, ids.ids))
+    return _explained(shared, ablator, baselines.mean_baseline(model, ids.ids, edits))
 
 
 def _required(found: Why | None) -> Why:
@@ -171,17 +171,17 @@ def _required(found: Why | None) -> Why:
     return found
 
 
-def _located(model: Model, ids: list[int], word: Any) -> list[int]:
+def _located(model: Model, ids: EncodedPrompt, word: Any) -> list[int]:
     """The positions of a substring, a mark or a position."""
-    if isinstance(word, str) and word not in marks_of(ids):
+    if isinstance(word, str) and word not in ids.marks:
         word = Substring(word, tokens="all")
     if isinstance(word, Substring):
-        (marked,) = Prompts([list(ids)], {"because": word})
+        (marked,) = Prompts([ids.ids], {"because": word})
         ids, word = reader_of(model).read(marked, {"bos": False}), "because"
     return positions_in(ids, word)
 
 
-def _with_default(model: Model, ids: list[int], edits: Sequence[Edit], answers: Any) -> Any:
+def _with_default(model: Model, ids: EncodedPrompt, edits: Sequence[Edit], answers: Any) -> Any:
     """The answers, with the model's top token for a right one that is left out."""
     right, wrong = answers if isinstance(answers, tuple) and len(answers) == 2 else (answers, None)
     if right is not None:
@@ -193,11 +193,10 @@ def _with_default(model: Model, ids: list[int], edits: Sequence[Edit], answers: 
 
 def _experiment(
     model: Model,
-    ids: list[int],
+    ids: EncodedPrompt,
     edits: Sequence[Edit],
     answers: Any,
     metric: MetricChoice | None,
-    is_zero: bool,
 ) -> tuple[Callable[[], Experiment], Ablator]:
     """A way to make the experiment again, which a pickle can hold, and its first run."""
     ((right, wrong),) = read_answers(model, answers, 1, True)
@@ -211,13 +210,8 @@ def _experiment(
     experiment = partial(Experiment, model, [ids], None, answers, read, **flags)
     ablator = Ablator(experiment())
     # Near 1, a log-probability has no room to move, and hardly a gradient.
-    if (
-        metric is None
-        and wrong is None
-        and not is_zero
-        and ablator.plain.probability > _NEARLY_CERTAIN
-    ):
-        return _experiment(model, ids, edits, answers, "log_odds", is_zero)
+    if metric is None and wrong is None and ablator.plain.probability > _NEARLY_CERTAIN:
+        return _experiment(model, ids, edits, answers, "log_odds")
     return experiment, ablator
 
 
@@ -225,14 +219,14 @@ def _words(ablator: Ablator, attributions: Attributions) -> list[Word]:
     lengths = np.linalg.norm(attributions.gradients["embed"], axis=-1)
     chosen = {*top_indices(lengths, MOST_WORDS), len(lengths) - 1}
     model = attributions.model
-    others = replacements(model, ablator.base.ids, chosen, baselines.own_text(model).common)
+    others = replacements(model, ablator.base.prompt.ids, chosen, baselines.own_text(model).common)
     swaps = {pos: [{pos: token} for token in tokens] for pos, tokens in others.items()}
     outcomes = iter(ablator.with_swaps(swap for own in swaps.values() for swap in own))
     return [_word(ablator, own, [next(outcomes) for _ in own]) for own in swaps.values()]
 
 
 def _word(ablator: Ablator, swaps: Sequence[dict[int, int]], outcomes: Sequence[Outcome]) -> Word:
-    model, ids = ablator.experiment.model, ablator.base.ids
+    model, ids = ablator.experiment.model, ablator.base.prompt.ids
     return Word(
         pos=max(swaps[0]),
         token=spelled(model, tuple(ids[position] for position in swaps[0])),
@@ -244,13 +238,17 @@ def _word(ablator: Ablator, swaps: Sequence[dict[int, int]], outcomes: Sequence[
 
 def _suggested(shared: _Prediction, ablator: Ablator) -> list[int]:
     common = baselines.own_text(ablator.experiment.model).common
-    position = suggested(shared.words, ablator.base.ids, common)
+    position = suggested(shared.words, ablator.base.prompt.ids, common)
     return [] if position is None else [position]
 
 
 def _from_word(shared: _Prediction, ablator: Ablator, word: Sequence[int]) -> Why | None:
     """Explains against the prompts in which the tokens at these positions are replaced."""
-    model, ids, edits = ablator.experiment.model, ablator.base.ids, ablator.base.sequence.edits
+    model, ids, edits = (
+        ablator.experiment.model,
+        ablator.base.prompt.ids,
+        ablator.base.sequence.edits,
+    )
     swaps, baseline = baselines.word_baseline(model, ids, edits, word)
     if baseline is None:
         return None
@@ -260,7 +258,11 @@ def _from_word(shared: _Prediction, ablator: Ablator, word: Sequence[int]) -> Wh
 def _explained(
     shared: _Prediction, ablator: Ablator, baseline: Baseline, word: Word | None = None
 ) -> Why:
-    attributions, model, ids = shared.attributions, ablator.experiment.model, ablator.base.ids
+    attributions, model, ids = (
+        shared.attributions,
+        ablator.experiment.model,
+        ablator.base.prompt.ids,
+    )
     quarter = shared.count // 4
     # At a replaced word itself, every part differs. Its route is in the heads that read it from afar.
     after = [position for position in shared.positions if word and position > word.pos]
@@ -276,7 +278,7 @@ def _explained(
     )
     places = list(dict.fromkeys([*leading, *against]))
     known, links = ablator.measured(attributions, baseline, places, with_links=True)
-    helps = {p: p in leading if baseline.kind == "zero" else known[p].effect > 0 for p in places}
+    helps = {p: known[p].effect > 0 for p in places}
     supporting = [known[place] for place in places if helps[place]]
     (without_neurons,) = ablator.without([part for part in supporting if part.kind == "neuron"])
     shares = np.linalg.norm(attributions.gradients["embed"], axis=-1)
@@ -312,7 +314,7 @@ def _route(ablator: Ablator, word: Word, parts: Sequence[Component]) -> Route:
     helping = sorted((part for part in parts if weight(part) > 0), key=weight, reverse=True)
     heads = [part for part in helping if part.kind == "head"][:_ROUTE_HEADS]
     heads = [part for part in heads if weight(part) > weight(heads[0]) / 5]
-    is_last = word.pos == len(ablator.base.ids) - 1
+    is_last = word.pos == len(ablator.base.prompt.ids) - 1
     neurons = [part for part in helping if part.kind != "head" and (is_last or part.pos > word.pos)]
     few, more = ablator.without(heads, [*heads, *neurons])
     return Route(word, heads, neurons, few.probability, more.probability)

@@ -1,14 +1,17 @@
 """`Why` as plain text, and as a graph over positions and layers."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
-from ...text.display import percent, visible
-from ..display.graph import Box, Graph, Label, Line, width_of
+from ...display.graph import Box, Graph, Label, Line, width_of
+from ...display.notebook import Shaded
+from ...display.table import Table
+from ...display.text import percent, visible
 from .components import Component
 from .explanation import Explanation, metric_name
+from .why_layout import lay_out
+from .words import Word
 
 _MOST_TOKENS = 24  # of a longer prompt, only those that have parts or a large effect are shown
 _WORDS_SHOWN = 6
@@ -22,37 +25,24 @@ def headline(why: Explanation) -> str:
 
 
 def text(why: Explanation) -> str:
-    words = [["word", "effect", "answer", "replaced by"]]
-    for word in sorted(why.words, key=lambda word: -word.effect)[:_WORDS_SHOWN]:
-        others = " ".join(map(_short, word.replacements))
-        words.append(
-            [
-                f"{_short(word.token)} ({word.pos})",
-                f"{word.effect:+.2f}",
-                percent(word.probability),
-                others,
-            ]
-        )
-    parts = [["part", "at", "effect", "direct", "answer", "reads", "promotes"]]
-    for part in (*_strongest(why.parts), *_strongest(why.opposing)):
-        source = visible(part.reads[0].label).replace("␣(", " (") if part.reads else ""
-        direct = f"{part.direct:+.2f}" if part.pos == len(why.tokens) - 1 else ""
-        numbers = [f"{part.effect:+.2f}", direct, percent(part.probability)]
-        source = source if part.kind == "head" else source.replace("␣", " ")
-        parts.append(
-            [part.label, f"{_short(part.token)} ({part.pos})", *numbers, source, _action(why, part)]
-        )
-    header, *lines = _aligned(parts, "<<>>><<")
+    words = sorted(why.words, key=lambda word: -word.effect)[:_WORDS_SHOWN]
+    of_words = Table("", ["word", "effect", "answer", "replaced by"], list(map(_word_row, words)))
+    rows = [_part_row(why, part) for part in (*_strongest(why.parts), *_strongest(why.opposing))]
+    names = ["part", "at", "effect", "direct", "answer", "reads", "promotes"]
+    header, *lines = Table("", names, rows).text().split("\n")
     count = sum(part.kind == "neuron" for part in why.parts)
-    by = "by estimate" if why.baseline == "zero" else "as measured"
     return "\n".join(
         [
             f"An effect is how far {metric_name(why)} falls. Each word is replaced by likely others:",
-            *_aligned(words, "<>><"),
+            of_words.text(),
             f"\nEach part is {_ablation(why)}:",
             header,
             *lines[: len(why.parts)],
-            *([f"Against the answer, {by}:", *lines[len(why.parts) :]] if why.opposing else []),
+            *(
+                ["Against the answer, as measured:", *lines[len(why.parts) :]]
+                if why.opposing
+                else []
+            ),
             f"\nWithout all {count} supporting neurons, the answer has {percent(why.without_neurons)}.",
             *_advice(why),
         ]
@@ -64,9 +54,23 @@ def _strongest(parts: list[Component]) -> list[Component]:
     return sorted(parts, key=lambda part: (part.kind != "head", -abs(part.effect)))
 
 
-def _aligned(rows: list[list[str]], sides: str) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in rows]
+def _word_row(word: Word) -> list[str | Shaded]:
+    numbers = (Shaded(text, 0) for text in (f"{word.effect:+.2f}", percent(word.probability)))
+    return [
+        f"{_short(word.token)} ({word.pos})",
+        *numbers,
+        " ".join(map(_short, word.replacements)),
+    ]
+
+
+def _part_row(why: Explanation, part: Component) -> list[str | Shaded]:
+    source = visible(part.reads[0].label).replace("␣(", " (") if part.reads else ""
+    source = source if part.kind == "head" else source.replace("␣", " ")
+    direct = f"{part.direct:+.2f}" if part.pos == len(why.tokens) - 1 else ""
+    numbers = (
+        Shaded(text, 0) for text in (f"{part.effect:+.2f}", direct, percent(part.probability))
+    )
+    return [part.label, f"{_short(part.token)} ({part.pos})", *numbers, source, _action(why, part)]
 
 
 def _action(why: Explanation, part: Component) -> str:
@@ -94,29 +98,19 @@ def _advice(why: Explanation) -> Iterator[str]:
 def graph(why: Explanation) -> Graph:
     """Its first boxes are the parts and then the opposing ones, in their order."""
     parts = [*why.parts, *why.opposing]
-    cells = defaultdict[tuple[tuple[int, bool], int], list[int]](list)
-    for number, part in enumerate(parts):
-        cells[(part.layer, part.kind != "head"), part.pos].append(number)
-    texts = [_lines(part) for part in parts]
-    widths = [width_of(lines) + _GAP for lines in texts]
+    lanes, depths, places = lay_out(parts, _shown(why))
     effects = {word.pos: word.effect for word in why.words}
-    tokens = {
-        pos: [_token(why, pos), f"{effects[pos]:+.2f}" if pos in effects else ""]
-        for pos in _shown(why)
-    }
-
-    spans: dict[int, float] = {}
-    centres, right = {}, float(_LEFT)
-    for pos, lines in tokens.items():
-        needs = [sum(widths[n] for n in own) for (_, at), own in cells.items() if at == pos]
+    tokens = {p: [_token(why, p), f"{effects[p]:+.2f}" if p in effects else ""] for p, _ in lanes}
+    pitch = max((width_of(_lines(part)) for part in parts), default=0) + _GAP
+    centres, swings, right = {}, {}, float(_LEFT)
+    for pos, abreast in lanes:
+        count = sum(part.pos == pos for part in parts)
         # Boxes above one another stand to the left and right in turn, so that lines pass between.
-        swing = _SWING if len(needs) > 2 else 0
-        width = spans[pos] = max([width_of(lines) + _GAP, *needs]) + swing
+        swings[pos] = _SWING if count > 2 else 0
+        width = max(width_of(tokens[pos]) + _GAP, abreast * pitch if count else 0) + swings[pos]
         centres[pos], right = right + width / 2, right + width
-    levels = sorted({level for level, _ in cells}, reverse=True)
-    heights = {level: _ROW * (row + 1.5) for row, level in enumerate(levels)}
-    bottom = _ROW * (len(levels) + 1.5)
-
+    bottom = _ROW * (len(depths) + 1.5)
+    heights = [bottom - _ROW * (row + 1) for row in range(len(depths))]
     notes = [
         f"Numbers are measured: how far {metric_name(why)} falls when a token is replaced,",
         f"or a part is {_ablation(why)}. Lines are estimates.",
@@ -124,19 +118,10 @@ def graph(why: Explanation) -> Graph:
     ]
     result = Graph(headline(why), notes, right + _GAP, bottom + _ROW / 2)
     peak = max((abs(part.effect) for part in parts), default=0) or 1
-    boxes = {}
-    for (level, pos), own in cells.items():
-        column = sorted(other for other, at in cells if at == pos)
-        needed = sum(widths[n] for n in own)
-        side = (-1) ** column.index(level) if len(column) > 2 else 0
-        x = centres[pos] - needed / 2 + side * (spans[pos] - needed) / 2
-        for n in own:
-            centre = x + widths[n] / 2
-            strength = parts[n].effect / peak
-            hint = _hint(why, parts[n])
-            boxes[n] = Box(centre, heights[level], widths[n] - _GAP, texts[n], strength, hint)
-            x += widths[n]
-    result.boxes = [boxes[number] for number in range(len(parts))]
+    for part, (_, row, offset) in zip(parts, places, strict=True):
+        x = centres[part.pos] + offset * pitch + (-1) ** row * swings[part.pos] / 2
+        lines, hint = _lines(part), _hint(why, part)
+        result.boxes.append(Box(x, heights[row], width_of(lines), lines, part.effect / peak, hint))
     for pos, lines in tokens.items():
         strength = effects.get(pos, 0) / (max(map(abs, effects.values()), default=0) or 1)
         result.boxes.append(
@@ -147,7 +132,8 @@ def graph(why: Explanation) -> Graph:
     result.width = max(result.width, result.boxes[-1].x + width_of(answer) / 2 + _GAP)
 
     result.labels = [
-        Label(8, y, f"{'MLP' if is_mlp else 'heads'} {n}") for (n, is_mlp), y in heights.items()
+        Label(8, y, f"{'MLP' if depth % 2 else 'heads'} {depth // 2}")
+        for depth, y in zip(depths, heights, strict=True)
     ]
     result.labels += [Label(8, bottom, "tokens"), Label(8, _ROW / 2, "answer")]
     strongest = max((abs(link.estimate) for link in why.links), default=1)
@@ -158,7 +144,7 @@ def graph(why: Explanation) -> Graph:
         )
     boxes_of_tokens = {pos: number for number, pos in enumerate(tokens, len(parts))}
     for number, part in enumerate(parts):
-        if part.source is not None and why.baseline != "zero":
+        if part.source is not None:
             hint = f"{part.label} reads {part.reads[0].label}"
             result.lines.append(
                 Line(boxes_of_tokens[part.source], number, part.effect / peak, hint)
@@ -181,8 +167,7 @@ def _shown(why: Explanation) -> list[int]:
     if count <= _MOST_TOKENS:
         return list(range(count))
     largest = [word.pos for word in sorted(why.words, key=lambda word: -word.effect)[:8]]
-    ends = (end for part in (*why.parts, *why.opposing) for end in (part.pos, part.source))
-    return sorted({*largest, *(end for end in ends if end is not None), count - 1})
+    return [*largest, count - 1]
 
 
 def _lines(part: Component) -> list[str]:

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from ...checkpoints.tensors import save_tensors
 from ...core.weights import Floats, Ints
+from ...display import notebook
+from ...display.table import Table
+from ...display.tabular import Tabular, columns_of
+from ...display.text import sanitized
 from ...support import checks
-from ...support.frames import Tabular
-from ...text import notebook
-from ...text.display import inert
-from ...text.tokenizer import spell
+from ...tokenizers.tokenizer import spell
 
 KEY, VERSION = "glassformer.harvest", 1  # of the file's metadata
 BEFORE, AFTER = 24, 7  # tokens that are kept around the peak
@@ -38,7 +39,7 @@ class Passage:
 
     def __str__(self) -> str:
         before, after = "".join(self.tokens[: self.peak]), "".join(self.tokens[self.peak + 1 :])
-        line = inert(f"{before[-60:]}[{self.token}]{after[:20]}")
+        line = sanitized(f"{before[-60:]}[{self.token}]{after[:20]}")
         return f"{self.value:7.2f}  " + line.replace("\n", "⏎")
 
 
@@ -105,14 +106,16 @@ class TopExamples(Tabular):
         tensors |= {"ids": self._ids, "values": self._values}
         save_tensors(path, tensors, {KEY: json.dumps(description)})
 
-    def __repr__(self) -> str:
+    def _table(self) -> Table:
         count = self.description["tokens"]
-        return f"<TopExamples of {len(self):,} units of {self.tap}, from {count:,} tokens>"
+        return Table(
+            f"<TopExamples of {len(self):,} units of {self.tap}, from {count:,} tokens>", (), ()
+        )
 
     def _columns(self) -> dict[str, Any]:
         rows = [(unit, rank, p) for unit, own in enumerate(self) for rank, p in enumerate(own, 1)]
         fields = ("value", "document", "position", "token", "text")
-        columns = {name: [getattr(passage, name) for _, _, passage in rows] for name in fields}
+        columns = columns_of([passage for *_, passage in rows], fields)
         return {"unit": [row[0] for row in rows], "rank": [row[1] for row in rows], **columns}
 
 

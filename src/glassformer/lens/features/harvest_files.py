@@ -14,12 +14,12 @@ import numpy as np
 
 from ...core.weights import Floats, Ints
 from ...engine.model import Model
+from ...io.text_files import opened
+from ...io.writing import replacing
 from ...support import checks
 from ...support.errors import InputError
-from ...support.files import replacing
 from ...support.progress import progress_bar
 from ...tables.options import ReadingOptions
-from ...text.files import opened
 from .examples import KEY, VERSION, TopExamples, is_consistent
 from .harvesting import Harvester, HarvestOptions, Window, select_examples
 

@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 
+from ...core.capabilities import require_support
 from ...core.edits import Edit, checked_edits
 from ...core.weights import Floats
+from ...display.text import quantity
 from ...engine.model import Model, reader_of, runner_of
 from ...engine.running.batching import batches
 from ...support import checks, machine
 from ...support.errors import InputError
 from ...support.foreign import as_list, is_list
 from ...support.progress import progress_bar
-from ...text.display import quantity
-from ...text.tokenizer import checked_text
+from ...tokenizers.tokenizer import checked_text
 from .examples import AFTER, BEFORE, SPAN, TopExamples
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Window(NamedTuple):
 
 class Harvester:
     def __init__(self, model: Model, tap: str, options: HarvestOptions) -> None:
-        reader_of(model).require_decoder_only("harvest")
+        require_support(model.config, "harvest")
         self.model, self._runner, self._reader = model, runner_of(model), reader_of(model)
         taps = self._runner.taps(tap)
         if len(taps) != 1 or "key" in taps[0].axes:

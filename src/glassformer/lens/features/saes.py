@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Unpack
 
-from ...engine.attached_sae import sae_fit
 from ...engine.model import Model, reader_of, runner_of
-from ...engine.prompts import Prompt, PromptOptions
+from ...engine.prompts.reader import Prompt, PromptOptions
+from ...engine.sae.attaching import sae_fit
 from ...support import checks
 from ...support.errors import InputError
 

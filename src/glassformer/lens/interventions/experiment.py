@@ -1,7 +1,7 @@
 """The clean prompts, corrupt prompts and metric of an experiment, with their baseline runs."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
@@ -10,13 +10,13 @@ import numpy as np
 from ...backends.numpy import NumpyOps
 from ...core.config import cache_bytes_per_token
 from ...core.edits import Edit, EditsOfEach, Positions, checked_selection, edits_of_each
-from ...core.marks import MarkedIds, marks_of, source_of
+from ...core.marks import EncodedPrompt
 from ...core.taps import Tap
 from ...core.weights import Floats
 from ...engine.model import Model, PassOptions, reader_of, runner_of
-from ...engine.prompts import Prompt, PromptOptions, Seq2Seq, about_prompt
+from ...engine.prompts.reader import Prompt, PromptOptions, Seq2Seq, about_prompt
 from ...engine.running.backward import Objective
-from ...engine.running.batching import ROWS_PER_PASS, batches, resumed_rows, rows_of
+from ...engine.running.batching import ROWS_PER_PASS, batches, resumed_rows
 from ...engine.running.memory import bytes_needed, refuse_beyond_memory
 from ...engine.traces.recording import positions_in
 from ...support import checks
@@ -24,7 +24,7 @@ from ...support.errors import InputError
 from ...support.foreign import as_list, as_python, is_list
 from ..metrics import Metric, MetricChoice
 from .means import Means, replacements
-from .trials import Base, Trial, TrialRunner, run_bases
+from .patched_runs import BaseRun, PatchedRun, PatchRunner, run_bases
 
 OneOrMore: TypeAlias = Prompt | Sequence[Prompt]
 Corruption: TypeAlias = OneOrMore | EditsOfEach | Means
@@ -42,7 +42,6 @@ class EdgeOptions(SweepOptions, total=False):
 
 class PatchOptions(EdgeOptions, total=False):
     by: By | None
-    by_position: bool
     direction: Literal["denoise", "noise"]
     normalize: bool
 
@@ -51,7 +50,7 @@ class PatchOptions(EdgeOptions, total=False):
 class Side:
     """The clean runs, or the corrupt ones."""
 
-    texts: list[list[int]]
+    texts: list[EncodedPrompt]
     edits: Callable[[int], Sequence[Edit]]
 
 
@@ -59,12 +58,12 @@ class Side:
 class Pair:
     """A run that gets patched, and the values that its patches come from."""
 
-    own: Base
+    own: BaseRun
     donor: Mapping[str, Floats]
 
 
 class Experiment:
-    """Runs baselines and trials. With no `corrupt`, there are only clean runs, and no donors."""
+    """Runs baselines and runs. With no `corrupt`, there are only clean runs, and no donors."""
 
     def __init__(
         self,
@@ -84,7 +83,7 @@ class Experiment:
         # The positions that line up, where they need not be the same in both prompts.
         self._shared = options.get("pos")
         if self._shared is None and options.get("by") == "mark":
-            self._shared = list(marks_of(self.clean.texts[0])) or None
+            self._shared = list(self.clean.texts[0].marks) or None
         self.corrupt = None if corrupt is None else self._corrupted(corrupt, options)
         self.count = len(self.clean.texts)
         choice = options.get("metric", "logit_difference")
@@ -93,7 +92,7 @@ class Experiment:
         self.corrupt_values = self.clean_values.copy()
         self.references: dict[int, np.ndarray] = {}  # the clean log-probabilities, for KL
         self._gives_tensors = is_differentiated and not self.metric.name
-        self._trials = TrialRunner(self.runner, self.metric.tokens, self.metric.continuations)
+        self._patcher = PatchRunner(self.runner, self.metric.tokens, self.metric.continuations)
 
     @property
     def baselines(self) -> Floats:
@@ -101,7 +100,7 @@ class Experiment:
         return self.corrupt_values if self.denoises else self.clean_values
 
     @property
-    def patched(self) -> list[list[int]]:
+    def patched(self) -> list[EncodedPrompt]:
         """The prompts whose runs are patched."""
         return (self.corrupt if self.corrupt and self.denoises else self.clean).texts
 
@@ -112,55 +111,55 @@ class Experiment:
         for indices in self._grouped(weight):
             self.references.clear()
             clean = self._bases(self.clean, indices, taps)
-            for trial, logits in self._trials.run(map(Trial, clean)):
+            for run, logits in self._patcher.run(map(PatchedRun, clean)):
                 if self.metric.name == "kl":
-                    self.references[trial.base.index] = NumpyOps().log_softmax(logits.astype(float))
-                self.clean_values[trial.base.index] = self.measure(trial, logits)
+                    self.references[run.base.index] = NumpyOps().log_softmax(logits.astype(float))
+                self.clean_values[run.base.index] = self.measure(run, logits)
             if self.corrupt is None:
                 yield [Pair(base, {}) for base in clean]
                 continue
             corrupt = self._bases(self.corrupt, indices, taps)
-            for trial, value in self.run(map(Trial, corrupt)):
-                self.corrupt_values[trial.base.index] = value
+            for run, value in self.run(map(PatchedRun, corrupt)):
+                self.corrupt_values[run.base.index] = value
             own, donors = (corrupt, clean) if self.denoises else (clean, corrupt)
             yield list(map(self._pair, own, donors))
 
     def largest_group(self, weight: int = 1) -> list[int]:
         """Its prompts' lengths."""
-        groups = ([rows_of(self.clean.texts[i]) for i in group] for group in self._grouped(weight))
+        groups = ([self.clean.texts[i].rows for i in group] for group in self._grouped(weight))
         return max(groups, key=lambda lengths: sum(length**2 for length in lengths))
 
     def bytes_held(self, taps: Sequence[Tap], weight: int = 1) -> int:
-        """The peak of `groups`: each run's taps, KV cache and streams, and the trials' copies."""
+        """The peak of `groups`: each run's taps, KV cache and streams, and the runs' copies."""
         config, lengths = self.model.config, self.largest_group(weight)
         sides = 1 if self.corrupt is None else 2
         # A group lives until the next is made.
         lengths *= sides * min(2, len(self._grouped(weight)))
         per_token = cache_bytes_per_token(config) + 4 * config.d_model * (config.n_layers + 1)
-        trials = bytes_needed(config, (), [ROWS_PER_PASS // weight])
-        return bytes_needed(config, taps, lengths) + per_token * sum(lengths) + trials
+        runs = bytes_needed(config, (), [ROWS_PER_PASS // weight])
+        return bytes_needed(config, taps, lengths) + per_token * sum(lengths) + runs
 
     def _grouped(self, weight: int) -> list[list[int]]:
         texts = self.clean.texts
-        return list(batches(range(self.count), lambda i: resumed_rows(rows_of(texts[i])), weight))
+        return list(batches(range(self.count), lambda i: resumed_rows(texts[i].rows), weight))
 
-    def run(self, trials: Iterable[Trial]) -> Iterator[tuple[Trial, float]]:
-        """Run trials of the current group. Yields each with its metric, in any order."""
-        return ((trial, self.measure(trial, logits)) for trial, logits in self._trials.run(trials))
+    def run(self, runs: Iterable[PatchedRun]) -> Iterator[tuple[PatchedRun, float]]:
+        """Run runs of the current group. Yields each with its metric, in any order."""
+        return ((run, self.measure(run, logits)) for run, logits in self._patcher.run(runs))
 
-    def objective(self, base: Base, edits: Sequence[Edit] = ()) -> Objective:
+    def objective(self, base: BaseRun, edits: Sequence[Edit] = ()) -> Objective:
         """The metric of a run in the current group, with extra edits, ready to differentiate."""
         metric = partial(self.metric, index=base.index, reference=self.references.get(base.index))
-        return Objective(base.ids, [*base.sequence.edits, *edits], metric)
+        return Objective(base.prompt, [*base.sequence.edits, *edits], metric)
 
-    def measure(self, trial: Trial, logits: Floats) -> float:
-        index = trial.base.index
+    def measure(self, run: PatchedRun, logits: Floats) -> float:
+        index = run.base.index
         given = self.runner.ops.array(logits) if self._gives_tensors else logits
         return self.metric.measure(given, index, self.references.get(index))
 
-    def _pair(self, own: Base, donor: Base) -> Pair:
+    def _pair(self, own: BaseRun, donor: BaseRun) -> Pair:
         """A donor of another layout gives only its shared positions, moved to where they belong."""
-        if _has_same_layout(own.ids, donor.ids):
+        if _has_same_layout(own.prompt, donor.prompt):
             return Pair(own, donor.values)
         moved = {name: value.copy() for name, value in own.values.items()}
         for name, value in moved.items():
@@ -169,11 +168,11 @@ class Experiment:
                 continue
             if "key" in self.model.taps[name].axes:
                 raise InputError(f"{name} can be patched only between prompts of one length.")
-            rows = donor.values[name][positions_in(donor.ids, self._shared)]
-            value[positions_in(own.ids, self._shared)] = rows
+            rows = donor.values[name][positions_in(donor.prompt, self._shared)]
+            value[positions_in(own.prompt, self._shared)] = rows
         return Pair(own, moved)
 
-    def _bases(self, side: Side, indices: Sequence[int], taps: Sequence[Tap]) -> list[Base]:
+    def _bases(self, side: Side, indices: Sequence[int], taps: Sequence[Tap]) -> list[BaseRun]:
         sequences = []
         for index in indices:
             with about_prompt(index, self.count):
@@ -193,15 +192,15 @@ class Experiment:
             if len(corrupt) != len(cleans) and len(set(corrupt.groups)) > 1:
                 raise InputError("Means of several groups need a prompt for each clean one.")
             corrupt = partial(replacements, corrupt)
-        if not (callable(corrupt) or isinstance(corrupt, Edit | str | Seq2Seq)):
+        if not (callable(corrupt) or isinstance(corrupt, Edit | str | Seq2Seq | EncodedPrompt)):
             corrupt = as_list(corrupt, "a list of corrupt prompts, or of edits")
         is_listed = isinstance(corrupt, list) and not any(isinstance(c, Edit) for c in corrupt)
-        if not is_listed and not isinstance(corrupt, str | Seq2Seq):
+        if not is_listed and not isinstance(corrupt, str | Seq2Seq | EncodedPrompt):
             more = edits_of_each(corrupt)
             return Side(cleans, lambda index: [*background(index), *more(index)])
         return Side(self._aligned(read_prompts(self.model, corrupt, reading)), background)
 
-    def _aligned(self, corrupts: list[list[int]]) -> list[list[int]]:
+    def _aligned(self, corrupts: list[EncodedPrompt]) -> list[EncodedPrompt]:
         """Check that positions match, and give each corrupt prompt its clean prompt's marks."""
         cleans = self.clean.texts
         if len(cleans) != len(corrupts):
@@ -210,20 +209,17 @@ class Experiment:
                 "needs as many of each, and at least one."
             )
         for number, (a, b) in enumerate(zip(cleans, corrupts, strict=True)):
-            if len(source_of(a)) != len(source_of(b)):
+            if len(a.source) != len(b.source):
                 raise InputError(
-                    f"The source of clean prompt {number} has {len(source_of(a))} tokens, and that of "
-                    f"its corrupt one {len(source_of(b))}. They need as many."
+                    f"The source of clean prompt {number} has {len(a.source)} tokens, and that of "
+                    f"its corrupt one {len(b.source)}. They need as many."
                 )
             if not _has_same_layout(a, b):
                 self._check_shared(number, a, b)
         pairs = zip(cleans, corrupts, strict=True)
-        return [
-            MarkedIds(b, marks_of(a), source_of(b)) if _has_same_layout(a, b) else b
-            for a, b in pairs
-        ]
+        return [replace(b, marks=a.marks) if _has_same_layout(a, b) else b for a, b in pairs]
 
-    def _check_shared(self, number: int, clean: list[int], corrupt: list[int]) -> None:
+    def _check_shared(self, number: int, clean: EncodedPrompt, corrupt: EncodedPrompt) -> None:
         if _is_relative(checked_selection("pos", self._shared)):
             with about_prompt(number, len(self.clean.texts)):
                 counts = [len(positions_in(ids, self._shared)) for ids in (clean, corrupt)]
@@ -235,21 +231,21 @@ class Experiment:
         advice = "Or patch only positions that both have: pos=-1, or a mark of both."
         if len(clean) != len(corrupt):
             spell = self.model.tokenizer.token_text
-            first, second = ("|".join(map(spell, ids[:40])) for ids in (clean, corrupt))
+            first, second = ("|".join(map(spell, ids.ids[:40])) for ids in (clean, corrupt))
             raise InputError(
                 f"Clean prompt {number} has {len(clean)} tokens and its corrupt one has "
                 f"{len(corrupt)}. They must be of equal length, so that positions line up: {first!r} "
                 f"against {second!r}. {advice}"
             )
-        name, _ = min(marks_of(corrupt).items() - marks_of(clean).items(), key=str)
+        name, _ = min(corrupt.marks.items() - clean.marks.items(), key=str)
         raise InputError(
             f"The mark {name!r} of corrupt prompt {number} is not in the same place in its clean one. "
             f"Mark only the clean prompts. {advice}"
         )
 
 
-def _has_same_layout(first: list[int], second: list[int]) -> bool:
-    return len(first) == len(second) and marks_of(second).items() <= marks_of(first).items()
+def _has_same_layout(first: EncodedPrompt, second: EncodedPrompt) -> bool:
+    return len(first) == len(second) and second.marks.items() <= first.marks.items()
 
 
 def _is_relative(selection: Any) -> bool:
@@ -260,9 +256,9 @@ def _is_relative(selection: Any) -> bool:
     return all(isinstance(part, str) or (part is not None and part < 0) for part in parts)
 
 
-def read_prompts(model: Model, prompts: Any, reading: PromptOptions) -> list[list[int]]:
+def read_prompts(model: Model, prompts: Any, reading: PromptOptions) -> list[EncodedPrompt]:
     """Tokenize a list of prompts, or a single prompt, which may itself be a list of ids."""
-    if isinstance(prompts, str | MarkedIds | Seq2Seq):
+    if isinstance(prompts, str | EncodedPrompt | Seq2Seq):
         prompts = [prompts]
     listed = list(map(as_python, as_list(prompts, "a list of prompts")))
     if not listed:

@@ -7,10 +7,11 @@ from typing import Unpack
 
 import numpy as np
 
+from ...core.capabilities import require_support
 from ...core.edits import Positions, Replace, edits_of_each
 from ...core.weights import Floats
 from ...engine.model import Model, PassOptions, Taps, reader_of, runner_of
-from ...engine.prompts import Prompt, about_prompt
+from ...engine.prompts.reader import Prompt, about_prompt
 from ...engine.running.batching import batches
 from ...engine.running.memory import check_fits
 from ...engine.traces.recording import positions_in
@@ -51,7 +52,7 @@ def means(
 
     With `pos`, such as -1 or a mark, only those positions are kept, so the prompts' lengths may differ.
     """
-    reader_of(model).require_decoder_only("means")
+    require_support(model.config, "means")
     checks.keywords(options, PassOptions)
     runner, edits = runner_of(model), edits_of_each(options.get("edits"))
     texts, record = reader_of(model).read_many(prompts, options), runner.taps(taps)

@@ -5,9 +5,10 @@ from typing import Any, Literal, Unpack, cast
 
 import numpy as np
 
+from ...core.capabilities import require_support
 from ...core.edits import Edit, Replace, selected
 from ...core.taps import Tap
-from ...engine.model import Model, reader_of, runner_of
+from ...engine.model import Model, runner_of
 from ...support import checks
 from ...support.errors import InputError
 from ...support.foreign import as_python, is_list
@@ -15,9 +16,9 @@ from ...support.progress import progress_bar
 from ..answers import Answers
 from ..arguments import index
 from .experiment import Corruption, Experiment, OneOrMore, Pair, PatchOptions
+from .patched_runs import PatchedRun
 from .sites import Sites
 from .sweep import Sweep
-from .trials import Trial
 
 
 def patch(
@@ -40,7 +41,6 @@ def patch(
 
     Keyword Args:
         by (str): The columns: "head", "neuron", "feature", "position" or "mark".
-        by_position (bool): The same as by="position".
         pos (Positions): Patch only these positions or marks.
         metric (MetricChoice): As for `sweep`. "kl" is measured from the clean run.
         direction (str): "noise" patches the clean runs from the corrupt ones instead.
@@ -50,9 +50,9 @@ def patch(
     experiment = Experiment(model, clean, corrupt, answers, options, takes_phrases=True)
     sites = Sites.checked(experiment, over, options)
 
-    def row(pairs: list[Pair], tap: Tap) -> Iterator[tuple[Trial, float]]:
+    def row(pairs: list[Pair], tap: Tap) -> Iterator[tuple[PatchedRun, float]]:
         return experiment.run(
-            Trial(pair.own, [edit], cell=column)
+            PatchedRun(pair.own, [edit], cell=column)
             for pair in pairs
             for column, edit in enumerate(sites.patches(pair, tap))
             if edit
@@ -83,43 +83,45 @@ def path_patch(
         into: Whether the receiving heads' queries, keys or values are patched.
         through_mlps: Whether the MLPs on the way are recomputed. Otherwise they are frozen too.
     """
-    reader_of(model).require_decoder_only("path_patch")
+    require_support(model.config, "path_patch")
     runner = runner_of(model)
     receivers, target = _receivers(model, to, checks.choice("into", into, ("q", "k", "v")))
     experiment = Experiment(model, clean, corrupt, answers, options)
     sites = Sites.checked(experiment, over, options)
-    order = {name: place for place, name in enumerate(runner.anatomy.taps)}
+    order = {name: place for place, name in enumerate(runner.architecture.taps)}
     end = max(map(order.__getitem__, receivers), default=len(order))  # the last receiver
     freezable = runner.taps(["*.attn.z"] if through_mlps else ["*.attn.z", "*.mlp_out"])
 
-    def send(pair: Pair, tap: Tap) -> Iterator[Trial]:
+    def send(pair: Pair, tap: Tap) -> Iterator[PatchedRun]:
         later = [t for t in freezable if order[tap.name] < order[t.name] < end]
         frozen = [t for t in later if not _is_output_of(t, tap)]
         # With attention frozen, nothing moves between positions, so only the last reaches the logits.
         attention_frozen = all(t in frozen for t in later if t.name.endswith(".z"))
         is_local = attention_frozen and not receivers
-        patches = sites.patches(pair, tap, len(pair.own.ids) - 1 if is_local else 0)
+        patches = sites.patches(pair, tap, len(pair.own.prompt) - 1 if is_local else 0)
         freezes = [Replace(t.name, pair.own.values[t.name]) for t in frozen]
-        record = [runner.anatomy.taps[name] for name in receivers if order[name] > order[tap.name]]
+        record = [
+            runner.architecture.taps[name] for name in receivers if order[name] > order[tap.name]
+        ]
         for column, edit in enumerate(patches):
             if edit:
                 onward = slice(min(cast("Sequence[int]", edit.pos)), None)
                 held = [selected(freeze, pos=onward) for freeze in freezes]
-                yield Trial(pair.own, [edit, *held], record, column)
+                yield PatchedRun(pair.own, [edit, *held], record, column)
 
-    def receive(sent: Trial) -> Trial:
+    def receive(sent: PatchedRun) -> PatchedRun:
         arrived: list[Edit] = []
         for name, value in sent.recorded.items():
             heads = receivers[name]
             received = value[:, heads] if heads else value
             arrived.append(Replace(name, received, head=heads, pos=slice(sent.start, None)))
-        return Trial(sent.base, arrived, cell=sent.cell)
+        return PatchedRun(sent.base, arrived, cell=sent.cell)
 
-    def row(pairs: list[Pair], tap: Tap) -> Iterator[tuple[Trial, float]]:
+    def row(pairs: list[Pair], tap: Tap) -> Iterator[tuple[PatchedRun, float]]:
         if order[tap.name] >= end:
             return iter(())
-        sent = experiment.run(trial for pair in pairs for trial in send(pair, tap))
-        return experiment.run(receive(trial) for trial, _ in sent) if receivers else sent
+        sent = experiment.run(run for pair in pairs for run in send(pair, tap))
+        return experiment.run(receive(run) for run, _ in sent) if receivers else sent
 
     title = f"Paths from {sites.subject} to the {target}"
     return _sweep(sites, [*sites.taps, *freezable], row, title, options)
@@ -128,11 +130,11 @@ def path_patch(
 def _sweep(
     sites: Sites,
     record: Sequence[Tap],
-    row: Callable[[list[Pair], Tap], Iterator[tuple[Trial, float]]],
+    row: Callable[[list[Pair], Tap], Iterator[tuple[PatchedRun, float]]],
     title: str,
     options: PatchOptions,
 ) -> Sweep:
-    """Fill the grid row by row. A cell that has no trial keeps its prompt's baseline."""
+    """Fill the grid row by row. A cell that has no run keeps its prompt's baseline."""
     experiment = sites.experiment
     values = np.empty(sites.shape, np.float32)
     rows = experiment.count * len(sites.taps)
@@ -141,8 +143,8 @@ def _sweep(
             for pair in pairs:
                 values[pair.own.index] = experiment.baselines[pair.own.index]
             for number, tap in enumerate(sites.taps):
-                for trial, value in row(pairs, tap):
-                    values[trial.base.index, number, trial.cell] = value
+                for run, value in row(pairs, tap):
+                    values[run.base.index, number, run.cell] = value
                 bar.update(len(pairs))
     return sites.result(values, title, options)
 

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from ...core.edits import Positions, Replace, selected
-from ...core.marks import MASK, marks_of, source_of
+from ...core.marks import MASK, encoded
 from ...core.taps import Tap
 from ...core.weights import Floats
-from ...engine.prompts import about_prompt
+from ...display.grid import numbered
+from ...display.text import visible
+from ...engine.prompts.reader import about_prompt
 from ...engine.traces.recording import positions_in, side_of
 from ...support import checks
 from ...support.errors import InputError, MissingNameError
-from ...text.display import visible
-from ..display.grid import numbered
 from .experiment import Experiment, Pair, PatchOptions
 from .sweep import Sweep, mean_over_prompts
 
@@ -41,19 +41,15 @@ class Sites:
     @staticmethod
     def checked(experiment: Experiment, over: str, options: PatchOptions) -> "Sites":
         checks.keywords(options, PatchOptions)
-        by: str | None = options.get("by")
-        by_position = options.get("by_position")
         if experiment.corrupt is None:
             raise InputError("Patching needs corrupt prompts, edits or means.")
-        if by_position and (over == "heads" or by not in (None, "position")):
-            raise InputError("by_position goes with over='attention' or 'mlp', not with 'heads'.")
         name, usual, subject = _PRESETS.get(over, (over, None, over))
-        by = "position" if by_position else by or usual
+        by = options.get("by") or usual
         if by is not None:
             checks.choice("by", by, (*_AXES, "position", "mark"))
         taps, pos = _taps(experiment, name), options.get("pos")
         selections = {tap.in_source: pos for tap in taps}
-        if over in _PRESETS and experiment.runner.anatomy.has_encoder:
+        if over in _PRESETS and experiment.patched[0].source:
             taps = _of_both_stacks(experiment, name, by)
             selections = {False: pos, True: None}
         else:
@@ -164,12 +160,12 @@ def _positions(experiment: Experiment, in_source: bool, pos: Positions) -> list[
     positions = []
     for index, ids in enumerate(experiment.patched):
         with about_prompt(index, experiment.count):
-            own = sorted(set(positions_in(source_of(ids) if in_source else ids, pos)))
-            if MASK in marks_of(ids) and own == [len(ids) - 1]:
+            own = sorted(set(positions_in(encoded(ids.source) if in_source else ids, pos)))
+            if MASK in ids.marks and own == [len(ids) - 1]:
                 raise InputError(
-                    f"pos={pos!r} is the {experiment.model.tokenizer.token_text(ids[-1])} that ends "
-                    f"the prompt, and a masked model predicts at its mask. Use pos={MASK!r}, or "
-                    "by='position' to see every position."
+                    f"pos={pos!r} is the {experiment.model.tokenizer.token_text(ids.ids[-1])} that "
+                    f"ends the prompt, and a masked model predicts at its mask. Use pos={MASK!r}, "
+                    "or by='position' to see every position."
                 )
             positions.append(own)
     return positions
@@ -180,9 +176,9 @@ def _columns(experiment: Experiment, taps: list[Tap], by: str | None) -> list[st
     if by is None:
         return ["all positions"]
     if by == "mark":
-        if not marks_of(texts[0]):
+        if not texts[0].marks:
             raise InputError("by='mark' needs prompts with marks: gf.Prompts(texts, marks={...}).")
-        return list(marks_of(texts[0]))
+        return list(texts[0].marks)
     if by == "position":
         lengths = sorted(set(map(len, texts)))
         if len(lengths) > 1:
@@ -190,7 +186,7 @@ def _columns(experiment: Experiment, taps: list[Tap], by: str | None) -> list[st
                 f"A sweep by position needs prompts of one length, and these have from {lengths[0]} "
                 f"to {lengths[-1]} tokens. Sweep each length by itself, or use by='mark'."
             )
-        return [visible(experiment.model.tokenizer.token_text(token)) for token in texts[0]]
+        return [visible(experiment.model.tokenizer.token_text(token)) for token in texts[0].ids]
     shapes = [dict(zip(t.axes, t.shape(experiment.model.config, 1), strict=True)) for t in taps]
     sizes = {shape.get(_AXES[by], 0) for shape in shapes}
     if 0 in sizes or len(sizes) > 1:

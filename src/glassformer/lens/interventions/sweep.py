@@ -9,18 +9,18 @@ import numpy as np
 
 from ...core.edits import EditsOfEach, edits_of_each
 from ...core.weights import Floats
+from ...display.grid import Grid
+from ...display.tabular import Library, data_frame
+from ...display.text import visible
 from ...engine.model import Model
-from ...engine.prompts import about_prompt
+from ...engine.prompts.reader import about_prompt
 from ...support import checks
 from ...support.errors import InputError, MissingNameError
-from ...support.frames import Library, data_frame
 from ...support.progress import progress_bar
-from ...text.display import visible
 from ..answers import Answers
-from ..display.grid import Grid
 from ..metrics import MetricChoice
 from .experiment import Experiment, OneOrMore, Pair, PatchOptions, SweepOptions
-from .trials import Trial
+from .patched_runs import PatchedRun
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -94,15 +94,15 @@ def sweep(
         with about_prompt(0, experiment.count):
             experiment.runner.sequence(experiment.clean.texts[0], own(0))
 
-    def trials(pairs: list[Pair]) -> Iterator[Trial]:
+    def runs(pairs: list[Pair]) -> Iterator[PatchedRun]:
         for cell, own in enumerate(edits_of_cells):
-            yield from (Trial(pair.own, own(pair.own.index), cell=cell) for pair in pairs)
+            yield from (PatchedRun(pair.own, own(pair.own.index), cell=cell) for pair in pairs)
 
     values = np.empty((experiment.count, len(cells)), np.float32)
     with progress_bar("Sweeping", values.size, "run", options.get("progress")) as bar:
         for pairs in experiment.groups():
-            for trial, value in experiment.run(trials(pairs)):
-                values[trial.base.index, trial.cell] = value
+            for run, value in experiment.run(runs(pairs)):
+                values[run.base.index, run.cell] = value
                 bar.update()
     clean = float(experiment.clean_values.mean())
     return Sweep(

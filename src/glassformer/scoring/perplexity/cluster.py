@@ -14,7 +14,7 @@ from ...engine.model import Model, runner_of
 from ...support.errors import GlassformerError, InputError
 from ...support.extras import require
 from ...support.machine import usable_cores
-from ..reading.windows import Scorer, Window
+from ..predictors.windows import Scorer, Window
 from ..record import fingerprint
 
 Work: TypeAlias = Callable[[Model, Sequence[Window]], list[float]]

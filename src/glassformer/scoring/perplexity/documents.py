@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...engine.prompts import PromptReader
+from ...engine.prompts.reader import PromptReader
+from ...io.text_files import TextFile
 from ...support.errors import InputError
 from ...tables.options import ReadingOptions
 from ...tables.reading import read_table
 from ...tables.table import ABSENT, Column, Style, Table, beside, column_keys
-from ...text.files import TextFile
-from ...text.streaming import encodable_pieces
-from ...text.tokenizer import Tokenizer
+from ...tokenizers.streaming import encodable_pieces
+from ...tokenizers.tokenizer import Tokenizer
 
 TEXT_NAMES = ("text", "content", "document", "sentence")
 

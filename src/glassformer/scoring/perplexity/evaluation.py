@@ -10,22 +10,23 @@ from typing import Literal, TextIO, TypedDict, Unpack
 
 import numpy as np
 
+from ...core.capabilities import require_support
 from ...engine.model import Model, reader_of, runner_of
 from ...engine.running.batching import batches
+from ...io.text_files import opened
+from ...io.writing import refuse_to_replace
 from ...support import checks
 from ...support.errors import InputError
-from ...support.files import refuse_to_replace
 from ...support.progress import progress_bar
 from ...tables.json_lines import finite
 from ...tables.layout import Layout, ScoredRow
 from ...tables.options import ReadingOptions, WritingOptions
 from ...tables.table import Column, Row
 from ...tables.writing import TableWriter
-from ...text.files import opened
-from ..reading.left_to_right import start_ids
-from ..reading.predictions import predict
-from ..reading.probe import LOGPROB, Edits, Probe
-from ..reading.windows import Scorer, Sliding, Window
+from ..predictors.left_to_right import start_ids
+from ..predictors.predictions import predict
+from ..predictors.readout import LOGPROB, Edits, Readout
+from ..predictors.windows import Scorer, Sliding, Window
 from ..record import describe, record_path, write_record
 from ..results import Perplexity
 from .documents import Corpus, Document
@@ -114,10 +115,10 @@ def perplexity_files(
         if scheduler is not None:
             from .cluster import on_cluster
 
-            work = partial(score_windows, probe=evaluator.probe)
+            work = partial(score_windows, readout=evaluator.readout)
             scorer = stack.enter_context(on_cluster(model, scheduler, work))
         # A journal could not tell two functions apart.
-        if path and not evaluator.probe.has_function:
+        if path and not evaluator.readout.has_function:
             journal = stack.enter_context(Journal(path, model, evaluator.settings, restart=restart))
             scorer = partial(journal.cached, scorer)
         bar = stack.enter_context(progress_bar("Scoring", corpus.bytes, "B", progress, scale=True))
@@ -144,19 +145,22 @@ def described(result: Perplexity) -> dict[str, float]:
     return values if result.tokens else values | {"logprob": math.nan}
 
 
-def score_windows(model: Model, windows: Sequence[Window], probe: Probe) -> list[float]:
+def score_windows(model: Model, windows: Sequence[Window], readout: Readout) -> list[float]:
     """Nothing follows a text's last position, which has NaN."""
     return [
-        float(np.nansum(values[:, LOGPROB])) for values in predict(runner_of(model), windows, probe)
+        float(np.nansum(values[:, LOGPROB]))
+        for values in predict(runner_of(model), windows, readout)
     ]
 
 
 class _Evaluator:
     def __init__(self, model: Model, options: PerplexityOptions) -> None:
         self._model = model
-        reader_of(model).refuse_masked("perplexity")
-        self.probe = Probe.checked(runner_of(model), options.get("edits"))
-        self.local_scorer: Scorer = partial(map, partial(score_windows, model, probe=self.probe))
+        require_support(model.config, "perplexity")
+        self.readout = Readout.checked(runner_of(model), options.get("edits"))
+        self.local_scorer: Scorer = partial(
+            map, partial(score_windows, model, readout=self.readout)
+        )
         token = options.get("start_token")
         bos = options.get("bos")
         if bos is None:
@@ -168,7 +172,7 @@ class _Evaluator:
         self._special = options.get("special")
         if self._special:
             self.settings["special"] = True
-        self.settings |= self.probe.settings
+        self.settings |= self.readout.settings
 
     def measure(
         self,

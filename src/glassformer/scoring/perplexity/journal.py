@@ -19,9 +19,9 @@ from typing import Any, Self
 import numpy as np
 
 from ...engine.model import Model
+from ...io.writing import locked
 from ...support.errors import InputError
-from ...support.files import locked
-from ..reading.windows import Scorer, Window
+from ..predictors.windows import Scorer, Window
 from ..record import describe, fingerprint
 
 VERSION = 2  # version 1 lacks the model's config

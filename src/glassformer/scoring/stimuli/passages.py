@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...engine.prompts.blanks import BLANK
 from ...support.errors import InputError
-from ...text.blanks import BLANK
 from .spacing import Gap, Spacer, is_unspaced
 
 JOINS = ("auto", "space", "none")

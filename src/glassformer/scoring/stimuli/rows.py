@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
+from ...engine.prompts.blanks import BLANK
 from ...support.errors import InputError, warn
 from ...tables.table import Row, Table
-from ...text.blanks import BLANK
 from .passages import refuse_blank
 
 T = TypeVar("T")

@@ -13,7 +13,7 @@ from ...tables.options import WritingOptions
 from ...tables.table import Row, Table
 from ...tables.writing import Output
 from ..jobs import File, Models, TableJob, Values, opened_all, write_table
-from ..reading.texts import Report
+from ..predictors.texts import Report
 from ..results import SuiteAccuracy
 from ..stimuli.groups import GroupedStimuli
 from ..stimuli.rows import Stimulus

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from ...io.text_files import TextFile
 from ...support.errors import InputError
-from ...text.files import TextFile
 from .formulas import Formula
 
 

@@ -34,6 +34,7 @@ import { card } from "./why-card.js";
  * @property {number | null} because The word that is followed.
  * @property {{pos: number, effect: number, probability: number, replacements: string[]}[]} words
  * @property {Part[]} parts
+ * @property {{lanes: number[][], depths: number[], places: number[][]}} layout See why_layout.py.
  * @property {{source: number, target: number, estimate: number}[]} links
  * @property {boolean} has_examples
  */
@@ -58,43 +59,26 @@ export function chosenPart({ parts = [] }, state) {
   return parts.find((part) => keyOf(part) === state.part) ?? strongest;
 }
 
-/** A block's attention comes before its feed-forward. @param {Part} part */
-const depthOf = ({ kind, layer }) => 2 * layer + Number(kind !== "head");
-
-/**
- * @param {Data} data
- * @param {number} last The last position.
- */
-function layOut({ parts, because }, last) {
-  const ends = parts.flatMap(({ position, source }) => [position, source ?? position]);
-  const positions = new Set([last, because ?? last, ...ends]);
-  const depths = [...new Set(parts.map(depthOf))].sort((a, b) => a - b);
+/** The layout in pixels. @param {Data["layout"]} layout */
+function scaled({ lanes: piles, depths, places }) {
   const width = (RIGHT - LEFT) / (depths.length || 1);
-  /** @param {Part} part */
-  const pileOf = (part) =>
-    parts.filter((other) => other.position === part.position && depthOf(other) === depthOf(part));
-
   let bottom = TOP;
-  const lanes = [...positions]
-    .sort((a, b) => a - b)
-    .map((position) => {
-      const piles = parts.filter((part) => part.position === position).map(pileOf);
-      const height = PILL * Math.max(1, ...piles.map((pile) => pile.length)) + 4;
-      bottom += height;
-      return { position, y: bottom - height / 2, height };
-    });
-  const spots = parts.map((part) => {
-    const [pile, lane] = [pileOf(part), lanes.find((lane) => lane.position === part.position)];
-    const y = (lane?.y ?? 0) + PILL * (pile.indexOf(part) - (pile.length - 1) / 2);
-    return { x: LEFT + width * (depths.indexOf(depthOf(part)) + 0.5), y };
+  const lanes = piles.map(([position, abreast]) => {
+    const height = PILL * abreast + 4;
+    bottom += height;
+    return { position, y: bottom - height / 2, height };
   });
+  const spots = places.map(([lane, depth, offset]) => ({
+    x: LEFT + width * (depth + 0.5),
+    y: lanes[lane].y + PILL * offset,
+  }));
   return { depths, width, lanes, spots, bottom };
 }
 
 /** @type {(data: Data, chosen: Part | undefined, context: Context) => HTMLElement} */
 function graph(data, chosen, { model, state, reply, goTo }) {
   const { answer, probability, parts, links, because } = data;
-  const { depths, width, lanes, spots, bottom } = layOut(data, reply.tokens.length - 1);
+  const { depths, width, lanes, spots, bottom } = scaled(data.layout);
   const half = Math.min(27, width / 2 - 1);
   const peak = Math.max(0.01, ...parts.map((part) => Math.abs(part.effect)));
   const heaviest = Math.max(...links.map((link) => Math.abs(link.estimate)));

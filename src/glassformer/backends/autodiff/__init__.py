@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation for the native and NumPy backends."""

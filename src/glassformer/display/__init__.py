@@ -1,0 +1,1 @@
+"""How results are shown: as text, HTML, data frames, figures and graphs."""

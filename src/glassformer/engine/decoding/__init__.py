@@ -1,0 +1,1 @@
+"""Chooses tokens: by sampling, or by beam search."""

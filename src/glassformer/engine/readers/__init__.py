@@ -1,1 +1,0 @@
-"""The prompts of models that are not decoder-only."""

@@ -1,0 +1,126 @@
+"""A model's taps and weights, found from its family's code, so callers need not know the family."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from ...backends.shapes import ShapeOps
+from ...core.cache import KVCache
+from ...core.config import Config
+from ...core.naming import Named, named_weights
+from ...core.ops import Array
+from ...core.run import Attachment, Run, Segment
+from ...core.spellings import canonical
+from ...core.taps import Tap, describe
+from ...models.family import Family, Weights
+from ...models.stack import run_blocks
+from ...support.errors import CheckpointError
+from ...support.lazy import lazy
+
+_POSITIONS, _SOURCE = 5, 7  # in the dry run. They differ, so that no tap can mix them up
+
+
+def whole_pass(family: Family[Config, Weights], w: Weights, run: Run) -> Array:
+    """For the dry run and for a recording, which compute nothing and so need skip nothing."""
+    return family.unembed(run_blocks(family.embed(w, run), w.blocks, family.block, run), w, run)
+
+
+class _DryRun(Run):
+    """A run that records every tap's shape."""
+
+    shapes: dict[str, tuple[int, ...]]
+
+    def _moved(self, layer: int, scope: str, segments: Sequence[Segment]) -> Run:
+        run = cast("_DryRun", super()._moved(layer, scope, segments))
+        run.shapes = self.shapes
+        return run
+
+    def at(self, name: str) -> Run:
+        return self._moved(self.layer, f"{self._scope}{name}.", self.segments)
+
+    def watches(self, *names: str) -> bool:
+        return True
+
+    def tap(self, name: str, x: Array, after_edit: object = None) -> Array:
+        whole = self._scope + name
+        if whole in self.shapes:
+            raise CheckpointError(f"The forward pass names two values {whole}.")
+        if (plain := canonical(whole.replace("hook_", ""))) != whole:
+            raise CheckpointError(f"The tap {whole} must be called {plain}.")
+        tap = Tap(whole, (), "")
+        rows, keys = (_SOURCE if own else _POSITIONS for own in (tap.in_source, tap.keys_in_source))
+        if x.shape[:1] != (rows,) and x.shape[1:] != (rows, keys):
+            raise CheckpointError(f"The tap {whole} must be [pos, ...] or [head, query, key].")
+        self.shapes[whole] = x.shape
+        return super().tap(name, x)
+
+
+class Architecture:
+    """`blocks[n]` has that layer's attention rule, activation and other facts."""
+
+    def __init__(
+        self,
+        family: Family[Config, Weights],
+        config: Config,
+        weights: Weights,
+        attachments: Mapping[str, Attachment],
+    ) -> None:
+        self._family, self._config = family, config
+        self._weights, self._attachments = weights, attachments
+        self.blocks = weights.blocks
+        # Whether a position's values are the same whatever follows it. See `TokenSequence`.
+        self.is_causal = all(block.attn.rule.causal for block in weights.blocks)
+        self.is_tied = weights.unembed.weight is weights.embed.weight
+
+    @lazy
+    def taps(self) -> Mapping[str, Tap]:
+        """Whatever the forward pass names, in its order, found by running it on shapes alone."""
+        ops, family = ShapeOps(), self._family
+        weights = ops.prepare(self._weights)
+        source = KVCache(_SOURCE)
+        shapes: dict[str, tuple[int, ...]] = {}
+
+        def dry_run(length: int) -> Run:
+            segment = Segment([0] * length, 0, KVCache(length), source=source)
+            run = _DryRun(ops, [segment], self._attachments)
+            run.shapes = shapes
+            return run
+
+        with np.errstate(all="ignore"):
+            if self._config.kind == "encoder-decoder":
+                cast("Any", family).encode(weights, dry_run(_SOURCE))
+            whole_pass(family, weights, dry_run(_POSITIONS))
+        return {
+            name: describe(name, shape, self._config, _POSITIONS, _SOURCE)
+            for name, shape in shapes.items()
+        }
+
+    @lazy
+    def depths(self) -> Mapping[str, int]:
+        """How many blocks must run to reach each tap. The read-out counts as one more."""
+        depths, outside = {}, 0
+        for name, tap in self.taps.items():
+            if tap.in_source:  # the encoder runs with the embedding
+                depths[name] = 0
+                continue
+            if tap.layer is not None:
+                outside = self._config.n_layers + 1
+            depths[name] = outside if tap.layer is None else tap.layer + 1
+        return depths
+
+    @lazy
+    def weights(self) -> Mapping[str, Named]:
+        return named_weights(self._weights)
+
+    @property
+    def logit_cap(self) -> float | None:
+        return getattr(self._weights, "logit_cap", None)
+
+    def centres(self, norm: str) -> bool:
+        """Whether a norm, such as "ln_final", subtracts the mean. An RMS norm does not."""
+        return f"{norm}.mean" in self.taps
+
+    def is_parallel(self, layer: int) -> bool:
+        """Whether the block's attention and MLP read the same input."""
+        return f"blocks.{layer}.resid_mid" not in self.taps

@@ -1,0 +1,30 @@
+"""The log-probability of each token of a text, given those before it."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import numpy as np
+
+from ...core.weights import Floats
+from .batching import batches
+from .runner import Runner
+from .sequences import TokenSequence
+
+
+def token_logprobs(runner: Runner, sequences: Iterable[TokenSequence]) -> Iterator[Floats]:
+    """For each sequence, those of every token but its first."""
+    for batch in batches(sequences, lambda sequence: sequence.rows):
+        targets = [sequence.ids[1:] for sequence in batch]
+        for sequence in batch:
+            # Nothing follows the last token, so it is read only for the sake of an Apply.
+            if len(sequence) > 1 and sequence.is_causal and not sequence.is_observed:
+                sequence.ids.pop()
+        predictions = runner.predict(batch, [len(sequence) for sequence in batch])
+        for sequence, tokens in zip(batch, targets, strict=True):
+            own = zip(islice(predictions, len(sequence)), [*tokens, None], strict=False)
+            logprobs = [
+                prediction.checked(sequence.edits, position).logprob(token)
+                for position, (prediction, token) in enumerate(own)
+                if token is not None
+            ]
+            yield np.array(logprobs, np.float32)

@@ -1,0 +1,1 @@
+"""Reads users' text files, and writes files whole or not at all."""

@@ -1,1 +1,0 @@
-"""How results are shown: heat maps, figures, graphs and coloured text."""

@@ -1,0 +1,1 @@
+"""Translates a text a sentence at a time, and aligns its words with the source's."""
