@@ -16,7 +16,7 @@ nav:
   - Run a model: [commands.md, library.md, translation.md, server.md, training.md, models.md]
   - Look inside: [taps.md, lens.md, experiments.md, why.md, features.md]
   - Score text: [scoring.md, scoring-inside.md, tables.md]
-  - How it works: [families.md, architecture.md, performance.md]
+  - How it works: [families.md, architecture.md, performance.md, tested.md]
   - Reference: [reference.md, reference-lens.md]
 
 validation:
@@ -40,10 +40,9 @@ plugins:
             docstring_options: { warnings: false } # keywords of **options are in no signature
             docstring_section_style: list
             filters: public
-            inherited_members: true
             members_order: source
             separate_signature: true
             show_bases: false
-            show_if_no_docstring: true
+            show_if_no_docstring: false
             show_root_toc_entry: false
             show_source: false

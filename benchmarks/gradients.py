@@ -51,7 +51,7 @@ def run(setup: Setup) -> dict[str, str]:
         f"taps;\nthe two differ by {gap:.1e} of the largest entry. The `why` command peaks at "
         f"{whole / 1e6:,.0f} MB, **{whole / plain:.2f}x** of `next`."
     )
-    return {"gradients": f"{table(['DecodeRequest', 'Time', 'Forward passes'], rows)}\n\n{summary}"}
+    return {"gradients": f"{table(['Job', 'Time', 'Forward passes'], rows)}\n\n{summary}"}
 
 
 def _timed(engine, job, *arguments) -> float:

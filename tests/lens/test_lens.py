@@ -32,7 +32,7 @@ def test_the_logit_lens_normalizes_each_layer_afresh(model):
 def test_attribution_sums_to_the_logit(gpt2, by, wrong):
     prompt = "When John and Mary went to the shops, John gave the bag to"
     result, logits = (
-        gf.lens.attribute(gpt2, prompt, (" Mary", wrong), by=by),
+        gf.lens.attribute(gpt2, prompt, (" Mary", wrong) if wrong else " Mary", by=by),
         gpt2.logits(prompt)[-1],
     )
     expected = logits[5335] - (logits[1757] if wrong else 0)

@@ -157,9 +157,7 @@ class Run:
 
     def _moved(self, layer: int, scope: str, segments: Sequence[Segment]) -> "Run":
         run = Run.__new__(type(self))
-        run.ops, run.segments, run._watched = self.ops, segments, self._watched
-        run._attachments, run._skipped = self._attachments, self._skipped
-        run.layer, run._scope = layer, scope
-        run.attachment_inputs = self.attachment_inputs
-        run._by_position = self._by_position if segments is self.segments else {}
+        vars(run).update(vars(self), layer=layer, _scope=scope, segments=segments)
+        if segments is not self.segments:
+            run._by_position = {}
         return run

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, Unpack, cast
 
@@ -36,8 +37,8 @@ from .named_weights import NamedWeights
 from .prompts.reader import Prompt, PromptOptions, PromptReader, about_prompt
 from .results import Completion, Distribution, Logits, Piece, Scores
 from .running.batching import batches
-from .running.logprobs import token_logprobs
 from .running.memory import check_fits
+from .running.passes import token_logprobs
 from .running.runner import Runner
 from .running.sequences import TokenSequence
 from .sae.attaching import AttachedSae, with_sae
@@ -213,7 +214,7 @@ class Model:
         runner, sampling = self._runner, checked_sampling(self._reader, options)
         sequences = self._sequences(self._reader.read_many(prompts, options), _edits_in(options))
         distributions = []
-        for batch in batches(sequences, _rows):
+        for batch in batches(sequences, attrgetter("rows")):
             predictions = runner.predict(batch, [1] * len(batch))
             for sequence, prediction in zip(batch, predictions, strict=True):
                 logits = prediction.checked(sequence.edits).logits
@@ -286,7 +287,11 @@ class Model:
         share = sum(len(own.rows or ()) for own in hooks) / max(1, sum(lengths))
         applied = list({tap for own in hooks for tap in own.applied})
         check_fits(self.config, record, lengths, applied, share or 1.0)
-        made = (trace for batch in batches(sequences, _rows) for trace in traces(self, batch))
+        made = (
+            trace
+            for batch in batches(sequences, attrgetter("rows"))
+            for trace in traces(self, batch)
+        )
         return list(map(with_keys, made, keys) if keys else made)
 
     def generate(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Completion:
@@ -484,10 +489,6 @@ class Model:
         if self._checkpoint is None:
             raise InputError(f"{self!r} has no fixed weights to change or save.")
         return self._checkpoint
-
-
-def _rows(sequence: TokenSequence) -> int:
-    return sequence.rows
 
 
 def _edits_in(options: PassOptions) -> Callable[[int], tuple[Edit, ...]]:

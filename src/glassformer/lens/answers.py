@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..core.marks import EncodedPrompt
 from ..engine.model import Model, reader_of, runner_of
-from ..engine.prompts.reader import answer_tokens
+from ..engine.prompts.reader import answer_tokens, one_token
 from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_list, as_python, is_list
-from .arguments import Answer, one_token
+from .arguments import Answer
 
 Tokens: TypeAlias = Answer | Collection[Answer]  # one, or a set of them
 Answers: TypeAlias = (
@@ -104,8 +104,8 @@ def _ids(model: Model, tokens: Any) -> Ids:
         first, *rest = answer_tokens(reader_of(model), tokens)
         return (first, *rest) if rest else first
     if not is_list(tokens):
-        return one_token(model, tokens)
-    ids = sorted({one_token(model, token) for token in as_list(tokens, "tokens")})
+        return one_token(reader_of(model), tokens)
+    ids = sorted({one_token(reader_of(model), token) for token in as_list(tokens, "tokens")})
     if not ids:
         raise InputError("A set of answers is empty.")
     return ids

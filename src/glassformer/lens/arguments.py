@@ -3,18 +3,12 @@
 from typing import TypeAlias
 
 from ..engine.model import Model, reader_of
-from ..engine.prompts import reader
 from ..engine.prompts.reader import Prompt, PromptOptions
 from ..engine.traces.recording import positions_in
 from ..support import checks
 from ..support.errors import InputError
 
 Answer: TypeAlias = str | int
-
-
-def one_token(model: Model, answer: object) -> int:
-    """The id of an answer, given as an id or as the text of exactly one token."""
-    return reader.one_token(reader_of(model), answer)
 
 
 def one_position(model: Model, prompt: Prompt, pos: int | str, options: PromptOptions) -> int:

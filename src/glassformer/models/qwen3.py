@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from ..core.config import Settings
 from ..core.ops import Array
 from ..core.run import Run
-from ..core.weights import Embedding, Norm, Tensors, Unembedding
+from ..core.weights import Norm, Tensors
 from . import llama
-from .layers import Attention, BeforeNorm, Mlp, attend, merge_heads, project_heads, rms_norm, rotate
-from .llama import LlamaConfig, mlp, read_qwen_windows
+from .layers import Attention, BeforeNorm, attend, merge_heads, project_heads, rms_norm, rotate
+from .llama import LlamaConfig, Weights, mlp, read_qwen_windows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,23 +21,11 @@ class NormedAttention(Attention):
 
 
 @dataclass(frozen=True)
-class Block:
-    ln1: Norm
+class Block(llama.Block):
     attn: NormedAttention
-    ln2: Norm
-    mlp: Mlp
 
 
-@dataclass(frozen=True)
-class Weights:
-    embed: Embedding
-    blocks: tuple[Block, ...]
-    ln_final: Norm
-    unembed: Unembedding
-
-
-def embed(w: Weights, run: Run) -> Array:
-    return run.tap("embed", run.ops.embed(run.ids, w.embed))
+embed, unembed = llama.embed, llama.unembed
 
 
 def block(x: Array, w: Block, run: Run) -> Array:
@@ -59,11 +47,6 @@ def attention(x: Array, w: NormedAttention, run: Run, before: BeforeNorm) -> Arr
     q, k = run.tap("rot_q", rotate(q, w, run)), run.tap("rot_k", rotate(k, w, run))
     z = run.tap("z", attend(q, k, v, w.rule, run))
     return merge_heads(z, w.out, run)  # [pos, d_model]
-
-
-def unembed(x: Array, w: Weights, run: Run) -> Array:
-    x = rms_norm(x, w.ln_final, run.at("ln_final"))
-    return run.tap("logits", run.ops.unembed(x, w.unembed))
 
 
 # The rest of this file reads a checkpoint, with the names and defaults that transformers uses.
@@ -94,4 +77,4 @@ def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
         return Block(w.ln1, attn, w.ln2, w.mlp)
 
     blocks = tuple(read_block(layer, w) for layer, w in enumerate(plain.blocks))
-    return Weights(plain.embed, blocks, plain.ln_final, plain.unembed)
+    return replace(plain, blocks=blocks)

@@ -118,8 +118,6 @@ def test_an_edit_of_the_stream_stands_for_what_came_before(model):
 def test_mistakes_are_named(gpt2):
     with pytest.raises(gf.InputError, match="cut them all off"):
         gf.lens.why(gpt2, "Hi there", edits=[gf.Zero("ln_final.out")])
-    with pytest.raises(gf.InputError, match="not both"):
-        gf.lens.why(gpt2, "Hi there", " a", answers=" b")
     with pytest.raises(gf.InputError, match="gradient of KL is zero"):
         gf.lens.gradients(gpt2, "Hi there", "kl")
     with pytest.raises(gf.InputError, match="lacks its space"):

@@ -224,11 +224,6 @@ class RecordingRun(Run):
         super().__init__(recording_ops, (), {})
         self._recorder, self._real_ops = recorder, ops
 
-    def _moved(self, layer: int, scope: str, segments: Sequence[Segment]) -> Run:
-        run = super()._moved(layer, scope, segments)
-        vars(run).update(_recorder=self._recorder, _real_ops=self._real_ops)
-        return run
-
     def by_position(self, table: PositionTable) -> Array:
         if table not in self._by_position:
             self._by_position[table] = self._recorder.look_up(table)

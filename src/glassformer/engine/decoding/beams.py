@@ -14,12 +14,12 @@ from ...core.config import Settings, cache_bytes_per_token
 from ...core.edits import Apply, Edit
 from ...core.marks import EncodedPrompt
 from ...core.weights import Floats
-from ...display.text import quantity
 from ...support import checks
 from ...support.errors import InputError
 from ...tokenizers.streaming import TextStream
 from ..prompts.reader import PromptReader
 from ..results import Completion, FinishCause
+from ..running.memory import refuse_beyond_memory
 from ..running.replaying import Replayer
 from ..running.runner import Runner
 from ..running.sequences import Prediction, TokenSequence
@@ -220,7 +220,8 @@ def beam_search(runner: Runner, searches: Iterable[Search], batch_size: int) -> 
             while following and len(running) < batch_size:
                 if running and sum(search.memory for search in [*running, following]) > budget:
                     break
-                _check_fits(following, free)
+                advice = "Use fewer beams or tokens."
+                refuse_beyond_memory(following.memory, "This search's KV caches", advice, free)
                 running.append(following)
                 begun.append(following)
                 following = next(waiting, None)
@@ -232,11 +233,3 @@ def beam_search(runner: Runner, searches: Iterable[Search], batch_size: int) -> 
                 search.advance(islice(predictions, len(search.sequences)))
         while begun and not begun[0].live:
             yield begun.popleft()
-
-
-def _check_fits(search: Search, free: float) -> None:
-    if search.memory > 0.9 * free:
-        raise InputError(
-            f"This search's KV caches would take {quantity(search.memory, 'B')}, and "
-            f"{quantity(free, 'B')} of memory is free. Use fewer beams or tokens."
-        )

@@ -64,10 +64,6 @@ class Sampling:
         }
         object.__setattr__(self, "logit_bias", biases)
 
-    def check_fits(self, vocab_size: int) -> None:
-        for token in self.logit_bias or ():
-            checks.whole("An id in logit_bias", token, 0, vocab_size - 1)
-
     def adjusted(self, logits: Floats, seen: Sequence[int], generated: int = 0) -> Floats:
         """With the penalties and biases, after `seen`, the last of which were `generated`."""
         if self.repetition_penalty != 1:
@@ -155,5 +151,7 @@ class Sampler:
 def checked_sampling(reader: PromptReader, options: SamplingOptions) -> Sampling:
     """The sampling settings among these, checked against the vocabulary."""
     sampling = Sampling(**checks.only(options, SamplingOptions))
-    sampling.check_fits(min(reader.tokenizer.vocab_size, reader.config.vocab_size))
+    size = min(reader.tokenizer.vocab_size, reader.config.vocab_size)
+    for token in sampling.logit_bias or ():
+        checks.whole("An id in logit_bias", token, 0, size - 1)
     return sampling

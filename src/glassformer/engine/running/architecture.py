@@ -1,6 +1,6 @@
 """A model's taps and weights, found from its family's code, so callers need not know the family."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -30,11 +30,6 @@ class _DryRun(Run):
     """A run that records every tap's shape."""
 
     shapes: dict[str, tuple[int, ...]]
-
-    def _moved(self, layer: int, scope: str, segments: Sequence[Segment]) -> Run:
-        run = cast("_DryRun", super()._moved(layer, scope, segments))
-        run.shapes = self.shapes
-        return run
 
     def at(self, name: str) -> Run:
         return self._moved(self.layer, f"{self._scope}{name}.", self.segments)

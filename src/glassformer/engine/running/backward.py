@@ -14,10 +14,9 @@ from ...core.marks import EncodedPrompt
 from ...core.ops import Array, DifferentiableOps, Ops
 from ...core.taps import Tap
 from ...core.weights import Floats
-from ...display.text import quantity
 from ...support import machine
 from ...support.errors import InputError
-from .memory import tap_bytes
+from .memory import QUADRATIC, refuse_beyond_memory, tap_bytes
 from .runner import Runner
 from .sequences import TokenSequence
 
@@ -92,20 +91,14 @@ def check_backward_fits(
     """`held` is the bytes that the caller will keep meanwhile."""
     config = runner.config
     block = tap_bytes(config, runner.taps("blocks.0.*"), lengths)
-    needed = (
-        held
-        + _COPIES_OF_THE_PASS * (config.n_layers + getattr(config, "n_encoder_layers", 0)) * block
-    )
+    layers = config.n_layers + getattr(config, "n_encoder_layers", 0)
+    needed = held + _COPIES_OF_THE_PASS * layers * block
     needed += _COPIES_OF_A_TAP * tap_bytes(config, taps, lengths)
     if isinstance(runner.ops, NumpyOps):
         needed += runner.ops.bytes_to_transpose()
     free = machine.available_memory() if runner.ops.device == "cpu" else runner.ops.free_memory()
-    if needed > 0.9 * free:
-        raise InputError(
-            f"Gradients over these {sum(lengths):,} tokens would take {quantity(needed, 'B')}, and "
-            f"{quantity(free, 'B')} of memory is free. Use fewer tokens or fewer taps. Attention's "
-            "part grows with the square of the length."
-        )
+    job = f"Gradients over these {sum(lengths):,} tokens"
+    refuse_beyond_memory(needed, job, f"Use fewer tokens or fewer taps. {QUADRATIC}", free)
 
 
 def _logits(runner: Runner, x: Array, sequence: TokenSequence, rows: slice) -> Array:

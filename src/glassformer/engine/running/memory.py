@@ -17,6 +17,8 @@ _COPIES_IN_A_BLOCK = 6  # of a pass's rows, in the values that a block holds at 
 _FRAGMENTATION = 1.1  # freed arrays that the allocator has not yet given back
 _ALWAYS_FITS = 50_000_000  # bytes
 
+QUADRATIC = "Scores and patterns grow with the square of the length."
+
 
 def tap_bytes(config: Config, taps: Sequence[Tap], lengths: Sequence[int]) -> int:
     """Of these taps' values, for prompts of these lengths."""
@@ -54,13 +56,16 @@ def check_fits(
     refuse_beyond_memory(
         bytes_needed(config, recorded, lengths, applied, share),
         f"This {'trace' if recorded else 'Apply'}",
-        f"{advice if recorded else 'Use'} fewer tokens.",
+        f"{advice if recorded else 'Use'} fewer tokens. {QUADRATIC}",
     )
 
 
-def refuse_beyond_memory(needed: float, job: str, advice: str) -> None:
-    if needed > _ALWAYS_FITS and needed > 0.9 * (free := machine.available_memory()):
+def refuse_beyond_memory(needed: float, job: str, advice: str, free: float | None = None) -> None:
+    """`free` is for a device that has memory of its own."""
+    if free is None:
+        free = machine.available_memory() if needed > _ALWAYS_FITS else math.inf
+    if needed > 0.9 * free:
         raise InputError(
             f"{job} would take {quantity(needed, 'B')}, and {quantity(free, 'B')} of memory is free. "
-            f"{advice} Scores and patterns grow with the square of the length."
+            f"{advice}"
         )

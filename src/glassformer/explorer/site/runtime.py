@@ -111,7 +111,7 @@ def _kernels(work: Path) -> Path:
 
 def _package(work: Path, kernels: Path) -> Path:
     """This package as a wheel. Its files get no dates, so that its hash changes only with them."""
-    paths = [*sorted(PACKAGE.rglob("*.py")), PACKAGE / "__init__.pyi", HASH_FILE]
+    paths = sorted([*PACKAGE.rglob("*.py"), *PACKAGE.rglob("__init__.pyi"), HASH_FILE])
     files = {path.relative_to(PACKAGE).as_posix(): path for path in paths}
     files |= {
         "backends/_kernels.py": files.pop("backends/wasm.py"),

@@ -15,7 +15,7 @@ from ...checkpoints.tensors import save_tensors
 from ...core.edits import Apply, Edit
 from ...core.weights import Floats
 from ...engine.model import Model, reader_of, runner_of
-from ...engine.running.batching import batches
+from ...engine.running.passes import recorded_taps
 from ...engine.traces.trace import Trace
 from ...io.writing import cache_folder
 from ...scoring.record import fingerprint
@@ -102,13 +102,10 @@ def prompts_baseline(
     taps = runner.taps([*part_taps(model), "*.attn.pattern", "*.attn.v"])
     sums: dict[str, Any] = defaultdict(float)
     attention = []
-    for batch in batches(texts, len):
-        sequences = [runner.sequence(text, edits, taps) for text in batch]
-        runner.record(sequences)
-        for values in (sequence.recorded() for sequence in sequences):
-            for name in part_taps(model):
-                sums[name] += values.pop(name).astype(np.float64)
-            attention.append(values)
+    for values in recorded_taps(runner, (runner.sequence(text, edits, taps) for text in texts)):
+        for name in part_taps(model):
+            sums[name] += values.pop(name).astype(np.float64)
+        attention.append(values)
     means = {name: (total / len(texts)).astype(np.float32) for name, total in sums.items()}
     return Baseline(kind, means, attention)
 
@@ -144,12 +141,9 @@ def _pooled_means(model: Model, texts: Sequence[Sequence[int]]) -> dict[str, Flo
     runner = runner_of(model)
     taps = runner.taps(part_taps(model))
     sums: dict[str, Any] = defaultdict(float)
-    for batch in batches(texts, len, 4):
-        sequences = [runner.sequence(text, (), taps) for text in batch]
-        runner.record(sequences)
-        for sequence in sequences:
-            for name, value in sequence.recorded().items():
-                sums[name] += value[1:].sum(0, dtype=np.float64)
+    for values in recorded_taps(runner, (runner.sequence(text, (), taps) for text in texts), 4):
+        for name, value in values.items():
+            sums[name] += value[1:].sum(0, dtype=np.float64)
     count = sum(len(text) - 1 for text in texts)
     return {name: (total / count).astype(np.float32) for name, total in sums.items()}
 

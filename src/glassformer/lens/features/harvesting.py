@@ -10,10 +10,10 @@ import numpy as np
 from ...core.capabilities import require_support
 from ...core.edits import Edit, checked_edits
 from ...core.weights import Floats
-from ...display.text import quantity
 from ...engine.model import Model, reader_of, runner_of
 from ...engine.running.batching import batches
-from ...support import checks, machine
+from ...engine.running.memory import refuse_beyond_memory
+from ...support import checks
 from ...support.errors import InputError
 from ...support.foreign import as_list, is_list
 from ...support.progress import progress_bar
@@ -107,11 +107,8 @@ class ExampleKeeper:
 
     def __init__(self, harvester: Harvester, k: int) -> None:
         units, k = harvester.units, checks.whole("k", k, 1, MOST_EXAMPLES)
-        if (needed := 2 * 8 * units * k * SPAN) > 0.9 * (free := machine.available_memory()):
-            raise InputError(
-                f"{k:,} passages for each of {units:,} units would take {quantity(needed, 'B')}, and "
-                f"{quantity(free, 'B')} of memory is free. Keep fewer."
-            )
+        job = f"{k:,} passages for each of {units:,} units"
+        refuse_beyond_memory(2 * 8 * units * k * SPAN, job, "Keep fewer.")
         self._harvester = harvester
         self._peaks = np.full((units, k), -np.inf, np.float32)
         self._places = np.full((units, k, 2), -1, np.int64)  # the document, and the position in it

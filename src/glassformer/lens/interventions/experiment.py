@@ -17,7 +17,7 @@ from ...engine.model import Model, PassOptions, reader_of, runner_of
 from ...engine.prompts.reader import Prompt, PromptOptions, Seq2Seq, about_prompt
 from ...engine.running.backward import Objective
 from ...engine.running.batching import ROWS_PER_PASS, batches, resumed_rows
-from ...engine.running.memory import bytes_needed, refuse_beyond_memory
+from ...engine.running.memory import QUADRATIC, bytes_needed, refuse_beyond_memory
 from ...engine.traces.recording import positions_in
 from ...support import checks
 from ...support.errors import InputError
@@ -63,7 +63,7 @@ class Pair:
 
 
 class Experiment:
-    """Runs baselines and runs. With no `corrupt`, there are only clean runs, and no donors."""
+    """Makes base runs and patched ones. With no `corrupt`, there are only clean runs, and no donors."""
 
     def __init__(
         self,
@@ -106,7 +106,7 @@ class Experiment:
 
     def groups(self, taps: Sequence[Tap] = (), weight: int = 1) -> Iterator[list[Pair]]:
         """A few prompts at a time, so that memory does not grow with their number."""
-        advice = "Use shorter prompts, or fewer taps."
+        advice = f"Use shorter prompts, or fewer taps. {QUADRATIC}"
         refuse_beyond_memory(self.bytes_held(taps, weight), "This experiment", advice)
         for indices in self._grouped(weight):
             self.references.clear()
@@ -130,7 +130,7 @@ class Experiment:
         return max(groups, key=lambda lengths: sum(length**2 for length in lengths))
 
     def bytes_held(self, taps: Sequence[Tap], weight: int = 1) -> int:
-        """The peak of `groups`: each run's taps, KV cache and streams, and the runs' copies."""
+        """The peak of `groups`: each run's taps, KV cache and streams, and the patched runs' copies."""
         config, lengths = self.model.config, self.largest_group(weight)
         sides = 1 if self.corrupt is None else 2
         # A group lives until the next is made.
@@ -144,7 +144,7 @@ class Experiment:
         return list(batches(range(self.count), lambda i: resumed_rows(texts[i].rows), weight))
 
     def run(self, runs: Iterable[PatchedRun]) -> Iterator[tuple[PatchedRun, float]]:
-        """Run runs of the current group. Yields each with its metric, in any order."""
+        """Makes patched runs of the current group. Yields each with its metric, in any order."""
         return ((run, self.measure(run, logits)) for run, logits in self._patcher.run(runs))
 
     def objective(self, base: BaseRun, edits: Sequence[Edit] = ()) -> Objective:

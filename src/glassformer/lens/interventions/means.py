@@ -14,6 +14,7 @@ from ...engine.model import Model, PassOptions, Taps, reader_of, runner_of
 from ...engine.prompts.reader import Prompt, about_prompt
 from ...engine.running.batching import batches
 from ...engine.running.memory import check_fits
+from ...engine.running.passes import recorded_taps
 from ...engine.traces.recording import positions_in
 from ...support import checks
 from ...support.errors import InputError
@@ -86,16 +87,13 @@ def means(
     largest = max(batches(lengths, int), key=sum, default=[])
     check_fits(model.config, record, [*length_of.values()] * 5 + largest)
     sums: dict[Hashable, dict[str, np.ndarray]] = {label: {} for label in length_of}
-    for batch in batches(range(len(texts)), lambda index: len(texts[index])):
-        sequences = [
-            runner.sequence(texts[i], edits(i), record, rows=None if pos is None else rows[i])
-            for i in batch
-        ]
-        runner.record(sequences)
-        for index, sequence in zip(batch, sequences, strict=True):
-            own = sums[labels[index]]
-            for name, value in sequence.recorded().items():
-                own[name] = own.get(name, 0) + value.astype(np.float64)
+    sequences = (
+        runner.sequence(text, edits(i), record, rows=None if pos is None else rows[i])
+        for i, text in enumerate(texts)
+    )
+    for label, recorded in zip(labels, recorded_taps(runner, sequences), strict=True):
+        for name, value in recorded.items():
+            sums[label][name] = sums[label].get(name, 0) + value.astype(np.float64)
     values = {
         label: {name: (total / sizes[label]).astype(np.float32) for name, total in own.items()}
         for label, own in sums.items()

@@ -19,7 +19,7 @@ from ...engine.running.sequences import TokenSequence
 
 @dataclass(frozen=True, eq=False)
 class BaseRun:
-    """A prompt's run with its background edits, from which its runs resume."""
+    """A prompt's run with its background edits, from which its patched runs resume."""
 
     index: int  # among the prompts
     prompt: EncodedPrompt
@@ -53,7 +53,7 @@ def run_bases(
     texts: Sequence[EncodedPrompt],
     sequences: Sequence[TokenSequence],
 ) -> list[BaseRun]:
-    """Run the baselines that runs resume from. The sequences must keep their KV caches."""
+    """Run the bases that patched runs resume from. The sequences must keep their KV caches."""
     streams = list(runner.streams(sequences, range(runner.config.n_layers + 1)))
     runner.record(sequences, streams[-1])
     bases = []
@@ -66,7 +66,7 @@ def run_bases(
 
 
 class PatchRunner:
-    """Runs runs in batches. If `tokens` is given, only those tokens are unembedded.
+    """Makes patched runs in batches. If `tokens` is given, only those tokens are unembedded.
 
     `continuations` gives, for a prompt's index, the tokens to read after it for answers that are
     phrases. A run's logits then have a row for the prompt's end and for each of those tokens.

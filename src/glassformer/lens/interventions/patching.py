@@ -134,7 +134,7 @@ def _sweep(
     title: str,
     options: PatchOptions,
 ) -> Sweep:
-    """Fill the grid row by row. A cell that has no run keeps its prompt's baseline."""
+    """Fill the grid row by row. A cell with no patch keeps its prompt's baseline."""
     experiment = sites.experiment
     values = np.empty(sites.shape, np.float32)
     rows = experiment.count * len(sites.taps)

@@ -1,4 +1,4 @@
-"""The log-probability of each token of a text, given those before it."""
+"""What is read from each of any number of sequences, with one batch in memory at a time."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -9,6 +9,15 @@ from ...core.weights import Floats
 from .batching import batches
 from .runner import Runner
 from .sequences import TokenSequence
+
+
+def recorded_taps(
+    runner: Runner, sequences: Iterable[TokenSequence], weight: int = 1
+) -> Iterator[dict[str, Floats]]:
+    """Each row holds `weight` times a plain row's memory."""
+    for batch in batches(sequences, len, weight):
+        runner.record(batch)
+        yield from (sequence.recorded() for sequence in batch)
 
 
 def token_logprobs(runner: Runner, sequences: Iterable[TokenSequence]) -> Iterator[Floats]:

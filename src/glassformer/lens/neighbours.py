@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core.weights import Floats
-from ..engine.model import Model, runner_of
+from ..engine.model import Model, reader_of, runner_of
+from ..engine.prompts.reader import one_token
 from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_numpy
 from ..support.ranking import top_indices
-from .arguments import one_token
 
 _ROWS_PER_READ = 2048
 
@@ -34,7 +34,7 @@ def nearest(
     count = checks.whole("count", count, 0)
     width = model.config.d_model
     if isinstance(vector, str) or checks.is_whole(vector):
-        vector = embeddings(model, [one_token(model, vector)])[0]
+        vector = embeddings(model, [one_token(reader_of(model), vector)])[0]
     values = as_numpy(vector)
     if values.shape != (width,) or values.dtype.kind not in "fiu" or not np.isfinite(values).all():
         raise InputError(
