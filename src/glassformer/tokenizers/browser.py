@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..support.errors import CheckpointError, warn
+from ..support.errors import CheckpointError
 from ..support.lazy import lazy
 from .pipeline import steps
 from .tokenizer import Token, Tokenizer
@@ -72,9 +72,6 @@ class BrowserTokenizer(Tokenizer):
     def _special_ids(self) -> dict[str, int]:
         return dict(self._facts["special_ids"])
 
-    def _special_names(self) -> list[str]:
-        return list(self._special_ids())
-
     def _added_names(self) -> dict[int, str]:
         return dict(self._facts["added_names"])
 
@@ -91,11 +88,3 @@ class BrowserTokenizer(Tokenizer):
         if None in ids or self.unknown_id in ids:
             return "The tokenizer has no token for some of this text, so the model will not see it."
         return None
-
-    def _encode(self, text: str, special: bool) -> list[int]:
-        return [token.id for token in self._tokens(text, special)]
-
-    def _tokens(self, text: str, special: bool) -> list[Token]:
-        if loss := self._loss(text, special):
-            warn(loss)
-        return self._quietly(text, special)

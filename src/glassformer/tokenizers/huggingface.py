@@ -3,7 +3,8 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -46,28 +47,22 @@ class HuggingFaceTokenizer(Tokenizer):
     @classmethod
     def from_file(cls, path: Path, settings: Mapping[str, Any]) -> "HuggingFaceTokenizer":
         """From a tokenizer.json, and tokenizer_config.json's entries."""
-
-        def build() -> tokenizers.Tokenizer:
+        with _parsing(path):
             inner = tokenizers.Tokenizer.from_str(_text(path))
-            return match_transformers(inner, path.parent, settings)
-
-        return cls(_parse(path, build))
+            match_transformers(inner, path.parent, settings)
+        return cls(inner)
 
     @classmethod
     def from_merges(cls, folder: Path, settings: Mapping[str, Any]) -> "HuggingFaceTokenizer":
         """From GPT-2's original vocab.json and merges.txt, and tokenizer_config.json's entries."""
-
-        def build() -> tokenizers.Tokenizer:
+        with _parsing(f"{folder / 'vocab.json'} with merges.txt"):
             vocab = json.loads(_text(folder / "vocab.json"))
             lines = _text(folder / "merges.txt").splitlines()
             pairs = (line.split() for line in lines if line and not line.startswith("#version"))
             merges = [(left, right) for left, right in pairs]
-            return match_transformers(byte_level_bpe(vocab, merges, settings), folder, settings)
-
-        return cls(_parse(f"{folder / 'vocab.json'} with merges.txt", build))
-
-    def _special_names(self) -> list[str]:
-        return list(self._special_ids())
+            inner = byte_level_bpe(vocab, merges, settings)
+            match_transformers(inner, folder, settings)
+        return cls(inner)
 
     def _added_names(self) -> dict[int, str]:
         return {token: name for token, name in self._added.items() if len(name.strip()) > 1}
@@ -182,8 +177,9 @@ def _text(path: Path) -> str:
     return path.read_text("utf-8-sig")
 
 
-def _parse(source: object, build: Callable[[], tokenizers.Tokenizer]) -> tokenizers.Tokenizer:
+@contextmanager
+def _parsing(source: object) -> Iterator[None]:
     try:
-        return build()
+        yield
     except Exception as error:  # the library raises plain Exception
         raise CheckpointError(f"{source} cannot be read as a tokenizer: {error}.") from None

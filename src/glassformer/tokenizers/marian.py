@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..support.errors import CheckpointError, warn
+from ..support.errors import CheckpointError
 from ..support.lazy import lazy
 from .tokenizer import NO_TOKEN, Token, Tokenizer
 
@@ -33,11 +33,8 @@ class MarianTokenizer(Tokenizer):
     def _hides_space(self) -> bool:
         return True
 
-    def _special_names(self) -> list[str]:
-        return [name for name in _SPECIALS if name in self._ids]
-
     def _special_ids(self) -> dict[str, int]:
-        return {name: self._ids[name] for name in self._special_names()}
+        return {name: self._ids[name] for name in _SPECIALS if name in self._ids}
 
     @lazy
     def _unspaced(self) -> Tokenizer:
@@ -59,14 +56,6 @@ class MarianTokenizer(Tokenizer):
         return (
             lost and f"The tokenizer has no token for {lost!r:.40}, so the model will not see it."
         )
-
-    def _encode(self, text: str, special: bool) -> list[int]:
-        return [token.id for token in self._tokens(text, special)]
-
-    def _tokens(self, text: str, special: bool) -> list[Token]:
-        if loss := self._loss(text, special):
-            warn(loss)
-        return self._quietly(text, special)
 
     def _quietly(self, text: str, special: bool = False) -> list[Token]:
         whole = "|".join([_LANGUAGE, *(self._special_names() if special else ())])

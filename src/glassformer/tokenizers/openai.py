@@ -1,7 +1,7 @@
 """OpenAI's later vocabularies, on tiktoken, for comparison with a checkpoint's own."""
 
 from ..support.errors import CheckpointError, InputError
-from .tokenizer import Token, Tokenizer
+from .tokenizer import Token, Tokenizer, checked_text
 
 ENCODINGS = ("r50k_base", "p50k_base", "cl100k_base", "o200k_base")
 
@@ -29,9 +29,9 @@ class OpenAiTokenizer(Tokenizer):
         except ValueError as error:  # its regular expression gives up on a huge run of spaces
             raise InputError(f"tiktoken cannot split this text: {error}.") from None
 
-    def _tokens(self, text: str, special: bool) -> list[Token]:
+    def _quietly(self, text: str, special: bool = False) -> list[Token]:
         tokens, characters = [], 0
-        for token in self._encode(text, special):
+        for token in self._encode(checked_text(text), special):
             data = self.token_bytes(token)
             starts = [byte & 0xC0 != 0x80 for byte in data]  # which bytes begin a character
             start = characters if starts[0] else characters - 1

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..support.checks import is_whole
-from ..support.errors import InputError
+from ..support.errors import InputError, warn
 from ..support.foreign import as_list
 from ..support.lazy import lazy
 
@@ -93,9 +93,13 @@ class Tokenizer(ABC):
         """If two ids have the same bytes, the later wins: the earlier is a byte-fallback token."""
         return {self._bytes(token): token for token in range(self.vocab_size)}
 
-    def _quietly(self, text: str, special: bool = False) -> list[Token]:
-        """Its tokens, with no warning of lost text."""
-        return self._tokens(checked_text(text), special)
+    def _encode(self, text: str, special: bool) -> list[int]:
+        return [token.id for token in self._tokens(text, special)]
+
+    def _tokens(self, text: str, special: bool) -> list[Token]:
+        if loss := self._loss(text, special):
+            warn(loss)
+        return self._quietly(text, special)
 
     @property
     def _continuing(self) -> "Tokenizer":
@@ -126,14 +130,12 @@ class Tokenizer(ABC):
         """The tokens that were added to its vocabulary, special or not, except white space."""
         return {}
 
-    @abstractmethod
-    def _special_names(self) -> list[str]: ...
+    def _special_names(self) -> list[str]:
+        return list(self._special_ids())
 
     @abstractmethod
-    def _encode(self, text: str, special: bool) -> list[int]: ...
-
-    @abstractmethod
-    def _tokens(self, text: str, special: bool) -> list[Token]: ...
+    def _quietly(self, text: str, special: bool = False) -> list[Token]:
+        """Its tokens, with no warning of lost text."""
 
     @abstractmethod
     def _bytes(self, token: int) -> bytes | None: ...

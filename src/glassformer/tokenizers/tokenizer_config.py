@@ -50,9 +50,7 @@ def byte_level_bpe(
     return tokenizer
 
 
-def match_transformers(
-    tokenizer: Tokenizer, folder: Path, settings: TokenizerSettings
-) -> Tokenizer:
+def match_transformers(tokenizer: Tokenizer, folder: Path, settings: TokenizerSettings) -> None:
     """Changes it in place, because parsing a large vocabulary again takes seconds."""
     kind = _class_of(settings)
     if kind == "T5" and isinstance(tokenizer.model, models.Unigram):
@@ -73,7 +71,6 @@ def match_transformers(
             tokenizer.decoder = decoders.ByteLevel()
         for step in _steps(tokenizer.pre_tokenizer, pre_tokenizers.Metaspace):
             tokenizer.decoder = decoders.Metaspace(step.replacement, step.prepend_scheme)
-    return tokenizer
 
 
 def _class_of(settings: TokenizerSettings) -> str:
