@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, Unpack
 
 from ..engine.model import Model
 from ..support import checks
@@ -16,27 +16,20 @@ from ..tables.writing import Output
 from .blank_filling import fill, the_blank
 from .jobs import Columns, File, Models, TableJob, Values, listed, opened_all, write_table
 from .predictors.masked import Masked
-from .predictors.readout import Edits
 from .predictors.texts import Report
 from .results import Cloze
 from .stimuli.passages import compose, refuse_blank
 from .stimuli.rows import Stimuli, Stimulus
 from .word_search import MOST_WORDS, WordSearch
-from .words import WordScorer
+from .words import InputOptions, WordScorer
 
 CONTEXT_NAMES = ("context", "frame", "stem", "prefix")
 # The context and the target in the known-facts probes of Meng et al. (2022), and in LAMA.
 _PROBE_COLUMNS = {"prompt": "attribute", "masked_sentences": "obj_label"}
 
 
-class ClozeOptions(TypedDict, total=False):
+class ClozeOptions(InputOptions, total=False):
     correction: Literal["pimentel-meister", "oh-schuler"]
-    bos: bool
-    start_token: str | int | None
-    leading_space: bool
-    join: Literal["auto", "space", "none"]
-    verbatim: bool
-    edits: Edits
 
 
 class ClozeFileOptions(ClozeOptions, FileOptions, total=False):
@@ -130,11 +123,11 @@ class _ClozeJob(TableJob):
     ) -> None:
         self._top = checks.whole("top", top, 1, MOST_WORDS)
         names = list(map(folded, table.columns))
-        readout = next((name for name in _PROBE_COLUMNS if name in names), None)
-        if readout and not contexts and set(CONTEXT_NAMES).isdisjoint(names):
-            contexts = [readout]
-            if target is None and _PROBE_COLUMNS[readout] in names:
-                target = _PROBE_COLUMNS[readout]
+        probe = next((name for name in _PROBE_COLUMNS if name in names), None)
+        if probe and not contexts and set(CONTEXT_NAMES).isdisjoint(names):
+            contexts = [probe]
+            if target is None and _PROBE_COLUMNS[probe] in names:
+                target = _PROBE_COLUMNS[probe]
         before = [table.column(name) for name in contexts]
         before = before or [table.text_column(None, CONTEXT_NAMES, "context", "--context-column")]
         targets = [] if target is None else [table.column(target)]
@@ -143,14 +136,7 @@ class _ClozeJob(TableJob):
             added += [f"word_{rank}", f"probability_{rank}"]
         names = [table.columns[column] for column in before]
         settings = {"context_column": names, "text_column": target, "top": self._top}
-        stimuli = Stimuli(
-            table,
-            targets,
-            before,
-            verbatim=bool(options.get("verbatim")),
-            strip=options.get("join") != "none",
-            blanks=True,
-        )
+        stimuli = Stimuli(table, targets, before, options, blanks=True)
         if not any(any(stimulus.contexts) for stimulus in stimuli):
             warn(
                 f"{table.name} has no text in {names[0]!r}, so every word is guessed from nothing."
@@ -185,9 +171,7 @@ class _ClozeJob(TableJob):
 
 
 def _joined(scorer: WordScorer, stimulus: Stimulus) -> str:
-    return compose(
-        scorer.as_read(stimulus.contexts), "", join=scorer.join, leading_space=False
-    ).text
+    return compose(scorer.as_read(stimulus.contexts), join=scorer.join).text
 
 
 def _clozes(scorer: WordScorer, top: int, batch: Sequence[Stimulus]) -> Iterator[Cloze]:

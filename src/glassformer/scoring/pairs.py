@@ -150,11 +150,8 @@ class _PairsJob(TableJob):
             table.text_column(good, GOOD_NAMES, "good sentence", "--good"),
             table.text_column(bad, BAD_NAMES, "bad sentence", "--bad"),
         ]
-        strip = not (contexts and options.get("join") == "none")
         before = [table.column(name) for name in contexts]
-        stimuli = Stimuli(
-            table, members, before, strip=strip, verbatim=bool(options.get("verbatim"))
-        )
+        stimuli = Stimuli(table, members, before, options)
         if not stimuli.size:
             raise InputError(f"{table.name} has no pairs.")
         good, bad = (table.columns[member] for member in members)

@@ -250,22 +250,20 @@ class _SurprisalJob(TableJob):
     ) -> tuple[Stimuli, Iterator[str]]:
         """With any signs that the table is not meant to be read so."""
         text, grouping = self._text, self._grouping
-        strip = not (options.get("join") == "none" and (grouping or contexts))
-        reading = {"strip": strip, "verbatim": bool(options.get("verbatim"))}
         if not grouping:
             if listed(order_by):
                 raise InputError(
                     "--order-by orders the rows of each text, so it needs --group-by to say which "
                     "rows are one text."
                 )
-            stimuli = Stimuli(table, [text], contexts, **reading)
+            stimuli = Stimuli(table, [text], contexts, options)
             return stimuli, doubts_of_whole_texts(table, text, contexts)
         if names := listed(order_by):
             order = [table.column(part) for name in names for part in _split(table, name)]
-            ordered = OrderedStimuli(table, text, contexts, grouping, order, **reading)
-            return ordered, doubts_of_ordered_rows(ordered, text, order, [*grouping, *contexts])
-        grouped = GroupedStimuli(table, text, contexts, grouping, **reading)
-        return grouped, doubts_of_joined_rows(grouped, text, [*grouping, *contexts])
+            ordered = OrderedStimuli(table, text, contexts, grouping, order, options)
+            return ordered, doubts_of_ordered_rows(ordered)
+        grouped = GroupedStimuli(table, text, contexts, grouping, options)
+        return grouped, doubts_of_joined_rows(grouped)
 
     def measure(
         self, scorer: WordScorer, batch: Sequence[Stimulus], report: Report

@@ -45,13 +45,14 @@ class WordSearch:
         self._runner, self._vocabulary = runner_of(scorer.model), vocabulary_of(scorer.model)
         self._start = scorer.before_word(scorer.joined([context]))
         self._prompt = self._start.ids
-        self._room = scorer.window - len(self._prompt)
+        window = scorer.predictor.sliding.window
+        self._room = window - len(self._prompt)
         if not self._prompt:
             raise InputError("With no start token, the next word needs a context.")
         if self._room < _FEWEST_TOKENS:
             raise InputError(
                 f"The context {context[:40]!r}... has {len(self._prompt):,} tokens, and the limit is "
-                f"{scorer.window - _FEWEST_TOKENS:,}, which leaves room for a word. Keep only its end."
+                f"{window - _FEWEST_TOKENS:,}, which leaves room for a word. Keep only its end."
             )
         self._frontier: list[_Siblings] = []
         self._found: list[tuple[float, str]] = []  # the best so far, as a heap of log-probabilities

@@ -22,7 +22,7 @@ from .correction import CORRECTIONS, Correction
 from .predictors.left_to_right import LeftToRight, start_ids
 from .predictors.masked import MASKINGS, Masked
 from .predictors.readout import END, ENTROPY, LAYERS, LOGPROB, SPACE, Edits, Layers, Readout
-from .predictors.texts import Predicted, Predictor, Report, Tokenized
+from .predictors.texts import Predicted, Report, Tokenized
 from .predictors.windows import Sliding
 from .results import SubwordSurprisal, Surprisal, WordSurprisal
 from .stimuli.normalization import as_seen
@@ -32,17 +32,21 @@ UNITS = {"bits": math.log(2), "nats": 1.0}
 CHARACTERS_AT_ONCE = 100_000  # texts share their prefixes within this many
 
 Text: TypeAlias = str | Sequence[str]  # whole, or as its regions
+Predictor: TypeAlias = LeftToRight | Masked
 
 
-class TextOptions(TypedDict, total=False):
+class InputOptions(TypedDict, total=False):
     bos: bool
     start_token: str | int | None
     leading_space: bool
     join: Literal["auto", "space", "none"]
     verbatim: bool
+    edits: Edits
+
+
+class TextOptions(InputOptions, total=False):
     window: int | None
     stride: int | None
-    edits: Edits
 
 
 class ReadingMethod(TextOptions, total=False):
@@ -140,7 +144,6 @@ class WordScorer:
         self.predictor = _predictor(model, options)
         self.is_masked = isinstance(self.predictor, Masked)
         self._start = self.predictor.start if isinstance(self.predictor, LeftToRight) else []
-        self.window = Sliding.checked(model.config, options.get("window"), None).window
         lens = options.get("layers"), options.get("translators")
         self.readout = Readout.checked(runner_of(model), options.get("edits"), *lens)
         if "context_words" in self.predictor.settings and self.readout.has_positions:
@@ -180,17 +183,18 @@ class WordScorer:
                 blanks = (
                     np.full((len(text.ids) + 1, self.readout.width), np.nan) for text in group
                 )
-                predictions = (Predicted(blank, blank) for blank in blanks)
-                yield from map(self._with_layers, group, predictions)
+                predicted: Iterable[Predicted] = (Predicted(blank, blank) for blank in blanks)
             else:
                 predicted = self.predictor.predict(group, self.readout, report, raw_only)
-                yield from map(self._with_layers, group, predicted)
+            yield from map(self._with_layers, group, predicted)
 
     def tokenized(self, regions: Sequence[str], contexts: Sequence[str]) -> Tokenized:
         return self._tokenized(self._compose(regions, self.joined(contexts)))
 
     def as_read(self, texts: Sequence[str]) -> Sequence[str]:
-        _check_texts(texts)
+        for text in texts:
+            if not isinstance(text, str):
+                raise InputError(f"A text, region or context must be a str, not {text!r:.60}.")
         return texts if self.verbatim else list(map(as_seen, texts))
 
     def joined(self, contexts: Sequence[str]) -> str:
@@ -199,7 +203,7 @@ class WordScorer:
             refuse_blank(context)
         if len(contexts) == 1:
             return contexts[0]
-        return compose(contexts, "", join=self.join, leading_space=False).text
+        return compose(contexts, join=self.join).text
 
     def ids(self, context: str, text: str) -> list[int]:
         """All that the model reads to score a text."""
@@ -330,12 +334,6 @@ def _regions(text: Tokenized, words: Sequence[WordSurprisal]) -> list[WordSurpri
             scored[0].entropy,
         )
     return regions
-
-
-def _check_texts(texts: Iterable[object]) -> None:
-    for text in texts:
-        if not isinstance(text, str):
-            raise InputError(f"A text, region or context must be a str, not {text!r:.60}.")
 
 
 def _listed(name: str, items: object, copies: int) -> list[str]:

@@ -23,7 +23,7 @@ from ...tables.layout import Layout, ScoredRow
 from ...tables.options import ReadingOptions, WritingOptions
 from ...tables.table import Column, Row
 from ...tables.writing import TableWriter
-from ..predictors.left_to_right import start_ids
+from ..predictors.left_to_right import LeftToRight, start_ids
 from ..predictors.predictions import predict
 from ..predictors.readout import LOGPROB, Edits, Readout
 from ..predictors.windows import Scorer, Sliding, Window
@@ -165,10 +165,10 @@ class _Evaluator:
         bos = options.get("bos")
         if bos is None:
             bos = token is not None or reader_of(model).default_bos
-        self._start = start_ids(model, bos, token)
-        self._sliding = Sliding.checked(model.config, options.get("window"), options.get("stride"))
-        start_token = next(map(model.tokenizer.token_text, self._start), None)
-        self.settings: dict[str, object] = {"start_token": start_token, **vars(self._sliding)}
+        start = start_ids(model, bos, token)
+        sliding = Sliding.checked(model.config, options.get("window"), options.get("stride"))
+        self._predictor = LeftToRight(model, start, sliding)
+        self.settings = self._predictor.settings
         self._special = options.get("special")
         if self._special:
             self.settings["special"] = True
@@ -204,10 +204,11 @@ class _Evaluator:
 
     def _items(self, documents: Iterable[Document]) -> Iterator[Window | Document]:
         """Each document's windows, and then the document to mark its end."""
+        reader, start = reader_of(self._model), self._predictor.start
         for document in documents:
-            ids = document.scored_ids(reader_of(self._model), self._special, self._start)
-            for window in self._sliding.over(ids, self._start):
-                reader_of(self._model).checked([max(*window.ids, window.following or 0)])
+            ids = document.scored_ids(reader, self._special, start)
+            for window in self._predictor.sliding.over(ids, start):
+                reader.checked([max(*window.ids, window.following or 0)])
                 yield window
             yield document
 

@@ -24,7 +24,7 @@ class LeftToRight:
     model: Model
     start: list[int]
     sliding: Sliding
-    context_words: int | None  # that are seen before each word, if not all
+    context_words: int | None = None  # that are seen before each word, if not all
 
     @property
     def settings(self) -> dict[str, object]:
@@ -35,6 +35,7 @@ class LeftToRight:
     def predict(
         self, texts: Sequence[Tokenized], readout: Readout, report: Report | None, raw_only: bool
     ) -> Iterator[Predicted]:
+        """`raw_only` spares the work of all but the log-probabilities."""
         vocabulary = None if raw_only else vocabulary_of(self.model)
         if self.context_words is not None:
             for done, text in enumerate(texts, 1):
@@ -52,6 +53,7 @@ class LeftToRight:
             yield Predicted(before, before)
 
     def prompts(self, ids: list[int]) -> Iterator[tuple[list[int], range]]:
+        """Prompts that hold a text, each with some of its positions: every token's once, in order."""
         for window in self._windows(ids):
             yield window.ids, range(max(window.first, len(self.start)), len(window.ids))
 

@@ -1,15 +1,14 @@
 """A text as its tokens, and what the two ways of reading it have in common."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ...support.lazy import lazy
 from ...tokenizers.tokenizer import Token
 from ..stimuli.passages import JoinedText
 from .predictions import Predictions
-from .readout import Readout
 
 Report: TypeAlias = Callable[[float], object]  # is told what share of the work is done
 
@@ -34,16 +33,3 @@ class Predicted(NamedTuple):
 
     before: Predictions  # row n is the prediction of token n
     after: Predictions  # row n is what follows a word that ends just before token n
-
-
-class Predictor(Protocol):
-    @property
-    def settings(self) -> dict[str, object]: ...
-
-    def predict(
-        self, texts: Sequence[Tokenized], readout: Readout, report: Report | None, raw_only: bool
-    ) -> Iterator[Predicted]:
-        """`raw_only` spares the work of all but the log-probabilities."""
-
-    def prompts(self, ids: list[int]) -> Iterator[tuple[list[int], range]]:
-        """Prompts that hold a text, each with some of its positions: every token's once, in order."""

@@ -1,7 +1,7 @@
 """Texts that a table spreads over several rows, a word or a region in each."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import dropwhile, groupby
 from operator import itemgetter
@@ -30,22 +30,23 @@ class GroupedStimuli(Stimuli):
     Only texts that have begun and not ended are held, so the table may be of any size.
     """
 
+    joins_rows = True
+
     def __init__(
         self,
         table: Table,
         text: int,
         contexts: Sequence[int],
         grouping: Sequence[int],
-        *,
-        strip: bool,
-        verbatim: bool = False,
+        options: Mapping[str, object],
     ) -> None:
         if text in grouping:
             raise InputError(f"{table.columns[text]!r} is the text, so it cannot also group.")
-        self._text, self._grouping = text, grouping
+        self.text, self._grouping = text, grouping
+        self.unused = sorted(set(range(len(table.columns))) - {text, *contexts, *grouping})
         self._groups: dict[Key, _Group] = {}
         self.scattered: int | None = None  # the first line that goes on with a text from further up
-        super().__init__(table, [text], contexts, strip=strip, verbatim=verbatim)
+        super().__init__(table, [text], contexts, options)
 
     def __iter__(self) -> Iterator[Stimulus]:
         """In the order in which they end."""
@@ -80,7 +81,7 @@ class GroupedStimuli(Stimuli):
         key = tuple([self.table.label(row, column) for column in self._grouping])
         if any(key):
             return key
-        if self.table.text(row, self._text).strip():
+        if self.table.text(row, self.text).strip():
             raise InputError(
                 f"{self.table.place(row.line)}, has no {self.table.columns[self._grouping[0]]!r}, "
                 "so it is in no group. Fill in that column on every row."
@@ -134,18 +135,17 @@ class OrderedStimuli(GroupedStimuli):
         contexts: Sequence[int],
         grouping: Sequence[int],
         order: Sequence[int],
-        *,
-        strip: bool,
-        verbatim: bool = False,
+        options: Mapping[str, object],
     ) -> None:
         for column in set(order) & {text, *grouping}:
             raise InputError(
                 f"{table.columns[column]!r} gives the order, so it cannot also group or be the text."
             )
-        self._order = order
+        self.order = order
+        self.doubts: list[str] = []  # signs that the rows are not the texts that were meant
         self._slot_of_row: list[_Slot] = []
         self._slots = defaultdict[Key, dict[Place, _Slot]](dict)
-        super().__init__(table, text, contexts, grouping, strip=strip, verbatim=verbatim)
+        super().__init__(table, text, contexts, grouping, options)
 
     def __iter__(self) -> Iterator[Stimulus]:
         for key, slots in self._slots.items():
@@ -161,11 +161,11 @@ class OrderedStimuli(GroupedStimuli):
         return key == self.key(row) and row.line == self._groups[key].first_line
 
     def _locate(self, row: Row) -> tuple[Key, list[str]]:
-        labels = [self.table.label(row, column) for column in self._order]
+        labels = [self.table.label(row, column) for column in self.order]
         if all(labels):
             return self.key(row), labels
-        if self.table.text(row, self._text).strip():
-            name = self.table.columns[self._order[labels.index("")]]
+        if self.table.text(row, self.text).strip():
+            name = self.table.columns[self.order[labels.index("")]]
             raise InputError(
                 f"{self.table.place(row.line)}, has no {name!r}, so its place in the text is "
                 "unknown. Fill in that column on every row."
@@ -182,7 +182,7 @@ class OrderedStimuli(GroupedStimuli):
             slot.line, slot.text = row.line, text
             self._count(row, self._read(row))
         elif text and text != slot.text:
-            for column, *both in zip(self._order, slot.labels, labels, strict=True):
+            for column, *both in zip(self.order, slot.labels, labels, strict=True):
                 self._check_dots(column, both, row.line)
             raise InputError(
                 f"{self.table.place(row.line)}, has {text!r:.60} at the position where "
@@ -212,7 +212,7 @@ class OrderedStimuli(GroupedStimuli):
 
     def _scan(self) -> None:
         # Most rows of a long table repeat another participant's, so their slots are cached.
-        columns = [*self._order, self._text, *self._grouping, *self._contexts]
+        columns = [*self.order, self.text, *self._grouping, *self._contexts]
         relevant_cells = itemgetter(*columns)
         known: dict[object, _Slot] = {}
         is_typed = self.table.is_typed  # then a cell may be a list, and 1 equals 1.0
@@ -230,15 +230,15 @@ class OrderedStimuli(GroupedStimuli):
                 slot.text_index, slot.region = index, region
         self.size = sum(map(len, self._slots.values()))
         texts = [slots for key, slots in self._slots.items() if isinstance(key, tuple)]
-        for level in range(len(self._order)):
+        for level in range(len(self.order)):
             self._check_positions(level, [run for slots in texts for run in _runs(slots, level)])
         self._check_words(texts)
 
     def _check_positions(self, level: int, texts: list[dict[Position, _Slot]]) -> None:
-        name = self.table.columns[self._order[level]]
+        name = self.table.columns[self.order[level]]
         for slots in texts:
             labels = [slot.labels[level] for slot in slots.values()]
-            self._check_dots(self._order[level], labels, next(iter(slots.values())).line)
+            self._check_dots(self.order[level], labels, next(iter(slots.values())).line)
         if gap := first_gap([list(slots) for slots in texts]):
             index, position = gap
             line = texts[index][position].line
@@ -261,7 +261,7 @@ class OrderedStimuli(GroupedStimuli):
         # An empty row after a text's last word only pads it.
         filled = (dropwhile(lambda slot: not slot.text, reversed(own.values())) for own in texts)
         empty = (slot.line for slots in filled for slot in slots if not slot.text)
-        is_word = folded(self.table.columns[self._text]) == "word"  # a region may well be empty
+        is_word = folded(self.table.columns[self.text]) == "word"  # a region may well be empty
         if is_word and (line := next(empty, None)) is not None:
             message = (
                 "has no word, nor has any other row at its position, so the text would be scored "

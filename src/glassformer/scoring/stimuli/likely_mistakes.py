@@ -3,14 +3,14 @@
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
 from ...support.checks import listing
 from ...support.errors import InputError, warn
 from ...tables.table import Row, Table, folded
-from .groups import GroupedStimuli, Key, after_gap
+from .groups import GroupedStimuli, Key, OrderedStimuli, after_gap
 from .normalization import as_seen
 from .passages import compose
 from .positions import position_of, whole_number
@@ -40,8 +40,8 @@ def review_joins(stimuli: Stimuli, join: str, verbatim: bool) -> None:
     for regions, contexts in stimuli.joins():
         if not verbatim:
             regions, contexts = list(map(as_seen, regions)), list(map(as_seen, contexts))
-        context = compose(contexts, "", join=join, leading_space=False).text
-        joined = compose(regions, context, join=join, leading_space=False)
+        context = compose(contexts, join=join).text
+        joined = compose(regions, context, join=join)
         if is_first and joined.words:
             shown = joined.text[:200] + ("..." if len(joined.text) > 200 else "")
             logging.getLogger("glassformer.notes").info("The first text is read as: %s", shown)
@@ -135,13 +135,10 @@ class _PositionColumn:
         return 2 * sum(dense) >= len(dense)
 
 
-def doubts_of_joined_rows(
-    stimuli: GroupedStimuli, text: int, used: Collection[int]
-) -> Iterator[str]:
+def doubts_of_joined_rows(stimuli: GroupedStimuli) -> Iterator[str]:
     """Another column may suggest that --order-by or a --group-by column is missing."""
-    table = stimuli.table
-    others = [index for index in range(len(table.columns)) if index not in (text, *used)]
-    positions = _position_columns(stimuli, text, others)
+    table, text = stimuli.table, stimuli.text
+    positions = _position_columns(stimuli)
     for index, column in positions.items():
         name = table.columns[index]
         if column.is_out_of_order:
@@ -152,7 +149,7 @@ def doubts_of_joined_rows(
             )
         elif column.is_named and column.gap and folded(table.columns[text]) == "word":
             yield f"{table.place(column.gap)}, {after_gap(name)}"
-    if (changing := _unused_group(stimuli, text, others)) is not None:
+    if (changing := _unused_group(stimuli)) is not None:
         yield (
             f"{table.name}: a text seems to begin again wherever {table.columns[changing]!r} changes, "
             f"and would be joined to what came before. Add {table.columns[changing]} to --group-by "
@@ -166,12 +163,10 @@ def doubts_of_joined_rows(
         )
 
 
-def doubts_of_ordered_rows(
-    stimuli: GroupedStimuli, text: int, order: Sequence[int], used: Collection[int]
-) -> Iterator[str]:
+def doubts_of_ordered_rows(stimuli: OrderedStimuli) -> Iterator[str]:
     """Ordering columns may look wrong, or conditions may differ in their positions."""
     yield from stimuli.doubts
-    table = stimuli.table
+    table, text, order = stimuli.table, stimuli.text, stimuli.order
     names = [folded(name) for name in table.columns]
     is_position = [bool(_POSITION_NAME.fullmatch(names[index])) for index in order]
     if any(_CONDITION_NAME.fullmatch(names[i]) for i in order) or is_position[0] > is_position[-1]:
@@ -180,7 +175,7 @@ def doubts_of_ordered_rows(
             "condition or participant. Give those to --group-by."
         )
     for index, name in enumerate(names):
-        if index in (text, *order, *used) or not re.fullmatch(_VERSION_NAME, name):
+        if index in order or index not in stimuli.unused or not re.fullmatch(_VERSION_NAME, name):
             continue
         filled = defaultdict[Key, defaultdict[str, set[tuple[str, ...]]]](lambda: defaultdict(set))
         for row in table.rows():
@@ -194,12 +189,12 @@ def doubts_of_ordered_rows(
             )
 
 
-def _unused_group(stimuli: GroupedStimuli, text: int, others: Collection[int]) -> int | None:
+def _unused_group(stimuli: GroupedStimuli) -> int | None:
     """A column that changes within a text, and is named like a condition or changes only at restarts.
 
     A text restarts where its first word comes again, or the first label of its regions.
     """
-    table = stimuli.table
+    table, text, others = stimuli.table, stimuli.text, stimuli.unused
     # Pairs of a column and another that restarts wherever the first changes.
     pairs = {(index, marker) for index in others for marker in (text, *others) if marker != index}
     changing = set[int]()
@@ -217,19 +212,17 @@ def _unused_group(stimuli: GroupedStimuli, text: int, others: Collection[int]) -
     return min(changing & (named | {index for index, _ in pairs}), default=None)
 
 
-def _position_columns(
-    stimuli: GroupedStimuli, text: int, others: Collection[int]
-) -> dict[int, _PositionColumn]:
+def _position_columns(stimuli: GroupedStimuli) -> dict[int, _PositionColumn]:
     """The columns that seem to hold positions, those with a name like 'pos' first."""
     table = stimuli.table
     candidates = {
         index: _PositionColumn(bool(_POSITION_NAME.fullmatch(folded(table.columns[index]))))
-        for index in others
+        for index in stimuli.unused
     }
     for row in table.rows():
         if not candidates:
             break
-        if word := table.label(row, text):
+        if word := table.label(row, stimuli.text):
             key = stimuli.key(row)
             for index, candidate in list(candidates.items()):
                 if not candidate.accepts(key, table.label(row, index), word, row.line):

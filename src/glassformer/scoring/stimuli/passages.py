@@ -28,7 +28,9 @@ class JoinedText:
     guesses: list[tuple[str, str]]  # for each doubtful join, its kind and the words as joined
 
 
-def compose(regions: Sequence[str], context: str, *, join: str, leading_space: bool) -> JoinedText:
+def compose(
+    regions: Sequence[str], context: str = "", *, join: str, leading_space: bool = False
+) -> JoinedText:
     """A word is a run of characters without white space that lies within one region."""
     unspaced = join != "space" and is_unspaced([context, *regions])
     spacer = Spacer(unspaced)

@@ -1,8 +1,8 @@
 """From a table's rows to the texts that a model reads, and from their values back to the rows."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple, TypeVar
 
 from ...engine.prompts.blanks import BLANK
 from ...support.errors import InputError, warn
@@ -26,24 +26,25 @@ class Stimulus(NamedTuple):
 class Stimuli:
     """A stimulus for each row. The whole table is validated before anything is scored."""
 
+    joins_rows: ClassVar[bool] = False
+
     def __init__(
         self,
         table: Table,
         texts: Sequence[int],
         contexts: Sequence[int],
-        *,
-        strip: bool,
+        options: Mapping[str, object],
         blanks: bool = False,
-        verbatim: bool = False,
     ) -> None:
-        """`blanks` lets a context have one."""
-        self._allows_blanks, self._verbatim = blanks, verbatim
-        self.table, self._texts, self._contexts, self._strip = table, texts, contexts, strip
+        """`options` has `join` and `verbatim`, as in `surprisal`. `blanks` lets a context have one."""
+        self.table, self._texts, self._contexts = table, texts, contexts
+        self._allows_blanks, self._verbatim = blanks, options.get("verbatim")
+        # Cells that are joined with nothing between them keep their own spaces.
+        self._strip = not (options.get("join") == "none" and (contexts or self.joins_rows))
         if len({*texts, *contexts}) < len(texts) + len(contexts):
             raise InputError("A column is given twice, as a text or as a context.")
         self.size = 0  # how many texts or regions there are to score
         self.longest = 0  # of those, in characters
-        self.doubts: list[str] = []  # signs that the rows are not the texts that were meant
         self._apostrophes: set[str] = set()
         self._scan()
         if texts and not self.longest:

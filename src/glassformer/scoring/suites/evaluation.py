@@ -64,8 +64,9 @@ class _SuiteJob(TableJob):
             return (Row(line, cells) for line, cells in enumerate(regions, 1))
 
         table = _Regions("The suite", "csv", list(Suite.COLUMNS), rows)
-        strip = options.get("join") == "auto"
-        stimuli = GroupedStimuli(table, len(Suite.COLUMNS) - 1, [], range(3), strip=strip)
+        # With "space" the regions are read as they are, and `_spaced` puts in the spaces.
+        reading = {"join": "none"} if options.get("join") == "space" else options
+        stimuli = GroupedStimuli(table, len(Suite.COLUMNS) - 1, [], range(3), reading)
         super().__init__(models, stimuli, (), ["surprisal"], {}, options)
         self._items = Counter[tuple[str, str, int]]()  # by model, suite and prediction
         self._correct = Counter[tuple[str, str, int]]()
