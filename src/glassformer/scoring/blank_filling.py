@@ -9,7 +9,7 @@ from ..engine.model import runner_of
 from ..engine.prompts.blanks import BLANK
 from ..support.errors import InputError
 from ..support.ranking import top_indices
-from .predictors.masked import Masked
+from .predictors.masked import MaskedPredictor
 from .predictors.readout import LOGPROB, Readout
 from .predictors.vocabulary import vocabulary_of
 from .results import Cloze, ClozeWord
@@ -20,7 +20,7 @@ _SEVERAL_TOKENS = (
 )
 
 
-def the_blank(context: str, place: str = "The context") -> int:
+def blank_offset(context: str, place: str = "The context") -> int:
     """Where it starts."""
     blanks = list(BLANK.finditer(context))
     if len(blanks) != 1:
@@ -31,10 +31,12 @@ def the_blank(context: str, place: str = "The context") -> int:
     return blanks[0].start()
 
 
-def fill(masked: Masked, readout: Readout, context: str, target: str | None, top: int) -> Cloze:
+def fill_mask(
+    masked: MaskedPredictor, readout: Readout, context: str, target: str | None, top: int
+) -> Cloze:
     """The list has only words of one token."""
     model, reader, runner = masked.model, masked.reader, runner_of(masked.model)
-    is_spaced = context[: the_blank(context)][-1:].isspace()
+    is_spaced = context[: blank_offset(context)][-1:].isspace()
     prompt = reader.read(context, {"special": False})
     (prediction,) = runner.predict([runner.sequence(prompt, readout.edits)], [1])
     vocabulary = vocabulary_of(model)

@@ -13,9 +13,9 @@ from ..tables.options import FileOptions
 from ..tables.reading import plain_table, read_table
 from ..tables.table import Column, Table, folded
 from ..tables.writing import Output
-from .blank_filling import fill, the_blank
+from .blank_filling import blank_offset, fill_mask
 from .jobs import Columns, File, Models, TableJob, Values, listed, opened_all, write_table
-from .predictors.masked import Masked
+from .predictors.masked import MaskedPredictor
 from .predictors.texts import Report
 from .results import Cloze
 from .stimuli.passages import compose, refuse_blank
@@ -150,7 +150,7 @@ class _ClozeJob(TableJob):
             context = _joined(scorer, stimulus)
             place = f"{self.table.place(row.line)}: the context"
             if scorer.is_masked:
-                the_blank(context, place)
+                blank_offset(context, place)
             else:
                 refuse_blank(context, place)
                 WordSearch(scorer, context, self._top)
@@ -175,10 +175,10 @@ def _joined(scorer: WordScorer, stimulus: Stimulus) -> str:
 
 
 def _clozes(scorer: WordScorer, top: int, batch: Sequence[Stimulus]) -> Iterator[Cloze]:
-    if isinstance(scorer.predictor, Masked):
+    if isinstance(scorer.predictor, MaskedPredictor):
         for stimulus in batch:
             given = scorer.as_read(stimulus.texts)[0] if stimulus.texts else None
-            yield fill(scorer.predictor, scorer.readout, _joined(scorer, stimulus), given, top)
+            yield fill_mask(scorer.predictor, scorer.readout, _joined(scorer, stimulus), given, top)
         return
     # A context often recurs, for each response or participant.
     search = cache(lambda context: WordSearch(scorer, context, top).run())

@@ -85,7 +85,7 @@ class TableJob(ABC):
         """The output's rows, in the table's order."""
         return self._placed(self._values_of_all(progress))
 
-    def beside(self, output: Path | None) -> AbstractContextManager[object]:
+    def sidecar(self, output: Path | None) -> AbstractContextManager[object]:
         """Writes any other file that goes with the output, while `rows` is read."""
         return nullcontext()
 
@@ -148,7 +148,7 @@ def write_table(
     if target.path:
         refuse_to_replace(target.path, record_path(target.path))
     target.check(layout.columns, layout.cells(job.preview()))
-    with job.beside(target.path):
+    with job.sidecar(target.path):
         target.write(layout, job.rows(progress), is_typed=table.is_typed)
     if target.path:
         write_record(target.path, job.name, job.runs, sources)

@@ -13,14 +13,14 @@ from ..tables import frames
 from ..tables.layout import ScoredRow
 from ..tables.options import FileOptions
 from ..tables.reading import plain_table, read_table
-from ..tables.table import Column, Row, Stacked, Table, beside
+from ..tables.table import Column, ConcatenatedTable, Row, Table, beside
 from ..tables.writing import Output
 from .jobs import Columns, File, Models, TableJob, Values, listed, opened_all, write_table
 from .predictors.texts import Report
 from .results import Accuracy
 from .stimuli.rows import Stimuli, Stimulus
 from .table_surprisal import TEXT_NAMES
-from .words import ReadingMethod, WordScorer
+from .words import ScoringOptions, WordScorer
 
 COLUMNS = ("good_surprisal", "bad_surprisal", "difference", "correct")
 GOOD_NAMES = ("good", "sentence_good", "good_sentence", "grammatical")
@@ -28,7 +28,7 @@ BAD_NAMES = ("bad", "sentence_bad", "bad_sentence", "ungrammatical")
 ORDERS = {"good-first": ["good", "bad"], "bad-first": ["bad", "good"]}
 
 
-class PairsFileOptions(ReadingMethod, FileOptions, total=False):
+class PairsFileOptions(ScoringOptions, FileOptions, total=False):
     pass
 
 
@@ -66,7 +66,7 @@ def pairs_file(
         else:
             order = ORDERS[checks.choice("alternating", alternating, ORDERS)]
             tables = [_read_alternating(source, order, text_column, options) for source in sources]
-        table = tables[0] if len(tables) == 1 else Stacked(tables)
+        table = tables[0] if len(tables) == 1 else ConcatenatedTable(tables)
         if len(tables) > 1 and not groups:
             groups = [table.columns[0]]
         job = _PairsJob(model, table, good, bad, groups, listed(context_column), options)
@@ -85,7 +85,7 @@ def pairs_table(
     bad: Column | None = None,
     context_column: Columns | None = None,
     progress: bool | None = None,
-    **options: Unpack[ReadingMethod],
+    **options: Unpack[ScoringOptions],
 ) -> frames.Frame:
     """A DataFrame with `good_surprisal`, `bad_surprisal`, `difference` (bad - good) and `correct`.
 
@@ -94,7 +94,7 @@ def pairs_table(
         bad: The column of unacceptable sentences, unless it is named "bad" or "sentence_bad".
         **options: The keywords of `surprisal`, except `context`, `correction` and those of layers.
     """
-    checks.keywords(options, ReadingMethod)
+    checks.keywords(options, ScoringOptions)
     job = _PairsJob(model, frames.read(frame), good, bad, [], listed(context_column), options)
     return frames.extended(frame, job.layout(), job.rows(progress))
 
@@ -143,7 +143,7 @@ class _PairsJob(TableJob):
         bad: Column | None,
         groups: Sequence[Column],
         contexts: Sequence[Column],
-        options: ReadingMethod,
+        options: ScoringOptions,
     ) -> None:
         self._grouping = [table.column(name) for name in groups]
         members = [

@@ -218,7 +218,7 @@ class _SurprisalJob(TableJob):
         self._settings = {**self._settings, "vectors": tap, "pool": pool}
 
     @contextmanager
-    def beside(self, output: Path | None) -> Iterator[None]:
+    def sidecar(self, output: Path | None) -> Iterator[None]:
         path = output and output.with_name(f"{output.name}.npy")
         if self._vectors is None:
             if path and path.exists():

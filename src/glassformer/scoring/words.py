@@ -19,8 +19,8 @@ from ..support.errors import InputError
 from ..support.foreign import as_list
 from ..tokenizers.tokenizer import Token
 from .correction import CORRECTIONS, Correction
-from .predictors.left_to_right import LeftToRight, start_ids
-from .predictors.masked import MASKINGS, Masked
+from .predictors.left_to_right import LeftToRightPredictor, start_ids
+from .predictors.masked import MASKINGS, MaskedPredictor
 from .predictors.readout import END, ENTROPY, LAYERS, LOGPROB, SPACE, Edits, Layers, Readout
 from .predictors.texts import Predicted, Report, Tokenized
 from .predictors.windows import Sliding
@@ -32,7 +32,7 @@ UNITS = {"bits": math.log(2), "nats": 1.0}
 CHARACTERS_AT_ONCE = 100_000  # texts share their prefixes within this many
 
 Text: TypeAlias = str | Sequence[str]  # whole, or as its regions
-Predictor: TypeAlias = LeftToRight | Masked
+Predictor: TypeAlias = LeftToRightPredictor | MaskedPredictor
 
 
 class InputOptions(TypedDict, total=False):
@@ -49,13 +49,13 @@ class TextOptions(InputOptions, total=False):
     stride: int | None
 
 
-class ReadingMethod(TextOptions, total=False):
+class ScoringOptions(TextOptions, total=False):
     unit: Literal["bits", "nats"]
     masking: Literal["word", "token"]
     context_words: int | None
 
 
-class SurprisalOptions(ReadingMethod, total=False):
+class SurprisalOptions(ScoringOptions, total=False):
     correction: Literal["pimentel-meister", "oh-schuler"]
     layers: Layers | None
     translators: Sequence[Translator | None] | None
@@ -142,8 +142,8 @@ class WordScorer:
         self._leading_space = bool(options.get("leading_space"))
         self.verbatim = bool(options.get("verbatim"))
         self.predictor = _predictor(model, options)
-        self.is_masked = isinstance(self.predictor, Masked)
-        self._start = self.predictor.start if isinstance(self.predictor, LeftToRight) else []
+        self.is_masked = isinstance(self.predictor, MaskedPredictor)
+        self._start = [] if isinstance(self.predictor, MaskedPredictor) else self.predictor.start
         lens = options.get("layers"), options.get("translators")
         self.readout = Readout.checked(runner_of(model), options.get("edits"), *lens)
         if "context_words" in self.predictor.settings and self.readout.has_positions:
@@ -311,11 +311,11 @@ def _predictor(model: Model, options: SurprisalOptions) -> Predictor:
             )
         if "correction" in options:
             reader.warn_once("A masked model has no corrected surprisal, so correction is ignored.")
-        return Masked(model, reader, sliding, masking)
+        return MaskedPredictor(model, reader, sliding, masking)
     if "masking" in options:
         reader.warn_once(f"{model.name} is not a masked model, so masking is ignored.")
     limit = None if limit is None else checks.whole("context_words", limit, 0)
-    return LeftToRight(model, start_ids(model, bos, token), sliding, limit)
+    return LeftToRightPredictor(model, start_ids(model, bos, token), sliding, limit)
 
 
 def _regions(text: Tokenized, words: Sequence[WordSurprisal]) -> list[WordSurprisal | None]:

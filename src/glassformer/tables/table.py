@@ -157,7 +157,7 @@ class Table:
         return advice
 
 
-class Stacked(Table):
+class ConcatenatedTable(Table):
     """Concatenates tables. It has a `file` column, and then the union of their columns."""
 
     def __init__(self, parts: Sequence[Table]) -> None:

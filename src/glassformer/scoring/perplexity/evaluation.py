@@ -23,7 +23,7 @@ from ...tables.layout import Layout, ScoredRow
 from ...tables.options import ReadingOptions, WritingOptions
 from ...tables.table import Column, Row
 from ...tables.writing import TableWriter
-from ..predictors.left_to_right import LeftToRight, start_ids
+from ..predictors.left_to_right import LeftToRightPredictor, start_ids
 from ..predictors.predictions import predict
 from ..predictors.readout import LOGPROB, Edits, Readout
 from ..predictors.windows import Scorer, Sliding, Window
@@ -167,7 +167,7 @@ class _Evaluator:
             bos = token is not None or reader_of(model).default_bos
         start = start_ids(model, bos, token)
         sliding = Sliding.checked(model.config, options.get("window"), options.get("stride"))
-        self._predictor = LeftToRight(model, start, sliding)
+        self._predictor = LeftToRightPredictor(model, start, sliding)
         self.settings = self._predictor.settings
         self._special = options.get("special")
         if self._special:

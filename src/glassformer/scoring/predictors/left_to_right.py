@@ -20,7 +20,7 @@ from .windows import Sliding, Window
 
 
 @dataclass(frozen=True)
-class LeftToRight:
+class LeftToRightPredictor:
     model: Model
     start: list[int]
     sliding: Sliding

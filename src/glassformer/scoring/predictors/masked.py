@@ -26,7 +26,7 @@ Copy = tuple[EncodedPrompt, int]  # a prompt with masks, and the token under the
 
 
 @dataclass(frozen=True)
-class Masked:
+class MaskedPredictor:
     model: Model
     reader: MaskedReader
     sliding: Sliding

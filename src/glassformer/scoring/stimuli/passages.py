@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...engine.prompts.blanks import BLANK
 from ...support.errors import InputError
-from .spacing import Gap, Spacer, is_unspaced
+from .spacing import Detokenizer, Gap, is_unspaced
 
 JOINS = ("auto", "space", "none")
 
@@ -33,8 +33,8 @@ def compose(
 ) -> JoinedText:
     """A word is a run of characters without white space that lies within one region."""
     unspaced = join != "space" and is_unspaced([context, *regions])
-    spacer = Spacer(unspaced)
-    spacer.read(context)
+    detokenizer = Detokenizer(unspaced)
+    detokenizer.read(context)
     parts, words, guesses = [context], list[WordSpan](), []
     length = len(context)
     for index, region in enumerate(regions):
@@ -44,7 +44,7 @@ def compose(
         if length and join != "none" and not (before[-1].isspace() or region[0].isspace()):
             # A context is joined as running text is, unless it is of a script with no spaces.
             is_forced = join == "space" and (words or is_unspaced([context]))
-            gap = Gap(True) if is_forced else spacer.gap(region)
+            gap = Gap(True) if is_forced else detokenizer.gap(region)
             space = " " if gap.is_space else ""
             parts.append(space)
             length += len(space)
@@ -54,7 +54,7 @@ def compose(
         words += [WordSpan(length + word.start(), length + word.end(), index) for word in found]
         parts.append(region)
         length += len(region)
-        spacer.read(region)
+        detokenizer.read(region)
     text = "".join(parts)
     context_end = len(context.rstrip())
     if leading_space and not text.startswith(" "):

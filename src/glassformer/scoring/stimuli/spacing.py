@@ -51,7 +51,7 @@ def is_unspaced(parts: Iterable[str]) -> bool:
     return characters > 0 and (characters + 1) // 2 >= len(_SPACED_WORD.findall(text))
 
 
-class Spacer:
+class Detokenizer:
     """Reads a text's parts in order, and says what goes before the next."""
 
     def __init__(self, unspaced: bool) -> None:

@@ -17,12 +17,12 @@ from ..predictors.texts import Report
 from ..results import SuiteAccuracy
 from ..stimuli.groups import GroupedStimuli
 from ..stimuli.rows import Stimulus
-from ..words import ReadingMethod, WordScorer
+from ..words import ScoringOptions, WordScorer
 from .files import Suite
 from .formulas import Region
 
 
-class SuiteOptions(ReadingMethod, WritingOptions, total=False):
+class SuiteOptions(ScoringOptions, WritingOptions, total=False):
     encoding: str | None
 
 
@@ -54,7 +54,7 @@ def suite_file(
 class _SuiteJob(TableJob):
     name = "suite"
 
-    def __init__(self, models: Models, suites: Sequence[Suite], options: ReadingMethod) -> None:
+    def __init__(self, models: Models, suites: Sequence[Suite], options: ScoringOptions) -> None:
         self._suites = {suite.name: suite for suite in suites}
         if len(self._suites) < len(suites):
             raise InputError("Two of the suites have the same name.")
