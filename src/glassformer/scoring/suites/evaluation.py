@@ -17,12 +17,12 @@ from ..predictors.texts import Report
 from ..results import SuiteAccuracy
 from ..stimuli.groups import GroupedStimuli
 from ..stimuli.rows import Stimulus
-from ..words import ReadingMethod, WordScorer
+from ..words import ScoringOptions, WordScorer
 from .files import Suite
 from .formulas import Region
 
 
-class SuiteOptions(ReadingMethod, WritingOptions, total=False):
+class SuiteOptions(ScoringOptions, WritingOptions, total=False):
     encoding: str | None
 
 
@@ -54,7 +54,7 @@ def suite_file(
 class _SuiteJob(TableJob):
     name = "suite"
 
-    def __init__(self, models: Models, suites: Sequence[Suite], options: ReadingMethod) -> None:
+    def __init__(self, models: Models, suites: Sequence[Suite], options: ScoringOptions) -> None:
         self._suites = {suite.name: suite for suite in suites}
         if len(self._suites) < len(suites):
             raise InputError("Two of the suites have the same name.")
@@ -64,8 +64,9 @@ class _SuiteJob(TableJob):
             return (Row(line, cells) for line, cells in enumerate(regions, 1))
 
         table = _Regions("The suite", "csv", list(Suite.COLUMNS), rows)
-        strip = options.get("join") == "auto"
-        stimuli = GroupedStimuli(table, len(Suite.COLUMNS) - 1, [], range(3), strip=strip)
+        # With "space" the regions are read as they are, and `_spaced` puts in the spaces.
+        reading = {"join": "none"} if options.get("join") == "space" else options
+        stimuli = GroupedStimuli(table, len(Suite.COLUMNS) - 1, [], range(3), reading)
         super().__init__(models, stimuli, (), ["surprisal"], {}, options)
         self._items = Counter[tuple[str, str, int]]()  # by model, suite and prediction
         self._correct = Counter[tuple[str, str, int]]()
