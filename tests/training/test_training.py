@@ -19,7 +19,7 @@ from ..conftest import command, log_softmax, python, wait_for_lines
 pytestmark = pytest.mark.torch
 
 SMALL = {"n_layers": 2, "n_heads": 2, "d_model": 32, "context": 16, "batch_size": 6}
-FLAGS = [word for name, value in SMALL.items() for word in (f"--{name.replace('_', '-')}", value)]
+FLAGS = ["--layers", 2, "--heads", 2, "--width", 32, "--context", 16, "--batch-size", 6]  # as SMALL
 
 
 @pytest.fixture

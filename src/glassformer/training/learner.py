@@ -37,7 +37,7 @@ class _Loss(torch.nn.Module):  # type: ignore[misc]
 class Learner:
     def __init__(self, model: LiveModel, recipe: Recipe, ranks: Ranks, accumulate: int) -> None:
         self.model, self._recipe, self._ranks, self._accumulate = model, recipe, ranks, accumulate
-        self._testing_loss = _Loss(model, model.ops)
+        self._evaluation_loss = _Loss(model, model.ops)
         ops = TorchOps(recipe.precision, None, ranks.device, recipe.dropout)
         self._loss: Any = _Loss(model, ops)
         if ranks.count > 1:
@@ -75,12 +75,12 @@ class Learner:
         self._optimizer.zero_grad()
         return mean
 
-    def test(self, windows: Sequence[list[int]]) -> float:
+    def evaluate(self, windows: Sequence[list[int]]) -> float:
         own = windows[self._ranks.rank :: self._ranks.count]
         size = max(1, self._recipe.batch_size // (self._ranks.count * self._accumulate))
         with torch.no_grad():
             batches = (own[start : start + size] for start in range(0, len(own), size))
-            total = sum(float(self._testing_loss(batch)) for batch in batches)
+            total = sum(float(self._evaluation_loss(batch)) for batch in batches)
         return self._ranks.total(total) / sum(len(ids) - 1 for ids in windows)
 
     def sample(self, prompt: list[int]) -> str:

@@ -38,11 +38,11 @@ def prepare(
     folder: RunFolder,
     files: Sequence[TextFile],
     recipe: Recipe,
-    pieces: int,
+    micro_batches: int,
     on_cpu: bool,
     progress: bool | None,
 ) -> None:
-    """Write the config, tokenizer and tokens. A batch is split into `pieces` micro-batches."""
+    """Write the config, tokenizer and tokens. A batch is split into `micro_batches` parts."""
     base = locate_model(recipe.start_from, recipe.revision) if recipe.start_from else None
     replaced = [path.resolve() for path in folder.own_files()]
     inputs = [*(file.path for file in files), *([base / CONFIG] if base else [])]
@@ -69,7 +69,7 @@ def prepare(
             family.read_weights(config, tensors)  # refuses damaged ones
             tensors.check_unused()
         if on_cpu:
-            _check_memory(config, -(-recipe.batch_size // pieces) * recipe.context)
+            _check_memory(config, -(-recipe.batch_size // micro_batches) * recipe.context)
         reader = read_prompt_reader(draft.work, config)
         write_tokens(files, reader, draft.tokens, recipe.special, progress)
         TokenFile(draft.tokens, reader, recipe)  # refuses one that is too short

@@ -135,7 +135,7 @@ class RunFolder:
         is_superseded = self.state.exists() or self._next.exists()
         return record if is_whole and not is_superseded else None
 
-    def read_progress(self) -> RunState:
+    def read_state(self) -> RunState:
         try:
             with safe_open(self.state, "numpy") as file:
                 saved = json.loads(file.metadata()[_KEY])
@@ -158,14 +158,14 @@ class RunFolder:
                 f"{self.state} is damaged ({error}). --from can go on from the model in {self.results}."
             ) from None
 
-    def check_files(self, progress: RunState) -> None:
+    def check_files(self, state: RunState) -> None:
         """Record the checksums of the tokens, config and tokenizer, or verify them on resuming."""
-        for name in progress.checksums or (*DESCRIBING_FILES, self.tokens.name):
+        for name in state.checksums or (*DESCRIBING_FILES, self.tokens.name):
             path, found = self.work / name, "missing"
             if path.exists():
                 with path.open("rb") as file:
                     found = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
-            if progress.checksums.setdefault(name, found) != found:
+            if state.checksums.setdefault(name, found) != found:
                 raise InputError(
                     f"{path} is damaged: its checksum does not match. --from can go on from the model "
                     f"in {self.results}."
@@ -176,22 +176,22 @@ class RunFolder:
         """Where the model of the last checkpoint is."""
         return self._next if self._next.is_dir() else self.path
 
-    def save(self, progress: RunState, weights: Arrays, moments: Arrays) -> None:
+    def save(self, state: RunState, weights: Arrays, moments: Arrays) -> None:
         """The state is one file, so a kill leaves the old checkpoint or the new one."""
-        history = progress.history
+        history = state.history
         held_out = np.array(list(history.held_out.items()))
         tensors = {**weights, **moments, "losses": np.array(history.losses), "held_out": held_out}
-        described = progress.described() | {"files": progress.checksums}
+        described = state.described() | {"files": state.checksums}
         described["checksum"] = _checksum(described, sorted(tensors.items()))
         save_tensors(self.state, tensors, {_KEY: json.dumps(described)}, is_model=True)
         self._write_model(self.results, weights)
-        record = json.dumps(progress.described(), indent=2) + "\n"
-        texts = (history.table(progress.recipe), history.curve(progress.recipe), record)
+        record = json.dumps(state.described(), indent=2) + "\n"
+        texts = (history.table(state.recipe), history.curve(state.recipe), record)
         for name, text in zip(_RESULTS, texts, strict=True):
             with replacing(self.results / name, is_model=True) as partial:
                 partial.write_text(text, encoding="utf-8")
 
-    def keep(self, step: int, weights: Arrays) -> None:
+    def save_snapshot(self, step: int, weights: Arrays) -> None:
         target, draft = self.results / f"step-{step}", self.work / "snapshot"
         if not target.exists():
             draft.mkdir(exist_ok=True)

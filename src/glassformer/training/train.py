@@ -104,20 +104,21 @@ def train(
             )
         is_resumed = resume and folder.state.exists()
         if is_resumed:
-            state = folder.read_progress()
+            state = folder.read_state()
             check_same_run(state.described(), sources, given)
         else:
             state = plan(sources, given)
-        if state.recipe.batch_size < (pieces := ranks.count * accumulate):
+        if state.recipe.batch_size < (micro_batches := ranks.count * accumulate):
             raise InputError(
-                f"A batch of {state.recipe.batch_size} windows cannot be split into {pieces} parts."
+                f"A batch of {state.recipe.batch_size} windows cannot be split into "
+                f"{micro_batches} parts."
             )
         ranks.barrier()  # every rank reads the folder before rank 0 writes to it
         if ranks.is_first and not is_resumed:
             _refuse_to_replace(folder, overwrite)
             if resume:
                 warn(f"{folder.path} has no checkpoint, so the run starts afresh.")
-            prepare(folder, sources, state.recipe, pieces, ranks.device == "cpu", progress)
+            prepare(folder, sources, state.recipe, micro_batches, ranks.device == "cpu", progress)
             state.inputs = [{"file": file.name, "sha256": file.digest()} for file in sources]
         ranks.barrier()
         if not folder.tokens.exists():
@@ -186,7 +187,7 @@ class _Run:
     def complete(self, progress: bool | None) -> TrainingReport:
         state, recipe, is_first = self._state, self._state.recipe, self._ranks.is_first
         latest = self._checkpoint()
-        self._keep()
+        self._snapshot()
         with progress_bar("Training", recipe.steps, "step", is_first and progress) as bar:
             bar.update(state.step)
             for step in range(state.step + 1, recipe.steps + 1):
@@ -197,17 +198,17 @@ class _Run:
                 if step % recipe.checkpoint_every == 0 or step == recipe.steps:
                     bar.clear()
                     latest = self._checkpoint()
-                self._keep()
+                self._snapshot()
         self._ranks.barrier()
         if is_first:
             self._folder.finish()
         return latest
 
-    def _keep(self) -> None:
+    def _snapshot(self) -> None:
         recipe, step = self._state.recipe, self._state.step
         is_due = recipe.keep_every and (step % recipe.keep_every == 0 or step == recipe.steps)
         if is_due and self._ranks.is_first:
-            self._folder.keep(step, self._learner.weights())
+            self._folder.save_snapshot(step, self._learner.weights())
 
     def _checkpoint(self) -> TrainingReport:
         """Evaluate, save and report. A model whose loss is not finite is never saved."""
@@ -217,7 +218,8 @@ class _Run:
         is_last = step == state.recipe.steps
         most = _TOKENS_TESTED_AT_THE_END if is_last else _TOKENS_TESTED_ON_THE_WAY
         windows = self._corpus.held_out(most)
-        loss = self._finite(learner.test(windows or self._corpus.batch(step)[:1].tolist()), step)
+        evaluated = windows or self._corpus.batch(step)[:1].tolist()
+        loss = self._finite(learner.evaluate(evaluated), step)
         if windows:
             state.history.held_out[step] = loss
         if self._ranks.is_first:
