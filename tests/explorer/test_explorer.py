@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 
 from glassformer.display.text import visible
 from glassformer.explorer.app import MOST_BYTES, WEB, create_app
-from glassformer.explorer.models import ModelList
+from glassformer.explorer.models import ModelList, ModelSource
 from glassformer.explorer.replies import answer
 from glassformer.explorer.scheduler import Priority
 from glassformer.explorer.view import View
@@ -40,7 +40,8 @@ def _no_second_vocabulary(monkeypatch):
 
 @pytest.fixture
 def client(model):
-    return TestClient(create_app(model), base_url="http://localhost:8765")
+    models = ModelList([ModelSource(model.name, model.name, model.revision, lambda: model)])
+    return TestClient(create_app(models), base_url="http://localhost:8765")
 
 
 def test_without_cl100k_the_first_stop_says_so(client):
@@ -173,7 +174,7 @@ def test_bad_views_are_explained(client, view, message):
 def test_other_sites_are_turned_away(client):
     assert client.get("/", headers={"Origin": "http://localhost:8765"}).status_code == 200
     for headers in ({"Host": "example.com"}, {"Host": "["}, {"Origin": "http://localhost:1"}):
-        assert client.get("/api/model", headers=headers).status_code == 403
+        assert client.post("/api/model", json={}, headers=headers).status_code == 403
     assert client.get("/%2e%2e/app.py").status_code == 404
 
 

@@ -25,7 +25,9 @@ VIEW = {"prompt": "abc", "page": "map"}
 
 
 def test_without_the_key_nothing_answers(folder):
-    client = TestClient(create_app(load(folder), "secret"), base_url="http://lectern:8765")
+    client = TestClient(
+        create_app(ModelList.of([load(folder)]), "secret"), base_url="http://lectern:8765"
+    )
     for path in (
         "/",
         "/main.js",
@@ -37,9 +39,10 @@ def test_without_the_key_nothing_answers(folder):
     ):
         assert client.get(path).status_code == 403
     assert client.post("/api/view", json=VIEW).status_code == 403
-    for path in ("/secret", "/secret/", "/secret/main.js", "/secret/api/model"):
+    for path in ("/secret", "/secret/", "/secret/main.js"):
         assert client.get(path).status_code == 200
     assert client.get("/secret").url.path == "/secret/"  # or the page would not find its scripts
+    assert client.post("/secret/api/model", json={}).status_code == 200
     assert client.post("/secret/api/view", json=VIEW).json()["tokens"] == ["a", "b", "c"]
 
 
@@ -180,7 +183,10 @@ def test_a_client_that_leaves_gives_up_its_place_and_its_pass(folder, monkeypatc
             ended.set()
 
     monkeypatch.setattr("glassformer.explorer.replies.answer", answer)
-    app, body = create_app(model), json.dumps({"prompt": "a", "added": [1] * 100}).encode()
+    app, body = (
+        create_app(ModelList.of([model])),
+        json.dumps({"prompt": "a", "added": [1] * 100}).encode(),
+    )
     headers = [(b"host", b"localhost"), (b"content-type", b"application/json")]
     scope = {"type": "http", "method": "POST", "path": "/api/view", "query_string": b""}
 

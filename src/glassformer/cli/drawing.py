@@ -6,9 +6,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..display.text import percent, sanitized, visible
-from ..engine.parameters import Parameters
-
 ACCENT = "dodger_blue2"
 SHOWN_PARTS = ("embeddings", "feed_forward", "attention")  # of the parameters
 _EIGHTHS = " ▏▎▍▌▋▊▉"
@@ -34,28 +31,6 @@ def table(*headers: str, rows: Iterable[Sequence[str | Text]] = ()) -> Table:
     return result
 
 
-def bar(fraction: float, width: int = 32, style: str = ACCENT) -> Text:
+def bar(fraction: float, width: int = 32) -> Text:
     whole, eighths = divmod(round(fraction * width * 8), 8)
-    return Text("█" * whole + _EIGHTHS[eighths].strip(), style=style)
-
-
-def candidates_table(candidates: Sequence[tuple[int, str, float]], others: int) -> Table:
-    """Bars in proportion to the best token's, then the mass that the `others` tokens share."""
-    result = table("token", ">id", ">probability", "")
-    for token, text, prob in candidates:
-        result.add_row(visible(text), str(token), percent(prob), bar(prob / candidates[0][2]))
-    if others:
-        rest = max(0.0, 1 - sum(prob for _, _, prob in candidates))
-        result.add_row(f"the other {others:,}", "", percent(rest), "", style="dim")
-    return result
-
-
-def sizes_table(counts: Sequence[Parameters]) -> Table:
-    result = table(
-        "model", ">layers", ">width", ">parameters", ">embeddings", ">feed-fwd", ">attention"
-    )
-    for count in counts:
-        sizes = (f"{n:,}" for n in (count.config.n_layers, count.config.d_model, count.total))
-        shares = (f"{count.shares[part]:.1%}" for part in SHOWN_PARTS)
-        result.add_row(sanitized(count.name), *sizes, *shares)
-    return result
+    return Text("█" * whole + _EIGHTHS[eighths].strip(), style=ACCENT)

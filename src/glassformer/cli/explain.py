@@ -9,7 +9,7 @@ from .. import load
 from ..engine.decoding.sampling import Sampling
 from ..engine.model import reader_of
 from ..engine.prompts.reader import PromptOptions
-from ..tour import STOPS, Lesson, titles
+from ..tour import STOPS, Lesson, stops_of
 from ..tour.jsonable import jsonable
 from . import drawing, options
 from .inputs import read_source, warn_of_trailing_space
@@ -17,8 +17,8 @@ from .options import Keywords, option
 from .pictures import PICTURES
 from .terminal import note, write_json
 
-looking = options.group(
-    "looking",
+focus_options = options.group(
+    "focus_options",
     option("--layer", type=int, help="The block to look inside, from 0."),
     option("--head", type=int, help="The attention head to follow, from 0."),
     option("--position", type=int, help="The token to follow, from 0.  [default: the last]"),
@@ -29,7 +29,7 @@ looking = options.group(
 
 @click.command("explain")
 @options.source
-@looking
+@focus_options
 @click.option(
     "--stop",
     "numbers",
@@ -39,16 +39,16 @@ looking = options.group(
 )
 @click.option("--html", metavar="FILE", help="Write the tour as one self-contained web page.")
 @options.sampling
-@options.reading
+@options.prompt_options
 @options.loading
 @options.as_json
 def command(
     source: Keywords,
-    looking: Keywords,
+    focus_options: Keywords,
     numbers: tuple[int, ...],
     html: str | None,
     sampling: Keywords,
-    reading: Keywords,
+    prompt_options: Keywords,
     loading: Keywords,
     as_json: bool,
 ) -> None:
@@ -56,11 +56,12 @@ def command(
     if html and (numbers or as_json):
         raise click.UsageError("--html writes every stop, so it cannot go with --stop or --json.")
     prompt = read_source(**source)
-    edits = reading.pop("edits")
+    edits = prompt_options.pop("edits")
     warn_of_trailing_space(prompt)
     model = load(**loading)
-    lesson = Lesson(model, reader_of(model).read(prompt, cast("PromptOptions", reading)).ids, edits)
-    focus = lesson.focus(**looking, sampling=Sampling(**sampling))
+    ids = reader_of(model).read(prompt, cast("PromptOptions", prompt_options)).ids
+    lesson = Lesson(model, ids, edits)
+    focus = lesson.focus(**focus_options, sampling=Sampling(**sampling))
     if html:
         from ..explorer.export import write_page
 
@@ -77,8 +78,7 @@ def command(
             width=width,
         )
     for number in numbers or range(1, len(STOPS) + 1):
-        name, _, visit = STOPS[number - 1]
-        title = titles(model)[number - 1]
+        name, title, visit = stops_of(model)[number - 1]
         stop = visit(lesson, focus)
         if as_json:
             write_json({"number": number, "name": name, "title": title, **jsonable(stop)})

@@ -11,6 +11,7 @@ _FIELDS = ("text", "ids", "logprobs", "finish_reason", "finish_cause")  # in --j
 
 generation = options.group(
     "generation",
+    option("--beams", type=int, help="Search for the likeliest text, and do not sample."),
     option(
         "--max-tokens",
         "-n",
@@ -36,10 +37,9 @@ generation = options.group(
     "--samples", type=click.IntRange(1, _MOST_TEXTS), default=1, help="Texts for each prompt."
 )
 @click.option("--batch-size", type=int, default=32, show_default=True, help="Texts made at once.")
-@click.option("--beams", type=int, help="Search for the likeliest text, and do not sample.")
 @generation
 @options.sampling
-@options.reading
+@options.prompt_options
 @options.loading
 @click.option("--echo/--no-echo", default=True, help="Print the prompt before its continuation.")
 @options.as_json
@@ -48,10 +48,9 @@ def command(
     prompts: str | None,
     samples: int,
     batch_size: int,
-    beams: int | None,
     generation: Keywords,
     sampling: Keywords,
-    reading: Keywords,
+    prompt_options: Keywords,
     loading: Keywords,
     echo: bool,
     as_json: bool,
@@ -63,7 +62,7 @@ def command(
         raise InputError(f"That is {len(lines) * samples:,} texts; the limit is {_MOST_TEXTS:,}.")
     warn_of_trailing_space(*lines)
     model = load(**loading)
-    keywords: Keywords = generation | sampling | reading | {"beams": beams}
+    keywords = generation | sampling | prompt_options
     echo = echo and model.config.kind != "encoder-decoder"  # it writes a new text
     texts = [line for line in lines for _ in range(samples)]
     is_streamed = len(texts) == 1 and not as_json

@@ -4,16 +4,16 @@ from .. import lens, load, load_sae
 from ..display.text import sanitized
 from . import options, scoring
 from .inputs import input_files
-from .options import Keywords, option
+from .options import Keywords, flag, option
 from .terminal import write
 
 method = options.group(
     "method",
     option("--window", type=int, help="Tokens read at once.  [default: 128]"),
-    option("--bos/--no-bos", default=None, help="Begin each with the start token.  [default: bos]"),
+    flag("--bos/--no-bos", "Begin each with the start token.  [default: bos]"),
     options.special,
     options.edit,
-    option("--progress/--no-progress", default=None, help="[default: on a terminal]"),
+    options.progress,
 )
 
 

@@ -8,6 +8,7 @@ import click
 
 from ..backends import ALL_PRECISIONS, BACKENDS
 from .edits import parse_edits
+from .inputs import input_files
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -35,11 +36,15 @@ def option(*names: str, **settings: Any) -> click.Option:
     return click.Option(names, show_default=has_default, **settings)
 
 
-def flag(name: str, help: str, **settings: Any) -> click.Option:
-    return option(name, is_flag=True, help=help, **settings)
+def flag(name: str, help: str) -> click.Option:
+    """As --x, or --x/--no-x. If it is not given, the library's default holds."""
+    return option(name, is_flag=True, default=None, help=help)
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+files = click.argument("files", metavar="FILE...", nargs=-1, callback=input_files, required=True)
+encoding = option("--encoding", help="[default: as found]")
+progress = flag("--progress/--no-progress", "[default: on a terminal]")
 
 
 def loading_of(default: str, *, several: bool = False) -> Decorator:
@@ -77,23 +82,21 @@ source = group(
     "source",
     click.Argument(["text"], required=False),
     option("--file", "-f", metavar="FILE", help="Read the text from a file; - is standard input."),
-    option("--encoding", help="[default: as found]"),
+    encoding,
 )
 
-bos = option(
+bos = flag(
     "--bos/--no-bos",
-    default=None,
-    help="Put the start token before the text.  [default: if the model's tokenizer does]",
+    "Put the start token before the text.  [default: if the model's tokenizer does]",
 )
 
-special = option(
+special = flag(
     "--special/--no-special",
-    default=None,
-    help="Read <|endoftext|> as that token, or as text.  [default: as text only in a table]",
+    "Read <|endoftext|> as that token, or as text.  [default: as text only in a table]",
 )
 
-reading = group(
-    "reading",
+prompt_options = group(
+    "prompt_options",
     bos,
     special,
     flag("--truncate", "Keep the end of a prompt that is longer than the context."),

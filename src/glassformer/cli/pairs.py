@@ -7,7 +7,6 @@ from .. import Accuracy, pairs_file
 from ..display.text import sanitized
 from ..scoring.pairs import ORDERS
 from . import drawing, options, scoring
-from .inputs import input_files
 from .options import Keywords, option
 
 reading = options.group(
@@ -29,7 +28,7 @@ method = options.group("method", scoring.JOIN, *scoring.METHOD)
 
 
 @click.command("pairs")
-@click.argument("files", metavar="FILE...", nargs=-1, callback=input_files, required=True)
+@options.files
 @reading
 @method
 @scoring.writing
@@ -47,8 +46,7 @@ def command(
 
     With -o, each row comes back with both surprisals, their difference and the decision.
     """
-    wants_rows = "output" in writing or "output_format" in writing
-    prints_rows = wants_rows and scoring.default_to_standard_output(writing, as_json)
+    prints_rows = scoring.prints_rows_on_request(writing, as_json)
     accuracies = pairs_file(scoring.load_models(**loading), files, **reading, **method, **writing)
     scoring.print_accuracies(accuracies, _table(accuracies), as_json, prints_rows)
 

@@ -34,7 +34,7 @@ def command(models: tuple[str, ...], every: bool, shape: Keywords, as_json: bool
         for count in counts:
             write_json(_described(count))
     elif len(counts) > 1:
-        drawing.console().print(drawing.sizes_table(counts))
+        _compare(counts)
     else:
         _show(counts[0])
 
@@ -45,6 +45,17 @@ def _described(count: Parameters) -> Keywords:
         "memory": {precision: count.memory(precision) for precision in PRECISIONS},
         "config": {field.name: getattr(count.config, field.name) for field in fields(Config)},
     }
+
+
+def _compare(counts: list[Parameters]) -> None:
+    table = drawing.table(
+        "model", ">layers", ">width", ">parameters", ">embeddings", ">feed-fwd", ">attention"
+    )
+    for count in counts:
+        sizes = (f"{n:,}" for n in (count.config.n_layers, count.config.d_model, count.total))
+        shares = (f"{count.shares[part]:.1%}" for part in drawing.SHOWN_PARTS)
+        table.add_row(sanitized(count.name), *sizes, *shares)
+    drawing.console().print(table)
 
 
 def _show(count: Parameters) -> None:

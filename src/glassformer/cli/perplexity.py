@@ -4,7 +4,6 @@ from .. import Perplexity, load, perplexity_files
 from ..scoring.perplexity.evaluation import described
 from ..tables.json_lines import finite
 from . import options, scoring
-from .inputs import input_files
 from .options import Keywords, flag, option
 from .terminal import note, write, write_json
 
@@ -21,7 +20,7 @@ method = options.group(
 
 
 @click.command("perplexity")
-@click.argument("files", metavar="FILE...", nargs=-1, callback=input_files, required=True)
+@options.files
 @scoring.reading
 @method
 @scoring.writing

@@ -20,11 +20,12 @@ _SHADES = "·░▒▓█"
 _SHADES_KEY = "·· under 3%   ░░ under 15%   ▒▒ under 35%   ▓▓ under 65%   ██ more"
 
 
-def _vectors(vectors: dict[str, Floats]) -> Table:
-    def numbers(vector: Floats) -> str:
-        return " ".join(f"{value:+7.3f}" for value in vector[:5])
+def _numbers(values: Floats) -> str:
+    return " ".join(f"{value:+7.3f}" for value in values)
 
-    rows = ((name, numbers(v), Text(f"… {len(v):,}", "dim")) for name, v in vectors.items())
+
+def _vectors(vectors: dict[str, Floats]) -> Table:
+    rows = ((name, _numbers(v[:5]), Text(f"… {len(v):,}", "dim")) for name, v in vectors.items())
     return table("", "", "", rows=rows)
 
 
@@ -84,10 +85,8 @@ def _linear(data: Data, focus: Focus) -> Picture:
 def _norm(data: Data, focus: Focus) -> Picture:
     result = table("", "", ">mean", ">deviation")
     for step in data["steps"]:
-        first = " ".join(f"{value:+7.3f}" for value in step["values"][:3])
-        result.add_row(
-            step["name"], f"{first} …", f"{step['mean']:z.3f}", f"{step['deviation']:.3f}"
-        )
+        first = f"{_numbers(step['values'][:3])} …"
+        result.add_row(step["name"], first, f"{step['mean']:z.3f}", f"{step['deviation']:.3f}")
     yield result
 
 

@@ -30,9 +30,7 @@ from .options import Keywords, flag, option
 from .terminal import standard_output, write_json
 
 
-def _token(
-    _context: click.Context, _parameter: click.Parameter, text: str | None
-) -> str | int | None:
+def _token(_context: object, _parameter: object, text: str | None) -> str | int | None:
     return int(text) if text and text.isdecimal() else text and text.replace("\\n", "\n")
 
 
@@ -45,26 +43,23 @@ def columns(name: str, help: str, *, commas: bool = False) -> click.Option:
     return option(name, metavar="NAME", multiple=True, callback=names, help=f"{help} Repeatable.")
 
 
-TEXT_COLUMN = option(
-    "--text-column", metavar="NAME", help="Needed unless it is named 'text' or the like."
-)
 CONTEXT_COLUMN = columns("--context-column", "Read before the text, but not scored.")
 
 FORMAT = (
     option("--input-format", type=click.Choice(KINDS), help="[default: by the file's name]"),
-    option("--encoding", help="[default: as found]"),
+    options.encoding,
     option("--separator", help="Between the input's cells.  [default: as found]"),
-    option(
-        "--quotes/--no-quotes",
-        default=None,
-        help='Whether " encloses a cell, or is text.  [default: as found]',
-    ),
+    flag("--quotes/--no-quotes", 'Whether " encloses a cell, or is text.  [default: as found]'),
     option("--sheet", help="Of a workbook.  [default: the first]"),
-    option("--header/--no-header", default=None, help="With none, columns are 1, 2 and so on."),
-    option("--keep-na", is_flag=True, default=None, help="A bare NA is text, not a missing value."),
+    flag("--header/--no-header", "With none, columns are 1, 2 and so on."),
+    flag("--keep-na", "A bare NA is text, not a missing value."),
 )
 
-reading = options.group("reading", TEXT_COLUMN, *FORMAT)
+reading = options.group(
+    "reading",
+    option("--text-column", metavar="NAME", help="Needed unless it is named 'text' or the like."),
+    *FORMAT,
+)
 
 writing = options.group(
     "writing",
@@ -79,7 +74,7 @@ writing = options.group(
         "--decimal", type=click.Choice([".", ","]), help="In the output.  [default: the input's]"
     ),
     flag("--exact-csv", "Put no apostrophe before cells that a spreadsheet would run."),
-    option("--progress/--no-progress", default=None, help="[default: on a terminal]"),
+    options.progress,
 )
 
 START_TOKEN = option(
@@ -93,7 +88,6 @@ BEGINNING = (
         "--verbatim", "Score the exact characters: no NFC, and no change to spaces or line breaks."
     ),
 )
-UNIT = option("--unit", type=click.Choice(list(UNITS)), help="[default: bits]")
 CORRECTION = option(
     "--correction", type=click.Choice(CORRECTIONS), help=f"[default: {CORRECTIONS[0]}]"
 )
@@ -107,7 +101,7 @@ WINDOWS = (
     option("--stride", type=int, help="How far the window moves.  [default: half of it]"),
 )
 METHOD = (
-    UNIT,
+    option("--unit", type=click.Choice(list(UNITS)), help="[default: bits]"),
     *BEGINNING,
     *WINDOWS,
     option(
@@ -164,6 +158,12 @@ def default_to_standard_output(writing: Keywords, as_json: bool) -> bool:
     if as_json:
         writing.setdefault("output_format", "jsonl")
     return True
+
+
+def prints_rows_on_request(writing: Keywords, as_json: bool) -> bool:
+    """The same, for a command that writes no rows unless an output or a format is named."""
+    wants_rows = "output" in writing or "output_format" in writing
+    return wants_rows and default_to_standard_output(writing, as_json)
 
 
 def accuracy_cells(result: Accuracy | SuiteAccuracy) -> list[str]:

@@ -9,19 +9,18 @@ from .. import SuiteAccuracy, suite_file
 from ..display.text import sanitized
 from ..scoring.stimuli.passages import JOINS
 from . import drawing, options, scoring
-from .inputs import input_files
 from .options import Keywords, option
 
 method = options.group(
     "method",
     option("--join", type=click.Choice(JOINS), help="Between regions.  [default: space]"),
     *scoring.METHOD,
-    option("--encoding", help="[default: as found]"),
+    options.encoding,
 )
 
 
 @click.command("suite")
-@click.argument("files", metavar="FILE...", nargs=-1, callback=input_files, required=True)
+@options.files
 @method
 @scoring.writing
 @scoring.loading
@@ -33,8 +32,7 @@ def command(
 
     With -o, each region's surprisal is written too.
     """
-    wants_rows = "output" in writing or "output_format" in writing
-    prints_rows = wants_rows and scoring.default_to_standard_output(writing, as_json)
+    prints_rows = scoring.prints_rows_on_request(writing, as_json)
     results = suite_file(scoring.load_models(**loading), files, **method, **writing)
     reports = (_report(list(own)) for _, own in groupby(results, lambda result: result.model))
     scoring.print_accuracies(results, Group(*reports), as_json, prints_rows)

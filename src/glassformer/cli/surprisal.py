@@ -12,7 +12,7 @@ from ..scoring.table_surprisal import COLUMNS
 from ..scoring.vectors import POOLS
 from ..scoring.words import UNITS
 from . import drawing, options, scoring
-from .options import Keywords, option
+from .options import Keywords, flag, option
 
 layout = options.group(
     "layout",
@@ -26,14 +26,9 @@ layout = options.group(
         type=click.Choice(list(COLUMNS)),
         help="A row for each.  [default: word; grouped: region]",
     ),
-    option("--drop-text", is_flag=True, default=None, help="Do not repeat the text for each word."),
-    option(
-        "--trust-rows",
-        is_flag=True,
-        default=None,
-        help="Score rows that seem out of order, incomplete or wrongly grouped.",
-    ),
-    option("--whole", is_flag=True, default=None, help="A plain file is one text, not one a line."),
+    flag("--drop-text", "Do not repeat the text for each word."),
+    flag("--trust-rows", "Score rows that seem out of order, incomplete or wrongly grouped."),
+    flag("--whole", "A plain file is one text, not one a line."),
     option("--vectors", metavar="TAP", help="Write this tap's vector for each row to OUTPUT.npy."),
     option("--pool", type=click.Choice(list(POOLS)), help="Of a row's tokens.  [default: mean]"),
 )

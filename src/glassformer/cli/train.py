@@ -70,7 +70,7 @@ running = options.group(
         "--precision", type=click.Choice(["f32", "bf16"]), help="Of the products.  [default: f32]"
     ),
     option("--threads", type=int, help="[default: torch's]"),
-    option("--encoding", help="[default: as found]"),
+    options.encoding,
 )
 
 

@@ -30,7 +30,7 @@ from .terminal import write, write_json
 )
 @click.option("--parts", default=20, show_default=True, help="How many to measure.")
 @click.option("--output", "-o", metavar="FILE", help="Also draw the graph, into an .svg file.")
-@options.reading
+@options.prompt_options
 @options.loading
 @options.as_json
 def command(
@@ -42,7 +42,7 @@ def command(
     metric: str | None,
     parts: int,
     output: str | None,
-    reading: Keywords,
+    prompt_options: Keywords,
     loading: Keywords,
     as_json: bool,
 ) -> None:
@@ -51,9 +51,8 @@ def command(
     warn_of_trailing_space(prompt)
     word = int(because) if because and re.fullmatch(r"-?[0-9]+", because) else because
     chosen: Keywords = {"because": word, "baseline": baseline, "metric": metric, "parts": parts}
-    why = lens.why(
-        load(**loading), prompt, answer if wrong is None else (answer, wrong), **chosen, **reading
-    )
+    answers = answer if wrong is None else (answer, wrong)
+    why = lens.why(load(**loading), prompt, answers, **chosen, **prompt_options)
     if output is not None:
         why.save(output)
     if as_json:

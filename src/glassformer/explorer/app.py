@@ -1,10 +1,8 @@
 """The explorer over HTTP."""
 
 import asyncio
-import json
 import mimetypes
 from functools import partial
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
@@ -12,33 +10,34 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 
-from ..engine.model import Model
-from ..server.guards import BodyLimit, KeyInPath, LocalOnly, WithHeaders
-from .models import ModelList, ModelSource
+from ..server.guards import CLIENT_LEFT, BodyLimit, KeyInPath, LocalOnly, WithHeaders, disconnection
+from . import WEB
+from .models import ModelList
 from .routes import REQUESTS, route
 from .scheduler import BusyError, Scheduler
 
-WEB = Path(__file__).parent / "web"
 MOST_BYTES = 256_000
 
 
-def create_app(model: Model | ModelList, key: str | None = None) -> FastAPI:
+def create_app(models: ModelList, key: str | None = None) -> FastAPI:
     """With a key, the app answers any link that holds it. Without, it answers only localhost."""
     app = FastAPI(openapi_url=None)
     scheduler = Scheduler()
-    listed = ModelList([ModelSource.of(model)]) if isinstance(model, Model) else model
 
-    async def respond(request: Request, name: str, body: str | bytes) -> Response:
+    async def respond(name: str, request: Request) -> Response:
+        # Another site can send a form's types without asking, but not this one.
+        if not request.headers.get("content-type", "").startswith("application/json"):
+            return _refuse(400, "The body must be sent as application/json.")
         try:
-            future = scheduler.submit(*route(listed, name, body))
+            future = scheduler.submit(*route(models, name, await request.body()))
         except BusyError:
             return _refuse(503, "Too many requests like this one are waiting.")
         answer = asyncio.wrap_future(future)
-        left: asyncio.Future[Any] = asyncio.ensure_future(_disconnection(request))
+        left: asyncio.Future[Any] = asyncio.ensure_future(disconnection(request))
         try:
             await asyncio.wait([answer, left], return_when=asyncio.FIRST_COMPLETED)
             if not answer.done():
-                return _refuse(499, "The client has left.")
+                return _refuse(*CLIENT_LEFT)
             status, content = answer.result()
             return Response(content, status, media_type="application/json")
         finally:
@@ -46,18 +45,8 @@ def create_app(model: Model | ModelList, key: str | None = None) -> FastAPI:
             answer.cancel()
             scheduler.abandon(future)
 
-    @app.get("/api/model")
-    async def describe_model(request: Request, name: str | None = None) -> Response:
-        return await respond(request, "model", json.dumps({"name": name}))
-
-    async def post(name: str, request: Request) -> Response:
-        # Another site can send a form's types without asking, but not this one.
-        if not request.headers.get("content-type", "").startswith("application/json"):
-            return _refuse(400, "The body must be sent as application/json.")
-        return await respond(request, name, await request.body())
-
     for name in REQUESTS:
-        app.add_api_route(f"/api/{name}", partial(post, name), methods=["POST"], name=name)
+        app.add_api_route(f"/api/{name}", partial(respond, name), methods=["POST"], name=name)
     mimetypes.add_type("text/javascript", ".js")  # some Windows registries say text/plain
     app.mount("/", StaticFiles(directory=WEB, html=True))
     app.add_middleware(WithHeaders, headers=_headers(may_be_framed=bool(key)))
@@ -67,11 +56,6 @@ def create_app(model: Model | ModelList, key: str | None = None) -> FastAPI:
     else:
         app.add_middleware(LocalOnly, refuse=_refuse)
     return app
-
-
-async def _disconnection(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
 
 
 def link(address: str, key: str | None, prompt: str | None) -> str:

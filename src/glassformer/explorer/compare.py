@@ -41,7 +41,7 @@ def compare(lessons: LessonCache, view: View) -> Stop:
         )
     lesson, other = (lessons.lesson(x, lessons.edits(view, x)) for x in (ids, other_ids))
     key = ("compare", tuple(other_ids), view.over)
-    data = lesson.remembered(key, lambda: _sweep(lesson, other, view.over))
+    data = lesson.cached(key, lambda: _sweep(lesson, other, view.over))
     if not data:
         return _unanswered(
             "The two prompts predict almost the same. Change a word that matters more."

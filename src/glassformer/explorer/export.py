@@ -10,10 +10,9 @@ from pathlib import Path
 from ..io.writing import replacing
 from ..tour import STOPS, Focus, Lesson
 from ..tour.overview import overview
+from . import WEB
 from .models import outline
 from .replies import numbered, scene
-
-_WEB = Path(__file__).parent / "web"
 
 
 def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> None:
@@ -27,16 +26,16 @@ def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> No
         "map": numbered(overview(lesson, focus), None),
         "stops": [numbered(stop.visit(lesson, focus), n) for n, stop in enumerate(STOPS, 1)],
     }
-    modules = {_name(file): _module(file) for file in sorted(_WEB.rglob("*.js"))}
+    modules = {_name(file): _module(file) for file in sorted(WEB.rglob("*.js"))}
     scripts = (
-        f'<script type="importmap">{_json({"imports": modules})}</script>\n'
-        f'<script type="application/json" id="handout">{_json(handout)}</script>\n'
+        f'<script type="importmap">{embeddable_json({"imports": modules})}</script>\n'
+        f'<script type="application/json" id="handout">{embeddable_json(handout)}</script>\n'
         '<script type="module">import "web/main.js";</script>'
     )
     page = re.sub(
         '<link rel="stylesheet" href="(.*?)">',
-        lambda link: f"<style>{(_WEB / link[1]).read_text('utf-8')}</style>",
-        (_WEB / "index.html").read_text("utf-8"),
+        lambda link: f"<style>{(WEB / link[1]).read_text('utf-8')}</style>",
+        (WEB / "index.html").read_text("utf-8"),
     )
     page = page.replace('<script type="module" src="main.js"></script>', scripts)
     with replacing(path) as partial:
@@ -54,9 +53,9 @@ def _module(file: Path) -> str:
 
 
 def _name(path: Path) -> str:
-    return path.relative_to(_WEB.parent).as_posix()
+    return path.relative_to(WEB.parent).as_posix()
 
 
-def _json(value: object) -> str:
-    """With no "<", so that no prompt can close the script element."""
+def embeddable_json(value: object) -> str:
+    """With no "<", so that no prompt or name can close the script element."""
     return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")

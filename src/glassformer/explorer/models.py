@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from ..lens.features.harvest_files import load_harvest
 from ..support import checks
 from ..support.errors import InputError
 from ..support.lazy import lazy
-from ..tour import STOPS, titles
+from ..tour import stops_of
 from ..tour.lesson import MOST_TOKENS
 from .cache import LessonCache
 from .examples import OwnExamples
@@ -39,9 +39,8 @@ class ModelSource:
     examples: dict[str, TopExamples] = field(default_factory=dict)  # by tap
 
     @staticmethod
-    def of(model: Model) -> "ModelSource":
-        require_support(model.config, "explore")
-        return ModelSource(model.name, model.name, model.revision, lambda: model)
+    def given(name: str, model: Model) -> "ModelSource":
+        return ModelSource(name, model.name, model.revision, lambda: model, is_given=True)
 
     def produced(self, harvest: TopExamples) -> bool:
         name, revision = harvest.description["model"], harvest.description["revision"]
@@ -92,9 +91,10 @@ class ModelList:
         choices = []
         counts = Counter[str]()
         for model in models:
+            require_support(model.config, "explore")
             counts[model.name] += 1
             name = model.name if counts[model.name] == 1 else f"{model.name} ({counts[model.name]})"
-            choices.append(replace(ModelSource.of(model), name=name, is_given=True))
+            choices.append(ModelSource.given(name, model))
         return ModelList(choices, examples)
 
     def open(self, name: str | None = None) -> OpenModel:
@@ -134,8 +134,5 @@ def outline(model: Model) -> dict[str, Any]:
         "vocabulary": xxhash.xxh64_hexdigest(vocabulary),  # ids carry over where this is the same
         "context": min(config.context, MOST_TOKENS),
         "parallel": runner_of(model).architecture.is_parallel(0),
-        "stops": [
-            {"name": entry.name, "title": title}
-            for entry, title in zip(STOPS, titles(model), strict=True)
-        ],
+        "stops": [{"name": stop.name, "title": stop.title} for stop in stops_of(model)],
     }

@@ -52,9 +52,10 @@ def answer(loaded: OpenModel, view: View) -> dict[str, Any]:
     if view.page == "stop" and any(change.layer == focus.layer for change in view.changes):
         page = replace(page, sentences=[*page.sentences, _EDITED.format(focus.layer)])
     texts = view.prompt + (view.other or "" if view.page == "compare" else "")
-    python = script(lesson, focus, view, page, candidates, loaded.choice.is_given)
     if view.page == "translate":
         python = loaded.translate.script(view, page.data.get("source", SENTENCE))
+    else:
+        python = script(lesson, focus, view, page, candidates, loaded.choice.is_given)
     return shown | {
         "warning": reader_of(loaded.model).lost_text(texts),
         "model": loaded.outline,

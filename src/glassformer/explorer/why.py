@@ -28,17 +28,13 @@ def why(lessons: LessonCache, view: View, examples: Mapping[str, TopExamples]) -
     lesson = lessons.lesson(ids, view.standing_edits())
     likeliest = int(lesson.last_logits[: model.tokenizer.vocab_size].argmax())
     answer = likeliest if view.answer is None else view.answer
-    found = lesson.remembered(
-        ("why", answer), lambda: {"whole": lens.why(model, ids, answer, edits=lesson.edits)}
-    )
-    shown: lens.Why = found["whole"]
+    whole = lesson.cached(("why", answer), lambda: lens.why(model, ids, answer, edits=lesson.edits))
+    shown = whole
     if view.because is None:
-        shown = shown.route or shown
+        shown = whole.route or whole
     elif view.because != "none":
         word = min(view.because, len(ids) - 1)
-        shown = lesson.remembered(
-            ("why", answer, word), lambda: {"route": found["whole"].following(word)}
-        )["route"]
+        shown = lesson.cached(("why", answer, word), lambda: whole.following(word))
     sentences = shown.sentences if shown.because else [_overview(shown)]
     if any(change.position is not None for change in view.changes):
         sentences = [*sentences, "These numbers ignore what you switch off here."]
@@ -59,12 +55,7 @@ def _overview(found: lens.Why) -> str:
 def _data(found: lens.Why, lesson: Lesson, examples: Mapping[str, TopExamples]) -> dict[str, Any]:
     route = found.because
     parts = [
-        _part(part)
-        | {
-            "opposes": part in found.opposing,
-            "is_on_route": bool(route and part in route.heads),
-            "passages": _passages(lesson, part, examples),
-        }
+        _part(part, route is not None and part in route.heads, _passages(lesson, part, examples))
         for part in (*found.parts, *found.opposing)
     ]
     ends = [len(found.tokens) - 1, *([route.word.pos] if route else [])]
@@ -76,8 +67,6 @@ def _data(found: lens.Why, lesson: Lesson, examples: Mapping[str, TopExamples]) 
         "because": route.word.pos if route else None,
         "words": words,
         "probability": found.probability,
-        "without_neurons": found.without_neurons,
-        "shares": found.shares,
         "parts": parts,
         "layout": lay_out([*found.parts, *found.opposing], ends)._asdict(),
         "links": found.to_json()["links"],
@@ -85,7 +74,9 @@ def _data(found: lens.Why, lesson: Lesson, examples: Mapping[str, TopExamples]) 
     }
 
 
-def _part(part: Component) -> dict[str, Any]:
+def _part(
+    part: Component, is_on_route: bool, passages: list[dict[str, Any]] | None
+) -> dict[str, Any]:
     reads = []
     for label, value in (read for read in part.reads if abs(read.value) >= 0.005):
         token, _, place = label.rpartition(" ")
@@ -96,6 +87,8 @@ def _part(part: Component) -> dict[str, Any]:
         "probability": part.probability,
         "reads": reads,
         "promotes": [(visible(token.text), token.logit) for token in part.promotes],
+        "is_on_route": is_on_route,
+        "passages": passages,
     }
 
 

@@ -7,10 +7,9 @@ from contextlib import suppress
 from starlette.requests import Request
 
 from .choices import Step
+from .guards import CLIENT_LEFT, disconnection
 from .requests import GenerationRequest
 from .worker import Submission, UnavailableError, Worker
-
-_CLIENT_LEFT = 499  # nginx's status for this; nobody receives it
 
 
 async def steps_of(
@@ -32,10 +31,9 @@ async def steps_of(
                 held.clear()
 
     async def watch() -> None:
-        while (await client.receive())["type"] != "http.disconnect":
-            pass
-        worker.cancel(submission)
-        arrived.put_nowait(UnavailableError(_CLIENT_LEFT, "The client has left."))
+        await disconnection(client)
+        submission.is_cancelled = True
+        arrived.put_nowait(UnavailableError(*CLIENT_LEFT))
 
     submission = Submission(request, deliver)
     unfinished = request.size
@@ -51,4 +49,4 @@ async def steps_of(
                 yield step
     finally:
         watcher.cancel()
-        worker.cancel(submission)
+        submission.is_cancelled = True

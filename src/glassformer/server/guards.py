@@ -8,10 +8,19 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 Refusal = Callable[[int, str], Response]  # builds the app's error from a status and a message
+
+CLIENT_LEFT = 499, "The client has left."  # nginx's status for this; nobody receives it
+
+
+async def disconnection(request: Request) -> None:
+    """Returns when the client leaves."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
 
 
 def is_loopback(host: str) -> bool:

@@ -74,13 +74,15 @@ def read_completion(model: Model, body: CompletionBody) -> GenerationRequest:
     prompts: Sequence[str | Sequence[int]] = [given] if is_one else given  # type: ignore[assignment, list-item]
     count = COMPLETION_TOKENS if body.max_tokens is None else body.max_tokens
     bos = False if body.add_special_tokens is False else None
-    reading: PromptOptions = {"special": body.special is not False, "bos": bos}
+    prompt_options: PromptOptions = {"special": body.special is not False, "bos": bos}
     try:
-        request = _request(model, body, prompts, count, body.logprobs, bool(body.echo), reading)
+        request = _request(
+            model, body, prompts, count, body.logprobs, bool(body.echo), prompt_options
+        )
     except TooLongError as error:
         raise ContextError("prompt", model.config.context, error.tokens) from None
     texts = [prompt for prompt in prompts if isinstance(prompt, str)]
-    return _with_warnings(model, request, texts, reading["special"])
+    return _with_warnings(model, request, texts, prompt_options["special"])
 
 
 def read_chat(model: Model, body: ChatBody) -> GenerationRequest:
@@ -130,7 +132,7 @@ def _request(
     max_tokens: int,
     alternatives: int | None,
     echo: bool,
-    reading: PromptOptions,
+    prompt_options: PromptOptions,
 ) -> GenerationRequest:
     reader = reader_of(model)
     config = model.config
@@ -162,13 +164,15 @@ def _request(
     edits, taps = _edits(model, body, len(prompts) * samples)
 
     def prepare(prompt: str | Sequence[int]) -> PreparedPrompt:
-        ids = list(reader.read(prompt, reading if isinstance(prompt, str) else {"bos": False}).ids)
+        ids = list(
+            reader.read(prompt, prompt_options if isinstance(prompt, str) else {"bos": False}).ids
+        )
         reach = settings.reach(len(ids), config.context)
         sequence = runner_of(model).sequence(ids, edits, reach=reach, keep_cache=True)
         sizes = (math.prod(tap.shape(config, len(ids))) for tap in taps if tap.name != "logits")
         edited = max(sizes, default=0) * min(len(ids), MOST_PROMPT_ROWS) // len(ids)
         memory = reach * cache_bytes_per_token(config) + 4 * _COPIES_OF_AN_EDITED_TAP * edited
-        text, offsets = _text_and_offsets(model, prompt, bool(reading.get("special")))
+        text, offsets = _text_and_offsets(model, prompt, bool(prompt_options.get("special")))
         offsets = [0] * (len(ids) - len(offsets)) + offsets  # a start token has no text
         return PreparedPrompt(ids, text, offsets, sequence, memory)
 

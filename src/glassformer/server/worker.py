@@ -94,9 +94,6 @@ class Worker:
             self._submissions = [*self._submissions, submission]
             self._changed.notify()
 
-    def cancel(self, submission: Submission) -> None:
-        submission.is_cancelled = True
-
     def stop(self, grace: float) -> None:
         """Take no more requests, and fail those that are unfinished after `grace` seconds."""
         with self._changed:
@@ -199,5 +196,5 @@ class Worker:
         if not submission.is_cancelled:
             if not isinstance(error, GlassformerError):
                 logging.getLogger(__name__).error("A request failed.", exc_info=error)
-            self.cancel(submission)
+            submission.is_cancelled = True
             submission.deliver(error.with_traceback(None))

@@ -34,10 +34,10 @@ STOPS = (
 )
 
 
-def titles(model: Model) -> list[str]:
-    """The stops' titles, for this model."""
+def stops_of(model: Model) -> list[StopSpec]:
+    """The stops, with titles that suit this model."""
     is_rms = not runner_of(model).architecture.centres("blocks.0.ln1")
-    return ["RMS norm" if is_rms and entry.name == "norm" else entry.title for entry in STOPS]
+    return [s._replace(title="RMS norm") if is_rms and s.name == "norm" else s for s in STOPS]
 
 
-__all__ = ["STOPS", "Focus", "Lesson", "Stop", "titles"]
+__all__ = ["STOPS", "Focus", "Lesson", "Stop", "stops_of"]

@@ -77,7 +77,7 @@ def score(lesson: Lesson, focus: Focus, key: int) -> Working:
     checks.whole("key", key, lesson.first_key(focus), focus.position)
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
     scale = lesson.architecture.blocks[focus.layer].attn.rule.scale
-    queries, keys, _ = lesson.compared(focus)
+    queries, keys, _ = lesson.qkv(focus)
     rows, total = _products(queries[at], keys[key])
     steps = [("All the products, added", total), (f"Divided by {1 / scale:.4g}", total * scale)]
     return Working(
@@ -116,7 +116,7 @@ def weight(lesson: Lesson, focus: Focus, key: int) -> Working:
 def mix(lesson: Lesson, focus: Focus, index: int) -> Working:
     checks.whole("index", index, 0, lesson.config.d_head - 1)
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
-    shares, offers = values["attn.pattern"][head, at, : at + 1], lesson.compared(focus)[2][: at + 1]
+    shares, offers = values["attn.pattern"][head, at, : at + 1], lesson.qkv(focus)[2][: at + 1]
     rows, total = _products(shares, offers[:, index], lesson.labels)
     return Working(
         f"Number {index} of head {focus.layer}.{head}'s mixture, for {quoted(lesson.labels[at])}",

@@ -49,7 +49,7 @@ def hull(lesson: Lesson, focus: Focus) -> Stop:
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
     first = lesson.first_key(focus)
     labels, shares = lesson.labels[first : at + 1], values["attn.pattern"][head, at, first : at + 1]
-    plane, kept = principal_plane(lesson.compared(focus)[2][first : at + 1])
+    plane, kept = principal_plane(lesson.qkv(focus)[2][first : at + 1])
     strongest = int(shares.argmax())
     band = f" This block sees only the latest {len(labels):,} positions." if first else ""
     return Stop(
@@ -75,12 +75,10 @@ def hull(lesson: Lesson, focus: Focus) -> Stop:
 
 def weights(lesson: Lesson, focus: Focus) -> Stop:
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
-    queries, keys, _ = lesson.compared(focus)
+    queries, keys, _ = lesson.qkv(focus)
     query, shares = queries[at], values["attn.pattern"][head, at, : at + 1]
-    divisor, width = (
-        1 / lesson.architecture.blocks[focus.layer].attn.rule.scale,
-        lesson.config.d_head,
-    )
+    rule = lesson.architecture.blocks[focus.layer].attn.rule
+    divisor, width = 1 / rule.scale, lesson.config.d_head
     first, rows = lesson.first_key(focus), []
     shown = sorted(first + key for key in top_indices(shares[first:], 10))
     for key in shown:
@@ -105,7 +103,7 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
     elif divisor == 1:
         scaling = f"Most models divide that by the square root of {width}; this one does not."
     score = f"|q|·|k|·cos θ / {divisor:.4g}"
-    if cap := lesson.architecture.blocks[focus.layer].attn.rule.soft_cap:
+    if cap := rule.soft_cap:
         scaling += f" Then tanh bends it, so that no score passes ±{cap:g}."
         score = f"{cap:g}·tanh({score} / {cap:g})"
     return Stop(
@@ -150,7 +148,7 @@ def causality(lesson: Lesson, focus: Focus) -> Stop:
     edge = range(max(0, first - 2), first + 2) if first else []  # where the window begins
     near = lesson.window(focus.position, 14 - len(edge))
     shown = sorted({0, *edge, *near} & set(range(near.stop)))  # most weight is often on the first
-    queries, keys, _ = lesson.compared(focus)
+    queries, keys, _ = lesson.qkv(focus)
     pairs = np.einsum("qd,kd->qk", queries[shown], keys[shown])
     formula = "score(i, j) = −∞ wherever j > i"
     return Stop(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -22,10 +22,11 @@ from ..support.lazy import lazy
 from ..support.ranking import top_indices
 from .survey import Survey, survey
 
+T = TypeVar("T")
 Values = dict[str, Floats]
 
 _SHORT = 128
-_MOST_REMEMBERED = 8
+_MOST_CACHED = 8
 MOST_TOKENS = 2048  # one block's attention patterns grow with the square of this
 
 
@@ -71,7 +72,7 @@ class Lesson:
         self.labels = [self.label(token) for token in ids]
         self.blocks_rerun = 0
         self._open_block: tuple[int, Values] | None = None
-        self._remembered: dict[Hashable, dict[str, Any]] = {}
+        self._cached: dict[Hashable, Any] = {}
 
         layer = self._layer(layer)
         taps, prefix = ["*embed", "*.resid_post"], f"blocks.{layer}."
@@ -138,12 +139,12 @@ class Lesson:
         first[..., 0] = 1  # position 0 attends only to itself
         return [np.hstack([first, rows[..., positions]]) for rows in sequence.recorded().values()]
 
-    def remembered(self, key: Hashable, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Memoize a costly result for this pass. Only the last few are kept."""
-        if key not in self._remembered:
-            self._remembered[key] = compute()
-            self._remembered = dict(list(self._remembered.items())[-_MOST_REMEMBERED:])
-        return self._remembered[key]
+        if key not in self._cached:
+            self._cached[key] = compute()
+            self._cached = dict(list(self._cached.items())[-_MOST_CACHED:])
+        return cast("T", self._cached[key])
 
     def has(self, layer: int, tap: str) -> bool:
         return f"blocks.{layer}.{tap}" in self.architecture.taps
@@ -153,7 +154,7 @@ class Lesson:
         window = self.architecture.blocks[focus.layer].attn.rule.window
         return max(0, focus.position + 1 - window) if window else 0
 
-    def compared(self, focus: Focus) -> tuple[Floats, Floats, Floats]:
+    def qkv(self, focus: Focus) -> tuple[Floats, Floats, Floats]:
         """The head's queries and keys (after any norm and RoPE) and values: each [pos, d_head]."""
         values, config = self.block(focus.layer), self.config
         group = focus.head * config.n_kv_heads // config.n_heads
@@ -200,9 +201,8 @@ class Lesson:
     @lazy
     def last_logits(self) -> Floats:
         last, x = len(self.ids) - 1, self.runner.ops.array(self.streams[-1][-1:])
-        return (
-            next(self.runner.predict_from(x, self.sequence.at([last]))).checked(self.edits).logits
-        )
+        prediction = next(self.runner.predict_from(x, self.sequence.at([last])))
+        return prediction.checked(self.edits).logits
 
     def guesses(self, position: int) -> list[tuple[int, float]]:
         """The logit lens at one position: each depth's best token, and its probability."""

@@ -27,7 +27,7 @@ _STEPS = (
 
 def overview(lesson: Lesson, focus: Focus) -> Stop:
     config = lesson.config
-    data = lesson.remembered(("map", focus.layer, focus.position), lambda: _numbers(lesson, focus))
+    data = lesson.cached(("map", focus.layer, focus.position), lambda: _numbers(lesson, focus))
     resting = ""
     if (sink := data["sink"]) is not None:
         resting = (

@@ -175,15 +175,13 @@ def softmax(lesson: Lesson, focus: Focus) -> Stop:
 def mlp(lesson: Lesson, focus: Focus) -> Stop:
     values, at, ops = lesson.block(focus.layer), focus.position, lesson.runner.ops
     pre, post = values["mlp.pre"][at], values["mlp.post"][at]
-    activation = lesson.architecture.blocks[focus.layer].mlp.activation
+    weights = lesson.architecture.blocks[focus.layer].mlp
+    activation = weights.activation
     name, firing = _FORMULAS[activation], int(((pre > 0) & (post != 0)).sum())
     top = lesson.firing_most(focus, 7)
     if lesson.neuron(focus) not in top:
         top[-1] = lesson.neuron(focus)
     inputs: Floats = np.linspace(min(-4, *pre[top]), max(3, *pre[top]), 81, dtype=np.float32)
-    gates = (
-        values["mlp.pre_linear"][at] if lesson.architecture.blocks[focus.layer].mlp.gated else None
-    )
     bent = ops.numpy(ops.activate(ops.array(pre[None]), activation))[0]
     curve = ops.numpy(ops.activate(ops.array(inputs[None]), activation))[0]
     biased = f"blocks.{focus.layer}.mlp.b_out" in lesson.model.weights
@@ -193,7 +191,7 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
         squashing = f"squashes negative ones, to between {curve.min():.2f} and 0".replace("-", "−")
     ending = "A second map narrows them again."
     neurons = f"{name}(x{wide})"
-    if gates is not None:
+    if weights.gated:
         ending = (
             "Each is then multiplied by its partner from a second widening map, which makes it a "
             "gate, and a third map narrows them again."
@@ -213,7 +211,7 @@ def mlp(lesson: Lesson, focus: Focus) -> Stop:
         f"y = {neurons}{narrow}",
         {
             "name": name,
-            "gated": gates is not None,
+            "gated": weights.gated,
             "x": values["ln2.out"][at],
             "pre": pre,
             "post": post,

@@ -63,11 +63,8 @@ def output(lesson: Lesson, focus: Focus) -> Stop:
     table = (
         "embedding, from the same table that it came in by" if is_tied else "row in a last table"
     )
-    cap, scores = (
-        lesson.architecture.logit_cap,
-        f"norm(x) · {'token' if is_tied else 'output'}_tableᵀ",
-    )
-    if cap:
+    scores = f"norm(x) · {'token' if is_tied else 'output'}_tableᵀ"
+    if cap := lesson.architecture.logit_cap:
         table += f", and tanh bends each result to lie within ±{cap:g}"
         scores = f"{cap:g}·tanh({scores} / {cap:g})"
     every = [

@@ -22,6 +22,8 @@ from ...support.errors import InputError
 from ...tokenizers.browser import for_browser
 from ...tokenizers.huggingface import HuggingFaceTokenizer
 from ...tour import STOPS
+from .. import WEB
+from ..export import embeddable_json
 from ..models import ModelList, ModelSource
 from ..routes import route
 from . import runtime
@@ -31,7 +33,6 @@ PROMPT = "Canadians are friendly and"  # as in state.js
 PART_BYTES = 4_000_000  # the step of the progress bar, and the most that an interruption loses
 MOST_MODEL_BYTES = 600_000_000  # a browser holds a model twice, in a memory of at most 4 GB
 
-_WEB = Path(__file__).parents[1] / "web"
 _HEAD = """\
 <meta name="referrer" content="no-referrer">
     <meta http-equiv="Content-Security-Policy" content="default-src 'self'; img-src 'self' data: blob:">
@@ -62,7 +63,7 @@ def write_site(
         if not choices:
             raise InputError("A site needs a decoder-only model too, such as --model gpt2.")
 
-        shutil.copytree(_WEB, site, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        shutil.copytree(WEB, site, dirs_exist_ok=True, copy_function=shutil.copyfile)
         for name in ("licences", "parts", "prepared"):
             (site / name).mkdir()
         _prepare_tour(folders[choices[0]], choices, site / "prepared")
@@ -88,7 +89,7 @@ def _write_model(model: Model, folder: Path) -> None:
         )
     if supports(model.config, "why"):
         np.savez(folder / SAMPLES, **measured_samples(open_portable(folder, open_backend())))
-    (folder / FACTS).write_text(_json(for_browser(model.tokenizer)), "ascii")
+    (folder / FACTS).write_text(embeddable_json(for_browser(model.tokenizer)), "ascii")
 
 
 def _prepare_tour(folder: Path, names: list[str], prepared: Path) -> None:
@@ -123,21 +124,16 @@ def _in_parts(files: Iterable[Path], site: Path) -> dict[str, list[dict[str, Any
 def _write_page(site: Path, manifest: dict[str, Any]) -> None:
     """The service worker must stand at the top, and lists the small files that it is to keep."""
     page = (site / "index.html").read_text("utf-8")
-    page = page.replace("<title>", _HEAD.format(_json(manifest)) + "<title>")
+    page = page.replace("<title>", _HEAD.format(embeddable_json(manifest)) + "<title>")
     (site / "index.html").write_text(page, "utf-8")
     (site / ".nojekyll").touch()
     keeper = (site / "site/offline.js").rename(site / "offline.js")
     small = [p for p in sorted(site.rglob("*")) if p.suffix in (".js", ".css", ".json", ".html")]
     names = [path.relative_to(site).as_posix() for path in small if path != keeper]
     edition = _hash(b"".join(path.read_bytes() for path in small))
-    source = keeper.read_text("utf-8").replace("FILES = []", f"FILES = {_json(names)}")
+    source = keeper.read_text("utf-8").replace("FILES = []", f"FILES = {embeddable_json(names)}")
     keeper.write_text(f"{source}// {edition}\n", "utf-8")
 
 
 def _hash(data: bytes) -> str:
     return base64.b64encode(hashlib.sha256(data).digest()).decode()
-
-
-def _json(value: object) -> str:
-    """With no "<", so that no model's name can close the script element."""
-    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
