@@ -248,7 +248,7 @@ def test_another_model_keeps_the_view_and_drops_what_means_nothing_there(page, u
 
 def test_watching_a_model_learn_through_a_shared_link(page, tmp_path):
     (tmp_path / "text.txt").write_text("the cat sat on the mat. " * 400)
-    run, small = tmp_path / "run", ("--layers", 1, "--d-model", 16, "--heads", 2, "--context", 16)
+    run, small = tmp_path / "run", ("--layers", 1, "--width", 16, "--heads", 2, "--context", 16)
     trained = command(
         "train", tmp_path / "text.txt", "-o", run, "--steps", 10, "--keep-every", 5, *small
     )

@@ -179,7 +179,7 @@ def test_every_other_function_refuses(t5_folder, tmp_path):
     }
     arguments |= dict.fromkeys(["surprisal_table", "cloze_table", "pairs_table"], (rows,))
     arguments |= dict.fromkeys(["surprisal_file", "cloze_file", "pairs_file"], (table, out))
-    public = {name: getattr(owner, name) for owner in (gf, gf.lens) for name in owner.__all__}
+    public = {name: getattr(owner, name) for owner in (gf, gf.lens) for name in dir(owner)}
     functions = {
         name: function
         for name, function in public.items()

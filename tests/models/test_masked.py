@@ -147,7 +147,7 @@ def test_the_rest_say_that_it_is_a_masked_model(bert_folder, tmp_path):
         "perplexity": ("a",),
         "perplexity_files": (text,),
     } | dict.fromkeys(["circuit", "edges", "path_patch"], task)
-    public = {name: getattr(owner, name) for owner in (gf, gf.lens) for name in owner.__all__}
+    public = {name: getattr(owner, name) for owner in (gf, gf.lens) for name in dir(owner)}
     calls = [(public[name], given) for name, given in arguments.items()]
     calls += [(gf.Chat, ()), (gf.Model.generate, (PROMPT,)), (gf.Model.score, (PROMPT,))]
     for function, given in calls:

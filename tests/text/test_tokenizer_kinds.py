@@ -55,7 +55,7 @@ def test_a_completion_continues_its_prompt(model, seed):
     options = {"max_tokens": 9, "seed": seed, "ignore_eos": True, "logit_bias": favoured}
     completion, prompt = model.generate("The cat", **options), model.tokenizer.encode("The cat")
     assert "The cat" + completion.text == model.tokenizer.decode(prompt + completion.ids)
-    assert "".join(piece.text for piece in model.stream("The cat", **options)) == completion.text
+    assert "".join(model.stream("The cat", **options)) == completion.text
 
 
 def test_a_reply_gains_no_space(model):

@@ -10,7 +10,6 @@ from ..support import checks
 from ..support.errors import InputError, warn
 from ..support.extras import require
 from ..support.machine import usable_cores
-from .numpy import NumpyOps
 
 if TYPE_CHECKING:
     from .torch import TorchOps
@@ -55,7 +54,7 @@ def open_backend(
             raise InputError(
                 f"The numpy backend has only f32. For {precision}, use the native one."
             )
-        return NumpyOps()
+        return Ops()
     if not has_native():
         raise InputError(f"{_NOT_BUILT}, so it has only the numpy backend, at f32. {_REMEDY}")
     from .native import NativeOps

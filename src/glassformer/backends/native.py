@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ..core.ops import Activation, Array, AttentionRule, LayerCache, Span
+from ..core.ops import Activation, Array, AttentionRule, LayerCache, Ops, Span
 from ..core.trees import Tree, load_leaves
 from ..core.weights import (
     Floats,
@@ -26,7 +26,6 @@ from ..support.checks import listing
 from ..support.errors import InputError
 from ..support.progress import progress_bar
 from . import _kernels, trust
-from .numpy import NumpyOps
 from .packing import Packer, pack_floats
 
 INSTRUCTION_SET_VARIABLE = "GLASSFORMER_ISA"
@@ -51,7 +50,7 @@ def _cpu(instruction_set: str, threads: int) -> _kernels.Cpu:
     return _kernels.Cpu(instruction_set, threads)
 
 
-class NativeOps(NumpyOps):
+class NativeOps(Ops):
     name = "native"
 
     def __init__(self, precision: str, threads: int) -> None:

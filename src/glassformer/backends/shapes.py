@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from ..core.ops import Array
+from ..core.ops import Array, Ops
 from ..core.weights import Embedding, Ints, Leaf, Linear, Loaded, Unembedding
-from .numpy import NumpyOps
 
 
-class ShapeOps(NumpyOps):
+class ShapeOps(Ops):
     def _load(self, leaf: Leaf) -> Loaded:
         parts = filter(None, (leaf.weight, leaf.bias))
         return Loaded(*(np.broadcast_to(np.float32(0), part.shape) for part in parts))

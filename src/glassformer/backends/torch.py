@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ..core.ops import Activation, Array, AttentionRule, FusedAttention, LayerCache, Span
+from ..core.ops import Activation, Array, AttentionRule, FusedAttention, LayerCache, Ops, Span
 from ..core.trees import Tree, load_leaves
 from ..core.weights import (
     Embedding,
@@ -28,7 +28,6 @@ from ..support.errors import InputError
 from ..support.foreign import as_numpy
 from ..support.inverse_cdf import inverse_cdf
 from ..support.machine import available_memory
-from ..support.ranking import top_indices
 
 _DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -60,7 +59,7 @@ def open_device(name: str) -> Any:
     return device
 
 
-class TorchOps:
+class TorchOps(Ops):
     name = "torch"
 
     def __init__(
@@ -126,7 +125,7 @@ class TorchOps:
     def concatenate(self, parts: Sequence[Array]) -> Array:
         return torch.cat(list(parts))
 
-    def embed(self, ids: Ints, w: Embedding) -> Array:
+    def embed(self, ids: Ints | list[int], w: Embedding) -> Array:
         return functional.embedding(torch.as_tensor(ids, device=self.device), w.loaded.weight)
 
     def linear(self, x: Array, w: Linear) -> Array:
@@ -141,9 +140,6 @@ class TorchOps:
     def select(self, w: Unembedding, ids: Sequence[int]) -> Unembedding:
         rows, mean = w.loaded.weight, w.loaded.bias
         return replace(w, loaded=Loaded(rows[list(ids)], mean))
-
-    def matmul(self, a: Array, b: Array) -> Array:
-        return a @ b
 
     def layer_norm(self, x: Array, w: Norm) -> Array:
         return functional.layer_norm(x, x.shape[-1:], w.loaded.weight, w.loaded.bias, w.epsilon)
@@ -199,9 +195,6 @@ class TorchOps:
 
     def drop(self, x: Array, *_: object) -> Array:
         return functional.dropout(x, self.dropout)
-
-    def top_indices(self, values: Floats, count: int) -> list[int]:
-        return top_indices(values, count)
 
     def inverse_cdf(self, x: Floats, level: float, are_logits: bool = False) -> int:
         return inverse_cdf(self.numpy(self.softmax(self.array(x))) if are_logits else x, level)

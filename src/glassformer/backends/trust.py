@@ -18,7 +18,6 @@ HASH_FILE = Path(__file__).parent / "replay" / "tested_hash.txt"
 
 _SOURCES = (
     "backends/native.py",
-    "backends/numpy.py",
     "backends/replay/*.py",
     "core/*.py",
     "engine/running/*.py",

@@ -1,12 +1,21 @@
-"""The operations that a forward pass may use. A backend supplies them, and knows no model."""
+"""The operations that a forward pass may use, each as its formula. They know no model.
 
+These formulas are the `numpy` backend. The other backends override them with faster ways.
+"""
+
+import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
 
-from .trees import Tree
-from .weights import Embedding, Floats, Ints, Linear, Norm, Source, Unembedding
+import numpy as np
+
+from ..support.foreign import as_numpy
+from ..support.inverse_cdf import inverse_cdf
+from ..support.machine import available_memory, usable_cores
+from ..support.ranking import top_indices
+from .trees import Tree, load_leaves
+from .weights import Embedding, Floats, Ints, Leaf, Linear, Loaded, Norm, Source, Unembedding
 
 # A backend's own float32 array. Model code uses only ops, arithmetic, reshapes and slices on it.
 Array: TypeAlias = Any
@@ -35,113 +44,184 @@ class AttentionRule:
 FusedAttention: TypeAlias = Callable[[Array, Sequence[Span], AttentionRule, Array], Array | None]
 
 
-class Ops(Protocol):
+def gelu(x: Array) -> Array:
+    erf = np.frompyfunc(math.erf, 1, 1)  # NumPy has none of its own
+    return 0.5 * x * (1 + erf(x / math.sqrt(2)).astype(np.float32))
+
+
+def gelu_tanh(x: Array) -> Array:
+    return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+def relu(x: Array) -> Array:
+    return np.maximum(x, 0)
+
+
+def silu(x: Array) -> Array:
+    return 0.5 * x * (1 + np.tanh(x / 2))  # x / (1 + exp(-x)), without the overflow
+
+
+_ACTIVATIONS = {"gelu": gelu, "gelu_tanh": gelu_tanh, "relu": relu, "silu": silu}
+
+
+@dataclass
+class KeyValues:
+    keys: Floats  # [capacity, head, d_head]
+    values: Floats
+    length: int = 0
+
+
+class Ops:
     """Every op returns a fresh array. Only `append_cache` and `copy_cache` write in place.
 
-    An op on rows works along the last axis of an array of any shape.
+    An op on rows works along the last axis of an array of any shape. A reduction keeps that axis.
     """
 
-    name: str
-    precision: str
-    threads: int
-    device: str  # "cpu", or the name of a GPU
+    name = "numpy"
+    precision = "f32"
+    device = "cpu"  # or the name of a GPU
+    fused_attention: FusedAttention | None = None  # a backend may have this shortcut
 
-    fused_attention: FusedAttention | None  # if the backend has such a shortcut
+    def __init__(self) -> None:
+        self.threads = usable_cores()  # NumPy's BLAS library chooses for itself
 
     def prepare(self, weights: Tree, source: Source | None = None) -> Tree:
         """Read a tree of weights into the form that this backend computes with."""
+        return load_leaves(self._load, weights)
 
-    def array(self, values: Floats) -> Array: ...
+    def _load(self, leaf: Leaf) -> Loaded:
+        if isinstance(leaf, Embedding) and math.prod(leaf.weight.shape) > 2**21:
+            return Loaded()  # a pass needs only a few rows, so a large table stays on disk
+        return Loaded(leaf.weight.read(), leaf.bias.read() if leaf.bias else None)
+
+    def array(self, values: Floats) -> Array:
+        return values
 
     def adopt(self, values: object) -> Array:
         """A user's number, array or tensor as this backend's array, keeping any gradient."""
+        return as_numpy(values).astype(np.float32, copy=False)
 
     def free_memory(self) -> float:
-        """Bytes, where this backend keeps its arrays."""
+        return available_memory()
 
-    def numpy(self, x: Array) -> Floats: ...
+    def numpy(self, x: Array) -> Floats:
+        return np.asarray(x)
 
-    def copy(self, x: Array) -> Array: ...
+    def copy(self, x: Array) -> Array:
+        return x.copy()
 
     def concatenate(self, parts: Sequence[Array]) -> Array:
-        """Join along the first axis."""
+        return np.concatenate(parts)
 
-    def embed(self, ids: Ints, w: Embedding) -> Array:
+    def embed(self, ids: Ints | list[int], w: Embedding) -> Array:
         """[row] -> [row, d_model]"""
+        if w.loaded.weight is not None:
+            return w.loaded.weight.take(ids, 0)
+        rows = [w.weight.read(i, i + 1) for i in map(int, ids)]
+        return rows[0] if len(rows) == 1 else np.concatenate(rows)
 
     def linear(self, x: Array, w: Linear) -> Array:
         """[..., inputs] -> [..., outputs]"""
-
-    def matrix(self, w: Linear) -> Array:
-        """Its weight, [inputs, outputs], for the rare step that takes it apart."""
+        weight, bias = w.loaded.weight, w.loaded.bias
+        return x @ weight if bias is None else x @ weight + bias
 
     def unembed(self, x: Array, w: Unembedding) -> Array:
         """[..., d_model] -> [..., vocab]"""
+        return x @ w.loaded.weight.T
+
+    def matrix(self, w: Linear) -> Array:
+        """Its weight, [inputs, outputs], for the rare step that takes it apart."""
+        return w.loaded.weight
+
+    def transposed(self, g: Array, w: Linear | Unembedding) -> Array:
+        """The product the other way, [..., outputs] -> [..., inputs], which a backward pass needs."""
+        return g @ (w.loaded.weight.T if isinstance(w, Linear) else w.loaded.weight)
+
+    def bytes_to_transpose(self) -> int:
+        """The memory that `transposed` has yet to take."""
+        return 0
 
     def select(self, w: Unembedding, ids: Sequence[int]) -> Unembedding:
         """An unembedding that gives these tokens' logits alone."""
+        return replace(w, loaded=Loaded(w.loaded.weight[list(ids)]))
 
     def matmul(self, a: Array, b: Array) -> Array:
         """[head, m, k], [head, k, n] -> [head, m, n]"""
+        return a @ b
 
-    def layer_norm(self, x: Array, w: Norm) -> Array: ...
+    def layer_norm(self, x: Array, w: Norm) -> Array:
+        centred = x - self.mean(x)
+        return centred / self.root_mean_square(centred, w.epsilon) * w.loaded.weight + w.loaded.bias
 
-    def rms_norm(self, x: Array, w: Norm) -> Array: ...
+    def rms_norm(self, x: Array, w: Norm) -> Array:
+        return x / self.root_mean_square(x, w.epsilon) * w.loaded.weight
 
     def rotate(self, x: Array, cos_sin: Array) -> Array:
         """RoPE: rotate pairs (i, i + n) of [row, head, d_head] by a row's n cosines and sines."""
+        pairs = cos_sin.shape[1] // 2
+        cos, sin = cos_sin[:, None, :pairs], cos_sin[:, None, pairs:]
+        a, b, rest = x[..., :pairs], x[..., pairs : 2 * pairs], x[..., 2 * pairs :]
+        return np.concatenate([a * cos - b * sin, b * cos + a * sin, rest], -1)
 
-    def activate(self, x: Array, activation: Activation) -> Array: ...
+    def activate(self, x: Array, activation: Activation) -> Array:
+        return _ACTIVATIONS[activation](x)
 
     def soft_cap(self, x: Array, cap: float) -> Array:
-        """cap * tanh(x / cap)"""
+        return cap * np.tanh(x / cap)
 
     def softmax(self, x: Array) -> Array:
         """A row that is all minus infinity gives zeros."""
+        peak = x.max(-1, keepdims=True, initial=np.finfo(np.float32).min)
+        weights = np.exp(x - peak)  # the shift only prevents overflow
+        return weights / np.maximum(weights.sum(-1, keepdims=True), 1)  # under 1 only if all are 0
 
-    def log_softmax(self, x: Array) -> Array: ...
+    def log_softmax(self, x: Array) -> Array:
+        return x - self.log_sum_exp(x)
 
     def causal_mask(self, x: Array, fill: float, window: int | None = None) -> Array:
         """Fill what each query may not see in [head, query, key]. The queries are the last keys."""
+        queries, keys = x.shape[-2:]
+        is_visible = np.tri(queries, keys, keys - queries, dtype=bool)
+        if window:
+            is_visible &= ~np.tri(queries, keys, keys - queries - window, dtype=bool)
+        return np.where(is_visible, x, np.float32(fill))
 
     def mean(self, x: Array) -> Array:
-        """[..., n] -> [..., 1]"""
+        return x.mean(-1, keepdims=True)
 
     def root_mean_square(self, x: Array, epsilon: float) -> Array:
-        """[..., n] -> [..., 1], with epsilon added under the root."""
+        return np.sqrt(self.mean(x * x) + epsilon)
 
+    @np.errstate(invalid="ignore")  # callers report logits that are not finite
     def log_sum_exp(self, x: Array) -> Array:
-        """[..., n] -> [..., 1]"""
+        peak = x.max(-1, keepdims=True)
+        return peak + np.log(np.exp(x - peak).sum(-1, keepdims=True))
 
     def top_indices(self, values: Floats, count: int) -> list[int]:
-        """Where a NumPy vector's few largest are: largest first, and the lower index among equals."""
+        return top_indices(values, count)
 
     def inverse_cdf(self, x: Floats, level: float, are_logits: bool = False) -> int:
-        """Where the running sum of a NumPy vector, or of its softmax, passes that share of all."""
+        return inverse_cdf(self.softmax(x) if are_logits else x, level)
 
-    def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache: ...
+    def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
+        return KeyValues(*np.empty((2, capacity, heads, d_head), np.float32))
 
     def copy_cache(
         self, target: LayerCache, source: LayerCache, length: int, same: int = 0
     ) -> None:
         """Start `target` from the first positions of `source`. It already has the first `same`."""
+        keys, values = source.keys[same:length], source.values[same:length]
+        self.append_cache(keys, values, [(target, same, length - same)])
 
     def append_cache(self, keys: Array, values: Array, spans: Sequence[Span]) -> None:
         """Store [row, head, d_head] keys and values. Each span then ends its cache."""
+        row = 0
+        for cache, position, count in spans:
+            cache.length = position + count
+            cache.keys[position : cache.length] = keys[row : row + count]
+            cache.values[position : cache.length] = values[row : row + count]
+            row += count
 
     def read_cache(self, cache: LayerCache) -> tuple[Array, Array]:
         """All of a cache's keys and values, each [pos, head, d_head]."""
-
-
-class DifferentiableOps(Ops, Protocol):
-    """Ops that record a pass, so that gradients can be taken through it."""
-
-    def recording(self) -> AbstractContextManager[Any]: ...
-
-    def watch(self, x: Array) -> Array:
-        """The same value, as one that `gradients` can be asked about."""
-
-    def is_differentiable(self, x: object) -> bool:
-        """Whether it is one number that depends on a watched value."""
-
-    def gradients(self, outputs: Sequence[Array], watched: Sequence[Array]) -> list[Floats]: ...
+        return cache.keys[: cache.length], cache.values[: cache.length]

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -17,8 +17,10 @@ from ..support.extras import require
 from .tabular import Tabular
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    import matplotlib.axes
     from matplotlib.figure import Figure
+
+Axes: TypeAlias = "matplotlib.axes.Axes"
 
 BLUE, ORANGE = "#2563eb", "#d9660b"  # told apart with any kind of colour blindness
 _MOST_TICKS = 40
@@ -59,7 +61,7 @@ class Result(Tabular, ABC):
             figure.savefig(partial, dpi=160)
 
     @abstractmethod
-    def _draw(self, axes: "Axes") -> None: ...
+    def _draw(self, axes: Axes) -> None: ...
 
 
 def label_axis(axis: Any, name: str, labels: Sequence[str]) -> None:

@@ -1,7 +1,7 @@
 """A labelled table of numbers, shown as a heat map."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,11 +9,8 @@ from ..core.weights import Floats
 from ..support import checks
 from ..support.lazy import lazy
 from . import notebook
-from .figures import BLUE, ORANGE, Result, label_axis
+from .figures import BLUE, ORANGE, Axes, Result, label_axis
 from .table import Table
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_SHOWN = 64  # rows or columns, as text or HTML
 
@@ -81,7 +78,7 @@ class Grid(Result):
             f"{self.title}: {self.quantity}{cut}", [corner, *self.columns[:_MOST_SHOWN]], rows
         )
 
-    def _draw(self, axes: "Axes") -> None:
+    def _draw(self, axes: Axes) -> None:
         from matplotlib.colors import LinearSegmentedColormap
 
         centre, spread = self.centre or 0, self._spread

@@ -165,9 +165,5 @@ class Piece(str):
     completion: Completion | None
 
     @property
-    def text(self) -> str:
-        return str(self)
-
-    @property
     def finish_reason(self) -> FinishReason | None:
         return self.completion.finish_reason if self.completion else None

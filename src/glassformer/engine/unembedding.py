@@ -1,7 +1,7 @@
 """Reads any vectors of the residual stream as logits."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,7 +27,7 @@ def unembed(runner: Runner, vectors: ArrayLike, linear: bool) -> Floats:
     x = ops.array(values.astype(np.float32).reshape(-1, width))
     if linear:
         x = x - ops.mean(x) if runner.architecture.centres("ln_final") else x
-        gain = runner.weights.ln_final.loaded.weight
+        gain = cast("Any", runner.weights).ln_final.loaded.weight
         logits = ops.numpy(ops.unembed(x * gain, runner.weights.unembed))
     else:
         logits = ops.numpy(runner.unembed(x))

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from .. import lens
+from ..display.layout import lay_out
 from ..display.text import percent, visible
 from ..lens.circuits.components import Component
-from ..lens.circuits.why_layout import lay_out
+from ..lens.circuits.why_display import cell_of
 from ..lens.features.examples import BEFORE, Passage, TopExamples
 from ..support.ranking import top_indices
 from ..tour import Lesson, Stop
@@ -58,7 +59,13 @@ def _data(found: lens.Why, lesson: Lesson, examples: Mapping[str, TopExamples]) 
         _part(part, route is not None and part in route.heads, _passages(lesson, part, examples))
         for part in (*found.parts, *found.opposing)
     ]
-    ends = [len(found.tokens) - 1, *([route.word.pos] if route else [])]
+    every = [*found.parts, *found.opposing]
+    lanes = [
+        len(found.tokens) - 1,
+        route.word.pos if route else None,
+        *(part.source for part in every),
+    ]
+    layout = lay_out(list(map(cell_of, every)), (lane for lane in lanes if lane is not None))
     words = [
         word.to_json() | {"replacements": list(map(visible, word.replacements))}
         for word in found.words
@@ -68,7 +75,7 @@ def _data(found: lens.Why, lesson: Lesson, examples: Mapping[str, TopExamples]) 
         "words": words,
         "probability": found.probability,
         "parts": parts,
-        "layout": lay_out([*found.parts, *found.opposing], ends)._asdict(),
+        "layout": layout._asdict(),
         "links": found.to_json()["links"],
         "has_examples": bool(examples),
     }

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack, cast
+from typing import Any, Literal, NamedTuple, Unpack, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..core.capabilities import require_support
 from ..core.edits import SELECTORS, Add, Apply, Edit, Noise, Replace, Zero, edits_of_each
 from ..core.marks import EncodedPrompt
 from ..core.weights import Floats
-from ..display.figures import BLUE, ORANGE, Result
+from ..display.figures import BLUE, ORANGE, Axes, Result
 from ..display.table import Table
 from ..display.tabular import columns_of
 from ..engine.model import Model, PassOptions, reader_of, runner_of
@@ -23,9 +23,6 @@ from ..support.errors import InputError
 from .answers import Answers
 from .arguments import one_position
 from .metrics import Metric
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _SHOWN = 15
 # The taps between a sublayer's output and the logits.
@@ -76,7 +73,7 @@ class Attribution(Result):
     def _table(self) -> Table:
         return Table.of(self.title, columns_of(self._summary(), ("value", "label")), value="+.3f")
 
-    def _draw(self, axes: "Axes") -> None:
+    def _draw(self, axes: Axes) -> None:
         labels, values = zip(*reversed(self._summary()), strict=True)
         bars = axes.barh(labels, values, color=[BLUE if v >= 0 else ORANGE for v in values])
         axes.bar_label(bars, fmt="{:+.2f}", padding=3, size=11)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
+from typing import Any, Literal, TypeAlias, Unpack, overload
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..core.edits import Apply, Edit, checked_edits
 from ..core.ops import Array
 from ..core.weights import Floats
 from ..display import notebook
-from ..display.figures import Result
+from ..display.figures import Axes, Result
 from ..display.grid import Grid, numbered
 from ..display.table import Table
 from ..display.text import visible
@@ -20,9 +20,6 @@ from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts.reader import Prompt
 from ..support import checks
 from .arguments import index
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Kind: TypeAlias = Literal["decoder", "encoder", "cross"]
 
@@ -83,7 +80,7 @@ class Heads(Result):
         heads, queries, keys = np.indices(self.values.shape).reshape(3, -1)
         return {"head": heads, "query": queries, "key": keys, "value": self.values.ravel()}
 
-    def _draw(self, axes: "Axes") -> None:
+    def _draw(self, axes: Axes) -> None:
         axes.set_axis_off()
         axes.set_title(f"Where the heads of block {self.layer} look: queries down, keys across")
         across = math.ceil(math.sqrt(2 * len(self)))

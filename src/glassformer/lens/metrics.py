@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..backends.numpy import NumpyOps
 from ..core.marks import EncodedPrompt
 from ..core.ops import Array, Ops
 from ..core.weights import Floats
@@ -94,7 +93,7 @@ class Metric:
         if self.has_phrases:
             return self.of_logprobs(*self.logprobs(logits, index))
         exact = logits.astype(float) if self.name else logits
-        value = self(NumpyOps(), exact, index, reference)
+        value = self(Ops(), exact, index, reference)
         try:
             return float(value)
         except (TypeError, ValueError):
@@ -111,7 +110,7 @@ class Metric:
         ends = np.cumsum([1 + len(tokens) for tokens in continuations])
         rows = dict(zip(continuations, np.split(np.atleast_2d(logits), ends[:-1]), strict=True))
         sides = (side for side in self.expected[index] if side is not None)
-        return [float(logprob_of(s, NumpyOps(), rows[before_last(s)].astype(float))) for s in sides]
+        return [float(logprob_of(s, Ops(), rows[before_last(s)].astype(float))) for s in sides]
 
     def of_logprobs(self, right: float, wrong: float = -math.inf) -> float:
         """For one token each, the difference of log-probabilities is that of the logits."""

@@ -2,7 +2,7 @@
 
 from ..core.config import Config, Settings
 from . import bart, bert, gemma2, gemma3, gpt2, gpt_neo, gpt_neox, llama, marian, qwen3, t5
-from .family import Family, Weights, checked, relative, with_encoder
+from .family import Family, Weights, checked, relative
 from .llama import read_mistral, read_qwen2
 
 # By the model_type in config.json.
@@ -16,9 +16,9 @@ FAMILIES = {
     "qwen3": checked(qwen3),
     "gemma2": checked(gemma2),
     "gemma3_text": checked(gemma3),
-    "marian": with_encoder(marian),
-    "bart": with_encoder(bart),
-    "t5": with_encoder(t5),
+    "marian": checked(marian),
+    "bart": checked(bart),
+    "t5": checked(t5),
     "bert": checked(bert),
     "roberta": relative(bert, bert.read_roberta, bert.START_AND_END_IDS),
     "distilbert": relative(bert, bert.read_distilbert, bert.START_AND_END_IDS),

@@ -26,18 +26,18 @@ class Weights(Protocol):
     @property
     def blocks(self) -> Sequence[Block]: ...
     @property
-    def ln_final(self) -> Norm: ...
-    @property
     def unembed(self) -> Unembedding: ...
 
 
 C = TypeVar("C", bound=Config)
 W = TypeVar("W", bound=Weights)
-E = TypeVar("E")
 
 
 class Family(Protocol[C, W]):
-    """A file may also have an `INT8_WARNING`, which is shown when it is loaded at that precision."""
+    """An encoder-decoder's steps are its decoder's, and its file also has `encode(w, run)`.
+
+    A file may have an `INT8_WARNING`, which is shown when it is loaded at that precision.
+    """
 
     @property
     def START_AND_END_IDS(self) -> tuple[int | None, int | None]:  # noqa: N802 (a constant)
@@ -51,33 +51,11 @@ class Family(Protocol[C, W]):
 
     def block(self, x: Array, w: Any, run: Run) -> Array: ...
 
-    def unembed(self, x: Array, w: W, run: Run) -> Array: ...
+    def unembed(self, x: Array, w: Any, run: Run) -> Array: ...
 
 
 def checked(family: Family[C, W]) -> Family[Config, Weights]:
     """Has mypy check a family against the protocol, then erases its own types."""
-    return family  # type: ignore[return-value]
-
-
-class EncoderDecoder(Protocol[C, E]):
-    """`embed`, `block` and `unembed` are the decoder's. Its weights may lack `ln_final`."""
-
-    def read_config(self, settings: Settings) -> C: ...
-
-    def read_weights(self, config: C, tensors: Tensors) -> E: ...
-
-    def encode(self, w: E, run: Run) -> None:
-        """Reads the source, and gives each of the decoder's layers its keys and values."""
-
-    def embed(self, w: E, run: Run) -> Array: ...
-
-    def block(self, x: Array, w: Any, run: Run) -> Array: ...
-
-    def unembed(self, x: Array, w: Any, run: Run) -> Array: ...
-
-
-def with_encoder(family: EncoderDecoder[C, E]) -> Family[Config, Weights]:
-    """As `checked`, for a family that has an encoder."""
     return family  # type: ignore[return-value]
 
 

@@ -71,7 +71,7 @@ class Choice:
             yield self._echo(None if piece.ids else piece.finish_reason)
         for token in piece.ids:
             tokens = [] if alternatives is None else [_scored(token, prediction, alternatives)]
-            yield Step(self.index, piece.text, tokens, 1, piece.finish_reason)
+            yield Step(self.index, str(piece), tokens, 1, piece.finish_reason)
 
     def _prompt_scorer(self) -> Callable[[int, Prediction], None]:
         """The callback avoids a reference cycle, so a cancelled choice frees its cache at once."""

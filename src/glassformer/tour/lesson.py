@@ -15,7 +15,7 @@ from ..display.text import visible
 from ..engine.decoding.sampling import Sampling
 from ..engine.model import Model, runner_of
 from ..lens.arguments import index
-from ..lens.early_decoding import Streams
+from ..lens.logit_lens import Streams
 from ..support import checks
 from ..support.errors import InputError
 from ..support.lazy import lazy

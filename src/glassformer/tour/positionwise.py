@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.weights import Floats
 from ..display.text import percent, visible
-from ..lens.neighbours import embeddings, neighbours, similarities
+from ..lens.nearest import embeddings, neighbours, similarities
 from ..support.ranking import top_indices
 from .lesson import Focus, Lesson, Stop, counted, length, norm_name, principal_plane, quoted
 

@@ -3,7 +3,7 @@
 from ..core.marks import encoded
 from ..display.text import percent
 from ..engine.parameters import parameters
-from ..lens.early_decoding import Streams, lens_on
+from ..lens.logit_lens import Streams, lens_on
 from ..support.ranking import top_indices
 from .lesson import Focus, Lesson, Stop, counted, length, quoted
 

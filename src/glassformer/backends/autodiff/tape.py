@@ -85,22 +85,11 @@ _TESTS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not
 class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
     """An array on the tape, or a constant if it has no node. Copies share the read-only value."""
 
-    __slots__ = ("node", "value")
+    __slots__ = ("dtype", "ndim", "node", "shape", "value")
 
     def __init__(self, value: Floats, node: Node | None = None) -> None:
         self.value, self.node = value, node
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.value.shape
-
-    @property
-    def ndim(self) -> int:
-        return self.value.ndim
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.value.dtype
+        self.shape, self.ndim, self.dtype = value.shape, value.ndim, value.dtype
 
     @property
     def T(self) -> "Tracked":  # noqa: N802 (NumPy's name)

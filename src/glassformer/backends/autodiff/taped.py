@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.ops import Activation, Array, LayerCache, Span
+from ...core.ops import Activation, Array, LayerCache, Ops, Span
 from ...core.weights import Embedding, Floats, Ints, Linear, Norm, Unembedding
-from ..numpy import NumpyOps
 from .tape import Node, Tracked, backward, record
 
 _SMALL_PRODUCT = 2**18  # multiplications per head; below this, packing costs more than it saves
@@ -28,12 +27,12 @@ class KeyValues:
 
 
 class TapedOps:
-    """The part of `DifferentiableOps` that a forward pass and its gradients use."""
+    """The ops that a forward pass uses, and the same four methods for gradients as `TorchOps` has."""
 
     fused_attention = None  # only the separate steps have VJPs
     recording = nullcontext  # the tape is always on
 
-    def __init__(self, ops: NumpyOps) -> None:
+    def __init__(self, ops: Ops) -> None:
         self._ops = ops
 
     def watch(self, x: Tracked) -> Tracked:

@@ -3,15 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...backends.autodiff.taped import TapedOps
-from ...backends.numpy import NumpyOps
 from ...core.edits import Edit
 from ...core.marks import EncodedPrompt
-from ...core.ops import Array, DifferentiableOps, Ops
+from ...core.ops import Array, Ops
 from ...core.taps import Tap
 from ...core.weights import Floats
 from ...support import machine
@@ -49,7 +48,7 @@ def differentiate(
         raise InputError("Give a tap to take the gradient at.")
     check_backward_fits(runner, [objective.prompt.rows for objective in objectives], taps)
     plain = runner.ops
-    ops = cast("DifferentiableOps", TapedOps(plain) if isinstance(plain, NumpyOps) else plain)
+    ops: Any = plain if plain.name == "torch" else TapedOps(plain)  # torch has a tape of its own
     runner = runner.but(ops=ops)
     sequences = [
         runner.sequence(o.prompt, o.edits, taps, watch=ops.watch, more=o.continuation)
@@ -94,8 +93,7 @@ def check_backward_fits(
     layers = config.n_layers + getattr(config, "n_encoder_layers", 0)
     needed = held + _COPIES_OF_THE_PASS * layers * block
     needed += _COPIES_OF_A_TAP * tap_bytes(config, taps, lengths)
-    if isinstance(runner.ops, NumpyOps):
-        needed += runner.ops.bytes_to_transpose()
+    needed += runner.ops.bytes_to_transpose()
     free = machine.available_memory() if runner.ops.device == "cpu" else runner.ops.free_memory()
     job = f"Gradients over these {sum(lengths):,} tokens"
     refuse_beyond_memory(needed, job, f"Use fewer tokens or fewer taps. {QUADRATIC}", free)

@@ -84,7 +84,7 @@ def _is_plain(sequence: TokenSequence) -> bool:
 
 
 # A replay stands in for these modules' code, and for that of the native backend.
-_REPLAYED = ("models.", "core.run", "core.weights", "backends.numpy", "engine.running.runner")
+_REPLAYED = ("models.", "core.run", "core.weights", "core.ops", "engine.running.runner")
 trust.watch(
     *(name for name in sys.modules if name.partition("glassformer.")[2].startswith(_REPLAYED))
 )

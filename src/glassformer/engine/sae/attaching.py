@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ...backends import open_backend
-from ...backends.numpy import NumpyOps
 from ...core.marks import EncodedPrompt
 from ...core.ops import Array, Ops
 from ...core.run import Attachment
@@ -81,7 +80,7 @@ def _chained(first: Attachment, second: Attachment) -> Attachment:
 
 
 def input_scale(attached: AttachedSae, row: Floats) -> Floats:
-    return np.asarray(sae_model.normalized(row, attached.sae, NumpyOps())[1], np.float32)
+    return np.asarray(sae_model.normalized(row, attached.sae, Ops())[1], np.float32)
 
 
 def sae_fit(runner: Runner, attached: AttachedSae, texts: list[EncodedPrompt]) -> float:

@@ -1,16 +1,13 @@
 """Faithfulness against a circuit's size, as the MIB benchmark measures it (Mueller et al., 2025)."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...core.weights import Floats
-from ...display.figures import BLUE, Result
+from ...display.figures import BLUE, Axes, Result
 from ...display.table import Table
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)  # of all edges
 
@@ -42,7 +39,7 @@ class FaithfulnessCurve(Result):
     def _columns(self) -> dict[str, Any]:
         return {"share": SHARES, "edges": self.sizes, "faithfulness": self.values}
 
-    def _draw(self, axes: "Axes") -> None:
+    def _draw(self, axes: Axes) -> None:
         axes.axhline(1, color="grey", linestyle="--", linewidth=1)
         axes.semilogx(SHARES, self.values, "o-", color=BLUE)
         axes.set(

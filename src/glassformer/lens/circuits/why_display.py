@@ -2,21 +2,17 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from ...display.graph import Box, Graph, Label, Line, width_of
+from ...display.graph import Graph, Line, Node
 from ...display.notebook import Shaded
 from ...display.table import Table
 from ...display.text import percent, visible
 from .components import Component
 from .explanation import Explanation, metric_name
-from .why_layout import lay_out
 from .words import Word
 
 _MOST_TOKENS = 24  # of a longer prompt, only those that have parts or a large effect are shown
 _WORDS_SHOWN = 6
 _SURE = 0.9
-_LEFT, _GAP, _ROW, _SWING = 78, 8, 48, 60  # pixels
 
 
 def headline(why: Explanation) -> str:
@@ -95,65 +91,43 @@ def _advice(why: Explanation) -> Iterator[str]:
         yield "The model is so sure that gradients say little. Name a wrong answer to compare with."
 
 
+def cell_of(part: Component) -> tuple[int, int]:
+    """Its lane and its depth. A block's heads come before its MLP."""
+    return part.pos, 2 * part.layer + (part.kind != "head")
+
+
 def graph(why: Explanation) -> Graph:
-    """Its first boxes are the parts and then the opposing ones, in their order."""
-    parts = [*why.parts, *why.opposing]
-    lanes, depths, places = lay_out(parts, _shown(why))
+    parts, shown = [*why.parts, *why.opposing], _shown(why)
+    peak = max((abs(part.effect) for part in parts), default=0) or 1
+    nodes = [Node(*cell_of(p), _lines(p), p.effect / peak, _hint(why, p)) for p in parts]
+    labels = {n.depth: f"{'MLP' if n.depth % 2 else 'heads'} {n.depth // 2}" for n in nodes}
     effects = {word.pos: word.effect for word in why.words}
-    tokens = {p: [_token(why, p), f"{effects[p]:+.2f}" if p in effects else ""] for p, _ in lanes}
-    pitch = max((width_of(_lines(part)) for part in parts), default=0) + _GAP
-    centres, swings, right = {}, {}, float(_LEFT)
-    for pos, abreast in lanes:
-        count = sum(part.pos == pos for part in parts)
-        # Boxes above one another stand to the left and right in turn, so that lines pass between.
-        swings[pos] = _SWING if count > 2 else 0
-        width = max(width_of(tokens[pos]) + _GAP, abreast * pitch if count else 0) + swings[pos]
-        centres[pos], right = right + width / 2, right + width
-    bottom = _ROW * (len(depths) + 1.5)
-    heights = [bottom - _ROW * (row + 1) for row in range(len(depths))]
+    largest = max(map(abs, effects.values()), default=0) or 1
+    for pos in shown:
+        token = [_token(why, pos), f"{effects[pos]:+.2f}" if pos in effects else ""]
+        nodes.append(Node(pos, -1, token, effects.get(pos, 0) / largest, f"Token {pos}"))
+    top = max(labels, default=0) + 1
+    nodes.append(Node(shown[-1], top, [_short(why.answer), percent(why.probability)], 1))
     notes = [
         f"Numbers are measured: how far {metric_name(why)} falls when a token is replaced,",
         f"or a part is {_ablation(why)}. Lines are estimates.",
         "Blue helps the answer, and orange holds it back. A part shows the token that it promotes.",
     ]
-    result = Graph(headline(why), notes, right + _GAP, bottom + _ROW / 2)
-    peak = max((abs(part.effect) for part in parts), default=0) or 1
-    for part, (_, row, offset) in zip(parts, places, strict=True):
-        x = centres[part.pos] + offset * pitch + (-1) ** row * swings[part.pos] / 2
-        lines, hint = _lines(part), _hint(why, part)
-        result.boxes.append(Box(x, heights[row], width_of(lines), lines, part.effect / peak, hint))
-    for pos, lines in tokens.items():
-        strength = effects.get(pos, 0) / (max(map(abs, effects.values()), default=0) or 1)
-        result.boxes.append(
-            Box(centres[pos], bottom, width_of(lines), lines, strength, f"Token {pos}")
-        )
-    answer = [_short(why.answer), percent(why.probability)]
-    result.boxes.append(Box(centres[len(why.tokens) - 1], _ROW / 2, width_of(answer), answer, 1))
-    result.width = max(result.width, result.boxes[-1].x + width_of(answer) / 2 + _GAP)
-
-    result.labels = [
-        Label(8, y, f"{'MLP' if depth % 2 else 'heads'} {depth // 2}")
-        for depth, y in zip(depths, heights, strict=True)
-    ]
-    result.labels += [Label(8, bottom, "tokens"), Label(8, _ROW / 2, "answer")]
+    lines = []
     strongest = max((abs(link.estimate) for link in why.links), default=1)
     for source, target, estimate in why.links:
         hint = f"{source.label} to {target.label}: an estimate of {estimate:+.3f}"
-        result.lines.append(
-            Line(parts.index(source), parts.index(target), estimate / strongest, hint)
-        )
-    boxes_of_tokens = {pos: number for number, pos in enumerate(tokens, len(parts))}
+        lines.append(Line(parts.index(source), parts.index(target), estimate / strongest, hint))
     for number, part in enumerate(parts):
         if part.source is not None:
             hint = f"{part.label} reads {part.reads[0].label}"
-            result.lines.append(
-                Line(boxes_of_tokens[part.source], number, part.effect / peak, hint)
+            lines.append(
+                Line(len(parts) + shown.index(part.source), number, part.effect / peak, hint)
             )
         if part.acts_directly:
             hint = f"{part.label} to the answer: {part.direct:+.3f}, measured"
-            strength = float(np.clip(part.direct / peak, -1, 1))
-            result.lines.append(Line(number, len(result.boxes) - 1, strength, hint))
-    return result
+            lines.append(Line(number, len(nodes) - 1, max(-1, min(1, part.direct / peak)), hint))
+    return Graph(headline(why), notes, nodes, lines, labels | {-1: "tokens", top: "answer"})
 
 
 def _token(why: Explanation, pos: int) -> str:
@@ -167,7 +141,8 @@ def _shown(why: Explanation) -> list[int]:
     if count <= _MOST_TOKENS:
         return list(range(count))
     largest = [word.pos for word in sorted(why.words, key=lambda word: -word.effect)[:8]]
-    return [*largest, count - 1]
+    ends = (end for part in (*why.parts, *why.opposing) for end in (part.pos, part.source))
+    return sorted({*largest, *(end for end in ends if end is not None), count - 1})
 
 
 def _lines(part: Component) -> list[str]:

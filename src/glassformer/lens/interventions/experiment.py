@@ -7,10 +7,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ...backends.numpy import NumpyOps
 from ...core.config import cache_bytes_per_token
 from ...core.edits import Edit, EditsOfEach, Positions, checked_selection, edits_of_each
 from ...core.marks import EncodedPrompt
+from ...core.ops import Ops
 from ...core.taps import Tap
 from ...core.weights import Floats
 from ...engine.model import Model, PassOptions, reader_of, runner_of
@@ -113,7 +113,7 @@ class Experiment:
             clean = self._bases(self.clean, indices, taps)
             for run, logits in self._patcher.run(map(PatchedRun, clean)):
                 if self.metric.name == "kl":
-                    self.references[run.base.index] = NumpyOps().log_softmax(logits.astype(float))
+                    self.references[run.base.index] = Ops().log_softmax(logits.astype(float))
                 self.clean_values[run.base.index] = self.measure(run, logits)
             if self.corrupt is None:
                 yield [Pair(base, {}) for base in clean]

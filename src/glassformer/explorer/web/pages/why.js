@@ -34,7 +34,7 @@ import { card } from "./why-card.js";
  * @property {number | null} because The word that is followed.
  * @property {{pos: number, effect: number, probability: number, replacements: string[]}[]} words
  * @property {Part[]} parts
- * @property {{lanes: number[][], depths: number[], places: number[][]}} layout See why_layout.py.
+ * @property {{lanes: number[][], depths: number[], places: number[][]}} layout See display/layout.py.
  * @property {{source: number, target: number, estimate: number}[]} links
  * @property {boolean} has_examples
  */

@@ -6,9 +6,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ..backends.numpy import NumpyOps
 from ..core.edits import Apply, Edit, Positions
 from ..core.marks import MASK, EncodedPrompt
+from ..core.ops import Ops
 from ..core.weights import Floats, Ints
 from ..display.grid import Grid
 from ..display.text import visible
@@ -179,7 +179,7 @@ def lens_on(streams: Streams, metric: Metric | None = None) -> LogitLens:
         chosen = int(prediction.logits.argmax()) if right is None else np.min(right)
         ids[depth, columns] = chosen
         if metric and metric.name == "kl" and columns[0] not in final:
-            final[columns[0]] = NumpyOps().log_softmax(prediction.logits.astype(float))
+            final[columns[0]] = Ops().log_softmax(prediction.logits.astype(float))
         if metric and (not is_probability or isinstance(right, list)):
             values[depth, columns] = metric.measure(prediction.logits, 0, final.get(columns[0]))
         else:
