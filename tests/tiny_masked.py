@@ -6,7 +6,8 @@ import string
 import tokenizers
 from safetensors.numpy import save_file
 
-from glassformer.engine.loading import config_from, family_named
+from glassformer.core.config import Settings
+from glassformer.models import family_of
 
 from .tiny_seq2seq import RandomTensors
 
@@ -35,6 +36,7 @@ def write(folder, name):
     pieces = {piece: index for index, piece in enumerate(PIECES)}
     tokenizers.BertWordPieceTokenizer(pieces).save(str(folder / "tokenizer.json"))
     tensors = RandomTensors()
-    family_named(name).read_weights(config_from(config), tensors)
+    family, shape = family_of(Settings(config))
+    family.read_weights(shape, tensors)
     save_file(tensors.made, folder / "model.safetensors", {"format": "pt"})
     return folder

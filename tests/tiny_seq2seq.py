@@ -8,8 +8,9 @@ import numpy as np
 import sentencepiece
 from safetensors.numpy import save_file
 
+from glassformer.core.config import Settings
 from glassformer.core.weights import InMemory
-from glassformer.engine.loading import config_from, family_named
+from glassformer.models import family_of
 
 from . import tiny
 
@@ -103,7 +104,8 @@ def write(folder, name):
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "generation_config.json").write_text(json.dumps(search))
     tensors = RandomTensors()
-    family_named(config["model_type"]).read_weights(config_from(config), tensors)
+    family, shape = family_of(Settings(config))
+    family.read_weights(shape, tensors)
     save_file(tensors.made, folder / "model.safetensors", {"format": "pt"})
     return folder
 

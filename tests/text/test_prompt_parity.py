@@ -84,7 +84,7 @@ def test_answers(both, words):
     """An answer's ids are those that it has after a prompt."""
     reader, theirs = both
     answer = " " + " ".join(words)
-    if reader.lost_text(answer):
+    if reader.tokenizer.lost_text(answer):
         with pytest.raises(gf.InputError, match="cannot be an answer"):
             answer_tokens(reader, answer)
         return

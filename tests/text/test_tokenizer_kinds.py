@@ -78,7 +78,7 @@ def test_a_message_cannot_forge_a_turn(model):
 def test_words_share_out_the_score(model, leading_space):
     text = "the cat sat in Rome."
     result = gf.surprisal(model, text, unit="nats", leading_space=leading_space)
-    read = f" {text}" if leading_space and not model._reader.adds_space else text
+    read = f" {text}" if leading_space and not model._reader.tokenizer.adds_space else text
     assert [word.word for word in result.words] == text.split()
     total = sum(word.surprisal for word in result.words)
     assert total == pytest.approx(-model.score(read).logprobs.sum(), abs=1e-3)

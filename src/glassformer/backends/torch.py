@@ -1,7 +1,7 @@
 """The ops on PyTorch: for a GPU, and for gradients. Nothing is written in place, not even the cache."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -136,10 +136,6 @@ class TorchOps(Ops):
         rows, mean = w.loaded.weight, w.loaded.bias
         logits = (x.to(self._dtype) @ rows.T).float()
         return logits if mean is None else logits + x @ mean.T
-
-    def select(self, w: Unembedding, ids: Sequence[int]) -> Unembedding:
-        rows, mean = w.loaded.weight, w.loaded.bias
-        return replace(w, loaded=Loaded(rows[list(ids)], mean))
 
     def layer_norm(self, x: Array, w: Norm) -> Array:
         return functional.layer_norm(x, x.shape[-1:], w.loaded.weight, w.loaded.bias, w.epsilon)

@@ -7,8 +7,8 @@ import re
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from ..core.weights import Floats, LazyTensor, Source, TorchTensor
 from ..io.writing import protect_model_files, replacing
-from ..support.errors import CheckpointError, warn
+from ..support.errors import CheckpointError, InputError, warn
 from .folder import WEIGHT_FILES, shard_names
 
 _DTYPES: dict[str, np.dtype[Any]] = {
@@ -156,6 +156,29 @@ def save_tensors(
             save_file(dict(tensors), partial, metadata)
         except SafetensorError as error:
             raise OSError(str(error)) from error
+
+
+@contextmanager
+def saved_result(
+    path: str | os.PathLike[str], kind: str, version: int
+) -> Iterator[tuple[Any, Any]]:
+    """A trace's or a harvest's description, and its open file. Any fault in reading it is named."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(Path(path).expanduser(), "numpy") as file:
+            description = json.loads((file.metadata() or {})[f"glassformer.{kind}"])
+            if description["version"] > version:
+                raise InputError(f"{path} was saved by a later Glassformer. Upgrade to open it.")
+            yield description, file
+    except InputError:
+        raise
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"Cannot read {path}: {error}.") from None
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise InputError(
+            f"{path} is a safetensors file, but not a Glassformer {kind}, or a damaged one."
+        ) from None
 
 
 class _File:

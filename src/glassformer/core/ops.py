@@ -143,7 +143,7 @@ class Ops:
 
     def select(self, w: Unembedding, ids: Sequence[int]) -> Unembedding:
         """An unembedding that gives these tokens' logits alone."""
-        return replace(w, loaded=Loaded(w.loaded.weight[list(ids)]))
+        return replace(w, loaded=Loaded(w.loaded.weight[list(ids)], w.loaded.bias))
 
     def matmul(self, a: Array, b: Array) -> Array:
         """[head, m, k], [head, k, n] -> [head, m, n]"""

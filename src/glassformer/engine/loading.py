@@ -19,8 +19,8 @@ from ..checkpoints.folder import (
 )
 from ..checkpoints.locate import locate
 from ..checkpoints.special_tokens import SpecialIds, read_special_ids, read_token_names
-from ..checkpoints.tensors import NoTensors, TensorTable, open_tensors
-from ..core.config import Config, Settings
+from ..checkpoints.tensors import TensorTable, open_tensors
+from ..core.config import Config
 from ..models import FAMILIES, family_of
 from ..models.family import Family, Weights
 from ..support.checks import is_whole
@@ -132,10 +132,6 @@ def read_family(folder: Path) -> tuple[Family[Config, Weights], Config]:
     return family_of(read_settings(folder))
 
 
-def config_from(entries: Mapping[str, Any]) -> Config:
-    return family_of(Settings(entries))[1]
-
-
 def open_weights(folder: Path, config: Config | None = None) -> TensorTable:
     """A model folder's tensors, by the names that its family knows."""
     config = config or read_family(folder)[1]
@@ -206,9 +202,9 @@ def _read_seq2seq_reader(
         return int(first)
 
     start, end = FAMILIES[config.family].START_AND_END_IDS
-    opening, ends = [token("decoder_start", start)], frozenset([token("eos", end)])
+    prefix, ends = [token("decoder_start", start)], frozenset([token("eos", end)])
     if settings.get("forced_bos_token_id") is not None:
-        opening.append(token("forced_bos", None))
+        prefix.append(token("forced_bos", None))
     source_tokenizer, pieces = tokenizer, {}
     if isinstance(tokenizer, MarianTokenizer):
         pieces = read_json(folder / "vocab.json")
@@ -217,22 +213,13 @@ def _read_seq2seq_reader(
     return Seq2SeqReader(
         tokenizer,
         config,
-        SpecialIds(opening[0], ends, ends, expects_start=False),
+        SpecialIds(prefix[0], ends, ends, expects_start=False),
         search_settings=search,
         source_tokenizer=source_tokenizer,
         source_prefix=() if put_first is None else (put_first,),
-        target_prefix=tuple(opening),
+        decoder_prefix=tuple(prefix),
         directions=directions_of(tasks, list(pieces), tokenizer_settings),
     )
-
-
-def family_named(name: str) -> Family[Config, Weights]:
-    return FAMILIES[name]
-
-
-def weights_of_shape(config: Config) -> Weights:
-    """A model's tree of weights with shapes and no numbers, for counting."""
-    return FAMILIES[config.family].read_weights(config, NoTensors())
 
 
 def _files(folder: Path, weights: Sequence[str]) -> tuple[tuple[str, int, int], ...]:

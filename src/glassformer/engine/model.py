@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from ..core.capabilities import require_support
 from ..core.edits import Edit, EditsOfEach, Positions, edits_of_each, frozen, may_mix_positions
 from ..core.marks import EncodedPrompt
+from ..core.naming import NamedWeights
 from ..core.taps import Tap
 from ..core.weights import Floats
 from ..support import checks
@@ -33,25 +34,16 @@ from .decoding.generation import (
 )
 from .decoding.generation_config import Constraints, with_defaults
 from .decoding.sampling import SamplingOptions, checked_sampling
-from .named_weights import NamedWeights
 from .prompts.reader import Prompt, PromptOptions, PromptReader, about_prompt
 from .results import Completion, Distribution, Logits, Piece, Scores
 from .running.batching import batches
 from .running.memory import check_fits
-from .running.passes import token_logprobs
+from .running.passes import all_logits, token_logprobs
 from .running.runner import Runner
 from .running.sequences import TokenSequence
 from .sae.attaching import AttachedSae, with_sae
 from .sae.autoencoder import Sae
-from .traces.recording import (
-    Reloadable,
-    all_logits,
-    positions_in,
-    side_of,
-    trace_of,
-    traces,
-    with_keys,
-)
+from .traces.recording import Reloadable, positions_in, side_of, trace_of, traces, with_keys
 from .traces.trace import Trace
 from .unembedding import unembed
 from .weight_edits import Checkpoint, checked_changes, with_checkpoint
@@ -233,7 +225,7 @@ class Model:
         checks.keywords(options, PassOptions)
         require_support(self.config, "score")
         texts = self._reader.read_many(prompts, options)
-        if any(list(prompt.ids) == self._reader.decoder_prefix for prompt in texts):
+        if any(prompt.ids == self._reader.decoder_prefix for prompt in texts):
             raise InputError(
                 "An encoder-decoder model scores a target, given a source, and this prompt has no "
                 "target. Pass gf.Seq2Seq(source, target)."
@@ -435,11 +427,8 @@ class Model:
         record = runner.taps(taps) if (taps := as_python(options.get("taps"))) else []
         texts = reader.read_many(prompts, options)
         reaches = [settings.reach(len(ids), self.config.context) for ids in texts]
-        check_fits(
-            self.config,
-            record,
-            [reach + len(ids.source) for reach, ids in zip(reaches, texts, strict=True)],
-        )
+        lengths = [reach + len(ids.source) for reach, ids in zip(reaches, texts, strict=True)]
+        check_fits(self.config, record, lengths)
         samples = Counter[tuple[int, ...]]()
         prefixes = defaultdict[tuple[int, ...], PrefixCache](PrefixCache)
         make_trace = partial(trace_of, self) if record else None

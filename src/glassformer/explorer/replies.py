@@ -57,7 +57,7 @@ def answer(loaded: OpenModel, view: View) -> dict[str, Any]:
     else:
         python = script(lesson, focus, view, page, candidates, loaded.choice.is_given)
     return shown | {
-        "warning": reader_of(loaded.model).lost_text(texts),
+        "warning": loaded.model.tokenizer.lost_text(texts),
         "model": loaded.outline,
         "stop": numbered(page, view.stop if view.page == "stop" else None),
         "python": python,

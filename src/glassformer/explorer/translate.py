@@ -65,7 +65,7 @@ class TranslatePage:
             f"The encoder of {self._name} reads the whole sentence. Its decoder then writes the "
             "translation a token at a time, and looks back at the source through cross-attention."
         )
-        lost = reader.lost_text(view.target or "")
+        lost = reader.tokenizer.lost_text(view.target or "")
         return Stop([f"{lead} {lost}" if lost else lead], _FORMULA, form | data)
 
     def script(self, view: View, source: str) -> str:

@@ -1,6 +1,7 @@
 """The Why page: `lens.why` for one candidate."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ def _data(found: lens.Why, lesson: Lesson, examples: Mapping[str, TopExamples]) 
     ]
     layout = lay_out(list(map(cell_of, every)), (lane for lane in lanes if lane is not None))
     words = [
-        word.to_json() | {"replacements": list(map(visible, word.replacements))}
+        asdict(word) | {"replacements": list(map(visible, word.replacements))}
         for word in found.words
     ]
     return {

@@ -10,8 +10,8 @@ from ..engine.prompts.reader import answer_tokens, one_token
 from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_list, as_python, is_list
-from .arguments import Answer
 
+Answer: TypeAlias = str | int
 Tokens: TypeAlias = Answer | Collection[Answer]  # one, or a set of them
 Answers: TypeAlias = (
     Tokens | tuple[Tokens | None, Tokens] | Sequence[Tokens | tuple[Tokens, Tokens]]

@@ -17,11 +17,11 @@ from ..display.table import Table
 from ..display.tabular import columns_of
 from ..engine.model import Model, PassOptions, reader_of, runner_of
 from ..engine.prompts.reader import Prompt
+from ..engine.traces.recording import positions_in
 from ..engine.traces.trace import Trace
 from ..support import checks
 from ..support.errors import InputError
 from .answers import Answers
-from .arguments import one_position
 from .metrics import Metric
 
 _SHOWN = 15
@@ -105,8 +105,10 @@ def attribute(
     require_support(model.config, "attribute")
     checks.choice("by", by, ("layer", "head", "neuron"))
     checks.keywords(options, PassOptions)
-    pos = one_position(model, prompt, pos, options)
-    before = EncodedPrompt(reader_of(model).read(prompt, options).ids[: pos + 1])
+    encoded = reader_of(model).read(prompt, options)
+    if len(found := positions_in(encoded, pos)) > 1:
+        raise InputError(f"pos must be one position here, and {pos!r} is {len(found)}.")
+    pos, before = found[0], EncodedPrompt(encoded.ids[: found[0] + 1])
     chosen = Metric.of_one_prompt(model, metric, answers, "logit", before)
     if chosen.tokens is None or any(isinstance(side, list) for side in chosen.expected[0]):
         raise InputError(

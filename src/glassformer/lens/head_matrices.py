@@ -2,7 +2,7 @@
 
 from ..core.weights import Floats
 from ..engine.model import Model
-from .arguments import index
+from ..support import checks
 
 
 def ov(model: Model, layer: int, head: int) -> Floats:
@@ -20,7 +20,7 @@ def qk(model: Model, layer: int, head: int) -> Floats:
 
 def _weight(model: Model, layer: int, head: int, kind: str) -> Floats:
     config = model.config
-    weights = model.weights[f"blocks.{index('layer', layer, config.n_layers)}.attn.W_{kind}"]
+    weights = model.weights[f"blocks.{checks.index('layer', layer, config.n_layers)}.attn.W_{kind}"]
     group_size = config.n_heads // len(weights)
-    own: Floats = weights[index("head", head, config.n_heads) // group_size]
+    own: Floats = weights[checks.index("head", head, config.n_heads) // group_size]
     return own

@@ -19,7 +19,6 @@ from ..display.text import visible
 from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts.reader import Prompt
 from ..support import checks
-from .arguments import index
 
 Kind: TypeAlias = Literal["decoder", "encoder", "cross"]
 
@@ -45,7 +44,7 @@ class Heads(Result):
     keys: list[str] | None = None  # in cross-attention, the source's tokens
 
     def __getitem__(self, head: int) -> Grid:
-        head = index("head", head, len(self.values))
+        head = checks.index("head", head, len(self.values))
         labels = [visible(t) for t in self.tokens]
         return Grid(
             values=self.values[head].copy(),
@@ -130,7 +129,7 @@ def attention(
     """
     kinds = list(PATTERNS) if model.config.kind == "encoder-decoder" else ["decoder"]
     taps = runner_of(model).taps(PATTERNS[checks.choice("kind", kind, kinds)])
-    layer = index("layer", layer, len(taps))
+    layer = checks.index("layer", layer, len(taps))
     tap = taps[layer].name
     trace = model.trace(prompt, tap, **options)
     source = trace.source_tokens or []

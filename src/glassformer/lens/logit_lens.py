@@ -22,7 +22,6 @@ from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_list
 from .answers import Answers, spelled
-from .arguments import index
 from .metrics import Metric, MetricChoice
 
 
@@ -91,7 +90,7 @@ class LogitLens(Grid):
     def logits(self, depth: int = -1) -> Floats:
         """[position, vocab]. At the last depth, these are the model's own."""
         logits = np.empty((len(self.columns), self._streams.model.config.vocab_size), np.float32)
-        depth = index("depth", depth, len(self.rows))
+        depth = checks.index("depth", depth, len(self.rows))
         for _, columns, prediction in self._streams.read_out([depth]):
             logits[columns] = prediction.logits
         return logits
@@ -100,7 +99,7 @@ class LogitLens(Grid):
         """By default at the last column, or for a masked model at the mask."""
         model = self._streams.model
         column = self._predicting_column() if column is None else column
-        row = self.logits(depth)[index("column", column, len(self.columns))]
+        row = self.logits(depth)[checks.index("column", column, len(self.columns))]
         ops = runner_of(model).ops
         return Distribution(ops.numpy(ops.softmax(ops.array(row))), model.tokenizer)
 

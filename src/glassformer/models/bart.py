@@ -7,8 +7,9 @@ from ..core.ops import Array
 from ..core.run import Run
 from ..core.weights import Embedding, Norm, Tensors
 from . import marian
+from .checkpoint_parts import read_norm
 from .layers import layer_norm
-from .marian import MarianConfig, offer, read_norm, root_of
+from .marian import MarianConfig, offer, root_of
 from .stack import run_blocks
 
 block, unembed = marian.block, marian.unembed

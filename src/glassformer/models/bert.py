@@ -5,6 +5,7 @@ RoBERTa and DistilBERT have the same pass.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,16 @@ import numpy as np
 from ..core.config import MaskedConfig, Settings
 from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, FusedTensor, Ints, Linear, Norm, Tensors, Unembedding, Vector
+from ..core.weights import Embedding, Ints, Linear, Norm, Tensors, Unembedding, Vector
 from . import marian
-from .checkpoint_parts import ACTIVATIONS, read_tables, skip_copies
+from .checkpoint_parts import (
+    ACTIVATIONS,
+    FamilyConfig,
+    read_linear,
+    read_norm,
+    read_tables,
+    skip_copies,
+)
 from .layers import Attention, Mlp, layer_norm
 
 block = marian.block  # post-norm, here with no cross-attention
@@ -65,12 +73,9 @@ START_AND_END_IDS = (None, None)  # the tokenizer knows them
 
 
 @dataclass(frozen=True, kw_only=True)
-class BertConfig(MaskedConfig):
-    activation: Activation
-    epsilon: float
+class BertConfig(FamilyConfig, MaskedConfig):
     n_types: int
     first_position: int = 0
-    tied: bool
 
 
 def read_config(settings: Settings) -> BertConfig:
@@ -156,16 +161,7 @@ _NAMES = {
 
 def read_weights(config: BertConfig, tensors: Tensors) -> Weights:
     d, names, root = config.d_model, _NAMES[config.family], config.family
-
-    def norm(name: str) -> Norm:
-        parts = ("gamma", "beta") if f"{name}.gamma" in tensors else ("weight", "bias")
-        gain, bias = (tensors.get(f"{name}.{part}", d) for part in parts)
-        return Norm(gain, bias, config.epsilon)
-
-    def linear(layers: list[str], inputs: int, outputs: int) -> Linear:
-        weights = tuple(tensors.get(f"{layer}.weight", outputs, inputs) for layer in layers)
-        biases = tuple(tensors.get(f"{layer}.bias", outputs) for layer in layers)
-        return Linear(FusedTensor(weights), FusedTensor(biases))
+    norm, linear = partial(read_norm, config, tensors), partial(read_linear, tensors)
 
     def table(kind: str, rows: int) -> Embedding:
         return Embedding(tensors.get(f"{root}.embeddings.{kind}_embeddings.weight", rows, d))
@@ -174,17 +170,13 @@ def read_weights(config: BertConfig, tensors: Tensors) -> Weights:
         h = f"{root}.{names.blocks}.{layer}."
         qkv, out = linear([h + name for name in names.qkv], d, d), linear([h + names.out], d, d)
         attn = Attention(qkv, out, config.n_heads, AttentionRule(config.d_head**-0.5, causal=False))
-        up, down = (
-            linear([h + names.up], d, config.d_mlp),
-            linear([h + names.down], config.d_mlp, d),
-        )
+        up = linear([h + names.up], d, config.d_mlp)
+        down = linear([h + names.down], config.d_mlp, d)
         mlp = Mlp(up, down, config.activation)
         return marian.Block(attn, norm(h + names.ln1), None, None, mlp, norm(h + names.ln2))
 
     words = f"{root}.embeddings.word_embeddings.weight"
-    tokens, unembedding = read_tables(
-        config, tensors, config.tied, words, f"{names.unembed}.weight"
-    )
+    tokens, unembedding = read_tables(config, tensors, words, f"{names.unembed}.weight")
     is_own = not config.tied and f"{names.unembed}.bias" in tensors
     bias = tensors.get(f"{names.unembed}.bias" if is_own else names.logit_bias, config.vocab_size)
     skip_copies(tensors, [f"{root}.pooler.dense.weight"], d, d)  # these two judge sentence pairs

@@ -1,13 +1,23 @@
-"""What families read from a checkpoint alike: activations, token tables, windows and RoPE."""
+"""What families read from a checkpoint alike: activations, layers, token tables, windows and RoPE."""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..core.config import Config, Settings
 from ..core.ops import Activation
-from ..core.weights import Embedding, Floats, Rotary, Tensors, Unembedding
+from ..core.weights import (
+    Embedding,
+    Floats,
+    FusedTensor,
+    Linear,
+    Norm,
+    Rotary,
+    Tensors,
+    Unembedding,
+)
 
 # By the names that transformers gives them.
 ACTIVATIONS: dict[str, Activation] = {
@@ -24,21 +34,43 @@ ACTIVATIONS: dict[str, Activation] = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class FamilyConfig(Config):
+    """With the settings that every family's reader needs."""
+
+    activation: Activation
+    epsilon: float  # of the norms
+    tied: bool  # whether the unembedding is the token embedding
+
+
+def read_norm(config: FamilyConfig, tensors: Tensors, name: str) -> Norm:
+    """A layer norm. The earliest BERT checkpoints call its gain and bias gamma and beta."""
+    parts = ("gamma", "beta") if f"{name}.gamma" in tensors else ("weight", "bias")
+    gain, bias = (tensors.get(f"{name}.{part}", config.d_model) for part in parts)
+    return Norm(gain, bias, config.epsilon)
+
+
+def read_linear(tensors: Tensors, names: Sequence[str], inputs: int, outputs: int) -> Linear:
+    """Layers of the same input, stored as torch stores them. They are fused into one product."""
+    weights = tuple(tensors.get(f"{name}.weight", outputs, inputs) for name in names)
+    biases = tuple(tensors.get(f"{name}.bias", outputs) for name in names)
+    return Linear(FusedTensor(weights), FusedTensor(biases))
+
+
 def read_tables(
-    config: Config,
+    config: FamilyConfig,
     tensors: Tensors,
-    tied: bool,
     embed_name: str,
     head: str = "lm_head.weight",
     copies: Sequence[str] = (),
 ) -> tuple[Embedding, Unembedding]:
     """The embedding, and the unembedding named `head`. A tied table is saved under any of its names."""
     shape = (config.vocab_size, config.d_model)
-    names = [embed_name, *copies, *([head] if tied else [])]
+    names = [embed_name, *copies, *([head] if config.tied else [])]
     embed_name = next((name for name in names if name in tensors), embed_name)
     skip_copies(tensors, copies, *shape)
     tokens = tensors.get(embed_name, *shape)
-    if head != embed_name and (not tied or head in tensors):
+    if head != embed_name and (not config.tied or head in tensors):
         return Embedding(tokens), Unembedding(tensors.get(head, *shape))
     return Embedding(tokens), Unembedding(tokens)
 

@@ -7,12 +7,13 @@ loop over the layers is the same for every family, and is `run_blocks` in stack.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
-from ..core.config import Config, Settings
-from ..core.ops import Activation, Array, AttentionRule
+from ..core.config import Settings
+from ..core.ops import Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, Linear, Norm, Tensors, Unembedding
-from .checkpoint_parts import ACTIVATIONS, read_tables
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, read_norm, read_tables
 from .layers import Attention, BeforeNorm, Mlp, attend, layer_norm, merge_heads, project_heads
 
 
@@ -77,12 +78,9 @@ START_AND_END_IDS = (50256, 50256)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gpt2Config(Config):
-    activation: Activation
-    epsilon: float
+class Gpt2Config(FamilyConfig):
     scale_by_width: bool
     scale_by_depth: bool
-    tied: bool  # whether the unembedding is the token embedding
 
 
 def read_config(settings: Settings) -> Gpt2Config:
@@ -109,17 +107,14 @@ def read_config(settings: Settings) -> Gpt2Config:
 def read_weights(config: Gpt2Config, tensors: Tensors) -> Weights:
     d = config.d_model
     root = "" if "wpe.weight" in tensors else "transformer."
-
-    def norm(name: str) -> Norm:
-        gain, bias = (tensors.get(f"{root}{name}.{part}", d) for part in ("weight", "bias"))
-        return Norm(gain, bias, config.epsilon)
+    norm = partial(read_norm, config, tensors)
 
     def linear(name: str, inputs: int, outputs: int) -> Linear:
-        weight = tensors.get(f"{root}{name}.weight", inputs, outputs)
-        return Linear(weight, tensors.get(f"{root}{name}.bias", outputs))
+        weight = tensors.get(f"{name}.weight", inputs, outputs)
+        return Linear(weight, tensors.get(f"{name}.bias", outputs))
 
     def read_block(layer: int) -> Block:
-        h = f"h.{layer}"
+        h = f"{root}h.{layer}"
         scale = config.d_head**-0.5 if config.scale_by_width else 1.0
         if config.scale_by_depth:
             scale /= layer + 1
@@ -129,7 +124,7 @@ def read_weights(config: Gpt2Config, tensors: Tensors) -> Weights:
         attn = Attention(qkv, out, config.n_heads, AttentionRule(scale))
         return Block(norm(f"{h}.ln_1"), attn, norm(f"{h}.ln_2"), Mlp(up, down, config.activation))
 
-    tokens, unembedding = read_tables(config, tensors, config.tied, f"{root}wte.weight")
+    tokens, unembedding = read_tables(config, tensors, f"{root}wte.weight")
     positions = Embedding(tensors.get(f"{root}wpe.weight", config.context, d))
     blocks = tuple(map(read_block, range(config.n_layers)))
-    return Weights(tokens, positions, blocks, norm("ln_f"), unembedding)
+    return Weights(tokens, positions, blocks, norm(f"{root}ln_f"), unembedding)

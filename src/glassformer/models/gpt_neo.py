@@ -5,12 +5,13 @@ sliding window of the latest ones. And scores are not divided by the root of a h
 """
 
 from dataclasses import dataclass
+from functools import partial
 
-from ..core.config import Config, Settings
-from ..core.ops import Activation, AttentionRule
-from ..core.weights import Embedding, FusedTensor, Linear, Norm, Tensors
+from ..core.config import Settings
+from ..core.ops import AttentionRule
+from ..core.weights import Embedding, FusedTensor, Linear, Tensors
 from . import gpt2
-from .checkpoint_parts import ACTIVATIONS, read_tables
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, read_linear, read_norm, read_tables
 from .gpt2 import Block, Weights
 from .layers import Attention, Mlp
 
@@ -22,11 +23,8 @@ START_AND_END_IDS = (50256, 50256)
 
 
 @dataclass(frozen=True, kw_only=True)
-class NeoConfig(Config):
-    activation: Activation
-    epsilon: float
+class NeoConfig(FamilyConfig):
     windows: tuple[int | None, ...]  # for each block; None sees the whole past
-    tied: bool
 
 
 def read_config(settings: Settings) -> NeoConfig:
@@ -69,27 +67,20 @@ def _read_windows(settings: Settings, n_layers: int) -> tuple[int | None, ...]:
 def read_weights(config: NeoConfig, tensors: Tensors) -> Weights:
     d = config.d_model
     root = "" if "wpe.weight" in tensors else "transformer."
-
-    def norm(name: str) -> Norm:
-        gain, bias = (tensors.get(f"{root}{name}.{part}", d) for part in ("weight", "bias"))
-        return Norm(gain, bias, config.epsilon)
-
-    def linear(name: str, inputs: int, outputs: int) -> Linear:
-        weight = FusedTensor((tensors.get(f"{root}{name}.weight", outputs, inputs),))
-        return Linear(weight, tensors.get(f"{root}{name}.bias", outputs))
+    norm, linear = partial(read_norm, config, tensors), partial(read_linear, tensors)
 
     def read_block(layer: int) -> Block:
-        h = f"h.{layer}"
-        parts = (tensors.get(f"{root}{h}.attn.attention.{x}_proj.weight", d, d) for x in "qkv")
+        h = f"{root}h.{layer}"
+        parts = (tensors.get(f"{h}.attn.attention.{x}_proj.weight", d, d) for x in "qkv")
         qkv = Linear(FusedTensor(tuple(parts)), bias=None)
-        out = linear(f"{h}.attn.attention.out_proj", d, d)
-        up = linear(f"{h}.mlp.c_fc", d, config.d_mlp)
-        down = linear(f"{h}.mlp.c_proj", config.d_mlp, d)
+        out = linear([f"{h}.attn.attention.out_proj"], d, d)
+        up = linear([f"{h}.mlp.c_fc"], d, config.d_mlp)
+        down = linear([f"{h}.mlp.c_proj"], config.d_mlp, d)
         window = config.windows[layer % len(config.windows)]  # `params` may ask for more blocks
         attn = Attention(qkv, out, config.n_heads, AttentionRule(scale=1.0, window=window))
         return Block(norm(f"{h}.ln_1"), attn, norm(f"{h}.ln_2"), Mlp(up, down, config.activation))
 
-    tokens, unembedding = read_tables(config, tensors, config.tied, f"{root}wte.weight")
+    tokens, unembedding = read_tables(config, tensors, f"{root}wte.weight")
     positions = Embedding(tensors.get(f"{root}wpe.weight", config.context, d))
     blocks = tuple(map(read_block, range(config.n_layers)))
-    return Weights(tokens, positions, blocks, norm("ln_f"), unembedding)
+    return Weights(tokens, positions, blocks, norm(f"{root}ln_f"), unembedding)

@@ -5,12 +5,13 @@ MLP both read the block's input, side by side.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
-from ..core.config import Config, Settings
-from ..core.ops import Activation, Array, AttentionRule
+from ..core.config import Settings
+from ..core.ops import Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, FusedTensor, Linear, Norm, Rotary, Tensors, Unembedding
-from .checkpoint_parts import ACTIVATIONS, read_rotary, read_tables
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, read_norm, read_rotary, read_tables
 from .gpt2 import mlp
 from .layers import (
     Attention,
@@ -92,12 +93,9 @@ class ByHead(FusedTensor):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NeoxConfig(Config):
-    activation: Activation
-    epsilon: float
+class NeoxConfig(FamilyConfig):
     rotary: Rotary
     attention_bias: bool
-    tied: bool
 
 
 def read_config(settings: Settings) -> NeoxConfig:
@@ -128,22 +126,17 @@ def read_config(settings: Settings) -> NeoxConfig:
 def read_weights(config: NeoxConfig, tensors: Tensors) -> Weights:
     d = config.d_model
     root = "" if "embed_in.weight" in tensors else "gpt_neox."
-
-    def norm(name: str) -> Norm:
-        gain, bias = (tensors.get(f"{root}{name}.{part}", d) for part in ("weight", "bias"))
-        return Norm(gain, bias, config.epsilon)
+    norm = partial(read_norm, config, tensors)
 
     def linear(name: str, inputs: int, outputs: int, has_bias: bool = True) -> Linear:
         def part(kind: str, *shape: int) -> FusedTensor:
-            stored = (tensors.get(f"{root}{name}.{kind}", *shape),)
-            return (
-                ByHead(stored, config.n_heads) if "query_key_value" in name else FusedTensor(stored)
-            )
+            stored, is_qkv = (tensors.get(f"{name}.{kind}", *shape),), "query_key_value" in name
+            return ByHead(stored, config.n_heads) if is_qkv else FusedTensor(stored)
 
         return Linear(part("weight", outputs, inputs), part("bias", outputs) if has_bias else None)
 
     def read_block(layer: int) -> Block:
-        h, has_bias = f"layers.{layer}", config.attention_bias
+        h, has_bias = f"{root}layers.{layer}", config.attention_bias
         qkv = linear(f"{h}.attention.query_key_value", d, 3 * d, has_bias)
         out = linear(f"{h}.attention.dense", d, d, has_bias)
         up = linear(f"{h}.mlp.dense_h_to_4h", d, config.d_mlp)
@@ -157,6 +150,6 @@ def read_weights(config: NeoxConfig, tensors: Tensors) -> Weights:
         )
 
     head = "lm_head.weight" if "lm_head.weight" in tensors else "embed_out.weight"
-    tokens, unembedding = read_tables(config, tensors, config.tied, f"{root}embed_in.weight", head)
+    tokens, unembedding = read_tables(config, tensors, f"{root}embed_in.weight", head)
     blocks = tuple(map(read_block, range(config.n_layers)))
-    return Weights(tokens, blocks, norm("final_layer_norm"), unembedding)
+    return Weights(tokens, blocks, norm(f"{root}final_layer_norm"), unembedding)

@@ -6,11 +6,11 @@ one key and value (grouped-query attention), and the MLP has a gate.
 
 from dataclasses import dataclass, replace
 
-from ..core.config import Config, Settings
-from ..core.ops import Activation, Array, AttentionRule
+from ..core.config import Settings
+from ..core.ops import Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, FusedTensor, Linear, Norm, Rotary, Tensors, Unembedding
-from .checkpoint_parts import ACTIVATIONS, read_rotary, read_tables, read_windows
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, read_rotary, read_tables, read_windows
 from .layers import Attention, BeforeNorm, Mlp, attend, merge_heads, project_heads, rms_norm, rotate
 
 
@@ -74,14 +74,11 @@ START_AND_END_IDS = (1, 2)
 
 
 @dataclass(frozen=True, kw_only=True)
-class LlamaConfig(Config):
-    activation: Activation
-    epsilon: float
+class LlamaConfig(FamilyConfig):
     rotary: Rotary
     attention_bias: bool  # of the queries, keys and values
     output_bias: bool
     mlp_bias: bool
-    tied: bool
     windows: tuple[int | None, ...] = (None,)  # repeated over the blocks
 
 
@@ -148,7 +145,7 @@ def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
             Mlp(up, down, config.activation, gated=True),
         )
 
-    tokens, unembedding = read_tables(config, tensors, config.tied, f"{root}embed_tokens.weight")
+    tokens, unembedding = read_tables(config, tensors, f"{root}embed_tokens.weight")
     blocks = tuple(map(read_block, range(config.n_layers)))
     return Weights(tokens, blocks, norm("norm"), unembedding)
 

@@ -11,10 +11,17 @@ from functools import partial
 import numpy as np
 
 from ..core.config import EncoderDecoderConfig, Settings
-from ..core.ops import Activation, Array, AttentionRule
+from ..core.ops import Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, Floats, FusedTensor, Ints, Linear, Norm, Tensors, Unembedding
-from .checkpoint_parts import ACTIVATIONS, read_tables, skip_copies
+from ..core.weights import Embedding, Floats, Ints, Linear, Norm, Tensors, Unembedding
+from .checkpoint_parts import (
+    ACTIVATIONS,
+    FamilyConfig,
+    read_linear,
+    read_norm,
+    read_tables,
+    skip_copies,
+)
 from .gpt2 import mlp
 from .layers import Attention, CrossAttention, Mlp, attend_to, layer_norm, merge_heads
 from .stack import run_blocks
@@ -117,10 +124,8 @@ START_AND_END_IDS = (58100, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
-class MarianConfig(EncoderDecoderConfig):
-    activation: Activation
+class MarianConfig(FamilyConfig, EncoderDecoderConfig):
     scales_embeddings: bool
-    tied: bool
 
 
 def read_config(
@@ -148,6 +153,7 @@ def read_config(
         vocab_size=settings.size("vocab_size", vocab_size),
         context=settings.size("max_position_embeddings", 1024),
         activation=settings.choice("activation_function", "gelu", ACTIVATIONS),
+        epsilon=1e-5,
         scales_embeddings=settings.flag("scale_embedding", False),
         tied=settings.flag("tie_word_embeddings", True),
     )
@@ -157,28 +163,16 @@ def root_of(tensors: Tensors) -> str:
     return "" if "encoder.layers.0.fc1.weight" in tensors else "model."
 
 
-def read_norm(config: MarianConfig, tensors: Tensors, name: str) -> Norm:
-    gain, bias = (tensors.get(f"{name}.{part}", config.d_model) for part in ("weight", "bias"))
-    return Norm(gain, bias, 1e-5)
-
-
 def read_weights(config: MarianConfig, tensors: Tensors) -> Weights:
     d, root, stacks = config.d_model, root_of(tensors), ("encoder", "decoder")
-
-    def linear(names: list[str], inputs: int, outputs: int) -> Linear:
-        weights = tuple(tensors.get(f"{name}.weight", outputs, inputs) for name in names)
-        biases = tuple(tensors.get(f"{name}.bias", outputs) for name in names)
-        return Linear(FusedTensor(weights), FusedTensor(biases))
+    norm, linear = partial(read_norm, config, tensors), partial(read_linear, tensors)
 
     def projections(attention: str, *kinds: str) -> Linear:
         return linear([f"{attention}.{kind}_proj" for kind in kinds], d, d)
 
     def read_block(stack: str, layer: int) -> Block:
-        h, is_decoder, scale = (
-            f"{root}{stack}.layers.{layer}",
-            stack == "decoder",
-            config.d_head**-0.5,
-        )
+        h, is_decoder = f"{root}{stack}.layers.{layer}", stack == "decoder"
+        scale = config.d_head**-0.5
         own, other = f"{h}.self_attn", f"{h}.encoder_attn"
         rule = AttentionRule(scale, causal=is_decoder)
         attn = Attention(projections(own, *"qkv"), projections(own, "out"), config.n_heads, rule)
@@ -186,13 +180,13 @@ def read_weights(config: MarianConfig, tensors: Tensors) -> Weights:
         if is_decoder:
             q, kv, out = (projections(other, *kinds) for kinds in ("q", "kv", ["out"]))
             cross = CrossAttention(q, kv, out, config.n_heads, AttentionRule(scale, causal=False))
-            ln_cross = read_norm(config, tensors, f"{other}_layer_norm")
+            ln_cross = norm(f"{other}_layer_norm")
         up, down = linear([f"{h}.fc1"], d, config.d_mlp), linear([f"{h}.fc2"], config.d_mlp, d)
-        ln1, ln2 = (read_norm(config, tensors, f"{n}_layer_norm") for n in (own, f"{h}.final"))
+        ln1, ln2 = (norm(f"{n}_layer_norm") for n in (own, f"{h}.final"))
         return Block(attn, ln1, cross, ln_cross, Mlp(up, down, config.activation), ln2)
 
     shared, copies = f"{root}shared.weight", [f"{root}{s}.embed_tokens.weight" for s in stacks]
-    tokens, unembedding = read_tables(config, tensors, config.tied, shared, copies=copies)
+    tokens, unembedding = read_tables(config, tensors, shared, copies=copies)
     if config.family == "marian":
         sinusoid_tables = [f"{root}{stack}.embed_positions.weight" for stack in stacks]
         skip_copies(tensors, sinusoid_tables, config.context, d)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.config import EncoderDecoderConfig, Settings
-from ..core.ops import Activation, Array, AttentionRule
+from ..core.ops import Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import (
     Embedding,
@@ -22,7 +22,7 @@ from ..core.weights import (
     Unembedding,
 )
 from . import gpt2, llama
-from .checkpoint_parts import ACTIVATIONS, read_tables, skip_copies
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, read_tables, skip_copies
 from .layers import Attention, CrossAttention, Mlp, rms_norm
 from .marian import cross_attention, offer, self_attention
 from .stack import run_blocks
@@ -105,12 +105,9 @@ START_AND_END_IDS = (0, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class T5Config(EncoderDecoderConfig):
-    activation: Activation
-    epsilon: float
+class T5Config(FamilyConfig, EncoderDecoderConfig):
     n_buckets: int
     furthest: int  # the offset from which all share a bucket
-    tied: bool
     scales_output: bool
 
 
@@ -182,7 +179,7 @@ def read_weights(config: T5Config, tensors: Tensors) -> Weights:
         return tuple(read_block(stack, n, bias) for n in range(count)), norm(f"{stack}.final_")
 
     copies = [f"{stack}.embed_tokens.weight" for stack in ("encoder", "decoder")]
-    tokens, unembedding = read_tables(config, tensors, config.tied, "shared.weight", copies=copies)
+    tokens, unembedding = read_tables(config, tensors, "shared.weight", copies=copies)
     skip_copies(
         tensors, [bias_name.format("decoder", "1.EncDecAttention")], config.n_buckets, heads
     )

@@ -41,7 +41,7 @@ def fill_mask(
     (prediction,) = runner.predict([runner.sequence(prompt, readout.edits)], [1])
     vocabulary = vocabulary_of(model)
     tokens = vocabulary.word_beginnings
-    if not (is_spaced or reader.adds_space):
+    if not (is_spaced or reader.tokenizer.adds_space):
         tokens = np.setdiff1d(vocabulary.word_continuations, [reader.first, reader.mask])
     best = tokens[top_indices(prediction.checked(readout.edits).logits[tokens], top)].tolist()
     words = [
@@ -50,7 +50,7 @@ def fill_mask(
     ]
     spelled = f" {target}" if is_spaced else target
     hidden = model.tokenizer.encode(spelled, special=False) if target and spelled else []
-    if not hidden or reader.lost_text(target or ""):
+    if not hidden or reader.tokenizer.lost_text(target or ""):
         return Cloze(context, words, target, math.nan, None)
     if len(hidden) == 1:
         rank = best.index(hidden[0]) + 1 if hidden[0] in best else None

@@ -220,7 +220,7 @@ class WordScorer:
 
     def _tokenized(self, passage: JoinedText) -> Tokenized:
         tokens = self._tokens(passage)
-        lost_text, unknown = reader_of(self.model).lost_text, []
+        lost_text, unknown = self.model.tokenizer.lost_text, []
         if lost_text(passage.text):
             words = (passage.text[word.start : word.end] for word in passage.words)
             unknown = [index for index, word in enumerate(words) if lost_text(word)]
@@ -243,7 +243,7 @@ class WordScorer:
                 f"{' '.join(regions)!r:.80} has a blank, which has no surprisal. cloze and next fill "
                 "one, and --verbatim scores the characters that spell it."
             )
-        spaced = self._leading_space and not reader_of(self.model).adds_space
+        spaced = self._leading_space and not self.model.tokenizer.adds_space
         return compose(regions, context, join=self.join, leading_space=spaced)
 
     def _ids(self, tokens: Sequence[Token]) -> list[int]:

@@ -121,7 +121,7 @@ def read_chat(model: Model, body: ChatBody) -> GenerationRequest:
 def _with_warnings(
     model: Model, request: GenerationRequest, texts: Iterable[str], special: bool
 ) -> GenerationRequest:
-    losses = {reader_of(model).lost_text(text, special=special) for text in texts}
+    losses = {model.tokenizer.lost_text(text, special=special) for text in texts}
     return replace(request, warnings=sorted(filter(None, losses)))
 
 

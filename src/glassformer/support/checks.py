@@ -24,6 +24,11 @@ def whole(name: str, value: object, low: int, high: float = math.inf) -> int:
     raise InputError(f"{name} must be a whole number {_between(low, high)}, not {value!r:.200}.")
 
 
+def index(name: str, value: object, size: int) -> int:
+    """A layer, head or position. A negative one counts from the end."""
+    return whole(name, value, -size, size - 1) % size
+
+
 def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
     value = as_python(value)
     with suppress(OverflowError):

@@ -83,7 +83,7 @@ class BrowserTokenizer(Tokenizer):
         ids = self._split(text, special)
         return [Token(i, self._table[i], 0, len(text)) for i in ids if i is not None]
 
-    def _loss(self, text: str, special: bool = False) -> str | None:
+    def lost_text(self, text: str, special: bool = False) -> str | None:
         ids = self._split(text, special)
         if None in ids or self.unknown_id in ids:
             return "The tokenizer has no token for some of this text, so the model will not see it."

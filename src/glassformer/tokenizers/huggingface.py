@@ -101,12 +101,12 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @property
     def _hides_space(self) -> bool:
-        return not self._is_byte_level and self._adds_space
+        return not self._is_byte_level and self.adds_space
 
     def _special_ids(self) -> dict[str, int]:
         return self._specials
 
-    def _loss(self, text: str, special: bool = False) -> str | None:
+    def lost_text(self, text: str, special: bool = False) -> str | None:
         return self._loss_in(text, self._split_quietly(text, special))
 
     def _word_piece(self, text: str) -> int | None:
@@ -118,7 +118,7 @@ class HuggingFaceTokenizer(Tokenizer):
         token: int | None = self._inner.token_to_id(text.strip())
         return token
 
-    def _word_starts(self, text: str) -> set[int]:
+    def word_starts(self, text: str) -> set[int]:
         encoding = self._split_quietly(text, False)
         starts = zip(encoding.word_ids, (start for start, _ in encoding.offsets), strict=True)
         return set(dict(reversed(list(starts))).values())

@@ -48,7 +48,7 @@ class MarianTokenizer(Tokenizer):
         pieces = map(self._splitter.id_to_piece, range(len(self._splitter)))
         return {self._bytes(self._ids[p]): self._ids[p] for p in pieces if p in self._ids}
 
-    def _loss(self, text: str, special: bool = False) -> str | None:
+    def lost_text(self, text: str, special: bool = False) -> str | None:
         spans = (
             text[t.start : t.end] for t in self._quietly(text, special) if t.id == self._unknown
         )

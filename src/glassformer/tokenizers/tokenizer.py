@@ -80,7 +80,7 @@ class Tokenizer(ABC):
         return f"<Tokenizer of {self.vocab_size:,} tokens>"
 
     @lazy
-    def _adds_space(self) -> bool:
+    def adds_space(self) -> bool:
         """Whether it puts a space before a text."""
         return b"".join(token.bytes for token in self._quietly("a")).startswith(b" ")
 
@@ -97,20 +97,20 @@ class Tokenizer(ABC):
         return [token.id for token in self._tokens(text, special)]
 
     def _tokens(self, text: str, special: bool) -> list[Token]:
-        if loss := self._loss(text, special):
+        if loss := self.lost_text(text, special):
             warn(loss)
         return self._quietly(text, special)
 
     @property
     def _continuing(self) -> "Tokenizer":
         """For a text that goes on from another, and so gets no space before it."""
-        return self._unspaced if self._adds_space else self
+        return self._unspaced if self.adds_space else self
 
     @lazy
     def _unspaced(self) -> "Tokenizer":
         return self
 
-    def _loss(self, text: str, special: bool = False) -> str | None:
+    def lost_text(self, text: str, special: bool = False) -> str | None:
         """A sentence that says what of the text has no token, if anything."""
         return None
 
@@ -118,7 +118,7 @@ class Tokenizer(ABC):
         """In WordPiece, the id of a word with or without a space before it, or of a ##piece."""
         return None
 
-    def _word_starts(self, text: str) -> set[int]:
+    def word_starts(self, text: str) -> set[int]:
         """Where the stretches begin that it tokenizes one by one: words and punctuation."""
         return {token.start for token in self._quietly(text) if token.bytes.startswith(b" ")}
 

@@ -14,7 +14,6 @@ from ..core.weights import Floats
 from ..display.text import visible
 from ..engine.decoding.sampling import Sampling
 from ..engine.model import Model, runner_of
-from ..lens.arguments import index
 from ..lens.logit_lens import Streams
 from ..support import checks
 from ..support.errors import InputError
@@ -99,8 +98,8 @@ class Lesson:
         config = self.config
         return Focus(
             self._layer(layer),
-            index("head", head or 0, config.n_heads),
-            index("position", -1 if position is None else position, len(self.ids)),
+            checks.index("head", head or 0, config.n_heads),
+            checks.index("position", -1 if position is None else position, len(self.ids)),
             None if neuron is None else checks.whole("neuron", neuron, 0, config.d_mlp - 1),
             **drawing,
         )
@@ -227,7 +226,7 @@ class Lesson:
 
     def _layer(self, layer: int | None) -> int:
         count = self.config.n_layers
-        return index("layer", count // 3 if layer is None else layer, count)
+        return checks.index("layer", count // 3 if layer is None else layer, count)
 
     def _rerun(self, layer: int, *taps: str) -> Values:
         self.blocks_rerun += 1

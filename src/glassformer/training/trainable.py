@@ -12,13 +12,7 @@ from ..core.edits import EditsOfEach, edits_of_each
 from ..core.marks import EncodedPrompt
 from ..core.ops import Array
 from ..core.weights import InMemory, LazyTensor, Tensors, TorchTensor
-from ..engine.loading import (
-    family_named,
-    locate_model,
-    open_weights,
-    read_family,
-    read_prompt_reader,
-)
+from ..engine.loading import locate_model, open_weights, read_family, read_prompt_reader
 from ..engine.model import Model
 from ..engine.prompts.reader import Prompt, PromptOptions
 from ..engine.running.runner import Runner
@@ -59,7 +53,7 @@ class Trainable:
         ops = open_backend(backend, precision, threads)
         tensors = {name: InMemory(TorchTensor(p).read()) for name, p in self.parameters.items()}
         checkpoint = Checkpoint(self._folder, self.config, tensors)
-        family = family_named(self.config.family)
+        family = self._live.family
         runner = Runner(family, self.config, ops, ops.prepare(checkpoint.weights()))
         return Model(f"{self._name} (trained)", None, runner, self._live.reader, checkpoint)
 
@@ -83,12 +77,12 @@ class LiveModel:
     """The config and tokenizer in a folder, with a parameter made from each of these tensors."""
 
     def __init__(self, folder: Path, tensors: Tensors, ops: "TorchOps") -> None:
-        family, self.config = read_family(folder)
+        self.family, self.config = read_family(folder)
         self.reader, self.ops = read_prompt_reader(folder, self.config), ops
         require_support(self.config, "train")
         self.parameters: dict[str, Array] = {}
         collecting = _ParameterCollector(tensors, ops, self.parameters)
-        self._weights = family.read_weights(self.config, collecting)
+        self._weights = self.family.read_weights(self.config, collecting)
 
     def logits(
         self, texts: Sequence[EncodedPrompt | list[int]], ops: "TorchOps", edits: EditsOfEach = ()
@@ -105,8 +99,8 @@ class LiveModel:
         return Model("a model in training", None, self._runner(self.ops), self.reader)
 
     def _runner(self, ops: "TorchOps", dropped: Sequence[str] = ()) -> Runner:
-        family, weights = family_named(self.config.family), ops.prepare(self._weights)
-        return Runner(family, self.config, ops, weights, dict.fromkeys(dropped, ops.drop))
+        attachments = dict.fromkeys(dropped, ops.drop)
+        return Runner(self.family, self.config, ops, ops.prepare(self._weights), attachments)
 
 
 class _ParameterCollector:

@@ -194,7 +194,9 @@ class Translator:
     def _missing_letter(self, source: SourceTokens, target: Sequence[int], slot: int) -> str:
         """The letter whose look-alike the model finds likeliest in the place of this unknown token."""
         tokenizer, letters = self.model.tokenizer, _LOOK_ALIKES.get(self._direction.language, {})
-        letters = {own: alike for own, alike in letters.items() if self._reader.lost_text(own)}
+        letters = {
+            own: alike for own, alike in letters.items() if self._reader.tokenizer.lost_text(own)
+        }
         if not letters:
             return UNWRITABLE
         pieces = list(map(tokenizer.token_text, target))

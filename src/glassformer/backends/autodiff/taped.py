@@ -26,10 +26,9 @@ class KeyValues:
     values: Array = None
 
 
-class TapedOps:
-    """The ops that a forward pass uses, and the same four methods for gradients as `TorchOps` has."""
+class TapedOps(Ops):
+    """An op that is not here is differentiated through its formula."""
 
-    fused_attention = None  # only the separate steps have VJPs
     recording = nullcontext  # the tape is always on
 
     def __init__(self, ops: Ops) -> None:
@@ -53,9 +52,6 @@ class TapedOps:
     def numpy(self, x: Tracked) -> Floats:
         return x.value.copy()
 
-    def copy(self, x: Tracked) -> Tracked:
-        return x.copy()
-
     def concatenate(self, parts: Sequence[Tracked]) -> Tracked:
         if len(parts) == 1:
             return parts[0]
@@ -63,7 +59,7 @@ class TapedOps:
         vjps = [itemgetter(slice(start, stop)) for start, stop in bounds]
         return record(np.concatenate([x.value for x in parts]), *zip(parts, vjps, strict=True))
 
-    def embed(self, ids: Ints, w: Embedding) -> Tracked:
+    def embed(self, ids: Ints | list[int], w: Embedding) -> Tracked:
         return Tracked(self._ops.embed(ids, w))
 
     def matrix(self, w: Linear) -> Tracked:
@@ -129,16 +125,9 @@ class TapedOps:
         y = self._ops.softmax(x.value)
         return record(y, (x, lambda g: y * (g - (g * y).sum(-1, keepdims=True))))
 
-    def log_softmax(self, x: Tracked) -> Array:
-        return x - self.log_sum_exp(x)
-
     def log_sum_exp(self, x: Tracked) -> Tracked:
         value = x.value
         return record(self._ops.log_sum_exp(value), (x, lambda g: g * self._ops.softmax(value)))
-
-    def causal_mask(self, x: Tracked, fill: float, window: int | None = None) -> Tracked:
-        mask = self._ops.causal_mask
-        return record(mask(x.value, fill, window), (x, lambda g: mask(g, 0, window)))
 
     def mean(self, x: Tracked) -> Tracked:
         shape = x.shape

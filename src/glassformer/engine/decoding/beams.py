@@ -97,9 +97,7 @@ class Search:
         self.memory = positions * cache_bytes_per_token(runner.config)  # at its longest
         self._ops, self._reader, self._rules = runner.ops, reader, rules
         self._prompt, self._ends = list(sequence.ids), reader.special_ids.ends
-        self._forced = len(
-            reader.decoder_prefix[1:]
-        )  # tokens that count towards the length, as written
+        self._forced = len(reader.decoder_prefix[1:])  # they count towards the length
         self.sequences, self.live = [sequence], [Beam((), (), 0.0)]
         self.history: list[list[Beam]] = []  # the live beams after each step
         self.finished: list[Beam] = []  # the best first

@@ -256,30 +256,23 @@ def make_piece(
 def step(
     replayer: Replayer, quotas: Mapping[DecodeRequest, int]
 ) -> list[tuple[DecodeRequest, Prediction]]:
-    """One pass, over that many of each request's unread tokens. Returns the requests that can now draw.
+    """One pass, over that many of each request's unread tokens. Returns those that can now draw.
 
     If it fails, no request has moved, and any of them may be tried again.
     """
     positions = {request.sequence: request.sequence.position for request in quotas}
     wanted = {request: request.feed(count) for request, count in quotas.items() if count}
-    predictions: Iterator[Prediction] = iter(())
+    ready: dict[DecodeRequest, Prediction | None] = {}
     try:
         if wanted:
-            predictions = replayer.predict(
-                [request.sequence for request in wanted], list(wanted.values())
-            )
-        received = {
-            request: request.receive(predictions, count) for request, count in wanted.items()
-        }
+            predictions = replayer.predict([own.sequence for own in wanted], list(wanted.values()))
+            ready = {own: own.receive(predictions, count) for own, count in wanted.items()}
     except Exception:
         for sequence, position in positions.items():
             sequence.position = position
         raise
-    ready = (
-        (request, received[request] if request in wanted else request.follow())
-        for request in quotas
-    )
-    return [(request, prediction) for request, prediction in ready if prediction]
+    ready |= {request: request.follow() for request in quotas if request not in wanted}
+    return [(request, prediction) for request in quotas if (prediction := ready[request])]
 
 
 def _grouped_by_prompt(requests: Iterable[DecodeRequest]) -> list[DecodeRequest]:
@@ -292,9 +285,7 @@ def _grouped_by_prompt(requests: Iterable[DecodeRequest]) -> list[DecodeRequest]
 
 def generate(runner: Runner, requests: Iterable[DecodeRequest], batch_size: int) -> Iterator[Piece]:
     """Continuous batching: a waiting request takes the place of each one that ends."""
-    waiting = deque(
-        request for request in _grouped_by_prompt(requests) if request.completion is None
-    )
+    waiting = deque(request for request in _grouped_by_prompt(requests) if not request.completion)
     running: list[DecodeRequest] = []
     replayer = Replayer(runner)
     while waiting or running:

@@ -53,9 +53,6 @@ class MaskedReader(PromptReader):
         masked = [self.first, *ids[:start], *[self.mask] * (stop - start), *ids[stop:], self.last]
         return EncodedPrompt(tuple(masked), {MASK: start + 1})
 
-    def word_starts(self, text: str) -> set[int]:
-        return self.tokenizer._word_starts(text)
-
     def _tokens(self, text: str, special: bool) -> list[Token]:
         """A mask stands for a word with the space before it."""
         tokens, done = list[Token](), 0

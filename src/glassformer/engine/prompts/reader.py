@@ -53,12 +53,9 @@ class PromptReader:
     chat: ChatTemplate | None = None
     bos: bool | None = None  # what `load` was told
     search_settings: Settings = field(default=Settings({}), compare=False)  # the checkpoint's own
+    # What an encoder-decoder's target begins with: the start token, and any that must follow it.
+    decoder_prefix: tuple[int, ...] = ()
     _warned: set[str] = field(default_factory=set, compare=False)
-
-    @property
-    def decoder_prefix(self) -> list[int]:
-        """The tokens that an encoder-decoder model's target begins with."""
-        return []
 
     def require_chat(self) -> ChatTemplate:
         require_support(self.config, "chat")
@@ -142,10 +139,6 @@ class PromptReader:
     def checked(self, ids: Iterable[int]) -> list[int]:
         return [self._checked(token) for token in ids]
 
-    def lost_text(self, text: str, *, special: bool = False) -> str | None:
-        """A sentence that says what of the text has no token, if anything."""
-        return self.tokenizer._loss(text, special)
-
     @property
     def default_bos(self) -> bool:
         return self.special_ids.expects_start if self.bos is None else self.bos
@@ -154,11 +147,6 @@ class PromptReader:
         if message not in self._warned:
             self._warned.add(message)
             warn(message)
-
-    @property
-    def adds_space(self) -> bool:
-        """Whether the tokenizer puts a space before a text by itself."""
-        return self.tokenizer._adds_space
 
     def start_token(self) -> int:
         if self.special_ids.start is None:
@@ -245,7 +233,7 @@ def answer_tokens(reader: PromptReader, text: str) -> list[int]:
     """The ids of an answer that may be several tokens, such as " New York"."""
     with suppress(InputError):
         return [one_token(reader, text)]
-    if loss := reader.lost_text(text, special=True):
+    if loss := reader.tokenizer.lost_text(text, special=True):
         raise InputError(f"{text!r:.60} cannot be an answer. {loss}")
     ids = reader.tokenizer._continuing.encode(text)
     return reader.checked(ids) if len(ids) > 1 else [one_token(reader, text)]

@@ -28,12 +28,7 @@ class Seq2SeqReader(PromptReader):
 
     source_tokenizer: Tokenizer
     source_prefix: tuple[int, ...]
-    target_prefix: tuple[int, ...]  # the start token, and any that is forced to follow it
     directions: Mapping[str, Direction]  # by the code of the target's language
-
-    @property
-    def decoder_prefix(self) -> list[int]:
-        return list(self.target_prefix)
 
     def read(self, prompt: Prompt, options: PromptOptions | None = None) -> EncodedPrompt:
         if isinstance(prompt, EncodedPrompt) and prompt.source:
@@ -49,7 +44,7 @@ class Seq2SeqReader(PromptReader):
         special = (options or {}).get("special", True)
         source = self._ids("source", pair.source, self.source_tokenizer, special)
         source = [*self.source_prefix, *source, min(self.special_ids.ends)]
-        target = self.decoder_prefix + self._ids("target", pair.target, self.tokenizer, special)
+        target = [*self.decoder_prefix, *self._ids("target", pair.target, self.tokenizer, special)]
         for name, ids in (("source", source), ("target", target)):
             if len(ids) > self.config.context:
                 raise self._overlong(name, f"{len(ids):,} tokens")

@@ -32,6 +32,7 @@ class Objective:
     metric: Callable[[Ops, Array], Array]
     reads_all: bool = False  # the logits of every position, and not only the last one's
     continuation: Sequence[int] = ()  # read after the prompt, and given a row of logits each
+    rows: Sequence[int] | None = None  # the positions whose values are recorded, if not all
 
 
 class BackwardPass(NamedTuple):
@@ -51,7 +52,7 @@ def differentiate(
     ops: Any = plain if plain.name == "torch" else TapedOps(plain)  # torch has a tape of its own
     runner = runner.but(ops=ops)
     sequences = [
-        runner.sequence(o.prompt, o.edits, taps, watch=ops.watch, more=o.continuation)
+        runner.sequence(o.prompt, o.edits, taps, rows=o.rows, watch=ops.watch, more=o.continuation)
         for o in objectives
     ]
     logits, values = [], []

@@ -1,14 +1,20 @@
-"""What is read from each of any number of sequences, with one batch in memory at a time."""
+"""What a pass gives for each sequence. Only one batch is in memory at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 
+from ...core.edits import Edit
+from ...core.marks import EncodedPrompt
 from ...core.weights import Floats
 from .batching import batches
 from .runner import Runner
 from .sequences import TokenSequence
+
+
+def all_logits(runner: Runner, prompt: EncodedPrompt, edits: Sequence[Edit]) -> Floats:
+    return runner.ops.numpy(runner.logits([runner.sequence(prompt, edits)]))
 
 
 def recorded_taps(

@@ -17,9 +17,6 @@ if TYPE_CHECKING:
 REPLAY_VARIABLE = "GLASSFORMER_REPLAY"
 _MOST_REPLAYED = 96  # sequences
 
-# Reads one more token of a sequence, and predicts the next.
-Stepper = Callable[[int], Prediction]
-
 
 class Replayer:
     """For one call that decodes. It records the family's code when that is first needed."""
@@ -51,8 +48,8 @@ class Replayer:
             sequence.mark_read()
         return map(Prediction, logits, normalizers)
 
-    def stepper(self, sequence: TokenSequence) -> Stepper | None:
-        """A short way to decode a lone sequence that is read to its end, if it can be replayed."""
+    def stepper(self, sequence: TokenSequence) -> Callable[[int], Prediction] | None:
+        """A short way to go on with a lone sequence, if it can be replayed. A call reads a token."""
         if not (program := self._program_for([sequence])):
             return None
         read = program.alone(sequence.unread())

@@ -34,7 +34,7 @@ class AttachedSae:
     sae: Sae
     error: bool
     variance_explained: float
-    _weights: sae_model.Weights = field(repr=False)
+    weights: sae_model.Weights = field(repr=False)
 
     @property
     def tap(self) -> str:
@@ -81,10 +81,6 @@ def _chained(first: Attachment, second: Attachment) -> Attachment:
 
 def input_scale(attached: AttachedSae, row: Floats) -> Floats:
     return np.asarray(sae_model.normalized(row, attached.sae, Ops())[1], np.float32)
-
-
-def sae_fit(runner: Runner, attached: AttachedSae, texts: list[EncodedPrompt]) -> float:
-    return variance_explained(runner, attached.sae, attached._weights, texts)
 
 
 def variance_explained(

@@ -15,6 +15,7 @@ from ...core.taps import Tap
 from ...core.weights import Floats
 from ...support.errors import InputError
 from ...tokenizers.tokenizer import Tokenizer
+from ..running.passes import all_logits
 from ..running.runner import Runner
 from ..running.sequences import TokenSequence
 from .trace import Trace
@@ -54,10 +55,6 @@ def side_of(prompt: EncodedPrompt, taps: Sequence[Tap], *, keys: bool = False) -
             f"{sides[False]} the target's. Choose taps of one kind."
         )
     return EncodedPrompt(prompt.source) if True in sides else prompt
-
-
-def all_logits(runner: Runner, prompt: EncodedPrompt, edits: Sequence[Edit]) -> Floats:
-    return runner.ops.numpy(runner.logits([runner.sequence(prompt, edits)]))
 
 
 def traces(model: Traceable, batch: Sequence[TokenSequence]) -> Iterator[Trace]:
@@ -103,12 +100,6 @@ def trace_of(
         _unembed=logits,
         _taps=model._runner.architecture.taps,
     )
-
-
-def with_positions(trace: Trace, rows: list[int]) -> Trace:
-    taps = trace._taps or {}
-    values = {name: value.take(rows, taps[name].position_axis) for name, value in trace.items()}
-    return replace(trace, positions=rows, _values=values)
 
 
 def with_keys(trace: Trace, keys: list[int]) -> Trace:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...checkpoints.tensors import save_tensors
+from ...checkpoints.tensors import save_tensors, saved_result
 from ...core.config import Config
 from ...core.edits import SELECTORS, Apply, Edit, Replace, WithValue
 from ...core.weights import Floats
@@ -45,14 +45,8 @@ def write_trace(
 
 
 def read_trace(path: str | os.PathLike[str]) -> dict[str, Any]:
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        with safe_open(os.path.expanduser(path), "numpy") as file:  # noqa: PTH111
-            description = json.loads((file.metadata() or {})[_KEY])
-            if description["version"] > VERSION:
-                raise InputError(f"{path} was saved by a later Glassformer. Upgrade to open it.")
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    with saved_result(path, "trace", VERSION) as (description, file):
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         return dict(
             **{name: description[name] for name in _DESCRIBED},
             **{name: description.get(name) for name in _SELECTED + _SOURCE},
@@ -61,12 +55,6 @@ def read_trace(path: str | os.PathLike[str]) -> dict[str, Any]:
             _values={name: tensors[name] for name in description["taps"]},
             _unembed=partial(np.asarray, tensors["logits"]) if "logits" in tensors else None,
         )
-    except InputError:
-        raise
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"Cannot read {path}: {error}.") from None
-    except (KeyError, TypeError, ValueError):
-        raise InputError(f"{path} is a safetensors file, but not a Glassformer trace.") from None
 
 
 def _described(edit: Edit, name: str, tensors: dict[str, Any]) -> dict[str, Any]:

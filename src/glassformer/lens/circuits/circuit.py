@@ -106,7 +106,7 @@ class Circuit(Drawn, Tabular):
     edges: list[Edge]
     metric: float
     faithfulness: float  # the same, from 0 for the corrupt runs to 1 for the clean ones
-    _task: Task | None = None
+    _task: Task
 
     def evaluate(
         self,
@@ -116,30 +116,21 @@ class Circuit(Drawn, Tabular):
         **options: Unpack[EdgeOptions],
     ) -> "Circuit":
         """The same edges, measured on other prompts. Options that are left out stay as they were."""
-        return self._required_task().on(clean, corrupt, answers, **options).circuit(self.edges)
+        return self._task.on(clean, corrupt, answers, **options).circuit(self.edges)
 
     def complement(self) -> "Circuit":
         """All the other edges, measured on the same prompts. A complete circuit leaves them near 0."""
-        task = self._required_task()
-        graph = task.graph()
-        return task.circuit(graph.edges(graph.exists & ~graph.mask(self.edges)))
+        graph = self._task.graph()
+        return self._task.circuit(graph.edges(graph.exists & ~graph.mask(self.edges)))
 
     def pruned(self) -> "Circuit":
         """Without the edges that are on no path from the embedding to the logits."""
-        task = self._required_task()
-        graph = task.graph()
+        graph = self._task.graph()
         kept = {edge[:2] for edge in graph.edges(graph.pruned(graph.mask(self.edges)))}
-        return task.circuit([edge for edge in self.edges if edge[:2] in kept])
+        return self._task.circuit([edge for edge in self.edges if edge[:2] in kept])
 
     def graph(self) -> Graph:
         return circuit_graph(self._title, self.edges)
-
-    def _required_task(self) -> Task:
-        if self._task is None:
-            raise InputError(
-                "This circuit has no model. Make it again with gf.lens.circuit(edges=...)."
-            )
-        return self._task
 
     def __len__(self) -> int:
         return len(self.edges)

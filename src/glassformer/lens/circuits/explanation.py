@@ -1,6 +1,6 @@
 """What `why` finds, as plain data."""
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
 from ...core.weights import Floats
@@ -57,8 +57,8 @@ class Explanation(Tabular):
             "parts": [part.to_json() for part in self.parts],
             "opposing": [part.to_json() for part in self.opposing],
             "links": links,
-            "words": [word.to_json() for word in self.words],
-            "because": self.because and self.because.word.to_json(),
+            "words": [asdict(word) for word in self.words],
+            "because": self.because and asdict(self.because.word),
             "shares": self.shares.tolist(),
         }
 

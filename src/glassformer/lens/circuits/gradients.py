@@ -16,7 +16,7 @@ from ...engine.model import Model, PassOptions, Taps, reader_of, runner_of
 from ...engine.prompts.reader import Prompt
 from ...engine.results import Distribution
 from ...engine.running.backward import Objective, check_backward_fits, differentiate
-from ...engine.traces.recording import positions_in, side_of, trace_of, with_positions
+from ...engine.traces.recording import positions_in, side_of, trace_of
 from ...engine.traces.trace import Trace
 from ...support import checks
 from ...support.errors import InputError
@@ -80,15 +80,15 @@ def gradients(
     edits = edits_of_each(options.get("edits"))(0)
     chosen, reference = _metric_and_reference(model, ids, as_python(metric), answers)
     reads_all = callable(metric) and answers is None
-    objective = Objective(ids, edits, partial(chosen, reference=reference), reads_all)
     watched = runner.taps("*" if taps is None else taps)
+    rows = None if pos is None else positions_in(side_of(ids, watched), pos)
+    objective = Objective(ids, edits, partial(chosen, reference=reference), reads_all, rows=rows)
     (found,) = differentiate(runner, [objective], watched)
     value = np.float32(chosen.measure(found.logits, 0, reference)) if chosen.name else found.metric
-    trace = trace_of(model, found.sequence.ids, found.sequence)
-    both = [trace, replace(trace, _values=found.gradients)]
-    if pos is not None:
-        both = [with_positions(own, positions_in(side_of(ids, watched), pos)) for own in both]
-    return Gradients(float(value), *both)
+    trace, slopes = trace_of(model, found.sequence.ids, found.sequence), found.gradients
+    if rows is not None:
+        slopes = {name: x.take(rows, model.taps[name].position_axis) for name, x in slopes.items()}
+    return Gradients(float(value), trace, replace(trace, _values=slopes))
 
 
 def saliency(

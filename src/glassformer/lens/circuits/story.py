@@ -1,6 +1,5 @@
 """An explanation in a few plain sentences. Every claim in them is a measured number."""
 
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -32,10 +31,6 @@ def sentences(why: Explanation, route: Route | None) -> list[str]:
             else "So that word holds it back.",
         ]
     return [*told, *_movers(why, route), *_backup(why, route), _verdict(why, route)]
-
-
-def wrapped(sentence: str) -> str:
-    return textwrap.fill(sentence, 100, break_on_hyphens=False)
 
 
 def _movers(why: Explanation, route: Route) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Why a model predicts a token: which words it depends on, and which parts carry that."""
 
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -90,7 +91,8 @@ class Why(Drawn, Explanation):
         return why_display.graph(self)
 
     def __repr__(self) -> str:
-        return "\n".join([*map(story.wrapped, self.sentences), "", why_display.text(self)])
+        told = (textwrap.fill(sentence, 100, break_on_hyphens=False) for sentence in self.sentences)
+        return "\n".join([*told, "", why_display.text(self)])
 
     def _leaders(self, kind: Kind, count: int) -> list[Component]:
         shared, count = self._prediction, checks.whole("count", count, 0, MOST_PARTS)

@@ -15,11 +15,6 @@ _WORDS_SHOWN = 6
 _SURE = 0.9
 
 
-def headline(why: Explanation) -> str:
-    against = "" if why.wrong is None else f" and not {visible(why.wrong)}"
-    return f"Why {visible(why.answer)}{against}? Its probability is {percent(why.probability)}."
-
-
 def text(why: Explanation) -> str:
     words = sorted(why.words, key=lambda word: -word.effect)[:_WORDS_SHOWN]
     of_words = Table("", ["word", "effect", "answer", "replaced by"], list(map(_word_row, words)))
@@ -127,7 +122,9 @@ def graph(why: Explanation) -> Graph:
         if part.acts_directly:
             hint = f"{part.label} to the answer: {part.direct:+.3f}, measured"
             lines.append(Line(number, len(nodes) - 1, max(-1, min(1, part.direct / peak)), hint))
-    return Graph(headline(why), notes, nodes, lines, labels | {-1: "tokens", top: "answer"})
+    against = "" if why.wrong is None else f" and not {visible(why.wrong)}"
+    title = f"Why {visible(why.answer)}{against}? Its probability is {percent(why.probability)}."
+    return Graph(title, notes, nodes, lines, labels | {-1: "tokens", top: "answer"})
 
 
 def _token(why: Explanation, pos: int) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ...core.weights import Floats
 from ...engine.model import Model, reader_of, runner_of
@@ -22,9 +21,6 @@ class Word:
     replacements: list[str]
     effect: float  # how far the metric falls
     probability: float  # the answer's
-
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def replacements(

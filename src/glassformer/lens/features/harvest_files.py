@@ -12,12 +12,12 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from ...checkpoints.tensors import saved_result
 from ...core.weights import Floats, Ints
 from ...engine.model import Model
 from ...io.text_files import opened
 from ...io.writing import replacing
 from ...support import checks
-from ...support.errors import InputError
 from ...support.progress import progress_bar
 from ...tables.options import ReadingOptions
 from .examples import KEY, VERSION, TopExamples, is_consistent
@@ -77,34 +77,19 @@ def harvest(
 
 def load_harvest(path: str | os.PathLike[str]) -> TopExamples | Activations:
     """Read what `harvest` or `TopExamples.save` wrote. No model is needed."""
-    from safetensors import SafetensorError, safe_open
-
-    source = Path(path).expanduser()
-    try:
-        with safe_open(source, "numpy") as file:
-            description = json.loads((file.metadata() or {})[KEY])
-            if description["version"] > VERSION:
-                raise InputError(f"{path} was saved by a later Glassformer. Upgrade to open it.")
-            if description["kind"] == "activations":
-                return _checked(_mapped(source, description))
-            texts = description.pop("texts")
-            examples = TopExamples(
-                frequency=file.get_tensor("frequency"),
-                _places=file.get_tensor("places"),
-                _ids=file.get_tensor("ids"),
-                _values=file.get_tensor("values"),
-                _texts={int(i): bytes.fromhex(data) for i, data in texts.items()},
-                description=description,
-            )
-            return _checked(examples)
-    except InputError:
-        raise
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"Cannot read {path}: {error}.") from None
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise InputError(
-            f"{path} is a safetensors file, but not a Glassformer harvest, or a damaged one."
-        ) from None
+    with saved_result(path, "harvest", VERSION) as (description, file):
+        if description["kind"] == "activations":
+            return _checked(_mapped(Path(path).expanduser(), description))
+        texts = description.pop("texts")
+        examples = TopExamples(
+            frequency=file.get_tensor("frequency"),
+            _places=file.get_tensor("places"),
+            _ids=file.get_tensor("ids"),
+            _values=file.get_tensor("values"),
+            _texts={int(i): bytes.fromhex(data) for i, data in texts.items()},
+            description=description,
+        )
+        return _checked(examples)
 
 
 def _checked(found: TopExamples | Activations) -> TopExamples | Activations:

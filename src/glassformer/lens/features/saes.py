@@ -5,7 +5,7 @@ from typing import Unpack
 
 from ...engine.model import Model, reader_of, runner_of
 from ...engine.prompts.reader import Prompt, PromptOptions
-from ...engine.sae.attaching import sae_fit
+from ...engine.sae import attaching
 from ...support import checks
 from ...support.errors import InputError
 
@@ -18,4 +18,7 @@ def variance_explained(
     if not model.saes:
         raise InputError("This model has no SAE. Attach one with model.with_sae(gf.load_sae(...)).")
     texts = reader_of(model).read_many([prompts] if isinstance(prompts, str) else prompts, options)
-    return {tap: sae_fit(runner_of(model), attached, texts) for tap, attached in model.saes.items()}
+    return {
+        tap: attaching.variance_explained(runner_of(model), own.sae, own.weights, texts)
+        for tap, own in model.saes.items()
+    }

@@ -14,7 +14,6 @@ from ...support.errors import InputError
 from ...support.foreign import as_python, is_list
 from ...support.progress import progress_bar
 from ..answers import Answers
-from ..arguments import index
 from .experiment import Corruption, Experiment, OneOrMore, Pair, PatchOptions
 from .patched_runs import PatchedRun
 from .sites import Sites
@@ -171,12 +170,14 @@ def _receivers(model: Model, to: Any, into: str) -> tuple[dict[str, list[int] | 
     heads: dict[int, set[int]] = {}
     mlps: dict[int, None] = {}
     for given, head in pairs:
-        layer = index("layer", given, config.n_layers)
+        layer = checks.index("layer", given, config.n_layers)
         if isinstance(head, str) and head == "mlp":
             mlps[layer] = None
         else:
             group_size = 1 if into == "q" else config.n_heads // config.n_kv_heads
-            heads.setdefault(layer, set()).add(index("head", head, config.n_heads) // group_size)
+            heads.setdefault(layer, set()).add(
+                checks.index("head", head, config.n_heads) // group_size
+            )
     receivers: dict[str, list[int] | None] = {f"blocks.{n}.ln2.out": None for n in mlps}
     receivers |= {f"blocks.{layer}.attn.{into}": sorted(own) for layer, own in heads.items()}
     targets = [f"MLP of block {checks.listing([*map(str, mlps)], 'and')}"] if mlps else []

@@ -38,7 +38,7 @@ class Document:
         """The ids that follow `start`. Without one, the first is not scored, and so not counted."""
         special = self._reads_special(special)
         for number, (piece, ids) in enumerate(self.pieces(reader.tokenizer, special)):
-            if loss := reader.lost_text(piece, special=special):
+            if loss := reader.tokenizer.lost_text(piece, special=special):
                 raise InputError(f"{loss} A text that is not read whole has no perplexity.")
             names = reader.special_names_in(piece) if special else []
             if number == 0 and not start and ids:

@@ -17,6 +17,7 @@ from ...io.text_files import opened
 from ...io.writing import refuse_to_replace
 from ...support import checks
 from ...support.errors import InputError
+from ...support.foreign import as_list
 from ...support.progress import progress_bar
 from ...tables.json_lines import finite
 from ...tables.layout import Layout, ScoredRow
@@ -95,7 +96,9 @@ def perplexity_files(
     checks.keywords(options, CorpusOptions)
     total = Perplexity()
     with ExitStack() as stack:
-        names = [files] if isinstance(files, str | os.PathLike) else files
+        names = (
+            [files] if isinstance(files, str | os.PathLike) else as_list(files, "a list of files")
+        )
         sources = [stack.enter_context(opened(name, options.get("encoding"))) for name in names]
         corpus = Corpus(sources, text_column, options, exact_csv)
         writing = WritingOptions(output_format=output_format, decimal=decimal, exact_csv=exact_csv)

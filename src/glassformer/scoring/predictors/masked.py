@@ -78,7 +78,7 @@ class MaskedPredictor:
     def _copies(self, text: Tokenized) -> Iterator[Copy]:
         """A token's word is the user's own, less any punctuation, which is a word by itself."""
         passage, starts = text.passage, [token.start for token in text.tokens]
-        breaks = self.reader.word_starts(passage.text)
+        breaks = self.reader.tokenizer.word_starts(passage.text)
         if passage.regions > 1 or " " in passage.text[passage.context_end :].strip():
             # The user has marked the words, and the tokenizer may take each Han character for one.
             breaks = {cut for cut in breaks if not passage.text[cut - 1 : cut + 1].isalnum()}
