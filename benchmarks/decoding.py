@@ -38,7 +38,7 @@ def run(setup: Setup) -> dict[str, str]:
             [_replay(setup, precision) for precision in precisions],
         ),
         "busy": table(
-            ["GPT-2", "State", "One thread", "Default threads", "Ratio"],
+            ["GPT-2", "State", "Ratio"],
             [row for precision in precisions for row in _busy(setup, precision)],
         ),
     }
@@ -161,8 +161,7 @@ def _busy(setup: Setup, precision: str) -> Iterator[list[str]]:
         for state, work in states.items():
             turns = {"single": partial(work, single), "default": partial(work, default)}
             rates = in_turns(setup, turns)
-            speeds = [f"{median(own):.0f}" for own in rates.values()]
-            yield [precision, state, *speeds, ratio(rates["default"], rates["single"])]
+            yield [precision, state, ratio(rates["default"], rates["single"])]
 
 
 @contextmanager

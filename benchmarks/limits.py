@@ -51,6 +51,6 @@ def _sets(setup: Setup) -> str:
         for precision in PRECISIONS:
             progress(f"instruction set  {name}  {precision}")
             with _worker(setup, precision, GLASSFORMER_ISA=name) as worker:
-                rates = [worker.call(job, setup.text) for job in (jobs.decode, jobs.prefill)]
-            rows.append([f"{name}, {precision}", *(f"{rate:,.0f}" for rate in rates)])
-    return table(["Kernels", "Decode", "Prefill 512"], rows)
+                rate = worker.call(jobs.prefill, setup.text)
+            rows.append([f"{name}, {precision}", f"{rate:,.0f}"])
+    return table(["Kernels", "Prefill 512"], rows)

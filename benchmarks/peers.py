@@ -38,6 +38,7 @@ JOBS = {
     "Score 512": (jobs.score, ("llama_bench",)),
     "Decode 16 at once": (jobs.decode_16, ("openvino", "llamacpp", "llama_bench", "transformers")),
 }
+TABULATED = [job for job in JOBS if job != "Decode"]  # decoding.py gives those rates
 
 
 @dataclass
@@ -67,7 +68,7 @@ class Results:
         for entrant in self.rates["Prefill 512"]:
             speeds = (
                 f"{self.speed(job, entrant):,.0f}" if entrant in self.rates.get(job, ()) else ""
-                for job in JOBS
+                for job in TABULATED
             )
             kl, top = self.fidelity.get(entrant, (None, None))
             fidelity = ["", ""] if kl is None else [f"{abs(kl):.6f}", f"{top:.1%}"]
@@ -108,7 +109,7 @@ def run(setup: Setup) -> dict[str, str]:
     return {
         "machine": machine(setup, *packages),
         "ratios": table(["Work", "Against", "Glassformer's speed over it"], races),
-        "speeds": table(["Engine", *JOBS, "KL", "Top-1"], gpt2.rows() + smol.rows()),
+        "speeds": table(["Engine", *TABULATED, "KL", "Top-1"], gpt2.rows() + smol.rows()),
     }
 
 

@@ -4,6 +4,7 @@ import click
 
 from .. import Config, Parameters, parameters
 from ..backends import PRECISIONS
+from ..core.capabilities import supports
 from ..display.text import quantity, sanitized
 from ..engine.parameters import PARTS, SIZES
 from . import drawing, options
@@ -67,15 +68,15 @@ def _show(count: Parameters) -> None:
     memory = ", ".join(f"{quantity(count.memory(p), 'B')} in {p}" for p in PRECISIONS)
     encoder = getattr(config, "n_encoder_layers", 0)
     layers = f"{encoder} encoder and {config.n_layers} decoder" if encoder else config.n_layers
-    is_masked = config.kind == "masked"
-    cache = f"{quantity(count.cache_bytes_per_token, 'B')} a token"
-    other = "other" if is_masked else "earlier"
+    cache, other = f"{quantity(count.cache_bytes_per_token, 'B')} a token", "earlier"
+    if not supports(config, "generate"):
+        cache, other = "none, as it reads a text whole", "other"
     drawing.console().print(
         f"{sanitized(count.name)}: {layers} layers, width {config.d_model:,}, "
         f"{config.n_heads} heads, {config.vocab_size:,} tokens, context {config.context:,}\n",
         table,
         f"\nWeights:   {memory}\n"
-        f"KV cache:  {'none, as it reads a text whole' if is_masked else cache}\n"
+        f"KV cache:  {cache}\n"
         f"Per token: {quantity(count.flops_per_token, 'FLOP')}, plus "
         f"{quantity(count.flops_per_context_token, 'FLOP')} for each {other} token",
     )

@@ -89,19 +89,19 @@ def command(
 def _show(result: Surprisal) -> None:
     full = 20 * UNITS["bits"] / UNITS[result.unit]  # one in a million
     line = []
-    names = ["surprisal"] if result.is_pseudo_likelihood else ["surprisal", "corrected", "entropy"]
-    headers = [f">{name}" for name in ("tokens", *names)]
+    names = result.measures
+    headers = [f">{name.removeprefix('surprisal_')}" for name in ("tokens", *names)]
     table = drawing.table("word", *headers, "")
     for word in result.words:
-        shown = word.surprisal if result.is_pseudo_likelihood else word.surprisal_corrected
+        numbers = {name: getattr(word, name) for name in names}
+        shown = numbers.get("surprisal_corrected", word.surprisal)
         share = 0.0 if math.isnan(shown) else min(1, max(0, shown / full))
         tint = f"rgb(255,{round(250 - 140 * share)},{round(240 - 240 * share)})"
         line.append(Text(sanitized(word.word), style=f"black on {tint}"))
-        numbers = [word.surprisal, word.surprisal_corrected, word.entropy][: len(names)]
-        cells = map(_number, numbers)
+        cells = map(_number, numbers.values())
         table.add_row(sanitized(word.word), str(word.tokens), *cells, drawing.bar(share, 24))
     total = "" if math.isnan(result.total) else f"\n{result.total:.2f} {result.unit} in all"
-    if total and result.is_pseudo_likelihood:
+    if total and "entropy" not in names:
         total += ", as pseudo-log-likelihood: each word is predicted from both sides"
     console = drawing.console()
     console.print(Text(" ").join(line), "\n", table, total, sep="")

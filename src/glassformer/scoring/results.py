@@ -68,23 +68,18 @@ class Surprisal(Tabular):
         return math.fsum(values) if values and not self.unknown else math.nan
 
     @property
-    def is_pseudo_likelihood(self) -> bool:
-        """Whether it is a masked model's, and so has only `surprisal`."""
+    def measures(self) -> tuple[str, ...]:
+        """The fields of a word that have values. A masked model gives only the first."""
         is_scored = not all(math.isnan(word.surprisal) for word in self.words)
-        return is_scored and all(math.isnan(word.entropy) for word in self.words)
+        is_raw = is_scored and all(math.isnan(word.entropy) for word in self.words)
+        return ("surprisal",) if is_raw else ("surprisal", *LEFT_TO_RIGHT_ONLY)
 
     def _table(self) -> Table:
-        numbers = [name for name in WordSurprisal._fields[3:] if name in self._columns()]
-        columns = columns_of(self.words, [*numbers, "word"])
-        return Table.of(f"In {self.unit}", columns, **dict.fromkeys(numbers, ".2f"))
+        columns = columns_of(self.words, [*self.measures, "word"])
+        return Table.of(f"In {self.unit}", columns, **dict.fromkeys(self.measures, ".2f"))
 
     def _columns(self) -> dict[str, Any]:
-        names = [
-            n
-            for n in WordSurprisal._fields
-            if not (self.is_pseudo_likelihood and n in LEFT_TO_RIGHT_ONLY)
-        ]
-        columns = columns_of(self.words, names)
+        columns = columns_of(self.words, ["word_index", "word", "tokens", *self.measures])
         for layer, own in self.layers.items():
             columns[layer_column(layer)] = [word.surprisal for word in own.words]
         return columns

@@ -143,7 +143,6 @@ class WordScorer:
         self.verbatim = bool(options.get("verbatim"))
         self.predictor = _predictor(model, options)
         self.is_masked = isinstance(self.predictor, MaskedPredictor)
-        self._start = [] if isinstance(self.predictor, MaskedPredictor) else self.predictor.start
         lens = options.get("layers"), options.get("translators")
         self.readout = Readout.checked(runner_of(model), options.get("edits"), *lens)
         if "context_words" in self.predictor.settings and self.readout.has_positions:
@@ -207,7 +206,7 @@ class WordScorer:
 
     def ids(self, context: str, text: str) -> list[int]:
         """All that the model reads to score a text."""
-        return [*self._start, *self._ids(self._tokens(self._compose([text], context)))]
+        return [*self.predictor.start, *self._ids(self._tokens(self._compose([text], context)))]
 
     def before_word(self, context: str) -> WordStart:
         passage = self._compose(["x"], context)
@@ -215,7 +214,7 @@ class WordScorer:
         cut = next(i for i, token in enumerate(tokens) if token.end > passage.words[0].start)
         if cut and tokens[cut - 1].bytes == b" " and not tokens[cut].bytes.startswith(b" "):
             cut -= 1  # this vocabulary has no " x"
-        ids = [*self._start, *self._ids(tokens[:cut])]
+        ids = [*self.predictor.start, *self._ids(tokens[:cut])]
         return WordStart(ids, tokens[cut].bytes.startswith(b" "), cut == 0, passage.is_unspaced)
 
     def _tokenized(self, passage: JoinedText) -> Tokenized:

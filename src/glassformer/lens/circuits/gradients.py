@@ -107,7 +107,7 @@ def saliency(
     For an encoder-decoder model, the tokens are those `of` the source, unless that is "target".
     """
     wanted = checks.choice("of", of or "source", ("source", "target"))
-    of_source = wanted == "source" and model.config.kind == "encoder-decoder"
+    of_source = wanted == "source" and "encoder.embed" in model.taps
     tap = "encoder.embed" if of_source else "embed"
     is_signed = checks.choice("method", method, ("gradient_times_input", "norm")) != "norm"
     found = gradients(model, prompt, metric, tap, answers=answers, pos=pos, **options)

@@ -31,6 +31,7 @@ class MaskedPredictor:
     reader: MaskedReader
     sliding: Sliding
     masking: str
+    start: Sequence[int] = ()  # the reader adds its own tokens to each copy
 
     @property
     def settings(self) -> dict[str, object]:
