@@ -127,6 +127,12 @@ def test_a_patch_in_mid_stream_holds_from_the_next_token(
     assert np.equal(streamed(4), streamed(None)).tolist() == [True] * 4 + [False] * 5
 
 
+def test_swapped_code_is_not_replayed(folder, both_ways, monkeypatch):
+    model = gf.load(folder)
+    monkeypatch.setattr(gpt2.mlp, "__code__", (lambda x, w, run: x).__code__)
+    assert not both_ways(lambda: generated(model, PROMPTS[:1], max_tokens=4))
+
+
 def test_a_family_from_elsewhere_is_not_replayed(tmp_path, both_ways, monkeypatch):
     own = SimpleNamespace(**vars(llama) | {"embed": lambda w, run: llama.embed(w, run)})
     monkeypatch.setitem(FAMILIES, "llama", own)

@@ -4,12 +4,14 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import glassformer as gf
+from glassformer.models import stack
 
-from ..conftest import needs_native, python
+from ..conftest import log_softmax, needs_native, python
 
 pytestmark = needs_native
 
@@ -101,3 +103,38 @@ def test_every_method_follows_an_edit(name, folder, unedited, tmp_path):
         assert_allclose(edited["generate"], edited["generate by next"], atol=1e-5)
     assert edited["stream"][:3] == edited["generate"][:3]
     assert (edited["stream"] != edited["generate"]) == (name == "a number")
+
+
+def twice(steps):
+    return [step for step in steps for _ in range(2)]
+
+
+@pytest.mark.parametrize(
+    "change", [lambda steps: steps[:-1], lambda steps: steps[1:], reversed, twice]
+)
+def test_a_loop_that_cannot_resume_is_refused(folder, monkeypatch, change):
+    def run_blocks(x, blocks, block, run):
+        for weights, in_block in change(list(run.blocks(blocks))):
+            x = block(x, weights, in_block)
+        return x
+
+    model = gf.load(folder)
+    monkeypatch.setattr(stack, "run_blocks", run_blocks)
+    for method in (model.logits, model.next, model.score, model.trace, model.generate):
+        with pytest.raises(gf.GlassformerError, match=r"run\.blocks\(blocks\[:6\]\)"):
+            method([5, 9, 7])
+
+
+def test_a_loop_may_reorder_its_list_and_change_the_stream(folder, monkeypatch):
+    def run_blocks(x, blocks, block, run):
+        for weights, in_block in run.blocks(blocks[::-1]):
+            x = 0.9 * block(x, weights, in_block)
+        return x
+
+    model, ids = gf.load(folder), [5, 9, 7]
+    before = model.logits(ids)
+    monkeypatch.setattr(stack, "run_blocks", run_blocks)
+    after = log_softmax(model.logits(ids))
+    assert abs(after - log_softmax(before)).max() > 0.01
+    assert_allclose(np.log(model.next(ids).probs), after[-1], atol=1e-5)
+    assert_allclose(model.score(ids).logprobs, after[[0, 1], ids[1:]], atol=1e-5)

@@ -8,7 +8,7 @@ the hash that tests/backends/test_replay.py last wrote, and none of its names ma
 import sys
 from collections.abc import Mapping
 from inspect import isclass, isfunction
-from operator import is_
+from operator import attrgetter, is_
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ _ADDED_BY_PYTHON = {"__slotnames__", "__warningregistry__"}
 
 # The namespaces of the watched modules and of their classes, each with a copy of how it began.
 _watched: list[tuple[Mapping[str, Any], dict[str, Any]]] = []
+_code: dict[Any, object] = {}  # of their functions, which hot reloaders swap in place
 
 
 def source_hash() -> str:
@@ -44,15 +45,18 @@ def watch(*modules: str) -> None:
     for name in modules:
         namespace = vars(sys.modules[name])
         classes = [vars(own) for own in namespace.values() if _has_methods(own, name)]
-        _watched.extend((each, dict(each)) for each in (namespace, *classes))
+        for each in (namespace, *classes):
+            _watched.append((each, dict(each)))
+            _code.update((own, own.__code__) for own in filter(isfunction, each.values()))
 
 
 def is_watched(function: object) -> bool:
-    return any(began.get(getattr(function, "__name__", "")) is function for _, began in _watched)
+    return function in _code
 
 
 def is_trusted() -> bool:
-    return IS_TESTED and all(_is_unchanged(now, began) for now, began in _watched)
+    has_same_code = all(map(is_, map(attrgetter("__code__"), _code), _code.values()))
+    return IS_TESTED and has_same_code and all(_is_unchanged(now, began) for now, began in _watched)
 
 
 def _is_unchanged(now: Mapping[str, Any], began: dict[str, Any]) -> bool:

@@ -79,11 +79,9 @@ class Ops:
 
     name = "numpy"
     precision = "f32"
+    threads = usable_cores()  # NumPy's BLAS library chooses for itself
     device = "cpu"  # or the name of a GPU
     fused_attention: FusedAttention | None = None  # a backend may have this shortcut
-
-    def __init__(self) -> None:
-        self.threads = usable_cores()  # NumPy's BLAS library chooses for itself
 
     def prepare(self, weights: Tree, source: Source | None = None) -> Tree:
         """Read a tree of weights into the form that this backend computes with."""

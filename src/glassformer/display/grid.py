@@ -33,6 +33,7 @@ class Grid(Result):
     column_axis: str
     columns: list[str]
     centre: float | None = None  # the value that means no effect; None for values from 0 to 1
+    _NOTABLE = 0.15  # the strength above which a cell of a figure carries its text
 
     def __getitem__(self, index: Any) -> Any:
         return self.values[index]
@@ -96,15 +97,11 @@ class Grid(Result):
         if len(self.columns) <= 20 and len(self.rows) <= 26:
             for (row, column), value in np.ndenumerate(self._matrix):
                 strength = abs(float(value) - centre) / spread
-                if self._is_notable(strength):
+                if strength > self._NOTABLE:
                     text = self._text(row, column)
                     colour = "white" if strength > 0.65 else "#1c2330"
                     size = min(11, 800 / len(self.columns) / max(len(text), 1))
                     axes.text(column, row, text, ha="center", va="center", color=colour, size=size)
-
-    def _is_notable(self, strength: float) -> bool:
-        """Whether a cell of a figure carries its text."""
-        return strength > 0.15
 
 
 def _axis(name: str, labels: list[str], places: np.ndarray) -> dict[str, Any]:

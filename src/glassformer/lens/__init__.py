@@ -28,8 +28,13 @@ from .features.harvest_files import (
 )
 from .features.harvesting import top_examples as top_examples
 from .features.saes import variance_explained as variance_explained
-from .head_matrices import ov as ov, qk as qk
-from .heads import Heads as Heads, attention as attention, head_scores as head_scores
+from .heads import (
+    Heads as Heads,
+    attention as attention,
+    head_scores as head_scores,
+    ov as ov,
+    qk as qk,
+)
 from .interventions.means import Means as Means, means as means
 from .interventions.patching import patch as patch, path_patch as path_patch
 from .interventions.sweep import Sweep as Sweep, sweep as sweep

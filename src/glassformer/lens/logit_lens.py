@@ -86,6 +86,7 @@ class LogitLens(Grid):
 
     ids: Ints
     _streams: Streams
+    _NOTABLE = -1
 
     def logits(self, depth: int = -1) -> Floats:
         """[position, vocab]. At the last depth, these are the model's own."""
@@ -132,9 +133,6 @@ class LogitLens(Grid):
             "token": [spell(token) for token in self.ids.ravel().tolist()],
             "value": self.values.ravel(),
         }
-
-    def _is_notable(self, strength: float) -> bool:
-        return True
 
 
 def logit_lens(

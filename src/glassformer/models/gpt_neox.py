@@ -10,7 +10,8 @@ from functools import partial
 from ..core.config import Settings
 from ..core.ops import Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, FusedTensor, Linear, Norm, Rotary, Tensors, Unembedding
+from ..core.weights import FusedTensor, Linear, Rotary, Tensors
+from . import llama
 from .checkpoint_parts import ACTIVATIONS, FamilyConfig, read_norm, read_rotary, read_tables
 from .gpt2 import mlp
 from .layers import (
@@ -23,23 +24,12 @@ from .layers import (
     project_heads,
     rotate,
 )
+from .llama import Weights
 
 
 @dataclass(frozen=True)
-class Block:
-    ln1: Norm
-    attn: Attention
-    ln2: Norm
-    mlp: Mlp
+class Block(llama.Block):
     parallel: bool
-
-
-@dataclass(frozen=True)
-class Weights:
-    embed: Embedding
-    blocks: tuple[Block, ...]
-    ln_final: Norm
-    unembed: Unembedding
 
 
 def embed(w: Weights, run: Run) -> Array:

@@ -14,7 +14,8 @@ def run_blocks(
 ) -> Array:
     """Each block reads the residual stream that the one before it left: [pos, d_model].
 
-    `run.blocks` leaves out the layers that a caller already has, or will not read.
+    `run.blocks` leaves out the layers that a caller already has, or will not read. To drop
+    or reorder layers, change the list that it is given, as in `run.blocks(blocks[:6])`.
     """
     for weights, in_block in run.blocks(blocks):
         x = block(x, weights, in_block)

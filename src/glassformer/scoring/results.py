@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..display.table import Table
 from ..display.tabular import Tabular, columns_of
-from ..display.text import sanitized
+from ..display.text import percent, sanitized
 
 LEFT_TO_RIGHT_ONLY = ("surprisal_corrected", "entropy")
 
@@ -106,7 +106,8 @@ class Cloze(Tabular):
     def _table(self) -> Table:
         place = f"rank {self.rank}" if self.rank else "not among these"
         title = (
-            self.target and f"The target {sanitized(self.target)}: {self.probability:.3g}, {place}"
+            self.target
+            and f"The target {sanitized(self.target)}: {percent(self.probability)}, {place}"
         )
         return Table.of(title or "", self._columns(), probability=".2%")
 

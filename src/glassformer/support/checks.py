@@ -47,8 +47,10 @@ def choice(name: str, value: object, options: Collection[str]) -> str:
 def keywords(options: Mapping[str, Any], kind: Any) -> None:
     """Refuse any that the TypedDict `kind` lacks."""
     for key in options.keys() - kind.__optional_keys__:
-        known = listing(sorted(kind.__optional_keys__), "and")
-        raise UnknownKeywordError(f"There is no keyword {key!r} here. The keywords are {known}.")
+        known = listing(sorted(kind.__optional_keys__))
+        raise UnknownKeywordError(
+            f"There is no keyword {key!r}. Beside the signature's, use {known}."
+        )
 
 
 def only(options: Mapping[str, Any], kind: Any) -> dict[str, Any]:

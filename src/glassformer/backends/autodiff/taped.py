@@ -6,9 +6,9 @@ Only activations get gradients; weights are constants. In a VJP, g is the gradie
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from itertools import pairwise
 from operator import itemgetter
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,6 @@ from ...core.weights import Embedding, Floats, Ints, Linear, Norm, Unembedding
 from .tape import Node, Tracked, backward, record
 
 _SMALL_PRODUCT = 2**18  # multiplications per head; below this, packing costs more than it saves
-
-
-@dataclass
-class KeyValues:
-    keys: Array = None  # [pos, head, d_head]
-    values: Array = None
 
 
 class TapedOps(Ops):
@@ -139,7 +133,7 @@ class TapedOps(Ops):
         return record(y, (x, lambda g: value * (g / y / value.shape[-1])))
 
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
-        return KeyValues()
+        return SimpleNamespace()  # of keys and values, each [pos, head, d_head]
 
     def append_cache(self, keys: Tracked, values: Tracked, spans: Sequence[Span]) -> None:
         row = 0

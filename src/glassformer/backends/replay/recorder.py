@@ -5,7 +5,7 @@ Whatever is not known here raises an error, so that nothing is left out of a rec
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -61,9 +61,6 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(self.view)
 
-    def __iter__(self) -> Iterator["Recorded"]:
-        return (self[index] for index in range(len(self)))
-
     def __getitem__(self, index: Any) -> "Recorded":
         return Recorded(self.recorder, self.slot, self.view[index])
 
@@ -104,11 +101,6 @@ class Recorder:
         self.by_position: dict[int, PositionTable] = {}
         self.caches: list[Callable[[Segment], LayerCache]] = []
         self._free = defaultdict[int, list[int]](list)  # by width
-
-    def look_up(self, table: PositionTable) -> Recorded:
-        x = self.new_input(table(np.array([0])).shape[1])
-        self.by_position[x.slot.number] = table
-        return x
 
     def new_input(self, width: int) -> Recorded:
         self._free.clear()  # it is filled at the start, so no earlier op may write there
@@ -226,7 +218,8 @@ class RecordingRun(Run):
 
     def by_position(self, table: PositionTable) -> Array:
         if table not in self._by_position:
-            self._by_position[table] = self._recorder.look_up(table)
+            x = self._by_position[table] = self._recorder.new_input(table(np.array([0])).shape[1])
+            self._recorder.by_position[x.slot.number] = table
         return self._by_position[table]
 
     def _embed(self, indices: Ints | _Indices, w: Embedding) -> Array:

@@ -9,13 +9,13 @@ from ...backends.shapes import ShapeOps
 from ...core.cache import KVCache
 from ...core.config import Config
 from ...core.naming import Named, named_weights
-from ...core.ops import Array
+from ...core.ops import Array, Ops
 from ...core.run import Attachment, Run, Segment
 from ...core.spellings import canonical
 from ...core.taps import Tap, describe
+from ...models import stack
 from ...models.family import Family, Weights
-from ...models.stack import run_blocks
-from ...support.errors import CheckpointError
+from ...support.errors import CheckpointError, GlassformerError
 from ...support.lazy import lazy
 
 _POSITIONS, _SOURCE = 5, 7  # in the dry run. They differ, so that no tap can mix them up
@@ -23,7 +23,8 @@ _POSITIONS, _SOURCE = 5, 7  # in the dry run. They differ, so that no tap can mi
 
 def whole_pass(family: Family[Config, Weights], w: Weights, run: Run) -> Array:
     """For the dry run and for a recording, which compute nothing and so need skip nothing."""
-    return family.unembed(run_blocks(family.embed(w, run), w.blocks, family.block, run), w, run)
+    x = stack.run_blocks(family.embed(w, run), w.blocks, family.block, run)
+    return family.unembed(x, w, run)
 
 
 class _DryRun(Run):
@@ -63,14 +64,39 @@ class Architecture:
     ) -> None:
         self._family, self._config = family, config
         self._weights, self._attachments = weights, attachments
-        self.blocks = weights.blocks
+        self.blocks, self._checked_loop = weights.blocks, object()
         # Whether a position's values are the same whatever follows it. See `TokenSequence`.
         self.is_causal = all(block.attn.rule.causal for block in weights.blocks)
         self.is_tied = weights.unembed.weight is weights.embed.weight
 
+    def check_loop(self) -> None:
+        """Passes stop and resume at any layer, so an edited loop must give the same in pieces."""
+        if stack.run_blocks is self._checked_loop:
+            return
+        layers, order, ops = range(self._config.n_layers), list[int](), Ops()
+
+        def block(x: Array, weights: object, run: Run) -> Array:
+            order.append(run.layer)
+            return np.sin(x + run.layer)
+
+        in_pieces = x = np.ones((1, self._config.d_model), np.float32)
+        whole = stack.run_blocks(x.copy(), self.blocks, block, Run(ops, (), {}))
+        is_in_order = order == [layer for layer in layers if layer in order]
+        for layer in layers:
+            run = Run(ops, (), {}, set(layers) - {layer})
+            in_pieces = stack.run_blocks(in_pieces, self.blocks, block, run)
+        if not (is_in_order and np.array_equal(whole, in_pieces)):
+            raise GlassformerError(
+                "run_blocks must call block at most once for each layer that run.blocks gives, "
+                "whatever the others are. To drop or reorder layers, edit the list, as in "
+                "run.blocks(blocks[:6]). It may be no longer than the config says."
+            )
+        self._checked_loop = stack.run_blocks
+
     @lazy
     def taps(self) -> Mapping[str, Tap]:
         """Whatever the forward pass names, in its order, found by running it on shapes alone."""
+        self.check_loop()
         ops, family = ShapeOps(), self._family
         weights = ops.prepare(self._weights)
         source = KVCache(_SOURCE)

@@ -14,7 +14,6 @@ from .sequences import Prediction, TokenSequence
 if TYPE_CHECKING:
     from ...backends.replay.program import Program
 
-REPLAY_VARIABLE = "GLASSFORMER_REPLAY"
 _MOST_REPLAYED = 96  # sequences
 
 
@@ -25,7 +24,7 @@ class Replayer:
         self.runner, family = runner, runner.family
         self._may_replay = (
             hasattr(getattr(runner.ops, "cpu", None), "program")  # a browser's kernels have none
-            and os.environ.get(REPLAY_VARIABLE) != "0"
+            and os.environ.get("GLASSFORMER_REPLAY") != "0"
             and not runner.attachments
             and all(map(trust.is_watched, (family.embed, family.block, family.unembed)))
             and trust.is_trusted()

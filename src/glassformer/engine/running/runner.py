@@ -252,6 +252,7 @@ class Runner:
         whole: bool = False,
     ) -> Array:
         """Each layer takes a long prompt a chunk at a time, which bounds what a block holds."""
+        self.architecture.check_loop()
         limit = len(x) if whole else _rows_at_once(segments)
         chunks = [
             (rows, self._run(chunk, wrap)) for rows, chunk in self._chunks(segments, limit, 0)
@@ -259,8 +260,6 @@ class Runner:
         between_blocks = BETWEEN_BLOCKS.get()
 
         def block(x: Array, weights: object, run: Run) -> Array:
-            if run.layer >= self.config.n_layers:
-                raise GlassformerError("The loop runs more layers than the model's config has.")
             parts = []
             for rows, own in chunks:
                 part = x if len(chunks) == 1 else x[rows]

@@ -140,9 +140,8 @@ def why(
         )
     checks.keywords(options, PassOptions)
     count = checks.whole("parts", parts, 4, MOST_PARTS)
-    named = (
-        checks.choice("baseline", baseline, ("mean", "zero")) if isinstance(baseline, str) else None
-    )
+    is_named = isinstance(baseline, str)
+    named = checks.choice("baseline", baseline, ("mean", "zero")) if is_named else None
     if because is not None and named != "mean":
         raise InputError("because makes its own baseline, so give only one of the two.")
     ids = reader_of(model).read(prompt, options)
