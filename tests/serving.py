@@ -30,7 +30,15 @@ class _Files(SimpleHTTPRequestHandler):
 
     def do_GET(self):
         self.server.asked.append(self.path)
-        if self.server.damages(self.path):
+        if self.server.trouble == "hangs":
+            self.server.recovered.wait()
+        elif self.server.trouble == "502":
+            self.send_error(502)
+        elif self.server.trouble == "redirects" and self.path.endswith("index.html"):
+            self.send_response(308)
+            self.send_header("Location", self.path.removesuffix("index.html"))
+            self.end_headers()
+        elif self.server.damages(self.path):
             self.send_response(200)
             self.end_headers()
             self.wfile.write(b"damaged")
@@ -44,10 +52,12 @@ def static_host(folder):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Files, directory=folder.parent)) as host:
         host.url = f"http://127.0.0.1:{host.server_port}/{folder.name}/"
         host.asked, host.damages = [], lambda path: False
+        host.trouble, host.recovered = None, threading.Event()
         threading.Thread(target=host.serve_forever, daemon=True).start()
         try:
             yield host
         finally:
+            host.recovered.set()
             host.shutdown()
 
 

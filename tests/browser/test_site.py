@@ -106,6 +106,56 @@ def test_a_browser_that_cannot_run_it_keeps_the_tour(page, site, script, message
         assert not any("/parts/" in path for path in host.asked)
 
 
+@pytest.mark.parametrize("trouble", ["redirects", "502", "hangs"])
+def test_the_kept_page_opens_whatever_the_host_does(page, site, trouble):
+    page.add_init_script("WebAssembly.validate = () => false")  # the model plays no part
+    with static_host(site) as host:
+        host.trouble = trouble if trouble == "redirects" else None
+        page.goto(host.url)
+        page.wait_for_function("navigator.serviceWorker.ready.then(() => true)")
+        host.trouble = trouble
+        for address in (host.url, f"{host.url}index.html"):
+            page.goto(f"{address}?stop=11", timeout=30_000)
+            settle(page)
+            assert title(page) == "11 Attention weights"
+    page.goto(host.url)  # with no host at all
+    settle(page)
+    assert title(page) == "The whole model"
+
+
+def test_a_part_that_is_gone_asks_for_a_reload(page, site, tmp_path):
+    folder = shutil.copytree(site, tmp_path / "site", ignore=shutil.ignore_patterns("*.bin"))
+    with static_host(folder) as host:
+        page.goto(host.url)
+        status = page.wait_for_selector("#status[data-state=failed]")
+        assert "The site has changed. Reload" in status.inner_text()
+    page.problems[:] = [text for text in page.problems if not re.search("integrity|404", text)]
+
+
+def test_a_link_to_another_model_is_refused_before_any_download(page, site):
+    with static_host(site) as host:
+        page.goto(f"{host.url}?model=gpt2-xl")
+        assert "for the model 'gpt2-xl'" in page.wait_for_selector("#error").inner_text()
+        assert not any("/parts/" in path for path in host.asked)
+
+
+def test_a_duplicated_tab_is_not_taken_for_a_crashed_one(page, site):
+    with static_host(site) as host:
+        host.damages = lambda path: "/parts/" in path  # so that the first is still starting
+        page.goto(host.url)
+        page.wait_for_selector("#status[data-state=loading]")
+        with page.expect_popup() as opened:  # which gets a copy of the session's storage
+            page.evaluate("void open(location.href)")
+        status = "#status:is([data-state=loading], [data-state=failed])"
+        assert opened.value.wait_for_selector(status).get_attribute("data-state") == "loading"
+
+        crashed = page.context.new_page()
+        crashed.add_init_script("sessionStorage.setItem('glassformer-starting', 'a lost tab')")
+        crashed.goto(host.url)
+        assert "too little memory" in crashed.wait_for_selector(status).inner_text()
+    page.problems[:] = [text for text in page.problems if "integrity" not in text]
+
+
 def test_firefox(site, hosted, tmp_path):
     """Playwright cannot drive Debian's build, so a script on the page reports to the host."""
     folder = shutil.copytree(site, tmp_path / "site")

@@ -6,6 +6,7 @@ import sys
 import tarfile
 import zipfile
 from importlib.metadata import distribution
+from importlib.util import find_spec
 from pathlib import Path
 
 from ...backends.trust import HASH_FILE
@@ -33,7 +34,7 @@ _PLATFORM = ("--platform", "pyemscripten_2026_0_wasm32", "--python-version", "3.
 _WHEELS = (
     "annotated-types==0.8.0",
     "lazy-loader==0.6",
-    "numpy==2.6.0rc1",
+    "numpy==2.6.0",
     "pydantic==2.14.4",
     "pydantic-core==2.50.5",
     "sentencex==0.6.1",  # the last in pure Python
@@ -52,6 +53,8 @@ Pyodide holds CPython, under the Python Software Foundation License
 
 def check_tools() -> None:
     require("ziglang", "site", "Building a site")
+    if not find_spec("pip"):
+        raise GlassformerError("Building a site needs pip. Run: python -m ensurepip")
     if not shutil.which("npm"):
         raise GlassformerError("Building a site needs npm, to fetch Pyodide. Install Node.js.")
 

@@ -43,7 +43,7 @@ export async function download(files, report) {
 }
 
 /** Garbage collection would come too late to lower the tab's peak memory.
- * @param {ArrayBuffer} data */
+ * @param {ArrayBuffer & {transfer?: (length: number) => unknown}} data */
 export const free = (data) => data.transfer?.(0);
 
 /** Forgets the parts of an earlier build.
@@ -75,8 +75,17 @@ async function fetched({ url, hash }, report) {
       await cache?.put(address, new Response(blob)).catch(() => {}); // the disk may be full
       return await blob.arrayBuffer();
     } catch {
+      if (await isGone(address)) throw new Error("The site has changed. Reload this page.");
       report(0);
       await new Promise((done) => setTimeout(done, RETRY_MS));
     }
   }
+}
+
+/** Some hosts answer for a missing file with the front page.
+ * @param {URL} address */
+async function isGone(address) {
+  const response = await fromHost(address, { method: "HEAD", cache: "no-store" }).catch(() => {});
+  const isPage = response?.ok && response.headers.get("Content-Type")?.includes("html");
+  return isPage || response?.status === 404;
 }

@@ -26,6 +26,8 @@ const NO_MEMORY = "This browser has too little memory to run the model. Close ta
 
 /** @type {Worker | undefined} */
 let worker;
+/** @type {Promise<void> | undefined} */
+let started;
 /** Why the model will never run here. @type {string | undefined} */
 let obstacle;
 /** Whether each model that was asked for has arrived. @type {Map<string, boolean>} */
@@ -38,9 +40,15 @@ let lastId = 0;
 export async function askSite(manifest, route, body) {
   const { choices, translator } = manifest;
   const view = body.view ?? body;
-  const name = choices.find((choice) => choice === (view.model ?? view.name)) ?? choices[0];
+  const name = view.model ?? view.name ?? choices[0];
+  if (!choices.includes(name)) {
+    const has = choices.join(", ");
+    throw new Error(
+      `This link is for the model '${name.slice(0, 100)}', and this site has ${has}.`,
+    );
+  }
   const needed = view.page === "translate" && translator ? [name, translator] : [name];
-  for (const model of needed) load(manifest, model);
+  for (const model of needed) await load(manifest, model);
   if (worker && needed.every((model) => models.get(model))) {
     worker.postMessage({ id: ++lastId, route, body: JSON.stringify(body) });
     return new Promise((resolve) => waiting.set(lastId, resolve));
@@ -64,30 +72,35 @@ function preparedFor(route, body, first) {
   return body.page === "map" ? "map" : body.page === "stop" && String(body.stop);
 }
 
-/** @type {(manifest: Manifest, name: string) => void} */
-function load(manifest, name) {
-  if (!models.size) start();
+/** @type {(manifest: Manifest, name: string) => Promise<void>} */
+async function load(manifest, name) {
+  started ??= start();
+  await started;
   if (models.has(name)) return;
   models.set(name, false);
   worker?.postMessage({ manifest, load: name });
 }
 
-function start() {
+async function start() {
   navigator.serviceWorker?.register("offline.js").catch(() => {}); // it then needs a network
   const gigabytes = /** @type {{deviceMemory?: number}} */ (navigator).deviceMemory;
   if (!globalThis.WebAssembly?.validate(USES_SIMD)) return giveUp(NO_SIMD);
-  if ((gigabytes ?? LEAST_GIGABYTES) < LEAST_GIGABYTES || hasJustCrashed())
+  if ((gigabytes ?? LEAST_GIGABYTES) < LEAST_GIGABYTES || (await hasJustCrashed()))
     return giveUp(NO_MEMORY);
   worker = new Worker("site/worker.js", { type: "module" });
   worker.addEventListener("message", ({ data }) => hear(data));
   worker.addEventListener("error", () => giveUp("The model could not be started. Try reloading."));
 }
 
-/** A phone ends a page that runs out of memory, with no pagehide event, and then loads it again. */
-function hasJustCrashed() {
+/** A phone ends a page that runs out of memory, with no pagehide event, and then loads it again.
+ * A duplicated tab inherits the note of a start too, but the tab that wrote it still holds its lock. */
+async function hasJustCrashed() {
   try {
-    const hasCrashed = sessionStorage.getItem("glassformer-starting") !== null;
-    sessionStorage.setItem("glassformer-starting", "");
+    const [earlier, own] = [sessionStorage.getItem("glassformer-starting"), String(Math.random())];
+    const { held = [] } = (await navigator.locks?.query()) ?? {};
+    const hasCrashed = earlier !== null && !held.some(({ name }) => name === earlier);
+    navigator.locks?.request(own, () => new Promise(() => {}));
+    sessionStorage.setItem("glassformer-starting", own);
     for (const event of ["pagehide", "glassformer-live"]) {
       addEventListener(event, () => sessionStorage.removeItem("glassformer-starting"));
     }
