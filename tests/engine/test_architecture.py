@@ -62,7 +62,7 @@ def test_two_taps_of_one_name_are_refused(folder, monkeypatch):
 def test_an_attachment_brings_taps_of_its_own(model):
     site = "blocks.1.ln2.normalized"  # which is computed only if someone looks
     own, halves = runner_of(model), {site: lambda x, run: run.tap("half", x / 2) * 2}
-    runner = Runner(own.family, own.config, own.ops, own.weights, halves)
+    runner = Runner(own.config, own.ops, own.weights, halves)
     attached = gf.Model("attached", None, runner, reader_of(model))
     names = list(attached.taps)
     assert names[names.index(site) + 1] == f"{site}.half"

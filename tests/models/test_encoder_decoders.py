@@ -216,9 +216,8 @@ def test_every_command_answers_or_refuses(t5_folder, tmp_path):
         "tokens": (["abc"], "ids", model.tokenizer.encode("abc")),
     }
     for name, (flags, field, expected) in answers.items():
-        assert (
-            json.loads(command(name, *flags, "-m", t5_folder, "--json").stdout)[field] == expected
-        )
+        named = [t5_folder] if name == "params" else ["-m", t5_folder]
+        assert json.loads(command(name, *flags, *named, "--json").stdout)[field] == expected
     refusing = {
         "why": ["a"],
         "explain": ["a"],

@@ -58,9 +58,9 @@ def open_portable(
         for name, fields in found.items()
     }
     about = json.loads((folder / _ABOUT).read_bytes())
-    family, config = read_family(folder)
+    _, config = read_family(folder)
     checkpoint = Checkpoint(folder, config, tensors)
-    runner = Runner(family, config, ops, ops.prepare(checkpoint.weights()))
+    runner = Runner(config, ops, ops.prepare(checkpoint.weights()))
     reader = replace(read_prompt_reader(folder, config, tokenizer), bos=about["bos"])
     return Model(about["name"], about["revision"], runner, reader, checkpoint)
 

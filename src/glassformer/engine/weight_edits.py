@@ -95,7 +95,7 @@ def with_checkpoint(runner: Runner, checkpoint: Checkpoint) -> Runner:
     loaded = {id(new): old.loaded for old, new in pairs}
     loaded |= {id(new): done.loaded for new, done in zip(changed, prepared, strict=True)}
     weights = load_leaves(lambda leaf: loaded[id(leaf)], weights)
-    return Runner(runner.family, checkpoint.config, runner.ops, weights, runner.attachments)
+    return Runner(checkpoint.config, runner.ops, weights, runner.attachments)
 
 
 def checked_changes(changes: object, weights: Mapping[str, Floats]) -> dict[str, Floats]:

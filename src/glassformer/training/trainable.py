@@ -53,8 +53,7 @@ class Trainable:
         ops = open_backend(backend, precision, threads)
         tensors = {name: InMemory(TorchTensor(p).read()) for name, p in self.parameters.items()}
         checkpoint = Checkpoint(self._folder, self.config, tensors)
-        family = self._live.family
-        runner = Runner(family, self.config, ops, ops.prepare(checkpoint.weights()))
+        runner = Runner(self.config, ops, ops.prepare(checkpoint.weights()))
         return Model(f"{self._name} (trained)", None, runner, self._live.reader, checkpoint)
 
     def logits(
@@ -77,12 +76,12 @@ class LiveModel:
     """The config and tokenizer in a folder, with a parameter made from each of these tensors."""
 
     def __init__(self, folder: Path, tensors: Tensors, ops: "TorchOps") -> None:
-        self.family, self.config = read_family(folder)
+        family, self.config = read_family(folder)
         self.reader, self.ops = read_prompt_reader(folder, self.config), ops
         require_support(self.config, "train")
         self.parameters: dict[str, Array] = {}
         collecting = _ParameterCollector(tensors, ops, self.parameters)
-        self._weights = self.family.read_weights(self.config, collecting)
+        self._weights = family.read_weights(self.config, collecting)
 
     def logits(
         self, texts: Sequence[EncodedPrompt | list[int]], ops: "TorchOps", edits: EditsOfEach = ()
@@ -99,8 +98,9 @@ class LiveModel:
         return Model("a model in training", None, self._runner(self.ops), self.reader)
 
     def _runner(self, ops: "TorchOps", dropped: Sequence[str] = ()) -> Runner:
-        attachments = dict.fromkeys(dropped, ops.drop)
-        return Runner(self.family, self.config, ops, ops.prepare(self._weights), attachments)
+        return Runner(
+            self.config, ops, ops.prepare(self._weights), dict.fromkeys(dropped, ops.drop)
+        )
 
 
 class _ParameterCollector:

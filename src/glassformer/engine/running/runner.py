@@ -20,8 +20,8 @@ from ...core.marks import MASK, EncodedPrompt, encoded
 from ...core.ops import Array, Ops
 from ...core.run import Attachment, Run, Segment
 from ...core.taps import Tap, matching
-from ...models import stack
-from ...models.family import Family, Weights
+from ...models import FAMILIES, stack
+from ...models.family import Weights
 from ...support.errors import GlassformerError, InputError
 from . import batching
 from .architecture import Architecture
@@ -46,15 +46,15 @@ class Runner:
 
     def __init__(
         self,
-        family: Family[Config, Weights],
         config: Config,
         ops: Ops,
         weights: Weights,
         attachments: Mapping[str, Attachment] | None = None,
     ) -> None:
-        self.family, self.config, self.ops, self.weights = family, config, ops, weights
+        self.family = FAMILIES[config.family]
+        self.config, self.ops, self.weights = config, ops, weights
         self.attachments = dict(attachments or {})
-        self.architecture = Architecture(family, config, weights, self.attachments)
+        self.architecture = Architecture(self.family, config, weights, self.attachments)
 
     def but(self, *, ops: Ops | None = None, weights: Weights | None = None) -> "Runner":
         """A runner of the same taps, with other ops or weights."""

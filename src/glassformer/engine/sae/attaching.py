@@ -71,7 +71,7 @@ def with_sae(
         attachments[name] = (
             _chained(attachments[name], function) if name in attachments else function
         )
-    attached = Runner(runner.family, runner.config, runner.ops, runner.weights, attachments)
+    attached = Runner(runner.config, runner.ops, runner.weights, attachments)
     return attached, AttachedSae(sae, error, explained, weights)
 
 
