@@ -265,3 +265,28 @@ def test_watching_a_model_learn_through_a_shared_link(page, tmp_path):
         page.fill("#prompt", "the 9")
         settle(page)
         assert "no token for '9'" in page.inner_text(".warning")
+
+
+def test_the_boldest_curve_takes_the_click(page, url):
+    visit(page, url, page="map", prompt="Canadians are friendly and", position=2)
+    curves = page.locator("#stage .link[role=button]")
+    opacities = curves.evaluate_all("all => all.map((mark) => getComputedStyle(mark).opacity)")
+    assert len(set(opacities)) > 2
+    assert opacities == sorted(opacities, key=float)
+
+
+def test_a_pictures_scroll_stays_on_its_page(page, url):
+    page.set_viewport_size({"width": 390, "height": 844})
+    visit(page, url, stop=11)
+    picture = page.locator("#stage figure").first
+    assert picture.evaluate("figure => (figure.scrollLeft = 200, figure.scrollLeft)") == 200
+    keys(page, "PageDown")
+    assert picture.evaluate("figure => figure.scrollLeft") == 0
+
+
+def test_an_empty_script_is_not_called_copied(page, url):
+    page.goto(f"{url}?model=absent")
+    page.wait_for_selector("#error")
+    page.click("#copy")
+    assert "no script yet" in page.wait_for_selector("dialog[open]").inner_text()
+    page.problems[:] = [text for text in page.problems if "status of 4" not in text]

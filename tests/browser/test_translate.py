@@ -6,8 +6,8 @@ import pytest
 import glassformer as gf
 from glassformer.display.text import percent
 
-from ..serving import running
-from .driving import TRANSLATOR, layout_problems, press, texts, title, visit
+from ..serving import running, settle
+from .driving import TRANSLATOR, layout_problems, linked, press, texts, title, visit
 
 pytestmark = pytest.mark.browser
 
@@ -41,6 +41,22 @@ def test_translate(page, host):
     press(page, "Run")
     scores = model.score(gf.Seq2Seq(f"translate English to German: {SENTENCE}", "Ich schlafe."))
     assert set(map(percent, np.exp(scores.logprobs))) <= set(texts(page, "#stage svg text"))
+
+
+def test_the_form_and_the_words_do_what_they_show(page, url):
+    visit(page, url, page="translate", target="Ich schlafe.")
+    page.get_by_label("English").fill("I see the cat.")
+    press(page, "Run")
+    assert page.get_by_label("Your own translation").input_value() == ""
+
+    page.get_by_label("Language").select_option("fr")
+    settle(page)
+    page.locator('[data-key^="Word 1:"] rect').click(
+        position={"x": 4, "y": 14}
+    )  # beside its letters
+    settle(page)
+    assert (linked(page)["to"], linked(page)["part"]) == (["fr"], ["1"])
+    assert "chat" in page.inner_text("#translation")
 
 
 def test_it_asks_before_it_downloads(page, folder, tmp_path, monkeypatch):

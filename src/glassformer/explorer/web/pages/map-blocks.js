@@ -182,7 +182,7 @@ function attention({ lanes, links, sink }, { ys, thickness }, context, layer, [l
   const { queries, keys, heads, weights } = links[layer];
   const isOpen = layer === focus.layer;
   const widest = isOpen ? Math.min(7, thickness / 2.4) : Math.min(3.5, (right - left) / 7);
-  return weights.map((weight, i) => {
+  const marks = weights.map((weight, i) => {
     const [query, key] = [lanes[queries[i]], lanes[keys[i]]];
     const opacity =
       (query === focus.position ? 0.9 : 0.45) * (key === sink ? 0.25 : 1) * weight ** 0.4;
@@ -196,6 +196,8 @@ function attention({ lanes, links, sink }, { ys, thickness }, context, layer, [l
     const pair = `${reply.tokens[query]} (${query}) reads ${reply.tokens[key]} (${key})`;
     const open = visit("weights", { head: heads[i], position: query });
     const name = `Head ${layer}.${heads[i]}: ${pair}, ${percent(weight)}`;
-    return pressable(mark, name, isOpen && live ? open : undefined, false);
+    return { opacity, mark: pressable(mark, name, isOpen && live ? open : undefined, false) };
   });
+  // The boldest lie on top, so that no faint curve takes their clicks.
+  return marks.sort((a, b) => a.opacity - b.opacity).map(({ mark }) => mark);
 }

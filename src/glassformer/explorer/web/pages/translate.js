@@ -1,6 +1,6 @@
 // An encoder-decoder at work: a sentence, its translation, and the attention between their words.
 
-import { button, html } from "../dom.js";
+import { button, html, svg } from "../dom.js";
 import { figure } from "../draw/figure.js";
 import { box, line, pressable, text, WIDE } from "../draw/shapes.js";
 import { clip, roughPercent } from "../format.js";
@@ -53,12 +53,15 @@ function form({ source, languages }, { state, set }) {
   function submit(event) {
     event.preventDefault();
     const fields = new FormData(event.currentTarget);
-    const [source, target, to] = ["source", "target", "to"].map((name) => String(fields.get(name)));
-    set({ source, target: target || null, to, part: null });
+    const [text, target, to] = ["source", "target", "to"].map((name) => String(fields.get(name)));
+    const isStale = target === state.target && (text !== source || to !== state.to);
+    set({ source: text, target: (!isStale && target) || null, to, part: null });
   }
   /** @type {(label: string, name: string, value: string) => HTMLElement} */
   const field = (label, name, value) =>
     html("label", {}, label, html("input", { name, value, autocomplete: "off", "data-key": name }));
+  /** @param {{currentTarget: HTMLSelectElement}} event */
+  const change = ({ currentTarget }) => currentTarget.form?.requestSubmit();
   const options = languages.map((code) =>
     html("option", { value: code, selected: code === state.to }, `into ${NAMES.of(code)}`),
   );
@@ -66,7 +69,7 @@ function form({ source, languages }, { state, set }) {
     "form",
     { class: "second", submit },
     field("English", "source", source),
-    html("select", { name: "to", "aria-label": "Language", "data-key": "to" }, options),
+    html("select", { name: "to", "aria-label": "Language", "data-key": "to", change }, options),
     field("Your own translation", "target", state.target ?? ""),
     html("button", { class: "primary", "data-key": "run" }, "Run"),
   );
@@ -120,8 +123,8 @@ function links(data, { state, goTo }) {
       return [word(source, j, 34, "wash"), label];
     }),
     target.map((label, i) => {
-      const [back, front] = word(target, i, 132, i === chosen ? "orange-wash" : "wash");
-      return [back, pressable(front, `Word ${i}: ${label}`, goTo({ part: String(i) }))];
+      const chip = svg("g", {}, word(target, i, 132, i === chosen ? "orange-wash" : "wash"));
+      return pressable(chip, `Word ${i}: ${label}`, goTo({ part: String(i) }));
     }),
   );
 }

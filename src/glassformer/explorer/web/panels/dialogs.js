@@ -47,6 +47,7 @@ export function showWorking(working) {
 
 /** @param {string} script */
 export async function showScript(script) {
+  if (!script) return open("There is no script yet, because no numbers are in view");
   const about = `This script gives the numbers in view${site ? ", but for rounding" : ""}`;
   const title = await navigator.clipboard.writeText(script).then(
     () => `Copied. ${about}`,

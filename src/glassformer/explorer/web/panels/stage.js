@@ -53,8 +53,10 @@ export function drawStage(context) {
   );
 
   const isSamePage = last && indexIn(pages, last) === indexIn(pages, state);
-  if (!isSamePage) byId("stage").scrollTop = 0;
-  else if (state.part !== last?.part) byId("card")?.scrollIntoView({ block: "nearest" });
+  if (!isSamePage) {
+    byId("stage").scrollTop = 0;
+    for (const figure of byId("stage").querySelectorAll("figure")) figure.scrollLeft = 0;
+  } else if (state.part !== last?.part) byId("card")?.scrollIntoView({ block: "nearest" });
   else if (state.page === "map" && state.added.length > (last?.added.length ?? 0)) playPass();
   last = state;
   document.title = `${title} · Glassformer`;
