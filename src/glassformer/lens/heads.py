@@ -127,7 +127,7 @@ def attention(
 
     An encoder-decoder model also has the kinds "encoder", and "cross" from the target to the source.
     """
-    kinds = list(PATTERNS) if model.config.kind == "encoder-decoder" else ["decoder"]
+    kinds = [known for known, name in PATTERNS.items() if name.replace("*", "0") in model.taps]
     taps = runner_of(model).taps(PATTERNS[checks.choice("kind", kind, kinds)])
     layer = checks.index("layer", layer, len(taps))
     tap = taps[layer].name
