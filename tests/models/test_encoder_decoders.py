@@ -129,9 +129,7 @@ def test_no_shortcut_is_taken_when_attention_is_not_causal(folder, monkeypatch):
         replace(w, attn=replace(w.attn, rule=replace(w.attn.rule, causal=False)))
         for w in runner.weights.blocks
     )
-    runner = Runner(
-        runner.family, runner.config, runner.ops, replace(runner.weights, blocks=blocks)
-    )
+    runner = Runner(runner.config, runner.ops, replace(runner.weights, blocks=blocks))
     model = gf.Model("both ways", None, runner, reader_of(causal))
     plain = model.logits(SOURCE)
     assert not np.allclose(plain[0], causal.logits(SOURCE)[0])
