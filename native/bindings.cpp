@@ -42,6 +42,7 @@ class Cpu {
     if (name == "f32") return kernels_.f32;
     if (name == "f16") return kernels_.f16;
     if (name == "bf16") return kernels_.bf16;
+    if (name == "int16") return kernels_.int16;
     require(name == "int8", "there is no such format");
     return kernels_.int8;
   }

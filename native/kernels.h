@@ -135,7 +135,7 @@ enum class Activation { gelu, gelu_tanh, relu, silu };
 // nor the number of threads can change a bit of it.
 struct Kernels {
   const char* name;
-  Format f32, f16, bf16, int8;
+  Format f32, f16, bf16, int16, int8;
 
   // Copies the spans' keys and values, each [row][head * head_width], into their caches.
   void (*append_cache)(Pool&, Input keys, Input values, const Span* spans, size_t span_count);

@@ -15,7 +15,7 @@
 namespace glassformer {
 namespace {
 
-constexpr size_t kPatchInputs = 64;  // packed at once; in the 8-bit formats, they share a scale
+constexpr size_t kPatchInputs = 64;  // packed at once; in the integer formats, they share a scale
 using Patch = Vec[kPatchInputs];     // [input][output]
 
 // What goes with a group of rounded inputs.
@@ -66,11 +66,50 @@ inline float peak_of(const Vec (&values)[N]) {
 // The nearest integers, in the low 16 bits of each lane.
 inline Ints rounded(Vec x) { return Ints(x + kRounder); }
 
+using GroupOfInputs = Vec[kPatchInputs / kLanes];
+
+// Inputs in 16 bits, which costs no accuracy to speak of. An element of input is a pair of them.
+inline InputGroup round_to_pairs(const GroupOfInputs& x, float* pairs) {
+  const float peak = peak_of(x);
+  for (const Vec& value : x) {
+    store(pairs, __builtin_convertvector(rounded(value * (32767 / peak)), Shorts));
+    pairs += kLanes / 2;
+  }
+  return {peak / 32767, 0};
+}
+
+// Weights in 16 bits, times a scale for each group of inputs. One pair's products can fill 32 bits,
+// so the pairs are summed as floats. backends/quantized.py writes this layout too.
+struct Int16 {
+  using Sums = Vec;
+  static constexpr Layout kLayout{.cell_bytes = 4, .cell_inputs = 2, .scale_inputs = kPatchInputs};
+  static constexpr size_t kGroupLines = kLayout.group_lines();
+
+  static void write(Patch& weights, size_t, std::byte* cells, float* scales) {
+    const Vec peaks = peaks_of(weights), factors = 32767.f / peaks;
+    store(scales, peaks / 32767.f);
+    const auto bits = [&](size_t i) { return Words(rounded(weights[i] * factors)); };
+    for (size_t line = 0; line < kGroupLines; ++line) {
+      store(cells + line * kLineBytes, (bits(2 * line) & 0xffff) | bits(2 * line + 1) << 16);
+    }
+  }
+  static InputGroup round_inputs(GroupOfInputs& x, float* pairs) {
+    return round_to_pairs(x, pairs);
+  }
+  static Vec start(const InputGroup*) { return Vec{}; }
+  static Vec add(Vec sums, const float* x, const std::byte* cells) {
+    const Ints products = add_pairs(Ints{}, load<int32_t>(x), load_wide_pairs(cells));
+    return sums + __builtin_convertvector(products, Vec);
+  }
+  static Vec finish(Vec total, Vec sums, const float* scales, const InputGroup* x) {
+    return fma(sums, load(scales) * x->scale, total);
+  }
+};
+
 // Weights from -127 to 127, times a scale for each group of inputs. Sums within a group are exact.
 template <size_t CellInputs>
 struct Scaled {
   using Sums = Ints;
-  using Inputs = Vec[kPatchInputs / kLanes];
   static constexpr Layout kLayout{
       .cell_bytes = CellInputs, .cell_inputs = CellInputs, .scale_inputs = kPatchInputs};
   static constexpr size_t kGroupLines = kLayout.group_lines();
@@ -97,8 +136,7 @@ struct Scaled {
 
 #if !defined(GLASSFORMER_BYTE_DOT)
 
-// 8-bit weights for processors with no dot product of bytes. The inputs are rounded to 16 bits,
-// which costs no accuracy to speak of, and an element of input is a pair of them.
+// 8-bit weights for processors with no dot product of bytes.
 struct Int8 : Scaled<2> {
   static constexpr char kName[] = "int8-pairs";
 
@@ -107,13 +145,8 @@ struct Int8 : Scaled<2> {
       store(cells + line * kLineBytes, __builtin_convertvector(pairs, Halves));
     });
   }
-  static InputGroup round_inputs(Inputs& x, float* pairs) {
-    const float peak = peak_of(x);
-    for (const Vec& value : x) {
-      store(pairs, __builtin_convertvector(rounded(value * (32767 / peak)), Shorts));
-      pairs += kLanes / 2;
-    }
-    return {peak / 32767, 0};
+  static InputGroup round_inputs(GroupOfInputs& x, float* pairs) {
+    return round_to_pairs(x, pairs);
   }
   static Ints start(const InputGroup*) { return Ints{}; }
   static Ints add(Ints sums, const float* x, const std::byte* cells) {
@@ -161,7 +194,7 @@ struct Int8 : Scaled<4> {
       store(cells + line * kLineBytes, kUnsignedWeights ? quads ^ 0x80808080 : quads);
     });
   }
-  static InputGroup round_inputs(Inputs& x, float* quads) {
+  static InputGroup round_inputs(GroupOfInputs& x, float* quads) {
     for (Vec& value : x) value = hadamard_of_lanes(value * (1.f / kPatchInputs));
     hadamard(x);
     const float peak = peak_of(x);

@@ -139,6 +139,16 @@ inline Ints add_pairs(Ints sums, int32_t x, Ints pairs) {
 
 #endif
 
+// Pairs that are stored in 16 bits, in the order that add_pairs takes them.
+inline Ints load_wide_pairs(const void* at) {
+#if defined(GLASSFORMER_NEON)
+  const int16x4x2_t members = vld2_s16(static_cast<const int16_t*>(at));
+  return vreinterpretq_s32_s16(vcombine_s16(members.val[0], members.val[1]));
+#else
+  return load<Ints>(at);
+#endif
+}
+
 // A bfloat16 is the upper half of a float32. Only weights that are exact in it are stored so.
 inline void store_bfloat(void* at, Vec x) {
   store(at, __builtin_convertvector(Words(x) >> 16, Halves));

@@ -21,6 +21,7 @@ extern const Kernels kernels{
     .f32 = format<Float32>("f32"),
     .f16 = format<Float16>("f16"),
     .bf16 = format<BFloat16>("bf16"),
+    .int16 = format<Int16>("int16"),
     .int8 = format<Int8>(Int8::kName),
     .append_cache = append_cache,
     .attend = attend,

@@ -215,8 +215,11 @@ int main() {
   for (const Kernels& kernels : runnable_kernels()) {
     std::printf("checking %s\n", kernels.name);
     // Bounds on the error over sqrt(inputs). With 8-bit inputs its standard deviation is 0.003.
-    const std::pair<const Format&, double> formats[] = {
-        {kernels.f32, 4e-6}, {kernels.f16, 5e-4}, {kernels.bf16, 8e-3}, {kernels.int8, 1.7e-2}};
+    const std::pair<const Format&, double> formats[] = {{kernels.f32, 4e-6},
+                                                        {kernels.f16, 5e-4},
+                                                        {kernels.bf16, 8e-3},
+                                                        {kernels.int16, 7e-5},
+                                                        {kernels.int8, 1.7e-2}};
     for (const auto& [format, step] : formats) {
       for (const size_t rows : {1, 2, 3, 4, 5, 6, 7, 16}) {
         for (const size_t inputs : {1, 63, 64, 257}) {

@@ -27,7 +27,7 @@ struct Matrix {
   std::byte* weights;
 
   const Format& format() const {
-    const Format* formats[] = {&kernels.f32, &kernels.f16, &kernels.bf16, &kernels.int8};
+    const Format* formats[] = {&kernels.f32, &kernels.f16, &kernels.bf16, &kernels.int16};
     return *formats[kind];
   }
   Packed packed() const { return {format().layout, inputs, outputs, weights}; }

@@ -5,6 +5,7 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 
 from glassformer.display.text import percent, visible
 
+from ..conftest import python
 from ..serving import settle, wait_until_live
 
 FAMILIES = ["gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct"]
@@ -47,6 +48,15 @@ def linked(page):
 
 def number(text):
     return float(text.replace("−", "-").removesuffix("%"))
+
+
+def copied_script_output(page):
+    press(page, "Copy as Python")
+    page.wait_for_selector("dialog[open]")
+    result = python("-c", page.evaluate("navigator.clipboard.readText()"))
+    assert result.returncode == 0, result.stderr
+    press(page, "Close")
+    return result.stdout
 
 
 def layout_problems(page):

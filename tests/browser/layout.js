@@ -31,7 +31,7 @@
   const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
   for (let node; (node = walker.nextNode()); ) {
     const element = node.parentElement;
-    if (!node.nodeValue.trim() || element.closest("svg, select") || !element.checkVisibility()) continue;
+    if (!node.nodeValue.trim() || element.closest("svg, select, .unseen") || !element.checkVisibility()) continue;
     const range = new Range();
     range.selectNodeContents(node);
     for (const rect of range.getClientRects()) {
@@ -76,7 +76,7 @@
   });
 
   const [stage, picture] = ["#stage", ".screen svg"].map((name) => document.querySelector(name));
-  if (picture && !fitsDown(picture.getBoundingClientRect(), stage.getBoundingClientRect())) {
+  if (picture && !stage.querySelector(".tall") && !fitsDown(picture.getBoundingClientRect(), stage.getBoundingClientRect())) {
     problems.push("The main picture is not whole without scrolling.");
   }
   return [...new Set(problems)];

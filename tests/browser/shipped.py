@@ -6,9 +6,8 @@ import re
 import numpy as np
 import pytest
 
-from glassformer.backends import open_backend
-from glassformer.engine.portable import open_portable
-from glassformer.explorer.site.worker import SAMPLES
+from glassformer.engine.portable import Portable
+from glassformer.explorer.site.worker import LOW_BYTES, SAMPLES
 from glassformer.lens.circuits.baselines import keep_samples
 
 
@@ -19,11 +18,14 @@ def manifest_of(site):
 
 def open_shipped(site, name, folder):
     """On the portable kernels, which are the ones that a browser gets."""
-    for file, parts in manifest_of(site)["models"][name].items():
+    manifest = manifest_of(site)
+    for file, parts in (manifest["models"][name] | manifest["lowBytes"][name]).items():
         (folder / file).write_bytes(b"".join((site / part["url"]).read_bytes() for part in parts))
+    portable = Portable(folder)
+    portable.add_low_bytes(folder / LOW_BYTES)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLASSFORMER_ISA", "baseline")
-        model = open_portable(folder, open_backend("native", "int8"))
+        model = portable.open()
     if (folder / SAMPLES).exists():
         with np.load(folder / SAMPLES) as arrays:
             keep_samples(model, dict(arrays))

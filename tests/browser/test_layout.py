@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from glassformer.display.text import percent
 from glassformer.tour import STOPS
 
-from .driving import FAMILIES, TWIN, keys, layout_problems, press, title, visit
+from ..serving import settle
+from .driving import FAMILIES, PROMPT, TWIN, keys, layout_problems, press, title, visit
 
 pytestmark = pytest.mark.browser
 
@@ -107,13 +109,34 @@ def test_axe_finds_nothing_serious(page, url, theme):
     assert not found, "\n".join(map(str, found))
 
 
-@pytest.mark.parametrize("place", [{"page": "map"}, {"stop": 11}, {"page": "compare"}])
-def test_a_phone_shows_the_candidates_and_readable_figures(page, url, place):
-    page.set_viewport_size({"width": 390, "height": 844})
-    visit(page, url, **place)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert page.locator("button.candidate").first.bounding_box()["y"] < 700
-    heights = page.eval_on_selector_all(
-        "#stage figure svg text", "all => all.map(text => text.getBoundingClientRect().height)"
-    )
-    assert min(filter(None, heights), default=99) >= 9
+def test_a_screen_reader_is_told_what_changes(page, host):
+    visit(page, host.url, page="map")
+    keys(page, "PageDown")
+    assert page.text_content("#news") == "Stop 1: Tokens."
+    page.click("[title='Continue with ␣Mary']")
+    settle(page)
+    top = host.load("gpt2").next(f"{PROMPT} Mary").top(1)[0]
+    assert page.text_content("#news").startswith("Added “Mary”. Likeliest next: ")
+    assert percent(top.prob) in page.text_content("#news")
+    page.fill("#top_k", "1")
+    settle(page)
+    assert "drawn 100.00% of the time" in page.text_content("#news")
+
+
+def test_pictures_have_names_and_tables_have_rows(page, host):
+    def rows(table):
+        cells = "[role=rowheader], [role=cell], [role=columnheader]"
+        return [row.locator(cells).count() for row in table.get_by_role("row").all()]
+
+    visit(page, host.url, stop=13)
+    name = "Head 4.11: ␣to gives ␣bag (12) the most, about 100%"
+    assert page.get_by_role("button", name=name).count() == 1
+    visit(page, host.url, stop=14)
+    name = "After block 11, ␣to (13) predicts ␣Mary: 56."
+    assert page.get_by_role("cell").get_by_role("button", name=name).count() == 1
+    for stop in (7, 11, 14, 15):
+        page.locator("#path .stops").select_option(str(stop), force=True)
+        settle(page)
+        header, *body = rows(page.locator("#stage").get_by_role("table").first)
+        assert set(body) == {header}
+    assert len(rows(page.get_by_role("table", name="The likeliest tokens"))) == 12

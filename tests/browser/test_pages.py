@@ -8,13 +8,13 @@ import pytest
 import glassformer as gf
 from glassformer.display.text import percent, visible
 
-from ..conftest import python
 from ..serving import running, settle
 from .driving import (
     FAMILIES,
     PROMPT,
     TWIN,
     assert_candidates,
+    copied_script_output,
     layout_problems,
     linked,
     number,
@@ -25,15 +25,6 @@ from .driving import (
 )
 
 pytestmark = pytest.mark.browser
-
-
-def copied_script_output(page):
-    press(page, "Copy as Python")
-    page.wait_for_selector("dialog[open]")
-    result = python("-c", page.evaluate("navigator.clipboard.readText()"))
-    assert result.returncode == 0, result.stderr
-    press(page, "Close")
-    return result.stdout
 
 
 def test_it_opens_on_the_map_and_old_links_on_their_stop(page, url):
@@ -166,7 +157,7 @@ def test_why(page, host, harvests):
     assert bars == [percent(why.probability), percent(neuron.probability)]
     assert len(texts(page, "#stage svg title")) == len(pills)
     assert f"now {bars[1]}" in texts(page, "#stage svg text")
-    if not host.is_site:  # the script runs on weights that are not rounded
+    if not host.is_site:  # on a site, a last digit may differ
         printed = copied_script_output(page)
         assert f"{' '.join(bars)} ' them'" in printed
         assert repr(why) in printed
@@ -178,7 +169,6 @@ def test_a_part_of_a_route_is_switched_off_and_stays_off(page, url, gpt2):
     prompt = "Michael Jordan plays the sport of"
     head = gf.lens.why(gpt2, prompt, because=1).because.heads[0]
     visit(page, url, page="why", prompt=prompt, because=1)
-    assert page.get_by_label(f"Switch off {head.label}").is_visible()
     press(page, "Switch it off")
     page.locator("#undo").click(force=True)
     settle(page)

@@ -9,6 +9,7 @@ import time
 import numpy as np
 import pytest
 
+from glassformer.display.text import percent
 from glassformer.explorer.site import runtime
 
 from ..conftest import command, load, log_softmax
@@ -24,6 +25,13 @@ AWKWARD = [
     " a  b   c\t\td\r\n\n e\u00a0f\u2003\u3000g\u0085 h\ufeff i\u200b\x1c\x00 ",
     "It's 12345.678; THEY'RE <|endoftext|> \uff12\uff13",
 ]
+PROMPTS = [
+    *("Canadians are friendly and", "The capital of Australia is", "It was a dark and stormy"),
+    *("Ladies and", "import numpy as", "The cat sat on the", "Two plus two equals", "Dear Sir or"),
+    *("The Second World War ended in", "He picked up the phone and", "Roses are red, violets are"),
+    *("The author of Hamlet is William", "I'm sorry, but", "Monday, Tuesday,", "El perro come"),
+    *("The patient was given a", "According to the", "Never gonna give you", "Q: Why?\nA:", PROMPT),
+]
 
 
 def in_worker(page, code, **names):
@@ -36,9 +44,15 @@ def in_worker(page, code, **names):
 def test_what_is_written(site):
     sizes = {path: path.stat().st_size for path in site.rglob("*") if path.is_file()}
     assert max(sizes.values()) <= 24e6
-    others = [files for name, files in manifest_of(site)["models"].items() if name != "gpt2"]
-    spare = {site / part["url"] for files in others for parts in files.values() for part in parts}
-    assert sum(size for path, size in sizes.items() if path not in spare) <= 170e6
+    manifest = manifest_of(site)
+
+    def parts(*sets):
+        return {site / part["url"] for files in sets for own in files.values() for part in own}
+
+    first = parts(manifest["runtime"], manifest["models"]["gpt2"])
+    small = {path for path in sizes if path.parent.name != "parts"}
+    assert sum(sizes[path] for path in first | small) <= 170e6
+    assert sum(sizes[path] for path in first | small | parts(manifest["lowBytes"]["gpt2"])) <= 300e6
     licences = {path.stem: path.read_text("utf-8") for path in (site / "licences").iterdir()}
     assert {"glassformer", "numpy", "pydantic", "pyodide", "xxhash"} <= set(licences)
     assert all(len(text) > 200 for text in licences.values())
@@ -54,9 +68,63 @@ def test_ids_and_logits_are_the_librarys(page, hosted, name):
     code = "json.dumps(models[name].logits(text)[-3:].tolist())"
     logits = np.float32(in_worker(page, code, name=name, text=PROMPT))
     assert logits == pytest.approx(hosted.load(name).logits(PROMPT)[-3:], abs=2e-3)
-    if name == "gpt2":
-        exact = log_softmax(load(name).logits(PROMPT)[-3:])
-        assert (np.exp(exact) * (exact - log_softmax(logits))).sum(-1).mean() < 0.001
+    exact = log_softmax(load(name).logits(PROMPT)[-3:])
+    assert np.exp(log_softmax(logits)) == pytest.approx(np.exp(exact), abs=1e-3)
+
+
+def test_the_candidates_are_pythons(page, hosted, gpt2):
+    visit(page, hosted.url, prompt="The keys to the cabinet", stop=11, layer=4, head=11)
+    assert texts(page, "#stage [role=row]:has-text('␣to') [role=cell]")[2] == "1.3"
+    worst = 0
+    for prompt in PROMPTS:
+        page.fill("#prompt", prompt)
+        settle(page)
+        code = "json.dumps(models['gpt2'].next(text).probs[ids].tolist())"
+        top = gpt2.next(prompt).top(10)
+        found = in_worker(page, code, text=prompt, ids=[c.id for c in top])
+        assert texts(page, "button.candidate .prob") == list(map(percent, sorted(found)[::-1]))
+        worst = max(worst, *(100 * abs(p - c.prob) for p, c in zip(found, top, strict=True)))
+    print(f"At most {worst:.4f} points from float32")
+    assert worst < 0.02
+
+
+def test_numbers_are_marked_until_the_low_bytes_come(page, site, hosted):
+    page.add_init_script("Object.defineProperty(navigator.connection, 'saveData', {value: true})")
+    low = [part["url"] for part in manifest_of(site)["lowBytes"]["gpt2"]["low_bytes.npz"]]
+    marks = page.locator(".if-approximate:visible")
+    with static_host(site) as host:
+        page.goto(host.url)
+        page.wait_for_selector("#status[data-state=offer]")
+        keys(page, "PageDown")
+        assert_candidates(page, load("gpt2").next("Canadians are friendly and"))  # prepared
+        assert marks.count() == 0
+        page.fill("#prompt", PROMPT)
+        settle(page)
+        rough = texts(page, "button.candidate .prob")
+        assert marks.count() == 2
+        assert not any(path.endswith(tuple(low)) for path in host.asked)
+
+        page.get_by_role("button", name="Make them exact: 124 MB").click()
+        wait_until_live(page)
+        settle(page)
+        assert_candidates(page, hosted.load("gpt2").next(PROMPT))
+        assert (marks.count(), texts(page, "button.candidate .prob") == rough) == (0, False)
+        page.reload()  # what is kept costs no data
+        wait_until_live(page)
+
+
+def test_a_site_in_8_bits_replaces_an_earlier_one_and_nothing_else(page, site, tmp_path):
+    folder = shutil.copytree(site, tmp_path / "site")
+    (folder / "CNAME").write_text("mine")
+    refused = command("site", "-o", folder, "-m", "google-t5/t5-small")
+    assert (refused.returncode, manifest_of(folder)) == (1, manifest_of(site))
+    assert command("site", "-o", folder, "--precision", "int8", timeout=600).returncode == 0
+    assert (folder / "CNAME").read_text() == "mine"
+    assert sum(path.stat().st_size for path in folder.rglob("*")) <= 170e6
+    with static_host(folder) as host:
+        visit(page, host.url)
+        assert "rounded to 8 bits" in page.inner_text("#status")
+        assert page.locator(".if-approximate:visible").count() == 2
 
 
 def test_a_download_outlasts_damage_and_then_works_offline(page, site, hosted):
@@ -76,15 +144,17 @@ def test_a_download_outlasts_damage_and_then_works_offline(page, site, hosted):
         page.wait_for_function("navigator.serviceWorker.ready")
         page.reload()
         wait_until_live(page)
-        assert "8 bits" in page.inner_text("#status")
-        assert len({path for path in host.asked[before:] if "/parts/" in path}) < 10
+        again = {path for path in host.asked[before:] if "/parts/" in path} & set(
+            host.asked[:before]
+        )
+        assert len(again) < 10
         assert not any("Secret" in path for path in host.asked)
     visit(page, host.url)
     assert_candidates(page, hosted.load("gpt2").next(PROMPT))
     page.click("#copy")
     page.wait_for_selector("dialog[open]")
     script = page.evaluate("navigator.clipboard.readText()")
-    assert ("rounded to 8 bits" in script, "precision=" in script) == (True, False)
+    assert ("gf.load('gpt2'" in script, "precision=" in script) == (True, False)
     page.problems[:] = [text for text in page.problems if "integrity" not in text]
 
 
@@ -162,7 +232,7 @@ def test_firefox(site, hosted, tmp_path):
     (folder / "report.js").write_text("""
         setInterval(() => {
           const shown = document.querySelector("button.candidate .prob")?.textContent;
-          if (shown) fetch("shown/" + shown.replace("%", ""));
+          if (shown && !document.body.matches(".approximate")) fetch("shown/" + shown.replace("%", ""));
         }, 500);""")
     with (folder / "index.html").open("a") as page:
         page.write('<script src="report.js"></script>')

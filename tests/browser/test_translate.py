@@ -1,5 +1,8 @@
 """The Translate page shows the library's numbers."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 
@@ -7,7 +10,17 @@ import glassformer as gf
 from glassformer.display.text import percent
 
 from ..serving import running, settle
-from .driving import TRANSLATOR, layout_problems, linked, press, texts, title, visit
+from .driving import (
+    TRANSLATOR,
+    copied_script_output,
+    layout_problems,
+    linked,
+    number,
+    press,
+    texts,
+    title,
+    visit,
+)
 
 pytestmark = pytest.mark.browser
 
@@ -43,8 +56,37 @@ def test_translate(page, host):
     assert set(map(percent, np.exp(scores.logprobs))) <= set(texts(page, "#stage svg text"))
 
 
-def test_the_form_and_the_words_do_what_they_show(page, url):
-    visit(page, url, page="translate", target="Ich schlafe.")
+@pytest.mark.parametrize("shown", [None, "cross.4.2", "encoder.1.3"])
+def test_the_script_prints_what_is_in_view(page, host, shown):
+    state = {"target": "Ich schlafe.", "off": "cross.5.0"} | ({"shown": shown} if shown else {})
+    visit(page, host.url, page="translate", **state)
+    text, *tokens, pattern = copied_script_output(page).splitlines()
+    assert [text] == texts(page, "#translation strong")
+    in_view = [t for t in texts(page, "figure:has-text('of your translation') text") if "%" in t]
+    printed = [number(line.split()[0]) for line in tokens]
+    assert [number(t.lstrip("<")) for t in in_view] == pytest.approx(printed, abs=0.03)
+
+    tints = page.locator("figure:has-text('square, and the') [fill-opacity]").evaluate_all(
+        "cells => cells.map(cell => cell.getAttribute('fill-opacity') ** 2)"
+    )
+    pattern = np.array(json.loads(pattern))
+    first = 0 if shown == "encoder.1.3" else pattern.shape[1] ** 2
+    assert tints[first : first + pattern.size] == pytest.approx(pattern.ravel(), abs=0.008)
+
+
+def test_a_long_sentence_keeps_its_labels(page, host):
+    source = (
+        "The old government of the country decided yesterday that all children who live in the "
+        "northern cities should get free meals at school every day."
+    )
+    visit(page, host.url, page="translate", source=source)
+    assert set(re.findall(r"\w+", source)) <= set(texts(page, "figure.tall text"))
+    assert "␣cities" in texts(page, "figure:has-text('square, and the') text")
+    assert layout_problems(page) == []
+
+
+def test_the_form_and_the_words_do_what_they_show(page, host):
+    visit(page, host.url, page="translate", target="Ich schlafe.")
     page.get_by_label("English").fill("I see the cat.")
     press(page, "Run")
     assert page.get_by_label("Your own translation").input_value() == ""

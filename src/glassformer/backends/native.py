@@ -97,7 +97,8 @@ class NativeOps(Ops):
         if matrix is None:
             values = w.weight.read().T if isinstance(w, Linear) else w.weight.read()
             is_exact = self.precision == "f32" or isinstance(w.weight, InMemory)
-            kind = self.cpu.format(w.weight.saved_as if is_exact else "f16")
+            rounded = "f16" if self.precision == "int8" else self.precision
+            kind = self.cpu.format(w.weight.saved_as if is_exact else rounded)
             matrix = pack_floats(self.cpu, values, _kernels.Matrix(kind, *values.shape))
             self._transposed[w.weight] = matrix
         return self.cpu.linear(g, matrix, None)

@@ -11,7 +11,6 @@ from ..core.weights import (
     Leaf,
     Linear,
     Loaded,
-    QuantizedTensor,
     Source,
     Unembedding,
 )
@@ -127,8 +126,6 @@ def pack_floats(cpu: _kernels.Cpu, values: Floats, matrix: _kernels.Matrix) -> _
 
 
 def _column_statistics(weight: LazyTensor, starts: range) -> tuple[Floats, Floats]:
-    if isinstance(weight, QuantizedTensor) and weight.statistics is not None:
-        return weight.statistics[0], weight.statistics[1]
     total, squares = np.zeros((2, weight.shape[1]))
     for start in starts:
         rows = weight.read(start, start + starts.step)

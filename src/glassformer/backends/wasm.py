@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..core.weights import Floats
 from ..support.inverse_cdf import inverse_cdf
 
-_FORMATS = ("f32", "f16", "bf16", "int8")  # in the order of exports.cpp
+_FORMATS = ("f32", "f16", "bf16", "int16")  # in the order of exports.cpp
 
 Activation = IntEnum("Activation", ["gelu", "gelu_tanh", "relu", "silu"], start=0)
 CacheSpans = Sequence[tuple["KeyValues", int, int]]
@@ -39,20 +40,24 @@ class Format:
 
 
 class Arena:
-    """There are no huge pages to gain, so each matrix has its own memory."""
+    """The memory of one matrix that is packed already."""
 
-    def __init__(self, size: int) -> None:
-        pass
+    def __init__(self, packed: NDArray[np.uint8]) -> None:
+        self.packed = packed
+
+    @staticmethod
+    def over(packed: NDArray[np.uint8]) -> "Arena":
+        return Arena(packed)
 
 
 class Matrix:
-    def __init__(self, format: Format, inputs: int, outputs: int, arena: object = None) -> None:
+    def __init__(
+        self, format: Format, inputs: int, outputs: int, arena: Arena | None = None
+    ) -> None:
         self.format, self.inputs, self.outputs = format, inputs, outputs
-        self._data = np.zeros(format.bytes_for(inputs, outputs), np.uint8)
+        size = format.bytes_for(inputs, outputs)
+        self._data = arena.packed.reshape(size) if arena else np.zeros(size, np.uint8)
         self._as_parameter_ = _words(format.kind, inputs, outputs, self._data.ctypes.data)
-
-    def precede(self, following: "Matrix") -> None:
-        """WebAssembly cannot prefetch."""
 
     def select(self, outputs: Sequence[int]) -> "Matrix":
         chosen = Matrix(self.format, self.inputs, len(outputs))

@@ -7,7 +7,13 @@ from .terminal import note, write
 
 
 @click.command("site")
-@click.option("--output", "-o", required=True, metavar="FOLDER", help="A new folder to write.")
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    metavar="FOLDER",
+    help="A new folder, or an earlier site to update.",
+)
 @click.option(
     "--model",
     "-m",
@@ -18,11 +24,19 @@ from .terminal import note, write
     metavar="NAME",
     help="A hub name or a folder. Repeatable. google-t5/t5-small adds the Translate page.",
 )
-def command(output: str, models: tuple[str, ...]) -> None:
+@click.option(
+    "--precision",
+    type=click.Choice(["int16", "int8"]),
+    default="int16",
+    show_default=True,
+    help="int16 gives Python's numbers. int8 nearly halves the download, and is approximate.",
+)
+def command(output: str, models: tuple[str, ...], precision: str) -> None:
     """Write the explorer as static files, which run in a browser with nothing installed."""
     from ..explorer.site.build import write_site
 
-    write_site((load(model=name) for name in dict.fromkeys(models)), output, note)
+    loaded = (load(model=name) for name in dict.fromkeys(models))
+    write_site(loaded, output, note, has_low_bytes=precision == "int16")
     files = [path for path in Path(output).expanduser().rglob("*") if path.is_file()]
     size = sum(path.stat().st_size for path in files)
     write(f"Wrote {output}: {size / 1e6:.0f} MB. Put it on any web host.\n")

@@ -42,11 +42,15 @@ def flops_per_token(tree: object) -> int:
     return 2 * sum(inputs * outputs for inputs, outputs in matrix_shapes(tree))
 
 
-def load_leaves(load: Callable[[Leaf], Loaded], tree: Tree) -> Tree:
-    """The same tree, with each leaf's `loaded` filled in."""
+def map_leaves(change: Callable[[Leaf], Leaf], tree: Tree) -> Tree:
     if isinstance(tree, Leaf):
-        return replace(tree, loaded=load(tree))
+        return cast("Tree", change(tree))
     if not any(leaves(tree)):
         return tree
-    done = {name: load_leaves(load, branch) for name, branch in branches(tree).items()}
+    done = {name: map_leaves(change, branch) for name, branch in branches(tree).items()}
     return cast("Tree", tuple(done.values()) if isinstance(tree, tuple) else type(tree)(**done))
+
+
+def load_leaves(load: Callable[[Leaf], Loaded], tree: Tree) -> Tree:
+    """The same tree, with each leaf's `loaded` filled in."""
+    return map_leaves(lambda leaf: replace(leaf, loaded=load(leaf)), tree)

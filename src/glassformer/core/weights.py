@@ -68,28 +68,6 @@ class InMemory:
 
 
 @dataclass(frozen=True, eq=False)
-class QuantizedTensor:
-    """A matrix in 8 bits, rounded as the int8 kernels round, so that they lose no more of it."""
-
-    shape: tuple[int, ...]
-    values: NDArray[np.int8]  # [output, group of inputs, input]
-    scales: Floats  # [output, group of inputs, 1]
-    is_transposed: bool = False  # whether `shape` is [inputs, outputs]
-    statistics: Floats | None = None  # the mean and deviation that were taken out of each input
-    saved_as: str = "f32"
-
-    def read(self, start: int = 0, stop: int | None = None) -> Floats:
-        outputs = slice(None) if self.is_transposed else slice(start, stop)
-        widened = self.values[outputs].astype(np.float32)
-        widened *= self.scales[outputs]
-        rows = widened.reshape(len(widened), -1)[:, : self.shape[0 if self.is_transposed else 1]]
-        if self.statistics is not None:
-            rows *= self.statistics[1]
-            rows += self.statistics[0]
-        return rows.T[start:stop] if self.is_transposed else rows
-
-
-@dataclass(frozen=True, eq=False)
 class TorchTensor:
     """A tensor that is in memory already. If it is a parameter, gradients reach it."""
 

@@ -1,96 +1,113 @@
-"""A model as it travels to a browser: its matrices in 8 bits, in a folder that NumPy alone can read."""
+"""A model as it travels to a browser, in files that NumPy alone can read.
+
+The folder has the high byte of each weight in a matrix, which is enough to run the model roughly.
+One more file has the low bytes, which give float32's probabilities to about 0.01 points.
+"""
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from ..core.ops import Ops
-from ..core.trees import leaves
-from ..core.weights import Floats, FusedTensor, InMemory, LazyTensor, Leaf, Linear, QuantizedTensor
+from ..backends.quantized import QuantizedOps, QuantizedTensor, quantized
+from ..core.trees import leaves, map_leaves, stored_tensors
+from ..core.weights import InMemory, LazyTensor, Leaf, Linear
 from ..models.family import Weights
 from ..tokenizers.tokenizer import Tokenizer
 from .loading import read_family, read_prompt_reader
 from .model import Model
 from .running.runner import Runner
-from .weight_edits import Checkpoint, copy_model_files
+from .weight_edits import copy_model_files
 
 _WEIGHTS, _ABOUT = "weights.npz", "about.json"
-_GROUP = 64  # inputs that share a scale, as in the kernels
 
 
-def write_portable(model: Model, folder: Path) -> None:
+def write_portable(model: Model, folder: Path, low_bytes: Path) -> None:
     checkpoint = model._checkpoint
     assert checkpoint is not None
     copy_model_files(checkpoint.folder, folder)
-    about = {"name": model.name, "revision": model.revision, "bos": model._reader.bos}
-    (folder / _ABOUT).write_text(json.dumps(about), "ascii")
-    names = {stored: name for name, stored in checkpoint.tensors.items()}
-    arrays: dict[str, Any] = {}
-    weights = checkpoint.weights()
-    for leaf in leaves(weights):
-        for tensor in (*_tensors(leaf.weight), *_tensors(leaf.bias)):
-            if tensor in names:  # and not seen before, as a tied table is
-                name, fields = names.pop(tensor), _fields(tensor, leaf, weights)
-                arrays |= {f"{name}/{field}": value for field, value in fields.items()}
-    np.savez(folder / _WEIGHTS, **arrays)
-
-
-def open_portable(
-    folder: Path,
-    ops: Ops,
-    tokenizer: Tokenizer | None = None,
-    free: Callable[[str], object] = lambda _: None,
-) -> Model:
-    """`free` is told the name of the weights' file once that is read, before they are packed."""
-    found = defaultdict[str, dict[str, Any]](dict)
-    with np.load(folder / _WEIGHTS) as arrays:
-        for key, value in arrays.items():
-            name, _, field = key.rpartition("/")
-            found[name][field] = tuple(value.tolist()) if field == "shape" else value
-    free(_WEIGHTS)
-    tensors: dict[str, LazyTensor] = {
-        name: QuantizedTensor(**fields) if "scales" in fields else InMemory(**fields)
-        for name, fields in found.items()
+    about = {
+        "name": model.name,
+        "revision": model.revision,
+        "bos": model._reader.bos,
+        "tensors": list(checkpoint.tensors),
     }
-    about = json.loads((folder / _ABOUT).read_bytes())
-    _, config = read_family(folder)
-    checkpoint = Checkpoint(folder, config, tensors)
-    runner = Runner(config, ops, ops.prepare(checkpoint.weights()))
-    reader = replace(read_prompt_reader(folder, config, tokenizer), bos=about["bos"])
-    return Model(about["name"], about["revision"], runner, reader, checkpoint)
+    (folder / _ABOUT).write_text(json.dumps(about), "ascii")
+    weights = checkpoint.weights()
+    matrices = {leaf.weight for leaf in leaves(weights) if isinstance(leaf, Linear)}
+    first: dict[str, Any] = {}
+    second: dict[str, Any] = {}
+    for name, tensor in _numbered(weights).items():
+        values = tensor.read()
+        if tensor in matrices:
+            values = values.T
+        elif tensor in (weights.embed.weight, weights.unembed.weight):
+            mean, deviation = values.mean(0, np.float64), values.std(0, np.float64).clip(1e-6)
+            first[f"{name}/statistics"] = statistics = np.array([mean, deviation], np.float32)
+            values = (values - statistics[0]) / statistics[1]  # as for `PackedUnembedding`
+        else:
+            first[f"{name}/values"] = values
+            continue
+        first[f"{name}/high"], second[name], first[f"{name}/scales"] = quantized(values)
+    np.savez(folder / _WEIGHTS, **first)
+    np.savez(low_bytes, **second)
 
 
-def is_portable(model: Model) -> bool:
-    tensors = model._checkpoint.tensors.values() if model._checkpoint else ()
-    return any(isinstance(tensor, QuantizedTensor) for tensor in tensors)
+class Portable:
+    def __init__(self, folder: Path, tokenizer: Tokenizer | None = None) -> None:
+        self._about = about = json.loads((folder / _ABOUT).read_bytes())
+        family, self._config = read_family(folder)
+        self._reader = replace(
+            read_prompt_reader(folder, self._config, tokenizer), bos=about["bos"]
+        )
+        outline = family.read_weights(self._config, _Names(about["tensors"]))
+        with np.load(folder / _WEIGHTS) as arrays:
+            fields = defaultdict[str, list[str]](list)
+            for name, _, field in (key.partition("/") for key in arrays):
+                fields[name].append(field)
+            found = {
+                tensor: _tensor(tensor.shape, {f: arrays[f"{name}/{f}"] for f in fields[name]})
+                for name, tensor in _numbered(outline).items()
+            }
+
+        def filled(leaf: Leaf) -> Leaf:
+            return replace(leaf, weight=found[leaf.weight], bias=leaf.bias and found[leaf.bias])
+
+        self._weights = map_leaves(filled, outline)
+
+    def add_low_bytes(self, file: Path) -> None:
+        """In place. Models that were opened before must be dropped, with all that they have cached."""
+        tensors = _numbered(self._weights)
+        with np.load(file) as arrays:
+            for name, low in arrays.items():
+                cast("QuantizedTensor", tensors[name]).add_low_bytes(low)
+
+    def open(self) -> Model:
+        ops = QuantizedOps()
+        runner = Runner(self._config, ops, ops.prepare(self._weights))
+        return Model(self._about["name"], self._about["revision"], runner, self._reader, None)
 
 
-def _tensors(stored: LazyTensor | None) -> Iterator[LazyTensor]:
-    if stored:
-        yield from stored.parts if isinstance(stored, FusedTensor) else [stored]
+@dataclass(frozen=True)
+class _Named:
+    """Holds a tensor's place in a family's tree."""
+
+    name: str
+    shape: tuple[int, ...]
 
 
-def _fields(tensor: LazyTensor, leaf: Leaf, weights: Weights) -> dict[str, Any]:
-    """A `QuantizedTensor`'s, for a layer's matrix or a table of tokens, and else an `InMemory`'s."""
-    values = tensor.read()
-    if tensor in (weights.embed.weight, weights.unembed.weight):
-        mean, deviation = values.mean(0, np.float64), values.std(0, np.float64).clip(1e-6)
-        statistics = np.array([mean, deviation], np.float32)
-        standardized = (values - statistics[0]) / statistics[1]
-        return {"shape": values.shape, "statistics": statistics, **_rounded(standardized)}
-    if isinstance(leaf, Linear) and values.ndim == 2:
-        is_transposed = tensor is leaf.weight
-        rounded = _rounded(values.T if is_transposed else values)
-        return {"shape": values.shape, "is_transposed": is_transposed, **rounded}
-    return {"values": values}
+class _Names(frozenset[str]):
+    def get(self, name: str, *shape: int) -> LazyTensor:
+        return cast("LazyTensor", _Named(name, shape))
 
 
-def _rounded(rows: Floats) -> dict[str, Any]:
-    groups = np.pad(rows, [(0, 0), (0, -rows.shape[1] % _GROUP)]).reshape(len(rows), -1, _GROUP)
-    scales = np.abs(groups).max(-1, keepdims=True).clip(1e-15) / 127
-    return {"values": np.rint(groups / scales).astype(np.int8, order="C"), "scales": scales}
+def _numbered(weights: Weights) -> dict[str, LazyTensor]:
+    """A tied table counts once."""
+    return {str(n): tensor for n, tensor in enumerate(dict.fromkeys(stored_tensors(weights)))}
+
+
+def _tensor(shape: tuple[int, ...], fields: dict[str, Any]) -> LazyTensor:
+    return InMemory(**fields) if "values" in fields else QuantizedTensor.of(shape, **fields)

@@ -39,7 +39,8 @@ def compare(lessons: LessonCache, view: View) -> Stop:
             f"First: {first}",
             f"Second: {second}",
         )
-    lesson, other = (lessons.lesson(x, lessons.edits(view, x)) for x in (ids, other_ids))
+    edits = lessons.edits(view, ids)  # the same for both, as in the sweep
+    lesson, other = (lessons.lesson(x, edits) for x in (ids, other_ids))
     key = ("compare", tuple(other_ids), view.over)
     data = lesson.cached(key, lambda: _sweep(lesson, other, view.over))
     if not data:

@@ -17,7 +17,6 @@ from .compare import compare
 from .models import OpenModel
 from .scheduler import Priority
 from .script import script
-from .translate import SENTENCE
 from .view import View
 from .why import why
 
@@ -53,7 +52,7 @@ def answer(loaded: OpenModel, view: View) -> dict[str, Any]:
         page = replace(page, sentences=[*page.sentences, _EDITED.format(focus.layer)])
     texts = view.prompt + (view.other or "" if view.page == "compare" else "")
     if view.page == "translate":
-        python = loaded.translate.script(view, page.data.get("source", SENTENCE))
+        python = loaded.translate.script(view, page.data)
     else:
         python = script(lesson, focus, view, page, candidates, loaded.choice.is_given)
     return shown | {

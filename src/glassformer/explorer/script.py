@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from ..core.edits import Add, Edit
 from ..engine.model import Model, reader_of
-from ..engine.portable import is_portable
 from ..tour import STOPS, Focus, Lesson, Stop
 from .compare import SWEEPS
 from .view import View
@@ -110,12 +109,7 @@ def _loading(model: Model) -> str:
     settings = [repr(model.name)]
     if model.revision:
         settings.append(f"revision={model.revision!r}")
-    if is_portable(model):
-        caveat = (
-            "# The page's weights are rounded to 8 bits, so its numbers differ a little from these."
-        )
-        return f"{caveat}\nmodel = gf.load({', '.join(settings)})"
-    if model.precision != "f32":
+    if model.precision not in ("f32", "int16"):  # a site's int16 stands for f32
         settings.append(f"precision={model.precision!r}")
     return f"model = gf.load({', '.join(settings)})"
 
@@ -185,8 +179,11 @@ def _stop(lesson: Lesson, focus: Focus, name: str) -> str:
 def _compare(lesson: Lesson, view: View, page: Stop) -> str:
     return (
         f"other = {_ids(lesson, view.other or '', view.added)}\n"
-        f"answers = [({page.data['answer_id']}, {page.data['rival_id']})]\n"
-        f"sweep = gf.lens.patch(model, [ids], [other], answers, {SWEEPS[view.over]!r}, "
+        f"answer, rival = {page.data['answer_id']}, {page.data['rival_id']}\n"
+        "for prompt in (ids, other):\n"
+        "    logits = model.logits(prompt, edits=edits)[-1]\n"
+        '    print(f"logit difference: {logits[answer] - logits[rival]:.2f}")\n'
+        f"sweep = gf.lens.patch(model, [ids], [other], [(answer, rival)], {SWEEPS[view.over]!r}, "
         "normalize=True, edits=edits)\n"
         "print(sweep)"
     )

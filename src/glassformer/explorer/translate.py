@@ -1,6 +1,6 @@
 """The Translate page: an encoder-decoder's three kinds of attention, and its beams."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
@@ -30,6 +30,27 @@ _OFFER = (
     f"This page runs {DEFAULT_MODEL}, a real encoder-decoder. It is not on this machine yet: the "
     "download is 245 MB, and is kept for next time."
 )
+
+_SCRIPT = """\
+import numpy as np
+import glassformer as gf
+
+model = gf.load({name!r})
+edits = [{edits}]
+(result,) = gf.translate(model, {source!r}, to={to!r}, max_tokens={most}, edits=edits)
+print(result.text)
+
+source = {read}  # the task's prefix and the sentence
+target = {written}  # {whose}
+scores = model.score(gf.Seq2Seq(source, target), edits=edits)
+for token, logprob in zip(target, scores.logprobs):
+    print(f"{{np.exp(logprob):.2%}}", repr(model.tokenizer.token_text(token)))
+
+taps = [f"{tap}" for block in {blocks}]
+trace = model.trace(gf.Seq2Seq(source, target[:-1]), taps, edits=edits)
+pattern = np.mean([trace[tap][{heads}] for tap in taps], axis=(0, 1))  # [query, key]
+print(pattern.round(2).tolist())
+"""
 
 
 class _Searched(NamedTuple):
@@ -68,12 +89,22 @@ class TranslatePage:
         lost = reader.tokenizer.lost_text(view.target or "")
         return Stop([f"{lead} {lost}" if lost else lead], _FORMULA, form | data)
 
-    def script(self, view: View, source: str) -> str:
-        edits = ", ".join(f"gf.{edit!r}" for edit in _edits(tuple(view.off)))
-        return (
-            f"import glassformer as gf\n\nmodel = gf.load({self._name!r})\n"
-            f"(result,) = gf.translate(model, {source!r}, to={view.to!r}, edits=[{edits}])\n"
-            "print(result.text)\nprint(result.alignment())\n"
+    def script(self, view: View, data: Mapping[str, Any]) -> str:
+        if "ids" not in data:
+            return ""
+        kind, layer, head = (view.shown or "cross.0.0").split(".")
+        blocks = [int(layer)] if view.shown else list(range(*np.add(data["averaged"], (0, 1))))
+        return _SCRIPT.format(
+            name=self._name,
+            edits=", ".join(f"gf.{edit!r}" for edit in _edits(tuple(view.off))),
+            source=data["source"],
+            to=view.to,
+            most=MOST_TOKENS,
+            whose="your own translation" if view.target else "the model's translation",
+            tap=PATTERNS[kind].replace("*", "{block}"),
+            heads=f"[{head}]" if view.shown else ":",
+            blocks=blocks,
+            **data["ids"],
         )
 
     def _search(self, source: str, to: str, off: tuple[str, ...]) -> _Searched:
@@ -114,6 +145,7 @@ class TranslatePage:
             return [visible(tokenizer.token_text(token)) for token in ids]
 
         return {
+            "ids": {"read": translator.source_ids(tokens), "written": written},
             "text": best.text,
             "is_cut": best.finish_cause != "end_of_text",
             "unedited": self._searched(source, view.to, ()).translation.text,

@@ -124,6 +124,24 @@ def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 @contextmanager
+def updated_folder(path: str | os.PathLike[str], earlier: Iterable[Path]) -> Iterator[Path]:
+    """A folder to fill, whose files replace the `earlier` ones in `path` only if the block ends well.
+
+    Other files there are left alone. Those at the top, which lead to the rest, are replaced last.
+    """
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    with _draft_of(target, path) as draft:
+        draft.mkdir()
+        yield draft
+        names = {file.relative_to(draft) for file in draft.rglob("*") if file.is_file()}
+        for name in sorted(names, key=lambda name: -len(name.parts)):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).replace(target / name)
+        for name in set(earlier) - names:
+            (target / name).unlink(missing_ok=True)
+
+
+@contextmanager
 def _draft_of(target: Path, name: object, parents: bool = False) -> Iterator[Path]:
     """A free path in a hidden folder beside the target.
 

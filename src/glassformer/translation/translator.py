@@ -126,8 +126,11 @@ class Translator:
         gaps[-1] = gaps[-1].rstrip()
         return SplitText(text, sentences, gaps)
 
+    def source_ids(self, source: SourceTokens) -> list[int]:
+        return [*self._prefix, *source.ids]
+
     def prompt(self, source: SourceTokens, target: Sequence[int] = ()) -> EncodedPrompt:
-        return self._reader.read(Seq2Seq([*self._prefix, *source.ids], target))
+        return self._reader.read(Seq2Seq(self.source_ids(source), target))
 
     def search(self, source: SourceTokens) -> Search:
         rules = self._rules

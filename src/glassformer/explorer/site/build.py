@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
@@ -12,11 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from ...backends import open_backend
 from ...core.capabilities import require_support, supports
 from ...engine.model import Model, reader_of
-from ...engine.portable import open_portable, write_portable
-from ...io.writing import new_folder
+from ...engine.portable import write_portable
+from ...io.writing import new_folder, updated_folder
 from ...lens.circuits.baselines import measured_samples
 from ...support.errors import InputError
 from ...tokenizers.browser import for_browser
@@ -27,11 +27,11 @@ from ..export import embeddable_json
 from ..models import ModelList, ModelSource
 from ..routes import route
 from . import runtime
-from .worker import FACTS, SAMPLES
+from .worker import FACTS, LOW_BYTES, SAMPLES
 
 PROMPT = "Canadians are friendly and"  # as in state.js
 PART_BYTES = 4_000_000  # the step of the progress bar, and the most that an interruption loses
-MOST_MODEL_BYTES = 600_000_000  # a browser holds a model twice, in a memory of at most 4 GB
+MOST_MODEL_BYTES = 600_000_000  # in 8 bits. Why needs four times that, and a tab has 4 GB
 
 _HEAD = """\
 <meta name="referrer" content="no-referrer">
@@ -41,60 +41,81 @@ _HEAD = """\
 
 
 def write_site(
-    models: Iterable[Model], path: str | os.PathLike[str], report: Callable[[str], object]
+    models: Iterable[Model],
+    path: str | os.PathLike[str],
+    report: Callable[[str], object],
+    has_low_bytes: bool = True,
 ) -> None:
     """A link with no model opens the first. An encoder-decoder among them is for Translate."""
     runtime.check_tools()
-    with new_folder(path) as site, tempfile.TemporaryDirectory() as work:
-        folders, translator = {}, None
-        for number, model in enumerate(models):
-            report(f"Rounding {model.name} to 8 bits.")
-            if supports(model.config, "translate"):
-                if translator or not getattr(reader_of(model), "directions", None):
-                    raise InputError(
-                        f"Translate takes one model that translates, not {model.name}."
-                    )
-                translator = model.name
-            else:
-                require_support(model.config, "site")
-            folders[model.name] = Path(work, str(number))
-            _write_model(model, folders[model.name])
-        choices = [name for name in folders if name != translator]
-        if not choices:
-            raise InputError("A site needs a decoder-only model too, such as --model gpt2.")
-
+    earlier = _earlier_site(Path(path).expanduser())
+    output = updated_folder(path, earlier) if earlier else new_folder(path)
+    with output as site, tempfile.TemporaryDirectory() as work:
         shutil.copytree(WEB, site, dirs_exist_ok=True, copy_function=shutil.copyfile)
         for name in ("licences", "parts", "prepared"):
             (site / name).mkdir()
-        _prepare_tour(folders[choices[0]], choices, site / "prepared")
+        files, low_bytes, choices, first, translator = {}, {}, [], None, None
+        for number, model in enumerate(models):
+            report(f"Packing {model.name}.")
+            if not supports(model.config, "translate"):
+                require_support(model.config, "site")
+                choices.append(model.name)
+                first = first or model
+            elif translator or not getattr(reader_of(model), "directions", None):
+                raise InputError(f"Translate takes one model that translates, not {model.name}.")
+            else:
+                translator = model.name
+            folder, second = Path(work, str(number)), Path(work, LOW_BYTES)
+            _write_model(model, folder, second)
+            files[model.name] = _in_parts(folder.iterdir(), site)
+            if has_low_bytes:
+                low_bytes[model.name] = _in_parts([second], site)
+        if not first:
+            raise InputError("A site needs a decoder-only model too, such as --model gpt2.")
+
+        _prepare_tour(first, choices, site / "prepared")
         report("Fetching Pyodide, and compiling the kernels.")
         manifest = {
             "runtime": _in_parts(runtime.gather(Path(work), site / "licences"), site),
-            "models": {name: _in_parts(own.iterdir(), site) for name, own in folders.items()},
+            "models": files,
+            "lowBytes": low_bytes,
             "choices": choices,
             "translator": translator,
         }
         _write_page(site, manifest)
 
 
-def _write_model(model: Model, folder: Path) -> None:
+def _earlier_site(site: Path) -> list[Path]:
+    """The files that an earlier build wrote there, by its own lists."""
+    try:
+        (manifest,) = re.findall(
+            'id="site">(.*)</script>', (site / "index.html").read_text("utf-8")
+        )
+        (small,) = re.findall(r"FILES = (\[.*\])", (site / "offline.js").read_text("utf-8"))
+        listed = {*json.loads(small), *re.findall(r"parts/\w+\.bin", manifest)}
+    except (OSError, ValueError):
+        return []
+    found = (file.relative_to(site) for file in site.rglob("*"))
+    return [name for name in found if name.as_posix() in listed]
+
+
+def _write_model(model: Model, folder: Path, low_bytes: Path) -> None:
     if not isinstance(model.tokenizer, HuggingFaceTokenizer):
         raise InputError(f"{model.name} has no tokenizer.json, which a browser needs.")
     folder.mkdir()
-    write_portable(model, folder)
+    write_portable(model, folder, low_bytes)
     if (size := sum(file.stat().st_size for file in folder.iterdir())) > MOST_MODEL_BYTES:
         raise InputError(
             f"{model.name} is {size / 1e6:,.0f} MB in 8 bits, and a site's models may be up to "
             f"{MOST_MODEL_BYTES / 1e6:.0f} MB each."
         )
     if supports(model.config, "why"):
-        np.savez(folder / SAMPLES, **measured_samples(open_portable(folder, open_backend())))
+        np.savez(folder / SAMPLES, **measured_samples(model))
     (folder / FACTS).write_text(embeddable_json(for_browser(model.tokenizer)), "ascii")
 
 
-def _prepare_tour(folder: Path, names: list[str], prepared: Path) -> None:
-    """The answers that a visitor gets while the model is on its way, from the same rounded weights."""
-    model = open_portable(folder, open_backend())
+def _prepare_tour(model: Model, names: list[str], prepared: Path) -> None:
+    """The answers that a visitor gets while the model is on its way."""
     models = ModelList([ModelSource(name, name, None, lambda: model) for name in names])
     requests = {
         "model": ("model", {}),

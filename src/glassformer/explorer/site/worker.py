@@ -1,7 +1,7 @@
 """The explorer inside a browser's worker. web/site/worker.js hands it files and requests."""
 
+import gc
 import json
-import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from ...backends import open_backend
 from ...engine.model import Model
-from ...engine.portable import open_portable
+from ...engine.portable import Portable
+from ...engine.running.runner import BETWEEN_BLOCKS
 from ...lens.circuits.baselines import keep_samples
+from ...support.errors import InputError
 from ...tokenizers.browser import BrowserTokenizer, Splitter
 from ...tour import Stop
 from ..models import ModelList, ModelSource
 from ..routes import route
 from ..translate import TranslatePage
 
-FACTS, SAMPLES = "browser_tokenizer.json", "samples.npz"
+FACTS, SAMPLES, LOW_BYTES = "browser_tokenizer.json", "samples.npz", "low_bytes.npz"
 
 _ABSENT = Stop(["This site was built without a model that translates."], "", {})
 
@@ -27,21 +28,13 @@ _ABSENT = Stop(["This site was built without a model that translates."], "", {})
 class Worker:
     def __init__(self, choices: list[str], translator: str | None) -> None:
         self.models: dict[str, Model] = {}
-        translate = TranslatePage(
-            translator or "",
-            partial(self.models.__getitem__, translator or ""),
-            lambda _: None if translator else _ABSENT,
-        )
-        sources = [ModelSource(n, n, None, partial(self.models.__getitem__, n)) for n in choices]
-        self._listed = ModelList(sources, translate=translate)
+        self._choices, self._translator = choices, translator
+        self._arrived: dict[str, tuple[Portable, dict[str, Any]]] = {}
 
     def add(
-        self,
-        path: str,
-        splitter_for: Callable[[str], Callable[[str], Any]],
-        free: Callable[[str], object],
+        self, name: str, path: str, splitter_for: Callable[[str], Callable[[str], Any]]
     ) -> None:
-        """Opens a downloaded folder, and frees it. A splitter gives a text's ids, as JSON."""
+        """Opens a downloaded folder. A splitter gives a text's ids, as JSON."""
 
         def splitter(pipeline: str) -> Splitter:
             split = splitter_for(pipeline)
@@ -49,13 +42,33 @@ class Worker:
 
         folder = Path(path)
         tokenizer = BrowserTokenizer(json.loads((folder / FACTS).read_bytes()), splitter)
-        model = open_portable(folder, open_backend("native", "int8", threads=1), tokenizer, free)
-        if (folder / SAMPLES).exists():
-            with np.load(folder / SAMPLES) as arrays:
-                keep_samples(model, dict(arrays))
-        self.models[model.name] = model
-        shutil.rmtree(folder)
+        samples = dict(np.load(folder / SAMPLES)) if (folder / SAMPLES).exists() else {}
+        self._arrived[name] = Portable(folder, tokenizer), samples
+        self._open(name)
 
-    def answer(self, name: str, body: str) -> str:
+    def refine(self, name: str, path: str) -> None:
+        self._arrived[name][0].add_low_bytes(Path(path, LOW_BYTES))
+        self._open(name)
+        gc.collect()  # what was computed from the rough weights may be hundreds of megabytes
+
+    def answer(self, name: str, body: str, is_wanted: Callable[[], bool]) -> str:
+        def between_blocks() -> None:
+            if not is_wanted():
+                raise InputError("The page has moved on.")
+
+        BETWEEN_BLOCKS.set(between_blocks)
         status, content = route(self._listed, name, body)[1]()
         return f'{{"status":{status},"answer":{content.decode()}}}'
+
+    def _open(self, name: str) -> None:
+        """Forgets every pass so far."""
+        portable, samples = self._arrived[name]
+        self.models[name] = portable.open()
+        if samples:
+            keep_samples(self.models[name], dict(samples))
+        translator, opened = self._translator or "", self.models.__getitem__
+        translate = TranslatePage(
+            translator, partial(opened, translator), lambda _: None if translator else _ABSENT
+        )
+        sources = [ModelSource(n, n, None, partial(opened, n)) for n in self._choices]
+        self._listed = ModelList(sources, translate=translate)

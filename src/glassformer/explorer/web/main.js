@@ -3,7 +3,8 @@
 import { button, byId, html, show, whileNotPressing } from "./dom.js";
 import { twinOf } from "./examples.js";
 import { numberOf } from "./order.js";
-import { connectAppearance } from "./panels/appearance.js";
+import { announce } from "./panels/announcements.js";
+import { connectAppearance, NARROW } from "./panels/appearance.js";
 import { drawCandidates } from "./panels/candidates.js";
 import { drawChanges } from "./panels/changes.js";
 import { connectControls, drawControls } from "./panels/controls.js";
@@ -25,6 +26,7 @@ const PANELS = [drawModels, drawTokens, drawMinimap, drawPath, drawStage, drawCa
 
 let state = DEFAULTS;
 let asking = false;
+let visit = new AbortController(); // of a page. Leaving it ends what it still waits for
 let clicks = 0; // on numbers. Only the last opens its arithmetic
 /** @type {string | undefined} */
 let lastGesture;
@@ -48,6 +50,10 @@ function followLink() {
 
 /** @type {(next: State, isNewEntry: boolean) => void} */
 function enter(next, isNewEntry) {
+  if (next.page !== state.page) {
+    visit.abort();
+    visit = new AbortController();
+  }
   state = next.page === "compare" ? { ...next, other: next.other ?? twinOf(next.prompt) } : next;
   writeState(state, isNewEntry);
   drawControls(state);
@@ -79,7 +85,7 @@ async function refresh() {
       if (outline) enter({ ...state, model: outline.choice ?? "" }, false);
       continue;
     }
-    const reply = await attempt(() => fetchView(state), isWanted);
+    const reply = await attempt(() => fetchView(state, visit.signal), isWanted);
     await whileNotPressing();
     if (reply && isWanted()) draw(reply);
   }
@@ -114,6 +120,8 @@ function draw(reply) {
   };
   byId("error").hidden = true;
   document.body.dataset.page = state.page;
+  document.body.classList.toggle("approximate", Boolean(reply.is_approximate));
+  announce(shown);
   for (const panel of PANELS) panel(shown);
   drawChanges(shown, chosenOn(shown));
   drawTransport(shown);
@@ -152,5 +160,8 @@ connectAppearance();
 connectControls(app);
 connectKeys(app);
 connectTransport(app);
+const redraw = () => enter({ ...state }, false);
+addEventListener("glassformer-exact", redraw);
+NARROW.addEventListener("change", redraw);
 addEventListener("popstate", followLink);
 followLink();

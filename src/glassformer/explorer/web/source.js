@@ -22,19 +22,21 @@ export const handout = embedded ? JSON.parse(embedded) : null;
 /** @type {{request: string, reply: Reply} | undefined} */
 let latest;
 
-/** @type {(route: string, body: object) => Promise<import("./site/host.js").Answer>} */
-async function askServer(route, body) {
+/** @type {(route: string, body: object, signal?: AbortSignal) => Promise<import("./site/host.js").Answer>} */
+async function askServer(route, body, signal) {
   const headers = { "Content-Type": "application/json" };
-  const options = { method: "POST", headers, body: JSON.stringify(body) };
+  const options = { method: "POST", headers, body: JSON.stringify(body), signal };
   const response = await fetch(`api/${route}`, options).catch(() => {
     throw new Unavailable("The explorer does not answer. This page goes on when it is back.");
   });
   return { status: response.status, answer: await response.json().catch(() => ({})) };
 }
 
-/** @type {(route: string, body: object) => Promise<any>} */
-async function ask(route, body) {
-  const { status, answer } = await (site ? askSite(site, route, body) : askServer(route, body));
+/** @type {(route: string, body: object, signal?: AbortSignal) => Promise<any>} */
+async function ask(route, body, signal) {
+  const { status, answer } = await (site
+    ? askSite(site, route, body, signal)
+    : askServer(route, body, signal));
   if (status === 503) throw new Unavailable(`${answer.error} This one will try again.`);
   if (status !== 200) throw new Error(answer.error ?? `The server failed (${status}).`);
   return answer;
@@ -47,15 +49,17 @@ const viewOf = (state) => ({ ...state, part: undefined });
 /** @type {(name: string | null) => Promise<Outline>} */
 export const fetchOutline = (name) => ask("model", { name });
 
-/** @type {(state: State) => Promise<Reply>} */
-export async function fetchView(state) {
+/** @type {(state: State, signal: AbortSignal) => Promise<Reply>} */
+export async function fetchView(state, signal) {
   if (handout) {
     const stop = state.page === "map" ? handout.map : handout.stops[state.stop - 1];
     if (!stop) throw new Error(`There is no stop ${state.stop}.`);
     return { ...handout.scene, model: handout.model, stop, python: "" };
   }
   const request = JSON.stringify(viewOf(state));
-  if (latest?.request !== request) latest = { request, reply: await ask("view", viewOf(state)) };
+  if (latest?.request !== request || latest.reply.is_approximate) {
+    latest = { request, reply: await ask("view", viewOf(state), signal) };
+  }
   return latest.reply;
 }
 

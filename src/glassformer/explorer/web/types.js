@@ -65,7 +65,7 @@
  *
  * @typedef {{number: number | null, sentences: string[], formula: string, data: any}} Stop
  * @typedef {{tokens: string[], ids: number[], focus: Focus, prediction: Prediction}} Scene
- * @typedef {Scene & {model: Outline, stop: Stop, python: string, warning?: string | null}} Reply
+ * @typedef {Scene & {model: Outline, stop: Stop, python: string, warning?: string | null, is_approximate?: boolean}} Reply
  *
  * @typedef {"linear" | "norm" | "score" | "weight" | "mix" | "logit"} Sum
  *
@@ -77,6 +77,7 @@
  * @property {[string, number][]} steps
  * @property {number} actual
  * @property {boolean} agrees
+ * @property {boolean} [is_approximate] On a site, from weights in 8 bits.
  *
  * @typedef {object} Context What a panel or a view is drawn from.
  * @property {Outline} model

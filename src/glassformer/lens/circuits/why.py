@@ -14,7 +14,6 @@ from ...core.edits import Edit, Positions, edits_of_each, frozen
 from ...core.marks import EncodedPrompt
 from ...display.graph import Drawn, Graph
 from ...engine.model import Model, PassOptions, reader_of, runner_of
-from ...engine.portable import is_portable
 from ...engine.prompts.marked import Prompts, Substring
 from ...engine.prompts.reader import Prompt
 from ...engine.traces.recording import positions_in
@@ -134,7 +133,7 @@ def why(
             answer. With a sparse autoencoder, as many features as heads are added.
     """
     require_support(model.config, "why")
-    if model.precision == "int8" and not is_portable(model):
+    if model.precision == "int8":
         raise InputError(
             "why measures small effects, which int8's rounding changes. Load the model in f32 or f16."
         )

@@ -42,7 +42,7 @@ export function figure(frame, ...marks) {
   }
   return html(
     "figure",
-    { class: width > WIDTH && "wide" },
+    { class: width > WIDTH ? "wide" : width < WIDTH && "narrow" },
     html(
       "figcaption",
       {},

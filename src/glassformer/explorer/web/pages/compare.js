@@ -5,10 +5,11 @@ import { figure } from "../draw/figure.js";
 import { cell, inkOn, legend } from "../draw/heat.js";
 import { bar, box, pressable, text, token, WIDE } from "../draw/shapes.js";
 import { clip, fixed, roughPercent } from "../format.js";
-import { switchFor } from "../panels/changes.js";
+import { changeOf, switchFor } from "../panels/changes.js";
 
 /**
  * @import { Child } from "../dom.js"
+ * @import { Part } from "../panels/changes.js"
  * @import { Context, State } from "../types.js"
  * @typedef {object} Data
  * @property {"heads" | "positions"} over
@@ -30,12 +31,15 @@ export function compare(data, context) {
   return [[form(context), sweep(data, squares, chosen, context), card(data, chosen, context)]];
 }
 
-/** @type {(data: Data, state: State) => {kind: "head", layer: number, index: number} | undefined} */
+/** @type {(data: Data, state: State) => {part: Part, key: string} | undefined} */
 export function chosenHead(data, state) {
   if (data.over !== "heads") return undefined;
-  const { layer, row } = chosenAmong(squaresOf(data, []), state);
-  return { kind: "head", layer, index: row };
+  const square = chosenAmong(squaresOf(data, []), state);
+  return { part: headOf(square), key: square.key };
 }
+
+/** @type {(square: Square) => Part} */
+const headOf = ({ layer, row }) => ({ kind: "head", layer, index: row, position: null });
 
 /** @type {(squares: Square[], state: State) => Square} */
 const chosenAmong = (squares, { part }) => squares.find(({ key }) => key === part) ?? squares[0];
@@ -79,7 +83,7 @@ function form({ state, set }) {
 }
 
 /** @type {(data: Data, squares: Square[], chosen: Square, context: Context) => HTMLElement} */
-function sweep({ over, shares, answer, other_tokens }, squares, chosen, { reply, goTo }) {
+function sweep({ over, shares, answer, other_tokens }, squares, chosen, { state, reply, goTo }) {
   // Before the first token that differs, the two passes are the same.
   const differs = reply.tokens.findIndex((label, i) => label !== other_tokens[i]);
   const first = over === "heads" ? 0 : Math.max(0, differs);
@@ -105,12 +109,16 @@ function sweep({ over, shares, answer, other_tokens }, squares, chosen, { reply,
   /** @param {Square} square */
   function tile(square) {
     const [[x, y], strength] = [corner(square), square.share / peak];
-    const isWritten = width >= 44 && height >= 16 && Math.abs(square.share) >= 0.045;
+    const change = over === "heads" && changeOf(state, headOf(square));
+    const mark = change && (change.factor ? `×${change.factor}` : "off");
+    const isWritten = !mark && width >= 44 && height >= 16 && Math.abs(square.share) >= 0.045;
     const marks = svg(
       "g",
       {},
       box(x, y, width - 1, height - 1, "wash", 2),
       cell(x, y, width, height, strength),
+      mark && box(x, y, width - 1, height - 1, "inverse framed", 2),
+      mark && text(x + width / 2, y + height / 2, width >= 30 ? mark : "×", "tiny bold middle"),
       isWritten &&
         text(
           x + width / 2,
@@ -121,7 +129,7 @@ function sweep({ over, shares, answer, other_tokens }, squares, chosen, { reply,
     );
     return pressable(
       marks,
-      `${square.name}: ${fixed(100 * square.share, 1)}%`,
+      `${square.name}: ${mark ? `${mark}, ` : ""}${fixed(100 * square.share, 1)}%`,
       goTo({ part: square.key }),
       false,
     );
@@ -181,7 +189,8 @@ function sweep({ over, shares, answer, other_tokens }, squares, chosen, { reply,
 }
 
 /** @type {(data: Data, square: Square, context: Context) => HTMLElement} */
-function card({ over, gaps: [first, second] }, { layer, row, share, name }, context) {
+function card({ over, gaps: [first, second] }, square, context) {
+  const { layer, row, share, name } = square;
   const { visit } = context;
   const look =
     over === "heads"
@@ -200,7 +209,7 @@ function card({ over, gaps: [first, second] }, { layer, row, share, name }, cont
         {},
         `moves the logit difference from ${fixed(second)} to ${fixed(patched)}. The first prompt's is ${fixed(first)}.`,
       ),
-      over === "heads" && switchFor({ kind: "head", layer, index: row, position: null }, context),
+      over === "heads" && switchFor(headOf(square), square.key, context),
       button({ "data-key": "look", click: look }, "Look inside"),
     ),
   );

@@ -4,7 +4,6 @@ import { svg } from "../dom.js";
 import { box, curve, dot, line, pressable, text } from "../draw/shapes.js";
 import { across, along, shade } from "../draw/stripes.js";
 import { percent } from "../format.js";
-import { BOTTOM, TOP } from "./map-layout.js";
 
 /**
  * @import { Child } from "../dom.js"
@@ -41,7 +40,7 @@ export function crossings({ lanes }, { ys, thickness }, x, width, open) {
 
 /** @type {Drawing} */
 export function closedBlocks(data, layout, context) {
-  const [{ edges, ys, thickness }, { focus, state, goTo }] = [layout, context];
+  const [{ isTall, rim, bottom, edges, ys, thickness }, { focus, state, goTo }] = [layout, context];
   const layers = [...data.links.keys()].filter((layer) => layer !== focus.layer);
   /** @param {number} layer */
   const widthOf = (layer) => edges[layer + 1] - edges[layer];
@@ -49,18 +48,21 @@ export function closedBlocks(data, layout, context) {
     const [x, width] = [edges[layer], widthOf(layer)];
     const isChanged = state.changes.some((change) => change.layer === layer);
     const isNumbered = layer % Math.ceil(19 / width) === 0;
+    const number = isTall
+      ? text(x + width / 2, rim + 10, `block ${layer}`, "tiny quiet")
+      : text(x + width / 2, rim + 18, String(layer), "tiny quiet middle");
     const column = svg(
       "g",
       {},
       box(
         x + 1,
-        28,
+        rim + 4,
         width - 2,
-        BOTTOM - 24,
+        bottom - rim,
         isChanged ? "orange-wash" : "wash",
         Math.min(6, width / 3),
       ),
-      isNumbered && text(x + width / 2, 42, String(layer), "tiny quiet middle"),
+      isNumbered && number,
       crossings(data, layout, x, width, (position) => goTo({ layer, neuron: null, position })),
     );
     return pressable(column, `Open block ${layer}`, goTo({ layer, neuron: null }), false);
@@ -88,17 +90,28 @@ export function closedBlocks(data, layout, context) {
 
 /** @type {Drawing} */
 export function openBlock(data, layout, context) {
-  const [{ edges, steps, ys, thickness }, { focus, state, visit }] = [layout, context];
+  const { isTall, rim, top, bottom, edges, steps, ys, thickness } = layout;
+  const { focus, state, visit } = context;
   const [left, right] = edges.slice(focus.layer, focus.layer + 2);
   const columns = data.steps.map(({ name }, step) => {
     const [x, width] = [steps[step], steps[step + 1] - steps[step]];
     const [stop, fill, ink] = STEPS[name];
+    const [start, words] = [isTall ? rim + 3 : top - 24, name.replace("-", "- ").split(" ")];
     const which = name === "norm" && { norm: step ? 2 : 1 };
     const column = svg(
       "g",
       {},
-      box(x, TOP - 24, width, BOTTOM - TOP + 24, fill, 8),
-      text(x + width / 2, TOP - 12, name, `${name === "attention" ? "" : "tiny"} middle ${ink}`),
+      box(x, start, width, bottom - start, fill, 8),
+      isTall
+        ? words.map((word, i) =>
+            text(x + width / 2 + 14 * i - 7 * (words.length - 1), start + 3, word, `tiny ${ink}`),
+          )
+        : text(
+            x + width / 2,
+            top - 12,
+            name,
+            `${name === "attention" ? "" : "tiny"} middle ${ink}`,
+          ),
       crossings(data, layout, x, width, (position) => visit(stop, { ...which, position })),
     );
     return pressable(
@@ -122,13 +135,13 @@ export function openBlock(data, layout, context) {
   const isChanged = state.changes.some((change) => change.layer === focus.layer);
   const name = `inside block ${focus.layer}${isChanged ? ", which is edited" : ""}`;
   const title = text(
-    (left + right) / 2,
-    36,
+    isTall ? left + 13 : (left + right) / 2,
+    isTall ? bottom / 2 : rim + 12,
     name,
     `small bold middle ${isChanged ? "orange" : ""}`,
   );
   return [
-    box(left + 1, 24, right - left - 2, BOTTOM - 16, "inverse framed", 10),
+    box(left + 1, rim, right - left - 2, bottom + 8 - rim, "inverse framed", 10),
     pressable(title, `Block ${focus.layer}, as a whole`, visit("stack")),
     columns,
     shade(stripes, 0.85),

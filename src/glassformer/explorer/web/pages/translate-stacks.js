@@ -77,23 +77,27 @@ export function heads({ shape }, { state: { shown, off }, set, goTo }) {
 export function patterns(data, { state }) {
   const { source, target } = data.tokens;
   const sides = { encoder: [source, source], cross: [target, source], decoder: [target, target] };
-  const size = Math.min(18, (PANEL - 84) / Math.max(source.length, target.length));
-  const hasLabels = size >= 12;
+  // Side by side if the labels then fit, and else one below another.
+  const most = Math.max(source.length, target.length);
+  const isAbreast = 12 * most <= PANEL - 84;
+  const size = Math.min(isAbreast ? 18 : 15, (isAbreast ? PANEL - 84 : WIDE - 84) / most);
+  const panelHeight = 44 + size * most + 72;
   return figure(
     {
       title: "The encoder's square, and the decoder's triangle",
       width: WIDE,
-      height: 44 + size * Math.max(source.length, target.length) + (hasLabels ? 66 : 6),
+      height: panelHeight * (isAbreast ? 1 : KINDS.length),
       note:
         "Each row is a query, and in the decoder it writes the next row's token. The encoder sees both ways. The decoder sees " +
         "all of the source, but of the target only what it has written so far.",
     },
     KINDS.map(([kind, title], panel) => {
-      const [left, top, [queries, keys]] = [panel * PANEL + 78, 44, sides[kind]];
+      const [left, top] = isAbreast ? [panel * PANEL + 78, 44] : [78, 44 + panel * panelHeight];
+      const [queries, keys] = sides[kind];
       const bottom = top + queries.length * size;
       return [
-        text(left, 10, title, "bold"),
-        text(left, 29, whose(kind, data, state), "small quiet"),
+        text(left, top - 34, title, "bold"),
+        text(left, top - 15, whose(kind, data, state), "small quiet"),
         data.patterns[kind].map((row, i) =>
           row.slice(0, kind === "decoder" ? i + 1 : undefined).map((share, j) => {
             const [x, y] = [left + j * size, top + i * size];
@@ -103,12 +107,10 @@ export function patterns(data, { state }) {
             ];
           }),
         ),
-        hasLabels && [
-          queries.map((label, i) => token(left - 4, top + (i + 0.5) * size, label, "small end", 8)),
-          keys.map((label, j) =>
-            slantedToken(left + (j + 0.5) * size, bottom + 8, label, "small end"),
-          ),
-        ],
+        queries.map((label, i) => token(left - 4, top + (i + 0.5) * size, label, "small end", 8)),
+        keys.map((label, j) =>
+          slantedToken(left + (j + 0.5) * size, bottom + 8, label, "small end"),
+        ),
       ];
     }),
   );

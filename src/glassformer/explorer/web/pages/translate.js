@@ -1,11 +1,9 @@
 // An encoder-decoder at work: a sentence, its translation, and the attention between their words.
 
-import { button, html, svg } from "../dom.js";
-import { figure } from "../draw/figure.js";
-import { box, line, pressable, text, WIDE } from "../draw/shapes.js";
-import { clip, roughPercent } from "../format.js";
+import { button, html } from "../dom.js";
 import { beams, probabilities } from "./translate-search.js";
-import { heads, patterns, whose } from "./translate-stacks.js";
+import { heads, patterns } from "./translate-stacks.js";
+import { links } from "./translate-words.js";
 
 /**
  * @import { Child } from "../dom.js"
@@ -85,46 +83,5 @@ function outcome({ text: written, unedited, is_cut }, { state }) {
     html("strong", {}, written),
     is_cut && " (cut short)",
     isEdited && (written === unedited ? " That is no change." : ` With them: ${unedited}`),
-  );
-}
-
-/** @type {(data: Data, context: Context) => HTMLElement} */
-function links(data, { state, goTo }) {
-  const { source, target, shares } = data.words;
-  const chosen = Math.min(Number(state.part ?? 0) || 0, target.length - 1);
-  const slot = Math.min(110, WIDE / Math.max(source.length, target.length));
-  /** @type {(index: number, words: string[]) => number} */
-  const x = (index, words) => WIDE / 2 + (index + 0.5 - words.length / 2) * slot;
-  /** @type {(words: string[], i: number, y: number, style: string) => SVGElement[]} */
-  const word = (words, i, y, style) => [
-    box(x(i, words) - slot / 2 + 2, y - 14, slot - 4, 28, style, 6),
-    text(x(i, words), y, clip(words[i], Math.max(2, Math.floor(slot / 9.5))), "middle"),
-  ];
-  return figure(
-    {
-      title: `Cross-attention, a word at a time: ${whose("cross", data, state)}`,
-      width: WIDE,
-      height: 150,
-      note: "Shares leave out the task's prefix and the end token. Attention is not a true alignment.",
-      hint: "Click a word of the translation.",
-    },
-    shares.map((row, i) =>
-      row.map((share, j) => {
-        const [from, to] = [x(j, source), x(i, target)];
-        const path = `M${from} 48C${from} 86 ${to} 82 ${to} 118`;
-        const [style, opacity] = i === chosen ? ["orange", 1] : ["blue", 0.25];
-        return share > 0.04 && line(path, style, 0.5 + 8 * share, opacity);
-      }),
-    ),
-    source.map((_, j) => {
-      const share = shares[chosen]?.[j] ?? 0;
-      const label =
-        share > 0.04 && text(x(j, source), 9, roughPercent(share), "small orange middle");
-      return [word(source, j, 34, "wash"), label];
-    }),
-    target.map((label, i) => {
-      const chip = svg("g", {}, word(target, i, 132, i === chosen ? "orange-wash" : "wash"));
-      return pressable(chip, `Word ${i}: ${label}`, goTo({ part: String(i) }));
-    }),
   );
 }

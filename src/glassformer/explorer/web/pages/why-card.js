@@ -2,8 +2,9 @@
 
 import { button, html } from "../dom.js";
 import { clip, percent, signed } from "../format.js";
-import { switchFor } from "../panels/changes.js";
+import { changeOf, described, inForce, switchFor } from "../panels/changes.js";
 import { fetchMoreExamples } from "../source.js";
+import { keyOf } from "../state.js";
 
 /**
  * @import { Child } from "../dom.js"
@@ -11,20 +12,50 @@ import { fetchMoreExamples } from "../source.js";
  * @import { Data, Part, Passage } from "./why.js"
  */
 
+/** @type {(part: Part, data: Data) => import("../panels/changes.js").Part | undefined} */
+export const switchable = ({ kind, layer, index, position }, { because }) =>
+  kind === "feature" ? undefined : { kind, layer, index, position, baseline: because ?? "mean" };
+
+/** What the switch would do or, once it is thrown, what the bars show.
+ * @type {(data: Data, part: Part, context: Context) => Child} */
+function outcome(data, part, context) {
+  const [{ state, reply }, own] = [context, switchable(part, data)];
+  const answer = html("span", { class: "token" }, clip(data.answer, 20));
+  /** @type {(from: number, to: number) => string} */
+  const span = (from, to) => `from ${percent(from)} to ${percent(to)}.`;
+  const bar = reply.prediction.candidates.find(({ id }) => id === data.answer_id);
+  if (own && bar && changeOf(state, own)) {
+    return [
+      inForce(context),
+      " So ",
+      answer,
+      ` has gone ${span(bar.before ?? bar.prob, bar.prob)}`,
+    ];
+  }
+  const edit = own ? described({ ...own, factor: 0 }, reply.tokens) : "it ablated";
+  const isAlone = state.changes.some((change) => change.position !== null);
+  const condition = `With ${edit}${isAlone ? ", and the other parts here on" : ""}, `;
+  return [condition, answer, ` would go ${span(data.probability, part.probability)}`];
+}
+
 /** @type {(data: Data, part: Part, context: Context) => HTMLElement} */
-export function card({ answer, probability, because }, part, context) {
+export function card(data, part, context) {
   const { reply, visit } = context;
   const { kind, layer, index, position, reads, promotes, passages } = part;
   /** @type {(title: string, ...content: Child[]) => HTMLElement} */
   const column = (title, ...content) => html("section", {}, html("h4", {}, title), ...content);
-  /** @type {(rows: [string, number][], format: (value: number) => string) => HTMLElement[]} */
+  /** @type {(rows: [string, number][], format: (value: number) => string) => HTMLElement} */
   const list = (rows, format) =>
-    rows.map(([label, value]) =>
-      html(
-        "div",
-        { class: "pair" },
-        html("span", { class: "token" }, clip(label, 18)),
-        format(value),
+    html(
+      "table",
+      {},
+      rows.map(([label, value]) =>
+        html(
+          "tr",
+          {},
+          html("th", { scope: "row", class: "token" }, clip(label, 18)),
+          html("td", {}, format(value)),
+        ),
       ),
     );
   /** @param {Passage} passage */
@@ -46,10 +77,11 @@ export function card({ answer, probability, because }, part, context) {
   const indirect = part.acts_directly ? "It lowers the answer." : "It acts through later blocks.";
 
   const actions = [];
-  if (kind !== "feature") {
+  const own = switchable(part, data);
+  if (own) {
     const look = visit(kind === "head" ? "weights" : "mlp", { layer, position, [kind]: index });
     actions.push(
-      switchFor({ kind, layer, index, position, baseline: because ?? "mean" }, context),
+      switchFor(own, keyOf(own), context),
       button({ "data-key": "look", click: look }, "Look inside"),
     );
   }
@@ -65,15 +97,7 @@ export function card({ answer, probability, because }, part, context) {
         `${kind} ${layer}.${index} at `,
         html("span", { class: "token" }, clip(reply.tokens[position], 20)),
       ),
-      html(
-        "span",
-        {},
-        because === null
-          ? "With it at its average, "
-          : `With ${clip(reply.tokens[because], 14)} hidden from it, `,
-        html("span", { class: "token" }, clip(answer, 20)),
-        ` goes from ${percent(probability)} to ${percent(part.probability)}.`,
-      ),
+      html("span", {}, outcome(data, part, context)),
       actions,
     ),
     html(

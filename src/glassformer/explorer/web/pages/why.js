@@ -6,7 +6,7 @@ import { cell, legend } from "../draw/heat.js";
 import { arrow, box, curve, line, pressable, text, token, WIDE } from "../draw/shapes.js";
 import { clip, percent, shortName, signed } from "../format.js";
 import { keyOf } from "../state.js";
-import { card } from "./why-card.js";
+import { card, switchable } from "./why-card.js";
 
 /**
  * @import { Child } from "../dom.js"
@@ -50,9 +50,16 @@ export function why(data, context) {
   return [graph(data, chosen, context), chosen && card(data, chosen, context)];
 }
 
+/** @type {(data: Data, state: State) => {part: import("../panels/changes.js").Part, key: string} | undefined} */
+export function chosenToSwitch(data, state) {
+  const chosen = chosenPart(data, state);
+  const part = chosen && switchable(chosen, data);
+  return part && { part, key: keyOf(part) };
+}
+
 /** By default the strongest on the route.
  * @type {(data: Data, state: State) => Part | undefined} */
-export function chosenPart({ parts = [] }, state) {
+function chosenPart({ parts = [] }, state) {
   const [strongest] = parts.toSorted(
     (a, b) => Number(b.is_on_route) - Number(a.is_on_route) || b.effect - a.effect,
   );

@@ -4,6 +4,8 @@ import { byId } from "../dom.js";
 
 const STORED = "glassformer-theme";
 
+export const NARROW = matchMedia("(width < 700px)");
+
 export const isPresenting = () => document.body.classList.contains("presenting");
 export const isStill = () => matchMedia("(prefers-reduced-motion: reduce)").matches;
 

@@ -36,6 +36,7 @@ export function drawCandidates(context) {
       {
         class: is_cut ? "candidate cut" : "candidate",
         title: live ? `Continue with ${label}` : label,
+        "aria-label": live ? `Continue with ${label}` : label,
         "data-key": rank,
         disabled: !live || !hasRoom(context),
         click: () => append(context, id),
@@ -56,25 +57,54 @@ export function drawCandidates(context) {
         set({ page: "why", answer: id, because: null, part: null, added: state.added });
       },
     };
-    return html("div", { class: "row" }, pick, live && button(why, "why?"));
+    return row(pick, cells(candidate), live && button(why, "why?"));
   });
 
-  const header = [
-    html("span", {}, live ? "pick one" : ""),
-    isEdited && cell("", "before"),
-    cell("", isEdited ? "after" : "model"),
-    isFiltered && cell("", "drawn"),
-  ];
+  const names = [isEdited && "before", isEdited ? "after" : "model", isFiltered && "drawn"];
+  const header = [html("span", {}, live ? "pick one" : ""), names.map((n) => n && cell("", n))];
   const footer = [html("span", {}, `${whole(others)} more`), cells(rest)];
+  const spoken = ["token", ...names].map(
+    (name) => name && html("span", { role: "columnheader", class: "unseen" }, name),
+  );
   const cutOff = `${counted(kept, "token")} left to draw from. ${percent(cut)} of the probability is cut off.`;
   show(
     "candidates",
-    html("div", { class: "row" }, html("div", { class: "candidate quiet" }, header)),
-    rows,
-    html("div", { class: "row" }, html("div", { class: "candidate quiet rest" }, footer)),
+    html(
+      "div",
+      { class: "row", "aria-hidden": "true" },
+      html("div", { class: "candidate quiet" }, header),
+    ),
+    html(
+      "div",
+      { role: "table", "aria-label": "The likeliest tokens" },
+      html("div", { role: "row" }, spoken),
+      rows,
+      row(
+        html(
+          "div",
+          { class: "candidate quiet rest", role: "img", "aria-label": `${whole(others)} more` },
+          footer,
+        ),
+        cells(rest),
+      ),
+    ),
     cut > 0 && html("p", { class: "quiet" }, cutOff),
     state.prompt.endsWith(" ") &&
       !state.added.length &&
       html("p", { class: "quiet" }, "A final space misleads the model: words carry their own."),
+  );
+}
+
+/** A bar is one button, so its numbers are given again as cells, for a screen reader.
+ * @type {(bar: HTMLElement, numbers: (HTMLElement | false)[], why?: HTMLElement | false) => HTMLElement} */
+function row(bar, numbers, why) {
+  return html(
+    "div",
+    { class: "row", role: "row" },
+    html("div", { role: "rowheader" }, bar),
+    numbers.map(
+      (number) => number && html("span", { role: "cell", class: "unseen" }, number.textContent),
+    ),
+    why && html("div", { role: "cell" }, why),
   );
 }

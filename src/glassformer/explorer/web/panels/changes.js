@@ -1,6 +1,7 @@
 // Switch off or scale a head, a neuron or a block.
 
 import { button, html, show } from "../dom.js";
+import { clip } from "../format.js";
 import { handout } from "../source.js";
 import { keyOf } from "../state.js";
 
@@ -14,8 +15,36 @@ const nameOf = ({ kind, layer, index, position }) =>
   (kind === "block" ? `block ${layer}` : `${kind} ${layer}.${index}`) +
   (position === null ? "" : ` at ${position}`);
 
-/** @type {(state: State, part: Part) => boolean} */
-export const isChanged = (state, part) => state.changes.some((c) => keyOf(c) === keyOf(part));
+/**
+ * The one description of an edit, for wherever it is in force or on offer.
+ * @type {(change: Change, tokens: string[]) => string}
+ */
+export function described(change, tokens) {
+  const { position, baseline = null, factor } = change;
+  /** @param {number} at */
+  const token = (at) => `${clip(tokens[at] ?? "token", 14)} (${at})`;
+  const name = nameOf({ ...change, position: null });
+  const place = `at ${position === null ? "every token" : token(position)}`;
+  if (baseline === null || position === null) {
+    return `${name} ${factor ? `multiplied by ${factor}` : "set to zero"} ${place}`;
+  }
+  if (factor) {
+    const from = baseline === "mean" ? "its average" : `its value without ${token(baseline)}`;
+    return `${name} ${place} moved to ${factor} times its distance from ${from}`;
+  }
+  if (baseline === "mean") return `${name} set to its average ${place}`;
+  return `${token(baseline)} hidden from ${name} ${place}`;
+}
+
+/** @type {(state: State, part: Part) => Change | undefined} */
+export const changeOf = (state, part) => state.changes.find((c) => keyOf(c) === keyOf(part));
+
+/** The edits in force, for a page whose numbers they change.
+ * @param {Context} context */
+export function inForce({ state, reply }) {
+  const edits = state.changes.map((change) => described(change, reply.tokens));
+  return edits.length > 0 && `In force: ${edits.join("; ")}.`;
+}
 
 // These start from the state as it is when they run, which may be ahead of what the page shows.
 
@@ -23,7 +52,7 @@ export const isChanged = (state, part) => state.changes.some((c) => keyOf(c) ===
 export const scaling = (part, factor) => (state) => {
   const { kind, layer, index, position, baseline = null } = part;
   const change = { kind, layer, index, position, factor, baseline };
-  if (!isChanged(state, part)) return { changes: [...state.changes, change] };
+  if (!changeOf(state, part)) return { changes: [...state.changes, change] };
   return { changes: state.changes.map((other) => (keyOf(other) === keyOf(part) ? change : other)) };
 };
 
@@ -33,19 +62,20 @@ export const restoring = (part) => (state) => ({
 });
 
 /**
- * A button that switches a part off, or on again.
- * @type {(part: Part, context: Context) => HTMLElement}
+ * A button that switches a part off, or on again. What is chosen in the picture stays chosen.
+ * @type {(part: Part, chosen: string, context: Context) => HTMLElement}
  */
-export function switchFor(part, { state, set }) {
-  const isOff = isChanged(state, part);
-  const click = () => set(isOff ? restoring(part) : scaling(part, 0));
+export function switchFor(part, chosen, { state, set }) {
+  const isOff = Boolean(changeOf(state, part));
+  const flip = isOff ? restoring(part) : scaling(part, 0);
+  const click = () => set((now) => ({ ...flip(now), part: chosen }));
   const label = isOff ? "Switch it on" : "Switch it off";
   return button({ class: "primary", "data-key": "switch", click }, label);
 }
 
 /**
  * @param {Context} context
- * @param {{kind: string, layer: number, index: number}} [chosen] In Why's or Compare's picture.
+ * @param {{part: Part, key: string}} [chosen] In Why's or Compare's picture.
  */
 export function drawChanges({ state, focus, reply, set }, chosen) {
   if (handout) {
@@ -53,26 +83,22 @@ export function drawChanges({ state, focus, reply, set }, chosen) {
     return show("changes", edits.length > 0 && html("h2", {}, "Edits in force"), edits);
   }
 
-  /** @type {[Change["kind"], number | undefined][]} */
-  const parts = [
-    ["head", focus.head],
-    ["neuron", state.neuron ?? reply.stop.data.neuron],
-    ["block", 0],
-  ];
-  if (chosen) {
-    for (const part of parts.slice(0, 2))
-      part[1] = part[0] === chosen.kind ? chosen.index : undefined;
-  }
-  const offers = parts.map(([kind, index]) => {
-    if (index === undefined) return null;
-    const part = { kind, layer: (chosen ?? focus).layer, index, position: null };
+  const { layer } = chosen?.part ?? focus;
+  /** @type {(kind: Change["kind"], index?: number) => Part[]} */
+  const whole = (kind, index) =>
+    index === undefined ? [] : [{ kind, layer, index, position: null }];
+  const neuron = state.neuron ?? reply.stop.data.neuron;
+  const inView = chosen
+    ? [chosen.part]
+    : [...whole("head", focus.head), ...whole("neuron", neuron)];
+  const offers = [...inView, ...whole("block", 0)].map((part) => {
+    // Or the page would move on to the part that now matters most.
+    const pinned = chosen ? { part: chosen.key } : part.kind === "neuron" && { neuron: part.index };
     const attributes = {
       "aria-label": `Switch off ${nameOf(part)}`,
-      "aria-disabled": String(isChanged(state, part)),
-      "data-key": kind,
-      // Or the stop would move on to the neuron that now fires most.
-      click: () =>
-        set((now) => ({ ...scaling(part, 0)(now), ...(kind === "neuron" && { neuron: index }) })),
+      "aria-disabled": String(Boolean(changeOf(state, part))),
+      "data-key": part.kind,
+      click: () => set((now) => ({ ...scaling(part, 0)(now), ...pinned })),
     };
     return button(attributes, nameOf(part));
   });
@@ -93,7 +119,7 @@ export function drawChanges({ state, focus, reply, set }, chosen) {
     return html(
       "div",
       { class: "dials" },
-      html("span", {}, name),
+      html("span", {}, described(change, reply.tokens)),
       dial,
       html("output", {}, change.factor ? `×${change.factor}` : "off"),
       button({ ...restore, click: () => set(restoring(change)) }, "×"),

@@ -3,7 +3,6 @@
 import { byId, html, show } from "../dom.js";
 import { EXAMPLES } from "../examples.js";
 import { significant } from "../format.js";
-import { site } from "../site/host.js";
 
 /**
  * @param {string} title
@@ -15,12 +14,16 @@ function open(title, ...content) {
   /** @type {HTMLDialogElement} */ (byId("dialog")).showModal();
 }
 
+/** @param {string | number | null} cell */
+const written = (cell) => (typeof cell === "number" ? significant(cell) : cell);
+
 /** @param {(string | number | null)[]} cells */
-const row = (cells) =>
+const row = ([name, ...cells]) =>
   html(
     "tr",
     {},
-    cells.map((cell) => html("td", {}, typeof cell === "number" ? significant(cell) : cell)),
+    html("th", { scope: "row" }, written(name)),
+    cells.map((cell) => html("td", {}, written(cell))),
   );
 
 /** @param {import("../types.js").Working} working */
@@ -35,10 +38,11 @@ function verdict({ steps, actual, agrees }) {
 /** @param {import("../types.js").Working} working */
 export function showWorking(working) {
   const { title, formula, columns, rows, steps } = working;
-  const header = columns.map((name) => html("th", {}, name));
+  const header = columns.map((name) => html("th", { scope: "col" }, name));
   open(
     title,
     html("span", { class: "formula" }, formula),
+    working.is_approximate && html("p", { class: "warning" }, "These numbers are approximate."),
     rows.length > 0 && html("table", {}, html("tr", { class: "quiet" }, header), rows.map(row)),
     html("table", { class: "steps" }, steps.map(row)),
     html("p", { class: "quiet" }, verdict(working)),
@@ -48,7 +52,9 @@ export function showWorking(working) {
 /** @param {string} script */
 export async function showScript(script) {
   if (!script) return open("There is no script yet, because no numbers are in view");
-  const about = `This script gives the numbers in view${site ? ", but for rounding" : ""}`;
+  const about = document.body.classList.contains("approximate")
+    ? "This script gives the exact numbers, of which those in view are approximations"
+    : "This script gives the numbers in view";
   const title = await navigator.clipboard.writeText(script).then(
     () => `Copied. ${about}`,
     () => `${about}. Select it to copy`,

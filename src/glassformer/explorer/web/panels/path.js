@@ -1,7 +1,6 @@
 // The bar above the stage: back and on, the kinds of page, and the block and head in view.
 
 import { button, html, range, show } from "../dom.js";
-import { counted } from "../format.js";
 import { indexIn, pagesOf } from "../order.js";
 import { pause } from "./transport.js";
 
@@ -23,7 +22,7 @@ export function drawPath({ model, state, focus, live, set }) {
   const index = indexIn(pages, state);
   const here = state.page === "stop" ? model.stops[state.stop - 1].name : state.page;
 
-  /** @type {(step: number, name: string, label: string) => HTMLElement} */
+  /** @type {(step: number, name: string, label: import("../dom.js").Child) => HTMLElement} */
   const turn = (step, name, label) =>
     button(
       {
@@ -62,6 +61,20 @@ export function drawPath({ model, state, focus, live, set }) {
     return html("select", attributes, options);
   }
 
+  // For where there is no room for the small map.
+  const stopPicker = html(
+    "select",
+    {
+      class: "stops",
+      "aria-label": "Stop",
+      "data-key": "stops",
+      change: ({ currentTarget }) => set({ stop: Number(currentTarget.value) }),
+    },
+    model.stops.map(({ title }, i) =>
+      html("option", { value: i + 1, selected: i + 1 === state.stop }, `${i + 1} ${title}`),
+    ),
+  );
+
   show(
     "path",
     turn(-1, "Back", "←"),
@@ -69,6 +82,7 @@ export function drawPath({ model, state, focus, live, set }) {
     html(
       "div",
       { class: "pickers" },
+      state.page === "stop" && stopPicker,
       SHOW_A_BLOCK.includes(here) && picker("layer", "Block", model.layers),
       SHOW_A_HEAD.includes(here) && picker("head", "Head", model.heads),
       here === "norm" &&
@@ -77,9 +91,7 @@ export function drawPath({ model, state, focus, live, set }) {
           { "data-key": "other norm", click: () => set({ norm: 3 - state.norm }) },
           state.norm === 1 ? "See its second norm" : "See its first norm",
         ),
-      state.changes.length > 0 &&
-        html("span", { class: "edited" }, `${counted(state.changes.length, "edit")} in force`),
     ),
-    turn(1, "Next", `${pages[index + 1]?.title ?? ""} →`),
+    turn(1, "Next", [html("span", {}, `${pages[index + 1]?.title ?? ""} `), "→"]),
   );
 }

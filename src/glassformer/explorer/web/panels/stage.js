@@ -5,9 +5,10 @@ import { indexIn, pagesOf } from "../order.js";
 import { chosenHead, compare } from "../pages/compare.js";
 import { map, playPass } from "../pages/map.js";
 import { translate } from "../pages/translate.js";
-import { chosenPart, why } from "../pages/why.js";
+import { chosenToSwitch, why } from "../pages/why.js";
 import { words } from "../pages/why-words.js";
 import { VIEWS } from "../views/index.js";
+import { inForce } from "./changes.js";
 
 /** @import { Context, State } from "../types.js" */
 
@@ -19,7 +20,7 @@ let last;
 /** The head or neuron that is chosen in the page's picture.
  * @param {Context} context */
 export function chosenOn({ state, reply }) {
-  if (state.page === "why") return chosenPart(reply.stop.data, state);
+  if (state.page === "why") return chosenToSwitch(reply.stop.data, state);
   return state.page === "compare" ? chosenHead(reply.stop.data, state) : undefined;
 }
 
@@ -38,17 +39,28 @@ export function drawStage(context) {
     "div",
     { class: "heading" },
     html("h2", {}, number !== null && html("span", { class: "quiet" }, `${number} `), title),
+    reply.is_approximate && html("span", { class: "if-approximate" }, "approximate numbers"),
     html("span", { class: "formula" }, formula),
   );
   const isWhy = state.page === "why" && data.words;
   const warning = reply.warning && html("p", { class: "warning" }, reply.warning);
+  const edits = state.page !== "translate" && inForce(context);
   // When presenting, each of these is a slide. The rest of the words go with the second.
   const [second, ...later] = others;
   const rest = state.page === "stop" ? [more, second] : [second, more];
   const slides = more.length || second ? [rest, ...later] : [];
   show(
     "stage",
-    html("div", { class: "screen" }, heading, warning, isWhy && words(data, context), lead, main),
+    html(
+      "div",
+      { class: "screen" },
+      heading,
+      warning,
+      edits && html("p", { class: "edited" }, edits),
+      isWhy && words(data, context),
+      lead,
+      main,
+    ),
     slides.map((slide) => html("div", { class: "slide", "data-title": title }, slide)),
   );
 

@@ -20,31 +20,31 @@ export const sizeOf = (parts) => parts.reduce((sum, { size }) => sum + size, 0);
  * @param {Files} files
  * @param {(bytes: number, wasKept?: boolean) => void} report Is told of each part's size, or of 0
  *   after a failed try.
- * @returns {Promise<Record<string, Uint8Array<ArrayBuffer>>>}
+ * @returns {Promise<Record<string, Blob>>} These lie on the disk, and take none of the tab's memory.
  */
 export async function download(files, report) {
-  /** @type {Record<string, Uint8Array<ArrayBuffer>>} */
-  const wholes = {};
-  const waiting = Object.entries(files).flatMap(([name, parts]) => {
-    wholes[name] = new Uint8Array(sizeOf(parts));
-    return parts.map((part, i) => ({ name, part, offset: sizeOf(parts.slice(0, i)) }));
-  });
+  /** @type {Map<Part, Blob>} */
+  const arrived = new Map();
+  const waiting = Object.values(files).flat();
   async function work() {
-    for (let next = waiting.shift(); next; next = waiting.shift()) {
-      const kept = await stored(next.part);
-      const data = kept ?? (await fetched(next.part, report));
-      wholes[next.name].set(new Uint8Array(data), next.offset);
-      report(data.byteLength, Boolean(kept));
-      free(data);
+    for (let part = waiting.shift(); part; part = waiting.shift()) {
+      const kept = await stored(part);
+      arrived.set(part, kept ?? (await fetched(part, report)));
+      report(part.size, Boolean(kept));
     }
   }
   await Promise.all(Array.from({ length: AT_ONCE }, work));
-  return wholes;
+  /** @param {Part[]} parts */
+  const joined = (parts) => new Blob(parts.map((part) => arrived.get(part) ?? ""));
+  return Object.fromEntries(Object.entries(files).map(([name, parts]) => [name, joined(parts)]));
 }
 
-/** Garbage collection would come too late to lower the tab's peak memory.
- * @param {ArrayBuffer & {transfer?: (length: number) => unknown}} data */
-export const free = (data) => data.transfer?.(0);
+/** @param {Files} files */
+export async function isKept(files) {
+  const kept = (await (await store)?.keys())?.map(({ url }) => url) ?? [];
+  const parts = Object.values(files).flat();
+  return parts.every(({ url }) => kept.includes(new URL(url, ROOT).href));
+}
 
 /** Forgets the parts of an earlier build.
  * @param {Part[]} parts */
@@ -58,22 +58,25 @@ export async function keepOnly(parts) {
 /** @param {Part} part */
 async function stored({ url, hash }) {
   const response = await (await store)?.match(new URL(url, ROOT));
-  const data = await response?.arrayBuffer().catch(() => undefined);
+  const blob = await response?.blob().catch(() => undefined);
+  /** @type {ArrayBuffer & {transfer?: (length: number) => unknown} | undefined} */
+  const data = await blob?.arrayBuffer().catch(() => undefined);
   if (!data) return undefined;
   const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", data));
-  return btoa(String.fromCharCode(...digest)) === hash ? data : undefined;
+  data.transfer?.(0); // garbage collection would come too late to lower the tab's peak memory
+  return btoa(String.fromCharCode(...digest)) === hash ? blob : undefined;
 }
 
-/** @type {(part: Part, report: (bytes: number) => void) => Promise<ArrayBuffer>} */
+/** @type {(part: Part, report: (bytes: number) => void) => Promise<Blob>} */
 async function fetched({ url, hash }, report) {
   const [address, cache] = [new URL(url, ROOT), await store];
   for (let tries = 0; ; tries += 1) {
     try {
       const mode = cache || tries ? "no-store" : "default";
       const response = await fromHost(address, { integrity: `sha256-${hash}`, cache: mode });
-      const blob = await response.blob(); // a buffer would leave a copy behind in the tab
+      const blob = await response.blob();
       await cache?.put(address, new Response(blob)).catch(() => {}); // the disk may be full
-      return await blob.arrayBuffer();
+      return (await (await cache?.match(address))?.blob()) ?? blob;
     } catch {
       if (await isGone(address)) throw new Error("The site has changed. Reload this page.");
       report(0);

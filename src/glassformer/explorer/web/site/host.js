@@ -1,15 +1,20 @@
 // On a static site, a worker stands in for the server. Until it is ready, the tour is prepared answers.
 
-import { byId, html, show } from "../dom.js";
-import { shortName } from "../format.js";
 import { retryNow, Unavailable } from "../retry.js";
 import { DEFAULTS } from "../state.js";
+import { offerLowBytes, showFailure, showLive, showProgress } from "./status.js";
 
 /**
  * @import { Files } from "./download.js"
- * @typedef {{runtime: Files, models: Record<string, Files>, choices: string[], translator: string | null}} Manifest
- * @typedef {{done: number, total: number, isStalled: boolean, isFetching: boolean}} Progress
- * @typedef {{id?: number, reply?: string, failure?: string, progress?: Progress, loaded?: string}} News
+ * @import { Progress } from "./status.js"
+ * @typedef {object} Manifest
+ * @property {Files} runtime
+ * @property {Record<string, Files>} models
+ * @property {Record<string, Files>} lowBytes
+ * @property {string[]} choices
+ * @property {string | null} translator
+ * @typedef {"absent" | "rough" | "refining" | "exact"} Stage
+ * @typedef {{id?: number, reply?: string, failure?: string, progress?: Progress, model?: string, stage?: Stage}} News
  * @typedef {{status: number, answer: any}} Answer
  */
 
@@ -30,14 +35,20 @@ let worker;
 let started;
 /** Why the model will never run here. @type {string | undefined} */
 let obstacle;
-/** Whether each model that was asked for has arrived. @type {Map<string, boolean>} */
+/** The models that were asked for. @type {Map<string, Stage>} */
 const models = new Map();
 /** @type {Map<number, (answer: Answer) => void>} */
 const waiting = new Map();
 let lastId = 0;
+let maySpend = !(
+  /** @type {{connection?: {saveData?: boolean}}} */ (navigator).connection?.saveData
+);
 
-/** @type {(manifest: Manifest, route: string, body: any) => Promise<Answer>} */
-export async function askSite(manifest, route, body) {
+/** @param {Stage} stage */
+const modelsAt = (stage) => [...models.keys()].filter((name) => models.get(name) === stage);
+
+/** @type {(manifest: Manifest, route: string, body: any, signal?: AbortSignal) => Promise<Answer>} */
+export async function askSite(manifest, route, body, signal) {
   const { choices, translator } = manifest;
   const view = body.view ?? body;
   const name = view.model ?? view.name ?? choices[0];
@@ -49,15 +60,28 @@ export async function askSite(manifest, route, body) {
   }
   const needed = view.page === "translate" && translator ? [name, translator] : [name];
   for (const model of needed) await load(manifest, model);
-  if (worker && needed.every((model) => models.get(model))) {
-    worker.postMessage({ id: ++lastId, route, body: JSON.stringify(body) });
-    return new Promise((resolve) => waiting.set(lastId, resolve));
-  }
-  const file = preparedFor(route, body, choices[0]);
+  const isLive = worker && needed.every((model) => models.get(model) !== "absent");
+  // The prepared answers are exact, so they serve for as long as exact ones are to come.
+  const isFinal = isLive && (models.get(name) === "exact" || !manifest.lowBytes[name]);
+  const file = !isFinal && preparedFor(route, body, choices[0]);
   const response = file && (await fetch(`prepared/${file}.json`).catch(() => undefined));
   if (response) return { status: response.status, answer: await response.json() };
+  if (isLive) {
+    const is_approximate = models.get(needed[needed.length - 1]) !== "exact";
+    const { status, answer } = await askWorker(route, body, signal);
+    return { status, answer: { ...answer, is_approximate } };
+  }
   if (obstacle) throw new Error("That needs the model, which cannot run here.");
   throw new Unavailable("That needs the model, which is on its way. This page goes on by itself.");
+}
+
+/** @type {(route: string, body: any, signal?: AbortSignal) => Promise<Answer>} */
+function askWorker(route, body, signal) {
+  const ticket = URL.createObjectURL(new Blob()); // see `watcher` in worker.js
+  const revoke = () => URL.revokeObjectURL(ticket);
+  signal?.addEventListener("abort", revoke);
+  worker?.postMessage({ id: ++lastId, route, body: JSON.stringify(body), ticket });
+  return new Promise((resolve) => waiting.set(lastId, resolve)).finally(revoke);
 }
 
 /** @type {(route: string, body: any, first: string) => string | false} */
@@ -77,7 +101,7 @@ async function load(manifest, name) {
   started ??= start();
   await started;
   if (models.has(name)) return;
-  models.set(name, false);
+  models.set(name, "absent");
   worker?.postMessage({ manifest, load: name });
 }
 
@@ -111,19 +135,15 @@ async function hasJustCrashed() {
 }
 
 /** @param {News} news */
-function hear({ id = 0, reply, failure, progress, loaded }) {
-  if (progress) showProgress(progress);
-  if (loaded) {
-    models.set(loaded, true);
-    if ([...models.values()].every(Boolean)) {
-      tell(
-        "live",
-        "It runs in your browser, with weights rounded to 8 bits. Your text stays here.",
-      );
-      dispatchEvent(new Event("glassformer-live"));
-    }
+function hear({ id = 0, reply, failure, progress, model, stage }) {
+  if (progress) showProgress(progress, modelsAt("absent"));
+  if (model && stage) {
+    models.set(model, stage);
+    refine();
+    if (stage === "exact") dispatchEvent(new Event("glassformer-exact"));
     retryNow();
   }
+  if (model && failure) return showFailure(`The numbers stay approximate. ${failure}`);
   const isMemory = /memory|RangeError/i.test(failure ?? "");
   const error = isMemory ? "This browser has too little memory for that." : failure;
   if (failure && !id) giveUp(isMemory ? NO_MEMORY : `The model could not be started. ${failure}`);
@@ -131,21 +151,24 @@ function hear({ id = 0, reply, failure, progress, loaded }) {
   waiting.delete(id);
 }
 
-/** @param {Progress} progress */
-function showProgress({ done, total, isStalled, isFetching }) {
-  const names = [...models.keys()].filter((name) => !models.get(name)).map(shortName);
-  const [has, all] = [done, total].map((bytes) => Math.round(bytes / 1e6));
-  const step =
-    isFetching && done < total
-      ? `Downloading ${names} in 8 bits: ${has} of ${all} MB.`
-      : `Starting ${names}…`;
-  const bar = html("progress", { value: done, max: total, "aria-label": "Download" });
-  tell(
-    "loading",
-    bar,
-    step,
-    isStalled && " A part failed or was damaged, and will be tried again.",
-  );
+/** Once every model runs, fetches the low bytes of those that lack them. */
+function refine() {
+  if (!site || modelsAt("absent").length) return;
+  dispatchEvent(new Event("glassformer-live"));
+  const wanting = modelsAt("rough").filter((name) => site.lowBytes[name]);
+  if (wanting.length && !maySpend) {
+    const parts = wanting.flatMap((name) => Object.values(site.lowBytes[name]).flat());
+    const bytes = parts.reduce((sum, { size }) => sum + size, 0);
+    return offerLowBytes(bytes, () => {
+      maySpend = true;
+      refine();
+    });
+  }
+  for (const name of wanting) {
+    models.set(name, "refining");
+    worker?.postMessage({ manifest: site, refine: name });
+  }
+  if (!modelsAt("refining").length) showLive(!modelsAt("rough").length);
 }
 
 /** @param {string} reason */
@@ -153,12 +176,6 @@ function giveUp(reason) {
   worker?.terminate();
   [worker, obstacle] = [undefined, reason];
   for (const resolve of waiting.values()) resolve({ status: 500, answer: { error: reason } });
-  tell("failed", `${reason} The map and the tour of one sentence still work.`);
+  showFailure(`${reason} The map and the tour of one sentence still work.`);
   retryNow();
-}
-
-/** @type {(state: string, ...content: import("../dom.js").Child[]) => void} */
-function tell(state, ...content) {
-  byId("status").dataset.state = state;
-  show("status", ...content);
 }

@@ -1,35 +1,63 @@
 // Runs the Python package under Pyodide, away from the page's thread.
 
-import { download, free, keepOnly, sizeOf } from "./download.js";
+import { download, isKept, keepOnly, sizeOf } from "./download.js";
 
 /** @import { Manifest, News } from "./host.js" */
 
 /** @type {Promise<{pyodide: any, explorer: any, Tokenizer: any}> | undefined} */
 let started;
+const PATIENCE_MS = 200; // between two looks at whether a long request is still wanted
 const progress = { done: 0, total: 0, isStalled: false, isFetching: false };
 
 /** @param {News} news */
 const tell = (news) => postMessage(news);
 
-addEventListener("message", async ({ data: { manifest, load, id, route, body } }) => {
-  try {
-    started ??= start(manifest);
-    if (load) await add(load, manifest);
-    else tell({ id, reply: (await started).explorer.answer(route, body) });
-  } catch (error) {
-    // Of a Python traceback, only the line that names the exception.
-    tell({
-      id,
-      failure:
-        String(error)
-          .match(/^\S*Error\b.*/gm)
-          ?.at(-1) ?? String(error),
-    });
-  }
-});
+addEventListener(
+  "message",
+  async ({ data: { manifest, load, refine, id, route, body, ticket } }) => {
+    try {
+      started ??= start(manifest);
+      if (load) await add(load, manifest);
+      else if (refine) await addLowBytes(refine, manifest);
+      else tell({ id, reply: (await started).explorer.answer(route, body, watcher(ticket)) });
+    } catch (error) {
+      // Of a Python traceback, only the line that names the exception.
+      tell({
+        id,
+        model: refine,
+        failure:
+          String(error)
+            .match(/^\S*Error\b.*/gm)
+            ?.at(-1) ?? String(error),
+      });
+    }
+  },
+);
+
+/**
+ * A busy worker hears no message, and a static host cannot share memory with it. So a request comes
+ * with the URL of a blob, which the page revokes when it no longer wants the answer.
+ * @param {string} ticket
+ */
+function watcher(ticket) {
+  let due = performance.now() + PATIENCE_MS;
+  return () => {
+    if (performance.now() < due) return true;
+    due = performance.now() + PATIENCE_MS;
+    const request = new XMLHttpRequest();
+    try {
+      request.open("GET", ticket, false);
+      request.send();
+      return true;
+    } catch {
+      return false;
+    }
+  };
+}
 
 /** @param {import("./download.js").Files} files */
 function get(files) {
+  if (progress.done === progress.total) Object.assign(progress, { done: 0, total: 0 });
   progress.total += sizeOf(Object.values(files).flat());
   tell({ progress });
   return download(files, (bytes, wasKept) => {
@@ -41,8 +69,9 @@ function get(files) {
 }
 
 /** @param {Manifest} manifest */
-async function start({ runtime, models, choices, translator }) {
-  keepOnly([runtime, ...Object.values(models)].flatMap((files) => Object.values(files).flat()));
+async function start({ runtime, models, lowBytes, choices, translator }) {
+  const everything = [runtime, ...Object.values(models), ...Object.values(lowBytes)];
+  keepOnly(everything.flatMap((files) => Object.values(files).flat()));
   const files = await get(runtime);
   /** @param {string} name */
   const imported = (name) =>
@@ -60,10 +89,10 @@ async function start({ runtime, models, choices, translator }) {
   });
   const extractDir = pyodide.runPython("import site; site.getsitepackages()[0]");
   for (const [name, data] of Object.entries(files)) {
-    if (name.endsWith(".whl")) pyodide.unpackArchive(data, "zip", { extractDir });
+    if (name.endsWith(".whl"))
+      pyodide.unpackArchive(await data.arrayBuffer(), "zip", { extractDir });
   }
   const { Tokenizer } = await imported("tokenizers.min.mjs");
-  for (const name of Object.keys(files)) delete files[name];
   const { Worker } = pyodide.pyimport("glassformer.explorer.site.worker");
   const explorer = Worker(pyodide.toPy(choices), translator ?? undefined);
   Object.assign(globalThis, { pyodide, explorer }); // for the browser's console
@@ -71,19 +100,38 @@ async function start({ runtime, models, choices, translator }) {
 }
 
 /** @type {(name: string, manifest: Manifest) => Promise<void>} */
-async function add(name, { models }) {
-  const [files, python] = await Promise.all([get(models[name]), started]);
+async function add(name, manifest) {
+  const [files, python] = await Promise.all([get(manifest.models[name]), started]);
   if (!python) return;
-  const { pyodide, explorer, Tokenizer } = python;
-  pyodide.FS.mkdir("/model");
-  for (const [file, data] of Object.entries(files)) {
-    pyodide.FS.writeFile(`/model/${file}`, data, { canOwn: true });
-  }
   const splitterFor = (/** @type {string} */ pipeline) => {
-    const tokenizer = new Tokenizer(JSON.parse(pipeline), {});
+    const tokenizer = new python.Tokenizer(JSON.parse(pipeline), {});
     return (/** @type {string} */ text) =>
       JSON.stringify(tokenizer.encode(JSON.parse(text), { add_special_tokens: false }).ids);
   };
-  explorer.add("/model", splitterFor, (/** @type {string} */ file) => free(files[file].buffer));
-  tell({ loaded: name });
+  inFolder(python.pyodide, files, (folder) => python.explorer.add(name, folder, splitterFor));
+  const lowBytes = manifest.lowBytes[name];
+  if (lowBytes && (await isKept(lowBytes))) await addLowBytes(name, manifest);
+  else tell({ model: name, stage: "rough" });
+}
+
+/** All at once, so that no answer comes from half of them.
+ * @type {(name: string, manifest: Manifest) => Promise<void>} */
+async function addLowBytes(name, { lowBytes }) {
+  const [files, python] = await Promise.all([get(lowBytes[name]), started]);
+  if (!python) return;
+  inFolder(python.pyodide, files, (folder) => python.explorer.refine(name, folder));
+  tell({ model: name, stage: "exact" });
+}
+
+/** Lets Python read blobs as files.
+ * @type {(pyodide: any, files: Record<string, Blob>, read: (folder: string) => void) => void} */
+function inFolder({ FS }, files, read) {
+  const blobs = Object.entries(files).map(([name, data]) => ({ name, data }));
+  FS.mkdirTree("/model");
+  FS.mount(FS.filesystems.WORKERFS, { blobs }, "/model");
+  try {
+    read("/model");
+  } finally {
+    FS.unmount("/model");
+  }
 }

@@ -3,7 +3,7 @@ import { figure } from "../draw/figure.js";
 import { legend } from "../draw/heat.js";
 import { bar, box, line, pressable, text, token } from "../draw/shapes.js";
 import { scaleFor, vector } from "../draw/vector.js";
-import { counted, fitted } from "../format.js";
+import { counted, fitted, roughPercent } from "../format.js";
 
 /**
  * @import { Context } from "../types.js"
@@ -20,7 +20,7 @@ import { counted, fitted } from "../format.js";
 export const heads = (data, context) => [glance(data, context), writing(data, context)];
 
 /** @type {(data: Data, context: Context) => HTMLElement} */
-function glance({ thumbnails, pooled, writes }, { model, focus, live, goTo }) {
+function glance({ thumbnails, pooled, writes }, { model, focus, reply, live, goTo }) {
   const size = Math.min(44, 444 / model.layers, 330 / model.heads);
   const [left, top, side] = [60, 26, size - Math.min(3, size / 8)];
   const row = Math.max(17, size);
@@ -47,10 +47,11 @@ function glance({ thumbnails, pooled, writes }, { model, focus, live, goTo }) {
         const [x, y] = corner(layer, head);
         const image = { x, y, width: side, height: side, href: picture(pattern), class: "pixels" };
         const choose = goTo({ layer, head });
+        const name = `Head ${layer}.${head}: ${gaze(pattern, reply.tokens, focus.position)}`;
         return [
           box(x, y, side, side, "wash", 2),
           svg("image", image),
-          pressable(box(x, y, side, side, "clear"), `Head ${layer}.${head}`, choose, false),
+          pressable(box(x, y, side, side, "clear"), name, choose, false),
         ];
       }),
     ]),
@@ -68,6 +69,20 @@ function glance({ thumbnails, pooled, writes }, { model, focus, live, goTo }) {
       ];
     }),
   );
+}
+
+/** Where a thumbnail shows one token to look most.
+ * @type {(pattern: number[][], tokens: string[], position: number) => string} */
+function gaze(pattern, tokens, position) {
+  const stretch = tokens.length / pattern.length;
+  const row = pattern[Math.ceil((position + 1) / stretch) - 1];
+  const peak = Math.max(...row);
+  const [first, next] = [0, 1].map((step) => Math.floor((row.indexOf(peak) + step) * stretch));
+  const [who, whom] =
+    stretch === 1
+      ? [tokens[position], `${tokens[first]} (${first})`]
+      : [`the stretch around ${tokens[position]}`, `positions ${first} to ${next - 1}`];
+  return `${who} gives ${whom} the most, about ${roughPercent(peak / 255)}`;
 }
 
 /** @type {(data: Data, context: Context) => HTMLElement} */

@@ -1,5 +1,6 @@
 import { figure } from "../draw/figure.js";
 import { box, line, text, token } from "../draw/shapes.js";
+import { table } from "../draw/table.js";
 import { fixed, percent, roughPercent, whole } from "../format.js";
 
 /**
@@ -52,13 +53,15 @@ function steps(labels, { x, exp, total, probs }) {
   const bottom = 44 + 26 * labels.length;
   return figure(
     { title: "The three steps, for x", height: bottom + 20 },
-    headers.map((header, i) => text(280 + 220 * i, 14, header, "quiet end")),
-    labels.map((label, row) => [
-      token(112, 42 + 26 * row, label, "end"),
-      text(280, 42 + 26 * row, fixed(x[row], 3), "end"),
-      text(500, 42 + 26 * row, fixed(exp[row], 3), "end"),
-      text(720, 42 + 26 * row, percent(probs[row]), "bold end"),
-    ]),
+    table(
+      ["token", ...headers.map((header, i) => text(280 + 220 * i, 14, header, "quiet end"))],
+      labels.map((label, row) => [
+        token(112, 42 + 26 * row, label, "end"),
+        text(280, 42 + 26 * row, fixed(x[row], 3), "end"),
+        text(500, 42 + 26 * row, fixed(exp[row], 3), "end"),
+        text(720, 42 + 26 * row, percent(probs[row]), "bold end"),
+      ]),
+    ),
     line(`M380 ${bottom - 12}h120M600 ${bottom - 12}h120`, "quiet"),
     text(500, bottom + 4, `2. total ${fixed(total, 3)}`, "bold end"),
     text(720, bottom + 4, "100%", "quiet end"),

@@ -1,6 +1,8 @@
+import { svg } from "../dom.js";
 import { figure } from "../draw/figure.js";
 import { cell, legend } from "../draw/heat.js";
 import { arrow, box, dot, line, pressable, text, token } from "../draw/shapes.js";
+import { table } from "../draw/table.js";
 import { scaleFor, vector } from "../draw/vector.js";
 import { fixed, percent } from "../format.js";
 
@@ -72,26 +74,35 @@ function lens({ start, inputs, depths, labels, probs }, { focus, goTo }) {
       title: "The logit lens: the best guess at the next token, after each block",
       height: bottom + 26,
     },
-    text(left - 8, 14, "after", "small quiet end"),
-    inputs.map((label, j) => token(left + width * (j + 0.5), 14, label, "small bold middle", room)),
-    depths.map((depth, i) => [
-      text(
-        left - 8,
-        top + row * (i + 0.5),
-        depth,
-        `small end ${i - 1 === focus.layer ? "bold" : "quiet"}`,
-      ),
-      labels[i].flatMap((label, j) => {
-        const [x, y, prob] = [left + width * j, top + row * i, probs[i][j]];
-        const go = goTo({ position: start + j, layer: Math.max(0, i - 1) });
-        return [
-          box(x, y, width - 1, row - 1, "wash", 2),
-          cell(x, y, width, row, TINT * prob),
-          token(x + width / 2, y + row / 2, label, "small middle", room),
-          pressable(box(x, y, width - 1, row - 1, "clear"), `${label} ${percent(prob)}`, go, false),
-        ];
-      }),
-    ]),
+    table(
+      [
+        text(left - 8, 14, "after", "small quiet end"),
+        ...inputs.map((label, j) =>
+          token(left + width * (j + 0.5), 14, label, "small bold middle", room),
+        ),
+      ],
+      depths.map((depth, i) => [
+        text(
+          left - 8,
+          top + row * (i + 0.5),
+          depth,
+          `small end ${i - 1 === focus.layer ? "bold" : "quiet"}`,
+        ),
+        labels[i].map((label, j) => {
+          const [x, y, prob] = [left + width * j, top + row * i, probs[i][j]];
+          const go = goTo({ position: start + j, layer: Math.max(0, i - 1) });
+          const marks = svg(
+            "g",
+            {},
+            box(x, y, width - 1, row - 1, "wash", 2),
+            cell(x, y, width, row, TINT * prob),
+            token(x + width / 2, y + row / 2, label, "small middle", room),
+          );
+          const where = `After ${i ? `block ${i - 1}` : "the embedding"}, ${inputs[j]} (${start + j})`;
+          return pressable(marks, `${where} predicts ${label}: ${percent(prob)}`, go, false);
+        }),
+      ]),
+    ),
     line(
       `M${left + width * (focus.position - start) - 0.5} 1h${width}V${bottom}h${-width}z`,
       "orange",

@@ -1,5 +1,6 @@
 import { figure } from "../draw/figure.js";
 import { bar, box, line, pressable, text, token } from "../draw/shapes.js";
+import { table } from "../draw/table.js";
 import { scaleFor, vector } from "../draw/vector.js";
 import { fitted, fixed, percent, whole } from "../format.js";
 
@@ -35,6 +36,7 @@ export function weights(
   const limit = scaleFor(query, ...rows.map((row) => row.vector));
   const strip = { x: 120, width: 150, height: 28, limit, axis: false };
   const headers = {
+    110: "the key of",
     326: "length",
     408: "cos θ",
     496: "q · k",
@@ -55,32 +57,33 @@ export function weights(
       token(110, 38, label, "bold end", 11),
       vector(query, { ...strip, y: 28 }),
       text(326, 28, fitted(length, 1, 5) ?? "", "end"),
-      text(110, 74, "the key of", "small quiet end"),
-      Object.entries(headers).map(([x, name]) => text(Number(x), 74, name, "small quiet end")),
-      rows.map((row, i) => {
-        const y = 104 + 34 * i;
-        const angle = Math.acos(Math.max(-1, Math.min(1, row.cosine)));
-        return [
-          token(110, y, row.label, "end", 11),
-          vector(row.vector, { ...strip, y }),
-          text(326, y, fitted(row.length, 1, 5) ?? "", "end"),
-          line(`M346 ${y + 7}h14`, "orange", 2),
-          line(`M346 ${y + 7}l${14 * Math.cos(angle)} ${-14 * Math.sin(angle)}`, "blue", 2),
-          text(408, y, fixed(row.cosine), "end"),
-          text(496, y, fitted(row.dot, 1, 8) ?? "", "end"),
-          pressable(
-            text(584, y, fitted(row.score, 2, 8) ?? "", "end"),
-            `Score of position ${row.key}`,
-            explain("score", row.key),
-          ),
-          bar(596, y, 84, row.weight),
-          pressable(
-            text(760, y, percent(row.weight), "bold end"),
-            `Weight of position ${row.key}`,
-            explain("weight", row.key),
-          ),
-        ];
-      }),
+      table(
+        Object.entries(headers).map(([x, name]) => text(Number(x), 74, name, "small quiet end")),
+        rows.map((row, i) => {
+          const y = 104 + 34 * i;
+          const angle = Math.acos(Math.max(-1, Math.min(1, row.cosine)));
+          return [
+            token(110, y, row.label, "end", 11),
+            vector(row.vector, { ...strip, y }),
+            text(326, y, fitted(row.length, 1, 5) ?? "", "end"),
+            line(`M346 ${y + 7}h14`, "orange", 2),
+            line(`M346 ${y + 7}l${14 * Math.cos(angle)} ${-14 * Math.sin(angle)}`, "blue", 2),
+            text(408, y, fixed(row.cosine), "end"),
+            text(496, y, fitted(row.dot, 1, 8) ?? "", "end"),
+            pressable(
+              text(584, y, fitted(row.score, 2, 8) ?? "", "end"),
+              `Score of position ${row.key}`,
+              explain("score", row.key),
+            ),
+            bar(596, y, 84, row.weight),
+            pressable(
+              text(760, y, percent(row.weight), "bold end"),
+              `Weight of position ${row.key}`,
+              explain("weight", row.key),
+            ),
+          ];
+        }),
+      ),
       others > 0 &&
         text(
           760,
