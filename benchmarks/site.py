@@ -56,7 +56,7 @@ def run(setup: Setup) -> dict[str, str]:
             with chromium(profile) as browser:
                 page, _ = _visit(browser, host.url)
                 rows = list(_tour(page, setup, texts_of(model, setup.text, LENGTH)))
-                rows.append(["KL divergence", f"{_divergence(page, model, setup.text):.5f} nats"])
+                rows.append(["KL divergence", f"{_divergence(page, model, setup.text):.0e} nats"])
             seconds = []
             for _ in range(setup.rounds):
                 with chromium(profile) as browser:

@@ -15,7 +15,7 @@
 namespace glassformer {
 namespace {
 
-constexpr size_t kPatchInputs = 64;  // packed at once; in the integer formats, they share a scale
+constexpr size_t kPatchInputs = 64;  // the most that are packed at once, or share a scale
 using Patch = Vec[kPatchInputs];     // [input][output]
 
 // What goes with a group of rounded inputs.
@@ -66,43 +66,54 @@ inline float peak_of(const Vec (&values)[N]) {
 // The nearest integers, in the low 16 bits of each lane.
 inline Ints rounded(Vec x) { return Ints(x + kRounder); }
 
-using GroupOfInputs = Vec[kPatchInputs / kLanes];
-
-// Inputs in 16 bits, which costs no accuracy to speak of. An element of input is a pair of them.
-inline InputGroup round_to_pairs(const GroupOfInputs& x, float* pairs) {
-  const float peak = peak_of(x);
+// Inputs in 16 bits, with `limit` as 32767. An element of input is a pair of them.
+template <size_t N>
+inline InputGroup round_to_pairs(const Vec (&x)[N], float limit, float* pairs) {
   for (const Vec& value : x) {
-    store(pairs, __builtin_convertvector(rounded(value * (32767 / peak)), Shorts));
+    store(pairs, __builtin_convertvector(rounded(value * (32767 / limit)), Shorts));
     pairs += kLanes / 2;
   }
-  return {peak / 32767, 0};
+  return {limit / 32767, 0};
 }
 
-// Weights in 16 bits, times a scale for each group of inputs. One pair's products can fill 32 bits,
-// so the pairs are summed as floats. backends/quantized.py writes this layout too.
+// In each lane, the sum of the squares of the values over `unit`.
+template <size_t N>
+inline Vec squares_of(const Vec (&values)[N], Vec unit) {
+  Vec squares{};
+  for (const Vec& value : values) squares += (value / unit) * (value / unit);
+  return squares;
+}
+
+// Weights in 16 bits, times a scale for each group of inputs. A group's weights are at most 65,500
+// long as a vector, and its inputs 32,771, so their exact dot product fits 32 bits. Larger groups
+// are quicker, and leave GPT-2 further from float32. backends/quantized.py writes this layout too.
 struct Int16 {
-  using Sums = Vec;
-  static constexpr Layout kLayout{.cell_bytes = 4, .cell_inputs = 2, .scale_inputs = kPatchInputs};
+  using Sums = Ints;
+  static constexpr Layout kLayout{.cell_bytes = 4, .cell_inputs = 2, .scale_inputs = 16};
+  using Inputs = Vec[kLayout.scale_inputs / kLanes];
   static constexpr size_t kGroupLines = kLayout.group_lines();
 
-  static void write(Patch& weights, size_t, std::byte* cells, float* scales) {
-    const Vec peaks = peaks_of(weights), factors = 32767.f / peaks;
-    store(scales, peaks / 32767.f);
-    const auto bits = [&](size_t i) { return Words(rounded(weights[i] * factors)); };
+  static void write(Patch& patch, size_t, std::byte* cells, float* scales) {
+    Vec weights[kLayout.scale_inputs];
+    std::memcpy(weights, patch, sizeof weights);
+    const Vec peaks = peaks_of(weights), lengths = sqrt(squares_of(weights, peaks));
+    const Vec steps = peaks * max(lengths / 65400.f, splat(1.f / 32767));
+    store(scales, steps);
+    const auto bits = [&](size_t i) { return Words(rounded(weights[i] / steps)); };
     for (size_t line = 0; line < kGroupLines; ++line) {
       store(cells + line * kLineBytes, (bits(2 * line) & 0xffff) | bits(2 * line + 1) << 16);
     }
   }
-  static InputGroup round_inputs(GroupOfInputs& x, float* pairs) {
-    return round_to_pairs(x, pairs);
+  static InputGroup round_inputs(Inputs& x, float* pairs) {
+    const float peak = peak_of(x), squares = lane_sum(squares_of(x, splat(peak)));
+    return round_to_pairs(x, peak * __builtin_sqrtf(squares > 1 ? squares : 1), pairs);
   }
-  static Vec start(const InputGroup*) { return Vec{}; }
-  static Vec add(Vec sums, const float* x, const std::byte* cells) {
-    const Ints products = add_pairs(Ints{}, load<int32_t>(x), load_wide_pairs(cells));
-    return sums + __builtin_convertvector(products, Vec);
+  static Ints start(const InputGroup*) { return Ints{}; }
+  static Ints add(Ints sums, const float* x, const std::byte* cells) {
+    return add_pairs(sums, load<int32_t>(x), load_wide_pairs(cells));
   }
-  static Vec finish(Vec total, Vec sums, const float* scales, const InputGroup* x) {
-    return fma(sums, load(scales) * x->scale, total);
+  static Vec finish(Vec total, Ints sums, const float* scales, const InputGroup* x) {
+    return fma(__builtin_convertvector(sums, Vec), load(scales) * x->scale, total);
   }
 };
 
@@ -110,6 +121,7 @@ struct Int16 {
 template <size_t CellInputs>
 struct Scaled {
   using Sums = Ints;
+  using Inputs = Vec[kPatchInputs / kLanes];
   static constexpr Layout kLayout{
       .cell_bytes = CellInputs, .cell_inputs = CellInputs, .scale_inputs = kPatchInputs};
   static constexpr size_t kGroupLines = kLayout.group_lines();
@@ -136,7 +148,8 @@ struct Scaled {
 
 #if !defined(GLASSFORMER_BYTE_DOT)
 
-// 8-bit weights for processors with no dot product of bytes.
+// 8-bit weights for processors with no dot product of bytes. Inputs in 16 bits cost no accuracy to
+// speak of.
 struct Int8 : Scaled<2> {
   static constexpr char kName[] = "int8-pairs";
 
@@ -145,8 +158,8 @@ struct Int8 : Scaled<2> {
       store(cells + line * kLineBytes, __builtin_convertvector(pairs, Halves));
     });
   }
-  static InputGroup round_inputs(GroupOfInputs& x, float* pairs) {
-    return round_to_pairs(x, pairs);
+  static InputGroup round_inputs(Inputs& x, float* pairs) {
+    return round_to_pairs(x, peak_of(x), pairs);
   }
   static Ints start(const InputGroup*) { return Ints{}; }
   static Ints add(Ints sums, const float* x, const std::byte* cells) {
@@ -194,7 +207,7 @@ struct Int8 : Scaled<4> {
       store(cells + line * kLineBytes, kUnsignedWeights ? quads ^ 0x80808080 : quads);
     });
   }
-  static InputGroup round_inputs(GroupOfInputs& x, float* quads) {
+  static InputGroup round_inputs(Inputs& x, float* quads) {
     for (Vec& value : x) value = hadamard_of_lanes(value * (1.f / kPatchInputs));
     hadamard(x);
     const float peak = peak_of(x);

@@ -12,6 +12,11 @@ constexpr float kInfinity = __builtin_inff();
 // Adding this leaves no bits for a fraction: the sum's low bits are the nearest integer.
 constexpr float kRounder = 0x1.8p23f;
 
+inline Vec sqrt(Vec x) {
+  for (size_t lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+  return x;
+}
+
 inline float lane_sum(Vec x) {
   float total = x[0];
   for (size_t lane = 1; lane < kLanes; ++lane) total += x[lane];

@@ -221,8 +221,9 @@ Product with_rounded_inputs(Pool& pool, Product p) {
                                   groups};
   for_each_row(pool, x, [&](size_t row) {
     for (size_t group = 0; group < groups; ++group) {
-      GroupOfInputs values;
-      for (size_t v = 0, at = group * kPatchInputs; v < std::size(values); ++v, at += kLanes) {
+      typename Format::Inputs values;
+      for (size_t v = 0, at = group * Format::kLayout.scale_inputs; v < std::size(values);
+           ++v, at += kLanes) {
         values[v] = at < x.columns ? load_some(x[row] + at, x.columns - at) : Vec{};
       }
       rounding[row][group] =

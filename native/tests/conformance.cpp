@@ -218,7 +218,7 @@ int main() {
     const std::pair<const Format&, double> formats[] = {{kernels.f32, 4e-6},
                                                         {kernels.f16, 5e-4},
                                                         {kernels.bf16, 8e-3},
-                                                        {kernels.int16, 7e-5},
+                                                        {kernels.int16, 2.5e-4},
                                                         {kernels.int8, 1.7e-2}};
     for (const auto& [format, step] : formats) {
       for (const size_t rows : {1, 2, 3, 4, 5, 6, 7, 16}) {

@@ -267,17 +267,17 @@ def test_watching_a_model_learn_through_a_shared_link(page, tmp_path):
         assert "no token for '9'" in page.inner_text(".warning")
 
 
-def test_the_boldest_curve_takes_the_click(page, url):
-    visit(page, url, page="map", prompt="Canadians are friendly and", position=2)
+def test_the_boldest_curve_takes_the_click(page, host):
+    visit(page, host.url, page="map", prompt="Canadians are friendly and", position=2)
     curves = page.locator("#stage .link[role=button]")
     opacities = curves.evaluate_all("all => all.map((mark) => getComputedStyle(mark).opacity)")
     assert len(set(opacities)) > 2
     assert opacities == sorted(opacities, key=float)
 
 
-def test_a_pictures_scroll_stays_on_its_page(page, url):
+def test_a_pictures_scroll_stays_on_its_page(page, host):
     page.set_viewport_size({"width": 390, "height": 844})
-    visit(page, url, stop=11)
+    visit(page, host.url, stop=11)
     picture = page.locator("#stage figure").first
     assert picture.evaluate("figure => (figure.scrollLeft = 200, figure.scrollLeft)") == 200
     keys(page, "PageDown")

@@ -32,7 +32,10 @@ def test_compares_card_agrees_with_its_script_under_a_switch_from_why(page, host
 
 
 def test_whys_card_says_what_is_in_force(page, host):
-    head = gf.lens.why(host.load("gpt2"), PROMPT, because=3).because.heads[0]
+    model = host.load("gpt2")
+    overall = {(part.label, part.pos) for part in gf.lens.why(model, PROMPT).parts}
+    route = gf.lens.why(model, PROMPT, because=3).because.heads
+    head = next(head for head in route if (head.label, head.pos) in overall)
     visit(page, host.url, page="why", because=3)
     page.get_by_role("button", name=f"{head.label} at {head.pos}:").click()
     settle(page)
@@ -42,8 +45,7 @@ def test_whys_card_says_what_is_in_force(page, host):
     bars = texts(page, "[title='Continue with ␣Mary'] .share")
     assert bars[1] == percent(head.probability)
 
-    page.locator("[data-key='word 1']").click()
-    settle(page)
+    press(page, "all words")
     page.get_by_role("button", name=f"{head.label} at {head.pos}:").click()
     settle(page)
     assert texts(page, "[title='Continue with ␣Mary'] .share") == bars

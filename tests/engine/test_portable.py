@@ -32,4 +32,4 @@ def test_the_weights_that_are_shown_are_those_that_are_used(folder, tmp_path):
     trace, block = model.trace(tiny.IDS[:3]), "blocks.1.mlp"
     by_hand = trace["blocks.1.ln2.out"] @ model.weights[f"{block}.W_in"]
     by_hand += model.weights[f"{block}.b_in"]
-    assert by_hand == pytest.approx(trace[f"{block}.pre"], abs=2e-4)
+    assert by_hand == pytest.approx(trace[f"{block}.pre"], abs=5e-4)

@@ -16,22 +16,37 @@ PRECISION = "int16"
 Bytes = NDArray[np.int8]
 
 # As `Int16` in the kernels: a panel's weights for one group of inputs, and then their scales.
-_OUTPUTS, _INPUTS = 16, 64
+_OUTPUTS, _INPUTS = 16, 16
 _GROUP = np.dtype([("values", "<i2", (_INPUTS // 2, _OUTPUTS, 2)), ("scales", "<f4", _OUTPUTS)])
 _LINE_BYTES = 64
+_LONGEST = 64_400  # of a group as a vector. With the low bytes it stays within the kernels' limit
+_SHARING = 4  # groups that travel with one scale
 
 
-def quantized(rows: Floats) -> tuple[Bytes, Bytes, Floats]:
-    """For [output, input] weights: the high bytes, the low bytes, and the scales.
+def quantized(rows: Floats) -> tuple[dict[str, Any], Bytes]:
+    """For [output, input] weights: the arguments of `QuantizedTensor.of`, and the low bytes.
 
-    Both bytes are signed, so the high one alone is the nearest weight in 8 bits.
+    A weight is (high * step + low) * scale. Without `low`, that is the nearest weight in 8 bits.
     """
-    padded = np.pad(rows, [(0, -len(rows) % _OUTPUTS), (0, -rows.shape[1] % _INPUTS)])
-    pairs = padded.reshape(len(padded) // _OUTPUTS, _OUTPUTS, -1, _INPUTS // 2, 2)
-    groups = pairs.transpose(0, 2, 3, 1, 4)  # [panel, group, pair, output, 2]
-    scales = np.abs(groups).max((2, 4), keepdims=True).clip(1e-15) / (127 * 256)
-    values = np.rint(groups / scales).astype(np.int16, order="C")
-    return ((values + 128) >> 8).astype(np.int8), values.astype(np.int8), scales[:, :, 0, :, 0]
+    outputs, inputs = rows.shape
+    padded = np.pad(rows, [(0, -outputs % _OUTPUTS), (0, -inputs % (_SHARING * _INPUTS))])
+    # [panel, output, scale, group, input]
+    groups = padded.reshape(len(padded) // _OUTPUTS, _OUTPUTS, -1, _SHARING, _INPUTS)
+    coarse = np.abs(groups).max((3, 4), keepdims=True).clip(1e-15) / 127
+    high = np.rint(groups / coarse)
+    longest = np.linalg.norm(high, axis=4, keepdims=True).max(3, keepdims=True)
+    steps = (_LONGEST // longest.clip(1)).clip(1, 254)
+    scales = coarse / steps
+    low = np.rint(groups / scales) - high * steps
+
+    def in_panels(values: Floats) -> Bytes:
+        pairs = values.reshape(len(values), _OUTPUTS, -1, _INPUTS // 2, 2)
+        used = pairs[:, :, : -(-inputs // _INPUTS)]
+        return used.transpose(0, 2, 3, 1, 4).astype(np.int8, order="C")
+
+    steps, scales = (x[..., 0, 0].swapaxes(1, 2) for x in (steps, scales))
+    first = {"high": in_panels(high), "steps": steps.astype(np.uint8), "scales": scales}
+    return first, in_panels(low)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,14 +60,24 @@ class QuantizedTensor:
 
     @staticmethod
     def of(
-        shape: tuple[int, ...], high: Bytes, scales: Floats, statistics: Floats | None = None
+        shape: tuple[int, ...],
+        high: Bytes,
+        steps: NDArray[np.uint8],
+        scales: Floats,
+        statistics: Floats | None = None,
     ) -> "QuantizedTensor":
         size = high.shape[0] * high.shape[1] * _GROUP.itemsize
         memory = np.empty(size + _LINE_BYTES, np.uint8)
         aligned = memory[-memory.ctypes.data % _LINE_BYTES :][:size]
         panels = aligned.view(_GROUP).reshape(high.shape[:2])
-        np.multiply(high, np.int16(256), out=panels["values"])
-        panels["scales"] = scales
+        groups = high.shape[1]
+        panels["values"] = high
+        panels["values"] *= (
+            steps.repeat(2, 2)
+            .repeat(_SHARING, 1)[:, :groups]
+            .reshape(len(high), groups, 1, _OUTPUTS, 2)
+        )
+        panels["scales"] = scales.repeat(_SHARING, 1)[:, :groups]
         return QuantizedTensor(shape, panels, statistics)
 
     def add_low_bytes(self, low: Bytes) -> None:

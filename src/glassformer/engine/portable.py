@@ -51,7 +51,8 @@ def write_portable(model: Model, folder: Path, low_bytes: Path) -> None:
         else:
             first[f"{name}/values"] = values
             continue
-        first[f"{name}/high"], second[name], first[f"{name}/scales"] = quantized(values)
+        fields, second[name] = quantized(values)
+        first |= {f"{name}/{field}": array for field, array in fields.items()}
     np.savez(folder / _WEIGHTS, **first)
     np.savez(low_bytes, **second)
 

@@ -3,6 +3,7 @@
 import gc
 import json
 from collections.abc import Callable
+from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -56,8 +57,9 @@ class Worker:
             if not is_wanted():
                 raise InputError("The page has moved on.")
 
-        BETWEEN_BLOCKS.set(between_blocks)
-        status, content = route(self._listed, name, body)[1]()
+        context = copy_context()
+        context.run(BETWEEN_BLOCKS.set, between_blocks)
+        status, content = context.run(route(self._listed, name, body)[1])
         return f'{{"status":{status},"answer":{content.decode()}}}'
 
     def _open(self, name: str) -> None:

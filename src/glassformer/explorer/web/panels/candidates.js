@@ -36,7 +36,6 @@ export function drawCandidates(context) {
       {
         class: is_cut ? "candidate cut" : "candidate",
         title: live ? `Continue with ${label}` : label,
-        "aria-label": live ? `Continue with ${label}` : label,
         "data-key": rank,
         disabled: !live || !hasRoom(context),
         click: () => append(context, id),
