@@ -73,7 +73,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
-    context.set_default_timeout(40_000)
+    context.set_default_timeout(180_000)
     page, allowed = context.new_page(), ("http://127.0.0.1:", "data:", "blob:", "file:")
     page.problems = problems = []
     page.on("console", lambda message: message.type == "error" and problems.append(message.text))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from glassformer.engine.portable import Portable
-from glassformer.explorer.site.worker import LOW_BYTES, SAMPLES
+from glassformer.explorer.site.worker import SAMPLES
 from glassformer.lens.circuits.baselines import keep_samples
 
 
@@ -22,7 +22,7 @@ def open_shipped(site, name, folder):
     for file, parts in (manifest["models"][name] | manifest["lowBytes"][name]).items():
         (folder / file).write_bytes(b"".join((site / part["url"]).read_bytes() for part in parts))
     portable = Portable(folder)
-    portable.add_low_bytes(folder / LOW_BYTES)
+    portable.add_low_bytes((folder / "low_bytes").read_bytes())
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLASSFORMER_ISA", "baseline")
         model = portable.open()

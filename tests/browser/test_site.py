@@ -90,7 +90,7 @@ def test_the_candidates_are_pythons(page, hosted, gpt2):
 
 def test_numbers_are_marked_until_the_low_bytes_come(page, site, hosted):
     page.add_init_script("Object.defineProperty(navigator.connection, 'saveData', {value: true})")
-    low = [part["url"] for part in manifest_of(site)["lowBytes"]["gpt2"]["low_bytes.npz"]]
+    low = [part["url"] for part in manifest_of(site)["lowBytes"]["gpt2"]["low_bytes"]]
     marks = page.locator(".if-approximate:visible")
     with static_host(site) as host:
         page.goto(host.url)

@@ -11,12 +11,14 @@ from .. import tiny
 
 def test_every_family_comes_back_roughly_and_then_closely(family_folder, tmp_path):
     model = gf.load(family_folder)
-    write_portable(model, tmp_path, tmp_path / "low.npz")
+    write_portable(model, tmp_path, tmp_path / "low")
     portable, exact = Portable(tmp_path), model.logits(tiny.IDS[:9])
     rough = np.abs(portable.open().logits(tiny.IDS[:9]) - exact).mean()
     assert 0 < rough < 0.05 * exact.std()
 
-    portable.add_low_bytes(tmp_path / "low.npz")
+    low = (tmp_path / "low").read_bytes()
+    for start in range(0, len(low), 768):
+        portable.add_low_bytes(low[start : start + 768], start)
     refined = portable.open()
     assert np.abs(refined.logits(tiny.IDS[:9]) - exact).mean() < rough / 50
     assert (refined.name, refined.taps) == (model.name, model.taps)
@@ -27,7 +29,7 @@ def test_every_family_comes_back_roughly_and_then_closely(family_folder, tmp_pat
 
 
 def test_the_weights_that_are_shown_are_those_that_are_used(folder, tmp_path):
-    write_portable(gf.load(folder), tmp_path, tmp_path / "low.npz")
+    write_portable(gf.load(folder), tmp_path, tmp_path / "low")
     model = Portable(tmp_path).open()
     trace, block = model.trace(tiny.IDS[:3]), "blocks.1.mlp"
     by_hand = trace["blocks.1.ln2.out"] @ model.weights[f"{block}.W_in"]

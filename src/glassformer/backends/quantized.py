@@ -80,8 +80,10 @@ class QuantizedTensor:
         panels["scales"] = scales.repeat(_SHARING, 1)[:, :groups]
         return QuantizedTensor(shape, panels, statistics)
 
-    def add_low_bytes(self, low: Bytes) -> None:
-        self.panels["values"] += low
+    def add_low_bytes(self, piece: bytes, start: int) -> None:
+        groups = self.panels.ravel()["values"][start // (_OUTPUTS * _INPUTS) :]
+        low = np.frombuffer(piece, np.int8).reshape(-1, *groups.shape[1:])
+        groups[: len(low)] += low
 
     def read(self, start: int = 0, stop: int | None = None) -> Floats:
         if self.statistics is None:  # a layer's matrix is [input, output]

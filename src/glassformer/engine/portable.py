@@ -39,7 +39,7 @@ def write_portable(model: Model, folder: Path, low_bytes: Path) -> None:
     weights = checkpoint.weights()
     matrices = {leaf.weight for leaf in leaves(weights) if isinstance(leaf, Linear)}
     first: dict[str, Any] = {}
-    second: dict[str, Any] = {}
+    second = []
     for name, tensor in _numbered(weights).items():
         values = tensor.read()
         if tensor in matrices:
@@ -51,10 +51,11 @@ def write_portable(model: Model, folder: Path, low_bytes: Path) -> None:
         else:
             first[f"{name}/values"] = values
             continue
-        fields, second[name] = quantized(values)
+        fields, low = quantized(values)
+        second.append(low.tobytes())
         first |= {f"{name}/{field}": array for field, array in fields.items()}
     np.savez(folder / _WEIGHTS, **first)
-    np.savez(low_bytes, **second)
+    low_bytes.write_bytes(b"".join(second))
 
 
 class Portable:
@@ -79,12 +80,17 @@ class Portable:
 
         self._weights = map_leaves(filled, outline)
 
-    def add_low_bytes(self, file: Path) -> None:
-        """In place. Models that were opened before must be dropped, with all that they have cached."""
-        tensors = _numbered(self._weights)
-        with np.load(file) as arrays:
-            for name, low in arrays.items():
-                cast("QuantizedTensor", tensors[name]).add_low_bytes(low)
+    def add_low_bytes(self, piece: bytes, start: int = 0) -> None:
+        """Adds a piece of that file in place. Its ends are multiples of 256.
+
+        Models that were opened before must then be dropped, with all that they have cached.
+        """
+        for tensor in _numbered(self._weights).values():
+            if isinstance(tensor, QuantizedTensor):
+                size = tensor.panels["values"].size
+                if own := piece[max(0, -start) : max(0, size - start)]:
+                    tensor.add_low_bytes(own, max(0, start))
+                start -= size
 
     def open(self) -> Model:
         ops = QuantizedOps()

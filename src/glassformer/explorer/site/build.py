@@ -27,7 +27,7 @@ from ..export import embeddable_json
 from ..models import ModelList, ModelSource
 from ..routes import route
 from . import runtime
-from .worker import FACTS, LOW_BYTES, SAMPLES
+from .worker import FACTS, SAMPLES
 
 PROMPT = "Canadians are friendly and"  # as in state.js
 PART_BYTES = 4_000_000  # the step of the progress bar, and the most that an interruption loses
@@ -65,7 +65,7 @@ def write_site(
                 raise InputError(f"Translate takes one model that translates, not {model.name}.")
             else:
                 translator = model.name
-            folder, second = Path(work, str(number)), Path(work, LOW_BYTES)
+            folder, second = Path(work, str(number)), Path(work, "low_bytes")
             _write_model(model, folder, second)
             files[model.name] = _in_parts(folder.iterdir(), site)
             if has_low_bytes:

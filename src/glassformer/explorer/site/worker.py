@@ -21,7 +21,7 @@ from ..models import ModelList, ModelSource
 from ..routes import route
 from ..translate import TranslatePage
 
-FACTS, SAMPLES, LOW_BYTES = "browser_tokenizer.json", "samples.npz", "low_bytes.npz"
+FACTS, SAMPLES = "browser_tokenizer.json", "samples.npz"
 
 _ABSENT = Stop(["This site was built without a model that translates."], "", {})
 
@@ -45,12 +45,10 @@ class Worker:
         tokenizer = BrowserTokenizer(json.loads((folder / FACTS).read_bytes()), splitter)
         samples = dict(np.load(folder / SAMPLES)) if (folder / SAMPLES).exists() else {}
         self._arrived[name] = Portable(folder, tokenizer), samples
-        self._open(name)
+        self.reopen(name)
 
-    def refine(self, name: str, path: str) -> None:
-        self._arrived[name][0].add_low_bytes(Path(path, LOW_BYTES))
-        self._open(name)
-        gc.collect()  # what was computed from the rough weights may be hundreds of megabytes
+    def add_low_bytes(self, name: str, start: int, piece: Any) -> None:
+        self._arrived[name][0].add_low_bytes(piece.to_bytes(), start)
 
     def answer(self, name: str, body: str, is_wanted: Callable[[], bool]) -> str:
         def between_blocks() -> None:
@@ -62,7 +60,7 @@ class Worker:
         status, content = context.run(route(self._listed, name, body)[1])
         return f'{{"status":{status},"answer":{content.decode()}}}'
 
-    def _open(self, name: str) -> None:
+    def reopen(self, name: str) -> None:
         """Forgets every pass so far."""
         portable, samples = self._arrived[name]
         self.models[name] = portable.open()
@@ -74,3 +72,4 @@ class Worker:
         )
         sources = [ModelSource(n, n, None, partial(opened, n)) for n in self._choices]
         self._listed = ModelList(sources, translate=translate)
+        gc.collect()  # what was computed from rough weights may be hundreds of megabytes

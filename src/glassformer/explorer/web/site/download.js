@@ -7,6 +7,8 @@
 
 const AT_ONCE = 4;
 const RETRY_MS = 3000;
+const MOST_GARBAGE = 12e6; // bytes
+let sinceCollection = 0;
 const ROOT = new URL("..", import.meta.url);
 const fromHost = fetch.bind(globalThis); // worker.js lends Pyodide another
 
@@ -46,6 +48,20 @@ export async function isKept(files) {
   return parts.every(({ url }) => kept.includes(new URL(url, ROOT).href));
 }
 
+/**
+ * A browser keeps its own copy of what it reads until it collects garbage, which would come too late
+ * to lower the tab's peak memory. A large buffer brings that on, and takes no memory while untouched.
+ * @param {Blob} blob
+ */
+export async function bytesOf(blob) {
+  sinceCollection += blob.size;
+  if (sinceCollection > MOST_GARBAGE) {
+    sinceCollection = 0;
+    new ArrayBuffer(2 ** 27);
+  }
+  return new Uint8Array(await blob.arrayBuffer());
+}
+
 /** Forgets the parts of an earlier build.
  * @param {Part[]} parts */
 export async function keepOnly(parts) {
@@ -59,11 +75,9 @@ export async function keepOnly(parts) {
 async function stored({ url, hash }) {
   const response = await (await store)?.match(new URL(url, ROOT));
   const blob = await response?.blob().catch(() => undefined);
-  /** @type {ArrayBuffer & {transfer?: (length: number) => unknown} | undefined} */
-  const data = await blob?.arrayBuffer().catch(() => undefined);
+  const data = blob && (await bytesOf(blob).catch(() => undefined));
   if (!data) return undefined;
   const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", data));
-  data.transfer?.(0); // garbage collection would come too late to lower the tab's peak memory
   return btoa(String.fromCharCode(...digest)) === hash ? blob : undefined;
 }
 

@@ -1,11 +1,13 @@
 // Runs the Python package under Pyodide, away from the page's thread.
 
-import { download, isKept, keepOnly, sizeOf } from "./download.js";
+import { bytesOf, download, isKept, keepOnly, sizeOf } from "./download.js";
 
 /** @import { Manifest, News } from "./host.js" */
 
 /** @type {Promise<{pyodide: any, explorer: any, Tokenizer: any}> | undefined} */
 let started;
+let refining = Promise.resolve(); // requests wait for it, so that none is answered from half the low bytes
+const PIECE_BYTES = 2 ** 22;
 const PATIENCE_MS = 200; // between two looks at whether a long request is still wanted
 const progress = { done: 0, total: 0, isStalled: false, isFetching: false };
 
@@ -19,7 +21,10 @@ addEventListener(
       started ??= start(manifest);
       if (load) await add(load, manifest);
       else if (refine) await addLowBytes(refine, manifest);
-      else tell({ id, reply: (await started).explorer.answer(route, body, watcher(ticket)) });
+      else {
+        const [{ explorer }] = await Promise.all([started, refining]);
+        tell({ id, reply: explorer.answer(route, body, watcher(ticket)) });
+      }
     } catch (error) {
       // Of a Python traceback, only the line that names the exception.
       tell({
@@ -89,8 +94,7 @@ async function start({ runtime, models, lowBytes, choices, translator }) {
   });
   const extractDir = pyodide.runPython("import site; site.getsitepackages()[0]");
   for (const [name, data] of Object.entries(files)) {
-    if (name.endsWith(".whl"))
-      pyodide.unpackArchive(await data.arrayBuffer(), "zip", { extractDir });
+    if (name.endsWith(".whl")) pyodide.unpackArchive(await bytesOf(data), "zip", { extractDir });
   }
   const { Tokenizer } = await imported("tokenizers.min.mjs");
   const { Worker } = pyodide.pyimport("glassformer.explorer.site.worker");
@@ -108,30 +112,28 @@ async function add(name, manifest) {
     return (/** @type {string} */ text) =>
       JSON.stringify(tokenizer.encode(JSON.parse(text), { add_special_tokens: false }).ids);
   };
-  inFolder(python.pyodide, files, (folder) => python.explorer.add(name, folder, splitterFor));
+  const { FS } = python.pyodide;
+  const blobs = Object.entries(files).map(([name, data]) => ({ name, data }));
+  FS.mkdirTree("/model");
+  FS.mount(FS.filesystems.WORKERFS, { blobs }, "/model");
+  python.explorer.add(name, "/model", splitterFor);
+  FS.unmount("/model");
   const lowBytes = manifest.lowBytes[name];
   if (lowBytes && (await isKept(lowBytes))) await addLowBytes(name, manifest);
   else tell({ model: name, stage: "rough" });
 }
 
-/** All at once, so that no answer comes from half of them.
- * @type {(name: string, manifest: Manifest) => Promise<void>} */
+/** @type {(name: string, manifest: Manifest) => Promise<void>} */
 async function addLowBytes(name, { lowBytes }) {
   const [files, python] = await Promise.all([get(lowBytes[name]), started]);
-  if (!python) return;
-  inFolder(python.pyodide, files, (folder) => python.explorer.refine(name, folder));
+  const [blob] = Object.values(files);
+  refining = refining.then(async () => {
+    for (let start = 0; start < blob.size; start += PIECE_BYTES) {
+      const piece = await bytesOf(blob.slice(start, start + PIECE_BYTES));
+      python?.explorer.add_low_bytes(name, start, piece);
+    }
+    python?.explorer.reopen(name);
+  });
+  await refining;
   tell({ model: name, stage: "exact" });
-}
-
-/** Lets Python read blobs as files.
- * @type {(pyodide: any, files: Record<string, Blob>, read: (folder: string) => void) => void} */
-function inFolder({ FS }, files, read) {
-  const blobs = Object.entries(files).map(([name, data]) => ({ name, data }));
-  FS.mkdirTree("/model");
-  FS.mount(FS.filesystems.WORKERFS, { blobs }, "/model");
-  try {
-    read("/model");
-  } finally {
-    FS.unmount("/model");
-  }
 }
