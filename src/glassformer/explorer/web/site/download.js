@@ -51,14 +51,18 @@ export async function isKept(files) {
 /**
  * A browser keeps its own copy of what it reads until it collects garbage, which would come too late
  * to lower the tab's peak memory. A large buffer brings that on, and takes no memory while untouched.
- * @param {Blob} blob
+ * @param {number} bytes
  */
+export function noteGarbage(bytes) {
+  sinceCollection += bytes;
+  if (sinceCollection < MOST_GARBAGE) return;
+  sinceCollection = 0;
+  new ArrayBuffer(2 ** 27);
+}
+
+/** @param {Blob} blob */
 export async function bytesOf(blob) {
-  sinceCollection += blob.size;
-  if (sinceCollection > MOST_GARBAGE) {
-    sinceCollection = 0;
-    new ArrayBuffer(2 ** 27);
-  }
+  noteGarbage(blob.size);
   return new Uint8Array(await blob.arrayBuffer());
 }
 
@@ -89,6 +93,7 @@ async function fetched({ url, hash }, report) {
       const mode = cache || tries ? "no-store" : "default";
       const response = await fromHost(address, { integrity: `sha256-${hash}`, cache: mode });
       const blob = await response.blob();
+      noteGarbage(blob.size);
       await cache?.put(address, new Response(blob)).catch(() => {}); // the disk may be full
       return (await (await cache?.match(address))?.blob()) ?? blob;
     } catch {

@@ -1,6 +1,6 @@
 // Runs the Python package under Pyodide, away from the page's thread.
 
-import { bytesOf, download, isKept, keepOnly, sizeOf } from "./download.js";
+import { bytesOf, download, isKept, keepOnly, noteGarbage, sizeOf } from "./download.js";
 
 /** @import { Manifest, News } from "./host.js" */
 
@@ -118,6 +118,7 @@ async function add(name, manifest) {
   FS.mount(FS.filesystems.WORKERFS, { blobs }, "/model");
   python.explorer.add(name, "/model", splitterFor);
   FS.unmount("/model");
+  noteGarbage(sizeOf(Object.values(manifest.models[name]).flat()));
   const lowBytes = manifest.lowBytes[name];
   if (lowBytes && (await isKept(lowBytes))) await addLowBytes(name, manifest);
   else tell({ model: name, stage: "rough" });
