@@ -1,5 +1,6 @@
 """What a browser needs to run this package: Pyodide, some wheels, and the kernels as WebAssembly."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -43,6 +44,7 @@ _WHEELS = (
     "typing-inspection==0.4.5",
     "xxhash==4.1.0",
 )
+_UNUSED = re.compile(r"/(tests|f2py)/|_tests\.|\.(pyi|h|a)$")  # they would take a tab's memory
 _PYODIDE_NOTICE = """\
 This site holds Pyodide, with bytecode added, under the Mozilla Public License 2.0
 (https://mozilla.org/MPL/2.0/). Its source is at https://github.com/pyodide/pyodide.
@@ -96,6 +98,10 @@ def _wheels(work: Path, licences: Path) -> list[Path]:
         with zipfile.ZipFile(wheel) as archive:
             names = (name for name in archive.namelist() if ".dist-info/licenses/" in name)
             text = b"\n\n".join(map(archive.read, names))
+            used = {
+                name: archive.read(name) for name in archive.namelist() if not _UNUSED.search(name)
+            }
+        _write_wheel(wheel, used)
         (licences / f"{wheel.name.partition('-')[0]}.txt").write_bytes(text)
     return wheels
 
@@ -113,18 +119,23 @@ def _kernels(work: Path) -> Path:
 
 
 def _package(work: Path, kernels: Path) -> Path:
-    """This package as a wheel. Its files get no dates, so that its hash changes only with them."""
+    """This package as a wheel."""
     paths = sorted([*PACKAGE.rglob("*.py"), *PACKAGE.rglob("__init__.pyi"), HASH_FILE])
     files = {path.relative_to(PACKAGE).as_posix(): path for path in paths}
     files |= {
         "backends/_kernels.py": files.pop("backends/wasm.py"),
         "backends/kernels.wasm": kernels,
     }
-    with zipfile.ZipFile(work / "glassformer.whl", "w") as archive:
-        for name, path in files.items():
-            entry = zipfile.ZipInfo(f"glassformer/{name}")
-            archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
-    return work / "glassformer.whl"
+    contents = {f"glassformer/{name}": path.read_bytes() for name, path in files.items()}
+    return _write_wheel(work / "glassformer.whl", contents)
+
+
+def _write_wheel(path: Path, contents: dict[str, bytes]) -> Path:
+    """Its files get no dates, so that its hash changes only with them."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in contents.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return path
 
 
 def _bytecode(work: Path) -> Path:
