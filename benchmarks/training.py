@@ -1,82 +1,131 @@
-"""A training step beside transformers', and the loss after nanoGPT's small Shakespeare run."""
+"""A training step beside transformers', and the loss after nanoGPT's small Shakespeare run.
 
+Each engine has a process of its own, for its peak memory and so that their threads do not meet.
+"""
+
+import multiprocessing
+import re
 import tempfile
 import time
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import median
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
-import torch
-from transformers import GPT2Config, GPT2LMHeadModel
 
 import glassformer as gf
-from glassformer.backends import open_torch
-from glassformer.checkpoints.tensors import open_tensors
+from glassformer.engine.loading import locate_model, open_weights, read_family, read_prompt_reader
 from glassformer.training.learner import Learner
+from glassformer.training.live_model import LiveModel, open_learning
+from glassformer.training.losses import Losses
 from glassformer.training.ranks import Ranks
 from glassformer.training.recipe import Recipe
-from glassformer.training.trainable import LiveModel
 
 from .report import Setup, progress, ratio, table
 
-SHAPE = {"n_layers": 4, "n_heads": 4, "d_model": 128, "context": 64, "batch_size": 12}
-STEPS_IN_A_TURN = 10
+CONTEXT, RATE = 64, 3e-5
+ENGINES = ("Glassformer", "transformers", "with `torch.compile`")
 
 
 def run(setup: Setup) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
         folder, start = Path(scratch, "model"), time.perf_counter()
-        last = gf.train(
-            setup.data / "tinyshakespeare.txt",
-            folder,
-            steps=2000,
-            device="cpu",
-            threads=setup.threads,
-            **SHAPE,
-        )
+        text = setup.data / "tinyshakespeare.txt"
+        last = gf.train(text, folder, steps=2000, device="cpu", threads=setup.threads)
         seconds = time.perf_counter() - start
-        model = LiveModel(folder, open_tensors(folder), open_torch("f32", None, "cpu"))
-        learner = Learner(model, Recipe.checked(SHAPE, None), Ranks(0, 1, "cpu"), 1)
-        steps = {"Glassformer": lambda batch: learner.learn(1, batch)}
-        for activation in ("gelu_new", "gelu_pytorch_tanh"):
-            steps[activation] = _peer(
-                GPT2Config.from_pretrained(folder, activation_function=activation)
-            )
-    random, times = np.random.default_rng(0), {name: [] for name in steps}
-    for number in range(5 * setup.rounds):
-        for name in reversed(steps) if number % 2 else steps:
-            batches, start = (
-                random.integers(model.config.vocab_size, size=(STEPS_IN_A_TURN, 12, 65)),
-                time.perf_counter(),
-            )
-            for batch in batches:
-                steps[name](batch)
-            times[name].append((time.perf_counter() - start) / STEPS_IN_A_TURN)
-        progress(f"training  {[f'{t[-1]:.3f}' for t in times.values()]}")
-    ours = times.pop("Glassformer")
-    rows = [
-        [
-            f"`{name}`",
-            f"{1e3 * median(theirs):.0f} ms",
-            f"{1e3 * median(ours):.0f} ms",
-            ratio(theirs, ours),
+        rows = [
+            *_race("The default shape, 12 by 64 tokens", folder, 12, 20, setup),
+            *_race("GPT-2, 4 by 64 tokens", locate_model("gpt2", None), 4, 2, setup),
         ]
-        for name, theirs in times.items()
-    ]
-    speeds = table(["transformers' activation", "Its step", "Glassformer's step", "As fast"], rows)
+    speeds = table(["Job", "Engine", "A step", "Peak memory", "Glassformer is as fast"], rows)
     loss = f"2,000 steps took {seconds:.0f} s, to a held-out loss of **{last.held_out_loss:.3f}**."
     return {"training": f"{speeds}\n\n{loss}"}
 
 
-def _peer(config: GPT2Config):
-    """With fused attention and AdamW, clipping, and no dropout or cache."""
-    model = GPT2LMHeadModel(config).train()
-    optimizer = torch.optim.AdamW(model.parameters(), 3e-5, betas=(0.9, 0.99), fused=True)
+def _race(job: str, folder: Path, windows: int, steps: int, setup: Setup) -> Iterator[list[str]]:
+    pipes = {}
+    for engine in ENGINES:
+        pipes[engine], far = multiprocessing.Pipe()
+        arguments = (far, engine, folder, windows, setup.threads)
+        multiprocessing.get_context("spawn").Process(
+            target=_serve, args=arguments, daemon=True
+        ).start()
+        pipes[engine].send(3)  # to warm up, and to compile
+        pipes[engine].recv()
+    times: dict[str, list[float]] = {engine: [] for engine in ENGINES}
+    peaks = {}
+    for number in range(2 * setup.rounds):
+        for engine in reversed(ENGINES) if number % 2 else ENGINES:
+            time.sleep(0.3)  # until the last engine's threads sleep
+            pipes[engine].send(steps)
+            seconds, peaks[engine] = pipes[engine].recv()
+            times[engine].append(seconds)
+        progress(f"training  {[f'{own[-1]:.3f}' for own in times.values()]}")
+    for engine, own in times.items():
+        pipes[engine].send(0)
+        is_ours = engine == ENGINES[0]
+        compared = "" if is_ours else ratio(own, times[ENGINES[0]])
+        yield [
+            job * is_ours,
+            engine,
+            f"{1e3 * median(own):,.0f} ms",
+            f"{peaks[engine] / 1e6:,.0f} MB",
+            compared,
+        ]
 
-    def step(batch: np.ndarray) -> float:
-        ids = torch.from_numpy(batch)
+
+def _serve(pipe: Connection, engine: str, folder: Path, windows: int, threads: int) -> None:
+    random, vocab = np.random.default_rng(0), read_family(folder)[1].vocab_size
+
+    def batch(*_: object) -> np.ndarray:
+        return random.integers(vocab, size=(windows, CONTEXT + 1))
+
+    step = (
+        _ours(folder, batch, threads)
+        if engine == ENGINES[0]
+        else _peer(folder, batch, threads, engine == ENGINES[2])
+    )
+    while count := pipe.recv():
+        start = time.perf_counter()
+        for _ in range(count):
+            step()
+        peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+        pipe.send(((time.perf_counter() - start) / count, 1024 * int(peak[1])))
+
+
+def _ours(folder: Path, batch: Callable[..., np.ndarray], threads: int) -> Callable[[], float]:
+    reader = read_prompt_reader(folder, read_family(folder)[1])
+    model = LiveModel(reader, open_weights(folder), open_learning("native", "f32", threads, None))
+    recipe = Recipe.checked({"learning_rate": RATE}, None)
+    data: Any = SimpleNamespace(batch=batch)
+    return Learner(model, data, recipe, Losses(), Ranks()).step
+
+
+def _peer(
+    folder: Path, batch: Callable[..., np.ndarray], threads: int, compiles: bool
+) -> Callable[[], float]:
+    """With fused attention and AdamW, its faster GELU, clipping, and no dropout or cache."""
+    import torch
+    from transformers import GPT2LMHeadModel
+
+    torch.set_num_threads(threads)
+    settings = dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), 0.0)
+    model = GPT2LMHeadModel.from_pretrained(
+        folder, activation_function="gelu_pytorch_tanh", **settings
+    )
+    optimizer = torch.optim.AdamW(model.train().parameters(), RATE, betas=(0.9, 0.99), fused=True)
+
+    def loss_of(ids: Any) -> Any:
         logits = model(ids[:, :-1], use_cache=False).logits
-        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten())
+        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten())
+
+    forward = torch.compile(loss_of) if compiles else loss_of
+
+    def step() -> float:
+        loss = forward(torch.from_numpy(batch()))
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()

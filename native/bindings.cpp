@@ -14,6 +14,7 @@
 #include "dispatch.h"
 #include "inverse_cdf.h"
 #include "program.h"
+#include "training.h"
 
 using namespace nanobind::literals;
 
@@ -191,6 +192,8 @@ class Cpu {
     return Program(ops_, std::move(slots), std::move(steps), inputs, result);
   }
 
+  Training training() { return {kernels_, pool_}; }
+
   double read_memory(const Array& array) {
     const Input x = array.one_row();
     nb::gil_scoped_release released;
@@ -295,6 +298,14 @@ NB_MODULE(_kernels, module) {
       .def("values", read_cache<false>);
 
   nb::class_<Program>(module, "Program").def("run", run);
+  nb::class_<Training>(module, "Training")
+      .def("product", &Training::product, "a"_a, "a_transposed"_a, "b"_a, "b_transposed"_a,
+           "bias"_a.none())
+      .def("sum_rows", &Training::sum_rows)
+      .def("norm_backward", &Training::norm_backward)
+      .def("activate_backward", &Training::activate_backward)
+      .def("attend_backward", &Training::attend_backward)
+      .def("adamw", &Training::adamw);
   nb::class_<Cpu>(module, "Cpu")
       .def(nb::init<const std::string&, size_t>())
       .def("format", &Cpu::format, nb::rv_policy::reference)
@@ -316,6 +327,7 @@ NB_MODULE(_kernels, module) {
       .def("top_indices", &Cpu::top_indices)
       .def("inverse_cdf", &Cpu::inverse_cdf)
       .def("program", &Cpu::program, nb::keep_alive<0, 1>())
+      .def("training", &Cpu::training, nb::keep_alive<0, 1>())
       .def("read_memory", &Cpu::read_memory)
       .def("multiply_add", &Cpu::multiply_add);
 }

@@ -82,6 +82,31 @@ inline Fault check_copy(const CacheView& from, size_t held, const CacheView& to,
   return same <= length && length <= held ? nullptr : "the source cache is shorter than that";
 }
 
+inline Fault check_alike(Input a, Input b) {
+  return a.rows == b.rows && a.columns == b.columns ? nullptr : "the arrays differ in shape";
+}
+
+inline Fault check_product(Factor a, Factor b, Input bias) {
+  if (a.columns() != b.rows() || b.rows() == 0) return "the factors do not fit together";
+  return bias.rows ? check_vector(bias, b.columns()) : nullptr;
+}
+
+inline Fault check_attend_backward(Heads<const float> x, Input g, std::span<const size_t> starts,
+                                   size_t width, const AttentionRule& rule) {
+  if (const Fault fault = check_alike(x.queries, g)) return fault;
+  if (const Fault fault = check_alike(x.keys, x.values)) return fault;
+  if (!width || !x.keys.columns || x.keys.columns % width || g.columns % x.keys.columns) {
+    return "the heads do not fill the rows";
+  }
+  if (!(rule.scale > 0 && rule.soft_cap >= 0)) return "the scale and the cap must be positive";
+  const bool fills = !starts.empty() && starts.front() == 0 && starts.back() == g.rows;
+  if (!fills || x.keys.rows != g.rows) return "the sequences do not fill the arrays";
+  for (size_t i = 1; i < starts.size(); ++i) {
+    if (starts[i] <= starts[i - 1]) return "a sequence has no rows";
+  }
+  return nullptr;
+}
+
 inline Fault check_outputs(const Packed& weights, std::span<const size_t> outputs) {
   for (const size_t output : outputs) {
     if (output >= weights.outputs) return "no such output";

@@ -131,6 +131,32 @@ struct AttentionRule {
 
 enum class Activation { gelu, gelu_tanh, relu, silu };
 
+// One side of a product: an array, or its transpose.
+struct Factor {
+  Input array;
+  bool is_transposed;
+
+  size_t rows() const { return is_transposed ? array.columns : array.rows; }
+  size_t columns() const { return is_transposed ? array.rows : array.columns; }
+  // The part of the array that holds these rows and columns.
+  Input block(size_t row, size_t rows, size_t column, size_t columns) const {
+    return is_transposed ? array.row_range(column, columns).column_range(row, rows)
+                         : array.row_range(row, rows).column_range(column, columns);
+  }
+};
+
+// Each is [row][head * head_width].
+template <class T>
+struct Heads {
+  Grid<T> queries, keys, values;
+};
+
+// weight = kept * weight - rate * mean / (sqrt(square) + epsilon), where the two are moving
+// averages of scale * gradient and of its square.
+struct AdamStep {
+  float scale, beta1, beta2, rate, epsilon, kept;
+};
+
 // For one table, every output is a fixed function of its own row of input: neither the other rows
 // nor the number of threads can change a bit of it.
 struct Kernels {
@@ -158,6 +184,19 @@ struct Kernels {
   // Where the `count` largest of `size` values are: largest first, and the lower index among
   // equals.
   void (*top_indices)(const float* x, size_t size, size_t count, size_t* out);
+
+  // For training. Here too the number of threads changes no bit. g is the gradient of an output.
+  void (*product)(Pool&, Factor a, Factor b, const float* bias, Output);
+  void (*sum_rows)(Pool&, Input x, float* out);
+  void (*norm_backward)(Pool&, Input x, Input g, const float* gain, float epsilon, bool centres,
+                        Output by_x, Output by_gain);
+  void (*activate_backward)(Pool&, Input x, Input g, Activation, Output);
+  // For whole sequences, each from one of `starts` to the next. The rule has no bias.
+  void (*attend_backward)(Pool&, Heads<const float>, Input g, const size_t* starts,
+                          size_t sequences, size_t head_width, AttentionRule,
+                          Heads<float> gradients);
+  void (*adamw)(Pool&, float* weights, const float* gradients, float* means, float* squares,
+                size_t count, AdamStep);
 
   // The hardware's limits. Each keeps every thread busy and returns the work done, for the caller
   // to time: bytes read, and floating-point operations.

@@ -62,6 +62,8 @@ def test_a_wrong_output_is_noticed(shown, is_right):
             "Jordan plays the sport of basketball, and now golf.*football, and now football",
         ),
         ("steering", "ocean"),
+        ("learned_steering", r"\n'.*'\n.*(sea|ocean|waves)"),
+        ("tuned_lens", r"logit lens: [2-9].*tuned lens: [01]\."),
         pytest.param(
             "linear_probe", r"0\.resid_pre +accuracy +50%.*100%", marks=pytest.mark.oracle
         ),

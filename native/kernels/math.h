@@ -89,8 +89,8 @@ inline Vec silu(Vec x) { return x * sigmoid(x); }
 inline Vec relu(Vec x) { return select(x < 0.f, Vec{}, x); }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u).
+constexpr float kTwiceRootTwoOverPi = 1.59576912f;
 inline Vec gelu_tanh(Vec x) {
-  constexpr float kTwiceRootTwoOverPi = 1.59576912f;
   return x * sigmoid(kTwiceRootTwoOverPi * fma(x * x, x * 0.044715f, x));
 }
 

@@ -1,6 +1,7 @@
 // The one kernel source. The build compiles it once for each instruction set, with that set's flags
 // and its name in GLASSFORMER_SET.
 #include "attention.h"
+#include "gradients.h"
 #include "limits.h"
 #include "pack.h"
 #include "product.h"
@@ -35,6 +36,12 @@ extern const Kernels kernels{
     .root_mean_square = root_mean_square,
     .log_sum_exp = log_sum_exp,
     .top_indices = top_indices,
+    .product = product,
+    .sum_rows = sum_rows,
+    .norm_backward = norm_backward,
+    .activate_backward = activate_backward,
+    .attend_backward = attend_backward,
+    .adamw = adamw,
     .read_memory = read_memory,
     .multiply_add = multiply_add,
 };

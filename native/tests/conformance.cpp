@@ -206,6 +206,132 @@ void check_rows(const Kernels& kernels, Pool& pool, size_t rows, size_t n) {
   });
 }
 
+void check_product(const Kernels& kernels, Pool& pool, size_t rows, size_t shared, size_t columns) {
+  for (const int layout : {0, 1, 2, 3}) {
+    const bool flips_a = layout & 1, flips_b = layout & 2;
+    Table a = flips_a ? Table(shared, rows) : Table(rows, shared);
+    Table b = flips_b ? Table(columns, shared) : Table(shared, columns);
+    Table bias(1, columns), out(rows, columns), alone(rows, columns), sums(1, columns);
+    const float* offsets = flips_a ? nullptr : bias[0];
+    kernels.product(pool, {a.grid(), flips_a}, {b.grid(), flips_b}, offsets, out.grid());
+    const bool close = matches(out, 4e-6 * shared, [&](size_t row, size_t column) {
+      double sum = offsets ? offsets[column] : 0;
+      for (size_t k = 0; k < shared; ++k) {
+        sum += double{flips_a ? a[k][row] : a[row][k]} * (flips_b ? b[column][k] : b[k][column]);
+      }
+      return sum;
+    });
+    report(close, kernels, "product", rows, shared, columns);
+    Pool single(1);
+    kernels.product(single, {a.grid(), flips_a}, {b.grid(), flips_b}, offsets, alone.grid());
+    report(alone.values == out.values, kernels, "product on one thread", rows, shared, columns);
+
+    kernels.sum_rows(pool, out.grid(), sums[0]);
+    const bool adds = matches(sums, 2e-5 * rows, [&](size_t, size_t column) {
+      double sum = 0;
+      for (size_t row = 0; row < rows; ++row) sum += out[row][column];
+      return sum;
+    });
+    report(adds, kernels, "sum_rows", rows, columns);
+  }
+}
+
+// Whether `gradient` is the slope, along each entry of x, of the sum of g * forward().
+template <class Forward>
+bool is_slope(Table& gradient, Table& x, Table& g, const Forward& forward) {
+  constexpr float kStep = 1.f / 64;
+  const size_t stride = x.values.size() / 12 | 1;
+  for (size_t i = 0; i < x.values.size(); i += stride) {
+    const float kept = x.values[i];
+    double slope = 0;
+    for (const float side : {1, -1}) {
+      x.values[i] = kept + side * kStep;
+      const Table y = forward();
+      for (size_t j = 0; j < y.values.size(); ++j)
+        slope += side * double{y.values[j]} * g.values[j];
+    }
+    x.values[i] = kept;
+    if (!(std::abs(slope / (2 * kStep) - gradient.values[i]) < 3e-3)) return false;
+  }
+  return true;
+}
+
+void check_rows_backward(const Kernels& kernels, Pool& pool, size_t rows, size_t n) {
+  Table x(rows, n, 3), g(rows, n), gain(1, n), bias(1, n), by_x(rows, n), shares(rows, n);
+  Table out(rows, n), by_gain(1, n);
+  for (const bool centres : {true, false}) {
+    const auto norm = [&] {
+      centres ? kernels.layer_norm(pool, x.grid(), gain[0], bias[0], 0.1f, out.grid())
+              : kernels.rms_norm(pool, x.grid(), gain[0], 0.1f, out.grid());
+      return out;
+    };
+    kernels.norm_backward(pool, x.grid(), g.grid(), gain[0], 0.1f, centres, by_x.grid(),
+                          shares.grid());
+    kernels.sum_rows(pool, shares.grid(), by_gain[0]);
+    report(is_slope(by_x, x, g, norm) && is_slope(by_gain, gain, g, norm), kernels, "norm_backward",
+           rows, n);
+  }
+  for (float& value : x.values) value += value < 0 ? -0.1f : 0.1f;  // away from ReLU's corner
+  for (const Activation kind :
+       {Activation::gelu, Activation::gelu_tanh, Activation::relu, Activation::silu}) {
+    kernels.activate_backward(pool, x.grid(), g.grid(), kind, by_x.grid());
+    const auto activate = [&] { return kernels.activate(pool, x.grid(), kind, out.grid()), out; };
+    report(is_slope(by_x, x, g, activate), kernels, "activate_backward", rows, n);
+  }
+
+  Table weights = x, means(rows, n), squares(rows, n);
+  for (float& value : squares.values) value *= value;
+  Table old_means = means, old_squares = squares;
+  kernels.adamw(pool, weights[0], g[0], means[0], squares[0], rows * n,
+                {0.5f, 0.9f, 0.8f, 0.1f, 0.01f, 0.7f});
+  const bool steps = matches(weights, 1e-5, [&](size_t r, size_t i) {
+    const double grad = 0.5 * g[r][i], mean = 0.9 * old_means[r][i] + 0.1 * grad;
+    const double square = 0.8 * old_squares[r][i] + 0.2 * grad * grad;
+    const bool keeps = std::abs(means[r][i] - mean) + std::abs(squares[r][i] - square) < 1e-6;
+    return keeps ? 0.7 * x[r][i] - 0.1 * mean / (std::sqrt(square) + 0.01) : NAN;
+  });
+  report(steps, kernels, "adamw", rows, n);
+}
+
+void check_attention_backward(const Kernels& kernels, Pool& pool, size_t length, size_t width,
+                              AttentionRule rule) {
+  constexpr size_t kHeads = 4, kShared = 2;
+  const size_t starts[] = {0, length, length + 3}, rows = starts[2];
+  Table q(rows, kHeads * width), k(rows, kShared * width), v(rows, kShared * width);
+  Table g(rows, kHeads * width), out = q, by_q = q, by_k = k, by_v = v;
+  const auto attend = [&] {
+    KeyValues caches[] = {KeyValues(kShared, width, length), KeyValues(kShared, width, 3)};
+    caches[0].claim(0, length);
+    caches[1].claim(0, 3);
+    const Span spans[] = {{caches[0].view(), 0, 0, length, length},
+                          {caches[1].view(), length, 0, 3, 3}};
+    kernels.append_cache(pool, k.grid(), v.grid(), spans, 2);
+    kernels.attend(pool, q.grid(), spans, 2, rule, out.grid());
+    return out;
+  };
+  kernels.attend_backward(pool, {q.grid(), k.grid(), v.grid()}, g.grid(), starts, 2, width, rule,
+                          {by_q.grid(), by_k.grid(), by_v.grid()});
+  report(
+      is_slope(by_q, q, g, attend) && is_slope(by_k, k, g, attend) && is_slope(by_v, v, g, attend),
+      kernels, "attend_backward", length, width, rule.window);
+}
+
+void check_training(const Kernels& kernels, Pool& pool) {
+  for (const size_t rows : {1, 5, 7, 33}) {
+    for (const size_t columns : {1, 17, 113})
+      check_product(kernels, pool, rows, rows + 14, columns);
+  }
+  check_product(kernels, pool, 271, 300, 150);
+  for (const size_t n : {3, 16, 17, 100}) check_rows_backward(kernels, pool, 5, n);
+  for (const size_t length : {1, 17, 50}) {
+    for (const size_t width : {5, 16}) {
+      check_attention_backward(kernels, pool, length, width, {0.4f, 0, 0});
+      check_attention_backward(kernels, pool, length, width, {0.4f, 7, 0.7f});
+      check_attention_backward(kernels, pool, length, width, {0.4f, 0, 0, false});
+    }
+  }
+}
+
 }  // namespace
 }  // namespace glassformer
 
@@ -250,6 +376,7 @@ int main() {
     for (const size_t n : {1, 3, 8, 15, 16, 17, 100, 1601}) {
       for (const size_t rows : {1, 13}) check_rows(kernels, pool, rows, n);
     }
+    check_training(kernels, pool);
   }
   std::printf("kernels: %d passed, %d failed\n", passed, failed);
   return failed > 0;

@@ -84,6 +84,40 @@ Fault gf_top_indices(const Rows& x, size_t count, size_t* out) {
   return nullptr;
 }
 
+Fault gf_product(const Rows& left, int left_transposed, const Rows& right, int right_transposed,
+                 const Rows* bias, const Rows& out) {
+  const Factor a{left, left_transposed != 0}, b{right, right_transposed != 0};
+  const Input offsets = bias ? Input(*bias) : Input{};
+  if (const Fault fault = check_product(a, b, offsets)) return fault;
+  kernels.product(pool, a, b, offsets.data, out);
+  return nullptr;
+}
+
+Fault gf_sum_rows(const Rows& x, const Rows& out) {
+  kernels.sum_rows(pool, x, out.data);
+  return nullptr;
+}
+
+Fault gf_attend_backward(const Rows& q, const Rows& k, const Rows& v, const Rows& g,
+                         const Rows& by_q, const Rows& by_k, const Rows& by_v, const size_t* starts,
+                         size_t sequences, size_t width, float scale, size_t window, float soft_cap,
+                         int causal) {
+  const AttentionRule rule{scale, window, soft_cap, causal != 0};
+  if (const Fault fault = check_attend_backward({q, k, v}, g, {starts, sequences + 1}, width, rule))
+    return fault;
+  kernels.attend_backward(pool, {q, k, v}, g, starts, sequences, width, rule, {by_q, by_k, by_v});
+  return nullptr;
+}
+
+Fault gf_adamw(const Rows& weights, const Rows& means, const Rows& squares, const Rows& g,
+               const AdamStep& step) {
+  for (const Rows& each : {weights, means, squares}) {
+    if (const Fault fault = check_alike(each, g)) return fault;
+  }
+  kernels.adamw(pool, weights.data, g.data, means.data, squares.data, g.count * g.columns, step);
+  return nullptr;
+}
+
 // The rest take an input and its output first.
 
 Fault gf_linear(const Rows& x, const Rows& out, const Matrix& matrix, const Rows* bias) {
@@ -123,6 +157,20 @@ Fault gf_rotate(const Rows& x, const Rows& out, size_t head_width, const Rows& c
 
 Fault gf_activate(const Rows& x, const Rows& out, Activation activation) {
   kernels.activate(pool, x, activation, out);
+  return nullptr;
+}
+
+Fault gf_norm_backward(const Rows& x, const Rows& out, const Rows& by_gain, const Rows& g,
+                       const Rows& gain, float epsilon, int centres) {
+  if (const Fault fault = check_alike(x, g)) return fault;
+  if (const Fault fault = check_vector(gain, x.columns)) return fault;
+  kernels.norm_backward(pool, x, g, gain.data, epsilon, centres, out, by_gain);
+  return nullptr;
+}
+
+Fault gf_activate_backward(const Rows& x, const Rows& out, const Rows& g, Activation activation) {
+  if (const Fault fault = check_alike(x, g)) return fault;
+  kernels.activate_backward(pool, x, g, activation, out);
   return nullptr;
 }
 

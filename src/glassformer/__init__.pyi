@@ -8,6 +8,7 @@ from .core.edits import (
     Noise as Noise,
     Replace as Replace,
     Scale as Scale,
+    Without as Without,
     Zero as Zero,
 )
 from .core.taps import Tap as Tap
@@ -60,8 +61,10 @@ from .support.errors import (
     InputError as InputError,
 )
 from .tokenizers.tokenizer import Token as Token, Tokenizer as Tokenizer
+from .training.optimizer import AdamW as AdamW
 from .training.train import TrainingReport as TrainingReport, train as train
 from .training.trainable import Trainable as Trainable
+from .training.trainer import Trainer as Trainer
 from .translation.translator import Translation as Translation, translate as translate
 
 __version__: str

@@ -3,7 +3,7 @@
 import pytest
 
 from ..serving import settle, static_host
-from .driving import FAMILIES, layout_problems, linked, press, title, visit
+from .driving import FAMILIES, keys, layout_problems, linked, press, title, visit
 
 pytestmark = pytest.mark.browser
 
@@ -49,6 +49,15 @@ def test_the_draw_button_stays_under_the_finger(phone, host):
     for _ in range(12):
         press(phone, "Draw a token")
         assert phone.locator("#step").bounding_box() == place
+
+
+def test_presenting_steps_through_the_whole_map(phone, url):
+    visit(phone, url, page="map")
+    press(phone, "Present")
+    keys(phone, "PageDown")
+    assert (title(phone), phone.evaluate("scrollY > 0")) == ("The whole model", True)
+    keys(phone, *["PageDown"] * 3)
+    assert title(phone) != "The whole model"
 
 
 def test_a_link_that_waits_for_the_model_fits(phone, site):

@@ -104,7 +104,7 @@ def test_numbers_are_marked_until_the_low_bytes_come(page, site, hosted):
         assert marks.count() == 2
         assert not any(path.endswith(tuple(low)) for path in host.asked)
 
-        page.get_by_role("button", name="Make them exact: 124 MB").click()
+        page.get_by_role("button", name="Download the rest: 124 MB").click()
         wait_until_live(page)
         settle(page)
         assert_candidates(page, hosted.load("gpt2").next(PROMPT))

@@ -1,6 +1,5 @@
 """The Translate page shows the library's numbers."""
 
-import json
 import re
 
 import numpy as np
@@ -60,18 +59,18 @@ def test_translate(page, host):
 def test_the_script_prints_what_is_in_view(page, host, shown):
     state = {"target": "Ich schlafe.", "off": "cross.5.0"} | ({"shown": shown} if shown else {})
     visit(page, host.url, page="translate", **state)
-    text, *tokens, pattern = copied_script_output(page).splitlines()
+    text, *lines = copied_script_output(page).splitlines()
+    tokens = [line for line in lines if line[0].isdigit()]
     assert [text] == texts(page, "#translation strong")
     in_view = [t for t in texts(page, "figure:has-text('of your translation') text") if "%" in t]
     printed = [number(line.split()[0]) for line in tokens]
     assert [number(t.lstrip("<")) for t in in_view] == pytest.approx(printed, abs=0.03)
 
-    tints = page.locator("figure:has-text('square, and the') [fill-opacity]").evaluate_all(
-        "cells => cells.map(cell => cell.getAttribute('fill-opacity') ** 2)"
+    total, first_word = lines[len(tokens) :][:2]
+    assert total.split()[-1].replace("-", "−") in page.inner_text(
+        "figure:has-text('of your translation')"
     )
-    pattern = np.array(json.loads(pattern))
-    first = 0 if shown == "encoder.1.3" else pattern.shape[1] ** 2
-    assert tints[first : first + pattern.size] == pytest.approx(pattern.ravel(), abs=0.008)
+    assert re.findall(r"\d+%", first_word) == texts(page, "#stage svg text.orange")
 
 
 def test_a_long_sentence_keeps_its_labels(page, host):

@@ -135,12 +135,13 @@ def test_no_shortcut_is_taken_when_attention_is_not_causal(folder, monkeypatch):
     assert not np.allclose(plain[0], causal.logits(SOURCE)[0])
     monkeypatch.setattr(batching, "ROWS_PER_PASS", 3)
     expected = log_softmax(plain)[range(len(SOURCE) - 1), SOURCE[1:]]
-    assert_allclose(model.score(SOURCE).logprobs, expected, atol=1e-4)
+    with pytest.warns(gf.GlassformerWarning, match="sees the token"):
+        assert_allclose(model.score(SOURCE).logprobs, expected, atol=1e-4)
     edits = [gf.Zero("blocks.0.attn.z", pos=4)]
     swept = gf.lens.sweep(model, SOURCE, {"cut": edits}, answers=(5, 9))
     assert swept["cut"] == pytest.approx(difference(model, SOURCE, edits), abs=1e-4)
-    with pytest.raises(gf.InputError, match="not causal"):
-        model.generate(SOURCE)
+    first, second = model.generate(SOURCE, max_tokens=2, temperature=0, ignore_eos=True).ids
+    assert second == model.logits([*SOURCE, first])[-1].argmax()
 
 
 @pytest.fixture(scope="module")

@@ -14,9 +14,7 @@ from safetensors.numpy import load_file
 import glassformer as gf
 
 from .. import reference
-from ..conftest import command, log_softmax, python, wait_for_lines
-
-pytestmark = pytest.mark.torch
+from ..conftest import BACKENDS, command, log_softmax, posix, python, wait_for_lines
 
 SMALL = {"n_layers": 2, "n_heads": 2, "d_model": 32, "context": 16, "batch_size": 6}
 FLAGS = ["--layers", 2, "--heads", 2, "--width", 32, "--context", 16, "--batch-size", 6]  # as SMALL
@@ -42,6 +40,7 @@ def column(folder, name):
         return [float(row[name]) for row in csv.DictReader(file) if row[name]]
 
 
+@pytest.mark.slow
 def test_the_default_preset_learns_in_200_steps(text, tmp_path):
     out = tmp_path / "out"
     result = command("train", text, "--out", out, "--steps", 200, "--keep-every", 100, "--json")
@@ -66,10 +65,18 @@ def test_the_default_preset_learns_in_200_steps(text, tmp_path):
     assert deviations == pytest.approx([0.02, 0.02 / 8**0.5], rel=0.02)
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("precision", ["f32", "bf16"])
 def test_on_each_device(text, tmp_path, device, precision):
     last = gf.train(
-        text, tmp_path / "out", steps=60, dropout=0.1, device=device, precision=precision, **SMALL
+        text,
+        tmp_path / "out",
+        steps=60,
+        dropout=0.1,
+        backend="torch",
+        device=device,
+        precision=precision,
+        **SMALL,
     )
     assert last.held_out_loss < 0.7 * column(tmp_path / "out", "held_out_loss")[0]
 
@@ -84,9 +91,11 @@ def test_the_held_out_loss_covers_the_whole_last_tenth(text, tmp_path):
     assert np.exp(last.held_out_loss) == pytest.approx(expected, rel=1e-5)
 
 
-def test_a_killed_run_ends_with_the_same_weights(text, tmp_path):
+@pytest.mark.parametrize("backend", [BACKENDS[0], BACKENDS[2]])
+def test_a_killed_run_ends_with_the_same_weights(text, tmp_path, backend):
     flags = [
         *FLAGS,
+        *("--backend", backend),
         "--steps",
         300,
         "--checkpoint-every",
@@ -127,7 +136,78 @@ def test_a_version_1_checkpoint_resumes(tmp_path):
     assert len(column(tmp_path, "loss")) == 4
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_version_2_checkpoint_goes_on_as_it_would_have(tmp_path, backend):
+    recorded = reference.RECORDED / "training-v2"
+    shutil.copytree(recorded / "checkpoint", tmp_path / "checkpoint")
+    gf.train([], tmp_path, resume=True, backend=backend, device="cpu")
+    assert_allclose(column(tmp_path, "loss"), column(recorded, "loss"), atol=2e-5)
+
+
+@pytest.mark.parametrize("dropout", [0, 0.1])
+def test_threads_change_no_bit(text, tmp_path, dropout):
+    for threads in (1, 2, 5):
+        options = {"d_model": 64, "n_layers": 1, "steps": 3, "dropout": dropout, "threads": threads}
+        gf.train(text, tmp_path / str(threads), device="cpu", **options)
+    assert contents(tmp_path / "1") == contents(tmp_path / "2") == contents(tmp_path / "5")
+
+
+@posix
+def test_a_full_disk_loses_no_checkpoint(text, tmp_path):
+    import resource
+
+    options = {"steps": 6, "checkpoint_every": 2, "device": "cpu", **SMALL}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill_the_disk(progress):
+        if progress.step == 2:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+
+    try:
+        with pytest.raises(gf.InputError, match="Cannot write"):
+            gf.train(text, tmp_path / "full", report=fill_the_disk, **options)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert np.isfinite(gf.load(tmp_path / "full").logits("the")).all()
+    gf.train([], tmp_path / "full", resume=True, device="cpu")
+    gf.train(text, tmp_path / "whole", **options)
+    assert contents(tmp_path / "full") == contents(tmp_path / "whole")
+
+
+def test_a_trainer_is_the_same_run_without_files(text, tmp_path):
+    gf.train(text, tmp_path / "out", steps=4, device="cpu", **SMALL)
+    trainer = gf.Trainer(text.read_text(encoding="utf-8"), steps=4, **SMALL)
+    assert [trainer.step() for _ in range(4)] == pytest.approx(
+        column(tmp_path / "out", "loss"), rel=1e-5
+    )
+    assert trainer.evaluate().loss == pytest.approx(
+        column(tmp_path / "out", "held_out_loss")[-1], rel=1e-5
+    )
+    trainer.save(tmp_path / "saved")
+    assert contents(tmp_path / "saved").items() <= contents(tmp_path / "out").items()
+    assert (
+        trainer.to_model().logits("the café") == gf.load(tmp_path / "out").logits("the café")
+    ).all()
+    with pytest.raises(gf.InputError, match="all its 4 steps"):
+        trainer.step()
+
+
+def test_nothing_imports_torch(text, tmp_path):
+    script = f"""
+import sys
+sys.modules["torch"] = sys.modules["matplotlib"] = None
+import glassformer as gf
+gf.train([], {str(tmp_path / "out")!r}, task="sort", steps=2)
+student = gf.Trainable({str(tmp_path / "out")!r})
+student.loss(["12=12"]).backward()
+print(gf.AdamW(student.parameters).step() > 0)"""
+    result = python("-c", script)
+    assert result.stdout == "True\n", result.stderr
+
+
+@pytest.mark.torch
 def test_processes_and_accumulation_change_nothing(text, tmp_path):
+    """Nor does the backend: the first two runs are native, and the third is on torch."""
     gf.train(text, tmp_path / "one", steps=20, device="cpu", **SMALL)
     gf.train(text, tmp_path / "parts", steps=20, device="cpu", accumulate=4, **SMALL)
     torchrun = [
@@ -246,6 +326,7 @@ def test_live_transformers_loads_the_folder(text, tmp_path, options):
     assert_allclose(log_softmax(model.logits(ids)), expected, atol=3e-4, rtol=0)
 
 
+@pytest.mark.torch
 def test_the_example_of_why_attention(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = python(reference.RECORDED.parents[1] / "examples/why_attention.py", timeout=900)

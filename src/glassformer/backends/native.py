@@ -30,8 +30,6 @@ from .packing import Packer, pack_floats
 
 INSTRUCTION_SET_VARIABLE = "GLASSFORMER_ISA"
 
-_ACTIVATIONS = dict(_kernels.Activation.__members__)
-
 
 def instruction_set() -> str:
     """The best that this processor has, unless the environment names another."""
@@ -52,6 +50,7 @@ def _cpu(instruction_set: str, threads: int) -> _kernels.Cpu:
 
 class NativeOps(Ops):
     name = "native"
+    activations = _kernels.Activation.__members__
 
     def __init__(self, precision: str, threads: int) -> None:
         self.precision, self.threads = precision, threads
@@ -124,7 +123,7 @@ class NativeOps(Ops):
         return self.cpu.rotate(x, cos_sin)
 
     def activate(self, x: Array, activation: Activation) -> Array:
-        return self.cpu.activate(x, _ACTIVATIONS[activation])
+        return self.cpu.activate(x, self.activations[activation])
 
     def soft_cap(self, x: Array, cap: float) -> Array:
         return self.cpu.soft_cap(x, cap)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.optim.adamw import adamw
 
 from ..core.ops import Activation, Array, AttentionRule, FusedAttention, LayerCache, Ops, Span
 from ..core.trees import Tree, load_leaves
@@ -18,16 +19,17 @@ from ..core.weights import (
     LazyTensor,
     Leaf,
     Linear,
+    LiveTensor,
     Loaded,
     Norm,
     Source,
-    TorchTensor,
     Unembedding,
 )
 from ..support.errors import InputError
 from ..support.foreign import as_numpy
 from ..support.inverse_cdf import inverse_cdf
 from ..support.machine import available_memory
+from .autodiff.steps import AdamStep
 
 _DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -96,7 +98,7 @@ class TorchOps(Ops):
         if isinstance(stored, FusedTensor):
             parts = [self._tensor(part) for part in stored.parts]
             return stored.arrange(torch.cat(parts) if len(parts) > 1 else parts[0])
-        if isinstance(stored, TorchTensor) and stored.tensor.requires_grad:
+        if isinstance(stored, LiveTensor):
             return stored.tensor
         return torch.from_numpy(stored.read()).to(self.device)
 
@@ -179,6 +181,9 @@ class TorchOps(Ops):
     def recording(self) -> Any:
         return torch.enable_grad()
 
+    def resting(self) -> Any:
+        return torch.no_grad()
+
     def watch(self, x: Array) -> Array:
         return x.clone() if x.requires_grad else x.clone().requires_grad_()
 
@@ -188,6 +193,52 @@ class TorchOps(Ops):
     def gradients(self, outputs: Sequence[Array], watched: Sequence[Array]) -> list[Floats]:
         found = torch.autograd.grad(outputs, watched, allow_unused=True, materialize_grads=True)
         return [self.numpy(grad).copy() for grad in found]
+
+    @property
+    def plain(self) -> Ops:
+        """For a pass that needs no gradients."""
+        return self
+
+    def parameter(self, values: Floats) -> Array:
+        return torch.nn.Parameter(self.array(values))
+
+    def cross_entropy(self, logits: Array, targets: Ints) -> Array:
+        return functional.cross_entropy(
+            logits, torch.from_numpy(targets).to(self.device), reduction="sum"
+        )
+
+    def gradient_norm(self, parameters: Sequence[Array]) -> float:
+        return float(torch.nn.utils.get_total_norm([parameter.grad for parameter in parameters]))
+
+    def moment(self, values: Floats) -> Array:
+        return self.array(values)
+
+    @torch.no_grad()  # type: ignore[untyped-decorator]
+    def adamw(
+        self, parameters: Sequence[Array], moments: Sequence[Any], number: int, step: AdamStep
+    ) -> None:
+        means, squares = map(list, zip(*moments, strict=True))
+        adamw(
+            list(parameters),
+            [parameter.grad.contiguous() for parameter in parameters],
+            means,
+            squares,
+            [],
+            list(torch.full([len(parameters)], number - 1.0, device=self.device)),
+            fused=True,
+            grad_scale=torch.tensor(1 / step.scale, device=self.device),
+            amsgrad=False,
+            beta1=step.beta1,
+            beta2=step.beta2,
+            lr=step.rate,
+            weight_decay=(1 - step.kept) / (step.rate or 1),
+            eps=step.epsilon,
+            maximize=False,
+        )
+
+    def dropping(self, rate: float, seed: int) -> "TorchOps":
+        torch.manual_seed(seed)
+        return TorchOps(self.precision, None, self.device, rate)
 
     def drop(self, x: Array, *_: object) -> Array:
         return functional.dropout(x, self.dropout)

@@ -166,6 +166,57 @@ class Cpu:
     def inverse_cdf(self, x: Floats, level: float, are_logits: bool = False) -> int:
         return inverse_cdf(self.softmax(x) if are_logits else x, level)
 
+    def training(self) -> "Training":
+        return Training()
+
+
+class Training:
+    def product(
+        self, a: Floats, a_transposed: bool, b: Floats, b_transposed: bool, bias: Floats | None
+    ) -> Floats:
+        out = np.empty((a.shape[a_transposed], b.shape[not b_transposed]), np.float32)
+        offsets = None if bias is None else _Rows(bias)
+        _call("product", _Rows(a), a_transposed, _Rows(b), b_transposed, offsets, _Rows(out))
+        return out
+
+    def sum_rows(self, x: Floats) -> Floats:
+        out = np.empty(x.shape[-1], np.float32)
+        _call("sum_rows", _Rows(x), _Rows(out))
+        return out
+
+    def norm_backward(
+        self, x: Floats, g: Floats, gain: Floats, epsilon: float, centres: bool
+    ) -> tuple[Floats, Floats]:
+        by_gain = np.empty(x.shape, np.float32)
+        return _by_row("norm_backward", x, by_gain, g, gain, float(epsilon), centres), by_gain
+
+    def activate_backward(self, x: Floats, g: Floats, activation: Activation) -> Floats:
+        return _by_row("activate_backward", x, g, activation)
+
+    def attend_backward(
+        self,
+        q: Floats,
+        k: Floats,
+        v: Floats,
+        g: Floats,
+        starts: Sequence[int],
+        scale: float,
+        window: int,
+        soft_cap: float,
+        causal: bool,
+    ) -> list[Floats]:
+        gradients = [np.empty(x.shape, np.float32) for x in (q, k, v)]
+        rows = (_Rows(x.reshape(len(x), -1)) for x in (q, k, v, g, *gradients))
+        rule = float(scale), window, float(soft_cap), causal
+        _call("attend_backward", *rows, _words(*starts), len(starts) - 1, q.shape[-1], *rule)
+        return gradients
+
+    def adamw(
+        self, weights: Floats, means: Floats, squares: Floats, g: Floats, step: Sequence[float]
+    ) -> None:
+        rows = (_Rows(x.reshape(-1)) for x in (weights, means, squares, g))
+        _call("adamw", *rows, (ctypes.c_float * len(step))(*step))
+
 
 class _Rows:
     """An array along its last axis, as an argument. It keeps any dense copy alive meanwhile."""

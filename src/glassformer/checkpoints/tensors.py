@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.weights import Floats, LazyTensor, Source, TorchTensor
+from ..core.weights import Floats, LazyTensor, LiveTensor, Source
 from ..io.writing import protect_model_files, replacing
 from ..support.errors import CheckpointError, InputError, warn
 from .folder import WEIGHT_FILES, shard_names
@@ -271,7 +271,7 @@ def _open_torch_file(path: Path) -> dict[str, LazyTensor]:
     torch = torch_for(path)
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
-        return {name: TorchTensor(value) for name, value in state.items() if torch.is_tensor(value)}
+        return {name: LiveTensor(value) for name, value in state.items() if torch.is_tensor(value)}
     except Exception as error:  # a damaged pickle can raise anything
         raise CheckpointError(
             f"{path} is damaged, or holds more than weights and so is not safe to open. Download "

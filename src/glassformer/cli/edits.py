@@ -11,6 +11,7 @@ from ..io.writing import protecting
 from ..support.errors import InputError
 from .inputs import read_file, until_the_end
 
+_INDICES = (*SELECTORS, "layers")
 _EXAMPLE = "'scale blocks.9.attn.z head=6,9 pos=2:5 factor=0.5'"
 
 
@@ -35,11 +36,13 @@ def _parse_words(line: str) -> Edit:
         raise
     except ValueError:
         raise InputError(f"{line!r:.80} is not an edit. Write one like {_EXAMPLE}.") from None
-    return Edit.from_json({"op": op.lower(), "tap": tap, **fields})
+    return Edit.from_json(
+        {"op": op.lower(), "name" if op.lower() == "without" else "tap": tap, **fields}
+    )
 
 
 def _value(key: str, text: str) -> Any:
-    if key in SELECTORS and ":" in text:
+    if key in _INDICES and ":" in text:
         start, stop = (int(end) if end else None for end in text.split(":"))
         return slice(start, stop)
     if text.endswith(".npy"):
@@ -49,5 +52,5 @@ def _value(key: str, text: str) -> Any:
             return np.load(path, allow_pickle=False)
         except (ValueError, EOFError):
             raise InputError(f"{text} is not an array of numbers saved by numpy.save.") from None
-    numbers = [(int if key in SELECTORS else float)(word) for word in text.split(",")]
+    numbers = [(int if key in _INDICES else float)(word) for word in text.split(",")]
     return numbers if len(numbers) > 1 else numbers[0]

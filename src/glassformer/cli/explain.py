@@ -61,6 +61,8 @@ def command(
     model = load(**loading)
     ids = reader_of(model).read(prompt, cast("PromptOptions", prompt_options)).ids
     lesson = Lesson(model, ids, edits)
+    if lesson.lacking:
+        note(lesson.lacking)
     focus = lesson.focus(**focus_options, sampling=Sampling(**sampling))
     if html:
         from ..explorer.export import write_page

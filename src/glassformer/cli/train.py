@@ -4,7 +4,10 @@ from dataclasses import asdict
 import click
 
 from .. import TrainingReport, train
+from ..backends import BACKENDS
+from ..core.config import INGREDIENTS
 from ..training.recipe import TOKENIZERS
+from ..training.tasks import TASKS
 from . import options
 from .inputs import input_files
 from .options import Keywords, flag, option
@@ -12,6 +15,11 @@ from .terminal import note, write, write_json
 
 model = options.group(
     "model",
+    option(
+        "--task",
+        type=click.Choice(list(TASKS)),
+        help="Learn this, with its own settings and no file.",
+    ),
     option("--from", "start_from", metavar="MODEL", help="Fine-tune this model."),
     option("--revision", help="A branch, tag or commit of that model."),
     option(
@@ -24,6 +32,12 @@ model = options.group(
     option("--heads", "n_heads", type=int, help="[default: 4]"),
     option("--width", "d_model", type=int, help="[default: 128]"),
     option("--d-mlp", type=int, help="[default: 4 times the width]"),
+    option("--without", metavar="NAMES", help=f"Leave out some of {', '.join(INGREDIENTS)}."),
+    option(
+        "--untied/--tied",
+        default=None,
+        help="Whether the unembedding is a table of its own.  [default: tied]",
+    ),
     options.special,
     options.bos,
     option("--context", type=int, help="Tokens in a window.  [default: 64; fine-tuning: 256]"),
@@ -42,10 +56,12 @@ learning = options.group(
         help="At its peak.  [default: 0.003, less if wider; fine-tuning: 0.00005]",
     ),
     option("--warmup", type=int, help="Steps.  [default: a tenth of them, up to 100]"),
+    option("--decay-to", type=float, help="The rate's last share of its peak.  [default: 0.1]"),
     option("--weight-decay", type=float, help="[default: 0.1]"),
     option(
         "--clip", type=float, help="The gradient's greatest length; 0 is no limit.  [default: 1]"
     ),
+    option("--init-deviation", type=float, help="Of a new model's matrices.  [default: 0.02]"),
     option("--dropout", type=float, help="[default: 0]"),
     option("--held-out", type=float, help="The share of the text, at its end.  [default: 0.1]"),
     option("--seed", type=int, help="[default: 0]"),
@@ -65,17 +81,18 @@ running = options.group(
     ),
     flag("--resume", "Go on from the last checkpoint in DIR."),
     flag("--overwrite", "Replace a model that DIR holds."),
+    option("--backend", type=click.Choice(BACKENDS), help="[default: native, or torch for a GPU]"),
     option("--device", help="cpu, cuda or mps.  [default: cuda, if there is one]"),
     option(
         "--precision", type=click.Choice(["f32", "bf16"]), help="Of the products.  [default: f32]"
     ),
-    option("--threads", type=int, help="[default: torch's]"),
+    option("--threads", type=int, help="[default: one for each core]"),
     options.encoding,
 )
 
 
 @click.command("train")
-@click.argument("files", metavar="FILE...", nargs=-1, callback=input_files)
+@click.argument("files", metavar="[FILE]...", nargs=-1, callback=input_files)
 @model
 @learning
 @running
@@ -83,7 +100,7 @@ running = options.group(
 def command(
     files: tuple[str, ...], model: Keywords, learning: Keywords, running: Keywords, as_json: bool
 ) -> None:
-    """Train a small GPT-2 on text files, or fine-tune a model. It needs the torch extra."""
+    """Train a small GPT-2 on text files or a task, or fine-tune a model."""
     try:
         last = train(files, **model, **learning, **running, report=_show)
     except KeyboardInterrupt:
@@ -100,7 +117,8 @@ def command(
 def _summary(report: TrainingReport) -> str:
     losses = {"loss": report.loss, "held-out loss": report.held_out_loss}
     known = (f"{name} {value:.4f}" for name, value in losses.items() if value is not None)
-    return ", ".join([f"Step {report.step:,} of {report.steps:,}", *known])
+    accuracy = [] if report.accuracy is None else [f"accuracy {report.accuracy:.1%}"]
+    return ", ".join([f"Step {report.step:,} of {report.steps:,}", *known, *accuracy])
 
 
 def _show(report: TrainingReport) -> None:

@@ -3,6 +3,7 @@
 from ..support.checks import listing
 from ..support.errors import InputError
 from .config import Config, Kind
+from .edits import EditsOfEach, Without, edits_of_each
 
 _FEATURES: dict[tuple[Kind, ...], str] = {
     ("decoder-only", "encoder-decoder", "masked"): (
@@ -20,12 +21,27 @@ _FEATURES: dict[tuple[Kind, ...], str] = {
 }
 CAPABILITIES = {name: kinds for kinds, names in _FEATURES.items() for name in names.split()}
 
+# Features that take the stream to be a sum of writes, and information to flow only forwards.
+_NEEDS = {name: {"residual", "mask"} for name in ("why", "edges", "circuit", "path_patch")}
+_NEEDS["attribute"] = {"residual"}
+# They also read these ingredients' weights, which an edit leaves as they were.
+_IN_WEIGHTS = {"norm", "mlp"}
+
 
 def supports(config: Config, feature: str) -> bool:
-    return config.kind in CAPABILITIES[feature]
+    return config.kind in CAPABILITIES[feature] and _NEEDS.get(feature, set()).isdisjoint(
+        config.without
+    )
 
 
-def require_support(config: Config, feature: str) -> None:
+def require_support(config: Config, feature: str, edits: EditsOfEach = ()) -> None:
+    if needs := _NEEDS.get(feature):
+        taken = {edit.name for edit in edits_of_each(edits)(0) if isinstance(edit, Without)}
+        if missing := needs & set(config.without) or (needs | _IN_WEIGHTS) & taken:
+            raise InputError(
+                f"{feature} cannot follow a model without its {min(missing)}. Use sweep or patch, "
+                "which only run the model."
+            )
     if not supports(config, feature):
         article = "an" if config.kind[0] == "e" else "a"
         others = [name for name in CAPABILITIES if supports(config, name)]

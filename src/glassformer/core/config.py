@@ -1,7 +1,7 @@
 """A model's shape, and the checked reading of the file that states it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeVar
 
 from ..support import checks
@@ -10,6 +10,9 @@ from ..support.errors import CheckpointError, InputError
 T = TypeVar("T")
 
 Kind = Literal["decoder-only", "encoder-decoder", "masked"]
+
+# What a model can be run or trained without.
+INGREDIENTS = ("positions", "scaling", "mask", "norm", "activation", "mlp", "residual")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,9 @@ class Config:
     rms_norm: bool = False  # norms do not centre, and have no bias
     gated: bool = False  # the MLP is a gated linear unit, such as SwiGLU
     parallel: bool = False  # attention and the MLP read the same input
+    without: tuple[str, ...] = field(
+        default=(), repr=False
+    )  # the ingredients it was trained without
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n_kv_heads", self.n_kv_heads or self.n_heads)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, MISSING, dataclass, fields, replace
+from dataclasses import KW_ONLY, MISSING, dataclass, field, fields, replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_numpy, as_python, is_list, is_tensor
+from .config import INGREDIENTS
 from .marks import Marks, has_marks, located
 from .ops import Array
 from .spellings import canonical
@@ -53,7 +54,7 @@ class Edit:
 
     def _change(self, part: Array, *operands: Array) -> Array:
         """The selected part's new value."""
-        raise InputError("Edit is only the base of Zero, Scale, Add, Replace, Noise and Apply.")
+        raise InputError("Edit is only the base of Zero, Scale, Add, Replace and the other edits.")
 
     def to_json(self) -> dict[str, Any]:
         """A plain dictionary, such as {"op": "zero", "tap": "blocks.9.attn.z", "head": 9}."""
@@ -67,11 +68,11 @@ class Edit:
             raise InputError(f'An edit is an object like {{"op": "zero", "tap": ...}}: {entry!r}.')
         op = checks.choice("An edit's op", entry.get("op"), _OPS)
         arguments = {key: value for key, value in entry.items() if key != "op"}
-        known = {field.name: field for field in fields(_OPS[op])}
+        known = {own.name: own for own in fields(_OPS[op]) if own.init}
         for key in arguments:
             checks.choice(f"A field of a {op} edit", key, known)
-        for key, field in known.items():
-            if field.default is MISSING and key not in arguments:
+        for key, own in known.items():
+            if own.default is MISSING and key not in arguments:
                 raise InputError(f"A {op} edit needs a {key}.")
             bounds = arguments.get(key)
             if isinstance(bounds, Mapping) and set(bounds) <= {"start", "stop"}:
@@ -79,8 +80,8 @@ class Edit:
         return _OPS[op](**arguments)
 
     def _arguments(self) -> dict[str, Any]:
-        ordered = sorted(fields(self), key=lambda field: bool(field.kw_only))
-        values = {field.name: getattr(self, field.name) for field in ordered}
+        ordered = sorted(fields(self), key=lambda own: bool(own.kw_only))
+        values = {own.name: getattr(self, own.name) for own in ordered if own.init}
         return {name: value for name, value in values.items() if value is not None}
 
     def __eq__(self, other: object) -> bool:
@@ -98,7 +99,7 @@ class Edit:
             return repr(_plain(value))
 
         words = [
-            f"{name}={value!r}" if name in (*SELECTORS, "per_position") else show(value)
+            f"{name}={value!r}" if name in (*SELECTORS, "per_position", "layers") else show(value)
             for name, value in self._arguments().items()
             if value is not False
         ]
@@ -121,11 +122,12 @@ class Scale(Edit):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        factor = checks.number("factor", self.factor)
+        factor = checks.number("factor", as_python(self.factor))
         self._set("factor", self.factor if is_learned(self.factor) else factor)
 
     def _change(self, part: Array, *operands: Array) -> Array:
-        return part * (self.factor if is_tensor(part) else float(as_python(self.factor)))
+        is_live = is_tensor(part) == is_tensor(self.factor) and not isinstance(part, np.ndarray)
+        return part * (self.factor if is_live else float(as_python(self.factor)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -209,7 +211,31 @@ class Apply(Edit):
         raise InputError("Apply holds a function, so it has no JSON form.")
 
 
-_OPS: dict[str, type[Edit]] = {op.__name__.lower(): op for op in (Zero, Scale, Add, Replace, Noise)}
+@dataclass(frozen=True, eq=False, repr=False)
+class Without(Edit):
+    """Take an ingredient out of the model, everywhere or in some `layers`.
+
+    The names are "positions", "scaling", "mask", "norm", "activation", "mlp" and "residual".
+    """
+
+    name: str
+    _: KW_ONLY
+    layers: Selection = None
+    tap: str = field(default="*embed", init=False)  # all that follows this tap may change
+
+    def __post_init__(self) -> None:
+        checks.choice("The ingredient", self.name, INGREDIENTS)
+        self._set("layers", checked_selection("layers", self.layers))
+        if chosen := [name for name in SELECTORS if getattr(self, name) is not None]:
+            raise InputError(f"Without takes layers, and cannot be selected by {chosen[0]}.")
+
+    def _change(self, part: Array, *operands: Array) -> Array:
+        return part
+
+
+_OPS: dict[str, type[Edit]] = {
+    op.__name__.lower(): op for op in (Zero, Scale, Add, Replace, Noise, Without)
+}
 
 # For all prompts alike, or a function that gives them for a prompt's index.
 EditsOfEach: TypeAlias = Edit | Iterable[Edit] | Callable[[int], Edit | Iterable[Edit]] | None
@@ -241,7 +267,7 @@ def checked_edits(edits: Edit | Iterable[Edit] | None) -> tuple[Edit, ...]:
     for edit in listed:
         if not isinstance(edit, Edit):
             raise InputError(
-                f"edits takes Zero, Scale, Add, Replace, Noise and Apply, not {edit!r}."
+                f"edits takes Zero, Scale, Add, Replace, Noise, Apply and Without, not {edit!r}."
             )
     return listed
 

@@ -29,9 +29,10 @@ class Hooks:
         edits: Sequence[Edit],
         rows: Sequence[int] | None = None,
         watch: Callable[[Array], Array] | None = None,
+        lacking: frozenset[tuple[str, int | None]] = frozenset(),
     ) -> None:
         """`rows` are the positions to record, if not all. With `watch`, their gradients are wanted."""
-        self.rows = rows
+        self.rows, self.lacking = rows, lacking
         self._watch = watch
         self._recorded_names = {tap.name for tap in record}
         self.watched: dict[str, Array] = {}  # the values to differentiate with respect to
@@ -55,6 +56,8 @@ class Hooks:
         # Fused ops would skip a tap that a user has added, so they are off in that tap's scope.
         own = [name for name in self.names if taps[name].meaning == OWN_MEANING]
         self.names |= {f"{name.rpartition('.')[0]}.*" for name in own}
+        if ("norm", None) in lacking:  # so that nobody takes the read-out for the model's own
+            self.names |= {"ln_final.out"} & taps.keys()
         self.touches_source = any(taps[name].in_source for name in self.names if name in taps)
         self.has_large_taps = any(name.endswith(LARGE) for name in self.names)
 

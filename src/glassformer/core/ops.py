@@ -38,6 +38,10 @@ class AttentionRule:
     soft_cap: float | None = None  # scores become soft_cap * tanh(score / soft_cap)
     causal: bool = True  # a query sees no later key. If not, it sees every key
 
+    def without(self, lacks: Callable[[str], bool]) -> "AttentionRule":
+        rule = replace(self, scale=1.0) if lacks("scaling") else self
+        return replace(rule, causal=False, window=None) if lacks("mask") else rule
+
 
 # Attention's steps in one call: queries [row, head, d_head] -> mixtures of the same shape. The last
 # argument is None, or a `RelativeBias` as [offset, head]. It gives None for a kind that it lacks.

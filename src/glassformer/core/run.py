@@ -95,6 +95,10 @@ class Run:
             x = self._attachments[name](x, self._moved(self.layer, f"{name}.", self.segments))
         return x
 
+    def lacks(self, ingredient: str) -> bool:
+        """Whether it has been taken away here. See ingredients.py."""
+        return False
+
     @property
     def is_edited(self) -> bool:
         return bool(self._watched) and any(s.hooks and s.hooks.edits for s in self.segments)

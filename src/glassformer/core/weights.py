@@ -10,6 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ..support.foreign import as_numpy
+
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 
@@ -68,8 +70,8 @@ class InMemory:
 
 
 @dataclass(frozen=True, eq=False)
-class TorchTensor:
-    """A tensor that is in memory already. If it is a parameter, gradients reach it."""
+class LiveTensor:
+    """A tensor of torch's or of the tape's. If it is a parameter, gradients reach it."""
 
     tensor: Any
 
@@ -82,7 +84,7 @@ class TorchTensor:
         return {"torch.float16": "f16", "torch.bfloat16": "bf16"}.get(str(self.tensor.dtype), "f32")
 
     def read(self, start: int = 0, stop: int | None = None) -> Floats:
-        return np.array(self.tensor[start:stop].detach().float().cpu().numpy(), order="C")
+        return np.array(as_numpy(self.tensor[start:stop]), order="C")
 
 
 @dataclass(frozen=True)

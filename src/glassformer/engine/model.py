@@ -445,7 +445,8 @@ class Model:
                 )
             prefix = None
             has_own_edits = sequence.edits and (callable(options.get("edits")) or text.marks)
-            if settings.cache and not sequence.is_observed and not has_own_edits:
+            is_shared = settings.cache and sequence.is_causal and not sequence.is_observed
+            if is_shared and not has_own_edits:
                 prefix = earlier if earlier and not sequence.depends_on_position else prefixes[ids]
             requests.append(
                 DecodeRequest(runner, reader, sequence, settings, samples[ids], prefix, make_trace)

@@ -112,6 +112,12 @@ def parameters(
     norms = _count(tuple(w for w in leaves(weights) if isinstance(w, Norm)))
     embeddings = _count(weights) - attention - feed_forward - norms
     flops = flops_per_token(weights)  # with an encoder, for a token of each side
+    if "mlp" in config.without:  # a variant keeps idle tensors in the place of what it lacks
+        flops, feed_forward = flops - flops_per_token(tuple(block.mlp for block in blocks)), 0
+    if "norm" in config.without:
+        norms = 0
+    if "positions" in config.without:
+        embeddings -= _count(getattr(weights, "pos_embed", None))
     return Parameters(name, config, embeddings, attention, feed_forward, norms, flops)
 
 

@@ -22,7 +22,7 @@ def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> No
         "model": outline(lesson.model),
         "prompt": tokenizer.decode(token for token in lesson.ids if token < tokenizer.vocab_size),
         "edits": [repr(edit) for edit in lesson.edits],
-        "scene": scene(lesson, focus, unedited),
+        "scene": scene(lesson, focus, unedited) | {"warning": lesson.lacking},
         "map": numbered(overview(lesson, focus), None),
         "stops": [numbered(stop.visit(lesson, focus), n) for n, stop in enumerate(STOPS, 1)],
     }

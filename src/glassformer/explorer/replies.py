@@ -55,8 +55,9 @@ def answer(loaded: OpenModel, view: View) -> dict[str, Any]:
         python = loaded.translate.script(view, page.data)
     else:
         python = script(lesson, focus, view, page, candidates, loaded.choice.is_given)
+    warnings = [loaded.model.tokenizer.lost_text(texts), lesson.lacking]
     return shown | {
-        "warning": loaded.model.tokenizer.lost_text(texts),
+        "warning": " ".join(filter(None, warnings)) or None,
         "model": loaded.outline,
         "stop": numbered(page, view.stop if view.page == "stop" else None),
         "python": python,

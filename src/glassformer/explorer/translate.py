@@ -1,6 +1,6 @@
 """The Translate page: an encoder-decoder's three kinds of attention, and its beams."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
@@ -17,7 +17,7 @@ from ..lens.heads import PATTERNS
 from ..support.errors import InputError
 from ..support.lazy import lazy
 from ..tour import Stop
-from ..translation.alignment import by_word
+from ..translation.alignment import by_word, word_spans
 from ..translation.copying import SourceTokens
 from ..translation.translator import DEFAULT_MODEL, Translation, Translator
 from .view import View
@@ -31,6 +31,7 @@ _OFFER = (
     "download is 245 MB, and is kept for next time."
 )
 
+_MEAN = "np.mean([trace[f{!r}] for n in range({}, {})], axis=(0, 1))"
 _SCRIPT = """\
 import numpy as np
 import glassformer as gf
@@ -45,11 +46,19 @@ target = {written}  # {whose}
 scores = model.score(gf.Seq2Seq(source, target), edits=edits)
 for token, logprob in zip(target, scores.logprobs):
     print(f"{{np.exp(logprob):.2%}}", repr(model.tokenizer.token_text(token)))
+print(f"log-probability: {{scores.total:.2f}}")
 
-taps = [f"{tap}" for block in {blocks}]
-trace = model.trace(gf.Seq2Seq(source, target[:-1]), taps, edits=edits)
-pattern = np.mean([trace[tap][{heads}] for tap in taps], axis=(0, 1))  # [query, key]
-print(pattern.round(2).tolist())
+trace = model.trace(gf.Seq2Seq(source, target[:-1]), "*.pattern", edits=edits)
+patterns = {{  # each [query, key]
+{patterns}
+}}
+
+shares = patterns["cross"][{corner[0]}:, {corner[1]}:-1]  # without the task's prefix and the end token
+shares = shares / shares.sum(1, keepdims=True)
+read = {source_words}
+for word, start, stop in {target_words}:
+    found = [(name, shares[start:stop, a:b].sum(1).mean()) for name, a, b in read]
+    print(word, "reads", *(f"{{name}} {{share:.0%}}" for name, share in found if share > 0.04))
 """
 
 
@@ -92,8 +101,14 @@ class TranslatePage:
     def script(self, view: View, data: Mapping[str, Any]) -> str:
         if "ids" not in data:
             return ""
-        kind, layer, head = (view.shown or "cross.0.0").split(".")
-        blocks = [int(layer)] if view.shown else list(range(*np.add(data["averaged"], (0, 1))))
+        first, last = data["averaged"]
+        patterns = {
+            kind: _MEAN.format(tap.replace("*", "{n}"), first, last + 1)
+            for kind, tap in PATTERNS.items()
+        }
+        if view.shown:
+            kind, layer, head = view.shown.split(".")
+            patterns[kind] = f"trace[{PATTERNS[kind].replace('*', layer)!r}][{head}]"
         return _SCRIPT.format(
             name=self._name,
             edits=", ".join(f"gf.{edit!r}" for edit in _edits(tuple(view.off))),
@@ -101,9 +116,7 @@ class TranslatePage:
             to=view.to,
             most=MOST_TOKENS,
             whose="your own translation" if view.target else "the model's translation",
-            tap=PATTERNS[kind].replace("*", "{block}"),
-            heads=f"[{head}]" if view.shown else ":",
-            blocks=blocks,
+            patterns="\n".join(f"    {kind!r}: {value}," for kind, value in patterns.items()),
             **data["ids"],
         )
 
@@ -138,14 +151,21 @@ class TranslatePage:
             kind, layer, head = view.shown.split(".")
             runner_of(model).sequence(translator.prompt(tokens), _edits((view.shown,)))  # checks it
             patterns[kind] = stacks[kind][int(layer), int(head)]
-        words = by_word([translator.aligned(tokens, written, patterns["cross"])], "")
+        aligned = translator.aligned(tokens, written, patterns["cross"])
+        words = by_word([aligned], "")
         scores = model.score(translator.prompt(tokens, written), edits=edits)
 
         def labels(ids: Any) -> list[str]:
             return [visible(tokenizer.token_text(token)) for token in ids]
 
         return {
-            "ids": {"read": translator.source_ids(tokens), "written": written},
+            "ids": {
+                "read": translator.source_ids(tokens),
+                "written": written,
+                "corner": translator.sentence_corner,
+                "source_words": _spans(words.columns, aligned.source),
+                "target_words": _spans(words.rows, aligned.target),
+            },
             "text": best.text,
             "is_cut": best.finish_cause != "end_of_text",
             "unedited": self._searched(source, view.to, ()).translation.text,
@@ -167,6 +187,12 @@ def _offer(view: View) -> Stop | None:
 
 
 FROM_HUB = TranslatePage(DEFAULT_MODEL, lambda: load(DEFAULT_MODEL), _offer)
+
+
+def _spans(words: Sequence[str], tokens: Sequence[str]) -> list[tuple[str, int, int]]:
+    return [
+        (word, own.start, own.stop) for word, own in zip(words, word_spans(tokens), strict=True)
+    ]
 
 
 def _edits(names: tuple[str, ...]) -> list[Edit]:

@@ -102,7 +102,7 @@ def attribute(
     Softmax ignores what raises every logit alike. So for one answer, each part is measured against
     the mean logit, and that mean is one more part, "offset". `centred=False` leaves it in the parts.
     """
-    require_support(model.config, "attribute")
+    require_support(model.config, "attribute", options.get("edits"))
     checks.choice("by", by, ("layer", "head", "neuron"))
     checks.keywords(options, PassOptions)
     encoded = reader_of(model).read(prompt, options)

@@ -82,6 +82,8 @@ class BeforeNorm(NamedTuple):
 
 def layer_norm(x: Array, w: Norm, run: Run) -> Array:
     """Give each position's vector mean 0 and variance 1, then a learned gain and bias."""
+    if run.lacks("norm"):
+        return _no_norm(x, run, has_mean=True)
     if not run.watches("mean", "scale", "normalized"):
         return run.tap("out", run.ops.layer_norm(x, w))
     centred = x - run.tap("mean", run.ops.mean(x))
@@ -91,10 +93,21 @@ def layer_norm(x: Array, w: Norm, run: Run) -> Array:
 
 def rms_norm(x: Array, w: Norm, run: Run) -> Array:
     """Layer norm without the centring and the bias."""
+    if run.lacks("norm"):
+        return _no_norm(x, run, has_mean=False)
     if not run.watches("scale", "normalized"):
         return run.tap("out", run.ops.rms_norm(x, w))
     scale = run.tap("scale", run.ops.root_mean_square(x, w.epsilon))  # [pos, 1]
     return run.tap("out", run.tap("normalized", x / scale) * w.loaded.weight)
+
+
+def _no_norm(x: Array, run: Run, has_mean: bool) -> Array:
+    """The same taps, with a mean of 0 and a scale of 1."""
+    if run.watches("mean", "scale", "normalized"):
+        zeros = run.ops.array(np.zeros((*x.shape[:-1], 1), np.float32))
+        centred = x - run.tap("mean", zeros) if has_mean else x
+        x = run.tap("normalized", centred / run.tap("scale", zeros + 1))
+    return run.tap("out", x)
 
 
 def project_heads(x: Array, w: Attention, run: Run, before: BeforeNorm) -> Array:
@@ -120,7 +133,9 @@ def project_heads(x: Array, w: Attention, run: Run, before: BeforeNorm) -> Array
         copies = stream[:, None] * ops.array(np.ones((heads, 1), np.float32))
         edited = run.tap(name, copies)  # [pos, head, d_model]
         if edited is not copies:
-            change = normalize(edited, norm) - normalize(stream, norm)[:, None]
+            change = edited - copies
+            if not run.lacks("norm"):
+                change = normalize(edited, norm) - normalize(stream, norm)[:, None]
             weights = matrix()[:, own].reshape(-1, heads, d_head)
             moved = ops.matmul(change.swapaxes(0, 1), weights.swapaxes(0, 1)).swapaxes(0, 1)
             qkv = ops.copy(qkv)
@@ -134,7 +149,7 @@ def rotate(x: Array, w: Attention, run: Run) -> Array:
     A rotated query's dot product with a rotated key then depends on their relative position.
     """
     assert w.rotary is not None
-    return run.ops.rotate(x, run.by_position(w.rotary.table))
+    return x if run.lacks("positions") else run.ops.rotate(x, run.by_position(w.rotary.table))
 
 
 def attend(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run) -> Array:
@@ -146,7 +161,8 @@ def attend_to(
     q: Array, spans: Sequence[Span], rule: AttentionRule, run: Run, bias: Array = None
 ) -> Array:
     """Attention over cached keys and values. `bias` is a `RelativeBias`, as [offset, head]."""
-    ops = run.ops
+    ops, rule = run.ops, rule.without(run.lacks)
+    bias = None if run.lacks("positions") else bias
     z = _fused(q, spans, rule, run, bias)
     if z is not None:
         return z

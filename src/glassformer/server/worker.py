@@ -164,7 +164,7 @@ class Worker:
         quotas: dict[Submission, dict[Choice, int]] = {}
         for submission, choice in islice(in_turn, self._limits.batch_size):
             count = choice.job.unread
-            if not choice.job.has_begun:
+            if not choice.job.has_begun and choice.job.sequence.is_causal:
                 count = min(count, rows[submission])
                 rows[submission] -= count
             quotas.setdefault(submission, {})[choice] = count

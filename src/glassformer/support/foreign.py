@@ -13,6 +13,8 @@ def is_tensor(value: object) -> bool:
 
 
 def as_numpy(value: Any) -> np.ndarray:
+    if hasattr(type(value), "__learned__"):  # a parameter of our own, or a function of one
+        return np.asarray(value.__learned__())
     if is_tensor(value):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() else value  # NumPy has no bfloat16
@@ -21,6 +23,8 @@ def as_numpy(value: Any) -> np.ndarray:
 
 def as_python(value: Any) -> Any:
     """An array, a tensor or one of their numbers as lists and numbers. Anything else as it is."""
+    if hasattr(type(value), "__learned__"):
+        value = as_numpy(value)
     if isinstance(value, np.ndarray | np.generic) or is_tensor(value):
         return value.tolist()
     return value

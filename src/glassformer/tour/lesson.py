@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from ..core.capabilities import require_support
-from ..core.edits import Edit
+from ..core.edits import Edit, Without
 from ..core.marks import encoded
 from ..core.weights import Floats
 from ..display.text import visible
@@ -16,6 +16,7 @@ from ..engine.decoding.sampling import Sampling
 from ..engine.model import Model, runner_of
 from ..lens.logit_lens import Streams
 from ..support import checks
+from ..support.checks import listing
 from ..support.errors import InputError
 from ..support.lazy import lazy
 from ..support.ranking import top_indices
@@ -85,6 +86,15 @@ class Lesson:
             self._open_block = (layer, _within(prefix, self.kept))
         self.streams = [self.runner.ops.numpy(embedded)]  # the residual stream at each depth
         self.streams += [self.kept[f"blocks.{n}.resid_post"] for n in range(self.config.n_layers)]
+
+    @property
+    def lacking(self) -> str | None:
+        """A warning, if the model skips a step that the tour describes."""
+        taken = [edit.name for edit in self.edits if isinstance(edit, Without)]
+        if names := list(dict.fromkeys([*self.config.without, *taken])):
+            listed = listing(names, "and")
+            return f"This model runs without its {listed}. Where a page describes that, it is skipped here."
+        return None
 
     def focus(
         self,

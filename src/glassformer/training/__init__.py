@@ -1,1 +1,1 @@
-"""Trains a model from scratch or fine-tunes one. Torch is imported only when that begins."""
+"""Trains a model from scratch or fine-tunes one, on any backend."""

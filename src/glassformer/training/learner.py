@@ -1,111 +1,157 @@
-"""The optimizer step, and the held-out loss."""
+"""The one training loop's body: a step, a test on held-out text, and a sample. It touches no file."""
 
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch.nn.functional import cross_entropy
-from torch.nn.parallel import DistributedDataParallel
 
-from ..backends.torch import TorchOps
+from ..backends.autodiff.tape import value_of
 from ..core.ops import Array
-from ..core.weights import Ints
+from ..core.weights import Ints, LazyTensor
+from ..support.errors import GlassformerError
+from ..support.foreign import as_numpy
+from .corpus import Corpus, TaskTexts
+from .live_model import Dropout, LiveModel
+from .losses import Losses
+from .optimizer import AdamW, NotFiniteError
 from .ranks import Ranks
 from .recipe import Recipe
-from .trainable import LiveModel
 
-_MOMENTS = ("exp_avg", "exp_avg_sq")
+_MOMENTS = ("exp_avg", "exp_avg_sq")  # as a checkpoint names them
+_TOKENS_TESTED_ON_THE_WAY, _TOKENS_TESTED_AT_THE_END = 8192, 2**20
 
 
-class _Loss(torch.nn.Module):  # type: ignore[misc]
-    """Summed cross-entropy, as a module so that DistributedDataParallel can wrap it."""
+class Evaluation(NamedTuple):
+    loss: float | None  # None if nothing is held out
+    accuracy: float | None  # of a task
 
-    def __init__(self, model: LiveModel, ops: TorchOps) -> None:
-        super().__init__()
-        self.weights = torch.nn.ParameterList(model.parameters.values())
-        self._model, self._ops = model, ops
 
-    def forward(self, windows: Sequence[list[int]]) -> Array:
-        logits = self._model.logits([ids[:-1] for ids in windows], self._ops)
-        targets = torch.from_numpy(np.concatenate([ids[1:] for ids in windows])).to(logits.device)
-        return cross_entropy(logits, targets, reduction="sum")
+class DivergedError(GlassformerError):
+    """The loss or its gradient is not finite. No weight has changed since it last was."""
 
 
 class Learner:
-    def __init__(self, model: LiveModel, recipe: Recipe, ranks: Ranks, accumulate: int) -> None:
-        self.model, self._recipe, self._ranks, self._accumulate = model, recipe, ranks, accumulate
-        self._evaluation_loss = _Loss(model, model.ops)
-        ops = TorchOps(recipe.precision, None, ranks.device, recipe.dropout)
-        self._loss: Any = _Loss(model, ops)
-        if ranks.count > 1:
-            self._loss = DistributedDataParallel(self._loss)
-        self._parameters = parameters = list(model.parameters.values())
-        groups = [
-            {"params": [p for p in parameters if p.ndim > 1], "weight_decay": recipe.weight_decay},
-            {"params": [p for p in parameters if p.ndim == 1], "weight_decay": 0.0},
-        ]
-        self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-
-    def learn(self, step: int, batch: Ints) -> float:
-        """The batch's mean loss. If that or its gradient is not finite: NaN, and no weight changes."""
-        recipe, ranks = self._recipe, self._ranks
-        if recipe.dropout:
-            seeds = np.random.SeedSequence([recipe.seed, step, ranks.rank])
-            torch.manual_seed(int(seeds.generate_state(1)[0]))
-        parts = np.array_split(batch[ranks.rank :: ranks.count], self._accumulate)
-        targets = batch[:, 1:].size
-        total = 0.0
-        for number, part in enumerate(parts, 1):
-            with self._loss.no_sync() if ranks.count > 1 and number < len(parts) else nullcontext():
-                loss = self._loss(part.tolist()) / targets
-                (loss * ranks.count).backward()  # the processes' gradients get averaged
-            total += loss.detach()
-        norm = torch.nn.utils.clip_grad_norm_(
-            self._parameters, recipe.clip or math.inf, foreach=ranks.device != "mps"
+    def __init__(
+        self,
+        model: LiveModel,
+        data: Corpus | TaskTexts,
+        recipe: Recipe,
+        history: Losses,
+        ranks: Ranks,
+        accumulate: int = 1,
+    ) -> None:
+        self.model, self.data, self.recipe, self.history = model, data, recipe, history
+        self._ranks, self._accumulate = ranks, accumulate
+        self._optimizer = AdamW(
+            model.parameters, weight_decay=recipe.weight_decay, clip=recipe.clip
         )
-        mean = ranks.total(float(total))
-        if not math.isfinite(mean + float(norm)):
-            return math.nan
-        for group in self._optimizer.param_groups:
-            group["lr"] = recipe.rate_at(step)
-        self._optimizer.step()
-        self._optimizer.zero_grad()
-        return mean
 
-    def evaluate(self, windows: Sequence[list[int]]) -> float:
-        own = windows[self._ranks.rank :: self._ranks.count]
-        size = max(1, self._recipe.batch_size // (self._ranks.count * self._accumulate))
-        with torch.no_grad():
-            batches = (own[start : start + size] for start in range(0, len(own), size))
-            total = sum(float(self._evaluation_loss(batch)) for batch in batches)
-        return self._ranks.total(total) / sum(len(ids) - 1 for ids in windows)
+    def step(self) -> float:
+        """Learns from the next batch, and gives its mean loss."""
+        recipe, ranks, number = self.recipe, self._ranks, len(self.history.losses) + 1
+        batch, total = self.data.batch(number), 0.0
+        for place, part in enumerate(
+            np.array_split(batch[ranks.rank :: ranks.count], self._accumulate)
+        ):
+            seeds = np.random.SeedSequence([recipe.seed, number, ranks.rank, place])
+            dropout = (recipe.dropout, int(seeds.generate_state(1)[0])) if recipe.dropout else None
+            total += self._backpropagate(part, batch[:, 1:].size, dropout)
+        ranks.add_up(p.grad for p in self._optimizer.parameters if p.grad is not None)
+        loss = self._finite(ranks.total(total), number)
+        self._optimizer.learning_rate = recipe.rate_at(number)
+        try:
+            self._optimizer.step()
+        except NotFiniteError:
+            self._finite(math.nan, number)
+        self.history.losses.append(loss)
+        return loss
 
-    def sample(self, prompt: list[int]) -> str:
-        with torch.no_grad():
-            made = self.model.model().generate(
-                prompt, max_tokens=120, temperature=0.8, seed=0, slide=True, ignore_eos=True
+    def _backpropagate(self, windows: Ints, targets: int, dropout: Dropout | None) -> float:
+        with self.model.ops.recording():
+            logits = self.model.logits(windows[:, :-1].tolist(), dropout=dropout)
+            loss = self.model.ops.cross_entropy(logits, windows[:, 1:].ravel()) / targets
+            del logits  # so that torch can free them on the way
+            loss.backward()
+        return float(loss.item())
+
+    def evaluate(self) -> Evaluation:
+        """On a sample of the held-out text, and after the last step on all of it."""
+        step, ranks, ops = len(self.history.losses), self._ranks, self.model.ops
+        is_last = step == self.recipe.steps
+        held_out = self.data.held_out(
+            _TOKENS_TESTED_AT_THE_END if is_last else _TOKENS_TESTED_ON_THE_WAY
+        )
+        windows = held_out or self.data.batch(step)[:1].tolist()  # the model must still be sound
+        is_task = isinstance(
+            self.data, TaskTexts
+        )  # which is so small that each process takes it all
+        own = windows if is_task else windows[ranks.rank :: ranks.count]
+        size = max(1, self.recipe.batch_size // (ranks.count * self._accumulate))
+        total, is_right = 0.0, []
+        with ops.resting():
+            for batch in (own[start : start + size] for start in range(0, len(own), size)):
+                logits = self.model.logits([ids[:-1] for ids in batch])
+                targets = np.concatenate([ids[1:] for ids in batch])
+                total += ops.cross_entropy(logits, targets).item()
+                if is_task:
+                    is_right.append(as_numpy(logits).argmax(-1) == targets)
+        total = total if is_task else ranks.total(total)
+        loss = self._finite(total / sum(len(ids) - 1 for ids in windows), step)
+        if held_out:
+            self.history.held_out[step] = loss
+        if isinstance(self.data, TaskTexts):
+            self.history.accuracy[step] = self.data.accuracy(
+                np.concatenate(is_right).reshape(len(own), -1)
             )
-        return self.model.reader.tokenizer.decode(prompt) + made.text
+        return Evaluation(self.history.held_out.get(step), self.history.accuracy.get(step))
+
+    def sample(self) -> str:
+        """A task's example with the model's best guesses, or else a text that is drawn at random."""
+        prompt = self.data.sample_prompt()
+        with self.model.ops.resting():
+            model = self.model.borrowed()
+            if self.recipe.task:
+                made = model.generate(
+                    prompt, max_tokens=self.recipe.context + 1 - len(prompt), temperature=0
+                )
+            else:
+                made = model.generate(
+                    prompt, max_tokens=120, temperature=0.8, seed=0, slide=True, ignore_eos=True
+                )
+        return model.tokenizer.decode(prompt) + made.text
 
     def weights(self) -> dict[str, np.ndarray]:
-        return {name: self.model.ops.numpy(p) for name, p in self.model.parameters.items()}
+        return {name: _shared(parameter) for name, parameter in self.model.parameters.items()}
 
     def moments(self) -> dict[str, np.ndarray]:
         """AdamW's first and second moments. There are none before the first step."""
+        named = zip(self.model.parameters, self._optimizer.moments, strict=True)
         return {
-            f"{kind}:{name}": self.model.ops.numpy(self._optimizer.state[parameter][kind])
-            for name, parameter in self.model.parameters.items()
-            if self._optimizer.state.get(parameter)
-            for kind in _MOMENTS
+            f"{kind}:{name}": _shared(moment)
+            for name, own in named
+            for kind, moment in zip(_MOMENTS, own, strict=True)
+            if self._optimizer.steps
         }
 
-    def restore(self, step: int, tensors: Mapping[str, Any]) -> None:
-        if step == 0:
-            return
-        for name, parameter in self.model.parameters.items():
-            state = {k: self.model.ops.array(tensors[f"{k}:{name}"].read()) for k in _MOMENTS}
-            state["step"] = torch.tensor(float(step), device=parameter.device)
-            self._optimizer.state[parameter] = state
+    def restore(self, tensors: Mapping[str, LazyTensor]) -> None:
+        """Takes up the moments of a run that has come as far as `history`."""
+        self._optimizer.steps = len(self.history.losses)
+        for name, own in zip(self.model.parameters, self._optimizer.moments, strict=True):
+            if f"{_MOMENTS[0]}:{name}" in tensors:
+                own[:] = [
+                    self.model.ops.moment(tensors[f"{kind}:{name}"].read()) for kind in _MOMENTS
+                ]
+
+    def _finite(self, loss: float, step: int) -> float:
+        if math.isfinite(loss):
+            return loss
+        raise DivergedError(
+            f"The loss or its gradient became NaN or infinite at step {step:,}. The usual cause is too "
+            f"high a --learning-rate, here {self.recipe.learning_rate:g}."
+        )
+
+
+def _shared(x: Array) -> np.ndarray:
+    """With no copy, on a CPU."""
+    return as_numpy(value_of(x))

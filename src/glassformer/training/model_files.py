@@ -1,22 +1,23 @@
 """Writes the config and tokenizer of the model that is to be trained, in the Hugging Face layout."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
-
-import tokenizers
+from typing import TYPE_CHECKING, Any
 
 from ..checkpoints.folder import CONFIG
 from ..checkpoints.locate import locate
-from ..io.text_files import TextFile
+from ..core.config import Settings
+from ..models import variant_entries
+from ..tokenizers.characters import END
 from .recipe import Recipe
 
-END = "<|endoftext|>"
+if TYPE_CHECKING:
+    import tokenizers
 
 
-def write_model_files(recipe: Recipe, files: Sequence[TextFile], target: Path) -> None:
-    chunks = (chunk for file in files for chunk in file.chunks())
+def write_model_files(recipe: Recipe, chunks: Iterable[str], target: Path) -> None:
+    """The vocabulary is that of the text in `chunks`."""
     if recipe.special:  # its name is no part of the language
         chunks = (part for chunk in chunks for part in chunk.split(END))
     tokenizer = _tokenizer(recipe, chunks)
@@ -26,6 +27,12 @@ def write_model_files(recipe: Recipe, files: Sequence[TextFile], target: Path) -
     settings |= {"bos_token": END, "eos_token": END}
     settings |= {"model_max_length": recipe.context, "clean_up_tokenization_spaces": False}
     _write(target / "tokenizer_config.json", settings)
+    _write(
+        target / CONFIG, new_config(recipe, tokenizer.get_vocab_size(), tokenizer.token_to_id(END))
+    )
+
+
+def new_config(recipe: Recipe, vocab_size: int, end: int | None) -> dict[str, Any]:
     config = {
         "model_type": "gpt2",
         "architectures": ["GPT2LMHeadModel"],
@@ -35,14 +42,17 @@ def write_model_files(recipe: Recipe, files: Sequence[TextFile], target: Path) -
         "n_embd": recipe.d_model,
         "n_inner": recipe.d_mlp,
         "n_positions": recipe.context,
-        "vocab_size": tokenizer.get_vocab_size(),
-        **dict.fromkeys(("bos_token_id", "eos_token_id"), tokenizer.token_to_id(END)),
+        "vocab_size": vocab_size,
+        "tie_word_embeddings": not recipe.untied,
+        **dict.fromkeys(("bos_token_id", "eos_token_id"), end),
         **dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), recipe.dropout),
     }
-    _write(target / CONFIG, config)
+    return config | variant_entries(Settings(config), recipe.without)
 
 
-def _tokenizer(recipe: Recipe, chunks: Iterator[str]) -> tokenizers.Tokenizer:
+def _tokenizer(recipe: Recipe, chunks: Iterable[str]) -> "tokenizers.Tokenizer":
+    import tokenizers  # which a browser lacks
+
     if recipe.tokenizer == "gpt2":
         return tokenizers.Tokenizer.from_file(str(locate("gpt2", "tokenizer") / "tokenizer.json"))
     if recipe.tokenizer == "chars":

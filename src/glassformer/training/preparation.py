@@ -1,28 +1,31 @@
 """Gets a folder ready for a run: a new one, or the one that it holds unfinished."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
-from ..checkpoints.folder import CONFIG
+from ..checkpoints.folder import CONFIG, read_settings
 from ..core.config import Config
 from ..display.text import quantity
 from ..engine.loading import locate_model, open_weights, read_family, read_prompt_reader
 from ..engine.weight_edits import copy_model_files
 from ..io.text_files import TextFile
 from ..io.writing import refuse_to_replace
+from ..models import text_model_of, variant_entries
 from ..support import machine
 from ..support.errors import InputError
-from .corpus import TokenFile, write_tokens
+from .corpus import Corpus, write_tokens
 from .losses import Losses
 from .model_files import write_model_files
-from .recipe import Recipe
+from .recipe import Recipe, checked_ingredients
 from .run_folder import RunFolder, RunState
+from .tasks import TASKS
 
 
 def plan(files: Sequence[TextFile], given: dict[str, Any]) -> RunState:
-    if not files:
-        raise InputError("Give at least one text file to learn from.")
-    if not any(chunk.strip() for file in files for chunk in file.chunks()):
+    if bool(files) == ("task" in given):
+        raise InputError("Give either text files to learn from, or a --task.")
+    if files and not any(chunk.strip() for file in files for chunk in file.chunks()):
         raise InputError(
             f"The corpus is empty: there is no text in {', '.join(f.name for f in files[:5])}."
         )
@@ -60,9 +63,17 @@ def prepare(
         )
     with folder.preparing() as draft:
         if base:
-            copy_model_files(base, draft.work)
+            copy_model_files(
+                base,
+                draft.work,
+                **variant_entries(text_model_of(read_settings(base)), recipe.without),
+            )
+        elif recipe.task:
+            write_model_files(recipe, [TASKS[recipe.task].alphabet], draft.work)
         else:
-            write_model_files(recipe, files, draft.work)
+            write_model_files(
+                recipe, (chunk for file in files for chunk in file.chunks()), draft.work
+            )
         family, config = read_family(draft.work)
         if base:
             tensors = open_weights(base)
@@ -72,13 +83,20 @@ def prepare(
             _check_memory(config, -(-recipe.batch_size // micro_batches) * recipe.context)
         reader = read_prompt_reader(draft.work, config)
         write_tokens(files, reader, draft.tokens, recipe.special, progress)
-        TokenFile(draft.tokens, reader, recipe)  # refuses one that is too short
+        if not recipe.task:
+            Corpus.in_file(draft.tokens, reader, recipe)  # refuses one that is too short
 
 
 def check_same_run(
     saved: Mapping[str, Any], files: Sequence[TextFile], given: Mapping[str, Any]
 ) -> None:
-    recipe = {"special": False, "bos": False} | saved["recipe"]
+    recipe = asdict(Recipe(**saved["recipe"]))
+    if "without" in given:  # a task, or the model that was fine-tuned, may lack more
+        named = checked_ingredients(given["without"])
+        given = {
+            **given,
+            "without": recipe["without"] if set(named) <= set(recipe["without"]) else named,
+        }
     for name, value in given.items():
         if recipe.get(name) != value:
             raise InputError(

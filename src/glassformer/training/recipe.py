@@ -1,20 +1,26 @@
 """The hyperparameters: everything that decides a run's result."""
 
 import math
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypedDict
 
-from ..core.config import Config
+from ..core.config import INGREDIENTS, Config
 from ..support import checks
 from ..support.errors import InputError
+from ..support.foreign import as_list, as_python
+from .tasks import TASKS
 
 TOKENIZERS = ("chars", "bpe", "gpt2")
 SHAPE = ("n_layers", "n_heads", "d_model", "d_mlp", "tokenizer", "vocab_size")
+_OF_A_NEW_MODEL = (*SHAPE, "task", "untied", "init_deviation")
+_OF_A_TEXT = ("tokenizer", "vocab_size", "held_out", "bos", "special")
 _WHOLE_NUMBERS = {"n_layers": (1, 4096), "n_heads": (1, 2**16), "d_mlp": (1, 2**24)}
 _WHOLE_NUMBERS |= {"vocab_size": (257, 2**20), "batch_size": (1, 2**20), "seed": (0, 2**63 - 1)}
 _WHOLE_NUMBERS |= {"warmup": (0, 10**8), "checkpoint_every": (1, 10**8), "keep_every": (0, 10**8)}
 _HIGHEST = {"learning_rate": 1e30, "weight_decay": 1e3, "clip": 1e30}
-_HIGHEST |= {"dropout": 0.99, "held_out": 0.9}
+_HIGHEST |= {"dropout": 0.99, "held_out": 0.9, "init_deviation": 1e3, "decay_to": 1}
 
 
 class RecipeOptions(TypedDict, total=False):
@@ -31,6 +37,7 @@ class RecipeOptions(TypedDict, total=False):
     batch_size: int
     learning_rate: float
     warmup: int
+    decay_to: float
     weight_decay: float
     clip: float
     dropout: float
@@ -41,6 +48,10 @@ class RecipeOptions(TypedDict, total=False):
     keep_every: int
     special: bool
     bos: bool
+    task: Literal["copy", "sort"]
+    without: str | Sequence[str]
+    untied: bool
+    init_deviation: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,14 +79,28 @@ class Recipe:
     keep_every: int = 0
     special: bool = False  # read "<|endoftext|>" as that token. A checkpoint of version 1 did not
     bos: bool = False  # begin every window with the start token
+    task: str | None = None
+    without: tuple[str, ...] = ()
+    untied: bool = False
+    init_deviation: float = 0.02
+    decay_to: float = 0.1  # the last step's share of the learning rate
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "without", checked_ingredients(self.without))
 
     @staticmethod
     def checked(given: dict[str, Any], base: Config | None) -> "Recipe":
         """With defaults that suit the size of the model, or the `base` that is to be fine-tuned."""
-        if base and (fixed := [name for name in SHAPE if name in given]):
+        if base and (fixed := [name for name in _OF_A_NEW_MODEL if name in given]):
             raise InputError(
                 f"A fine-tuned model keeps its shape and tokenizer, so {fixed[0]} cannot be set."
             )
+        if "task" in given:
+            given = _with_task(given)
+        if base:
+            given = given | {
+                "without": (*base.without, *checked_ingredients(given.get("without", ())))
+            }
         if "vocab_size" in given and given.get("tokenizer") != "bpe":
             raise InputError("vocab_size goes with the bpe tokenizer.")
         width = checks.whole("d_model", given.get("d_model", Recipe.d_model), 1, 2**16)
@@ -105,12 +130,51 @@ class Recipe:
             object.__setattr__(self, name, checks.number(name, getattr(self, name), 0, highest))
         object.__setattr__(self, "special", bool(self.special))
         object.__setattr__(self, "bos", bool(self.bos))
+        object.__setattr__(self, "untied", bool(self.untied))
         checks.choice("tokenizer", self.tokenizer, TOKENIZERS)
         checks.choice("precision", self.precision, ("f32", "bf16"))
 
     def rate_at(self, step: int) -> float:
-        """The learning rate at a step, from 1: linear warmup, then cosine decay to a tenth."""
+        """The learning rate at a step, from 1: linear warmup, then cosine decay."""
         if step <= self.warmup:
             return self.learning_rate * step / self.warmup
         progress = (step - self.warmup) / max(1, self.steps - self.warmup)
-        return self.learning_rate * (0.55 + 0.45 * math.cos(math.pi * progress))
+        middle, swing = (1 + self.decay_to) / 2, (1 - self.decay_to) / 2
+        return self.learning_rate * (middle + swing * math.cos(math.pi * progress))
+
+
+def given_options(options: RecipeOptions) -> dict[str, Any]:
+    """Those that are set, as plain values."""
+    checks.keywords(options, RecipeOptions)
+    given = {key: as_python(value) for key, value in options.items() if value is not None}
+    if isinstance(given.get("start_from"), os.PathLike):
+        given["start_from"] = str(given["start_from"])
+    return given
+
+
+def checked_ingredients(names: str | Sequence[str]) -> tuple[str, ...]:
+    """From a list, or from names with commas between them. "nothing" stands for none."""
+    listed = (
+        names.replace(",", " ").split()
+        if isinstance(names, str)
+        else as_list(names, "a list of names")
+    )
+    chosen = {checks.choice("without", name, (*INGREDIENTS, "nothing")) for name in listed}
+    return tuple(name for name in INGREDIENTS if name in chosen)
+
+
+def _with_task(given: dict[str, Any]) -> dict[str, Any]:
+    """A task's own ingredients stay out when others are named, unless that name is "nothing"."""
+    name = checks.choice("task", given["task"], TASKS)
+    if unused := [key for key in _OF_A_TEXT if key in given]:
+        raise InputError(f"A task makes its own texts, so {unused[0]} cannot be set.")
+    own = TASKS[name].settings
+    context = checks.whole(
+        "context", given.get("context", own["context"]), 5 if name == "sort" else 16
+    )
+    if name == "sort" and context % 2 == 0:
+        raise InputError("To sort n digits takes a context of 2n + 1, which is odd.")
+    without = checked_ingredients(given.get("without", ()))
+    if "nothing" not in given.get("without", ()):
+        without += own.get("without", ())
+    return {**own, **given, "without": without}

@@ -30,7 +30,9 @@ from ..support.errors import InputError
 from .losses import Losses
 from .recipe import Recipe
 
-VERSION = 2  # of state.safetensors, tokens.bin and training.json. Version 1 has no checksums.
+# Of state.safetensors, tokens.bin and training.json. Version 1 has no checksums, and version 2 no
+# tasks or variants.
+VERSION = 3
 _KEY = "glassformer.training"
 _RESULTS = ("loss.csv", "loss.svg", "training.json")
 _MODEL_FILES = (*DESCRIBING_FILES, *WEIGHT_FILES, *_RESULTS)
@@ -58,6 +60,7 @@ class RunState:
             "step": self.step,
             "loss": self.history.losses[-1] if self.step else None,
             "held_out_loss": self.history.held_out.get(self.step),
+            "accuracy": self.history.accuracy.get(self.step),
             "inputs": self.inputs,
             "tokens": self.tokens,
             "recipe": asdict(self.recipe),
@@ -144,7 +147,9 @@ class RunFolder:
                         f"{self.state} was saved by a later Glassformer. Upgrade to resume it."
                     )
                 held_out = {int(step): loss for step, loss in file.get_tensor("held_out").tolist()}
-                history = Losses(file.get_tensor("losses").tolist(), held_out)
+                history = Losses(
+                    file.get_tensor("losses").tolist(), held_out, dict(saved.get("accuracies", ()))
+                )
                 tensors = ((name, file.get_tensor(name)) for name in sorted(file.keys()))
                 has_checksum = saved["format_version"] > 1
                 if has_checksum and saved.pop("checksum") != _checksum(saved, tensors):
@@ -181,7 +186,10 @@ class RunFolder:
         history = state.history
         held_out = np.array(list(history.held_out.items()))
         tensors = {**weights, **moments, "losses": np.array(history.losses), "held_out": held_out}
-        described = state.described() | {"files": state.checksums}
+        described = state.described() | {
+            "files": state.checksums,
+            "accuracies": [*history.accuracy.items()],
+        }
         described["checksum"] = _checksum(described, sorted(tensors.items()))
         save_tensors(self.state, tensors, {_KEY: json.dumps(described)}, is_model=True)
         self._write_model(self.results, weights)
@@ -298,5 +306,6 @@ def _remove_snapshots(folders: Iterable[Path]) -> None:
 def _checksum(description: Mapping[str, Any], tensors: Iterable[tuple[str, np.ndarray]]) -> str:
     digest = xxhash.xxh3_128(json.dumps(description).encode())
     for name, values in tensors:
-        digest.update(name.encode() + values.tobytes())
+        digest.update(name.encode())
+        digest.update(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()

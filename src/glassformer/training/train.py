@@ -1,33 +1,28 @@
 """A whole run, from text files to a model's folder."""
 
-import math
 import os
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
-from ..backends import open_torch
 from ..checkpoints.tensors import open_tensor_file
 from ..core.weights import Tensors
-from ..engine.loading import locate_model, open_weights
+from ..engine.loading import locate_model, open_weights, read_family, read_prompt_reader
+from ..engine.running.runner import SEES_ANSWERS
 from ..io.text_files import opened
 from ..support import checks
 from ..support.errors import GlassformerError, InputError, warn
-from ..support.extras import require
-from ..support.foreign import as_python
 from ..support.progress import progress_bar
-from .corpus import TokenFile
-from .recipe import RecipeOptions
+from .corpus import Corpus, TaskTexts
+from .learner import DivergedError, Learner
+from .live_model import Learning, LiveModel, Untrained
+from .preparation import check_same_run, plan, prepare
+from .ranks import Ranks, joined
+from .recipe import RecipeOptions, given_options
 from .run_folder import RunFolder, RunState
-from .trainable import LiveModel, Untrained
-
-if TYPE_CHECKING:
-    from .learner import Learner
-    from .ranks import Ranks
-
-_TOKENS_TESTED_ON_THE_WAY, _TOKENS_TESTED_AT_THE_END = 8192, 2**20
+from .tasks import TASKS
 
 
 @dataclass(frozen=True)
@@ -39,6 +34,7 @@ class TrainingReport:
     loss: float | None  # of the last batch
     held_out_loss: float | None
     sample: str | None  # None from a run that had already finished, or from a rank above 0
+    accuracy: float | None = None  # of a task, on held-out texts
 
 
 def train(
@@ -48,6 +44,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     accumulate: int = 1,
+    backend: str | None = None,
     device: str | None = None,
     threads: int | None = None,
     encoding: str | None = None,
@@ -55,14 +52,19 @@ def train(
     report: Callable[[TrainingReport], object] | None = None,
     **recipe: Unpack[RecipeOptions],
 ) -> TrainingReport:
-    """Train a GPT-2 on text files, or fine-tune a model, and save it in the folder `out`.
+    """Train a GPT-2 on text files or a task, or fine-tune a model, and save it in the folder `out`.
 
     Args:
         resume: Continue from the folder's last checkpoint, with its settings.
         overwrite: Replace a model that the folder holds.
         accumulate: Split each batch into this many micro-batches, to save memory.
+        backend: "native", "numpy" or "torch". The default is native, unless the device or the
+            precision needs torch.
         device: "cpu", "cuda" or "mps". The default is "cuda" if there is one.
         report: Called with a `TrainingReport` at each checkpoint.
+        task: "copy" or "sort", which bring their own texts and settings. `files` is then empty.
+        without: Ingredients that the model is to lack, by the names that `Without` takes.
+        untied: Give a new model an unembedding of its own.
         start_from: A hub name or folder to fine-tune, at `revision` if that is given.
         tokenizer: "chars" (the default), "gpt2", or "bpe", which learns `vocab_size` tokens.
         n_layers: With `n_heads`, `d_model` and `d_mlp`, the shape of a new model.
@@ -75,39 +77,29 @@ def train(
         keep_every: Steps between snapshots, which stay in `out/step-N`.
         special: False reads `<|endoftext|>` in the text as its characters, not as that token.
         bos: Begin every window with the start token. Default: if the model's tokenizer does.
-        **recipe: Also `weight_decay`, `dropout`, `precision` and `seed`, as in `glassformer train`.
+        **recipe: Also `decay_to`, `weight_decay`, `dropout`, `init_deviation`, `precision` and `seed`.
     """
-    checks.keywords(recipe, RecipeOptions)
+    given = given_options(recipe)
     accumulate = checks.whole("accumulate", accumulate, 1)
     if resume and overwrite:
         raise InputError("resume and overwrite cannot go together.")
-    torch = require("torch", "torch", "Training")
-    require("matplotlib", "torch", "Training")
-    from .preparation import check_same_run, plan, prepare
-    from .ranks import joined
-
-    given = {key: as_python(value) for key, value in recipe.items() if value is not None}
-    if isinstance(given.get("start_from"), os.PathLike):
-        given["start_from"] = str(given["start_from"])
     folder = RunFolder(Path(os.path.expanduser(out)))  # noqa: PTH111 (Path's can raise)
     with ExitStack() as stack:
-        ranks = stack.enter_context(joined(device))
-        open_torch("f32", threads, ranks.device)
+        ranks = stack.enter_context(joined(device, backend))
         names = [files] if isinstance(files, str | os.PathLike) else files
         sources = [stack.enter_context(opened(name, encoding)) for name in names]
         if ranks.is_first:
             stack.enter_context(folder.claimed())
         if resume and (record := folder.finished()):
             check_same_run(record, sources, given)
-            return TrainingReport(
-                record["step"], record["step"], record["loss"], record["held_out_loss"], None
-            )
+            return _report(record, None)
         is_resumed = resume and folder.state.exists()
         if is_resumed:
             state = folder.read_state()
             check_same_run(state.described(), sources, given)
         else:
             state = plan(sources, given)
+        ops = ranks.open(backend, state.recipe.precision, threads)
         if state.recipe.batch_size < (micro_batches := ranks.count * accumulate):
             raise InputError(
                 f"A batch of {state.recipe.batch_size} windows cannot be split into "
@@ -125,15 +117,37 @@ def train(
             raise InputError(
                 f"{folder.tokens} is missing. On several machines, all must see the same --out."
             )
-        stack.enter_context(torch.random.fork_rng(devices=[]))  # dropout seeds torch's generator
-        stack.enter_context(torch.enable_grad())
+        if "mask" in state.recipe.without and ranks.is_first:
+            warn(SEES_ANSWERS)
+        if ops.name == "torch":
+            stack.enter_context(_on_torch())
+        learner = _learner(folder, state, ops, ranks, accumulate, is_resumed)
         try:
-            learner = _learner(folder, state, ranks, accumulate, is_resumed)
             return _Run(folder, state, learner, ranks, report).complete(progress)
-        except torch.OutOfMemoryError:
-            raise InputError(
-                "The GPU's memory is full. Split each batch with --accumulate, or use --precision bf16."
+        except DivergedError as error:
+            raise GlassformerError(
+                f"{error} The last good checkpoint stays in {folder.results}."
             ) from None
+
+
+@contextmanager
+def _on_torch() -> Iterator[None]:
+    import torch
+
+    try:
+        with torch.random.fork_rng(devices=[]):  # dropout seeds torch's generator
+            yield
+    except torch.OutOfMemoryError:
+        raise InputError(
+            "The GPU's memory is full. Split each batch with --accumulate, or use --precision bf16."
+        ) from None
+
+
+def _report(record: dict[str, Any], sample: str | None) -> TrainingReport:
+    losses = record["loss"], record["held_out_loss"]
+    return TrainingReport(
+        record["step"], record["recipe"]["steps"], *losses, sample, record.get("accuracy")
+    )
 
 
 def _refuse_to_replace(folder: RunFolder, overwrite: bool) -> None:
@@ -146,10 +160,13 @@ def _refuse_to_replace(folder: RunFolder, overwrite: bool) -> None:
 
 
 def _learner(
-    folder: RunFolder, state: RunState, ranks: "Ranks", accumulate: int, is_resumed: bool
-) -> "Learner":
-    from .learner import Learner
-
+    folder: RunFolder,
+    state: RunState,
+    ops: Learning,
+    ranks: Ranks,
+    accumulate: int,
+    is_resumed: bool,
+) -> Learner:
     recipe, saved = state.recipe, open_tensor_file(folder.state) if is_resumed else None
     tensors: Tensors
     if saved is not None:
@@ -157,11 +174,18 @@ def _learner(
     elif recipe.start_from:
         tensors = open_weights(locate_model(recipe.start_from, recipe.revision))
     else:
-        tensors = Untrained(recipe.n_layers, recipe.seed)
-    model = LiveModel(folder.work, tensors, open_torch(recipe.precision, None, ranks.device))
-    learner = Learner(model, recipe, ranks, accumulate)
+        tensors = Untrained(recipe)
+    reader = read_prompt_reader(folder.work, read_family(folder.work)[1])
+    data = (
+        TaskTexts(TASKS[recipe.task], reader, recipe)
+        if recipe.task
+        else Corpus.in_file(folder.tokens, reader, recipe)
+    )
+    learner = Learner(
+        LiveModel(reader, tensors, ops), data, recipe, state.history, ranks, accumulate
+    )
     if saved is not None:
-        learner.restore(state.step, dict(saved.items()))
+        learner.restore(dict(saved.items()))
     return learner
 
 
@@ -170,18 +194,17 @@ class _Run:
         self,
         folder: RunFolder,
         state: RunState,
-        learner: "Learner",
-        ranks: "Ranks",
+        learner: Learner,
+        ranks: Ranks,
         report: Callable[[TrainingReport], Any] | None,
     ) -> None:
         self._folder, self._state, self._learner = folder, state, learner
         self._ranks, self._report = ranks, report
-        self._corpus = TokenFile(folder.tokens, learner.model.reader, state.recipe)
-        if state.tokens not in (0, self._corpus.size):
+        if state.tokens not in (0, learner.data.size):
             raise InputError(
-                f"{folder.tokens} is damaged: it has {self._corpus.size:,} of {state.tokens:,} tokens."
+                f"{folder.tokens} is damaged: it has {learner.data.size:,} of {state.tokens:,} tokens."
             )
-        state.tokens = self._corpus.size
+        state.tokens = learner.data.size
         folder.check_files(state)
 
     def complete(self, progress: bool | None) -> TrainingReport:
@@ -191,8 +214,7 @@ class _Run:
         with progress_bar("Training", recipe.steps, "step", is_first and progress) as bar:
             bar.update(state.step)
             for step in range(state.step + 1, recipe.steps + 1):
-                loss = self._finite(self._learner.learn(step, self._corpus.batch(step)), step)
-                state.history.losses.append(loss)
+                loss = self._learner.step()
                 bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
                 bar.update()
                 if step % recipe.checkpoint_every == 0 or step == recipe.steps:
@@ -213,33 +235,12 @@ class _Run:
     def _checkpoint(self) -> TrainingReport:
         """Evaluate, save and report. A model whose loss is not finite is never saved."""
         state, learner = self._state, self._learner
-        step = state.step
-        sample = None
-        is_last = step == state.recipe.steps
-        most = _TOKENS_TESTED_AT_THE_END if is_last else _TOKENS_TESTED_ON_THE_WAY
-        windows = self._corpus.held_out(most)
-        evaluated = windows or self._corpus.batch(step)[:1].tolist()
-        loss = self._finite(learner.evaluate(evaluated), step)
-        if windows:
-            state.history.held_out[step] = loss
-        if self._ranks.is_first:
-            self._folder.save(state, learner.weights(), learner.moments())
-            sample = (
-                learner.sample(self._corpus.sample_prompt()) if self._report or is_last else None
-            )
-        described = state.described()
-        latest = TrainingReport(
-            step, state.recipe.steps, described["loss"], described["held_out_loss"], sample
-        )
-        if self._report and self._ranks.is_first:
+        learner.evaluate()
+        if not self._ranks.is_first:
+            return _report(state.described(), None)
+        self._folder.save(state, learner.weights(), learner.moments())
+        is_read = self._report or state.step == state.recipe.steps
+        latest = _report(state.described(), learner.sample() if is_read else None)
+        if self._report:
             self._report(latest)
         return latest
-
-    def _finite(self, loss: float, step: int) -> float:
-        if math.isfinite(loss):
-            return loss
-        raise GlassformerError(
-            f"The loss or its gradient became NaN or infinite at step {step:,}. The usual cause is too "
-            f"high a --learning-rate, here {self._state.recipe.learning_rate:g}. The last good "
-            f"checkpoint stays in {self._folder.results}."
-        )

@@ -1,60 +1,64 @@
-"""A model whose weights are torch parameters."""
+"""A checkpoint's weights as parameters, for a training loop of one's own."""
 
-import math
 import os
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from collections.abc import Iterable
+from importlib.util import find_spec
+from itertools import accumulate, pairwise
+from typing import Unpack
 
-from ..backends import open_backend, open_torch
-from ..core.capabilities import require_support
-from ..core.edits import EditsOfEach, edits_of_each
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..backends import open_backend
+from ..core.edits import EditsOfEach
 from ..core.marks import EncodedPrompt
 from ..core.ops import Array
-from ..core.weights import InMemory, LazyTensor, Tensors, TorchTensor
 from ..engine.loading import locate_model, open_weights, read_family, read_prompt_reader
 from ..engine.model import Model
 from ..engine.prompts.reader import Prompt, PromptOptions
-from ..engine.running.runner import Runner
-from ..engine.weight_edits import Checkpoint
 from ..support import checks
 from ..support.errors import InputError
-
-if TYPE_CHECKING:
-    from ..backends.torch import TorchOps
+from ..support.foreign import as_numpy
+from .live_model import LiveModel, open_learning
 
 
 class Trainable:
-    """A checkpoint's weights as torch parameters, for a training loop of your own.
+    """A checkpoint's weights as parameters, for a training loop of your own.
 
     `parameters` maps the checkpoint's tensor names to them. `logits` runs the usual forward pass,
     and gradients flow to the parameters and through any edits.
+
+    Args:
+        backend: With "torch", parameters and results are tensors. With "native" or "numpy" they are
+            arrays of our own. The default is torch if it is installed, and else native.
+        frozen: Give the model's own weights no gradients, to learn only what you add.
     """
 
     def __init__(
         self,
         model: str | os.PathLike[str] = "gpt2",
         *,
+        backend: str | None = None,
+        frozen: bool = False,
         device: str = "cpu",
         precision: str = "f32",
+        threads: int | None = None,
         revision: str | None = None,
     ) -> None:
-        ops = open_torch(precision, None, device)
-        folder = locate_model(model, revision)
-        self._live = LiveModel(folder, open_weights(folder), ops)
-        self.config, self.tokenizer = self._live.config, self._live.reader.tokenizer
+        backend = backend or ("torch" if find_spec("torch") else None)
+        ops, folder = (
+            open_learning(backend, precision, threads, device),
+            locate_model(model, revision),
+        )
+        reader = read_prompt_reader(folder, read_family(folder)[1])
+        self._live = LiveModel(reader, open_weights(folder), ops, frozen)
+        self.config, self.tokenizer, self.backend = reader.config, reader.tokenizer, ops.name
         self.parameters = self._live.parameters
         self._name, self._folder = str(model), folder
 
-    def to_model(
-        self, *, precision: str = "f32", backend: str | None = None, threads: int | None = None
-    ) -> Model:
-        """A model with a copy of the parameters as they are now, to use like any other or to save."""
-        ops = open_backend(backend, precision, threads)
-        tensors = {name: InMemory(TorchTensor(p).read()) for name, p in self.parameters.items()}
-        checkpoint = Checkpoint(self._folder, self.config, tensors)
-        runner = Runner(self.config, ops, ops.prepare(checkpoint.weights()))
-        return Model(f"{self._name} (trained)", None, runner, self._live.reader, checkpoint)
+    def parameter(self, values: ArrayLike) -> Array:
+        """A new parameter that starts from these values, such as a steering vector or a probe."""
+        return self._live.ops.parameter(np.array(as_numpy(values), np.float32))
 
     def logits(
         self,
@@ -63,79 +67,48 @@ class Trainable:
         edits: EditsOfEach = (),
         **reading: Unpack[PromptOptions],
     ) -> list[Array]:
-        """A [pos, vocab] tensor for each prompt. The keywords are those of `Model.logits`."""
+        """[pos, vocab] for each prompt. The keywords are those of `Model.logits`."""
+        texts = self._read(prompts, reading)
+        logits = self._live.logits(texts, edits)
+        return [
+            logits[start:stop] for start, stop in pairwise(accumulate(map(len, texts), initial=0))
+        ]
+
+    def loss(
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        edits: EditsOfEach = (),
+        **reading: Unpack[PromptOptions],
+    ) -> Array:
+        """The mean cross-entropy, in nats, of every token of the prompts but their first."""
+        texts = self._read(prompts, reading)
+        targets = np.array([token for text in texts for token in text.ids[1:]], np.int64)
+        if not len(targets):
+            raise InputError("A loss needs a prompt of two tokens or more.")
+        is_followed = np.concatenate([np.arange(len(text)) < len(text) - 1 for text in texts])
+        logits = self._live.logits(texts, edits)[np.flatnonzero(is_followed)]
+        return self._live.ops.cross_entropy(logits, targets) / len(targets)
+
+    def unembed(self, vectors: Array) -> Array:
+        """The logits of residual vectors, [row, d_model], through the final norm and unembedding."""
+        x = self._live.ops.adopt(vectors)
+        if x.ndim != 2 or x.shape[1] != self.config.d_model:
+            raise InputError(
+                f"unembed needs the shape [row, {self.config.d_model}], not {list(x.shape)}."
+            )
+        return self._live.runner().unembed(x)
+
+    def to_model(
+        self, *, precision: str = "f32", backend: str | None = None, threads: int | None = None
+    ) -> Model:
+        """A model with a copy of the parameters as they are now, to use like any other or to save."""
+        ops = open_backend(backend, precision, threads)
+        return self._live.copied(f"{self._name} (trained)", self._folder, ops)
+
+    def _read(self, prompts: Iterable[Prompt], reading: PromptOptions) -> list[EncodedPrompt]:
         checks.keywords(reading, PromptOptions)
         texts = self._live.reader.read_many(prompts, reading)
         if not texts:
             raise InputError("Give at least one prompt.")
-        logits = self._live.logits(texts, self._live.ops, edits)
-        return list(logits.split([len(ids) for ids in texts]))
-
-
-class LiveModel:
-    """The config and tokenizer in a folder, with a parameter made from each of these tensors."""
-
-    def __init__(self, folder: Path, tensors: Tensors, ops: "TorchOps") -> None:
-        family, self.config = read_family(folder)
-        self.reader, self.ops = read_prompt_reader(folder, self.config), ops
-        require_support(self.config, "train")
-        self.parameters: dict[str, Array] = {}
-        collecting = _ParameterCollector(tensors, ops, self.parameters)
-        self._weights = family.read_weights(self.config, collecting)
-
-    def logits(
-        self, texts: Sequence[EncodedPrompt | list[int]], ops: "TorchOps", edits: EditsOfEach = ()
-    ) -> Array:
-        layers = range(self.config.n_layers)
-        sites = [f"blocks.{n}.{name}" for n in layers for name in ("attn_out", "mlp_out")]
-        # GPT-2's sites of dropout. The backend applies that of attention itself.
-        runner = self._runner(ops, ["blocks.0.resid_pre", *sites] if ops.dropout else [])
-        own = edits_of_each(edits)
-        return runner.logits([runner.sequence(ids, own(i)) for i, ids in enumerate(texts)])
-
-    def model(self) -> Model:
-        """For use with gradients off, until the parameters next change."""
-        return Model("a model in training", None, self._runner(self.ops), self.reader)
-
-    def _runner(self, ops: "TorchOps", dropped: Sequence[str] = ()) -> Runner:
-        return Runner(
-            self.config, ops, ops.prepare(self._weights), dict.fromkeys(dropped, ops.drop)
-        )
-
-
-class _ParameterCollector:
-    """Makes a parameter of each tensor that a family's reader asks for."""
-
-    def __init__(self, tensors: Tensors, ops: "TorchOps", parameters: dict[str, Array]) -> None:
-        self._tensors, self._ops, self._parameters = tensors, ops, parameters
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._tensors
-
-    def get(self, name: str, *shape: int) -> LazyTensor:
-        import torch
-
-        values = self._tensors.get(name, *shape).read()
-        self._parameters[name] = torch.nn.Parameter(self._ops.array(values))
-        return TorchTensor(self._parameters[name])
-
-
-class Untrained:
-    """GPT-2's initialization, in place of a checkpoint."""
-
-    def __init__(self, n_layers: int, seed: int) -> None:
-        import torch
-
-        self._n_layers, self._random = n_layers, torch.Generator().manual_seed(seed)
-
-    def __contains__(self, name: str) -> bool:
-        return False
-
-    def get(self, name: str, *shape: int) -> Any:
-        import torch
-
-        if len(shape) == 1:  # a bias, or a norm's gain
-            return TorchTensor(torch.full(shape, 0.0 if name.endswith("bias") else 1.0))
-        # Residual projections are scaled by 1/√(2·layers), so that the stream's variance stays level.
-        deviation = 0.02 / (math.sqrt(2 * self._n_layers) if "c_proj" in name else 1)
-        return TorchTensor(deviation * torch.randn(shape, generator=self._random))
+        return texts

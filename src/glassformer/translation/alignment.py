@@ -20,8 +20,8 @@ class TokenAlignment(NamedTuple):
 
 def by_word(sentences: Sequence[TokenAlignment], title: str) -> Grid:
     """Each row sums to 1. A sentence was translated alone, so it attends to no other."""
-    targets = [_words(sentence.target) for sentence in sentences]
-    sources = [_words(sentence.source) for sentence in sentences]
+    targets = [word_spans(sentence.target) for sentence in sentences]
+    sources = [word_spans(sentence.source) for sentence in sentences]
     values = np.zeros((sum(map(len, targets)), sum(map(len, sources))), np.float32)
     rows: list[str] = []
     columns: list[str] = []
@@ -44,7 +44,7 @@ def by_word(sentences: Sequence[TokenAlignment], title: str) -> Grid:
     )
 
 
-def _words(tokens: Sequence[str]) -> list[slice]:
+def word_spans(tokens: Sequence[str]) -> list[slice]:
     """A word begins at a space. Punctuation at its end is a word of its own."""
     starts = []
     for index, token in enumerate(tokens):

@@ -173,6 +173,12 @@ class Translator:
         """Earlier blocks attend widely, or to the end token."""
         return range(self.model.config.n_layers // 2, self.model.config.n_layers)
 
+    @property
+    def sentence_corner(self) -> tuple[int, int]:
+        """In cross-attention: the query that writes the first token, and the sentence's first key."""
+        reader = self._reader
+        return len(reader.decoder_prefix) - 1, len(reader.source_prefix) + len(self._prefix)
+
     def aligned(
         self, source: SourceTokens, written: Sequence[int], pattern: Floats | None = None
     ) -> TokenAlignment:
@@ -183,9 +189,8 @@ class Translator:
             trace = self.model.trace(self.prompt(source, written[:-1]), taps, edits=self.edits)
             pattern = np.asarray(np.mean([trace[tap] for tap in taps], (0, 1)))
         target = [token for token in written if token not in reader.special_ids.ends]
-        # A token's query is the position before it.
-        queries = pattern[len(reader.decoder_prefix) - 1 :][: len(target) or 1]
-        shares = queries[:, len(reader.source_prefix) + len(self._prefix) : -1]
+        first_query, first_key = self.sentence_corner
+        shares = pattern[first_query:][: len(target) or 1, first_key:-1]
         slots = [i for i, token in enumerate(target) if token == tokenizer.unknown_id]
         texts = list(map(tokenizer.token_text, target)) or [""]
         texts = with_copies(texts, slots, source, shares)

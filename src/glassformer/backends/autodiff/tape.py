@@ -4,16 +4,39 @@ The autograd package does this too, but its arrays cannot be assigned to, as edi
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeAlias
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
 from ...core.weights import Floats
 from ...support.errors import InputError
 
+
+class Fresh(NamedTuple):
+    """A gradient that nothing else holds, so that others may be added to it in place."""
+
+    grad: Floats
+
+
+class Scattered(NamedTuple):
+    """A gradient that is zero but at an index, which picks no entry twice."""
+
+    index: Any
+    grad: Floats
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def zeros(self) -> Floats:
+        """Laid out as the value was, so that undoing a swap of axes takes no copy."""
+        order = sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
+        zeros = np.zeros([self.shape[axis] for axis in order], np.float32)
+        return zeros.transpose([order.index(axis) for axis in range(len(order))])
+
+
 # A vector-Jacobian product: from the gradient of an op's output to the gradient of one input.
-Vjp: TypeAlias = Callable[[Floats], Floats]
+Vjp: TypeAlias = Callable[[Floats], Floats | Fresh | Scattered]
 
 _COUNTER = itertools.count()
 
@@ -21,10 +44,11 @@ _COUNTER = itertools.count()
 class Node:
     """One recorded op. Numbers rise with time, so they give a topological order."""
 
-    __slots__ = ("inputs", "number")
+    __slots__ = ("grad", "inputs", "is_parameter", "number")
 
-    def __init__(self, inputs: Sequence[tuple["Node", Vjp]]) -> None:
-        self.inputs, self.number = inputs, next(_COUNTER)
+    def __init__(self, inputs: Sequence[tuple["Node", Vjp]], is_parameter: bool = False) -> None:
+        self.inputs, self.number, self.is_parameter = inputs, next(_COUNTER), is_parameter
+        self.grad: Floats | None = None  # of a parameter, summed over the backward passes so far
 
 
 def record(value: Any, *inputs: tuple[object, Vjp]) -> "Tracked":
@@ -33,12 +57,31 @@ def record(value: Any, *inputs: tuple[object, Vjp]) -> "Tracked":
     return Tracked(np.asarray(value), Node(live) if live else None)
 
 
+def record_jointly(value: Any, inputs: Sequence[object], vjp: Callable[[Floats], Any]) -> "Tracked":
+    """For an op whose one VJP gives the gradients of all its inputs."""
+    waiting: dict[int, Floats] = {}
+    live = [place for place, x in enumerate(inputs) if isinstance(x, Tracked) and x.node]
+
+    def part(place: int, g: Floats) -> Floats:
+        if place == live[0]:
+            waiting.update((i, grad) for i, grad in enumerate(vjp(g)) if i in live)
+        return waiting.pop(place)
+
+    return record(value, *((inputs[place], partial(part, place)) for place in live))
+
+
 def value_of(x: Any) -> Any:
     return x.value if isinstance(x, Tracked) else x
 
 
 def backward(outputs: Sequence["Tracked"], wanted: Sequence["Tracked"]) -> list[Floats]:
     """The gradient of the outputs' sum with respect to each of `wanted`."""
+    grads = _propagated(outputs, {x.node for x in wanted})
+    return [np.array(grads[x.node]) if x.node in grads else np.zeros_like(x.value) for x in wanted]
+
+
+def _propagated(outputs: Sequence["Tracked"], kept: Container[Node | None]) -> dict[Any, Floats]:
+    """The gradients of the `kept` nodes and of the parameters."""
     nodes = set[Node]()
     pending = [output.node for output in outputs if output.node]
     grads = {output.node: np.ones_like(output.value) for output in outputs}
@@ -46,19 +89,32 @@ def backward(outputs: Sequence["Tracked"], wanted: Sequence["Tracked"]) -> list[
         if (node := pending.pop()) not in nodes:
             nodes.add(node)
             pending += [source for source, _ in node.inputs]
-    kept = {x.node for x in wanted}
+    owned = set[Node]()  # those whose gradient may be added to in place
     for node in sorted(nodes, key=lambda node: -node.number):
-        grad = grads[node] if node in kept else grads.pop(node)
+        grad = grads[node] if node in kept or node.is_parameter else grads.pop(node)
         for source, vjp in node.inputs:
-            part = vjp(grad).astype(np.float32, copy=False)
-            grads[source] = grads[source] + part if source in grads else part
-    return [np.array(grads[x.node]) if x.node in grads else np.zeros_like(x.value) for x in wanted]
+            part, total = vjp(grad), grads.get(source)
+            if isinstance(part, Scattered):
+                if source not in owned:
+                    total = grads[source] = part.zeros() if total is None else total.copy()
+                grads[source][part.index] += part.grad
+            else:
+                values = (
+                    part.grad if isinstance(part, Fresh) else part.astype(np.float32, copy=False)
+                )
+                if source in owned:
+                    grads[source] += values
+                else:
+                    grads[source] = values if total is None else total + values
+            if total is not None or isinstance(part, Fresh):
+                owned.add(source)
+    return grads
 
 
 def _refuse(what: str) -> NoReturn:
     raise InputError(
         f"A gradient cannot pass through {what} on this backend. It passes through arithmetic, @, "
-        "indexing, reshape, sum, mean, max, clip, and NumPy's exp, log, sqrt, tanh, abs, maximum, "
+        "indexing, reshape, sum, mean, max, clip, log_softmax, and NumPy's exp, log, sqrt, tanh, abs, maximum, "
         'minimum and where. For anything else, load the model with backend="torch".'
     )
 
@@ -95,6 +151,33 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
     def T(self) -> "Tracked":  # noqa: N802 (NumPy's name)
         return record(self.value.T, (self, np.transpose))
 
+    @property
+    def requires_grad(self) -> bool:
+        return self.node is not None
+
+    def backward(self) -> None:
+        """Adds this number's gradient to the `grad` of each parameter that it depends on."""
+        if self.value.size != 1 or not self.node:
+            raise InputError(
+                "backward needs one number that depends on a parameter, such as a loss."
+            )
+        with np.errstate(all="ignore"):  # the optimizer refuses a gradient that is not finite
+            for node, grad in _propagated([self], ()).items():
+                node.grad = grad if node.grad is None else node.grad + grad
+
+    def item(self) -> float:
+        """Its one number. No gradient passes through that."""
+        return float(self.value.item())
+
+    def numpy(self) -> Floats:
+        """A copy of its numbers. No gradient passes through that."""
+        return self.value.copy()
+
+    __learned__ = numpy
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.value})"
+
     def __len__(self) -> int:
         return len(self.value)
 
@@ -102,15 +185,19 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: Any) -> "Tracked":
-        shape = self.shape
+        shape, strides = self.shape, self.value.strides
         parts = index if isinstance(index, tuple) else (index,)
 
-        def scatter(grad: Floats) -> Floats:
+        def scatter(grad: Floats) -> Floats | Scattered:
+            is_rising = (
+                isinstance(index, np.ndarray)
+                and index.ndim == 1
+                and (np.diff(index, prepend=-1) > 0).all()
+            )
+            if is_rising or not any(isinstance(part, np.ndarray | list) for part in parts):
+                return Scattered(index, grad, shape, strides)
             whole = np.zeros(shape, np.float32)
-            if any(isinstance(part, np.ndarray | list) for part in parts):  # it may repeat
-                np.add.at(whole, index, grad)
-            else:
-                whole[index] = grad
+            np.add.at(whole, index, grad)  # the index may repeat
             return whole
 
         return record(self.value[index], (self, scatter))
@@ -124,8 +211,11 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
             grad[index] = 0
             return grad
 
-        node = record(value, (self, unassigned), (new, lambda g: _summed_to(g[index], shape))).node
-        self.value, self.node = value, node
+        self.become(record(value, (self, unassigned), (new, lambda g: _summed_to(g[index], shape))))
+
+    def become(self, result: "Tracked") -> None:
+        """For an operation in place."""
+        self.value, self.node = result.value, result.node
 
     def copy(self) -> "Tracked":
         return Tracked(self.value, self.node)
@@ -151,6 +241,11 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
         shares = np.float32(is_largest / is_largest.sum(axis, keepdims=True))
         return (np.where(is_largest, self, 0) * shares).sum(axis, keepdims=keepdims)
 
+    def log_softmax(self, axis: int = -1) -> "Tracked":
+        y = self.value - self.value.max(axis, keepdims=True)
+        y -= np.log(np.exp(y).sum(axis, keepdims=True))
+        return record(y, (self, lambda g: g - np.exp(y) * g.sum(axis, keepdims=True)))
+
     def clip(self, min: Any = None, max: Any = None) -> Any:
         above = self if min is None else np.maximum(self, min)
         return above if max is None else np.minimum(above, max)
@@ -173,7 +268,7 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
             _refuse(f"np.{ufunc.__name__}")
         if target is None:
             return result
-        target.value, target.node = result.value, result.node  # as in x *= 2
+        target.become(result)  # as in x *= 2
         return target
 
     def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
@@ -204,6 +299,28 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
         if not name.startswith("_") and hasattr(np.ndarray, name):
             _refuse(f".{name}")
         raise AttributeError(name)
+
+
+class Parameter(Tracked):
+    """An array that is learned. Assignment and `-=` change its numbers, and are not recorded."""
+
+    __slots__ = ("ops",)
+    node: Node
+
+    def __init__(self, value: Floats, ops: Any) -> None:
+        super().__init__(value, Node([], is_parameter=True))
+        self.ops = ops
+
+    @property
+    def grad(self) -> Floats | None:
+        return self.node.grad
+
+    @grad.setter
+    def grad(self, grad: Floats | None) -> None:
+        self.node.grad = grad
+
+    def become(self, result: Tracked) -> None:
+        self.value[...] = result.value
 
 
 def _vjp(derivative: Any, y: Floats, values: Sequence[Any], shape: tuple[int, ...]) -> Vjp:

@@ -1,23 +1,34 @@
 """Each op with its vector-Jacobian product (VJP). The native or NumPy backend computes the op.
 
-Only activations get gradients; weights are constants. In a VJP, g is the gradient of the output.
+Here the weights are packed constants; in learning.py they get gradients too.
+In a VJP, g is the gradient of the output.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from itertools import pairwise
 from operator import itemgetter
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ...core.ops import Activation, Array, LayerCache, Ops, Span
-from ...core.weights import Embedding, Floats, Ints, Linear, Norm, Unembedding
-from .tape import Node, Tracked, backward, record
+from ...core.weights import Embedding, Floats, Ints, Linear, Loaded, Norm, Unembedding
+from .steps import steps_for
+from .tape import Node, Tracked, backward, record, record_jointly, value_of
 
 _SMALL_PRODUCT = 2**18  # multiplications per head; below this, packing costs more than it saves
+
+
+@dataclass
+class Rows:
+    """A sequence's cache: its rows of a batch's keys and values, each [row, head, d_head]."""
+
+    keys: Array = None
+    values: Array = None
+    start: int = 0
+    stop: int = 0
 
 
 class TapedOps(Ops):
@@ -26,7 +37,7 @@ class TapedOps(Ops):
     recording = nullcontext  # the tape is always on
 
     def __init__(self, ops: Ops) -> None:
-        self._ops = ops
+        self._ops, self._steps = ops, steps_for(ops)
 
     def watch(self, x: Tracked) -> Tracked:
         return Tracked(x.value, Node([(x.node, np.asarray)] if x.node else []))
@@ -82,23 +93,23 @@ class TapedOps(Ops):
         return record(self._ops.matmul(left, right), (a, by_left), (b, by_right))
 
     def layer_norm(self, x: Tracked, w: Norm) -> Tracked:
-        value = x.value
-
-        def vjp(g: Floats) -> Floats:
-            grad = self._rms_vjp(g * w.loaded.weight, value - self._ops.mean(value), w)
-            return np.asarray(grad - self._ops.mean(grad))
-
-        return record(self._ops.layer_norm(value, w), (x, vjp))
+        return self._norm(x, w, centres=True)
 
     def rms_norm(self, x: Tracked, w: Norm) -> Tracked:
-        value = x.value
-        y = self._ops.rms_norm(value, w)
-        return record(y, (x, lambda g: self._rms_vjp(g * w.loaded.weight, value, w)))
+        return self._norm(x, w, centres=False)
 
-    def _rms_vjp(self, g: Floats, x: Floats, w: Norm) -> Floats:
-        """The VJP of x / rms(x), which removes the part of g that lies along x."""
-        scale = self._ops.root_mean_square(x, w.epsilon)
-        return np.asarray((g - x * (self._ops.mean(g * x) / scale**2)) / scale)
+    def _norm(self, x: Tracked, w: Norm, centres: bool) -> Tracked:
+        value, steps, gain, bias = x.value, self._steps, w.loaded.weight, w.loaded.bias
+        plain = Norm(w.weight, w.bias, w.epsilon, loaded=Loaded(value_of(gain), value_of(bias)))
+
+        def vjp(g: Floats) -> Iterator[Floats]:
+            by_x, by_gain = steps.norm_backward(value, g, value_of(gain), w.epsilon, centres)
+            yield by_x
+            if isinstance(gain, Tracked):
+                yield from map(steps.sum_rows, (by_gain, g) if centres else (by_gain,))
+
+        y = (self._ops.layer_norm if centres else self._ops.rms_norm)(value, plain)
+        return record_jointly(y, (x, gain, bias), vjp)
 
     def rotate(self, x: Tracked, cos_sin: Tracked) -> Tracked:
         back = cos_sin.value.copy()
@@ -109,7 +120,7 @@ class TapedOps(Ops):
     def activate(self, x: Tracked, activation: Activation) -> Tracked:
         value = x.value
         y = self._ops.activate(value, activation)
-        return record(y, (x, lambda g: g * _derivative(activation, value, y)))
+        return record(y, (x, lambda g: self._steps.activate_backward(value, g, activation)))
 
     def soft_cap(self, x: Tracked, cap: float) -> Tracked:
         y = self._ops.soft_cap(x.value, cap)
@@ -133,28 +144,25 @@ class TapedOps(Ops):
         return record(y, (x, lambda g: value * (g / y / value.shape[-1])))
 
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
-        return SimpleNamespace()  # of keys and values, each [pos, head, d_head]
+        return Rows()
 
     def append_cache(self, keys: Tracked, values: Tracked, spans: Sequence[Span]) -> None:
         row = 0
         for cache, position, count in spans:
-            k, v = (x if len(spans) == 1 else x[row : row + count] for x in (keys, values))
-            cache.keys = self.concatenate([cache.keys[:position], k]) if position else k
-            cache.values = self.concatenate([cache.values[:position], v]) if position else v
+            new = Rows(keys, values, row, row + count)
+            if position:
+                pairs = zip(self.read_cache(cache), self.read_cache(new), strict=True)
+                k, v = (self.concatenate([old[:position], own]) for old, own in pairs)
+                new = Rows(k, v, 0, position + count)
+            cache.keys, cache.values, cache.start, cache.stop = (
+                new.keys,
+                new.values,
+                new.start,
+                new.stop,
+            )
             row += count
 
     def read_cache(self, cache: LayerCache) -> tuple[Array, Array]:
-        return cache.keys, cache.values
-
-
-def _derivative(activation: Activation, x: Floats, y: Floats) -> Any:
-    """Each but ReLU is y = x * gate(x), so its derivative is gate + x * gate'."""
-    if activation == "relu":
-        return x > 0
-    gate = np.divide(y, x, np.full_like(y, 0.5), where=np.abs(x) > 1e-20)
-    if activation == "gelu":  # the gate is the normal CDF
-        return gate + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
-    if activation == "silu":  # the gate is the logistic function
-        return gate + y * (1 - gate)
-    # tanh GELU: the gate is the logistic function of 2 * sqrt(2 / pi) * (x + 0.044715 * x**3).
-    return gate + y * (1 - gate) * (2 * math.sqrt(2 / math.pi) * (1 + 3 * 0.044715 * x * x))
+        if cache.stop - cache.start == len(cache.keys):
+            return cache.keys, cache.values
+        return cache.keys[cache.start : cache.stop], cache.values[cache.start : cache.stop]

@@ -84,15 +84,13 @@ class Search:
         self._limit = min(rules.max_tokens, reader.config.context + 1 - len(ids))
         reach = len(ids) + self._limit - 1
         # Beams that share their edits' state could not each read their own earlier taps.
-        self._keeps_cache = not any(
+        self._keeps_cache = runner.sequence(ids, edits, reach=reach).is_causal and not any(
             isinstance(edit, Apply) and (edit.reads or not edit.per_position) for edit in edits
         )
         self._start = partial(
             runner.sequence, ids, edits, reach=reach, keep_cache=self._keeps_cache
         )
         sequence = self._start()
-        if not sequence.is_causal:
-            raise InputError("This model's attention is not causal, so it cannot generate text.")
         positions = rules.beams * reach + len(sequence.source.ids)
         self.memory = positions * cache_bytes_per_token(runner.config)  # at its longest
         self._ops, self._reader, self._rules = runner.ops, reader, rules

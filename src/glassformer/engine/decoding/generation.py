@@ -96,8 +96,6 @@ class DecodeRequest:
         self.is_streamed = settings.is_streamed
         self._ids = list(sequence.ids)
         self._prompt_length = len(sequence)
-        if not sequence.is_causal:
-            raise InputError("This model's attention is not causal, so it cannot generate text.")
         self._context = list(self._ids)  # those that the model is to see
         self._follows = prefix is not None and sample > 0
         seed = int.from_bytes(os.urandom(8)) if settings.seed is None else int(settings.seed)
@@ -204,7 +202,7 @@ class DecodeRequest:
         elif len(self._context) > context:
             self._context = (self._start + self._ids[-((context + 1) // 2) :])[-context:]
             self.sequence = self.sequence.restarted([])
-        elif self.sequence.cache.transient:
+        elif self.sequence.cache.transient or not self.sequence.is_causal:
             self.sequence = self.sequence.restarted([])
         return make_piece(text, [token], self._logprobs[-1:], self.completion)
 

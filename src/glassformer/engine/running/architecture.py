@@ -1,6 +1,7 @@
 """A model's taps and weights, found from its family's code, so callers need not know the family."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -8,14 +9,17 @@ import numpy as np
 from ...backends.shapes import ShapeOps
 from ...core.cache import KVCache
 from ...core.config import Config
+from ...core.edits import Edit, Without
+from ...core.ingredients import Lacking
 from ...core.naming import Named, named_weights
 from ...core.ops import Array, Ops
+from ...core.placement import indices
 from ...core.run import Attachment, Run, Segment
 from ...core.spellings import canonical
 from ...core.taps import Tap, describe
 from ...models import stack
 from ...models.family import Family, Weights
-from ...support.errors import CheckpointError, GlassformerError
+from ...support.errors import CheckpointError, GlassformerError, InputError
 from ...support.lazy import lazy
 
 _POSITIONS, _SOURCE = 5, 7  # in the dry run. They differ, so that no tap can mix them up
@@ -65,8 +69,10 @@ class Architecture:
         self._family, self._config = family, config
         self._weights, self._attachments = weights, attachments
         self.blocks, self._checked_loop = weights.blocks, object()
+        if config.without:
+            self.blocks = [_without(block, config.without) for block in weights.blocks]
         # Whether a position's values are the same whatever follows it. See `TokenSequence`.
-        self.is_causal = all(block.attn.rule.causal for block in weights.blocks)
+        self.is_causal = all(block.attn.rule.causal for block in self.blocks)
         self.is_tied = weights.unembed.weight is weights.embed.weight
 
     def check_loop(self) -> None:
@@ -138,10 +144,40 @@ class Architecture:
     def logit_cap(self) -> float | None:
         return getattr(self._weights, "logit_cap", None)
 
+    def lacking(self, edits: Iterable[Edit]) -> Lacking:
+        """What these edits take away. One that would change nothing is refused."""
+        found = set[tuple[str, int | None]]()
+        count = max(self._config.n_layers, getattr(self._config, "n_encoder_layers", 0))
+        for edit in edits:
+            if not isinstance(edit, Without):
+                continue
+            rules = [block.attn.rule for block in self._weights.blocks]
+            has = {
+                "mask": any(r.causal for r in rules),
+                "scaling": any(r.scale != 1 for r in rules),
+            }
+            if not has.get(edit.name, True):
+                raise InputError(f"This {self._config.family} has no {edit.name} to take away.")
+            if edit.layers is None:
+                found.add((edit.name, None))
+            elif edit.name == "positions" and "pos_embed" in self.taps:
+                raise InputError(
+                    "This model adds its positions before the first layer. Name no layers."
+                )
+            else:
+                found |= {(edit.name, int(n)) for n in indices("layers", edit.layers, count, count)}
+        return frozenset(found)
+
     def centres(self, norm: str) -> bool:
         """Whether a norm, such as "ln_final", subtracts the mean. An RMS norm does not."""
-        return f"{norm}.mean" in self.taps
+        return f"{norm}.mean" in self.taps and "norm" not in self._config.without
 
     def is_parallel(self, layer: int) -> bool:
         """Whether the block's attention and MLP read the same input."""
         return f"blocks.{layer}.resid_mid" not in self.taps
+
+
+def _without(block: Any, ingredients: Container[str]) -> Any:
+    """For those who ask a block for its attention's rule. The pass itself asks `Run.lacks`."""
+    rule = block.attn.rule.without(ingredients.__contains__)
+    return replace(block, attn=replace(block.attn, rule=rule))

@@ -25,7 +25,7 @@ class Replayer:
         self._may_replay = (
             hasattr(getattr(runner.ops, "cpu", None), "program")  # a browser's kernels have none
             and os.environ.get("GLASSFORMER_REPLAY") != "0"
-            and not runner.attachments
+            and not (runner.attachments or runner.config.without)
             and all(map(trust.is_watched, (family.embed, family.block, family.unembed)))
             and trust.is_trusted()
         )

@@ -6,7 +6,7 @@ It composes a family's `embed`, `block` and `unembed`, and skips what nobody wil
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from itertools import compress, pairwise
+from itertools import compress, groupby, pairwise
 from typing import Any, cast
 
 import numpy as np
@@ -16,13 +16,14 @@ from ...core.cache import KVCache
 from ...core.config import Config
 from ...core.edits import Edit, at_marks, checked_edits
 from ...core.hooks import Hooks
+from ...core.ingredients import Lacking, RunWithout
 from ...core.marks import MASK, EncodedPrompt, encoded
 from ...core.ops import Array, Ops
 from ...core.run import Attachment, Run, Segment
 from ...core.taps import Tap, matching
 from ...models import FAMILIES, stack
 from ...models.family import Weights
-from ...support.errors import GlassformerError, InputError
+from ...support.errors import GlassformerError, InputError, warn
 from . import batching
 from .architecture import Architecture
 from .batching import batches, grouped
@@ -31,6 +32,11 @@ from .sequences import Prediction, Source, TokenSequence, predicting
 
 _ROWS_WITH_LARGE_TAPS = 128  # attention's steps hold several copies of a chunk's scores
 _LOGIT_ROWS = 96  # a block of logits for GPT-2 is 19 MB
+
+SEES_ANSWERS = (
+    "Without the mask, each position sees the token that it is to predict. Its scores therefore do "
+    "not measure prediction."
+)
 
 # Called after each block of each chunk. The explorer answers short requests there, during a long one.
 BETWEEN_BLOCKS = ContextVar[Callable[[], None]]("BETWEEN_BLOCKS", default=lambda: None)
@@ -96,11 +102,14 @@ class Runner:
         hooks = None
         if edits or record:
             taps = self.architecture.taps
-            hooks = Hooks(taps, config, self.ops, prompt, reach, record, edits, rows, watch)
+            lacking = self.architecture.lacking(edits)
+            hooks = Hooks(
+                taps, config, self.ops, prompt, reach, record, edits, rows, watch, lacking
+            )
             check_fits(config, (), [prompt.rows], hooks.applied)
         cache, source = KVCache(reach, transient=not keep_cache), Source(prompt.source)
         sequence = TokenSequence(
-            [*prompt.ids, *more], cache, hooks, 0, source, self.architecture.is_causal
+            [*prompt.ids, *more], cache, hooks, 0, source, self._is_causal(hooks)
         )
         if config.kind == "masked":
             masks = prompt.marks.get(MASK, ())
@@ -157,9 +166,11 @@ class Runner:
         x = self._embed(segments) if x is None else x
         last = range(self.config.n_layers - 1, self.config.n_layers)
         x = self._blocks(x, segments, range(first, last.start))
-        if self.architecture.is_causal:
+        if all(sequence.is_causal for sequence in sequences):
             predictions = self._predict_ends(x, segments, rows, last)
         else:
+            if self.config.kind != "masked" and max(rows) > 1:
+                warn(SEES_ANSWERS)
             wanted, parts = predicting(sequences, rows)
             if any(segment.hooks for segment in segments):
                 x = self._blocks(x, segments, last)[wanted]
@@ -184,7 +195,7 @@ class Runner:
         With `at`, from `TokenSequence.at`, each row has a position, where its edits and taps hold.
         """
         at = at or [Segment([0] * len(x), 0, KVCache(len(x)))]
-        logits = self.family.unembed(x, self.weights, self._run(at))
+        logits = self._by_variant(at, lambda x, run: self.family.unembed(x, self.weights, run), x)
         if len(logits) != len(x):
             raise GlassformerError(
                 f"The family's unembed must keep every row: it made {len(logits)} of {len(x)}. It "
@@ -223,7 +234,8 @@ class Runner:
     def _encode(self, sequences: Sequence[TokenSequence]) -> None:
         """Runs the encoder on each source that has not been read. It always takes a source whole."""
         waiting = {s.source: s.hooks for s in sequences if s.source.cache is None}
-        for sources in batches(waiting, lambda source: len(source.ids)):
+        alike = (own for _, own in groupby(waiting, lambda source: _lacking(waiting[source])))
+        for sources in (b for own in alike for b in batches(own, lambda source: len(source.ids))):
             segments = [
                 Segment(
                     s.ids, 0, KVCache(len(s.ids), transient=True), waiting[s], KVCache(len(s.ids))
@@ -235,11 +247,32 @@ class Runner:
                 source.cache = segment.source
 
     def _run(self, segments: Sequence[Segment], wrap: Callable[[Ops], Any] | None = None) -> Run:
-        return Run(wrap(self.ops) if wrap else self.ops, segments, self.attachments)
+        """The segments must all lack the same ingredients."""
+        ops, lacking = wrap(self.ops) if wrap else self.ops, _lacking(segments[0].hooks)
+        lacking |= {(name, None) for name in self.config.without}
+        if lacking:
+            return RunWithout(ops, segments, self.attachments, lacking, self.config.parallel)
+        return Run(ops, segments, self.attachments)
+
+    def _by_variant(
+        self, segments: Sequence[Segment], step: Callable[[Array, Run], Array], x: Array = None
+    ) -> Array:
+        """Takes a step on each stretch of the batch that lacks the same ingredients."""
+        stretches, parts, start = _alike(segments), [], 0
+        if len(stretches) == 1:
+            return step(x, self._run(segments))
+        for stretch in stretches:
+            stop = start + sum(map(len, stretch))
+            parts.append(step(None if x is None else x[start:stop], self._run(stretch)))
+            start = stop
+        return self.ops.concatenate(parts)
+
+    def _is_causal(self, hooks: Hooks | None) -> bool:
+        return self.architecture.is_causal and all(name != "mask" for name, _ in _lacking(hooks))
 
     @_ignoring_fp_errors
     def _embed(self, segments: Sequence[Segment]) -> Array:
-        return self.family.embed(self.weights, self._run(segments))
+        return self._by_variant(segments, lambda _, run: self.family.embed(self.weights, run))
 
     @_ignoring_fp_errors
     def _blocks(
@@ -279,15 +312,23 @@ class Runner:
         for segment in filter(len, segments):
             applied = segment.hooks.applied if segment.hooks else []
             is_whole = any(self.architecture.depths[tap.name] > depth for tap in applied)
-            if len(segment) <= limit or is_whole or not self.architecture.is_causal:
+            if len(segment) <= limit or is_whole or not self._is_causal(segment.hooks):
                 pieces.append(segment)
             else:
                 pieces += [segment.part(i, i + limit) for i in range(0, len(segment), limit)]
         start = 0
-        for chunk in grouped(pieces, len, limit):
+        for chunk in (chunk for own in _alike(pieces) for chunk in grouped(own, len, limit)):
             stop = start + sum(map(len, chunk))
             yield slice(start, stop), chunk
             start = stop
+
+
+def _lacking(hooks: Hooks | None) -> Lacking:
+    return hooks.lacking if hooks else frozenset()
+
+
+def _alike(segments: Sequence[Segment]) -> list[list[Segment]]:
+    return [list(own) for _, own in groupby(segments, lambda segment: _lacking(segment.hooks))]
 
 
 def _rows_at_once(segments: Sequence[Segment]) -> int:

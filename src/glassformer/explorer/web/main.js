@@ -56,6 +56,7 @@ function enter(next, isNewEntry) {
   }
   state = next.page === "compare" ? { ...next, other: next.other ?? twinOf(next.prompt) } : next;
   writeState(state, isNewEntry);
+  document.body.classList.toggle("turning", Boolean(shown) && shown?.state.page !== state.page);
   drawControls(state);
   retryNow();
   refresh();
@@ -120,6 +121,7 @@ function draw(reply) {
   };
   byId("error").hidden = true;
   document.body.dataset.page = state.page;
+  document.body.classList.remove("turning");
   document.body.classList.toggle("approximate", Boolean(reply.is_approximate));
   announce(shown);
   for (const panel of PANELS) panel(shown);

@@ -44,7 +44,7 @@ class Task:
 
     @staticmethod
     def of(model: Model, clean: Any, corrupt: Any, answers: Any, options: EdgeOptions) -> "Task":
-        require_support(model.config, "circuit")
+        require_support(model.config, "circuit", options.get("edits"))
         checks.keywords(options, EdgeOptions)
         if model.saes:
             raise InputError(

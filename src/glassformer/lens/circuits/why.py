@@ -132,7 +132,7 @@ def why(
         parts: How many to ablate: half neurons, a quarter heads, and a quarter that oppose the
             answer. With a sparse autoencoder, as many features as heads are added.
     """
-    require_support(model.config, "why")
+    require_support(model.config, "why", options.get("edits"))
     if model.precision == "int8":
         raise InputError(
             "why measures small effects, which int8's rounding changes. Load the model in f32 or f16."

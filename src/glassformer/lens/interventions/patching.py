@@ -82,7 +82,7 @@ def path_patch(
         into: Whether the receiving heads' queries, keys or values are patched.
         through_mlps: Whether the MLPs on the way are recomputed. Otherwise they are frozen too.
     """
-    require_support(model.config, "path_patch")
+    require_support(model.config, "path_patch", options.get("edits"))
     runner = runner_of(model)
     receivers, target = _receivers(model, to, checks.choice("into", into, ("q", "k", "v")))
     experiment = Experiment(model, clean, corrupt, answers, options)

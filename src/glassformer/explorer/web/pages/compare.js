@@ -196,6 +196,7 @@ function card({ over, gaps: [first, second] }, square, context) {
     over === "heads"
       ? visit("weights", { layer, head: row })
       : visit("stack", { layer, position: row });
+  const isOff = over === "heads" && changeOf(context.state, headOf(square))?.factor === 0;
   const patched = second + share * (first - second);
   return html(
     "div",
@@ -207,7 +208,9 @@ function card({ over, gaps: [first, second] }, square, context) {
       html(
         "span",
         {},
-        `moves the logit difference from ${fixed(second)} to ${fixed(patched)}. The first prompt's is ${fixed(first)}.`,
+        isOff
+          ? `is off in both prompts, so copying it moves nothing. The logit difference is ${fixed(second)}, and the first prompt's ${fixed(first)}.`
+          : `moves the logit difference from ${fixed(second)} to ${fixed(patched)}. The first prompt's is ${fixed(first)}.`,
       ),
       over === "heads" && switchFor(headOf(square), square.key, context),
       button({ "data-key": "look", click: look }, "Look inside"),

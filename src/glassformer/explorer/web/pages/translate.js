@@ -81,7 +81,7 @@ function outcome({ text: written, unedited, is_cut }, { state }) {
     { id: "translation" },
     isEdited ? "Without the heads that are off, it writes: " : "The model writes: ",
     html("strong", {}, written),
-    is_cut && " (cut short)",
+    is_cut && " (cut short at this page's limit; try a shorter sentence)",
     isEdited && (written === unedited ? " That is no change." : ` With them: ${unedited}`),
   );
 }

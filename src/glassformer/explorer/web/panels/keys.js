@@ -59,6 +59,12 @@ function turn({ set, state, shown }, step) {
  */
 function showNextSlide(step) {
   const stage = byId("stage");
+  if (getComputedStyle(stage).overflowY === "visible") {
+    // On a phone the page scrolls as a whole.
+    const before = scrollY;
+    scrollBy(0, step * (innerHeight - LINE));
+    return Math.abs(scrollY - before) > 1;
+  }
   const tops = [...stage.querySelectorAll(".screen, .slide")].map(
     (slide) => slide.getBoundingClientRect().top - stage.getBoundingClientRect().top - SLACK / 2,
   );

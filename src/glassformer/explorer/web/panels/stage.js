@@ -8,6 +8,7 @@ import { translate } from "../pages/translate.js";
 import { chosenToSwitch, why } from "../pages/why.js";
 import { words } from "../pages/why-words.js";
 import { VIEWS } from "../views/index.js";
+import { isPresenting } from "./appearance.js";
 import { inForce } from "./changes.js";
 
 /** @import { Context, State } from "../types.js" */
@@ -67,6 +68,7 @@ export function drawStage(context) {
   const isSamePage = last && indexIn(pages, last) === indexIn(pages, state);
   if (!isSamePage) {
     byId("stage").scrollTop = 0;
+    if (isPresenting()) scrollTo(0, 0);
     for (const figure of byId("stage").querySelectorAll("figure")) figure.scrollLeft = 0;
   } else if (state.part !== last?.part) byId("card")?.scrollIntoView({ block: "nearest" });
   else if (state.page === "map" && state.added.length > (last?.added.length ?? 0)) playPass();

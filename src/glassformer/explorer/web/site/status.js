@@ -34,7 +34,7 @@ export function showProgress({ done, total, isStalled, isFetching }, absent) {
 
 /** @type {(bytes: number, click: () => void) => void} */
 export const offerLowBytes = (bytes, click) =>
-  tell("offer", APPROXIMATE, button({ click }, `Make them exact: ${megabytes(bytes)} MB`));
+  tell("offer", APPROXIMATE, button({ click }, `Download the rest: ${megabytes(bytes)} MB`));
 
 /** @param {boolean} isExact */
 export function showLive(isExact) {

@@ -1,0 +1,88 @@
+"""Tasks that need no file. Each has its own texts, settings, example and measure of accuracy."""
+
+import string
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..tokenizers.characters import END
+
+
+class Example(NamedTuple):
+    """A text as its tokens, and for each token whether a model could know it from the earlier ones."""
+
+    tokens: list[str]
+    is_knowable: list[bool]
+
+
+@dataclass(frozen=True)
+class Task:
+    alphabet: str
+    settings: Mapping[str, Any]  # in the place of a recipe's usual defaults
+    prompt: str
+    example: Callable[[np.random.Generator, int, bool], Example]  # of a length, and held out or not
+    is_scored_whole: bool  # whether accuracy counts texts with no mistake, or else tokens
+
+
+def _invented_words(random: np.random.Generator, length: int, is_held_out: bool) -> Example:
+    """Four words that share no letter, in a random order. Their letters can only be copied.
+
+    A pattern that merely repeats would not do: a model learns its period, and no induction head.
+    """
+    letters = iter(random.permutation(list(string.ascii_letters)).tolist())
+    words = [[next(letters) for _ in range(size)] for size in random.integers(2, 5, 4)]
+    tokens, is_knowable, seen = [], [], set()
+    for choice in random.integers(4, size=length // 2 + 1).tolist():
+        tokens += words[choice]
+        is_knowable += [False] + [choice in seen] * (len(words[choice]) - 1)
+        seen.add(choice)
+    return Example(tokens[:length], is_knowable[:length])
+
+
+def _sorted_digits(random: np.random.Generator, length: int, is_held_out: bool) -> Example:
+    """A tenth of the lists are held out, by a hash, so that none of those is ever trained on."""
+    count = (length - 2) // 2
+    while True:
+        digits = [str(digit) for digit in random.integers(10, size=count).tolist()]
+        if (zlib.crc32("".join(digits).encode()) % 10 == 0) == is_held_out:
+            return Example(
+                [*digits, "=", *sorted(digits), END], [False] * (count + 1) + [True] * (count + 1)
+            )
+
+
+_SMALL = {
+    "n_layers": 2,
+    "n_heads": 2,
+    "learning_rate": 3e-3,
+    "warmup": 50,
+    "init_deviation": 0.1,
+    "checkpoint_every": 100,
+}
+TASKS = {
+    "copy": Task(
+        string.ascii_letters,
+        # With MLPs, or with a tied unembedding, two layers grow no induction head.
+        _SMALL
+        | {
+            "d_model": 64,
+            "context": 32,
+            "batch_size": 16,
+            "steps": 1500,
+            "without": ("mlp",),
+            "untied": True,
+        },
+        "catDOGpinDOGcatpinD",
+        _invented_words,
+        is_scored_whole=False,
+    ),
+    "sort": Task(
+        string.digits + "=",
+        _SMALL | {"d_model": 32, "context": 13, "batch_size": 64, "steps": 2000},
+        "381905=",
+        _sorted_digits,
+        is_scored_whole=True,
+    ),
+}

@@ -1,0 +1,69 @@
+"""The tasks teach what they are meant to."""
+
+import csv
+
+import numpy as np
+import pytest
+
+import glassformer as gf
+from glassformer.training.tasks import TASKS
+
+from ..conftest import command
+
+
+def examples(task, count, seed=99, is_held_out=True):
+    random, length = np.random.default_rng(seed), TASKS[task].settings["context"] + 1
+    return [TASKS[task].example(random, length, is_held_out) for _ in range(count)]
+
+
+def copying_accuracy(model, edits=()):
+    hits = []
+    for tokens, is_knowable in examples("copy", 100):
+        ids = model.tokenizer.encode("".join(tokens))
+        hits += list((model.logits(ids[:-1], edits=edits).argmax(-1) == ids[1:])[is_knowable[1:]])
+    return np.mean(hits)
+
+
+@pytest.mark.slow
+def test_copying_grows_an_induction_head(tmp_path):
+    result = command("train", "--task", "copy", "--out", tmp_path, "--device", "cpu", timeout=600)
+    assert result.returncode == 0, result.stderr
+    *_, last = csv.DictReader((tmp_path / "loss.csv").read_text().splitlines())
+    model = gf.load(tmp_path)
+    assert min(float(last["held_out_accuracy"]), copying_accuracy(model)) >= 0.98
+    assert gf.lens.head_scores(model).values[1].max() > 0.6
+    head = int(gf.lens.head_scores(model, "previous_token").values[0].argmax())
+    assert copying_accuracy(model, [gf.Zero("blocks.0.attn.z", head=head)]) < 0.5
+
+
+@pytest.mark.slow
+def test_sorting(tmp_path):
+    assert gf.train([], tmp_path, task="sort", device="cpu").accuracy >= 0.99
+    completion = gf.load(tmp_path).generate("381905=", temperature=0)
+    assert (completion.text, completion.finish_cause) == ("013589", "end_of_text")
+
+
+def test_no_held_out_list_is_trained_on():
+    tested, trained = (
+        {"".join(x.tokens) for x in examples("sort", 5000, 0, own)} for own in (True, False)
+    )
+    assert not tested & trained
+
+
+def test_only_what_can_be_copied_is_counted():
+    for tokens, is_knowable in examples("copy", 50):
+        text = "".join(tokens)
+        assert all(text[i - 1 : i + 1] in text[: i - 1] for i in np.flatnonzero(is_knowable))
+
+
+def test_a_tasks_settings_can_be_changed():
+    assert gf.Trainer(task="copy", without="positions").recipe.without == ("positions", "mlp")
+    assert gf.Trainer(task="copy", without="nothing", untied=False).recipe.without == ()
+    assert gf.Trainer(task="sort", context=9).sample()[4] == "="
+    for options, message in [
+        ({"context": 8}, "odd"),
+        ({"held_out": 0.2}, "its own texts"),
+        ({"without": "x"}, "positions"),
+    ]:
+        with pytest.raises(gf.InputError, match=message):
+            gf.Trainer(task="sort", **options)
