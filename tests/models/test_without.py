@@ -76,7 +76,7 @@ def test_no_shortcut_changes_the_answer(family_folder, name, monkeypatch):
     assert np.abs(whole - plain).max() > 1e-3
     assert_close(model.trace(IDS, "*", edits=edits, **options).logits, whole)
     monkeypatch.setattr(batching, "ROWS_PER_PASS", 4)
-    assert_close(model.next(IDS, edits=edits, **options).logprobs, log_softmax(whole[-1]))
+    assert_close(model.next(IDS, edits=edits, **options).probs, np.exp(log_softmax(whole[-1])))
     monkeypatch.undo()
     scores = model.score_many([IDS] * 3, edits=lambda i: edits * (i == 1), **options)
     for found, logits in zip(scores, (plain, whole, plain), strict=True):
@@ -112,7 +112,9 @@ def test_the_other_kinds_of_model(seq2seq_folder, name):
     model, pair = gf.load(seq2seq_folder), gf.Seq2Seq([5, 9, 12, 7], [8, 6, 11])
     trace = model.trace(pair, "*", edits=gf.Without(name))
     assert np.abs(trace.logits - model.logits(pair)).max() > 1e-3
-    assert_close(model.next(pair, edits=gf.Without(name)).logprobs, log_softmax(trace.logits[-1]))
+    assert_close(
+        model.next(pair, edits=gf.Without(name)).probs, np.exp(log_softmax(trace.logits[-1]))
+    )
 
 
 def test_without_positions_or_a_mask_order_is_lost(family_folder):
@@ -148,7 +150,7 @@ def test_its_forms_and_refusals(folder, masked_folder, tmp_path):
             lambda: model.next(IDS, edits=gf.Without("positions", layers=1)),
             "before the first layer",
         ),
-        (lambda: gf.load(masked_folder).logits(IDS, edits=gf.Without("mask")), "no mask"),
+        (lambda: gf.load(masked_folder).logits([5, 9], edits=gf.Without("mask")), "no mask"),
         (lambda: gf.lens.attribute(model, IDS, edits=edit), "without its norm"),
     ]:
         with pytest.raises(gf.InputError, match=message):

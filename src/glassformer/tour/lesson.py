@@ -93,7 +93,7 @@ class Lesson:
         taken = [edit.name for edit in self.edits if isinstance(edit, Without)]
         if names := list(dict.fromkeys([*self.config.without, *taken])):
             listed = listing(names, "and")
-            return f"This model runs without its {listed}. Where a page describes that, it is skipped here."
+            return f"This model runs without its {listed}, and skips what the tour says of that."
         return None
 
     def focus(

@@ -53,36 +53,21 @@ def _sorted_digits(random: np.random.Generator, length: int, is_held_out: bool) 
             )
 
 
-_SMALL = {
-    "n_layers": 2,
-    "n_heads": 2,
-    "learning_rate": 3e-3,
-    "warmup": 50,
-    "init_deviation": 0.1,
-    "checkpoint_every": 100,
+# Each takes the place of a recipe's usual default.
+_SMALL = {"n_layers": 2, "n_heads": 2, "init_deviation": 0.1, "warmup": 50, "checkpoint_every": 100}
+_COPYING = _SMALL | {
+    "d_model": 64,
+    "context": 32,
+    "without": ("mlp",),  # with MLPs, two layers copy well and grow no induction head
+    "untied": True,  # tied, they stay near 30%
+    "steps": 2000,
+    "batch_size": 32,
+    "weight_decay": 0.01,
+    "decay_to": 1,  # the heads go on sharpening long after the accuracy has jumped
 }
+_SORTING = _SMALL | {"d_model": 32, "context": 13, "steps": 1000, "batch_size": 64}
+
 TASKS = {
-    "copy": Task(
-        string.ascii_letters,
-        # With MLPs, or with a tied unembedding, two layers grow no induction head.
-        _SMALL
-        | {
-            "d_model": 64,
-            "context": 32,
-            "batch_size": 16,
-            "steps": 1500,
-            "without": ("mlp",),
-            "untied": True,
-        },
-        "catDOGpinDOGcatpinD",
-        _invented_words,
-        is_scored_whole=False,
-    ),
-    "sort": Task(
-        string.digits + "=",
-        _SMALL | {"d_model": 32, "context": 13, "batch_size": 64, "steps": 2000},
-        "381905=",
-        _sorted_digits,
-        is_scored_whole=True,
-    ),
+    "copy": Task(string.ascii_letters, _COPYING, "catDOGpinDOGcatpinD", _invented_words, False),
+    "sort": Task(string.digits + "=", _SORTING, "381905=", _sorted_digits, True),
 }

@@ -114,8 +114,8 @@ def _propagated(outputs: Sequence["Tracked"], kept: Container[Node | None]) -> d
 def _refuse(what: str) -> NoReturn:
     raise InputError(
         f"A gradient cannot pass through {what} on this backend. It passes through arithmetic, @, "
-        "indexing, reshape, sum, mean, max, clip, log_softmax, and NumPy's exp, log, sqrt, tanh, abs, maximum, "
-        'minimum and where. For anything else, load the model with backend="torch".'
+        "indexing, reshape, sum, mean, max, clip, log_softmax, and NumPy's exp, log, sqrt, tanh, abs, "
+        'maximum, minimum and where. For anything else, load the model with backend="torch".'
     )
 
 
