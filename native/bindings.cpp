@@ -298,9 +298,11 @@ NB_MODULE(_kernels, module) {
       .def("values", read_cache<false>);
 
   nb::class_<Program>(module, "Program").def("run", run);
+  nb::class_<Reserve>(module, "Reserve");
   nb::class_<Training>(module, "Training")
       .def("product", &Training::product, "a"_a, "a_transposed"_a, "b"_a, "b_transposed"_a,
            "bias"_a.none())
+      .def("reserve", [](const Training&, size_t bytes) { return new Reserve(bytes); })
       .def("sum_rows", &Training::sum_rows)
       .def("norm_backward", &Training::norm_backward)
       .def("activate_backward", &Training::activate_backward)

@@ -1,5 +1,6 @@
 #include "buffer.h"
 
+#include <atomic>
 #include <deque>
 #include <mutex>
 #include <new>
@@ -53,21 +54,35 @@ class Shelf {
       blocks_.erase(block);
       return data;
     }
+    if (bytes > kMostKept) trim(kMostKept);  // a new kind of job, which will want none of them
     return nullptr;
   }
 
   bool put(void* data, size_t bytes) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock || bytes > kMostKept) return false;
+    const size_t limit = kMostKept + reserved;
+    if (!lock || bytes > limit) return false;
     blocks_.push_front({data, bytes});
-    for (kept_ += bytes; kept_ > kMostKept; blocks_.pop_back()) {
-      kept_ -= blocks_.back().bytes;
-      release(blocks_.back().data, blocks_.back().bytes);
-    }
+    kept_ += bytes;
+    trim(limit);
     return true;
   }
 
+  void give_up(size_t bytes) {
+    reserved -= bytes;
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) trim(kMostKept + reserved);
+  }
+
+  std::atomic<size_t> reserved = 0;
+
  private:
+  void trim(size_t limit) {
+    for (; kept_ > limit; blocks_.pop_back()) {
+      kept_ -= blocks_.back().bytes;
+      release(blocks_.back().data, blocks_.back().bytes);
+    }
+  }
+
   struct Block {
     void* data;
     size_t bytes;
@@ -89,6 +104,9 @@ Buffer::Buffer(size_t bytes) : data_(nullptr), bytes_(bytes) {
   if (bytes_ >= kLarge) data_ = shelf().take(bytes_);
   if (!data_) data_ = acquire(bytes_);
 }
+
+Reserve::Reserve(size_t bytes) : bytes_(bytes) { shelf().reserved += bytes; }
+Reserve::~Reserve() { shelf().give_up(bytes_); }
 
 Buffer::~Buffer() {
   if (bytes_ < kLarge || !shelf().put(data_, bytes_)) release(data_, bytes_);

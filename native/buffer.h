@@ -26,4 +26,17 @@ class Buffer {
   std::size_t bytes_;
 };
 
+// While it lives, this much more freed memory is kept. A training step frees all its gradients, and
+// the next wants them again.
+class Reserve {
+ public:
+  explicit Reserve(std::size_t bytes);
+  ~Reserve();
+  Reserve(const Reserve&) = delete;
+  Reserve& operator=(const Reserve&) = delete;
+
+ private:
+  std::size_t bytes_;
+};
+
 }  // namespace glassformer

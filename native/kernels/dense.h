@@ -12,42 +12,45 @@ namespace {
 constexpr size_t kDenseRows = 6, kDenseVectors = kAccumulators / kDenseRows;
 constexpr size_t kDenseWidth = kDenseVectors * kLanes;
 
-// A matrix with any distance between its rows, and between its columns.
+// A matrix with any distance between its rows, its columns, and its tiles of rows.
 struct Strided {
   const float* data;
-  size_t row_step, column_step;
+  size_t row_step, column_step, tile_step;
 
-  static Strided of(Input x) { return {x.data, x.stride, 1}; }
-  static Strided transpose_of(Input x) { return {x.data, 1, x.stride}; }
+  static Strided of(Input x) { return {x.data, x.stride, 1, kDenseRows * x.stride}; }
+  static Strided transpose_of(Input x) { return {x.data, 1, x.stride, kDenseRows}; }
 };
 
-// out = start + a b, for Rows rows. `start` may have no data, for zeros. A ragged tile has one
-// vector, which hangs over the last column.
-template <size_t Rows, size_t Vectors, bool Ragged>
-[[gnu::noinline, gnu::flatten]] void dense_tile(Strided a, Input b, Input start, Output out) {
-  const size_t lanes = Ragged ? out.columns : kLanes;
-  Vec sums[Rows][Vectors];
-  unrolled<Rows, Vectors>([&](size_t r, size_t v) {
-    sums[r][v] = start.data ? load_some(start[r] + v * kLanes, lanes) : Vec{};
-  });
-  const float *left = a.data, *right = b.data;
-#pragma GCC unroll 2
-  for (size_t k = b.rows; k > 0; --k, left += a.column_step, right += b.stride) {
-    unrolled<Rows, Vectors>([&](size_t r, size_t v) {
-      const Vec weights = load_some(right + v * kLanes, lanes);
-      sums[r][v] = fma(splat(left[r * a.row_step]), weights, sums[r][v]);
-    });
-  }
-  unrolled<Rows, Vectors>(
-      [&](size_t r, size_t v) { store_some(out[r] + v * kLanes, lanes, sums[r][v]); });
-}
-
+// out = start + a b, a tile of Rows rows at a time. `start` may have no data, for zeros. A ragged
+// tile has one vector, which hangs over the last column.
 template <size_t Vectors, bool Ragged, size_t Rows = kDenseRows>
-inline void dense_rows(Strided a, Input b, Input start, Output out) {
-  if constexpr (Rows > 1) {
-    if (out.rows < Rows) return dense_rows<Vectors, Ragged, Rows - 1>(a, b, start, out);
+[[gnu::noinline]] void dense_tiles(Strided a, Input b, Input start, Output out) {
+  const size_t lanes = Ragged ? out.columns : kLanes;
+  for (; out.rows >= Rows; out = out.row_range(Rows, out.rows - Rows)) {
+    Vec sums[Rows][Vectors];
+    unrolled<Rows, Vectors>([&](size_t r, size_t v) __attribute__((always_inline)) {
+      sums[r][v] = start.data ? load_some(start[r] + v * kLanes, lanes) : Vec{};
+      if (v * kLanes % kFloatPanel == 0) {  // the next tile's outputs
+        prefetch<1>(reinterpret_cast<uintptr_t>(out[r] + v * kLanes) +
+                    Rows * out.stride * sizeof(float));
+      }
+    });
+    const float *left = a.data, *right = b.data;
+#pragma GCC unroll 4
+    for (size_t k = b.rows; k > 0; --k, left += a.column_step, right += b.stride) {
+      unrolled<Rows, Vectors>([&](size_t r, size_t v) __attribute__((always_inline)) {
+        sums[r][v] =
+            fma(splat(left[r * a.row_step]), load_some(right + v * kLanes, lanes), sums[r][v]);
+      });
+    }
+    unrolled<Rows, Vectors>([&](size_t r, size_t v) __attribute__((always_inline)) {
+      store_some(out[r] + v * kLanes, lanes, sums[r][v]);
+    });
+    if (out.rows == Rows) return;
+    a.data += a.tile_step;
+    if (start.data) start.data += Rows * start.stride;
   }
-  dense_tile<Rows, Vectors, Ragged>(a, b, start, out);
+  if constexpr (Rows > 1) dense_tiles<Vectors, Ragged, Rows - 1>(a, b, start, out);
 }
 
 // out = start + a b, on this thread and straight from the arrays, which should be in its cache.
@@ -56,14 +59,9 @@ void dense(Strided a, Input b, Input start, Output out, size_t column = 0) {
   constexpr size_t kWidth = larger(Vectors, 1) * kLanes;
   for (; Vectors ? column + kWidth <= out.columns : column < out.columns; column += kWidth) {
     const size_t width = smaller(kWidth, out.columns - column);
-    for (size_t row = 0; row < out.rows; row += kDenseRows) {
-      const size_t rows = smaller(kDenseRows, out.rows - row);
-      const Input from =
-          start.data ? start.row_range(row, rows).column_range(column, width) : start;
-      dense_rows<larger(Vectors, 1), Vectors == 0>(
-          {a.data + row * a.row_step, a.row_step, a.column_step}, b.column_range(column, width),
-          from, out.row_range(row, rows).column_range(column, width));
-    }
+    dense_tiles<larger(Vectors, 1), Vectors == 0>(
+        a, b.column_range(column, width), start.data ? start.column_range(column, width) : start,
+        out.column_range(column, width));
   }
   if constexpr (Vectors > 0) dense<Vectors / 2>(a, b, start, out, column);
 }
@@ -127,6 +125,8 @@ void dense_block(Factor a, Factor b, Input start, Output out, size_t row, size_t
     const size_t depth = smaller(kBlockDepth, shared - k);
     const Input left = a.block(row, out.rows, k, depth);
     if (a.is_transposed) copy_to_strips<kDenseRows>(left, lefts);
+    const Strided tiles =
+        a.is_transposed ? Strided{lefts, 1, kDenseRows, kDenseRows * depth} : Strided::of(left);
     for (size_t first = 0; first < out.columns; first += kBlockColumns) {
       const size_t columns = smaller(kBlockColumns, out.columns - first);
       const Input right = b.block(k, depth, column + first, columns);
@@ -135,16 +135,8 @@ void dense_block(Factor a, Factor b, Input start, Output out, size_t row, size_t
         const size_t width = smaller(kDenseWidth, columns - i);
         const Output strip{strips + (b.is_transposed ? 0 : i * depth), depth, width, kDenseWidth};
         if (b.is_transposed) transpose(right.row_range(i, width), strip);
-        for (size_t r = 0; r < out.rows; r += kDenseRows) {
-          const size_t rows = smaller(kDenseRows, out.rows - r);
-          const Strided part = a.is_transposed ? Strided{lefts + r * depth, 1, kDenseRows}
-                                               : Strided::of(left.row_range(r, rows));
-          const Input from =
-              start.data ? start.row_range(r, rows).column_range(first + i, width) : start;
-          const Output to = out.row_range(r, rows).column_range(first + i, width);
-          width == kDenseWidth ? dense_rows<kDenseVectors, false>(part, strip, from, to)
-                               : dense(part, strip, from, to);
-        }
+        dense(tiles, strip, start.data ? start.column_range(first + i, width) : start,
+              out.column_range(first + i, width));
       }
     }
   }

@@ -179,6 +179,9 @@ class Training:
         _call("product", _Rows(a), a_transposed, _Rows(b), b_transposed, offsets, _Rows(out))
         return out
 
+    def reserve(self, size: int) -> None:
+        """A browser's memory never goes back to the system."""
+
     def sum_rows(self, x: Floats) -> Floats:
         out = np.empty(x.shape[-1], np.float32)
         _call("sum_rows", _Rows(x), _Rows(out))

@@ -34,6 +34,7 @@ class LearningOps(TapedOps):
         super().__init__(ops)
         self.name, self.threads, self.dropout = ops.name, ops.threads, dropout
         self.plain = ops  # for a pass that needs no gradients
+        self._reserves: list[object] = []
         self._random = np.random.default_rng(seed)
         if isinstance(self._steps, NativeSteps):
             self.fused_attention = self._attend
@@ -50,6 +51,9 @@ class LearningOps(TapedOps):
         return stored.tensor if isinstance(stored, LiveTensor) else Tracked(stored.read())
 
     def parameter(self, values: Floats) -> Parameter:
+        self._reserves.append(
+            self._steps.reserve(2 * values.nbytes)
+        )  # for gradients and activations
         return Parameter(np.ascontiguousarray(values, np.float32).reshape(values.shape), self)
 
     def embed(self, ids: Ints | list[int], w: Embedding) -> Tracked:

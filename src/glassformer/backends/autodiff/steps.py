@@ -30,6 +30,9 @@ class Steps:
     def __init__(self, ops: Ops) -> None:
         self._ops = ops
 
+    def reserve(self, size: int) -> object:
+        """While the result lives, that many more bytes of freed arrays are kept for use again."""
+
     def product(self, a: Floats, b: Floats, bias: Floats | None = None) -> Floats:
         return a @ b if bias is None else a @ b + bias
 
@@ -75,6 +78,9 @@ class NativeSteps(Steps):
     def __init__(self, ops: Any) -> None:
         super().__init__(ops)
         self._kernels, self._activations = ops.cpu.training(), ops.activations
+
+    def reserve(self, size: int) -> object:
+        return self._kernels.reserve(size)
 
     def product(self, a: Floats, b: Floats, bias: Floats | None = None) -> Floats:
         product: Floats = self._kernels.product(*_by_rows(a), *_by_rows(b), bias)
