@@ -86,7 +86,7 @@ def _serve(pipe: Connection, engine: str, folder: Path, windows: int, threads: i
     step = (
         _ours(folder, batch, threads)
         if engine == ENGINES[0]
-        else _peer(folder, batch, threads, engine == ENGINES[2])
+        else _peer(folder, batch, threads, "compile" in engine)
     )
     while count := pipe.recv():
         start = time.perf_counter()

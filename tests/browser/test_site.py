@@ -9,6 +9,7 @@ import time
 import numpy as np
 import pytest
 
+import glassformer as gf
 from glassformer.display.text import percent
 from glassformer.explorer.site import runtime
 
@@ -86,6 +87,22 @@ def test_the_candidates_are_pythons(page, hosted, gpt2):
         worst = max(worst, *(100 * abs(p - c.prob) for p, c in zip(found, top, strict=True)))
     print(f"At most {worst:.4f} points from float32")
     assert worst < 0.02
+
+
+def test_a_run_takes_the_same_steps_in_a_browser(page, hosted):
+    visit(page, hosted.url)
+    code = """
+import glassformer as gf
+trainer = gf.Trainer(task="sort", steps=12, batch_size=8)
+losses = [trainer.step() for _ in range(12)]
+json.dumps([*losses, trainer.evaluate().loss, len(trainer.sample())])"""
+    trainer = gf.Trainer(task="sort", steps=12, batch_size=8)
+    expected = [
+        *(trainer.step() for _ in range(12)),
+        trainer.evaluate().loss,
+        len(trainer.sample()),
+    ]
+    assert in_worker(page, code) == pytest.approx(expected, abs=1e-4)
 
 
 def test_numbers_are_marked_until_the_low_bytes_come(page, site, hosted):
