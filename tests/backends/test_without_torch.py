@@ -6,7 +6,7 @@ BLOCKED = "import sys; sys.modules['torch'] = None; from glassformer.cli import 
 def test_asking_for_torch_says_what_to_install(folder, tmp_path):
     for arguments in (
         ["next", "a", "-m", folder, "--backend", "torch"],
-        ["train", __file__, "-o", tmp_path],
+        ["train", __file__, "-o", tmp_path, "--backend", "torch"],
     ):
         result = python("-c", BLOCKED, *arguments)
         assert (result.returncode, result.stderr.endswith('pip install ".[torch]"\n')) == (1, True)

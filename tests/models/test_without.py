@@ -1,5 +1,6 @@
 """A model without one of its ingredients: as an edit, and as a trained variant."""
 
+import json
 import warnings
 
 import numpy as np
@@ -127,6 +128,15 @@ def test_without_positions_or_a_mask_order_is_lost(family_folder):
     )
 
 
+def test_the_tour_follows_an_edit(folder):
+    edits = ("--edit", "without scaling,norm")
+    result = command(
+        "explain", "the cat", "-m", folder, *edits, "--stop", 6, "--stop", 11, "--json"
+    )
+    norm, weights = (json.loads(line)["data"] for line in result.stdout.splitlines())
+    assert (norm, weights["divisor"]) == ({}, 1)
+
+
 def test_scoring_says_that_the_answers_are_seen(folder):
     model, edits = gf.load(folder), [gf.Without("mask", layers=0)]
     for score in (gf.Model.score, gf.surprisal, gf.perplexity):
@@ -171,8 +181,8 @@ def test_a_variant_loads_as_it_was_trained(variant):
     model = gf.load(folder)
     text = ("the cat sat in the hall. " * 40)[900:]
     windows = [model.tokenizer.encode(text[i : i + 17]) for i in range(0, len(text) - 1, 16)]
-    losses = [-log_softmax(model.logits(ids[:-1]))[range(len(ids) - 1), ids[1:]] for ids in windows]
-    assert np.concatenate(losses).mean() == pytest.approx(report.held_out_loss, rel=1e-4)
+    losses = [-np.log(model.next(x[:n]).probs[x[n]]) for x in windows for n in range(1, len(x))]
+    assert np.mean(losses) == pytest.approx(report.held_out_loss, rel=1e-4)
     completion = model.generate("the", max_tokens=3, temperature=0, ignore_eos=True)
     assert (
         completion.ids[-1]
@@ -188,6 +198,9 @@ def test_a_variant_loads_as_it_was_trained(variant):
     explorer = ModelList.of([model]).open()
     for view in [{"page": "map"}, *({"stop": stop} for stop in range(2, 17))]:
         assert name.split(",")[0] in answer(explorer, View(prompt="the cat", **view))["warning"]
+    skipped = {"positions": 4, "norm": 6, "activation": 8, "mlp": 5, "mask": 12, "residual": 14}
+    for own in skipped.keys() & name.split(","):
+        assert answer(explorer, View(prompt="the cat", stop=skipped[own]))["stop"]["data"] == {}
     model.save(folder / "again")
     assert (gf.load(folder / "again").logits("the") == model.logits("the")).all()
 

@@ -58,6 +58,7 @@ def test_every_family_against_transformers(family_folder, backend):
 
 @pytest.mark.parametrize("oracle", ["numpy", pytest.param("torch", marks=pytest.mark.torch)])
 @pytest.mark.parametrize("name", INGREDIENTS)
+@pytest.mark.filterwarnings("ignore:Without the mask")
 def test_every_variant(family_folder, tmp_path, name, oracle):
     folder = shutil.copytree(family_folder, tmp_path / "variant")
     config = json.loads((folder / "config.json").read_text())

@@ -41,6 +41,17 @@ def test_sorting(tmp_path):
     assert gf.train([], tmp_path, task="sort", device="cpu").accuracy >= 0.99
     completion = gf.load(tmp_path).generate("381905=", temperature=0)
     assert (completion.text, completion.finish_cause) == ("013589", "end_of_text")
+    with pytest.warns(gf.GlassformerWarning, match="no token for ' '"):
+        gf.load(tmp_path).next("4 7")
+    tokens = gf.surprisal(gf.load(tmp_path), "472916=124679").tokens
+    assert sum(token.surprisal for token in tokens[6:]) < 0.5  # a start token would cost 50 bits
+
+
+@pytest.mark.slow
+def test_a_model_that_sees_its_answers_gets_no_credit_for_them():
+    trainer = gf.Trainer(task="sort", without="mask", steps=200)
+    assert min(trainer.step() for _ in range(200)) < 0.1
+    assert trainer.evaluate().accuracy < 0.5
 
 
 def test_no_held_out_list_is_trained_on():

@@ -17,12 +17,16 @@ _USUAL = {
 }
 
 
+KNOWS_START = "trained_with_start_token"  # in the config of a model that `train` has made
+
+
 @dataclass(frozen=True)
 class SpecialIds:
     start: int | None
     ends: frozenset[int]
     chat_ends: frozenset[int]  # `ends`, and the tokenizer's eos_token
     expects_start: bool  # whether the start token goes before every text, as by its tokenizer
+    knows_start: bool = True  # if not, training never began with it, and it misleads the model
 
 
 def read_token_names(settings: Mapping[str, Any], specials: Mapping[str, int]) -> dict[str, str]:
@@ -78,4 +82,5 @@ def read_special_ids(
     ends = ids("eos", defaults[1])
     starts = [put_first] if put_first is not None else ids("bos", defaults[0]) + ends
     chat_ends = frozenset(ends + named("eos"))
-    return SpecialIds(next(iter(starts), None), frozenset(ends), chat_ends, put_first is not None)
+    start, knows_start = next(iter(starts), None), entries.get(KNOWS_START) is not False
+    return SpecialIds(start, frozenset(ends), chat_ends, put_first is not None, knows_start)

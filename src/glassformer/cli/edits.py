@@ -20,7 +20,7 @@ def parse_edits(text: str) -> list[Edit]:
     if text.startswith("@"):
         text = read_file(text[1:])
     if not text.lstrip().startswith(("{", "[")):
-        return [_parse_words(line) for line in text.splitlines() if line.strip()]
+        return [edit for line in text.splitlines() if line.strip() for edit in _parse_words(line)]
     try:
         entries = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -28,7 +28,7 @@ def parse_edits(text: str) -> list[Edit]:
     return [Edit.from_json(e) for e in (entries if isinstance(entries, list) else [entries])]
 
 
-def _parse_words(line: str) -> Edit:
+def _parse_words(line: str) -> list[Edit]:
     try:
         op, tap, *words = line.split()
         fields = {key: _value(key, value) for key, value in (word.split("=", 1) for word in words)}
@@ -36,9 +36,11 @@ def _parse_words(line: str) -> Edit:
         raise
     except ValueError:
         raise InputError(f"{line!r:.80} is not an edit. Write one like {_EXAMPLE}.") from None
-    return Edit.from_json(
-        {"op": op.lower(), "name" if op.lower() == "without" else "tap": tap, **fields}
-    )
+    if op.lower() == "without":
+        return [
+            Edit.from_json({"op": "without", "name": name, **fields}) for name in tap.split(",")
+        ]
+    return [Edit.from_json({"op": op.lower(), "tap": tap, **fields})]
 
 
 def _value(key: str, text: str) -> Any:

@@ -80,8 +80,8 @@ def command(
             width=width,
         )
     for number in numbers or range(1, len(STOPS) + 1):
-        name, title, visit = stops_of(model)[number - 1]
-        stop = visit(lesson, focus)
+        spec = stops_of(model)[number - 1]
+        name, title, stop = spec.name, spec.title, spec.visit(lesson, focus)
         if as_json:
             write_json({"number": number, "name": name, "title": title, **jsonable(stop)})
             continue
@@ -89,5 +89,5 @@ def command(
         console.print()
         heading = Text(f"{number}. {title}", "bold")
         console.print(Rule(heading, align="left", style="dim"), width=width)
-        for part in [*parts, *PICTURES[name](stop.data, focus)]:
+        for part in [*parts, *(PICTURES[name](stop.data, focus) if stop.data else [])]:
             console.print(Padding(part, (1, 0, 0, 2), expand=False), width=width)

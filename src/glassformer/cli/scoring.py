@@ -81,7 +81,7 @@ START_TOKEN = option(
     "--start-token", metavar="TEXT|ID", callback=_token, help="Start from this token."
 )
 BEGINNING = (
-    option("--bos/--no-bos", default=True, help="With no start token, the first word is NA."),
+    option("--bos/--no-bos", default=None, help="With no start token, the first word is NA."),
     START_TOKEN,
     flag("--leading-space", "Put a space before the first word."),
     flag(

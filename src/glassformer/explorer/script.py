@@ -77,7 +77,7 @@ def script(
     match view.page:
         case "map":
             ending = _MAP
-        case "stop":
+        case "stop" if page.data:
             ending = _stop(lesson, focus, STOPS[view.stop - 1].name)
         case "why" if page.data:
             target = f"answers={page.data['answer_id']}, because={page.data['because']}"

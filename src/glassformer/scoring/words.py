@@ -299,7 +299,8 @@ class WordScorer:
 def _predictor(model: Model, options: SurprisalOptions) -> Predictor:
     require_support(model.config, "surprisal")
     reader, limit = reader_of(model), options.get("context_words")
-    bos, token = options.get("bos", True), options.get("start_token")
+    token = options.get("start_token")
+    bos = options.get("bos", token is not None or reader_of(model).special_ids.knows_start)
     masking = checks.choice("masking", options.get("masking", MASKINGS[0]), MASKINGS)
     sliding = Sliding.checked(model.config, options.get("window"), options.get("stride"))
     if isinstance(reader, MaskedReader):

@@ -166,7 +166,8 @@ class HuggingFaceTokenizer(Tokenizer):
             return None
         normalizer = self._inner.normalizer
         given = normalizer.normalize_str(text).replace("▁", " ") if normalizer else text
-        lost = [c for c in Counter(given) - Counter(kept) if c != " " or self._is_byte_level]
+        merges_spaces = not self._is_byte_level and b" " in self._ids_by_bytes
+        lost = [c for c in Counter(given) - Counter(kept) if c != " " or not merges_spaces]
         shown = ", ".join(f"{c!r} (U+{ord(c):04X})" for c in lost[:5])
         if not lost:
             return None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..engine.model import Model, runner_of
+from ..engine.model import Model
 from . import attention, positionwise, prediction, stack
 from .lesson import Focus, Lesson, Stop
 
@@ -11,7 +11,29 @@ from .lesson import Focus, Lesson, Stop
 class StopSpec(NamedTuple):
     name: str
     title: str
-    visit: Callable[[Lesson, Focus], Stop]
+    describe: Callable[[Lesson, Focus], Stop]
+
+    def visit(self, lesson: Lesson, focus: Focus) -> Stop:
+        """A stop whose step the model skips has no data, because its numbers would be false."""
+        if missing := [
+            name for name in _NEEDS.get(self.name, ()) if lesson.lacks(name, focus.layer)
+        ]:
+            return Stop(
+                [f"Here the model runs without its {missing[0]}, so this stop does not apply."],
+                "",
+                {},
+            )
+        return self.describe(lesson, focus)
+
+
+_NEEDS = {
+    "latent": ["positions"],
+    "linear": ["mlp"],
+    "norm": ["norm"],
+    "mlp": ["mlp", "activation"],
+    "stack": ["residual"],
+    **{name: ["mask"] for name in ("iteration", "why", "hull", "weights", "causality")},
+}
 
 
 STOPS = (
@@ -36,7 +58,7 @@ STOPS = (
 
 def stops_of(model: Model) -> list[StopSpec]:
     """The stops, with titles that suit this model."""
-    is_rms = not runner_of(model).architecture.centres("blocks.0.ln1")
+    is_rms = "blocks.0.ln1.mean" not in model.taps
     return [s._replace(title="RMS norm") if is_rms and s.name == "norm" else s for s in STOPS]
 
 

@@ -76,14 +76,14 @@ def norm(lesson: Lesson, focus: Focus, index: int) -> Working:
 def score(lesson: Lesson, focus: Focus, key: int) -> Working:
     checks.whole("key", key, lesson.first_key(focus), focus.position)
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
-    scale = lesson.architecture.blocks[focus.layer].attn.rule.scale
+    scale = lesson.rule(focus.layer).scale
     queries, keys, _ = lesson.qkv(focus)
     rows, total = _products(queries[at], keys[key])
     steps = [("All the products, added", total), (f"Divided by {1 / scale:.4g}", total * scale)]
     return Working(
         f"The score of {_pair(lesson, focus, key)}",
         f"Σ query × key / {1 / scale:.4g}",
-        _with_cap(steps, lesson.architecture.blocks[focus.layer].attn.rule.soft_cap),
+        _with_cap(steps, lesson.rule(focus.layer).soft_cap),
         float(values["attn.scores"][head, at, key]),
         ["i", "query", "× key", "= product"],
         rows,

@@ -77,7 +77,7 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
     values, at, head = lesson.block(focus.layer), focus.position, focus.head
     queries, keys, _ = lesson.qkv(focus)
     query, shares = queries[at], values["attn.pattern"][head, at, : at + 1]
-    rule = lesson.architecture.blocks[focus.layer].attn.rule
+    rule = lesson.rule(focus.layer)
     divisor, width = 1 / rule.scale, lesson.config.d_head
     first, rows = lesson.first_key(focus), []
     shown = sorted(first + key for key in top_indices(shares[first:], 10))
@@ -144,7 +144,7 @@ def _rotary_sentence(lesson: Lesson, focus: Focus) -> str:
 
 def causality(lesson: Lesson, focus: Focus) -> Stop:
     values, head = lesson.block(focus.layer), focus.head
-    rule, first = lesson.architecture.blocks[focus.layer].attn.rule, lesson.first_key(focus)
+    rule, first = lesson.rule(focus.layer), lesson.first_key(focus)
     edge = range(max(0, first - 2), first + 2) if first else []  # where the window begins
     near = lesson.window(focus.position, 14 - len(edge))
     shown = sorted({0, *edge, *near} & set(range(near.stop)))  # most weight is often on the first

@@ -10,6 +10,7 @@ import numpy as np
 from ..core.capabilities import require_support
 from ..core.edits import Edit, Without
 from ..core.marks import encoded
+from ..core.ops import AttentionRule
 from ..core.weights import Floats
 from ..display.text import visible
 from ..engine.decoding.sampling import Sampling
@@ -87,13 +88,24 @@ class Lesson:
         self.streams = [self.runner.ops.numpy(embedded)]  # the residual stream at each depth
         self.streams += [self.kept[f"blocks.{n}.resid_post"] for n in range(self.config.n_layers)]
 
+    def lacks(self, ingredient: str, layer: int) -> bool:
+        taken = self.architecture.lacking(self.edits)
+        return ingredient in self.config.without or bool(
+            {(ingredient, None), (ingredient, layer)} & taken
+        )
+
+    def rule(self, layer: int) -> AttentionRule:
+        return self.architecture.blocks[layer].attn.rule.without(
+            lambda name: self.lacks(name, layer)
+        )
+
     @property
     def lacking(self) -> str | None:
         """A warning, if the model skips a step that the tour describes."""
         taken = [edit.name for edit in self.edits if isinstance(edit, Without)]
         if names := list(dict.fromkeys([*self.config.without, *taken])):
             listed = listing(names, "and")
-            return f"This model runs without its {listed}, and skips what the tour says of that."
+            return f"This model runs without its {listed}. What is said of that holds for other models."
         return None
 
     def focus(
@@ -160,7 +172,7 @@ class Lesson:
 
     def first_key(self, focus: Focus) -> int:
         """The earliest position that the focus can attend to."""
-        window = self.architecture.blocks[focus.layer].attn.rule.window
+        window = self.rule(focus.layer).window
         return max(0, focus.position + 1 - window) if window else 0
 
     def qkv(self, focus: Focus) -> tuple[Floats, Floats, Floats]:

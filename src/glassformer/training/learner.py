@@ -78,7 +78,7 @@ class Learner:
     def evaluate(self) -> Evaluation:
         """On a sample of the held-out text, and after the last step on all of it."""
         step, ranks, ops = len(self.history.losses), self._ranks, self.model.ops
-        is_last = step == self.recipe.steps
+        is_last = step == self.recipe.steps and "mask" not in self.recipe.without
         held_out = self.data.held_out(
             _TOKENS_TESTED_AT_THE_END if is_last else _TOKENS_TESTED_ON_THE_WAY
         )
@@ -91,7 +91,7 @@ class Learner:
         total, is_right = 0.0, []
         with ops.resting():
             for batch in (own[start : start + size] for start in range(0, len(own), size)):
-                logits = self.model.logits([ids[:-1] for ids in batch])
+                logits = self._predictions([ids[:-1] for ids in batch])
                 targets = np.concatenate([ids[1:] for ids in batch])
                 total += ops.cross_entropy(logits, targets).item()
                 if is_task:
@@ -105,6 +105,16 @@ class Learner:
                 np.concatenate(is_right).reshape(len(own), -1)
             )
         return Evaluation(self.history.held_out.get(step), self.history.accuracy.get(step))
+
+    def _predictions(self, texts: list[list[int]]) -> Array:
+        """Without the mask a position sees its answer, so it is tested with the text cut off there."""
+        if "mask" not in self.recipe.without:
+            return self.model.logits(texts)
+        rows = []
+        for ids in texts:
+            ends = np.arange(1, len(ids) + 1)
+            rows.append(as_numpy(self.model.logits([ids[:end] for end in ends])[ends.cumsum() - 1]))
+        return self.model.ops.array(np.concatenate(rows))
 
     def sample(self) -> str:
         """A task's example with the model's best guesses, or else a text that is drawn at random."""

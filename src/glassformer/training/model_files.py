@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..checkpoints.folder import CONFIG
 from ..checkpoints.locate import locate
+from ..checkpoints.special_tokens import KNOWS_START
 from ..core.config import Settings
 from ..models import variant_entries
 from ..tokenizers.characters import END
@@ -43,6 +44,7 @@ def new_config(recipe: Recipe, vocab_size: int, end: int | None) -> dict[str, An
         "n_inner": recipe.d_mlp,
         "n_positions": recipe.context,
         "vocab_size": vocab_size,
+        KNOWS_START: recipe.bos,
         "tie_word_embeddings": not recipe.untied,
         **dict.fromkeys(("bos_token_id", "eos_token_id"), end),
         **dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), recipe.dropout),

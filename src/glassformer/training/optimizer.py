@@ -89,6 +89,6 @@ def _backend_of(parameters: list[Array]) -> Any:
     if parameters and all(is_tensor(parameter) for parameter in parameters):
         return open_torch("f32", None, str(parameters[0].device))
     raise InputError(
-        "AdamW needs a list of parameters of one backend: a Trainable's parameters, or what its "
-        "parameter method makes."
+        "AdamW needs a list of parameters of one backend: those of a Trainable that is not "
+        "frozen, or what its parameter method makes."
     )

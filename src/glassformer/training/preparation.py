@@ -100,7 +100,7 @@ def check_same_run(
     for name, value in given.items():
         if recipe.get(name) != value:
             raise InputError(
-                f"The run to resume has {name} {recipe.get(name)!r}, not {value!r}. Leave "
+                f"The run to resume has {name} {_shown(recipe.get(name))}, not {_shown(value)}. Leave "
                 "that out, or begin a new run from its model with --from."
             )
     digests = [entry["sha256"] for entry in saved["inputs"]]
@@ -110,6 +110,10 @@ def check_same_run(
             f"The run to resume learned from other text ({names}, as it was then). "
             "Name no file to go on with that."
         )
+
+
+def _shown(setting: object) -> str:
+    return (",".join(setting) or "nothing") if isinstance(setting, tuple) else repr(setting)
 
 
 def _check_memory(config: Config, rows: int) -> None:

@@ -14,7 +14,7 @@ from .tasks import TASKS
 
 TOKENIZERS = ("chars", "bpe", "gpt2")
 SHAPE = ("n_layers", "n_heads", "d_model", "d_mlp", "tokenizer", "vocab_size")
-_OF_A_NEW_MODEL = (*SHAPE, "task", "untied", "init_deviation")
+_OF_A_NEW_MODEL = (*SHAPE, "untied", "init_deviation")
 _OF_A_TEXT = ("tokenizer", "vocab_size", "held_out", "bos", "special")
 _WHOLE_NUMBERS = {"n_layers": (1, 4096), "n_heads": (1, 2**16), "d_mlp": (1, 2**24)}
 _WHOLE_NUMBERS |= {"vocab_size": (257, 2**20), "batch_size": (1, 2**20), "seed": (0, 2**63 - 1)}
@@ -91,6 +91,8 @@ class Recipe:
     @staticmethod
     def checked(given: dict[str, Any], base: Config | None) -> "Recipe":
         """With defaults that suit the size of the model, or the `base` that is to be fine-tuned."""
+        if base and "task" in given:
+            raise InputError("A task trains a new model, so it cannot go with --from.")
         if base and (fixed := [name for name in _OF_A_NEW_MODEL if name in given]):
             raise InputError(
                 f"A fine-tuned model keeps its shape and tokenizer, so {fixed[0]} cannot be set."

@@ -10,7 +10,6 @@ from typing import Any, Unpack
 from ..checkpoints.tensors import open_tensor_file
 from ..core.weights import Tensors
 from ..engine.loading import locate_model, open_weights, read_family, read_prompt_reader
-from ..engine.running.runner import SEES_ANSWERS
 from ..io.text_files import opened
 from ..support import checks
 from ..support.errors import GlassformerError, InputError, warn
@@ -118,7 +117,10 @@ def train(
                 f"{folder.tokens} is missing. On several machines, all must see the same --out."
             )
         if "mask" in state.recipe.without and ranks.is_first:
-            warn(SEES_ANSWERS)
+            warn(
+                "Without the mask, training sees the tokens that it is to predict, and its loss means "
+                "little. The held-out figures are measured with those tokens hidden."
+            )
         if ops.name == "torch":
             stack.enter_context(_on_torch())
         learner = _learner(folder, state, ops, ranks, accumulate, is_resumed)

@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..backends import open_backend
-from ..core.edits import EditsOfEach
+from ..core.edits import EditsOfEach, Without, edits_of_each
 from ..core.marks import EncodedPrompt
 from ..core.ops import Array
 from ..engine.loading import locate_model, open_weights, read_family, read_prompt_reader
 from ..engine.model import Model
 from ..engine.prompts.reader import Prompt, PromptOptions
+from ..engine.running.runner import SEES_ANSWERS
 from ..support import checks
-from ..support.errors import InputError
+from ..support.errors import InputError, warn
 from ..support.foreign import as_numpy
 from .live_model import LiveModel, open_learning
 
@@ -86,6 +87,9 @@ class Trainable:
         targets = np.array([token for text in texts for token in text.ids[1:]], np.int64)
         if not len(targets):
             raise InputError("A loss needs a prompt of two tokens or more.")
+        taken = [edit.name for edit in edits_of_each(edits)(0) if isinstance(edit, Without)]
+        if "mask" in (*self.config.without, *taken):
+            warn(SEES_ANSWERS)
         is_followed = np.concatenate([np.arange(len(text)) < len(text) - 1 for text in texts])
         logits = self._live.logits(texts, edits)[np.flatnonzero(is_followed)]
         return self._live.ops.cross_entropy(logits, targets) / len(targets)

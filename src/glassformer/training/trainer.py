@@ -43,6 +43,10 @@ class Trainer:
             raise InputError("Give either a text or a task to learn from.")
         if "start_from" in given or given.get("tokenizer", "chars") != "chars":
             raise InputError("A Trainer makes a new model of characters. For any other, use train.")
+        if text is not None and len(checked_text(text)) < 256 and os.path.isfile(text):  # noqa: PTH113
+            raise InputError(
+                f"A Trainer takes the text itself, and {text!r} is a file. Read it first."
+            )
         self.recipe = recipe = Recipe.checked(given, None)
         text = TASKS[recipe.task].alphabet if recipe.task else checked_text(cast("str", text))
         self._alphabet = "".join(set(text.replace(END, "") if recipe.special else text))
@@ -50,7 +54,9 @@ class Trainer:
         end = self.tokenizer.vocab_size - 1
         _, config = family_of(Settings(new_config(recipe, end + 1, end)))
         ends = frozenset([end])
-        reader = PromptReader(self.tokenizer, config, SpecialIds(end, ends, ends, False))
+        reader = PromptReader(
+            self.tokenizer, config, SpecialIds(end, ends, ends, False, recipe.bos)
+        )
         data: Corpus | TaskTexts
         if recipe.task:
             data = TaskTexts(TASKS[recipe.task], reader, recipe)

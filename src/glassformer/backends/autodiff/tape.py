@@ -115,7 +115,8 @@ def _refuse(what: str) -> NoReturn:
     raise InputError(
         f"A gradient cannot pass through {what} on this backend. It passes through arithmetic, @, "
         "indexing, reshape, sum, mean, max, clip, log_softmax, and NumPy's exp, log, sqrt, tanh, abs, "
-        'maximum, minimum and where. For anything else, load the model with backend="torch".'
+        "maximum, minimum and where. To read its numbers with no gradient, use .numpy() or .item(). "
+        'For anything else, load the model with backend="torch".'
     )
 
 
@@ -177,6 +178,9 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.value})"
+
+    def __format__(self, style: str) -> str:
+        return format(self.item(), style) if style else repr(self)
 
     def __len__(self) -> int:
         return len(self.value)
@@ -240,6 +244,9 @@ class Tracked(np.lib.mixins.NDArrayOperatorsMixin):
         is_largest = self.value == self.value.max(axis, keepdims=True)
         shares = np.float32(is_largest / is_largest.sum(axis, keepdims=True))
         return (np.where(is_largest, self, 0) * shares).sum(axis, keepdims=keepdims)
+
+    def softmax(self, axis: int = -1) -> Any:
+        return np.exp(self.log_softmax(axis))
 
     def log_softmax(self, axis: int = -1) -> "Tracked":
         y = self.value - self.value.max(axis, keepdims=True)

@@ -53,7 +53,8 @@ class Harvester:
             raise InputError(f"A harvest is of one tap that has a row for each token, not {tap!r}.")
         self.tap = taps[0]
         self.units = math.prod(self.tap.shape(model.config, 1))
-        has_start = options.get("bos", self._reader.special_ids.start is not None)
+        special = self._reader.special_ids
+        has_start = options.get("bos", special.start is not None and special.knows_start)
         self._start = [self._reader.start_token()] if has_start else []
         context, window = model.config.context, options.get("window")
         window = min(_DEFAULT_WINDOW, context) if window is None else window

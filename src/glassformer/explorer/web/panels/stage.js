@@ -35,13 +35,14 @@ export function drawStage(context) {
 
   // The first thought and the main picture share one screen, so that a projector shows both.
   const [lead, ...more] = sentences.map((sentence) => html("p", {}, sentence));
-  const [main, ...others] = view(data, context);
+  const [main, ...others] =
+    state.page === "stop" && !Object.keys(data).length ? [] : view(data, context);
   const heading = html(
     "div",
     { class: "heading" },
     html("h2", {}, number !== null && html("span", { class: "quiet" }, `${number} `), title),
     reply.is_approximate && html("span", { class: "if-approximate" }, "approximate numbers"),
-    html("span", { class: "formula" }, formula),
+    formula && html("span", { class: "formula" }, formula),
   );
   const isWhy = state.page === "why" && data.words;
   const warning = reply.warning && html("p", { class: "warning" }, reply.warning);
