@@ -8,8 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import glassformer as gf
-from glassformer.core.config import INGREDIENTS, Settings
-from glassformer.models import variant_entries
+from glassformer.core.config import INGREDIENTS, variant_entries
 from glassformer.support.foreign import as_numpy
 
 from .. import reference, tiny
@@ -63,7 +62,7 @@ def test_every_variant(family_folder, tmp_path, name, oracle):
     folder = shutil.copytree(family_folder, tmp_path / "variant")
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(
-        json.dumps(config | variant_entries(Settings(config), [name]))
+        json.dumps(config | variant_entries(config["model_type"], [name]))
     )
     assert_alike(gradients(folder, "native"), gradients(folder, oracle))
 

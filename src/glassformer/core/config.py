@@ -1,6 +1,6 @@
 """A model's shape, and the checked reading of the file that states it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -13,6 +13,7 @@ Kind = Literal["decoder-only", "encoder-decoder", "masked"]
 
 # What a model can be run or trained without.
 INGREDIENTS = ("positions", "scaling", "mask", "norm", "activation", "mlp", "residual")
+VARIANT = "glassformer_variant"  # the model_type of a model that was trained so
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +55,16 @@ class MaskedConfig(Config):
     """A model that reads in both directions, and predicts a masked token instead of the next."""
 
     kind = "masked"
+
+
+def variant_entries(family: str, without: Sequence[str]) -> dict[str, Any]:
+    """What to add to a config.json, for a model that lacks ingredients.
+
+    transformers would compute it with them. Its Auto classes refuse this model_type, and its others
+    this attn_implementation.
+    """
+    entries = {"model_type": VARIANT, "variant_of": family, "without": list(without)}
+    return entries | {"attn_implementation": "needs_glassformer"} if without else {}
 
 
 def cache_bytes_per_token(config: Config) -> int:

@@ -20,7 +20,7 @@ from ..checkpoints.folder import (
 from ..checkpoints.locate import locate
 from ..checkpoints.special_tokens import SpecialIds, read_special_ids, read_token_names
 from ..checkpoints.tensors import TensorTable, open_tensors
-from ..core.config import Config
+from ..core.config import Config, Settings
 from ..models import FAMILIES, family_of
 from ..models.family import Family, Weights
 from ..support.checks import is_whole
@@ -130,6 +130,11 @@ def locate_model(model: str | os.PathLike[str], revision: str | None) -> Path:
 
 def read_family(folder: Path) -> tuple[Family[Config, Weights], Config]:
     return family_of(read_settings(folder))
+
+
+def config_of(entries: Mapping[str, Any]) -> Config:
+    """From what a config.json would hold."""
+    return family_of(Settings(entries))[1]
 
 
 def open_weights(folder: Path, config: Config | None = None) -> TensorTable:

@@ -17,7 +17,7 @@ from ..checkpoints.tensors import save_tensors
 from ..core.config import Config
 from ..core.naming import named_weights
 from ..core.trees import leaves, load_leaves
-from ..core.weights import Floats, FusedTensor, InMemory, LazyTensor
+from ..core.weights import Floats, FusedTensor, InMemory, LazyTensor, Tensors
 from ..io.writing import new_folder
 from ..models import FAMILIES, text_model_of
 from ..models.family import Weights
@@ -31,6 +31,13 @@ class Checkpoint:
     folder: Path  # of the config and the tokenizer
     config: Config
     tensors: Mapping[str, LazyTensor]
+
+    @staticmethod
+    def of(folder: Path, config: Config, tensors: Tensors) -> "Checkpoint":
+        """With those of the tensors that the family reads."""
+        noting = _Noting(tensors)
+        FAMILIES[config.family].read_weights(config, noting)
+        return Checkpoint(folder, config, noting.found)
 
     def __contains__(self, name: str) -> bool:
         return name in self.tensors
@@ -77,6 +84,18 @@ class Checkpoint:
         tensors = defaultdict(lambda: _Alias(weights.embed.weight), self.tensors)
         Checkpoint(self.folder, config, tensors).weights()
         return Checkpoint(self.folder, config, dict(tensors))
+
+
+class _Noting:
+    def __init__(self, tensors: Tensors) -> None:
+        self._tensors, self.found = tensors, dict[str, LazyTensor]()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._tensors
+
+    def get(self, name: str, *shape: int) -> LazyTensor:
+        self.found[name] = self._tensors.get(name, *shape)
+        return self.found[name]
 
 
 class _Alias:

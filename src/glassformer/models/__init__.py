@@ -1,10 +1,8 @@
 """One file for each family of models: its config, its weights' names and its forward pass."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from ..core.config import INGREDIENTS, Config, Settings
+from ..core.config import INGREDIENTS, VARIANT, Config, Settings
 from . import bart, bert, gemma2, gemma3, gpt2, gpt_neo, gpt_neox, llama, marian, qwen3, t5
 from .family import Family, Weights, checked, relative
 from .llama import read_mistral, read_qwen2
@@ -29,7 +27,6 @@ FAMILIES = {
 }
 # Checkpoints that hold a text model beside others, by that model's family.
 _MULTIMODAL = {"gemma3": "gemma3_text"}
-_VARIANT = "glassformer_variant"
 
 
 def text_model_of(settings: Settings) -> Settings:
@@ -40,25 +37,9 @@ def text_model_of(settings: Settings) -> Settings:
     return settings.within("text_config").but(model_type=kind)
 
 
-def variant_entries(settings: Settings, without: Sequence[str]) -> dict[str, Any]:
-    """What to add to a config.json, for a model that lacks ingredients.
-
-    transformers would compute it with them. Its Auto classes refuse this model_type, and the rest this
-    attn_implementation.
-    """
-    if not without:
-        return {}
-    return {
-        "model_type": _VARIANT,
-        "variant_of": settings.get("variant_of") or settings.get("model_type", "gpt2"),
-        "without": list(without),
-        "attn_implementation": "needs_glassformer",
-    }
-
-
 def family_of(settings: Settings) -> tuple[Family[Config, Weights], Config]:
     settings = text_model_of(settings)
-    if settings.get("model_type") == _VARIANT:
+    if settings.get("model_type") == VARIANT:
         return _variant_of(settings)
     # The earliest GPT-2 checkpoints were saved before configs had a model_type.
     family = settings.choice("model_type", "gpt2" if settings.get("n_embd") else None, FAMILIES)

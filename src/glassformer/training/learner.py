@@ -9,6 +9,7 @@ import numpy as np
 from ..backends.autodiff.tape import value_of
 from ..core.ops import Array
 from ..core.weights import Ints, LazyTensor
+from ..engine.running.batching import batches
 from ..support.errors import GlassformerError
 from ..support.foreign import as_numpy
 from .corpus import Corpus, TaskTexts
@@ -51,9 +52,8 @@ class Learner:
         """Learns from the next batch, and gives its mean loss."""
         recipe, ranks, number = self.recipe, self._ranks, len(self.history.losses) + 1
         batch, total = self.data.batch(number), 0.0
-        for place, part in enumerate(
-            np.array_split(batch[ranks.rank :: ranks.count], self._accumulate)
-        ):
+        parts = np.array_split(batch[ranks.rank :: ranks.count], self._accumulate)
+        for place, part in enumerate(parts):
             seeds = np.random.SeedSequence([recipe.seed, number, ranks.rank, place])
             dropout = (recipe.dropout, int(seeds.generate_state(1)[0])) if recipe.dropout else None
             total += self._backpropagate(part, batch[:, 1:].size, dropout)
@@ -78,14 +78,9 @@ class Learner:
     def evaluate(self) -> Evaluation:
         """On a sample of the held-out text, and after the last step on all of it."""
         step, ranks, ops = len(self.history.losses), self._ranks, self.model.ops
-        is_last = step == self.recipe.steps and "mask" not in self.recipe.without
-        held_out = self.data.held_out(
-            _TOKENS_TESTED_AT_THE_END if is_last else _TOKENS_TESTED_ON_THE_WAY
-        )
+        held_out = self.data.held_out(self._tokens_to_test())
         windows = held_out or self.data.batch(step)[:1].tolist()  # the model must still be sound
-        is_task = isinstance(
-            self.data, TaskTexts
-        )  # which is so small that each process takes it all
+        is_task = bool(self.recipe.task)  # which is so small that each process takes it all
         own = windows if is_task else windows[ranks.rank :: ranks.count]
         size = max(1, self.recipe.batch_size // (ranks.count * self._accumulate))
         total, is_right = 0.0, []
@@ -101,20 +96,26 @@ class Learner:
         if held_out:
             self.history.held_out[step] = loss
         if isinstance(self.data, TaskTexts):
-            self.history.accuracy[step] = self.data.accuracy(
-                np.concatenate(is_right).reshape(len(own), -1)
-            )
+            by_text = np.concatenate(is_right).reshape(len(own), -1)
+            self.history.accuracy[step] = self.data.accuracy(by_text)
         return Evaluation(self.history.held_out.get(step), self.history.accuracy.get(step))
+
+    def _tokens_to_test(self) -> int:
+        recipe = self.recipe
+        if "mask" in recipe.without:  # each then takes a pass of its own
+            return min(_TOKENS_TESTED_ON_THE_WAY, max(recipe.context, 2**17 // recipe.context))
+        is_last = len(self.history.losses) == recipe.steps
+        return _TOKENS_TESTED_AT_THE_END if is_last else _TOKENS_TESTED_ON_THE_WAY
 
     def _predictions(self, texts: list[list[int]]) -> Array:
         """Without the mask a position sees its answer, so it is tested with the text cut off there."""
         if "mask" not in self.recipe.without:
             return self.model.logits(texts)
-        rows = []
-        for ids in texts:
-            ends = np.arange(1, len(ids) + 1)
-            rows.append(as_numpy(self.model.logits([ids[:end] for end in ends])[ends.cumsum() - 1]))
-        return self.model.ops.array(np.concatenate(rows))
+        runner, rows = self.model.runner(), []
+        for batch in batches((ids[: end + 1] for ids in texts for end in range(len(ids))), len):
+            (x,) = runner.streams(list(map(runner.sequence, batch)), [runner.config.n_layers])
+            rows.append(as_numpy(runner.unembed(x[np.cumsum(list(map(len, batch))) - 1])))
+        return runner.ops.array(np.concatenate(rows))
 
     def sample(self) -> str:
         """A task's example with the model's best guesses, or else a text that is drawn at random."""

@@ -11,7 +11,6 @@ import numpy as np
 from ..backends import open_backend
 from ..backends.autodiff.learning import LearningOps
 from ..core.capabilities import require_support
-from ..core.config import Config
 from ..core.edits import EditsOfEach, edits_of_each
 from ..core.marks import EncodedPrompt
 from ..core.naming import named_weights
@@ -22,7 +21,6 @@ from ..engine.model import Model
 from ..engine.prompts.reader import PromptReader
 from ..engine.running.runner import Runner
 from ..engine.weight_edits import Checkpoint
-from ..models import FAMILIES
 from ..support.errors import InputError
 from .recipe import Recipe
 
@@ -53,15 +51,16 @@ class LiveModel:
     ) -> None:
         self.reader, self.config, self.ops = reader, reader.config, ops
         require_support(self.config, "train")
-        stored = _with_idle_tensors(_checkpoint_of(self.config, tensors)).tensors
+        stored = _with_idle_tensors(Checkpoint.of(Path(), self.config, tensors)).tensors
         make = ops.array if is_frozen else ops.parameter
         self.parameters = {name: make(tensor.read()) for name, tensor in stored.items()}
         live = {name: LiveTensor(parameter) for name, parameter in self.parameters.items()}
         self._weights = Checkpoint(Path(), self.config, live).weights()
-        self._runner = Runner(self.config, ops, ops.prepare(self._weights))
         # Weights that are joined or rounded for a pass are copies, which a step leaves behind.
         is_fused = any(isinstance(tensor, FusedTensor) for tensor in stored_tensors(self._weights))
         self._has_copies = not is_frozen and (is_fused or ops.precision != "f32")
+        weights = self._weights if self._has_copies else ops.prepare(self._weights)
+        self._runner = Runner(self.config, ops, weights)
 
     def runner(self) -> Runner:
         """With the parameters as they are now."""
@@ -116,13 +115,6 @@ class Untrained:
         return InMemory(values * np.float32(self._recipe.init_deviation / depth))
 
 
-def _checkpoint_of(config: Config, tensors: Tensors) -> Checkpoint:
-    """With the tensors that the family reads, and no others."""
-    found: dict[str, LazyTensor] = {}
-    FAMILIES[config.family].read_weights(config, _Noting(tensors, found))
-    return Checkpoint(Path(), config, found)
-
-
 def _with_idle_tensors(checkpoint: Checkpoint) -> Checkpoint:
     """A variant keeps the tensors of what it lacks. They do nothing, for any tool that reads them."""
     config, changes = checkpoint.config, dict[str, Floats]()
@@ -132,15 +124,3 @@ def _with_idle_tensors(checkpoint: Checkpoint) -> Checkpoint:
             shape = view(np.empty(stored.shape, np.float32)).shape
             changes[name] = np.full(shape, name.endswith(".w"), np.float32)
     return checkpoint.changed(changes)
-
-
-class _Noting:
-    def __init__(self, tensors: Tensors, found: dict[str, LazyTensor]) -> None:
-        self._tensors, self._found = tensors, found
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._tensors
-
-    def get(self, name: str, *shape: int) -> LazyTensor:
-        self._found[name] = self._tensors.get(name, *shape)
-        return self._found[name]

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..checkpoints.folder import CONFIG
 from ..checkpoints.locate import locate
 from ..checkpoints.special_tokens import KNOWS_START
-from ..core.config import Settings
-from ..models import variant_entries
+from ..core.config import variant_entries
 from ..tokenizers.characters import END
 from .recipe import Recipe
 
@@ -49,7 +48,7 @@ def new_config(recipe: Recipe, vocab_size: int, end: int | None) -> dict[str, An
         **dict.fromkeys(("bos_token_id", "eos_token_id"), end),
         **dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), recipe.dropout),
     }
-    return config | variant_entries(Settings(config), recipe.without)
+    return config | variant_entries("gpt2", recipe.without)
 
 
 def _tokenizer(recipe: Recipe, chunks: Iterable[str]) -> "tokenizers.Tokenizer":

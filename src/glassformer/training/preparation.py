@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..checkpoints.folder import CONFIG, read_settings
-from ..core.config import Config
+from ..checkpoints.folder import CONFIG
+from ..core.config import Config, variant_entries
 from ..display.text import quantity
 from ..engine.loading import locate_model, open_weights, read_family, read_prompt_reader
 from ..engine.weight_edits import copy_model_files
 from ..io.text_files import TextFile
 from ..io.writing import refuse_to_replace
-from ..models import text_model_of, variant_entries
 from ..support import machine
 from ..support.errors import InputError
 from .corpus import Corpus, write_tokens
@@ -66,7 +65,7 @@ def prepare(
             copy_model_files(
                 base,
                 draft.work,
-                **variant_entries(text_model_of(read_settings(base)), recipe.without),
+                **variant_entries(read_family(base)[1].family, recipe.without),
             )
         elif recipe.task:
             write_model_files(recipe, [TASKS[recipe.task].alphabet], draft.work)

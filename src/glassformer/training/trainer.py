@@ -6,11 +6,10 @@ from typing import Unpack, cast
 from ..backends import open_backend
 from ..checkpoints.special_tokens import SpecialIds
 from ..checkpoints.tensors import save_tensors
-from ..core.config import Settings
+from ..engine.loading import config_of
 from ..engine.model import Model
 from ..engine.prompts.reader import PromptReader
 from ..io.writing import new_folder
-from ..models import family_of
 from ..support.errors import InputError
 from ..tokenizers.characters import END, CharacterTokenizer
 from ..tokenizers.tokenizer import checked_text
@@ -52,7 +51,7 @@ class Trainer:
         self._alphabet = "".join(set(text.replace(END, "") if recipe.special else text))
         self.tokenizer = CharacterTokenizer(self._alphabet)
         end = self.tokenizer.vocab_size - 1
-        _, config = family_of(Settings(new_config(recipe, end + 1, end)))
+        config = config_of(new_config(recipe, end + 1, end))
         ends = frozenset([end])
         reader = PromptReader(
             self.tokenizer, config, SpecialIds(end, ends, ends, False, recipe.bos)

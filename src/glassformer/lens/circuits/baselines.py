@@ -4,7 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -153,7 +153,8 @@ def _cache_path(model: Model) -> Path | None:
     if folder is None or model.saes:
         return None
     start = reader_of(model).special_ids.start
-    key = (_VERSION, fingerprint(model), model.config, model.precision, model.backend, start)
+    config = asdict(model.config)
+    key = (_VERSION, fingerprint(model), config, model.precision, model.backend, start)
     return folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.means"
 
 
