@@ -54,7 +54,7 @@ print(json.dumps(found | {"is_tested": trust.IS_TESTED}))
 
 PLAIN = ("logits", "next", "score", "trace")
 MLP = "    return run.ops.linear(post, w.down)"
-ACTIVATE = "return self.cpu.activate(x, _ACTIVATIONS[activation])"
+ACTIVATE = "return self.cpu.activate(x, self.activations[activation])"
 TAP = "        if not self._watched or (name :="
 CLIP = "        x = x.clip(-0.3, 0.3) if name == 'post' else x\n"
 

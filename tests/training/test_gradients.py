@@ -1,5 +1,6 @@
 """Every weight's gradient, and AdamW, against torch."""
 
+import copy
 import json
 import shutil
 
@@ -135,3 +136,12 @@ def test_a_step_by_hand_and_mistakes(folder):
     with pytest.raises(gf.GlassformerError, match="NaN or infinite"):
         gf.AdamW(student.parameters).step()
     assert np.isfinite(student.loss(TEXTS).item())
+
+
+def test_a_copy_learns_apart(folder):
+    student = gf.Trainable(folder, backend="native")
+    before = student.loss(TEXTS).item()
+    twin = copy.deepcopy(student)
+    twin.loss(TEXTS).backward()
+    gf.AdamW(twin.parameters).step()
+    assert twin.loss(TEXTS).item() < student.loss(TEXTS).item() == before

@@ -395,6 +395,13 @@ def test_a_zeroed_page_is_noticed(text, tmp_path, name):
         gf.train([], tmp_path / "out", resume=True)
 
 
+def test_a_text_with_a_terminals_colour_codes(tmp_path):
+    (tmp_path / "log.txt").write_text(
+        "First, you know.\n" * 13 + "\x1b[32mCaius is chief enemy.\x1b[0m\n"
+    )
+    assert gf.train(tmp_path / "log.txt", tmp_path / "out", steps=1, **SMALL).step == 1
+
+
 def test_the_end_of_text_between_examples(tmp_path):
     (tmp_path / "text.txt").write_text("the owl sat<|endoftext|>" * 300)
     gf.train(tmp_path / "text.txt", tmp_path / "out", steps=150, **SMALL)

@@ -151,6 +151,8 @@ class TextFile:
         known = (*_UNICODE, *_CODE_PAGES)
         guess = chardet.detect(sample, include_encodings=known, compat_names=False)
         encoding = guess["encoding"] or "utf-8"
+        if encoding in _CODE_PAGES and sample.isascii():  # as a terminal's colour codes are
+            return "utf-8"
         if encoding in _CODE_PAGES:
             line = next(line for line in sample.splitlines() if not line.isascii())
             warn(

@@ -22,6 +22,7 @@ from ..engine.prompts.reader import PromptReader
 from ..engine.running.runner import Runner
 from ..engine.weight_edits import Checkpoint
 from ..support.errors import InputError
+from ..support.lazy import lazy
 from .recipe import Recipe
 
 if TYPE_CHECKING:
@@ -59,8 +60,15 @@ class LiveModel:
         # Weights that are joined or rounded for a pass are copies, which a step leaves behind.
         is_fused = any(isinstance(tensor, FusedTensor) for tensor in stored_tensors(self._weights))
         self._has_copies = not is_frozen and (is_fused or ops.precision != "f32")
-        weights = self._weights if self._has_copies else ops.prepare(self._weights)
-        self._runner = Runner(self.config, ops, weights)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_runner"}
+
+    @lazy
+    def _runner(self) -> Runner:
+        with self.ops.recording():
+            weights = self._weights if self._has_copies else self.ops.prepare(self._weights)
+        return Runner(self.config, self.ops, weights)
 
     def runner(self) -> Runner:
         """With the parameters as they are now."""

@@ -39,6 +39,9 @@ class LearningOps(TapedOps):
         if isinstance(self._steps, NativeSteps):
             self.fused_attention = self._attend
 
+    def __deepcopy__(self, memo: object) -> "LearningOps":
+        return self  # copies of a model share the kernels
+
     def prepare(self, weights: Tree, source: Source | None = None) -> Tree:
         def load(leaf: Leaf) -> Loaded:
             return Loaded(self._tensor(leaf.weight), leaf.bias and self._tensor(leaf.bias))
