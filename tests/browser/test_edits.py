@@ -5,7 +5,6 @@ import re
 import pytest
 
 import glassformer as gf
-from glassformer.display.text import percent
 
 from ..serving import settle
 from .driving import PROMPT, TWIN, copied_script_output, linked, number, press, texts, title, visit
@@ -43,7 +42,7 @@ def test_whys_card_says_what_is_in_force(page, host):
     assert description in page.inner_text("#card")
     press(page, f"Switch off {head.label} at 13")  # the side panel's does what the card's does
     bars = texts(page, "[title='Continue with ␣Mary'] .share")
-    assert bars[1] == percent(head.probability)
+    assert number(bars[1]) == pytest.approx(100 * head.probability, abs=0.02)
 
     press(page, "all words")
     page.get_by_role("button", name=f"{head.label} at {head.pos}:").click()
