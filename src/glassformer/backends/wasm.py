@@ -40,14 +40,14 @@ class Format:
 
 
 class Arena:
-    """The memory of one matrix that is packed already."""
+    """There are no huge pages to gain, so each matrix has its own memory, or is packed already."""
 
-    def __init__(self, packed: NDArray[np.uint8]) -> None:
+    def __init__(self, size: int, packed: NDArray[np.uint8] | None = None) -> None:
         self.packed = packed
 
     @staticmethod
     def over(packed: NDArray[np.uint8]) -> "Arena":
-        return Arena(packed)
+        return Arena(len(packed), packed)
 
 
 class Matrix:
@@ -56,8 +56,12 @@ class Matrix:
     ) -> None:
         self.format, self.inputs, self.outputs = format, inputs, outputs
         size = format.bytes_for(inputs, outputs)
-        self._data = arena.packed.reshape(size) if arena else np.zeros(size, np.uint8)
+        packed = arena.packed if arena else None
+        self._data = np.zeros(size, np.uint8) if packed is None else packed.reshape(size)
         self._as_parameter_ = _words(format.kind, inputs, outputs, self._data.ctypes.data)
+
+    def precede(self, following: "Matrix") -> None:
+        """WebAssembly cannot prefetch."""
 
     def select(self, outputs: Sequence[int]) -> "Matrix":
         chosen = Matrix(self.format, self.inputs, len(outputs))
