@@ -137,6 +137,14 @@ def test_the_tour_follows_an_edit(folder):
     assert (norm, weights["divisor"]) == ({}, 1)
 
 
+def test_edits_from_a_generator_outlast_the_check_for_ingredients(folder):
+    model, edits = gf.load(folder), [gf.Zero("blocks.0.mlp_out")]
+    found = gf.lens.attribute(model, IDS, 5, edits=iter(edits))
+    assert_close(found.logit, model.logits(IDS, edits=edits)[-1, 5])
+    student = gf.Trainable(folder, backend="numpy")
+    assert student.loss([IDS], edits=iter(edits)).item() == student.loss([IDS], edits=edits).item()
+
+
 def test_scoring_says_that_the_answers_are_seen(folder):
     model, edits = gf.load(folder), [gf.Without("mask", layers=0)]
     for score in (gf.Model.score, gf.surprisal, gf.perplexity):

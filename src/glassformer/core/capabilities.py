@@ -3,7 +3,7 @@
 from ..support.checks import listing
 from ..support.errors import InputError
 from .config import Config, Kind
-from .edits import EditsOfEach, Without, edits_of_each
+from .edits import EditsOfEach, edits_of_each, taken_away
 
 _FEATURES: dict[tuple[Kind, ...], str] = {
     ("decoder-only", "encoder-decoder", "masked"): (
@@ -36,7 +36,7 @@ def supports(config: Config, feature: str) -> bool:
 
 def require_support(config: Config, feature: str, edits: EditsOfEach = ()) -> None:
     if needs := _NEEDS.get(feature):
-        taken = {edit.name for edit in edits_of_each(edits)(0) if isinstance(edit, Without)}
+        taken = set(taken_away(edits_of_each(edits)(0)))
         if missing := needs & set(config.without) or (needs | _IN_WEIGHTS) & taken:
             raise InputError(
                 f"{feature} cannot follow a model without its {min(missing)}. Use sweep or patch, "

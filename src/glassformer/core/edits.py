@@ -280,6 +280,16 @@ def edits_of_each(edits: EditsOfEach) -> Callable[[int], tuple[Edit, ...]]:
     return lambda index: shared
 
 
+def reusable(edits: EditsOfEach) -> EditsOfEach:
+    """The same edits in a form that can be read twice, as a generator cannot."""
+    return edits if callable(edits) else checked_edits(edits)
+
+
+def taken_away(edits: Iterable[Edit]) -> list[str]:
+    """The ingredients that these edits remove, from any layer."""
+    return [edit.name for edit in edits if isinstance(edit, Without)]
+
+
 def selected(edit: SomeEdit, **selectors: Any) -> SomeEdit:
     """The edit with other selectors. Any array is shared, not checked and copied again."""
     other = copy.copy(edit)

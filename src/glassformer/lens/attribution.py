@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..core.capabilities import require_support
-from ..core.edits import SELECTORS, Add, Apply, Edit, Noise, Replace, Zero, edits_of_each
+from ..core.edits import SELECTORS, Add, Apply, Edit, Noise, Replace, Zero, edits_of_each, reusable
 from ..core.marks import EncodedPrompt
 from ..core.weights import Floats
 from ..display.figures import BLUE, ORANGE, Axes, Result
@@ -102,6 +102,8 @@ def attribute(
     Softmax ignores what raises every logit alike. So for one answer, each part is measured against
     the mean logit, and that mean is one more part, "offset". `centred=False` leaves it in the parts.
     """
+    if "edits" in options:
+        options["edits"] = reusable(options["edits"])
     require_support(model.config, "attribute", options.get("edits"))
     checks.choice("by", by, ("layer", "head", "neuron"))
     checks.keywords(options, PassOptions)

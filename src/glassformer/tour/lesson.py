@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from ..core.capabilities import require_support
-from ..core.edits import Edit, Without
+from ..core.edits import Edit, taken_away
 from ..core.marks import encoded
 from ..core.ops import AttentionRule
 from ..core.weights import Floats
@@ -102,8 +102,7 @@ class Lesson:
     @property
     def lacking(self) -> str | None:
         """A warning, if the model skips a step that the tour describes."""
-        taken = [edit.name for edit in self.edits if isinstance(edit, Without)]
-        if names := list(dict.fromkeys([*self.config.without, *taken])):
+        if names := list(dict.fromkeys([*self.config.without, *taken_away(self.edits)])):
             listed = listing(names, "and")
             return f"This model runs without its {listed}. What is said of that holds for other models."
         return None

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..backends import open_backend
-from ..core.edits import EditsOfEach, Without, edits_of_each
+from ..core.edits import EditsOfEach, edits_of_each, reusable, taken_away
 from ..core.marks import EncodedPrompt
 from ..core.ops import Array
 from ..engine.loading import locate_model, open_weights, read_family, read_prompt_reader
@@ -87,8 +87,8 @@ class Trainable:
         targets = np.array([token for text in texts for token in text.ids[1:]], np.int64)
         if not len(targets):
             raise InputError("A loss needs a prompt of two tokens or more.")
-        taken = [edit.name for edit in edits_of_each(edits)(0) if isinstance(edit, Without)]
-        if "mask" in (*self.config.without, *taken):
+        edits = reusable(edits)
+        if "mask" in (*self.config.without, *taken_away(edits_of_each(edits)(0))):
             warn(SEES_ANSWERS)
         is_followed = np.concatenate([np.arange(len(text)) < len(text) - 1 for text in texts])
         logits = self._live.logits(texts, edits)[np.flatnonzero(is_followed)]

@@ -54,9 +54,8 @@ class LearningOps(TapedOps):
         return stored.tensor if isinstance(stored, LiveTensor) else Tracked(stored.read())
 
     def parameter(self, values: Floats) -> Parameter:
-        self._reserves.append(
-            self._steps.reserve(2 * values.nbytes)
-        )  # for gradients and activations
+        room = 2 * values.nbytes  # for gradients and activations
+        self._reserves.append(self._steps.reserve(room))
         return Parameter(np.ascontiguousarray(values, np.float32).reshape(values.shape), self)
 
     def embed(self, ids: Ints | list[int], w: Embedding) -> Tracked:

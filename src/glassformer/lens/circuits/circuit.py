@@ -8,7 +8,7 @@ from typing import Any, Unpack, cast
 import numpy as np
 
 from ...core.capabilities import require_support
-from ...core.edits import checked_edits, frozen
+from ...core.edits import checked_edits, frozen, reusable
 from ...core.marks import EncodedPrompt
 from ...display.graph import Drawn, Graph
 from ...display.table import Table
@@ -44,6 +44,8 @@ class Task:
 
     @staticmethod
     def of(model: Model, clean: Any, corrupt: Any, answers: Any, options: EdgeOptions) -> "Task":
+        if "edits" in options:
+            options["edits"] = reusable(options["edits"])
         require_support(model.config, "circuit", options.get("edits"))
         checks.keywords(options, EdgeOptions)
         if model.saes:

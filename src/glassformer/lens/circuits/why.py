@@ -10,7 +10,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from ...core.capabilities import require_support
-from ...core.edits import Edit, Positions, edits_of_each, frozen
+from ...core.edits import Edit, Positions, edits_of_each, frozen, reusable
 from ...core.marks import EncodedPrompt
 from ...display.graph import Drawn, Graph
 from ...engine.model import Model, PassOptions, reader_of, runner_of
@@ -132,6 +132,8 @@ def why(
         parts: How many to ablate: half neurons, a quarter heads, and a quarter that oppose the
             answer. With a sparse autoencoder, as many features as heads are added.
     """
+    if "edits" in options:
+        options["edits"] = reusable(options["edits"])
     require_support(model.config, "why", options.get("edits"))
     if model.precision == "int8":
         raise InputError(

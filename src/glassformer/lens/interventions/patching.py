@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack, cast
 import numpy as np
 
 from ...core.capabilities import require_support
-from ...core.edits import Edit, Replace, selected
+from ...core.edits import Edit, Replace, reusable, selected
 from ...core.taps import Tap
 from ...engine.model import Model, runner_of
 from ...support import checks
@@ -82,6 +82,8 @@ def path_patch(
         into: Whether the receiving heads' queries, keys or values are patched.
         through_mlps: Whether the MLPs on the way are recomputed. Otherwise they are frozen too.
     """
+    if "edits" in options:
+        options["edits"] = reusable(options["edits"])
     require_support(model.config, "path_patch", options.get("edits"))
     runner = runner_of(model)
     receivers, target = _receivers(model, to, checks.choice("into", into, ("q", "k", "v")))
