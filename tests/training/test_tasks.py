@@ -1,6 +1,7 @@
 """The tasks teach what they are meant to."""
 
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -52,6 +53,18 @@ def test_a_model_that_sees_its_answers_gets_no_credit_for_them():
     trainer = gf.Trainer(task="sort", without="mask", steps=200)
     assert min(trainer.step() for _ in range(200)) < 0.1
     assert trainer.evaluate().accuracy < 0.5
+
+
+def test_a_folder_of_version_2_is_scored_with_no_start_token(tmp_path):
+    gf.train([], tmp_path, task="sort", steps=0, device="cpu")
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["trained_with_start_token"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    model = gf.load(tmp_path)
+    default, without = (gf.surprisal(model, "472", **own).tokens for own in ({}, {"bos": False}))
+    assert [token.surprisal for token in default[1:]] == [token.surprisal for token in without[1:]]
+    (tmp_path / "training.json").write_text("damaged")
+    assert gf.load(tmp_path).config == model.config
 
 
 def test_no_held_out_list_is_trained_on():

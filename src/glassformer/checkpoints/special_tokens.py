@@ -82,5 +82,17 @@ def read_special_ids(
     ends = ids("eos", defaults[1])
     starts = [put_first] if put_first is not None else ids("bos", defaults[0]) + ends
     chat_ends = frozenset(ends + named("eos"))
-    start, knows_start = next(iter(starts), None), entries.get(KNOWS_START) is not False
+    start = next(iter(starts), None)
+    knows_start = (
+        entries[KNOWS_START] is not False if KNOWS_START in entries else _had_start(folder)
+    )
     return SpecialIds(start, frozenset(ends), chat_ends, put_first is not None, knows_start)
+
+
+def _had_start(folder: Path) -> bool:
+    """For a config that does not say: by the record of the run that made it, if there is one."""
+    try:
+        recipe = read_json(folder / "training.json", optional=True)["recipe"]
+        return bool(recipe["start_from"] or recipe.get("bos"))
+    except (CheckpointError, KeyError, TypeError):
+        return True
