@@ -84,23 +84,27 @@ inline Vec squares_of(const Vec (&values)[N], Vec unit) {
   return squares;
 }
 
-// Weights in 16 bits, times a scale for each group of inputs. A group's weights are at most 65,500
-// long as a vector, and its inputs 32,771, so their exact dot product fits 32 bits. Larger groups
-// are quicker, and leave GPT-2 further from float32. backends/quantized.py writes this layout too.
+// Weights in 16 bits, times a scale that four groups of inputs share. A group's weights are at most
+// 65,500 long as a vector, and its inputs 32,771, so their exact dot product fits 32 bits. Larger
+// groups are quicker, and leave GPT-2 further from float32. backends/quantized.py writes this too.
 struct Int16 {
   using Sums = Ints;
-  static constexpr Layout kLayout{.cell_bytes = 4, .cell_inputs = 2, .scale_inputs = 16};
-  using Inputs = Vec[kLayout.scale_inputs / kLanes];
-  static constexpr size_t kGroupLines = kLayout.group_lines();
+  static constexpr Layout kLayout{.cell_bytes = 4, .cell_inputs = 2, .scale_inputs = kPatchInputs};
+  static constexpr size_t kGroupInputs = 16, kGroupLines = kGroupInputs / kLayout.cell_inputs;
+  using Inputs = Vec[kGroupInputs / kLanes];
 
-  static void write(Patch& patch, size_t, std::byte* cells, float* scales) {
-    Vec weights[kLayout.scale_inputs];
-    std::memcpy(weights, patch, sizeof weights);
-    const Vec peaks = peaks_of(weights), lengths = sqrt(squares_of(weights, peaks));
-    const Vec steps = peaks * max(lengths / 65400.f, splat(1.f / 32767));
+  static void write(Patch& weights, size_t, std::byte* cells, float* scales) {
+    const Vec peaks = peaks_of(weights);
+    Vec longest{};
+    for (size_t first = 0; first < kPatchInputs; first += kGroupInputs) {
+      Vec group[kGroupInputs];
+      std::memcpy(group, weights + first, sizeof group);
+      longest = max(sqrt(squares_of(group, peaks)), longest);
+    }
+    const Vec steps = peaks * max(longest / 65400.f, splat(1.f / 32767));
     store(scales, steps);
     const auto bits = [&](size_t i) { return Words(rounded(weights[i] / steps)); };
-    for (size_t line = 0; line < kGroupLines; ++line) {
+    for (size_t line = 0; line < kLayout.group_lines(); ++line) {
       store(cells + line * kLineBytes, (bits(2 * line) & 0xffff) | bits(2 * line + 1) << 16);
     }
   }

@@ -75,6 +75,7 @@ template <class Format, size_t Rows, size_t Width, bool Ragged = false>
   const Output& out = part.out;
   const Packed matrix = part.matrix.known_as(Format::kLayout);
   constexpr bool kIsScaled = Format::kLayout.scale_inputs > 0;
+  constexpr size_t kLinesPerScale = kIsScaled ? Format::kLayout.group_lines() : 1;
   const size_t panel_bytes = matrix.panel_bytes();
   const std::byte* cells = matrix.cell(begin, output);
   uintptr_t wanted = reinterpret_cast<uintptr_t>(cells) + ahead.offset;
@@ -112,10 +113,13 @@ template <class Format, size_t Rows, size_t Width, bool Ragged = false>
       const size_t at = v * kLanes, lanes = Ragged ? larger(out.columns - output, at) - at : kLanes;
       if (lanes == 0) return;
       const float* scales =
-          kIsScaled ? matrix.scale(group, output + at / kPanel * kPanel) + at % kPanel : nullptr;
+          kIsScaled
+              ? matrix.scale(start / kLinesPerScale, output + at / kPanel * kPanel) + at % kPanel
+              : nullptr;
       const Vec total = load_some(so_far[r] + at, lanes);
       store_some(out[r] + output + at, lanes, Format::finish(total, sums[r][v], scales, inputs(r)));
     });
+    if (stop % kLinesPerScale != 0) continue;
     for (size_t line = 0; line < Format::kLayout.scale_lines(); ++line) next_line();
   }
 }
@@ -214,7 +218,8 @@ void multiply(const Product& p, size_t first, size_t last) {
 template <class Format>
 Product with_rounded_inputs(Pool& pool, Product p) {
   const Input x = p.x;
-  const size_t groups = p.matrix.groups(), lines = p.matrix.lines();
+  constexpr size_t kGroupInputs = Format::kGroupLines * Format::kLayout.cell_inputs;
+  const size_t lines = p.matrix.lines(), groups = lines / Format::kGroupLines;
   const size_t stride = round_up(lines, kFloatPanel) | kFloatPanel;  // an odd number of lines
   const Output elements{scratch(x.rows * (stride + 2 * groups)), x.rows, lines, stride};
   const Grid<InputGroup> rounding{reinterpret_cast<InputGroup*>(elements[x.rows]), x.rows, groups,
@@ -222,8 +227,7 @@ Product with_rounded_inputs(Pool& pool, Product p) {
   for_each_row(pool, x, [&](size_t row) {
     for (size_t group = 0; group < groups; ++group) {
       typename Format::Inputs values;
-      for (size_t v = 0, at = group * Format::kLayout.scale_inputs; v < std::size(values);
-           ++v, at += kLanes) {
+      for (size_t v = 0, at = group * kGroupInputs; v < std::size(values); ++v, at += kLanes) {
         values[v] = at < x.columns ? load_some(x[row] + at, x.columns - at) : Vec{};
       }
       rounding[row][group] =

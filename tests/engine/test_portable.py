@@ -17,8 +17,8 @@ def test_every_family_comes_back_roughly_and_then_closely(family_folder, tmp_pat
     assert 0 < rough < 0.05 * exact.std()
 
     low = (tmp_path / "low").read_bytes()
-    for start in range(0, len(low), 768):
-        portable.add_low_bytes(low[start : start + 768], start)
+    for start in range(0, len(low), 3072):
+        portable.add_low_bytes(low[start : start + 3072], start)
     refined = portable.open()
     assert np.abs(refined.logits(tiny.IDS[:9]) - exact).mean() < rough / 50
     assert (refined.name, refined.taps) == (model.name, model.taps)

@@ -16,11 +16,13 @@ PRECISION = "int16"
 Bytes = NDArray[np.int8]
 
 # As `Int16` in the kernels: a panel's weights for one group of inputs, and then their scales.
-_OUTPUTS, _INPUTS = 16, 16
+_OUTPUTS, _INPUTS = 16, 64
 _GROUP = np.dtype([("values", "<i2", (_INPUTS // 2, _OUTPUTS, 2)), ("scales", "<f4", _OUTPUTS)])
 _LINE_BYTES = 64
-_LONGEST = 64_400  # of a group as a vector. With the low bytes it stays within the kernels' limit
-_SHARING = 4  # groups that travel with one scale
+_SUMMED = 16  # inputs whose products the kernels add up as integers
+_LONGEST = (
+    64_400  # of their weights as a vector. With the low bytes it is within the kernels' limit
+)
 
 
 def quantized(rows: Floats) -> tuple[dict[str, Any], Bytes]:
@@ -29,9 +31,9 @@ def quantized(rows: Floats) -> tuple[dict[str, Any], Bytes]:
     A weight is (high * step + low) * scale. Without `low`, that is the nearest weight in 8 bits.
     """
     outputs, inputs = rows.shape
-    padded = np.pad(rows, [(0, -outputs % _OUTPUTS), (0, -inputs % (_SHARING * _INPUTS))])
-    # [panel, output, scale, group, input]
-    groups = padded.reshape(len(padded) // _OUTPUTS, _OUTPUTS, -1, _SHARING, _INPUTS)
+    padded = np.pad(rows, [(0, -outputs % _OUTPUTS), (0, -inputs % _INPUTS)])
+    # [panel, output, group, sum, input]
+    groups = padded.reshape(len(padded) // _OUTPUTS, _OUTPUTS, -1, _INPUTS // _SUMMED, _SUMMED)
     coarse = np.abs(groups).max((3, 4), keepdims=True).clip(1e-15) / 127
     high = np.rint(groups / coarse)
     longest = np.linalg.norm(high, axis=4, keepdims=True).max(3, keepdims=True)
@@ -41,8 +43,7 @@ def quantized(rows: Floats) -> tuple[dict[str, Any], Bytes]:
 
     def in_panels(values: Floats) -> Bytes:
         pairs = values.reshape(len(values), _OUTPUTS, -1, _INPUTS // 2, 2)
-        used = pairs[:, :, : -(-inputs // _INPUTS)]
-        return used.transpose(0, 2, 3, 1, 4).astype(np.int8, order="C")
+        return pairs.transpose(0, 2, 3, 1, 4).astype(np.int8, order="C")
 
     steps, scales = (x[..., 0, 0].swapaxes(1, 2) for x in (steps, scales))
     first = {"high": in_panels(high), "steps": steps.astype(np.uint8), "scales": scales}
@@ -70,14 +71,9 @@ class QuantizedTensor:
         memory = np.empty(size + _LINE_BYTES, np.uint8)
         aligned = memory[-memory.ctypes.data % _LINE_BYTES :][:size]
         panels = aligned.view(_GROUP).reshape(high.shape[:2])
-        groups = high.shape[1]
         panels["values"] = high
-        panels["values"] *= (
-            steps.repeat(2, 2)
-            .repeat(_SHARING, 1)[:, :groups]
-            .reshape(len(high), groups, 1, _OUTPUTS, 2)
-        )
-        panels["scales"] = scales.repeat(_SHARING, 1)[:, :groups]
+        panels["values"] *= steps.repeat(2, 2).reshape(*panels.shape, 1, _OUTPUTS, 2)
+        panels["scales"] = scales
         return QuantizedTensor(shape, panels, statistics)
 
     def add_low_bytes(self, piece: bytes, start: int) -> None:

@@ -81,7 +81,7 @@ class Portable:
         self._weights = map_leaves(filled, outline)
 
     def add_low_bytes(self, piece: bytes, start: int = 0) -> None:
-        """Adds a piece of that file in place. Its ends are multiples of 256.
+        """Adds a piece of that file in place. Its ends are multiples of 1,024.
 
         Models that were opened before must then be dropped, with all that they have cached.
         """
