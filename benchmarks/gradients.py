@@ -38,8 +38,8 @@ def run(setup: Setup) -> dict[str, str]:
         "next": "A forward pass: `next`",
         "gradients": "Gradients at `resid_pre`, `attn.z` and `mlp.post`",
         "all": "Gradients at every tap",
-        "why": "`why`, with its words, its route and its parts measured",
-        "baseline": "Sampling the baseline of `why`, once for each model",
+        "why": "`why`, with its pair found and its route measured",
+        "baseline": "Sampling `why`'s mean baseline, once for each model",
     }
     rows = [
         [label, f"{1000 * median(times[name]):.0f} ms", ratio(times[name], times["next"])]

@@ -8,7 +8,7 @@ import pytest
 import glassformer as gf
 
 from . import manual
-from .conftest import needs_native, python
+from .conftest import command, needs_native, python
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
@@ -54,6 +54,7 @@ def test_a_wrong_output_is_noticed(shown, is_right):
     ("name", "expected"),
     [
         ("induction_heads", "head 5.5"),
+        ("induction_circuit", r"head 5.5 .*from head 4.11.* to [1-6]?\d%"),
         ("ioi_circuit", r"look\? 8\.6"),
         ("ioi_faithfulness", r"END: 10\.7 .*8\.6 .*26 heads: (8|9|10)\d%"),
         ("greater_than", r"\[8, 9, 10, 11\].*read: 9\.1 "),
@@ -98,3 +99,15 @@ def test_links_lead_somewhere(name):
 def test_every_public_name_exists():
     for module in (gf, gf.lens):
         assert [name for name in dir(module) if not hasattr(module, name)] == []
+
+
+@pytest.mark.slow
+@needs_native
+def test_the_induction_circuit_of_a_model_that_copies(tmp_path):
+    assert (
+        command("train", "--task", "copy", "--out", tmp_path / "run", timeout=600).returncode == 0
+    )
+    printed = python(ROOT / "examples/induction_circuit.py", tmp_path / "run").stdout
+    assert re.search(
+        r"head 1\.\d .*from head 0\.\d.*from \d{2,3}% to [12]?\d%", printed, re.DOTALL
+    ), printed

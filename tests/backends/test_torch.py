@@ -139,7 +139,8 @@ def test_a_metric_may_be_an_answer_or_a_function(folder):
     )
     assert_allclose(answer["embed"], function["embed"], atol=1e-5)
     assert_allclose(
-        gf.lens.saliency(model, IDS, 5).values, (answer["embed"] * answer.trace["embed"]).sum(-1)
+        gf.lens.saliency(model, IDS, 5, method="gradient_times_input").values,
+        (answer["embed"] * answer.trace["embed"]).sum(-1),
     )
     with pytest.raises(gf.InputError, match="one number"):
         gf.lens.gradients(model, IDS, lambda logits: logits[-1])

@@ -22,7 +22,7 @@ def test_compares_card_stays_on_the_head_that_is_switched_off(page, host):
 
 
 def test_compares_card_agrees_with_its_script_under_a_switch_from_why(page, host):
-    visit(page, host.url, page="compare", other=TWIN, change="head.9.9@13*0~3")
+    visit(page, host.url, page="compare", other=TWIN, change="head.9.9@13*0~3:Jane")
     second, _, first = map(
         number, re.findall(r"−?\d+\.\d\d", texts(page, "#card .title > span")[0])
     )
@@ -32,19 +32,18 @@ def test_compares_card_agrees_with_its_script_under_a_switch_from_why(page, host
 
 def test_whys_card_says_what_is_in_force(page, host):
     model = host.load("gpt2")
-    overall = {(part.label, part.pos) for part in gf.lens.why(model, PROMPT).parts}
-    route = gf.lens.why(model, PROMPT, because=3).because.heads
+    overall = {(part.label, part.pos) for part in gf.lens.why(model, PROMPT, baseline="mean").parts}
+    route = gf.lens.why(model, PROMPT, because=3, instead="Jane").because.heads
     head = next(head for head in route if (head.label, head.pos) in overall)
-    visit(page, host.url, page="why", because=3)
-    page.get_by_role("button", name=f"{head.label} at {head.pos}:").click()
-    settle(page)
-    description = f"␣Mary (3) hidden from {head.label} at ␣to (13)"
+    visit(page, host.url, page="why", because=3, instead="Jane")
+    press(page, head.label)
+    description = f"{head.label} at ␣to (13) set to its value with “Jane” for the word at 3"
     assert description in page.inner_text("#card")
     press(page, f"Switch off {head.label} at 13")  # the side panel's does what the card's does
     bars = texts(page, "[title='Continue with ␣Mary'] .share")
     assert number(bars[1]) == pytest.approx(100 * head.probability, abs=0.02)
 
-    press(page, "all words")
+    press(page, "Explain with no pair")
     page.get_by_role("button", name=f"{head.label} at {head.pos}:").click()
     settle(page)
     assert texts(page, "[title='Continue with ␣Mary'] .share") == bars

@@ -15,6 +15,7 @@ from .driving import (
     TWIN,
     assert_candidates,
     copied_script_output,
+    keys,
     layout_problems,
     linked,
     number,
@@ -124,17 +125,46 @@ def test_drawing_a_token_plays_a_pass(page, url, motion, animations):
     assert page.evaluate("played") == animations
 
 
-def test_why(page, host, harvests):
+def test_why_opens_on_a_pair_and_then_its_route(page, host):
+    gpt2, prompt = host.load("gpt2"), "My aunt lives in Kyrgyzstan, where most people speak"
+    visit(page, host.url, page="map", prompt=prompt)
+    page.get_by_role("button", name="Why ␣Russian?").click()
+    page.wait_for_selector("#pair .rival")
+    assert not page.locator("#route").count()
+    settle(page)
+    why = gf.lens.why(gpt2, prompt, " Russian")
+    assert texts(page, "#pair .words [aria-pressed=true]") == ["Kyrgyzstan"]
+    assert page.get_by_label("The replacement").input_value() == why.contrast.replacement
+    assert texts(page, "#route tbody th") == [part.label for part in why.because.parts]
+    assert all(sentence in page.inner_text("#stage") for sentence in why.sentences[:2])
+    assert not page.locator("#stage figure").is_visible()
+    assert layout_problems(page) == []
+
+    page.get_by_label("The replacement").fill("Portugal")
+    keys(page, "Enter")
+    own = why.following("Kyrgyzstan", "Portugal")
+    assert texts(page, "#pair .rival strong .token") == [visible(own.contrast.rival)]
+    assert linked(page)["instead"] == ["Portugal"]
+    press(page, own.because.heads[0].label)
+    assert "Of those that wrote the key" in page.inner_text("#card")
+    if not host.is_site:  # on a site, a last digit may differ
+        assert repr(own) in copied_script_output(page)
+
+
+def test_why_offers_a_content_word_and_tells_no_story(page, url):
+    visit(page, url, page="why", prompt="The Nile is a river in")
+    assert "no contrast to explain" in page.inner_text("#stage")
+    assert not page.locator("#route").count()
+    press(page, "Explain ␣Egypt instead")
+    assert texts(page, "#pair .outcome strong .token")[0] == "␣Egypt"
+
+
+def test_why_with_no_pair(page, host, harvests):
     gpt2 = host.load("gpt2")
     visit(page, host.url, page="map")
     press(page, "Why ␣them?")
-    assert " ".join(gf.lens.why(gpt2, PROMPT, " them").sentences) in page.inner_text("#stage")
-    page.locator("[data-key='word 3']").click()
-    settle(page)
-    routed = gf.lens.why(gpt2, PROMPT, " them", because=3)
-    assert " ".join(routed.sentences) in page.inner_text("#stage")
-    press(page, "all words")
-    why = gf.lens.why(gpt2, PROMPT, " them")
+    press(page, "Explain with no pair")
+    why = gf.lens.why(gpt2, PROMPT, " them", baseline="mean")
     pills = dict(text.split(": ") for text in texts(page, "#stage svg title"))
     effects = {f"{part.label} at {part.pos}": part.effect for part in (*why.parts, *why.opposing)}
     assert {name: number(text) for name, text in pills.items()} == pytest.approx(effects, abs=0.006)
@@ -169,6 +199,7 @@ def test_a_part_of_a_route_is_switched_off_and_stays_off(page, url, gpt2):
     prompt = "Michael Jordan plays the sport of"
     head = gf.lens.why(gpt2, prompt, because=1).because.heads[0]
     visit(page, url, page="why", prompt=prompt, because=1)
+    press(page, head.label)
     press(page, "Switch it off")
     page.locator("#undo").click(force=True)
     settle(page)
@@ -177,7 +208,7 @@ def test_a_part_of_a_route_is_switched_off_and_stays_off(page, url, gpt2):
 
 def test_looking_inside_shows_the_chosen_neuron(page, url, gpt2):
     visit(page, url, page="why", because="none")
-    neuron = gf.lens.why(gpt2, PROMPT).neurons()[-1]
+    neuron = gf.lens.why(gpt2, PROMPT, baseline="mean").neurons()[-1]
     page.get_by_role("button", name=f"{neuron.label} at {neuron.pos}:").click()
     settle(page)
     press(page, "Look inside")

@@ -144,12 +144,13 @@ def test_from_a_notebook(folder, capsys):
                 "frame-ancestors" not in client.get(explorer.url).headers["content-security-policy"]
             )
             assert client.get(f"http://{urlsplit(root).netloc}/").status_code == 403
-            reply = client.post(f"{root}api/view", json={"prompt": "abcd", "page": "why"}).json()
+            view = {"prompt": "abcd", "page": "why", "because": "none"}
+            reply = client.post(f"{root}api/view", json=view).json()
             while (steps := client.post(f"{root}api/examples", json={"prompt": ""}).json())[
                 "done"
             ] < steps["total"]:
                 pass
-            later = client.post(f"{root}api/view", json={"prompt": "abcd", "page": "why"}).json()
+            later = client.post(f"{root}api/view", json=view).json()
     finally:
         explorer.close()
     parts = reply["stop"]["data"]["parts"]
@@ -159,7 +160,7 @@ def test_from_a_notebook(folder, capsys):
         "neuron",
     }
     exec(reply["python"], {"model": model})
-    assert repr(gf.lens.why(model, "abcd", because=True)) in capsys.readouterr().out
+    assert repr(gf.lens.why(model, "abcd", baseline="mean")) in capsys.readouterr().out
     with pytest.raises(httpx.ConnectError):
         httpx.get(root, trust_env=False)
     with pytest.raises(gf.InputError, match="takes a model"):

@@ -73,7 +73,7 @@ def test_pos_chooses_what_is_looked_at(folder):
     whole, part = (lens.gradients(model, PROMPT, answers=5, pos=pos) for pos in (None, [2]))
     assert_array_equal(part["embed"], whole["embed"][[2]])
     assert_array_equal(part["blocks.0.attn.pattern"], whole["blocks.0.attn.pattern"][:, [2]])
-    assert {part.pos for part in lens.why(model, PROMPT, pos=2).parts} == {2}
+    assert {part.pos for part in lens.why(model, PROMPT, baseline="mean", pos=2).parts} == {2}
 
 
 def test_head_scores_follow_edits(folder):

@@ -103,7 +103,9 @@ def test_keys_and_positions_lie_on_their_own_side(seq2seq, tmp_path):
     assert np.argwhere(cut[0] == 0).tolist() == [[0, source - 1]]
     for of, embed in (("source", "encoder.embed"), ("target", "embed")):
         gradient = gf.lens.gradients(seq2seq, PAIR, taps=embed, answers=5)[embed]
-        found = gf.lens.saliency(seq2seq, PAIR, answers=5, of=of).values
+        found = gf.lens.saliency(
+            seq2seq, PAIR, answers=5, of=of, method="gradient_times_input"
+        ).values
         assert_allclose(found, (gradient * trace[embed]).sum(-1), atol=1e-4)
     with pytest.raises(gf.InputError, match="one kind"):
         seq2seq.trace(PAIR, pos=0)
@@ -151,6 +153,7 @@ def t5_folder(tmp_path_factory):
 
 CHECKED_ABOVE = {"attention", "attribution_patch", "gradients", "logit_lens", "patch", "saliency"}
 CHECKED_ABOVE |= {"sweep", "parameters", "translate"}
+CHECKED_IN_LENS = {"attribute", "attribute_attention", "why", "path_patch", "head_scores", "means"}
 OF_WEIGHTS_ALONE = {"nearest", "ov", "qk"}
 
 
@@ -159,13 +162,9 @@ def test_every_other_function_refuses(t5_folder, tmp_path):
     table.write_text("text,context,good,bad\na b,a,a b,b a\n")
     rows, task = pandas.read_csv(table), (PAIR, OTHER, (5, 9))
     arguments = {
-        "attribute": ("a", 5),
-        "why": ("a",),
+        "composition": ("q",),
         "circuit": task,
         "edges": task,
-        "path_patch": task,
-        "head_scores": (),
-        "means": (["a", "b"], "embed"),
         "harvest": ([table], "embed", out),
         "top_examples": ("a", "embed"),
         "explore": (),
@@ -185,7 +184,9 @@ def test_every_other_function_refuses(t5_folder, tmp_path):
         if inspect.isfunction(function) and "model" in inspect.signature(function).parameters
     }
     others = {"load", "train", "variance_explained", "show"}
-    assert set(functions) - CHECKED_ABOVE - OF_WEIGHTS_ALONE - others == set(arguments)
+    assert set(functions) - CHECKED_ABOVE - CHECKED_IN_LENS - OF_WEIGHTS_ALONE - others == set(
+        arguments
+    )
     for name, given in arguments.items():
         with pytest.raises(gf.InputError, match="is an encoder-decoder model"):
             functions[name](model, *given)
@@ -211,6 +212,11 @@ def test_every_command_answers_or_refuses(t5_folder, tmp_path):
             [model.next(gf.Seq2Seq("abc", "d")).top(1)[0]._asdict()],
         ),
         "translate": (["abc"], "ids", model.generate(prefixed, beams=3, max_tokens=8).ids),
+        "why": (
+            ["abc", "--because=abc", "--instead=abd"],
+            "metric",
+            gf.lens.why(model, "abc", because="abc", instead="abd").metric,
+        ),
         "params": ([], "total", gf.parameters(model).total),
         "tokens": (["abc"], "ids", model.tokenizer.encode("abc")),
     }
@@ -218,7 +224,6 @@ def test_every_command_answers_or_refuses(t5_folder, tmp_path):
         named = [t5_folder] if name == "params" else ["-m", t5_folder]
         assert json.loads(command(name, *flags, *named, "--json").stdout)[field] == expected
     refusing = {
-        "why": ["a"],
         "explain": ["a"],
         "explore": ["--no-browser", "--port", 0],
         "chat": [],

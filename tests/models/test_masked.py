@@ -137,16 +137,13 @@ def test_the_rest_say_that_it_is_a_masked_model(bert_folder, tmp_path):
     model, text, task = load(bert_folder), tmp_path / "in.txt", (PROMPT, OTHER, (6, 8))
     text.write_text("the cat")
     arguments = {
-        "attribute": (PROMPT, 6),
-        "why": (PROMPT,),
-        "head_scores": (),
-        "means": ([PROMPT], "embed"),
+        "composition": ("q",),
         "harvest": ([text], "embed", tmp_path / "out"),
         "top_examples": ("a", "embed"),
         "explore": (),
         "perplexity": ("a",),
         "perplexity_files": (text,),
-    } | dict.fromkeys(["circuit", "edges", "path_patch"], task)
+    } | dict.fromkeys(["circuit", "edges"], task)
     public = {name: getattr(owner, name) for owner in (gf, gf.lens) for name in dir(owner)}
     calls = [(public[name], given) for name, given in arguments.items()]
     calls += [(gf.Chat, ()), (gf.Model.generate, (PROMPT,)), (gf.Model.score, (PROMPT,))]

@@ -3,7 +3,7 @@ from typing import Literal
 
 import click
 
-from .. import lens, load
+from .. import Seq2Seq, lens, load
 from ..lens.metrics import NAMES
 from . import options
 from .inputs import read_source, warn_of_trailing_space
@@ -15,13 +15,13 @@ from .terminal import write, write_json
 @options.source
 @click.option("--answer", metavar="TEXT", help="With its leading space.  [default: the top token]")
 @click.option("--wrong", metavar="TEXT", help="Explain why the answer, and not this.")
-@click.option("--because", metavar="TEXT|POS", help="Show the route from this word or position.")
+@click.option("--because", metavar="TEXT|POS", help="The word to replace, or its position.")
+@click.option("--instead", metavar="TEXT", help="Its replacement.")
+@click.option("--target", metavar="TEXT", help="What an encoder-decoder has written so far.")
 @click.option(
     "--baseline",
     type=click.Choice(["mean", "zero"]),
-    default="mean",
-    show_default=True,
-    help="What an ablated part is set to.",
+    help="Explain the whole prediction, with parts set to this, and not one word's route.",
 )
 @click.option(
     "--metric",
@@ -38,7 +38,9 @@ def command(
     answer: str | None,
     wrong: str | None,
     because: str | None,
-    baseline: Literal["mean", "zero"],
+    instead: str | None,
+    target: str | None,
+    baseline: Literal["mean", "zero"] | None,
     metric: str | None,
     parts: int,
     output: str | None,
@@ -46,13 +48,25 @@ def command(
     loading: Keywords,
     as_json: bool,
 ) -> None:
-    """Show which words the prediction after TEXT depends on, and which heads and neurons carry that."""
+    """Show which word the prediction after TEXT depends on, and which heads and neurons carry that."""
     prompt = read_source(**source)
     warn_of_trailing_space(prompt)
     word = int(because) if because and re.fullmatch(r"-?[0-9]+", because) else because
-    chosen: Keywords = {"because": word, "baseline": baseline, "metric": metric, "parts": parts}
+    chosen: Keywords = {
+        "because": word,
+        "instead": instead,
+        "baseline": baseline,
+        "metric": metric,
+        "parts": parts,
+    }
     answers = answer if wrong is None else (answer, wrong)
-    why = lens.why(load(**loading), prompt, answers, **chosen, **prompt_options)
+    why = lens.why(
+        load(**loading),
+        prompt if target is None else Seq2Seq(prompt, target),
+        answers,
+        **chosen,
+        **prompt_options,
+    )
     if output is not None:
         why.save(output)
     if as_json:

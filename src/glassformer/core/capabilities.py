@@ -8,14 +8,14 @@ from .edits import EditsOfEach, edits_of_each, taken_away
 _FEATURES: dict[tuple[Kind, ...], str] = {
     ("decoder-only", "encoder-decoder", "masked"): (
         "next logits trace attention logit_lens gradients saliency sweep patch attribution_patch "
-        "nearest ov qk parameters"
+        "nearest ov qk parameters attribute attribute_attention why path_patch means head_scores"
     ),
     ("decoder-only", "encoder-decoder"): "generate score",
     ("decoder-only", "masked"): "surprisal cloze pairs suite word_vectors",
     ("encoder-decoder",): "translate",
     ("decoder-only",): (
-        "perplexity chat serve explore explain site bench train attribute why edges circuit "
-        "path_patch means head_scores harvest top_examples with_sae unembed(linear=True) "
+        "perplexity chat serve explore explain site bench train edges circuit "
+        "composition harvest top_examples with_sae unembed(linear=True) "
         "with_weights(W_E) with_weights(W_U)"
     ),
 }
@@ -23,7 +23,7 @@ CAPABILITIES = {name: kinds for kinds, names in _FEATURES.items() for name in na
 
 # Features that take the stream to be a sum of writes, and information to flow only forwards.
 _NEEDS = {name: {"residual", "mask"} for name in ("why", "edges", "circuit", "path_patch")}
-_NEEDS["attribute"] = {"residual"}
+_NEEDS |= {name: {"residual"} for name in ("attribute", "attribute_attention", "composition")}
 # They also read these ingredients' weights, which an edit leaves as they were.
 _IN_WEIGHTS = {"norm", "mlp"}
 

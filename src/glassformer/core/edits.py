@@ -12,9 +12,10 @@ from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_numpy, as_python, is_list, is_tensor
 from .config import INGREDIENTS
-from .marks import Marks, has_marks, located
+from .marks import EncodedPrompt, located, marks_in
 from .ops import Array
 from .spellings import canonical
+from .taps import Tap, matching
 
 Selection: TypeAlias = int | Sequence[int] | slice | None
 Positions: TypeAlias = Selection | str | Sequence[int | str]  # a str is a prompt's mark
@@ -298,11 +299,14 @@ def selected(edit: SomeEdit, **selectors: Any) -> SomeEdit:
     return other
 
 
-def at_marks(edit: Edit, marks: Marks) -> Edit:
+def at_marks(edit: Edit, prompt: EncodedPrompt, taps: Mapping[str, Tap]) -> Edit:
     """The edit with a prompt's positions in place of its marks."""
-    if not (has_marks(edit.pos) or has_marks(edit.key)):
+    if not (marks_in(edit.pos) or marks_in(edit.key)):
         return edit
-    return selected(edit, pos=located(edit.pos, marks), key=located(edit.key, marks))
+    for tap in matching(taps, edit.tap, to_edit=True):  # each must be on its marks' side
+        pos = located(edit.pos, prompt.side(tap.in_source).marks)
+        key = located(edit.key, prompt.side(tap.keys_in_source).marks)
+    return selected(edit, pos=pos, key=key)
 
 
 def checked_selection(name: str, selection: Any) -> Any:

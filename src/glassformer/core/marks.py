@@ -19,6 +19,7 @@ class EncodedPrompt:
     ids: tuple[int, ...]
     marks: Marks = field(default_factory=dict)
     source: tuple[int, ...] = ()
+    source_marks: Marks = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -28,16 +29,20 @@ class EncodedPrompt:
         """What it adds to a pass."""
         return len(self.ids) + len(self.source)
 
+    def side(self, in_source: bool) -> "EncodedPrompt":
+        """Its source as a prompt of its own, or else itself."""
+        return EncodedPrompt(self.source, self.source_marks) if in_source else self
+
 
 def encoded(prompt: EncodedPrompt | Sequence[int]) -> EncodedPrompt:
     return prompt if isinstance(prompt, EncodedPrompt) else EncodedPrompt(tuple(prompt))
 
 
-def has_marks(selection: object) -> bool:
+def marks_in(selection: object) -> set[str]:
     if isinstance(selection, slice):
         selection = (selection.start, selection.stop)
-    parts = selection if isinstance(selection, tuple) else (selection,)
-    return any(isinstance(part, str) for part in parts)
+    parts = selection if isinstance(selection, tuple | list) else (selection,)
+    return {part for part in parts if isinstance(part, str)}
 
 
 def located(selection: Any, marks: Marks) -> Any:
@@ -47,7 +52,8 @@ def located(selection: Any, marks: Marks) -> Any:
             known = f"has only {listing([*map(repr, marks)], 'and')}" if marks else "has none"
             raise InputError(
                 f"{selection!r:.60} is no position and no mark: this prompt {known}. "
-                "gf.Prompts(texts, marks={...}) names positions."
+                "gf.Prompts(texts, marks={...}) names positions. A mark in a source is for the "
+                "encoder's taps and cross-attention's keys, and one in a target is for the others."
             )
         return marks[selection]
     if isinstance(selection, tuple):

@@ -444,7 +444,9 @@ class Model:
                     "slide moves positions, so it cannot go with taps or edits of them."
                 )
             prefix = None
-            has_own_edits = sequence.edits and (callable(options.get("edits")) or text.marks)
+            has_own_edits = sequence.edits and (
+                callable(options.get("edits")) or text.marks or text.source_marks
+            )
             is_shared = settings.cache and sequence.is_causal and not sequence.is_observed
             if is_shared and not has_own_edits:
                 prefix = earlier if earlier and not sequence.depends_on_position else prefixes[ids]

@@ -5,10 +5,12 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from ..core.edits import Add, Edit
+from ..core.marks import encoded
 from ..core.weights import Floats
 from ..engine.decoding.sampling import Sampling
 from ..engine.model import Model, reader_of, runner_of
 from ..lens.circuits.baselines import mean_baseline, word_baseline
+from ..lens.circuits.words import covering
 from ..support.errors import InputError
 from ..tour import Focus, Lesson
 from .view import Change, View
@@ -52,19 +54,28 @@ class LessonCache:
         word = change.baseline
         if word != "mean" and word > position:
             return []  # a later word cannot reach it
-        values = self._baseline(tuple(ids[: position + 1]), tuple(view.standing_edits()), word)[tap]
+        read, edits = tuple(ids[: position + 1]), tuple(view.standing_edits())
+        values = self._baseline(read, edits, word, change.instead)[tap]
         where: dict[str, Any] = {"pos": position, change.kind: change.index}
         return [*scaling, Add(tap, (1 - change.factor) * values[position, change.index], **where)]
 
     def _uncached_baseline(
-        self, ids: tuple[int, ...], edits: tuple[Edit, ...], word: int | Literal["mean"]
+        self,
+        ids: tuple[int, ...],
+        edits: tuple[Edit, ...],
+        word: int | Literal["mean"],
+        instead: str | None,
     ) -> Mapping[str, Floats]:
+        prompt, reader = encoded(ids), reader_of(self.model)
         if word == "mean":
-            return mean_baseline(self.model, ids, edits).values
-        _, baseline = word_baseline(self.model, ids, edits, [word])
-        if baseline is None:
-            raise InputError(f"Token {word} cannot be replaced.")
-        return baseline.values
+            return mean_baseline(self.model, prompt, edits).values
+        if not (instead and instead.strip()):
+            raise InputError(f"This edit does not say what replaces the word at {word}.")
+        span = covering(self.model, prompt, False, [word])
+        other = reader.read(
+            span.replaced(prompt, reader.word_ids(span.respelled(instead))), {"bos": False}
+        )
+        return word_baseline(self.model, prompt, span, other, edits).values
 
     def lesson(self, ids: list[int], edits: list[Edit], layer: int | None = None) -> Lesson:
         found = next((x for x in self._lessons if (x.ids, list(x.edits)) == (ids, edits)), None)

@@ -80,7 +80,13 @@ def script(
         case "stop" if page.data:
             ending = _stop(lesson, focus, STOPS[view.stop - 1].name)
         case "why" if page.data:
-            target = f"answers={page.data['answer_id']}, because={page.data['because']}"
+            chosen = {"because": view.because, "instead": view.instead}
+            if view.because == "none":
+                chosen = {"baseline": "mean"}
+            elif view.because is not None:
+                chosen["because"] = page.data["because"]
+            given = "".join(f", {name}={x!r}" for name, x in chosen.items() if x is not None)
+            target = f"answers={page.data['answer_id']}{given}"
             ending = (
                 f"print(gf.lens.why(model, ids, {target}, edits={_listed(view.standing_edits())}))"
             )

@@ -13,7 +13,7 @@ from ..engine.decoding.beams import Search, beam_search
 from ..engine.loading import load
 from ..engine.model import Model, reader_of, runner_of
 from ..engine.prompts.seq2seq import Seq2SeqReader
-from ..lens.heads import PATTERNS
+from ..lens.stacks import PATTERNS
 from ..support.errors import InputError
 from ..support.lazy import lazy
 from ..tour import Stop

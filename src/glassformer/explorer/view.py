@@ -8,6 +8,7 @@ from ..core.edits import Edit, Scale
 from ..tour import STOPS
 
 Index = Annotated[int, Field(ge=0, le=2**31)]
+Replacement = Annotated[str, Field(max_length=100)]
 HeadName = Annotated[str, Field(pattern=r"^(encoder|decoder|cross)\.[0-9]{1,3}\.[0-9]{1,3}$")]
 
 
@@ -25,6 +26,7 @@ class Change(Strict):
     position: Index | None = None
     # What a factor of 0 leaves: zero, the part's mean, or its value when this token is replaced.
     baseline: Index | Literal["mean"] | None = None
+    instead: Replacement | None = None  # what that token's word is replaced by
 
     def edits(self) -> list[Edit]:
         block, factor, pos = f"blocks.{self.layer}", self.factor, self.position
@@ -53,6 +55,8 @@ class View(Strict):
     seed: Index = 1
     answer: Index | None = None  # the token that Why explains; by default, the likeliest
     because: Index | Literal["none"] | None = None  # the word that Why follows
+    instead: Replacement | None = None  # the user's own for that word
+    quick: bool = False  # whether Why may answer with its pair alone, and leave the route for later
     other: str | None = None  # Compare's second prompt
     over: Literal["heads", "positions"] = "heads"
     source: str | None = None  # the sentence that Translate reads

@@ -7,13 +7,21 @@ from typing import Any
 import numpy as np
 
 from .. import lens
+from ..core.marks import encoded
 from ..display.layout import lay_out
 from ..display.text import percent, visible
+from ..lens.attention_scores import Scores
+from ..lens.circuits import story
 from ..lens.circuits.components import Component
-from ..lens.circuits.why_display import cell_of
+from ..lens.circuits.contrast import Search
+from ..lens.circuits.question import Question
+from ..lens.circuits.vocabulary import is_word
+from ..lens.circuits.why import route_of
+from ..lens.circuits.words import names_of, spans_of
 from ..lens.features.examples import BEFORE, Passage, TopExamples
 from ..support.ranking import top_indices
 from ..tour import Lesson, Stop
+from ..tour.attention import looking
 from ..tour.lesson import counted
 from .cache import MOST_WHY_TOKENS, LessonCache
 from .view import View
@@ -30,61 +38,140 @@ def why(lessons: LessonCache, view: View, examples: Mapping[str, TopExamples]) -
     lesson = lessons.lesson(ids, view.standing_edits())
     likeliest = int(lesson.last_logits[: model.tokenizer.vocab_size].argmax())
     answer = likeliest if view.answer is None else view.answer
-    whole = lesson.cached(("why", answer), lambda: lens.why(model, ids, answer, edits=lesson.edits))
-    shown = whole
-    if view.because is None:
-        shown = whole.route or whole
-    elif view.because != "none":
-        word = min(view.because, len(ids) - 1)
-        shown = lesson.cached(("why", answer, word), lambda: whole.following(word))
-    sentences = shown.sentences if shown.because else [_overview(shown)]
+    question = Question.of(model, ids, answer, {"edits": lesson.edits})
+    data: dict[str, Any] = {"answer_id": answer, "answer": lesson.label(answer)}
+    data |= {"words": _words(lesson), "because": None, "has_examples": bool(examples)}
+    notes = []
     if any(change.position is not None for change in view.changes):
-        sentences = [*sentences, "These numbers ignore what you switch off here."]
-    quantity = "log-odds" if shown.quantity == "log odds" else "log p"
-    data = _data(shown, lesson, examples) | {"answer_id": answer, "answer": lesson.label(answer)}
-    return Stop([" ".join(sentences)], f"effect = the mean fall in the answer's {quantity}", data)
+        notes.append("These numbers ignore what you switch off here.")
+
+    if view.because == "none":
+        whole = lesson.cached(
+            ("why", answer),
+            lambda: lens.why(model, ids, answer, baseline="mean", edits=lesson.edits),
+        )
+        return Stop(
+            [" ".join([_overview(whole), *notes])], "", data | _parts(whole, lesson, examples)
+        )
+
+    word = None if view.because is None else min(view.because, len(ids) - 1)
+    key = (answer, word, view.instead)
+    search = lesson.cached(("pair", *key), lambda: question.search(word, view.instead))
+    told, pair = _pair(question, search, lesson)
+    data |= pair
+    if search.contrast and view.quick and not lesson.is_cached(("route", *key)):
+        data["is_partial"] = True
+    elif search.contrast:
+        found = lesson.cached(("route", *key), lambda: route_of(question, search))
+        data |= _parts(found, lesson, examples) | _route(found)
+    return Stop([" ".join([*told, *notes])], "", data)
+
+
+def _words(lesson: Lesson) -> list[dict[str, Any]]:
+    return [
+        {"pos": span.stop - 1, "text": span.text, "is_word": is_word(span.text)}
+        for span in spans_of(lesson.model, encoded(lesson.ids), False)
+    ]
+
+
+def _pair(question: Question, search: Search, lesson: Lesson) -> tuple[list[str], dict[str, Any]]:
+    """The sentences and the data that need no route."""
+    text, contrast = lesson.model.tokenizer.token_text, search.contrast
+    assert isinstance(question.expected.right, int)
+    answer, word = (
+        text(question.expected.right),
+        search.word(search.best.word) if search.best else None,
+    )
+    names = {False: names_of(lesson.model, question.prompt, False)}
+    told = story.about_words(answer, search.probability, contrast, search.words, word, names)
+    data: dict[str, Any] = {"probability": search.probability}
+    data["turning"] = [own.pos for own in search.words if own.rival]
+    if word is None:
+        told.append("No replacement was found. Click a word, and type one of your own.")
+    elif contrast or len(search.words) == 1:
+        data["because"] = word.pos
+        data["pair"] = {"replacement": word.replacements[0].strip(), "left": word.probability}
+    if contrast:
+        data["contrast"] = asdict(contrast) | {"rival": visible(contrast.rival)}
+    if search.suggestion:
+        token, probability = search.suggestion
+        told.append(story.offer(answer, text(token), probability))
+        data["suggestion"] = {"id": token, "label": lesson.label(token)}
+    return told, data
+
+
+def _route(found: lens.Why) -> dict[str, Any]:
+    route, every = found.because, [*found.parts, *found.opposing]
+    assert route is not None
+    steps = [
+        {
+            "part": every.index(part),
+            "role": story.role(found, part),
+            "share": story.share(found, route, part.effect),
+        }
+        for part in route.parts
+    ]
+    together = story.share(found, route, found.metric - route.metric_without_parts)
+    return {
+        "route": steps,
+        "together": together,
+        "verdict": " ".join(story.about_route(found, route)),
+    }
 
 
 def _overview(found: lens.Why) -> str:
-    neurons = counted(sum(part.kind == "neuron" for part in found.parts), "neuron")
-    return (
+    count = sum(part.kind == "neuron" for part in found.parts)
+    told = (
         "These parts matter most, whichever word they come from. Each was set to its average over "
-        f"text that the model wrote itself. With the {neurons} that help all set so, the answer goes "
+        "text that the model wrote itself."
+    )
+    if not count:
+        return told
+    return (
+        f"{told} With the {counted(count, 'neuron')} that help all set so, the answer goes "
         f"from {percent(found.probability)} to {percent(found.without_neurons)}."
     )
 
 
-def _data(found: lens.Why, lesson: Lesson, examples: Mapping[str, TopExamples]) -> dict[str, Any]:
-    route = found.because
+def _parts(found: lens.Why, lesson: Lesson, examples: Mapping[str, TopExamples]) -> dict[str, Any]:
+    route, every = found.because, [*found.parts, *found.opposing]
+    lanes = [found.predicted, route.word.pos if route else None, *(part.source for part in every)]
+    # A block's heads come before its MLP.
+    cells = [(part.pos, 2 * part.layer + (part.kind != "head")) for part in every]
+    layout = lay_out(cells, (lane for lane in lanes if lane is not None))
+    looks = lesson.cached(("looks", found), lambda: _looks(every, lesson))
     parts = [
-        _part(part, route is not None and part in route.heads, _passages(lesson, part, examples))
-        for part in (*found.parts, *found.opposing)
-    ]
-    every = [*found.parts, *found.opposing]
-    lanes = [
-        len(found.tokens) - 1,
-        route.word.pos if route else None,
-        *(part.source for part in every),
-    ]
-    layout = lay_out(list(map(cell_of, every)), (lane for lane in lanes if lane is not None))
-    words = [
-        asdict(word) | {"replacements": list(map(visible, word.replacements))}
-        for word in found.words
+        _part(part)
+        | {"is_on_route": route is not None and part in route.parts, "looks": look}
+        | {"passages": _passages(lesson, part, examples)}
+        for part, look in zip(every, looks, strict=True)
     ]
     return {
-        "because": route.word.pos if route else None,
-        "words": words,
         "probability": found.probability,
+        "quantity": "log-odds"
+        if found.quantity == "log odds"
+        else found.quantity.replace("logprob", "log p"),
         "parts": parts,
         "layout": layout._asdict(),
         "links": found.to_json()["links"],
-        "has_examples": bool(examples),
     }
 
 
-def _part(
-    part: Component, is_on_route: bool, passages: list[dict[str, Any]] | None
-) -> dict[str, Any]:
+def _looks(parts: list[Component], lesson: Lesson) -> list[str | None]:
+    """For each head, why it attends to the token that it reads."""
+    names = [part.edit.tap.removesuffix(".z") for part in parts if part.kind == "head"]
+    scores = Scores(lesson.model, encoded(lesson.ids), lesson.edits, names)
+
+    def told(part: Component) -> str | None:
+        if part.source is None or not part.pos:
+            return None
+        name = part.edit.tap.removesuffix(".z")
+        return looking(scores.split(name, part.index, part.pos, part.source), lesson.labels)
+
+    return list(map(told, parts))
+
+
+def _part(part: Component) -> dict[str, Any]:
     reads = []
     for label, value in (read for read in part.reads if abs(read.value) >= 0.005):
         token, _, place = label.rpartition(" ")
@@ -95,8 +182,6 @@ def _part(
         "probability": part.probability,
         "reads": reads,
         "promotes": [(visible(token.text), token.logit) for token in part.promotes],
-        "is_on_route": is_on_route,
-        "passages": passages,
     }
 
 

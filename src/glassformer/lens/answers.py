@@ -85,6 +85,8 @@ def spelled(model: Model, ids: Ids) -> str:
 
 
 def _expected(model: Model, entry: Any) -> Expected:
+    if isinstance(entry, Expected):
+        return entry
     if _is_one(entry):
         return Expected(_ids(model, entry), None)
     if not is_list(entry) or len(pair := list(entry)) != 2:

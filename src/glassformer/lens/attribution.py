@@ -1,37 +1,36 @@
 """Direct logit attribution: how much each part of the model added to one logit."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Unpack, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..core.capabilities import require_support
-from ..core.edits import SELECTORS, Add, Apply, Edit, Noise, Replace, Zero, edits_of_each, reusable
+from ..core.edits import Edit, edits_of_each, reusable
 from ..core.marks import EncodedPrompt
 from ..core.weights import Floats
 from ..display.figures import BLUE, ORANGE, Axes, Result
 from ..display.table import Table
 from ..display.tabular import columns_of
-from ..engine.model import Model, PassOptions, reader_of, runner_of
-from ..engine.prompts.reader import Prompt
+from ..engine.model import Model, PassOptions, runner_of
+from ..engine.prompts.reader import about_prompt
+from ..engine.running.memory import check_fits
+from ..engine.running.passes import recorded_taps
 from ..engine.traces.recording import positions_in
-from ..engine.traces.trace import Trace
 from ..support import checks
 from ..support.errors import InputError
-from .answers import Answers
+from .answers import Answers, read_answers
+from .interventions.experiment import OneOrMore, read_prompts
 from .metrics import Metric
+from .stacks import attentions_of
+from .stream import By, Shares, Stream, taps_to_split
 
 _SHOWN = 15
-# The taps between a sublayer's output and the logits.
-_DOWNSTREAM_TAPS = ("resid_pre", "resid_mid", "resid_post", ".mean", ".normalized", ".out")
-# For each sublayer: its units, their activations and outgoing weights, its bias, any norm after it.
-_SUBLAYERS = {
-    "attn": ("head", "z", "W_O", "b_O", "ln1_post"),
-    "mlp": ("neuron", "post", "W_out", "b_out", "ln2_post"),
-}
+_ROW_WEIGHT = 8  # of a row with all that is recorded of it, the logits above all
 _MEAN_ROWS = WeakKeyDictionary[Model, np.ndarray]()
 
 
@@ -41,15 +40,12 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Attribution(Result):
-    """`values`, one for each of `labels`, sum to `logit`."""
+class Parts(Result):
+    """A number that is split into `values`, one for each of `labels`."""
 
     values: Floats
     labels: list[str]
-    logit: float  # the model's own logit, or difference of two
     title: str
-    heads: Floats  # [layer, head]
-    neurons: Floats  # [layer, neuron]
 
     def top(self, count: int = 5) -> list[Part]:
         """The parts that matter most, for or against. The offset changes no probability."""
@@ -81,183 +77,244 @@ class Attribution(Result):
         axes.margins(x=0.12, y=0.02)
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Attribution(Parts):
+    """`values`, one for each of `labels`, sum to `logit`. Of several prompts, all are means."""
+
+    logit: float  # the model's own logit, or difference of two
+    heads: (
+        Floats  # [layer, head], of the decoder's own attention, or with of="source" the encoder's
+    )
+    neurons: Floats  # [layer, neuron], likewise
+    cross_heads: Floats | None  # [layer, head]
+    per_prompt: Floats  # [prompt, part]
+
+
 def attribute(
     model: Model,
-    prompt: Prompt,
+    prompt: OneOrMore,
     answers: Answers | None = None,
     *,
     metric: Literal["logit", "logit_difference"] | None = None,
-    by: Literal["layer", "head", "neuron"] = "head",
-    pos: int | str = -1,
+    by: By = "head",
+    pos: int | str | None = None,
+    of: Literal["target", "source"] = "target",
     centred: bool = True,
     **options: Unpack[PassOptions],
 ) -> Attribution:
-    """Split an answer's logit at `pos`, or the logit difference of a pair, among the parts.
+    """Split an answer's logit, or the logit difference of a pair, among the parts.
 
-    The residual stream is a sum of writes, and with the final norm's scale held at its true value,
-    the logit is linear in it. A part counts as far as later edits let it through. Biases are parts
-    too, and so is whatever the edits add. Any other norm's scale is held likewise. If the logits
-    are soft-capped, the parts are those of the uncapped logit, and "soft cap" is the remainder.
+    The residual stream is a sum of writes, and with every norm's scale held at its true value, the
+    logit is linear in it. A part counts as far as later edits let it through. Biases are parts too,
+    and so is whatever the edits add. If the logits are soft-capped, the parts are those of the
+    uncapped logit, and "soft cap" is the remainder. The neurons of a masked model's last layer,
+    `transform`, are held at their true ratio of output to input.
 
-    Softmax ignores what raises every logit alike. So for one answer, each part is measured against
-    the mean logit, and that mean is one more part, "offset". `centred=False` leaves it in the parts.
+    Args:
+        prompt: One, or a list with answers for each, whose parts are averaged.
+        pos: By default the last position, or the mask.
+        of: With "source", what cross-attention adds is split among the encoder's parts, with its
+            attention weights held.
+        centred: Softmax ignores what raises every logit alike. So for one answer, each part is
+            measured against the mean logit, and that mean is one more part, "offset".
     """
     if "edits" in options:
         options["edits"] = reusable(options["edits"])
     require_support(model.config, "attribute", options.get("edits"))
     checks.choice("by", by, ("layer", "head", "neuron"))
     checks.keywords(options, PassOptions)
-    encoded = reader_of(model).read(prompt, options)
-    if len(found := positions_in(encoded, pos)) > 1:
-        raise InputError(f"pos must be one position here, and {pos!r} is {len(found)}.")
-    pos, before = found[0], EncodedPrompt(encoded.ids[: found[0] + 1])
-    chosen = Metric.of_one_prompt(model, metric, answers, "logit", before)
-    if chosen.tokens is None or any(isinstance(side, list) for side in chosen.expected[0]):
-        raise InputError(
-            "Only one token's 'logit', or the 'logit_difference' of two, is a sum of parts. For "
-            "another metric or a set of answers, use why or patch."
-        )
-    tokens = cast("list[int]", list(chosen.expected[0])[: 1 if chosen.name == "logit" else 2])
-    runner, edits = runner_of(model), edits_of_each(options.get("edits"))(0)
-    edited = [tap.name for tap in runner.taps(edit.tap for edit in edits)]
-    taps = ["*embed", "*.attn.z", "*.mlp.post", "*_out", "*.scale", "ln_final.out", "*logits"]
-    taps += [name for name in edited if name.endswith("attn.result")]
-    taps += [
-        tap.name for tap in runner.taps(_applied(edits)) if tap.name.endswith(_DOWNSTREAM_TAPS)
-    ]
-    trace = model.trace(prompt, taps, **cast("PassOptions", {**options, "edits": edits}))
-    signs = np.array([1, -1][: len(tokens)])
-    with np.errstate(invalid="ignore"):
-        logit = float(trace.logits[pos, tokens].astype(np.float64) @ signs)
-    if not math.isfinite(logit):
-        raise InputError(f"That logit is {logit}, which has no parts. The edits are {list(edits)}.")
-
-    readout = _Readout(model, trace, pos, tokens, signs, centred and len(tokens) == 1)
-    heads, neurons, parts = readout.split(by)
-    if "uncapped_logits" in trace:
-        uncapped = trace["uncapped_logits"][pos, tokens].astype(np.float64)
-        cap = cast("float", runner.architecture.logit_cap)
-        change = cap * np.tanh(uncapped / cap) - uncapped
-        parts["soft cap"] = float(change @ (signs * readout.edit_gain("logits")[tokens]))
     if any(not attached.error for attached in model.saes.values()):
         raise InputError(
             "attribute follows the model's own parts, so it needs SAEs with error=True."
         )
-    if edits:
-        parts["edits"] = logit - sum(parts.values())
-    names = " over ".join(repr(model.tokenizer.token_text(token)) for token in tokens)
+    runner, texts = runner_of(model), read_prompts(model, prompt, options)
+    of_source = (
+        checks.choice("of", of, ("target", "source")[: 2 if texts[0].source else 1]) != "target"
+    )
+    positions = [_position(model, texts, index, pos) for index in range(len(texts))]
+    tokens = _answer_tokens(model, texts, positions, answers, metric)
+
+    taps = ["*logits", _normed(model), *(["transform"] if "transform" in model.taps else [])]
+    taps += [_last_stream(model), *(["*.cross_attn.pattern"] if of_source else [])]
+    edits = [edits_of_each(options.get("edits"))(index) for index in range(len(texts))]
+    record = [runner.taps([*taps, *taps_to_split(model, own)]) for own in edits]
+    check_fits(model.config, record[0], [max(text.rows for text in texts)])
+    sequences = map(runner.sequence, texts, edits, record)
+    logits, rows, units = [], [], defaultdict[str, Any](float)
+    for index, values in enumerate(recorded_taps(runner, sequences, _ROW_WEIGHT)):
+        with about_prompt(index, len(texts)):
+            readout = _Readout(model, values, texts[index], edits[index], positions[index])
+            logit, shares = readout.split(tokens[index], by, centred, of_source)
+        logits.append(logit)
+        rows.append(shares.in_order())
+        for sublayer, each in shares.units.items():
+            units[sublayer] += each / len(texts)
+
+    labels = list(dict.fromkeys(label for row in rows for label in row))
+    per_prompt = np.array([[row.get(label, 0) for label in labels] for row in rows])
+    means, logit = per_prompt.mean(0), float(np.mean(logits))
+    names = " over ".join(repr(model.tokenizer.token_text(token)) for token in tokens[0])
+    if len(texts) > 1:
+        names = f"the answers, on average over {len(texts):,} prompts"
     title = f"What makes the logit of {names}, {logit:.3f}"
-    if "offset" in parts:
-        title += f": {logit - parts['offset']:+.3f} from the mean logit"
+    if "offset" in labels:
+        title += f": {logit - means[labels.index('offset')]:+.3f} from the mean logit"
+
+    def stacked(sublayers: list[str]) -> Floats:
+        return np.array([units[sublayer] for sublayer in sublayers], np.float32)
+
+    attentions = attentions_of(model, "encoder" if of_source else "decoder")
     return Attribution(
-        values=np.array(list(parts.values()), np.float32),
-        labels=list(parts),
+        values=means.astype(np.float32),
+        labels=labels,
         logit=logit,
         title=title,
-        heads=heads.astype(np.float32),
-        neurons=neurons.astype(np.float32),
+        heads=stacked(attentions),
+        neurons=stacked([name.replace("attn", "mlp") for name in attentions]),
+        cross_heads=stacked(attentions_of(model, "cross")) if texts[0].source else None,
+        per_prompt=per_prompt.astype(np.float32),
     )
 
 
+def _position(
+    model: Model, texts: Sequence[EncodedPrompt], index: int, pos: int | str | None
+) -> int:
+    with about_prompt(index, len(texts)):
+        if pos is None:
+            return runner_of(model).sequence(texts[index]).predicting(1).start
+        if len(found := positions_in(texts[index], pos)) > 1:
+            raise InputError(f"pos must be one position here, and {pos!r} is {len(found)}.")
+        return found[0]
+
+
+def _answer_tokens(
+    model: Model,
+    texts: Sequence[EncodedPrompt],
+    positions: Sequence[int],
+    answers: Any,
+    metric: Any,
+) -> list[list[int]]:
+    """For each prompt, the right token and any wrong one that the metric uses."""
+    if answers is None:
+        raise InputError("Give answers=, such as ' Mary' or (' Mary', ' John').")
+    has_wrong = read_answers(model, answers, len(texts), True)[0].wrong is not None
+    before = [replace(t, ids=t.ids[: pos + 1]) for t, pos in zip(texts, positions, strict=True)]
+    name = metric or ("logit_difference" if has_wrong else "logit")
+    is_masked = model.config.kind == "masked"
+    chosen = Metric(model, name, answers, len(texts), prompts=() if is_masked else before)
+    if chosen.tokens is None or any(isinstance(s, list) for own in chosen.expected for s in own):
+        raise InputError(
+            "Only one token's 'logit', or the 'logit_difference' of two, is a sum of parts. For "
+            "another metric or a set of answers, use why or patch."
+        )
+    return [cast("list[int]", list(own)[: 1 if name == "logit" else 2]) for own in chosen.expected]
+
+
+def _last_stream(model: Model) -> str:
+    return f"blocks.{model.config.n_layers - 1}.resid_post"
+
+
+def _normed(model: Model) -> str:
+    """The tap that is unembedded."""
+    return "ln_final.out" if "ln_final.out" in model.taps else _last_stream(model)
+
+
 class _Readout:
-    """Follows a logit back through the model, as a direction in the residual stream."""
+    """Follows one position's logit back to the residual stream."""
 
     def __init__(
         self,
         model: Model,
-        trace: Trace,
+        values: Mapping[str, Floats],
+        prompt: EncodedPrompt,
+        edits: Sequence[Edit],
         pos: int,
-        tokens: list[int],
-        signs: np.ndarray,
-        centred: bool,
     ) -> None:
-        self._model, self._trace, self._pos = model, trace, pos
-        self._runner = runner_of(model)
-        self._applied = {tap.name for tap in self._runner.taps(_applied(trace.edits))}
-        # Each edit is x -> a * x + b, and this keeps only the a. For Apply, 1 unless it gave 0.
-        scalings = [
-            Zero(e.tap, **{name: getattr(e, name) for name in SELECTORS})
-            if isinstance(e, Replace)
-            else e
-            for e in trace.edits
-            if not isinstance(e, Add | Noise | Apply)
-        ]
-        self._scaled = self._runner.sequence(trace.ids, scalings)
+        self._model, self._values, self._edits = model, values, edits
+        self._pos, self._rows, self._source = pos, slice(pos, pos + 1), len(prompt.source)
+        self._stream = Stream(model, values, prompt, edits, has_all_units=True)
 
-        reaching = self.edit_gain("logits") * self.edit_gain("uncapped_logits")
-        self._row = (signs * reaching[tokens]) @ _unembedding_rows(model, tokens)
-        self._mean_row = reaching[tokens[0]] * _mean_unembedding(model) if centred else None
-        if self._mean_row is not None:
-            self._row = self._row - self._mean_row
-        self._direction = self._through_norm("ln_final", self._row)
+    def split(
+        self, tokens: list[int], by: By, centred: bool, of_source: bool
+    ) -> tuple[float, Shares]:
+        model, values, signs = self._model, self._values, np.array([1, -1][: len(tokens)])
+        with np.errstate(invalid="ignore"):
+            logit = float(values["logits"][self._pos, tokens].astype(np.float64) @ signs)
+        if not math.isfinite(logit):
+            raise InputError(
+                f"That logit is {logit}, which has no parts. The edits are {list(self._edits)}."
+            )
+        gain = self._gain("logits")
+        weights = signs * (gain * self._gain("uncapped_logits"))[tokens]
+        scale = getattr(runner_of(model).weights, "output_scale", 1.0)
+        row = scale * weights @ _unembedding_rows(model, tokens)
+        more = {}
+        if "b_U" in model.weights:
+            more["logit bias"] = float(model.weights["b_U"].ravel()[tokens] @ weights)
+        if centred and len(tokens) == 1:
+            mean_row = scale * weights[0] * _mean_unembedding(model)
+            row = row - mean_row
+            more["offset"] = float(values[_normed(model)][self._pos] @ mean_row)
+            if "b_U" in model.weights:
+                mean_bias = weights[0] * float(model.weights["b_U"].mean())
+                more["logit bias"] -= mean_bias
+                more["offset"] += mean_bias
+        if "uncapped_logits" in values:
+            uncapped = values["uncapped_logits"][self._pos, tokens].astype(np.float64)
+            cap = cast("float", runner_of(model).architecture.logit_cap)
+            change = cap * np.tanh(uncapped / cap) - uncapped
+            more["soft cap"] = float(change @ (signs * gain[tokens]))
 
-    def _through_norm(self, norm: str, direction: np.ndarray) -> np.ndarray:
-        """The direction at a norm's input, with its scale held. The model may have no such norm."""
-        if f"{norm}.scale" not in self._trace:
-            return direction
-        direction = direction * self.edit_gain(f"{norm}.out")
-        direction *= self._model.weights[f"{norm}.w"]
-        direction *= self.edit_gain(f"{norm}.normalized") / self._trace[f"{norm}.scale"][self._pos]
-        if self._runner.architecture.centres(norm):  # so a write's mean counts for nothing
-            direction -= direction.mean() * self.edit_gain(f"{norm}.mean")
-        return np.asarray(direction)
+        shares = self._from_the_top(row[None], by, more)
+        if of_source:
+            self._into_the_encoder(shares, by)
+        if self._edits:
+            more["edits"] = logit - sum(shares.parts.values()) - sum(more.values())
+        shares.parts = dict(reversed(more.items())) | shares.parts
+        return logit, shares
 
-    def split(self, by: str) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
-        """Each head's share, each neuron's, and the parts by their labels."""
-        direction = self._direction
-        heads, neurons = [], []
-        parts: dict[str, float] = {}
-        for layer in reversed(range(self._model.config.n_layers)):
-            direction = direction * self.edit_gain(f"blocks.{layer}.resid_post")
-            shares, mlp = self._sublayer(layer, "mlp", direction, by == "neuron")
-            neurons.append(shares)
-            direction = direction * self.edit_gain(f"blocks.{layer}.resid_mid")
-            shares, attn = self._sublayer(layer, "attn", direction, by != "layer")
-            heads.append(shares)
-            direction = direction * self.edit_gain(f"blocks.{layer}.resid_pre")
-            parts = attn | mlp | parts
-        tables = [name for name in self._trace if name.endswith("embed")]
-        parts = {name: float(self._trace[name][self._pos] @ direction) for name in tables} | parts
-        if "ln_final.b" in self._model.weights:
-            row = self._row * self.edit_gain("ln_final.out")
-            parts["ln_final bias"] = float(row @ self._model.weights["ln_final.b"])
-        if self._mean_row is not None:
-            parts["offset"] = float(self._trace["ln_final.out"][self._pos] @ self._mean_row)
-        return np.array(heads[::-1]), np.array(neurons[::-1]), parts
-
-    def _sublayer(
-        self, layer: int, kind: str, direction: np.ndarray, by_unit: bool
-    ) -> tuple[np.ndarray, dict[str, float]]:
-        unit, activations, outgoing, bias, norm = _SUBLAYERS[kind]
-        prefix, weights, trace = f"blocks.{layer}.{kind}", self._model.weights, self._trace
-        inner = self._through_norm(
-            f"blocks.{layer}.{norm}", direction * self.edit_gain(f"{prefix}_out")
+    def _gain(self, name: str) -> Floats:
+        return np.broadcast_to(
+            self._stream.gain(name, self._rows).ravel(), self._model.config.vocab_size
         )
-        if f"{prefix}.result" in trace:
-            shares = trace[f"{prefix}.result"][self._pos] @ inner
-        else:
-            reads = np.einsum("...d,d", weights[f"{prefix}.{outgoing}"], inner)
-            shares = trace[f"{prefix}.{activations}"][self._pos] * reads
-            shares = shares.reshape(len(shares), -1).sum(-1)
-        if not by_unit:
-            return shares, {f"{kind} {layer}": float(trace[f"{prefix}_out"][self._pos] @ direction)}
-        parts = {f"{unit} {layer}.{i}": share for i, share in enumerate(shares.tolist())}
-        if f"{prefix}.{bias}" in weights:
-            parts[f"{kind} {layer} bias"] = float(weights[f"{prefix}.{bias}"] @ inner)
-        return shares, parts
 
-    def edit_gain(self, name: str) -> np.ndarray:
-        """The factor by which the edits multiply each entry of a tap."""
-        if name not in self._model.taps:
-            return np.ones(1)
-        ops = self._runner.ops
-        ones = np.ones(self._model.taps[name].shape(self._model.config, 1), np.float32)
-        passed: np.ndarray = ops.numpy(self._scaled.edited(name, ops.array(ones), self._pos))[0]
-        return passed * (self._trace[name][self._pos] != 0) if name in self._applied else passed
+    def _from_the_top(self, direction: np.ndarray, by: By, more: dict[str, float]) -> Shares:
+        stream, rows, last = self._stream, self._rows, _last_stream(self._model)
+        if "transform" not in self._values:
+            return stream.split(last, rows, direction, by, "ln_final")
+        matrix, bias = (self._model.weights[f"transform.{name}"] for name in "Wb")
+        direction, more["ln_final bias"] = stream.through_norm("ln_final", rows, direction)
+        inputs = self._values[last][rows] @ matrix + bias
+        ratios = np.divide(
+            self._values["transform"][rows], inputs, np.zeros_like(inputs), where=inputs != 0
+        )
+        direction = direction * ratios
+        more["transform bias"] = float((direction @ bias).sum())
+        return stream.split(last, rows, direction @ matrix.T, by)
 
-
-def _applied(edits: Sequence[Edit]) -> list[str]:
-    return [edit.tap for edit in edits if isinstance(edit, Apply)]
+    def _into_the_encoder(self, shares: Shares, by: By) -> None:
+        """Puts the encoder's parts in the place of cross-attention's."""
+        weights, stream, source = self._model.weights, self._stream, slice(0, self._source)
+        direction = np.zeros((self._source, self._model.config.d_model))
+        biases = 0.0
+        for name in attentions_of(self._model, "cross"):
+            inner = shares.directions[name][0]
+            reads = weights[f"{name}.W_O"] @ inner * stream.gain(f"{name}.z", self._rows)[0]
+            pattern = self._values[f"{name}.pattern"][:, self._pos].T  # [source, head]
+            at_values = pattern[..., None] * reads * stream.gain(f"{name}.v", source)
+            direction += np.einsum("shc,hdc->sd", at_values, weights[f"{name}.W_V"], optimize=True)
+            if f"{name}.b_V" in weights:
+                biases += (at_values * weights[f"{name}.b_V"]).sum() + inner @ weights[
+                    f"{name}.b_O"
+                ]
+        encoder = stream.split("encoder.out", source, direction, by)
+        kept = {label: x for label, x in shares.parts.items() if not label.startswith("cross ")}
+        if biases:
+            kept["cross attn biases"] = float(biases)
+        for label, share in encoder.parts.items():
+            kept[label] = kept.get(label, 0) + share
+        shares.parts = kept
+        shares.units |= encoder.units
 
 
 def _mean_unembedding(model: Model) -> np.ndarray:

@@ -1,32 +1,28 @@
-"""What attention heads do: their patterns, their matrices, and scores for the known kinds."""
+"""What attention heads do: their patterns, and scores for the known kinds."""
 
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 import numpy as np
 
 from ..core.capabilities import require_support
 from ..core.edits import Apply, Edit, checked_edits
 from ..core.ops import Array
-from ..core.weights import Floats
+from ..core.weights import Floats, Ints
 from ..display import notebook
 from ..display.figures import Axes, Result
 from ..display.grid import Grid, numbered
 from ..display.table import Table
 from ..display.text import visible
-from ..engine.model import Model, PassOptions, runner_of
-from ..engine.prompts.reader import Prompt
+from ..engine.model import Model, PassOptions, reader_of, runner_of
+from ..engine.prompts.reader import Prompt, Seq2Seq
 from ..support import checks
+from ..support.errors import InputError
+from .head_matrices import copying_scores
+from .stacks import Stack, attention_of, attentions_of
 
-Kind: TypeAlias = Literal["decoder", "encoder", "cross"]
-
-PATTERNS = {
-    "encoder": "encoder.blocks.*.attn.pattern",
-    "decoder": "blocks.*.attn.pattern",
-    "cross": "blocks.*.cross_attn.pattern",
-}
 _ATTENDS_TO = {
     "induction": "the token after the earlier copy",
     "duplicate_token": "the earlier copy",
@@ -101,7 +97,7 @@ def attention(
     layer: int,
     head: int,
     *,
-    kind: Kind = ...,
+    kind: Stack = ...,
     **options: Unpack[PassOptions],
 ) -> Grid: ...
 @overload
@@ -111,7 +107,7 @@ def attention(
     layer: int,
     head: None = None,
     *,
-    kind: Kind = ...,
+    kind: Stack = ...,
     **options: Unpack[PassOptions],
 ) -> Heads: ...
 def attention(
@@ -120,28 +116,28 @@ def attention(
     layer: int,
     head: int | None = None,
     *,
-    kind: Kind = "decoder",
+    kind: Stack = "decoder",
     **options: Unpack[PassOptions],
 ) -> Grid | Heads:
     """One head's attention weights, [query, key], or those of all heads of the layer.
 
     An encoder-decoder model also has the kinds "encoder", and "cross" from the target to the source.
     """
-    kinds = [known for known, name in PATTERNS.items() if name.replace("*", "0") in model.taps]
-    taps = runner_of(model).taps(PATTERNS[checks.choice("kind", kind, kinds)])
-    layer = checks.index("layer", layer, len(taps))
-    tap = taps[layer].name
+    tap = f"{attention_of(model, kind, layer)}.pattern"
     trace = model.trace(prompt, tap, **options)
     source = trace.source_tokens or []
     queries = source if kind == "encoder" else trace.tokens
-    heads = Heads(trace[tap], layer, queries, source if kind == "cross" else None)
+    heads = Heads(
+        trace[tap], model.taps[tap].layer or 0, queries, source if kind == "cross" else None
+    )
     return heads if head is None else heads[head]
 
 
 def head_scores(
     model: Model,
-    kind: Literal["induction", "previous_token", "duplicate_token"] = "induction",
+    kind: Literal["induction", "previous_token", "duplicate_token", "copying"] = "induction",
     *,
+    stack: Stack = "decoder",
     length: int | None = None,
     samples: int = 4,
     seed: int = 0,
@@ -152,53 +148,75 @@ def head_scores(
 
     The model reads the start token and `length` random tokens twice: 50, or as many as fit its
     context. The score is the mean weight over the second copy, in `samples` such sequences.
+    An encoder-decoder has that text as its source and its target, and `stack` says whose heads are
+    scored: "decoder", "encoder" or "cross". For "cross" the text is the tokens once, and their copy in
+    the source counts as the earlier one.
+
+    "copying" needs no text, and runs from -1 to 1. It is near 1 if attending to a token raises that
+    token's own logit, by the eigenvalues of the full OV circuit, with the norms folded in.
     """
     require_support(model.config, "head_scores")
-    config = model.config
-    checks.choice("kind", kind, _ATTENDS_TO)
-    longest = (config.context - 1) // 2
-    length = checks.whole("length", min(50, longest) if length is None else length, 2, longest)
-    samples = checks.whole("samples", samples, 1)
-    back = {"induction": length - 1, "duplicate_token": length, "previous_token": 1}[kind]
-    queries = np.arange(length, 2 * length) + (1 if bos else 0)
-    scores = []
-
-    def measure(pattern: Array) -> Array:  # reducing on the way keeps one pattern in memory
-        scores.append(runner_of(model).ops.numpy(pattern[:, queries, queries - back]).mean(-1))
-        return pattern
-
-    edits = [*checked_edits(edits), Apply("*.attn.pattern", measure)]
-    random = np.random.default_rng(checks.whole("seed", seed, 0))
-    for _ in range(samples):
-        ids = random.integers(min(model.tokenizer.vocab_size, config.vocab_size), size=length)
-        model.trace(ids.tolist() * 2, [], bos=bos, edits=edits)
+    config, layers = model.config, attentions_of(model, stack)
+    if checks.choice("kind", kind, [*_ATTENDS_TO, "copying"]) == "copying":
+        require_support(config, "composition")
+        if checked_edits(edits):
+            raise InputError("Copying scores come from the weights alone, so they take no edits.")
+        values, quantity = copying_scores(model), "sum of eigenvalues over sum of their sizes"
+    else:
+        longest = (config.context - (1 if config.kind == "decoder-only" else 2)) // 2
+        length = checks.whole("length", min(50, longest) if length is None else length, 2, longest)
+        random = np.random.default_rng(checks.whole("seed", seed, 0))
+        texts = [
+            _random_tokens(model, random, length)
+            for _ in range(checks.whole("samples", samples, 1))
+        ]
+        edits = checked_edits(edits)
+        values = np.mean([_scores(model, ids, kind, stack, bos, edits) for ids in texts], 0)
+        quantity = f"attention to {_ATTENDS_TO[kind]}"
     return Grid(
-        values=np.reshape(scores, (samples, config.n_layers, config.n_heads)).mean(0),
+        values=values,
         title=f"{kind.replace('_', '-').capitalize()} heads",
-        quantity=f"attention to {_ATTENDS_TO[kind]}",
+        quantity=quantity,
         row_axis="layer",
-        rows=numbered(config.n_layers),
+        rows=numbered(len(layers)),
         column_axis="head",
         columns=numbered(config.n_heads),
+        centre=0.0 if kind == "copying" else None,
     )
 
 
-def ov(model: Model, layer: int, head: int) -> Floats:
-    """[d_model, d_model]: a normed vector x that the head attends to makes it write x @ ov."""
-    return _weight(model, layer, head, "V") @ _weight(model, layer, head, "O")
+def _random_tokens(model: Model, random: np.random.Generator, length: int) -> list[int]:
+    size = min(model.tokenizer.vocab_size, model.config.vocab_size)
+    return list(random.integers(size, size=length).tolist())
 
 
-def qk(model: Model, layer: int, head: int) -> Floats:
-    """[d_model, d_model]: normed vectors at a query and a key score query @ qk @ key.
+def _scores(
+    model: Model, ids: list[int], kind: str, stack: Stack, bos: bool, edits: Iterable[Edit]
+) -> Floats:
+    """[layer, head], for one text."""
+    length, runner = len(ids), runner_of(model)
+    text = ids if stack == "cross" else ids * 2
+    prompt: Prompt = Seq2Seq(text, text) if model.config.kind == "encoder-decoder" else text
+    encoded = reader_of(model).read(
+        prompt, {"bos": bos} if model.config.kind == "decoder-only" else {}
+    )
 
-    That is before the scale and any biases, and before any norm or rotation of queries and keys.
-    """
-    return _weight(model, layer, head, "Q") @ _weight(model, layer, head, "K").T
+    def last_copy(in_source: bool) -> Ints:
+        side = encoded.side(in_source).ids
+        has_end = in_source or model.config.kind == "masked"
+        return np.arange(length) + len(side) - length - (1 if has_end else 0)
 
+    queries = last_copy(stack == "encoder")
+    earlier = last_copy(True) if stack == "cross" else queries - length
+    previous = (earlier if stack == "cross" else queries) - 1
+    keys = {"induction": earlier + 1, "duplicate_token": earlier, "previous_token": previous}[kind]
+    queries, keys = queries[keys >= 0], keys[keys >= 0]
+    scores = []
 
-def _weight(model: Model, layer: int, head: int, kind: str) -> Floats:
-    config = model.config
-    weights = model.weights[f"blocks.{checks.index('layer', layer, config.n_layers)}.attn.W_{kind}"]
-    group_size = config.n_heads // len(weights)
-    own: Floats = weights[checks.index("head", head, config.n_heads) // group_size]
-    return own
+    def measure(pattern: Array) -> Array:  # reducing on the way keeps one pattern in memory
+        scores.append(runner.ops.numpy(pattern[:, queries, keys]).mean(-1))
+        return pattern
+
+    watching = [Apply(f"{name}.pattern", measure) for name in attentions_of(model, stack)]
+    runner.record([runner.sequence(encoded, [*edits, *watching])])
+    return np.array(scores)

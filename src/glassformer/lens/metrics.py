@@ -14,9 +14,10 @@ from ..engine.model import Model
 from ..support import checks
 from ..support.errors import InputError
 from .answers import Expected, Ids, read_answers, refuse_missing_spaces, spelled
+from .probes import Probe
 
 # A name; or a function of the logits [vocab], then (right, wrong) or the prompt's index, or all four.
-MetricChoice: TypeAlias = str | Callable[..., Any]
+MetricChoice: TypeAlias = str | Probe | Callable[..., Any]
 
 NAMES = ("logit_difference", "logit", "logprob", "prob", "prob_difference", "log_odds", "kl")
 FLAT_KL = "The gradient of KL is zero at the run that it is measured from."
@@ -37,9 +38,14 @@ class Metric:
     ) -> None:
         """The answers are checked against any `prompts`, as what comes next."""
         self._function = choice if callable(choice) else None
-        self.name = "" if callable(choice) else checks.choice("metric", choice, NAMES)
+        self.probe = choice if isinstance(choice, Probe) else None
+        if self.probe and answers is not None:
+            raise InputError(f"The metric {choice} takes no answers.")
+        is_own = self._function or self.probe
+        self.name = "" if is_own else checks.choice("metric", choice, NAMES)
         self.quantity = (self.name or getattr(choice, "__name__", str(choice))).replace("_", " ")
         self.quantity = "KL divergence" if self.name == "kl" else self.quantity
+        self.quantity = self.probe.quantity if self.probe else self.quantity
         needs_wrong = self.name.endswith("difference")
         self.expected: list[Expected] = []
         if answers is not None:

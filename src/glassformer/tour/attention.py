@@ -5,9 +5,21 @@ from dataclasses import asdict
 
 import numpy as np
 
+from ..core.marks import encoded
 from ..display.text import percent
+from ..lens import AttentionAttribution, Parts
+from ..lens.attention_scores import Scores
 from ..support.ranking import top_indices
 from .lesson import Focus, Lesson, Stop, capped, counted, length, principal_plane, quoted
+
+_MOST_TO_SPLIT = 128  # tokens, as the split holds every block's writes
+_PLAIN = {
+    "embed": "the token's embedding",
+    "pos_embed": "the position's embedding",
+    "q bias": "the head's own bias",
+    "ln1 bias": "the norm's bias",
+    "edits": "your edits",
+}
 
 # Not the model's numbers: a word alignment in a translation.
 _ILLUSTRATION = {
@@ -113,6 +125,7 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
             f"The query of {quoted(lesson.labels[at])} meets each key in a dot product: their lengths "
             "times the cosine of the angle between them, large when they point the same way. "
             f"{scaling} Softmax turns these scores into the weights.",
+            *_why_it_looks(lesson, focus, int(shares.argmax())),
         ],
         f"score = {score},  weights = softmax(scores)",
         {
@@ -125,6 +138,36 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
             "others": len(shares) - first - len(rows),
             "rest": max(0.0, 1 - sum(float(shares[key]) for key in shown)),
         },
+    )
+
+
+def _why_it_looks(lesson: Lesson, focus: Focus, key: int) -> list[str]:
+    if not focus.position or len(lesson.ids) > _MOST_TO_SPLIT or lesson.lacking:
+        return []
+    name = f"blocks.{focus.layer}.attn"
+    scores = lesson.cached(
+        name, lambda: Scores(lesson.model, encoded(lesson.ids), lesson.edits, [name])
+    )
+    return [looking(scores.split(name, focus.head, focus.position, key), lesson.labels)]
+
+
+def looking(found: AttentionAttribution, labels: list[str]) -> str:
+    """Why a head looks where it does, in a sentence."""
+
+    def leaders(parts: Parts) -> str:
+        ranked = sorted(parts.top(len(parts.labels)), key=lambda part: -part.value)[:2]
+        names = (_PLAIN.get(label, label.replace("mlp", "MLP")) for label, _ in ranked)
+        return " and ".join(
+            f"{name} ({x:+.2f})" for name, (_, x) in zip(names, ranked, strict=True)
+        )
+
+    lead = found.score - found.by_key.values[found.by_key.labels.index("offset")]
+    side = "below" if lead < 0 else "above"
+    return (
+        f"Why does it give {quoted(labels[found.key])} ({found.key}) a weight of "
+        f"{percent(found.weight)}? That score is {abs(lead):.2f} {side} the query's average. Of the "
+        f"parts that wrote the query, {leaders(found.by_query)} add most to that. Of those that wrote "
+        f"the key, {leaders(found.by_key)} do."
     )
 
 

@@ -27,7 +27,7 @@ T = TypeVar("T")
 Values = dict[str, Floats]
 
 _SHORT = 128
-_MOST_CACHED = 8
+_MOST_CACHED = 12
 MOST_TOKENS = 2048  # one block's attention patterns grow with the square of this
 
 
@@ -165,6 +165,9 @@ class Lesson:
             self._cached[key] = compute()
             self._cached = dict(list(self._cached.items())[-_MOST_CACHED:])
         return cast("T", self._cached[key])
+
+    def is_cached(self, key: Hashable) -> bool:
+        return key in self._cached
 
     def has(self, layer: int, tap: str) -> bool:
         return f"blocks.{layer}.{tap}" in self.architecture.taps

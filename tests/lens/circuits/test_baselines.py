@@ -1,4 +1,4 @@
-"""What `why` ablates to, the words that it replaces, and answers of several tokens."""
+"""What `why` ablates to, and answers of several tokens."""
 
 import json
 from collections import Counter
@@ -23,7 +23,7 @@ def logprob(model, prompt, answer, edits=()):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"baseline": "zero"}, {"baseline": [OTHER]}, {"baseline": ["abc", OTHER]}, {"because": 3}],
+    [{"baseline": given} for given in ("mean", "zero", [OTHER], ["abc", OTHER])],
 )
 @pytest.mark.parametrize("answer", ["x", PHRASE])
 def test_each_effect_is_a_plain_run_with_any_baseline(model, options, answer):
@@ -40,24 +40,13 @@ def test_each_effect_is_a_plain_run_with_any_baseline(model, options, answer):
 def test_a_part_is_set_to_its_mean_over_the_samples_which_is_cached(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("GLASSFORMER_CACHE", str(tmp_path))
     model = load(folder)
-    part = gf.lens.why(model, PROMPT).neurons(1)[0]
+    part = gf.lens.why(model, PROMPT, baseline="mean").neurons(1)[0]
     texts = [ids for ids, _ in baselines.samples(model, 48, 24, seed=0)]
     rows = [model.trace(ids, part.edit.tap)[part.edit.tap][1:, part.index] for ids in texts]
     assert part.edit.value == pytest.approx(np.mean(rows), abs=1e-5)
 
     monkeypatch.setattr(baselines, "samples", None)
-    assert gf.lens.why(load(folder), PROMPT).neurons(1)[0].effect == part.effect
-
-
-def test_a_words_effect_is_the_mean_over_its_replacements(gpt2):
-    prompt = "The keys to the cabinet"
-    why = gf.lens.why(gpt2, prompt, answers=" are", because=" keys", parts=4)
-    word, (are,) = why.because.word, gpt2.tokenizer.encode(" are")
-    texts = [prompt.replace(" keys", other) for other in word.replacements]
-    losses = [why.metric - log_softmax(gpt2.logits(text)[-1])[are] for text in texts]
-    assert (word.pos, word.effect) == (1, pytest.approx(np.mean(losses), abs=1e-3))
-    assert why.words[1].replacements == word.replacements
-    assert why.following(2).because.word.token == " to"
+    assert gf.lens.why(load(folder), PROMPT, baseline="mean").neurons(1)[0].effect == part.effect
 
 
 def test_because_takes_a_mark_and_the_command_leads_with_the_sentences(folder):
@@ -72,7 +61,7 @@ def test_because_takes_a_mark_and_the_command_leads_with_the_sentences(folder):
 
 
 def test_a_nearly_certain_answer_is_measured_in_log_odds(gpt2):
-    why = gf.lens.why(gpt2, "a b c a b c a b c a b c a b", parts=4)
+    why = gf.lens.why(gpt2, "a b c a b c a b c a b c a b", baseline="mean", parts=4)
     assert why.quantity == "log odds"
     assert why.metric == pytest.approx(np.log(why.probability / (1 - why.probability)), abs=1e-3)
 
@@ -142,12 +131,15 @@ VARIED = {
 @needs_native
 @pytest.mark.slow
 def test_the_heads_are_particular_to_each_prompt_and_are_the_known_ones(gpt2):
-    whys = [gf.lens.why(gpt2, text, answers=own, bos=True) for text, own in VARIED.items()]
+    whys = [
+        gf.lens.why(gpt2, text, answers=own, baseline="mean", bos=True)
+        for text, own in VARIED.items()
+    ]
     heads = [{(head.layer, head.index) for head in why.heads(5)} for why in whys]
     assert max(Counter(head for own in heads for head in own).values()) <= 5
     assert heads[0] >= {(8, 10), (8, 6), (7, 9), (6, 9)}
     assert (10, 9) in heads[1]
-    routes = [gf.lens.why(gpt2, IOI, because=" Mary", bos=True), whys[2].following(" to")]
+    routes = [gf.lens.why(gpt2, IOI, because=" Mary", bos=True), whys[2].following(" keys")]
     routes.append(whys[3].following(" hot"))
     expected = [("head 9.9", " Mary"), ("head 8.5", " keys"), ("head 8.8", " hot")]
     for why, read in zip(routes, expected, strict=True):

@@ -23,7 +23,9 @@ def logprob(model, token, edits=()):
 
 def test_each_effect_is_a_plain_edited_run(any_model):
     background = [gf.Scale("blocks.0.mlp_out", 0.5)]
-    why = pickle.loads(pickle.dumps(gf.lens.why(any_model, PROMPT, edits=background)))
+    why = pickle.loads(
+        pickle.dumps(gf.lens.why(any_model, PROMPT, baseline="mean", edits=background))
+    )
     best = any_model.next(PROMPT, edits=background).top(1)[0]
     assert (why.answer, why.probability) == (best.text, pytest.approx(best.prob, abs=1e-5))
     tolerance = 0 if any_model.backend == "native" else 1e-4
@@ -56,17 +58,21 @@ def test_estimates_links_and_what_a_part_reads_and_promotes(model):
     bias = weights[f"{block}.ln2.b"] @ weights[f"{block}.mlp.W_in"] + weights[f"{block}.mlp.b_in"]
     pre = trace[f"{block}.mlp.pre"][part.pos, part.index]
     assert sum(value for _, value in part.reads) + bias[part.index] == pytest.approx(pre, abs=1e-4)
-    write = trace[taps[1]][part.pos, part.index] * weights[f"{block}.mlp.W_out"][part.index]
-    logits = model.unembed(write / trace["ln_final.scale"][-1], linear=True)
-    logits = logits.values[: model.tokenizer.vocab_size]
-    assert part.promotes[0].id == logits.argmax()
-    assert part.promotes[0].logit == pytest.approx(logits.max() - logits.mean(), abs=1e-4)
+
+    last = len(trace.ids) - 1
+    part = next(part for part in why.neurons(99) if (part.layer, part.pos) == (1, last))
+    write = trace[taps[1]][last, part.index] * weights[f"{block}.mlp.W_out"][part.index]
+    without = model.logits(PROMPT, edits=[gf.Add("blocks.2.resid_post", -write, pos=last)])[-1]
+    raised = (trace.logits[-1] - without)[: model.tokenizer.vocab_size]
+    assert part.direct == pytest.approx(raised[5] - raised[9], abs=1e-4)
+    assert part.promotes[0].id == raised.argmax()
+    assert part.promotes[0].logit == pytest.approx(raised.max() - raised.mean(), abs=1e-4)
 
 
 @pytest.mark.parametrize("name", ["standard", "heads", "h.1.mlp"])
 def test_features_are_parts_too(folder, name):
     model = load(folder).with_sae(gf.load_sae(FOLDER / name), check_fit=False)
-    why = gf.lens.why(model, PROMPT, 5)
+    why = gf.lens.why(model, PROMPT, 5, baseline="mean")
     part = why.features(1)[0]
     assert part in why.parts
     assert part.effect == pytest.approx(why.metric - logprob(model, 5, [part.edit]), abs=1e-4)
@@ -89,14 +95,16 @@ FACTS = [
 @needs_native
 @pytest.mark.slow
 def test_ten_neurons_carry_most_of_a_prediction(gpt2):
-    whys = [gf.lens.why(gpt2, text, bos=True) for text in FACTS]
+    whys = [gf.lens.why(gpt2, text, baseline="mean", bos=True) for text in FACTS]
     left = median(why.without_neurons / why.probability for why in whys)
     print(f"the median share that is left: {left:.3f}")
     assert left <= 0.2
 
 
 def test_the_command(folder, tmp_path):
-    result = command("why", "a <b> \x1b[31m", "-m", folder, "-o", tmp_path / "why.svg")
+    result = command(
+        "why", "a <b> \x1b[31m", "-m", folder, "--baseline=mean", "-o", tmp_path / "why.svg"
+    )
     assert ("measured" in result.stdout, "\x1b" in result.stdout) == (True, False)
     assert "<" in "".join(ElementTree.parse(tmp_path / "why.svg").getroot().itertext())
     printed = json.loads(command("why", PROMPT, "--answer", "e", "-m", folder, "--json").stdout)
@@ -107,22 +115,23 @@ def test_the_command(folder, tmp_path):
     )
 
 
-def test_an_edit_of_the_stream_stands_for_what_came_before(model):
-    edits = [gf.Zero("blocks.1.resid_pre", pos=-1)]
-    neurons = gf.lens.why(model, PROMPT, 5, edits=edits).neurons(99)
+def test_what_a_neuron_reads_follows_the_edits(model):
+    added = np.arange(model.config.d_model) % 3
+    edits = [gf.Replace("blocks.1.resid_pre", added, pos=-1)]
+    neurons = gf.lens.why(model, PROMPT, 5, baseline="mean", edits=edits).neurons(99)
     last = len(model.tokenizer.encode(PROMPT)) - 1
     part = next(part for part in neurons if (part.layer, part.pos) == (1, last))
-    assert [label for label, _ in part.reads] == ["attention 1", "edited blocks.1.resid_pre"]
+    assert {label for label, _ in part.reads} == {"attn 1", "edits"}
 
 
 def test_mistakes_are_named(gpt2):
     with pytest.raises(gf.InputError, match="cut them all off"):
-        gf.lens.why(gpt2, "Hi there", edits=[gf.Zero("ln_final.out")])
+        gf.lens.why(gpt2, "Hi there", baseline="mean", edits=[gf.Zero("ln_final.out")])
     with pytest.raises(gf.InputError, match="gradient of KL is zero"):
         gf.lens.gradients(gpt2, "Hi there", "kl")
     with pytest.raises(gf.InputError, match="lacks its space"):
         gf.lens.why(gpt2, "The capital of France is", "Paris")
-    why = gf.lens.why(gpt2, "The capital of France is", 40313, parts=4)
+    why = gf.lens.why(gpt2, "The capital of France is", 40313, baseline="mean", parts=4)
     assert why.answer == "Paris"
     assert "Parts at the first token, The, are left out" in repr(why)
 

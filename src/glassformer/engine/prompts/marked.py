@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, overload
 
 from ...core.marks import EncodedPrompt
@@ -56,15 +56,32 @@ class MarkedText(str):
     marks: Mapping[str, Mark]
 
 
+@dataclass(frozen=True)
+class Seq2Seq:
+    """The prompt of an encoder-decoder model: what it reads, and what it has written so far.
+
+    Each is a text or a list of ids. The source's end token and the target's start token are added.
+    """
+
+    source: str | Sequence[int]
+    target: str | Sequence[int] = ""
+
+
+@dataclass(frozen=True)
+class MarkedPair(Seq2Seq):
+    marks: Mapping[str, Mark] = field(default_factory=dict)
+
+
 class Prompts(Sequence[Any]):
     """A list of prompts whose positions have names, for `pos="S2"` in edits, traces and sweeps.
 
     A mark is one value for all prompts, or a list with one for each. A value is a position as `pos`
     takes it, a list of positions, a `Substring`, or a str, which stands for its last token.
+    In a `Seq2Seq`, a substring may be in the source or the target, and a position is the target's.
     """
 
     def __init__(
-        self, texts: Iterable[str | Sequence[int]], marks: Mapping[str, Any] | None = None
+        self, texts: Iterable[str | Sequence[int] | Seq2Seq], marks: Mapping[str, Any] | None = None
     ) -> None:
         self.texts = as_list(texts, "a list of prompts")
         if not isinstance(marks or {}, Mapping):
@@ -75,10 +92,10 @@ class Prompts(Sequence[Any]):
         return len(self.texts)
 
     @overload
-    def __getitem__(self, index: int) -> str | EncodedPrompt: ...
+    def __getitem__(self, index: int) -> str | EncodedPrompt | Seq2Seq: ...
     @overload
     def __getitem__(self, index: slice) -> "Prompts": ...
-    def __getitem__(self, index: int | slice) -> "str | EncodedPrompt | Prompts":
+    def __getitem__(self, index: int | slice) -> "str | EncodedPrompt | Seq2Seq | Prompts":
         """A prompt keeps its marks, so it may be given to any call that takes one."""
         text = self.texts[index]
         marks: dict[str, Any] = {name: values[index] for name, values in self.marks.items()}
@@ -88,6 +105,8 @@ class Prompts(Sequence[Any]):
             marked = MarkedText(text)
             marked.marks = marks
             return marked
+        if isinstance(text, Seq2Seq):
+            return MarkedPair(text.source, text.target, marks)
         ids = text.ids if isinstance(text, EncodedPrompt) else text
         return EncodedPrompt(tuple(as_list(ids, "a str or a list of ids as each prompt")), marks)
 

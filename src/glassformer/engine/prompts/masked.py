@@ -19,7 +19,8 @@ class MaskedReader(PromptReader):
 
     def read(self, prompt: Prompt, options: PromptOptions | None = None) -> EncodedPrompt:
         options = options or {}
-        if options.get("bos") is False or options.get("truncate"):
+        is_read = isinstance(prompt, EncodedPrompt)
+        if not is_read and (options.get("bos") is False or options.get("truncate")):
             raise InputError("A masked model reads a whole text, so bos and truncate do not apply.")
         if isinstance(prompt, str):
             self.refuse_far_too_long(prompt)

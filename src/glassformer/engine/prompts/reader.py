@@ -16,19 +16,7 @@ from ...support.errors import InputError, MissingNameError, TooLongError, warn
 from ...support.foreign import as_list, as_python, is_list
 from ...tokenizers.chat_template import ChatTemplate
 from ...tokenizers.tokenizer import Token, Tokenizer
-from .marked import MarkedText, place_marks
-
-
-@dataclass(frozen=True)
-class Seq2Seq:
-    """The prompt of an encoder-decoder model: what it reads, and what it has written so far.
-
-    Each is a text or a list of ids. The source's end token and the target's start token are added.
-    """
-
-    source: str | Sequence[int]
-    target: str | Sequence[int] = ""
-
+from .marked import MarkedText, Seq2Seq as Seq2Seq, place_marks
 
 Prompt: TypeAlias = str | Sequence[int] | Seq2Seq | EncodedPrompt
 
@@ -113,6 +101,13 @@ class PromptReader:
             tokens.append(Token(token, data, start, len(text) + (1 if is_unfinished else 0)))
         return text + decoder.decode(b"", True), tokens
 
+    def searchable(self, ids: Sequence[int]) -> tuple[str, list[Token]]:
+        """As `spelled`, with blanks for the special tokens, in which no substring is to be found."""
+        text, tokens = self.spelled(ids)
+        for name in self.special_names_in(text):
+            text = text.replace(name, "\0" * len(name))
+        return text, tokens
+
     def refuse_far_too_long(self, text: str) -> None:
         """Refuses a text that clearly exceeds the context, without tokenizing all of it."""
         context = self.config.context
@@ -135,6 +130,20 @@ class PromptReader:
         rest = self.tokenizer._continuing.tokens(text[cut:], special=False)
         moved = [replace(token, start=token.start + cut, end=token.end + cut) for token in rest]
         return self.tokenizer.tokens(text[:cut], special=False) + moved
+
+    def word_ids(self, text: str, in_source: bool = False) -> tuple[int, ...]:
+        """The ids of a piece of a prompt, such as a word with the space before it."""
+        tokenizer = self._tokenizer_of(in_source)._continuing
+        if loss := tokenizer.lost_text(text):
+            raise InputError(loss)
+        return tuple(self.checked(tokenizer.encode(text, special=False)))
+
+    def task_prefixes(self) -> list[str]:
+        """What a source may begin with to name its task."""
+        return []
+
+    def _tokenizer_of(self, in_source: bool) -> Tokenizer:
+        return self.tokenizer
 
     def checked(self, ids: Iterable[int]) -> list[int]:
         return [self._checked(token) for token in ids]

@@ -172,6 +172,12 @@ class Architecture:
         """Whether a norm, such as "ln_final", subtracts the mean. An RMS norm does not."""
         return f"{norm}.mean" in self.taps and "norm" not in self._config.without
 
+    @property
+    def is_post_norm(self) -> bool:
+        """Whether the norms act on the residual stream itself, after each sublayer has added to it."""
+        order = list(self.taps)
+        return order.index("blocks.0.attn_out") < order.index("blocks.0.ln1.out")
+
     def is_parallel(self, layer: int) -> bool:
         """Whether the block's attention and MLP read the same input."""
         return f"blocks.{layer}.resid_mid" not in self.taps

@@ -33,6 +33,7 @@ class Objective:
     reads_all: bool = False  # the logits of every position, and not only the last one's
     continuation: Sequence[int] = ()  # read after the prompt, and given a row of logits each
     rows: Sequence[int] | None = None  # the positions whose values are recorded, if not all
+    reads: Tap | None = None  # a tap that the metric is given in place of the logits
 
 
 class BackwardPass(NamedTuple):
@@ -52,7 +53,14 @@ def differentiate(
     ops: Any = plain if plain.name == "torch" else TapedOps(plain)  # torch has a tape of its own
     runner = runner.but(ops=ops)
     sequences = [
-        runner.sequence(o.prompt, o.edits, taps, rows=o.rows, watch=ops.watch, more=o.continuation)
+        runner.sequence(
+            o.prompt,
+            o.edits,
+            [*taps, *filter(None, [o.reads])],
+            rows=o.rows,
+            watch=ops.watch,
+            more=o.continuation,
+        )
         for o in objectives
     ]
     logits, values = [], []
@@ -65,6 +73,8 @@ def differentiate(
                 rows = sequence.predicting(1 + len(objective.continuation))
             read = _logits(runner, own, sequence, slice(rows.start, rows.stop))
             logits.append(read if objective.reads_all or objective.continuation else read[0])
+            if objective.reads and sequence.hooks:
+                logits[-1] = sequence.hooks.watched[objective.reads.name]
             values.append(objective.metric(ops, logits[-1]))
         if not all(map(ops.is_differentiable, values)):
             raise InputError(

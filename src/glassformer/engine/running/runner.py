@@ -89,7 +89,7 @@ class Runner:
         `more` tokens follow the prompt, and edits mean what they would if those had been generated.
         """
         prompt, config = encoded(prompt), self.config
-        edits = [at_marks(edit, prompt.marks) for edit in checked_edits(edits)]
+        edits = [at_marks(edit, prompt, self.architecture.taps) for edit in checked_edits(edits)]
         reach = reach or len(prompt) + len(more)
         if config.kind == "encoder-decoder" and not prompt.source:
             raise InputError("This is an encoder-decoder model, so it needs a source to read.")

@@ -54,7 +54,7 @@ def side_of(prompt: EncodedPrompt, taps: Sequence[Tap], *, keys: bool = False) -
             f"The {'keys' if keys else 'positions'} of {sides[True]} are the source's, and those of "
             f"{sides[False]} the target's. Choose taps of one kind."
         )
-    return EncodedPrompt(prompt.source) if True in sides else prompt
+    return prompt.side(True in sides)
 
 
 def traces(model: Traceable, batch: Sequence[TokenSequence]) -> Iterator[Trace]:

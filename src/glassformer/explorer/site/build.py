@@ -109,7 +109,7 @@ def _write_model(model: Model, folder: Path, low_bytes: Path) -> None:
             f"{model.name} is {size / 1e6:,.0f} MB in 8 bits, and a site's models may be up to "
             f"{MOST_MODEL_BYTES / 1e6:.0f} MB each."
         )
-    if supports(model.config, "why"):
+    if model.config.kind == "decoder-only" and supports(model.config, "why"):
         np.savez(folder / SAMPLES, **measured_samples(model))
     (folder / FACTS).write_text(embeddable_json(for_browser(model.tokenizer)), "ascii")
 

@@ -17,7 +17,7 @@ import { chosenOn, drawStage } from "./panels/stage.js";
 import { drawTokens } from "./panels/tokens.js";
 import { connectTransport, drawTransport, pause } from "./panels/transport.js";
 import { retrying, retryNow, Unavailable } from "./retry.js";
-import { fetchOutline, fetchView, fetchWorking, handout } from "./source.js";
+import { fetchOutline, fetchView, fetchWorking, handout, isPartial } from "./source.js";
 import { DEFAULTS, linkTo, readState, withoutPositions, writeState } from "./state.js";
 
 /** @import { App, Context, Reply, State, Sum } from "./types.js" */
@@ -86,9 +86,13 @@ async function refresh() {
       if (outline) enter({ ...state, model: outline.choice ?? "" }, false);
       continue;
     }
-    const reply = await attempt(() => fetchView(state, visit.signal), isWanted);
-    await whileNotPressing();
-    if (reply && isWanted()) draw(reply);
+    for (const quick of [true, false]) {
+      const reply = await attempt(() => fetchView(state, visit.signal, quick), isWanted);
+      await whileNotPressing();
+      if (!reply || !isWanted()) break;
+      draw(reply);
+      if (!isPartial(reply)) break;
+    }
   }
   asking = false;
   document.body.ariaBusy = "false";

@@ -49,16 +49,20 @@ const viewOf = (state) => ({ ...state, part: undefined });
 /** @type {(name: string | null) => Promise<Outline>} */
 export const fetchOutline = (name) => ask("model", { name });
 
-/** @type {(state: State, signal: AbortSignal) => Promise<Reply>} */
-export async function fetchView(state, signal) {
+/** @param {Reply} reply */
+export const isPartial = (reply) => Boolean(reply.stop.data.is_partial);
+
+/** A quick reply may be partial.
+ * @type {(state: State, signal: AbortSignal, quick: boolean) => Promise<Reply>} */
+export async function fetchView(state, signal, quick) {
   if (handout) {
     const stop = state.page === "map" ? handout.map : handout.stops[state.stop - 1];
     if (!stop) throw new Error(`There is no stop ${state.stop}.`);
     return { ...handout.scene, model: handout.model, stop, python: "" };
   }
   const request = JSON.stringify(viewOf(state));
-  if (latest?.request !== request || latest.reply.is_approximate) {
-    latest = { request, reply: await ask("view", viewOf(state), signal) };
+  if (latest?.request !== request || latest.reply.is_approximate || isPartial(latest.reply)) {
+    latest = { request, reply: await ask("view", { ...viewOf(state), quick }, signal) };
   }
   return latest.reply;
 }

@@ -21,6 +21,7 @@ export const DEFAULTS = {
   seed: 1,
   answer: null,
   because: null,
+  instead: null,
   other: null,
   over: "heads",
   source: null,
@@ -35,6 +36,7 @@ export const DEFAULTS = {
 const TEXTS = /** @type {const} */ ([
   "model",
   "page",
+  "instead",
   "other",
   "over",
   "source",
@@ -89,7 +91,8 @@ export function linkTo(state) {
   for (const head of state.off) query.append("off", head);
   for (const change of state.changes) {
     const baseline = change.baseline == null ? "" : `~${change.baseline}`;
-    query.append("change", `${keyOf(change)}*${change.factor}${baseline}`);
+    const instead = change.instead ? `:${change.instead}` : "";
+    query.append("change", `${keyOf(change)}*${change.factor}${baseline}${instead}`);
   }
   return `?${query}`;
 }
@@ -123,21 +126,32 @@ export const withoutPositions = ({ changes }, keptTokens = 0) => ({
   position: null,
   answer: null,
   because: null,
+  instead: null,
   part: null,
   changes: changes.filter(({ position }) => position === null || position < keptTokens),
 });
 
 /**
- * @param {string} text Such as head.9.6*0, or head.9.6@13*0~3 with the baseline of token 3
+ * @param {string} text Such as head.9.6*0, or head.9.6@13*0~3:Jane for its value with Jane for the word at 3
  * @returns {Change[]}
  */
 function parseChange(text) {
   const match = text.match(
-    /^(head|neuron|block)\.(\d+)\.(\d+)(?:@(\d+))?\*(-?[\d.]+)(?:~(\d+|mean))?$/,
+    /^(head|neuron|block)\.(\d+)\.(\d+)(?:@(\d+))?\*(-?[\d.]+)(?:~(\d+|mean)(?::(.+))?)?$/,
   );
   if (!match) return [];
   const kind = /** @type {Change["kind"]} */ (match[1]);
   const [layer, index, position, factor] = match.slice(2).map(Number);
   const baseline = match[6] === "mean" ? "mean" : match[6] ? Number(match[6]) : null;
-  return [{ kind, layer, index, factor, position: match[4] ? position : null, baseline }];
+  return [
+    {
+      kind,
+      layer,
+      index,
+      factor,
+      position: match[4] ? position : null,
+      baseline,
+      instead: match[7] ?? null,
+    },
+  ];
 }

@@ -8,6 +8,7 @@
  * @property {number} factor
  * @property {number | null} position Null is every position.
  * @property {number | "mean" | null} [baseline] What "off" is: its value with that token replaced, its mean, or zero.
+ * @property {string | null} [instead] What that token's word is replaced by.
  *
  * @typedef {object} State Everything that the URL holds. Null leaves the choice to the server.
  * @property {string | null} model
@@ -27,6 +28,7 @@
  * @property {number} seed
  * @property {number | null} answer The token that Why explains.
  * @property {number | "none" | null} because The word that Why follows.
+ * @property {string | null} instead The user's own replacement for it.
  * @property {string | null} other Compare's second prompt.
  * @property {"heads" | "positions"} over
  * @property {string | null} source The sentence that Translate reads.

@@ -8,18 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.edits import Add
+from ...core.edits import Replace
 from ...core.weights import Floats
 from ...engine.model import Model
+from ...engine.results import TokenLogit
 from ...engine.running.backward import Objective, differentiate
 from ...support.ranking import top_indices
 from ..attribution import Part
 from ..interventions.experiment import Experiment
 from ..interventions.patched_runs import PatchedRun, PatchRunner
 from ..metrics import before_last, logprob_of
+from ..stream import Stream, taps_to_split
 from . import components
-from .components import Baseline, Component, Kind, Place, part_taps
-from .explanation import Link
+from .components import ATTENTION_TAPS, SHOWN, Baseline, Component, Kind, Link, Place, part_taps
 
 _PLAUSIBLE = 1000  # next tokens. A part may also raise rare ones, which tells a reader nothing
 
@@ -38,7 +39,9 @@ class Attributions:
     gradients: Mapping[str, Floats]
 
     @staticmethod
-    def of(experiment: Experiment, logprobs: Sequence[float] = ()) -> "Attributions":
+    def of(
+        experiment: Experiment, logprobs: Sequence[float] = (), parts: bool = True
+    ) -> "Attributions":
         """A phrase needs a pass for each answer, and `logprobs` to combine them by the chain rule."""
         model, runner, metric = experiment.model, experiment.runner, experiment.metric
         ids, edits = experiment.clean.texts[0], experiment.clean.edits(0)
@@ -51,27 +54,38 @@ class Attributions:
                 )
                 if side is not None
             ]
-        taps = runner.taps(["embed", *part_taps(model), "ln_final.scale"])
+        taps = runner.taps([*_embeddings(model).values(), *(part_taps(model) if parts else ())])
         gradients: dict[str, Any] = {tap.name: np.float32(0) for tap in taps}
+        rows = {tap.name: slice(len(ids.side(tap.in_source))) for tap in taps}  # not the phrase's
         for weight, objective in weighted:
             (found,) = differentiate(runner, [objective], taps)
             for name, gradient in found.gradients.items():
-                gradients[name] = gradients[name] + np.float32(weight) * gradient[: len(ids)]
-        values = {name: value[: len(ids)] for name, value in found.sequence.recorded().items()}
+                gradients[name] = gradients[name] + np.float32(weight) * gradient[rows[name]]
+        values = {name: value[rows[name]] for name, value in found.sequence.recorded().items()}
         return Attributions(model, values, gradients)
+
+    @property
+    def lengths(self) -> dict[bool, Floats]:
+        """Of the gradient at each token's embedding, by `Tap.in_source`."""
+        taps = _embeddings(self.model)
+        return {side: np.linalg.norm(self.gradients[tap], axis=-1) for side, tap in taps.items()}
 
     def leaders(
         self,
         baseline: Baseline,
         kinds: Collection[Kind],
-        positions: Sequence[int],
+        sides: Mapping[bool, Sequence[int]],
         count: int,
         sign: int = 1,
     ) -> list[Place]:
-        """The parts with the highest estimates, or with a `sign` of -1 the lowest."""
+        """The parts with the highest estimates, or with a `sign` of -1 the lowest.
+
+        `sides` has the positions to look at, by `Tap.in_source`.
+        """
         found = []
         for tap, kind in part_taps(self.model).items():
-            if kind not in kinds:
+            positions = sides[self.model.taps[tap].in_source]
+            if kind not in kinds or not positions:
                 continue
             products = ((self.values[tap] - baseline.values[tap]) * self.gradients[tap])[
                 list(positions)
@@ -90,6 +104,14 @@ class Attributions:
         return float((change * self.gradients[place.tap][place.pos, place.unit]).sum())
 
 
+def _embeddings(model: Model) -> dict[bool, str]:
+    return {
+        tap.in_source: name
+        for name, tap in model.taps.items()
+        if name in ("embed", "encoder.embed")
+    }
+
+
 class Ablator:
     """Runs changed copies of an experiment's one prompt."""
 
@@ -97,11 +119,15 @@ class Ablator:
         self.experiment = experiment
         model, runner = experiment.model, experiment.runner
         inputs = [attached.sae.source for attached in model.saes.values()]
-        taps = runner.taps([*components.TAPS_TO_READ, *part_taps(model), *inputs])
+        streams = taps_to_split(model, experiment.clean.edits(0))
+        streams += ["*.mlp.pre"] if experiment.clean.edits(0) else []  # for what the edits add
+        taps = runner.taps([*streams, *ATTENTION_TAPS, *part_taps(model), *inputs])
         self.base = next(experiment.groups(taps))[0].own
+        self.predicted = self.base.sequence.predicting(1).start  # the last position, or the mask
         self._patcher = PatchRunner(runner, None, experiment.metric.continuations)
         ((run, logits),) = self._patcher.run([PatchedRun(self.base)])
-        self._likeliest = top_indices(np.atleast_2d(logits)[0], _PLAUSIBLE)
+        self._logits = np.atleast_2d(logits)
+        self._likeliest = top_indices(self._logits[0, : model.tokenizer.vocab_size], _PLAUSIBLE)
         self.logprobs = experiment.metric.logprobs(logits)
         self.plain = Outcome(experiment.measure(run, logits), math.exp(self.logprobs[0]))
 
@@ -109,9 +135,6 @@ class Ablator:
         for run, logits in self._patcher.run(runs):
             probability = math.exp(self.experiment.metric.logprobs(logits)[0])
             yield Outcome(self.experiment.measure(run, logits), probability)
-
-    def with_swaps(self, swaps: Iterable[Mapping[int, int]]) -> list[Outcome]:
-        return list(self.outcomes(PatchedRun(self.base, swaps=own) for own in swaps))
 
     def without(self, *groups: Sequence[Component]) -> list[Outcome]:
         """With each group's parts all ablated at once."""
@@ -132,7 +155,8 @@ class Ablator:
         places = sorted(places, key=lambda place: order[place.tap])
 
         def later(source: Place) -> list[Place]:
-            after = (p for p in places if order[p.tap] > order[source.tap] and p.pos >= source.pos)
+            first = source.pos if base.sequence.is_causal and source.stack != "encoder" else 0
+            after = (p for p in places if order[p.tap] > order[source.tap] and p.pos >= first)
             return list(after) if with_links else []
 
         taps = self.experiment.runner.taps
@@ -153,43 +177,67 @@ class Ablator:
     ) -> dict[Place, Component]:
         if not outcomes:
             return {}
-        model, values = self.experiment.model, self.base.values
-        tokens = [model.tokenizer.token_text(token) for token in self.base.prompt.ids]
+        model, values, prompt = self.experiment.model, self.base.values, self.base.prompt
+        tokens = {
+            side: list(map(model.tokenizer.token_text, prompt.side(side).ids))
+            for side in (False, True)
+        }
         rows = {p: values[p.tap][p.pos] - baseline.values[p.tap][p.pos] for p in outcomes}
-        writes = {p: components.write(model, p, row, values) for p, row in rows.items()}
-        final_scale = attributions.values["ln_final.scale"][-1]
-        promoted = components.promotes(model, list(writes.values()), final_scale, self._likeliest)
-        reads = components.reads(model, [p for p in outcomes if p.kind != "head"], values)
-        direct = self._direct({p: w for p, w in writes.items() if p.pos == len(tokens) - 1})
+        stream = Stream(model, values, prompt, self.base.sequence.edits)
+        reads = components.reads(model, [p for p in outcomes if p.kind != "head"], values, stream)
+        at_the_end = [p for p in outcomes if p.pos == self.predicted and p.stack != "encoder"]
+        direct = dict(zip(at_the_end, self._direct(baseline, at_the_end), strict=True))
         parts = {}
-        for (place, outcome), promotes in zip(outcomes.items(), promoted, strict=True):
+        for place, outcome in outcomes.items():
             sources = {}
             if place.kind == "head":
                 gradient = attributions.gradients[place.tap][place.pos, place.unit]
                 sources = components.sources(place, values, gradient, baseline)
-                reads[place] = [Part(f"{tokens[key]} ({key})", x) for key, x in sources.items()]
+                keys = tokens[place.stack != "decoder"]
+                reads[place] = [Part(f"{keys[key]} ({key})", x) for key, x in sources.items()]
+            direct_effect, promotes = direct.get(place, (0.0, []))
             parts[place] = Component(
                 kind=place.kind,
                 layer=place.layer,
                 index=place.unit,
+                stack=place.stack,
                 pos=place.pos,
-                token=tokens[place.pos],
+                token=tokens[place.stack == "encoder"][place.pos],
                 estimate=attributions.linear_effect(place, rows[place][place.unit]),
                 effect=self.plain.metric - outcome.metric,
                 probability=outcome.probability,
                 edit=baseline.edit(place),
                 reads=reads[place],
                 promotes=promotes,
-                direct=direct.get(place, 0.0),
+                direct=direct_effect,
                 source=next(iter(sources), None),
             )
         return parts
 
-    def _direct(self, writes: Mapping[Place, Floats]) -> dict[Place, float]:
-        """Takes each write out of the final stream alone, so that no later block makes up for it."""
-        final = f"blocks.{self.experiment.model.config.n_layers - 1}.resid_post"
-        runs = [
-            PatchedRun(self.base, [Add(final, -write, pos=p.pos)]) for p, write in writes.items()
-        ]
-        effects = (self.plain.metric - outcome.metric for outcome in self.outcomes(runs))
-        return dict(zip(writes, effects, strict=True))
+    def _direct(
+        self, baseline: Baseline, places: Sequence[Place]
+    ) -> Iterator[tuple[float, list[TokenLogit]]]:
+        """Ablates each with every other sublayer's output held, so that none makes up for it."""
+        experiment, base, pos = self.experiment, self.base, self.predicted
+        model, depths = experiment.model, experiment.runner.architecture.depths
+        outputs = [tap.name for tap in experiment.runner.taps("blocks.*_out")]
+        held = {name: Replace(name, base.values[name][pos], pos=pos) for name in outputs}
+
+        def run(place: Place) -> PatchedRun:
+            later = (name for name in outputs if depths[name] >= depths[place.tap])
+            others = (name for name in later if not place.tap.startswith(name.removesuffix("_out")))
+            return PatchedRun(base, [baseline.edit(place), *(held[name] for name in others)])
+
+        # Of a phrase, only the first token's prediction is changed.
+        firsts = np.cumsum([0, *(1 + len(own) for own in experiment.metric.continuations(0))])[:-1]
+        patcher = PatchRunner(experiment.runner, None, lambda _: [()])
+        for own, logits in patcher.run(map(run, places)):
+            rows = self._logits.copy()
+            rows[firsts] = logits
+            effect = self.plain.metric - experiment.measure(own, rows if len(rows) > 1 else logits)
+            with np.errstate(invalid="ignore"):
+                raised = np.nan_to_num((self._logits[0] - logits)[: model.tokenizer.vocab_size])
+            raised -= raised.mean()  # what raises every logit alike changes no probability
+            best = (self._likeliest[i] for i in top_indices(raised[self._likeliest], SHOWN))
+            text = model.tokenizer.token_text
+            yield effect, [TokenLogit(t, text(t), float(raised[t])) for t in best if raised[t] > 0]

@@ -1,10 +1,10 @@
-"""What an ablated part is set to: its mean over the model's own text or other prompts, or zero."""
+"""What an ablated part is set to: its mean over the model's own text, other prompts', or zero."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,6 +13,7 @@ import numpy as np
 
 from ...checkpoints.tensors import save_tensors
 from ...core.edits import Apply, Edit
+from ...core.marks import EncodedPrompt
 from ...core.weights import Floats
 from ...engine.model import Model, reader_of, runner_of
 from ...engine.running.passes import recorded_taps
@@ -20,23 +21,12 @@ from ...engine.traces.trace import Trace
 from ...io.writing import cache_folder
 from ...scoring.record import fingerprint
 from ...support.errors import InputError
-from .components import Baseline, BaselineKind, part_taps
-from .words import replacements
+from .components import ATTENTION_TAPS, Alignment, Baseline, part_taps
+from .words import Span
 
 SAMPLES, SAMPLE_TOKENS = 48, 24
-_VERSION = 1  # of the cached means. Raise it if the samples or the averaging change.
-_COMMON = 0.004  # a token that makes up this much of a text is a function word or punctuation
-
-
-@dataclass(frozen=True, eq=False)
-class OwnText:
-    """What the model's own samples show."""
-
-    means: Mapping[str, Floats]  # by tap, over all positions but the first
-    common: frozenset[int]  # its most frequent tokens
-
-
-_KNOWN = WeakKeyDictionary[Model, OwnText]()
+_VERSION = 2  # of the cached means. Raise it if the samples or the averaging change.
+_KNOWN = WeakKeyDictionary[Model, Mapping[str, Floats]]()
 
 
 def samples(
@@ -58,77 +48,85 @@ def samples(
     return [(prompt + completion.ids, completion.trace) for completion in completions]
 
 
-def own_text(model: Model) -> OwnText:
-    """Sampled once for each model, with a fixed seed, and cached on disk."""
-    if model not in _KNOWN:
-        path = _cache_path(model)
-        keep_samples(model, _read(path, model) or _saved(path, measured_samples(model)))
-    return _KNOWN[model]
-
-
-def keep_samples(model: Model, arrays: dict[str, Any]) -> None:
+def keep_samples(model: Model, means: Mapping[str, Floats]) -> None:
     """Takes what `measured_samples` gave, here or where a site was built."""
-    tokens, counts = np.unique(arrays.pop("ids"), return_counts=True)
-    _KNOWN[model] = OwnText(arrays, frozenset(tokens[counts > _COMMON * counts.sum()].tolist()))
+    _KNOWN[model] = means
 
 
 def measured_samples(model: Model) -> dict[str, Any]:
-    """Each tap's mean, and under "ids" the sampled tokens."""
-    texts = [ids for ids, _ in samples(model, SAMPLES, SAMPLE_TOKENS, seed=0)]
-    return _pooled_means(model, texts) | {"ids": np.array(texts)[:, 1:].copy()}
+    """Each tap's mean over the model's own text."""
+    texts = [EncodedPrompt(tuple(ids)) for ids, _ in samples(model, SAMPLES, SAMPLE_TOKENS, seed=0)]
+    return _pooled_means(model, texts)
 
 
-def mean_baseline(model: Model, ids: Sequence[int], edits: Sequence[Edit]) -> Baseline:
-    return Baseline("mean", _spread(model, own_text(model).means, ids, edits))
+def mean_baseline(model: Model, prompt: EncodedPrompt, edits: Sequence[Edit]) -> Baseline:
+    """The text is sampled once for each model, with a fixed seed, and its means are cached on disk."""
+    if model.config.kind != "decoder-only":
+        raise InputError(
+            "baseline='mean' averages over text that the model writes by itself, which only a "
+            "decoder-only model can. Give a list of prompts as the baseline."
+        )
+    if model not in _KNOWN:
+        path = _cache_path(model)
+        keep_samples(model, _read(path, model) or _saved(path, measured_samples(model)))
+    return Baseline("mean", _spread(model, _KNOWN[model], prompt, edits))
 
 
-def zero_baseline(model: Model, ids: Sequence[int]) -> Baseline:
-    return Baseline("zero", _spread(model, dict.fromkeys(part_taps(model), np.float32(0)), ids, ()))
+def zero_baseline(model: Model, prompt: EncodedPrompt) -> Baseline:
+    zeros = dict.fromkeys(part_taps(model), np.float32(0))
+    return Baseline("zero", _spread(model, zeros, prompt, ()))
 
 
 def prompts_baseline(
-    model: Model,
-    texts: Sequence[Sequence[int]],
-    ids: Sequence[int],
-    edits: Sequence[Edit],
-    kind: BaselineKind = "prompts",
+    model: Model, texts: Sequence[EncodedPrompt], prompt: EncodedPrompt, edits: Sequence[Edit]
 ) -> Baseline:
-    """Position by position if all are as long as `ids`, and else over all their positions."""
-    if any(len(text) != len(ids) for text in texts):
+    """Position by position if all are as long as the prompt, and else over all their positions."""
+    if any((len(text), text.rows) != (len(prompt), prompt.rows) for text in texts):
         if all(len(text) < 2 for text in texts):
             raise InputError("A baseline needs prompts of two tokens or more.")
-        return Baseline(kind, _spread(model, _pooled_means(model, texts), ids, edits))
-    runner = runner_of(model)
-    taps = runner.taps([*part_taps(model), "*.attn.pattern", "*.attn.v"])
+        return Baseline("prompts", _spread(model, _pooled_means(model, texts), prompt, edits))
     sums: dict[str, Any] = defaultdict(float)
     attention = []
-    for values in recorded_taps(runner, (runner.sequence(text, edits, taps) for text in texts)):
+    for values in _recorded(model, texts, edits):
         for name in part_taps(model):
             sums[name] += values.pop(name).astype(np.float64)
         attention.append(values)
     means = {name: (total / len(texts)).astype(np.float32) for name, total in sums.items()}
-    return Baseline(kind, means, attention)
+    return Baseline("prompts", means, attention)
 
 
 def word_baseline(
-    model: Model, ids: Sequence[int], edits: Sequence[Edit], word: Sequence[int]
-) -> tuple[list[dict[int, int]], Baseline | None]:
-    """A few other tokens for these positions, and the mean over the prompts that have them."""
-    others = replacements(model, ids, word, own_text(model).common)
-    swaps = [dict(zip(others, own, strict=True)) for own in zip(*others.values(), strict=False)]
-    texts = [[swap.get(position, token) for position, token in enumerate(ids)] for swap in swaps]
-    return swaps, prompts_baseline(model, texts, ids, edits, "word") if texts else None
+    model: Model, prompt: EncodedPrompt, word: Span, other: EncodedPrompt, edits: Sequence[Edit]
+) -> Baseline:
+    """The values of the `other` prompt, in which the word is replaced, at this one's positions."""
+    (values,) = _recorded(model, [other], edits)
+    alignment = Alignment(word.start, word.stop, word.stop + other.rows - prompt.rows)
+    parts = {name: values.pop(name) for name in part_taps(model)}
+    for name in parts:
+        if model.taps[name].in_source == word.in_source:
+            parts[name] = parts[name][alignment.rows(len(prompt.side(word.in_source)))]
+    return Baseline("word", parts, [values], {word.in_source: alignment})
+
+
+def _recorded(
+    model: Model, texts: Sequence[EncodedPrompt], edits: Sequence[Edit]
+) -> Iterator[dict[str, Floats]]:
+    runner = runner_of(model)
+    taps = runner.taps([*part_taps(model), *ATTENTION_TAPS])
+    return recorded_taps(runner, (runner.sequence(text, edits, taps) for text in texts))
 
 
 def _spread(
-    model: Model, means: Mapping[str, Any], ids: Sequence[int], edits: Sequence[Edit]
+    model: Model, means: Mapping[str, Any], prompt: EncodedPrompt, edits: Sequence[Edit]
 ) -> dict[str, Floats]:
     """The same mean at every position. A part that an edit switches off stays off."""
     runner = runner_of(model)
-    sequence = runner.sequence(ids, [edit for edit in edits if not isinstance(edit, Apply)])
+    sequence = runner.sequence(prompt, [edit for edit in edits if not isinstance(edit, Apply)])
     spread = {}
     for name, mean in means.items():
-        spread[name] = np.broadcast_to(mean, model.taps[name].shape(model.config, len(ids)))
+        spread[name] = np.broadcast_to(
+            mean, model.taps[name].shape(model.config, len(prompt), len(prompt.source))
+        )
         if sequence.hooks and name in sequence.hooks.names:
             spread[name] = runner.ops.numpy(
                 sequence.edited(name, runner.ops.array(spread[name].copy()), 0)
@@ -136,7 +134,7 @@ def _spread(
     return spread
 
 
-def _pooled_means(model: Model, texts: Sequence[Sequence[int]]) -> dict[str, Floats]:
+def _pooled_means(model: Model, texts: Sequence[EncodedPrompt]) -> dict[str, Floats]:
     """Skips position 0, the attention sink, whose activations are unlike any others."""
     runner = runner_of(model)
     taps = runner.taps(part_taps(model))
@@ -144,8 +142,11 @@ def _pooled_means(model: Model, texts: Sequence[Sequence[int]]) -> dict[str, Flo
     for values in recorded_taps(runner, (runner.sequence(text, (), taps) for text in texts), 4):
         for name, value in values.items():
             sums[name] += value[1:].sum(0, dtype=np.float64)
-    count = sum(len(text) - 1 for text in texts)
-    return {name: (total / count).astype(np.float32) for name, total in sums.items()}
+    counts = {side: sum(len(text.side(side)) - 1 for text in texts) for side in (False, True)}
+    return {
+        name: (total / max(1, counts[model.taps[name].in_source])).astype(np.float32)
+        for name, total in sums.items()
+    }
 
 
 def _cache_path(model: Model) -> Path | None:
@@ -164,7 +165,7 @@ def _read(path: Path | None, model: Model) -> dict[str, Any] | None:
 
     with suppress(OSError, SafetensorError):
         arrays = load_file(path) if path else {}
-        if arrays.keys() == {"ids", *part_taps(model)}:
+        if arrays.keys() == part_taps(model).keys():
             return dict(arrays)
     return None
 

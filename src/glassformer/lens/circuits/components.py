@@ -1,26 +1,26 @@
 """A neuron, head or feature at one position: what it reads, and what it writes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ...core.edits import Replace
-from ...core.taps import FEATURES
-from ...core.weights import Floats
+from ...core.weights import Floats, Ints
 from ...engine.model import Model, runner_of
 from ...engine.results import TokenLogit
 from ...engine.sae.attaching import input_scale
 from ...support.ranking import top_indices
 from ..attribution import Part
+from ..stacks import Stack, part_label, stack_of
+from ..stream import Stream
 
 Kind: TypeAlias = Literal["neuron", "head", "feature"]
 BaselineKind: TypeAlias = Literal["mean", "zero", "prompts", "word"]
 
-TAPS_TO_READ = ("*.resid_*", "*.attn_out", "*.mlp_out", "*.ln*.scale", "*.attn.pattern", "*.attn.v")
-_ROUNDING = 1e-4  # of the stream's length
-_SHOWN = 5  # of what a component reads, and of what it promotes
+ATTENTION_TAPS = ("*attn.pattern", "*attn.v")
+SHOWN = 5  # of what a component reads, and of what it promotes
 _DIRECT_SHARE = 0.3  # of its effect, from which its direct path is worth showing
 
 
@@ -28,7 +28,7 @@ def part_taps(model: Model) -> dict[str, Kind]:
     """The taps that hold parts, with the kind of each."""
     runner = runner_of(model)
     kinds: dict[str, Kind] = {tap.name: "neuron" for tap in runner.taps("*.mlp.post")}
-    kinds |= {tap.name: "head" for tap in runner.taps("*.attn.z")}
+    kinds |= {tap.name: "head" for tap in runner.taps("*attn.z")}
     kinds |= dict.fromkeys(model.saes, "feature")
     return kinds
 
@@ -40,6 +40,30 @@ class Place(NamedTuple):
     pos: int
     unit: int
 
+    @property
+    def stack(self) -> Stack:
+        return stack_of(self.tap)
+
+
+class Alignment(NamedTuple):
+    """Lines up a prompt, or its source, with another in which one word is replaced."""
+
+    start: int  # of the word
+    stop: int
+    other_stop: int
+
+    def rows(self, length: int) -> Ints:
+        """For each position, the other prompt's. The two words' ends are lined up."""
+        own = np.arange(length)
+        shifted = np.maximum(own + self.other_stop - self.stop, self.start)
+        return np.where(own < self.start, own, shifted)
+
+    def pooled(self, shares: Floats, stop: int) -> Floats:
+        """Either prompt's shares by this one's positions, with all of the word's at its last."""
+        word = np.zeros((self.stop - self.start, *shares.shape[1:]), shares.dtype)
+        word[-1] = shares[self.start : stop].sum(0)
+        return np.concatenate([shares[: self.start], word, shares[stop:]])
+
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
@@ -48,6 +72,7 @@ class Baseline:
     kind: BaselineKind
     values: Mapping[str, Floats]  # by tap, in its shape
     attention: Sequence[Mapping[str, Floats]] = ()  # each aligned prompt's patterns and values
+    alignments: Mapping[bool, Alignment] = field(default_factory=dict)  # by `Tap.in_source`
 
     def edit(self, place: Place) -> Replace:
         selection: dict[str, Any] = {"pos": place.pos, place.kind: place.unit}
@@ -61,20 +86,21 @@ class Component:
     kind: Kind
     layer: int
     index: int
-    pos: int
+    stack: Stack  # "decoder" also in a model that has only one
+    pos: int  # in the encoder, the source's
     token: str  # at that position
     estimate: float  # its activation less its baseline, times the gradient
     effect: float  # by a run with `edit`
     probability: float  # the answer's, in that run
     edit: Replace  # which sets it to its baseline
     reads: list[Part]  # what each token adds to a head's estimate, or each sublayer to an input
-    promotes: list[TokenLogit]  # by its write alone, read out as if no layer followed
+    promotes: list[TokenLogit]  # what its direct path raises most
     direct: float  # the measured effect of its write on the logits, with no layer reacting
     source: int | None  # the position that a head reads most of its effect from
 
     @property
     def label(self) -> str:
-        return f"{self.kind} {self.layer}.{self.index}"
+        return part_label(self.stack, self.kind, self.layer, self.index)
 
     @property
     def acts_directly(self) -> bool:
@@ -88,114 +114,74 @@ class Component:
         return vars(self) | plain | {"acts_directly": self.acts_directly}
 
 
+class Link(NamedTuple):
+    """An estimate of how much of the source's effect passes through the target."""
+
+    source: Component
+    target: Component
+    estimate: float  # the target's measured change without the source, times its gradient
+
+
 def sources(
     place: Place, values: Mapping[str, Floats], gradient: Floats, baseline: Baseline
 ) -> dict[int, float]:
     """A head's leading source positions, each with what it adds to the metric, by the gradient.
 
-    Against aligned prompts that is beyond what it adds there.
+    Against aligned prompts that is beyond what it adds there. A position that the head attends to
+    far less than there comes last, as the head could hardly be said to read it.
     """
-    block = f"blocks.{place.layer}.attn"
+    attention = place.tap.removesuffix(".z")
+    of_queries = baseline.alignments.get(place.stack == "encoder")
+    of_keys = baseline.alignments.get(place.stack != "decoder")
 
-    def added(run: Mapping[str, Floats]) -> Floats:
-        pattern, v = run[f"{block}.pattern"], run[f"{block}.v"]
+    def added(run: Mapping[str, Floats], query: int) -> Floats:
+        pattern, v = run[f"{attention}.pattern"], run[f"{attention}.v"]
         group = place.unit // (len(pattern) // v.shape[1])
-        return np.asarray(pattern[place.unit, place.pos] * (v[:, group] @ gradient))
+        weights = pattern[place.unit, query]
+        return np.stack([weights * (v[:, group] @ gradient), weights], 1)
 
-    shares = added(values)
+    own = added(values, place.pos)
+    other = np.zeros_like(own)
     if baseline.attention:
-        shares = shares - np.mean(list(map(added, baseline.attention)), 0)
-    return {key: float(shares[key]) for key in top_indices(np.abs(shares), _SHOWN) if shares[key]}
+        query = int(of_queries.rows(place.pos + 1)[-1]) if of_queries else place.pos
+        other = np.mean([added(run, query) for run in baseline.attention], 0)
+        if of_keys:
+            own, other = (
+                of_keys.pooled(own, of_keys.stop),
+                of_keys.pooled(other, of_keys.other_stop),
+            )
+    shares, is_shunned = own[:, 0] - other[:, 0], own[:, 1] < other[:, 1] / 2
+    keys = sorted(top_indices(np.abs(shares), SHOWN), key=lambda key: bool(is_shunned[key]))
+    return {key: float(shares[key]) for key in keys if shares[key]}
 
 
 def reads(
-    model: Model, places: Sequence[Place], values: Mapping[str, Floats]
+    model: Model, places: Sequence[Place], values: Mapping[str, Floats], stream: Stream
 ) -> dict[Place, list[Part]]:
-    """What each sublayer adds to the input of these neurons and features."""
-    inputs: dict[int, Floats] = {}  # one layer's matrix at a time
+    """What the embeddings and each sublayer add to the input of these neurons and features."""
+    inputs: dict[str, Floats] = {}  # one layer's matrix at a time
     found: dict[Place, list[Part]] = {}
-    for place in sorted(places, key=lambda place: place.layer):
-        if place.kind == "feature":
-            sae = model.saes[place.tap].sae
-            direction = sae.W_enc[:, place.unit] / _input_scale(model, place, values)
+    for place in sorted(places, key=lambda place: place.tap):
+        rows, parts = slice(place.pos, place.pos + 1), {}
+        if place.kind == "neuron":
+            mlp = place.tap.removesuffix(".post")
+            if mlp not in inputs:
+                inputs = {mlp: model.weights[f"{mlp}.{'W_gate' if model.config.gated else 'W_in'}"]}
+            parts = stream.split_input(mlp, rows, inputs[mlp][None, :, place.unit], "layer").parts
+            if f"{mlp}.pre" in values:
+                bias = model.weights.get(f"{mlp}.{'b_gate' if model.config.gated else 'b_in'}")
+                total = values[f"{mlp}.pre"][place.pos, place.unit] - (
+                    0 if bias is None else bias[place.unit]
+                )
+                parts["edits"] = round(float(total) - sum(parts.values()), 4)
+        elif "resid_" in (attached := model.saes[place.tap]).sae.source:
+            sae = attached.sae
+            direction = sae.W_enc[:, place.unit] / input_scale(
+                attached, values[sae.source][place.pos]
+            )
             if sae.centred or sae.normalization == "layer_norm":
                 direction = direction - direction.mean()
-            is_stream = "resid_" in sae.source
-            found[place] = (
-                _writers(model, sae.source, place.pos, direction, values) if is_stream else []
-            )
-        else:
-            block = f"blocks.{place.layer}"
-            if place.layer not in inputs:
-                name = f"{block}.mlp.W_gate" if model.config.gated else f"{block}.mlp.W_in"
-                inputs = {place.layer: model.weights[name]}
-            direction = inputs[place.layer][:, place.unit] * model.weights[f"{block}.ln2.w"]
-            if runner_of(model).architecture.centres(f"{block}.ln2"):
-                direction -= direction.mean()
-            direction /= values[f"{block}.ln2.scale"][place.pos]
-            is_parallel = runner_of(model).architecture.is_parallel(place.layer)
-            stream = f"{block}.resid_pre" if is_parallel else f"{block}.resid_mid"
-            found[place] = _writers(model, stream, place.pos, direction, values)
+            parts = stream.split(sae.source, rows, direction[None], "layer").parts
+        writes = (Part(label, x) for label, x in parts.items() if x and "bias" not in label)
+        found[place] = sorted(writes, key=lambda part: -abs(part.value))[:SHOWN]
     return found
-
-
-def promotes(
-    model: Model, writes: Sequence[Floats], final_scale: Floats, candidates: Sequence[int]
-) -> list[list[TokenLogit]]:
-    """The tokens whose logits each write raises most, among the candidates."""
-    logits = model.unembed(np.stack(writes) / final_scale, linear=True)
-    # What raises every logit alike changes no probability.
-    values = logits.values - logits.values[:, : model.tokenizer.vocab_size].mean(1, keepdims=True)
-    values[:, ~np.isin(np.arange(values.shape[1]), candidates)] = -np.inf
-    centred = replace(logits, values=values)
-    return [centred[i].top(_SHOWN) if write.any() else [] for i, write in enumerate(writes)]
-
-
-def _writers(
-    model: Model, stream: str, pos: int, direction: Floats, values: Mapping[str, Floats]
-) -> list[Part]:
-    """What the embedding and each sublayer before that tap add along the direction.
-
-    Where an edit has changed the stream, what it left stands for all that came before.
-    """
-    writes = {"embedding": values["blocks.0.resid_pre"][pos]}
-    for name, tap in model.taps.items():
-        if name.endswith((".attn_out", ".mlp_out")):
-            kind = "attention" if name.endswith("attn_out") else "MLP"
-            writes[f"{kind} {tap.layer}"] = values[name][pos]
-        elif name.endswith((".resid_pre", ".resid_mid", ".resid_post")):
-            actual = values[name][pos]
-            gap = np.linalg.norm(sum(writes.values()) - actual)
-            if gap > _ROUNDING * np.linalg.norm(actual):
-                writes = {f"edited {name}": actual}
-        if name == stream:
-            break
-    parts = [Part(label, float(write @ direction)) for label, write in writes.items()]
-    return sorted(parts, key=lambda part: -abs(part.value))[:_SHOWN]
-
-
-def write(model: Model, place: Place, row: Floats, values: Mapping[str, Floats]) -> Floats:
-    """What it adds to the residual stream, with any norm's scale held. `row` is its tap's."""
-    runner = runner_of(model)
-    alone, site = np.zeros_like(row), place.tap
-    alone[place.unit] = row[place.unit]
-    if place.kind == "feature":
-        direction = model.saes[place.tap].sae.W_dec[place.unit]
-        alone = row[place.unit] * direction * _input_scale(model, place, values)
-        site = place.tap.removesuffix(f".{FEATURES}")
-    if not site.endswith(("attn.z", "mlp.post")):
-        is_stream = "resid_" in site or site.endswith(("_out", "embed"))
-        return alone if is_stream else np.zeros(model.config.d_model, np.float32)
-    block, is_head = runner.weights.blocks[place.layer], site.endswith("z")
-    outgoing = (block.attn.out if is_head else block.mlp.down).without_bias()
-    added = runner.ops.numpy(runner.ops.linear(runner.ops.array(alone.reshape(1, -1)), outgoing))[0]
-    norm = f"blocks.{place.layer}.{'ln1_post' if is_head else 'ln2_post'}"
-    if f"{norm}.scale" in values:
-        added = added * model.weights[f"{norm}.w"] / values[f"{norm}.scale"][place.pos]
-    return np.asarray(added)
-
-
-def _input_scale(model: Model, place: Place, values: Mapping[str, Floats]) -> Floats:
-    """What a feature's SAE divides its input by."""
-    attached = model.saes[place.tap]
-    return input_scale(attached, values[attached.sae.source][place.pos].ravel())

@@ -27,6 +27,7 @@ from ..interventions.experiment import Corruption, Experiment, OneOrMore, PatchO
 from ..interventions.sites import Sites
 from ..interventions.sweep import Sweep
 from ..metrics import FLAT_KL, NAMES, Metric, MetricChoice
+from ..probes import Probe
 
 Target: TypeAlias = MetricChoice | Distribution | Answers
 
@@ -83,6 +84,8 @@ def gradients(
     watched = runner.taps("*" if taps is None else taps)
     rows = None if pos is None else positions_in(side_of(ids, watched), pos)
     objective = Objective(ids, edits, partial(chosen, reference=reference), reads_all, rows=rows)
+    if chosen.probe:
+        objective = replace(chosen.probe.reading(runner, ids).objective(ids, edits), rows=rows)
     (found,) = differentiate(runner, [objective], watched)
     value = np.float32(chosen.measure(found.logits, 0, reference)) if chosen.name else found.metric
     trace, slopes = trace_of(model, found.sequence.ids, found.sequence), found.gradients
@@ -98,12 +101,14 @@ def saliency(
     *,
     answers: Answers | None = None,
     pos: Positions = None,
-    method: Literal["gradient_times_input", "norm"] = "gradient_times_input",
+    method: Literal["gradient_times_input", "norm"] = "norm",
     of: Literal["source", "target"] | None = None,
     **options: Unpack[PassOptions],
 ) -> Grid:
     """How much each input token matters to the metric, by the gradient at its embedding: [pos].
 
+    By default that is the gradient's length, which has no sign. "gradient_times_input" has one, which
+    says what scaling the embedding up would do, and not whether the token is evidence for the answer.
     For an encoder-decoder model, the tokens are those `of` the source, unless that is "target".
     """
     wanted = checks.choice("of", of or "source", ("source", "target"))
@@ -176,6 +181,6 @@ def _metric_and_reference(
         raise InputError(
             f"{FLAT_KL} Give the distribution to compare with: metric=model.next(...)."
         )
-    if answers is None and not is_name and not callable(metric):
+    if answers is None and not is_name and not (callable(metric) or isinstance(metric, Probe)):
         metric, answers = None, metric
     return Metric.of_one_prompt(model, metric, answers, prompt=ids), None

@@ -1,98 +1,159 @@
 """An explanation in a few plain sentences. Every claim in them is a measured number."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ...display.text import visible
 from ...support.checks import listing
 from .components import Component
+from .contrast import Contrast, Word
 from .explanation import Explanation, Route, metric_name
-
-_SLIGHT = 0.2  # of the answer's probability; a word that moves it less is not followed
-_MOST_OF_IT = 0.5  # of the fall that the word's replacement causes
+from .words import quoted
 
 
-def sentences(why: Explanation, route: Route | None) -> list[str]:
-    told = [f"The model gives {_quoted(why.answer)} a probability of {_percent(why.probability)}."]
-    if route is None:
+def sentences(why: Explanation) -> list[str]:
+    route = why.because
+    followed = route.word if route else None
+    told = about_words(why.answer, why.probability, why.contrast, why.words, followed, why.names)
+    if why.suggestion:
+        told.append(offer(why.answer, *why.suggestion))
+    if route and why.contrast:
+        told += [*_movers(why, route), *about_route(why, route)]
+    return told
+
+
+def about_route(why: Explanation, route: Route) -> list[str]:
+    return [*_relays(why, route), *_backup(why, route), verdict(why, route)]
+
+
+def about_words(
+    answer: str,
+    probability: float,
+    contrast: Contrast | None,
+    words: Sequence[Word],
+    followed: Word | None,
+    names: dict[bool, list[str]],
+) -> list[str]:
+    answer = quoted(answer)
+    told = [f"The model gives {answer} a probability of {percent(probability)}."]
+    if followed is None:
         return told
-    word = route.word
-    others = listing([_quoted(text) for text in word.replacements])
-    fall = why.probability - word.probability
-    verb = "falls to" if fall > 0 else "rises to"
-    change = f"{verb} {_percent(word.probability)} on average"
-    told.append(f"With {others} in place of {_quoted(word.token)}, that {change}.")
-    if fall < _SLIGHT * why.probability:
-        is_little = -fall < _SLIGHT * why.probability
-        return [
-            *told,
-            "So the answer hardly depends on that word."
-            if is_little
-            else "So that word holds it back.",
-        ]
-    return [*told, *_movers(why, route), *_backup(why, route), _verdict(why, route)]
+    change = (
+        f"With {quoted(followed.replacements[0])} for {names[followed.in_source][followed.pos]}"
+    )
+    if contrast is None:
+        return [*told, *_no_contrast(change, probability, followed, len(words))]
+    left, rival = contrast.after
+    told.append(
+        f"{change}, it favours {quoted(contrast.rival)} ({percent(rival)}), and {answer} falls to "
+        f"{percent(left)}."
+    )
+    if contrast.likeliest != contrast.rival[: len(contrast.likeliest)]:
+        told.append(f"Its likeliest token there is {quoted(contrast.likeliest)}.")
+    if others := [names[w.in_source][w.pos] for w in words if w.rival and w != followed]:
+        told.append(f"Replacing {listing(others)} can change the answer too.")
+    return told
+
+
+def offer(answer: str, word: str, probability: float) -> str:
+    return (
+        f"{quoted(answer)} says little by itself. {quoted(word)} is close behind, at "
+        f"{percent(probability)}, and may be the answer that you want explained."
+    )
+
+
+def _no_contrast(change: str, probability: float, word: Word, tried: int) -> Iterator[str]:
+    if tried > 1:
+        yield (
+            "No word that was tried turns it into another answer of the same kind, so there is no "
+            "contrast to explain. The answer may still depend on several words together."
+        )
+        return
+    if percent(word.probability) == percent(probability):
+        outcome = "stays about the same"
+    else:
+        verb = "falls" if word.probability < probability else "rises"
+        outcome = f"{verb} to {percent(word.probability)}"
+    yield f"{change}, it {outcome}, and no rival takes its place."
+
+
+def role(why: Explanation, part: Component) -> str:
+    """What a part of the route does, in a few words."""
+    at = why.names[part.stack == "encoder"][part.pos]
+    source = at if part.source is None else why.names[part.stack != "decoder"][part.source]
+    if part.acts_directly and part.direct > 0:
+        vote = f"votes for {quoted(why.answer)}"
+        return vote if part.source is None else f"reads {source} and {vote}"
+    if source == at:
+        return f"works on {at} for later blocks"
+    if part.pos == why.predicted and part.stack != "encoder":
+        return f"reads {source} for later blocks"
+    return f"copies from {source} to {at}"
 
 
 def _movers(why: Explanation, route: Route) -> Iterator[str]:
-    """A sentence for each group of heads that read the same token and act alike."""
-    groups = defaultdict[tuple[int, int, bool], list[Component]](list)
-    for head in route.heads:
-        is_direct = head.acts_directly and head.direct > 0
-        groups[head.pos, head.pos if head.source is None else head.source, is_direct].append(head)
-    for (pos, source, is_direct), group in sorted(
-        groups.items(), key=lambda item: (item[0][2], item[0][0])
+    """A sentence for each group of parts that act alike, in the order of the forward pass."""
+    groups = defaultdict[tuple[str, str], list[Component]](list)
+    for part in sorted(
+        route.parts, key=lambda p: (p.stack != "encoder", p.layer, p.kind != "head")
     ):
-        names = listing([f"{head.layer}.{head.index}" for head in group], "and")
-        subject, s = (f"Heads {names}", "") if len(group) > 1 else (f"Head {names}", "s")
-        reading = "that token itself" if source == pos else _quoted(why.tokens[source])
-        if source > route.word.pos:
-            reading += f", which by then depends on {_quoted(route.word.token)},"
-        action = f"act{s} through later blocks"
-        if is_direct:
-            texts = [token.text for token in group[0].promotes]
-            count = max(3, texts.index(why.answer) + 1 if why.answer in texts else 0)
-            promoted = dict.fromkeys(map(_quoted, texts[:count]))
-            leader = f"{group[0].layer}.{group[0].index}" if len(group) > 1 else "it"
-            action = (
-                f"raise{s} the answer directly ({leader} promotes {listing(promoted, 'and')} most)"
-            )
-        yield f"{subject}, at {_quoted(why.tokens[pos])}, read{s} {reading} and {action}."
+        groups[part.label.rpartition(" ")[0], role(why, part)].append(part)
+    for (kind, action), group in groups.items():
+        names = listing([f"{part.layer}.{part.index}" for part in group], "and")
+        if len(group) > 1:
+            yield f"Each of {kind}s {names} {action}."
+        else:
+            yield f"{kind.capitalize()} {names} {action}."
+
+
+def _relays(why: Explanation, route: Route) -> Iterator[str]:
+    """Without this, a head that reads another word would seem to have nothing to do with this one."""
+    word = route.word
+    name = why.names[word.in_source][word.pos]
+    read = [(p.stack != "decoder", p.source) for p in route.heads if p.source is not None]
+    is_causal = why.predicted == len(why.tokens) - 1 and not word.in_source
+    same_side = (pos for side, pos in read if side == word.in_source)
+    reached = [
+        why.names[word.in_source][pos] for pos in same_side if pos > word.pos or not is_causal
+    ]
+    if others := [own for own in dict.fromkeys(reached) if own != name]:
+        yield f"By then, earlier blocks have mixed {name} into {listing(others, 'and')}."
 
 
 def _backup(why: Explanation, route: Route) -> Iterator[str]:
     """Without this, a leading head's small effect would suggest that it does not matter."""
     for head in route.heads[:1]:
-        if head.direct > max(3 * head.effect, route.word.effect / 10):
+        if head.direct > max(3 * head.effect, abs(why.metric - route.metric_replaced) / 10):
             yield (
                 f"What {head.label} writes adds {head.direct:.2f} to {metric_name(why)}. Losing it "
                 f"costs only {max(head.effect, 0):.2f}, because later parts make up for it."
             )
 
 
-def _verdict(why: Explanation, route: Route) -> str:
-    fall, word = why.probability - route.word.probability, _quoted(route.word.token)
-    heads = "that head" if len(route.heads) == 1 else f"those {len(route.heads)} heads"
-    neurons = "1 neuron" if len(route.neurons) == 1 else f"{len(route.neurons)} neurons"
-    sets = [(heads, route.without_heads), (f"{heads} and {neurons}", route.without_parts)]
-    for parts, left in sets if route.heads else [(neurons, route.without_parts)]:
-        if why.probability - left > _MOST_OF_IT * fall:
-            return (
-                f"Hiding {word} from just {parts} takes the answer from "
-                f"{_percent(why.probability)} to {_percent(left)}."
-            )
+def share(why: Explanation, route: Route, fall: float) -> float:
+    """Of the metric's whole fall, from this prompt to the other."""
+    whole = why.metric - route.metric_replaced
+    return fall / whole if whole else 0
+
+
+def verdict(why: Explanation, route: Route) -> str:
+    carried = share(why, route, why.metric - route.metric_without_parts)
+    if not route.parts or carried < 0.005:
+        return "No few parts carry the difference between the two prompts."
+    is_one, measure = len(route.parts) == 1, metric_name(why)
+    subject = "This part carries" if is_one else f"Together these {len(route.parts)} parts carry"
+    amount = "all" if carried > 0.995 else f"{carried:.0%}"
+    rest = ", so most of it is spread over others" if carried < 0.5 else ""
+    if why.quantity == "logit difference":
+        measure = f"the lead of {quoted(why.answer)} over {quoted(why.wrong or '')}"
+    values = "its value" if is_one else "their values"
     return (
-        f"No small set of parts explains it: hiding {word} from all of the leading ones takes the "
-        f"answer only to {_percent(route.without_parts)}."
+        f"{subject} {amount} of the difference{rest}. With just {values} from the second "
+        f"prompt, {measure} goes from {why.metric:+.1f} to "
+        f"{route.metric_without_parts:+.1f}. In the second prompt it is {route.metric_replaced:+.1f}."
     )
 
 
-def _quoted(token: str) -> str:
-    """A word goes without its leading space."""
-    shown = visible(token[1:] if token[:1] == " " and token.strip() else token)
-    return f"“{shown.replace('␣', ' ') if token.strip() else shown}”"
-
-
-def _percent(probability: float) -> str:
+def percent(probability: float) -> str:
     if 0.0995 <= probability < 0.995:
         return f"{probability:.0%}"
     if probability > 0.999:

@@ -1,79 +1,72 @@
-"""Why a model predicts a token: which words it depends on, and which parts carry that."""
+"""Why a model predicts a token: which word it depends on, and which parts carry that."""
 
 import textwrap
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from statistics import fmean
-from typing import Any, Literal, Unpack
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Unpack
 
-import numpy as np
-
-from ...core.capabilities import require_support
-from ...core.edits import Edit, Positions, edits_of_each, frozen, reusable
-from ...core.marks import EncodedPrompt
+from ...core.edits import Positions
 from ...display.graph import Drawn, Graph
-from ...engine.model import Model, PassOptions, reader_of, runner_of
-from ...engine.prompts.marked import Prompts, Substring
+from ...engine.model import Model, PassOptions, reader_of
+from ...engine.prompts.marked import Substring
 from ...engine.prompts.reader import Prompt
 from ...engine.traces.recording import positions_in
 from ...support import checks
 from ...support.errors import InputError
-from ...support.lazy import lazy
-from ...support.ranking import top_indices
-from ..answers import Answers, read_answers, spelled
-from ..interventions.experiment import Experiment, OneOrMore, PatchOptions, read_prompts
+from ..answers import Answers, spelled
+from ..interventions.experiment import OneOrMore, read_prompts
+from ..interventions.patched_runs import PatchedRun
 from ..metrics import FLAT_KL, MetricChoice
+from ..probes import Probe
 from . import baselines, story, why_display
-from .ablation import Ablator, Attributions, Outcome
+from .ablation import Ablator, Attributions
 from .components import Baseline, Component, Kind, Place
+from .contrast import Search
 from .explanation import Explanation, Route
-from .words import Word, replacements, suggested
+from .question import Because, Question
+from .trials import Trial
+from .words import names_of
 
-MOST_PARTS = 1000
-MOST_WORDS = 24  # of a longer prompt, those with the largest gradients are replaced
+PARTS, MOST_PARTS = 20, 1000
+ROUTE_PARTS = 5
+_ROUTE_HEADS = 3  # that come before any neuron, because only heads say where the word was read
 _LINKS_PER_PART = 1.5
-_ROUTE_HEADS = 4
 _NEARLY_CERTAIN = 0.9
 
 
 @dataclass(frozen=True, eq=False)
-class _Prediction:
-    """What all explanations of one prediction share, whatever their baselines."""
+class _Plan:
+    """Where parts are looked for, and how many are measured."""
 
-    experiment: Callable[[], Experiment]
-    attributions: Attributions
-    words: list[Word]
-    positions: list[int]  # where parts are looked for
-    count: int  # of parts to measure
+    question: Question  # as it was asked
+    pos: Positions
+    count: int
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Why(Drawn, Explanation):
-    """The words and the parts that make a prediction, with their measured effects on the metric."""
+    """The word and the parts that make a prediction, with their measured effects on the metric."""
 
-    _prediction: _Prediction
+    _plan: _Plan
+    _question: Question  # with the rival, and the metric that was chosen
+    _attributions: Attributions
     _baseline: Baseline
+    _positions: Mapping[bool, Sequence[int]]
     _known: dict[Place, Component]
 
-    @lazy
-    def route(self) -> "Why | None":
-        """The same prediction explained from one word: that of `because`, or else a suggested one."""
-        if self.because:
-            return self
-        ablator = Ablator(self._prediction.experiment())
-        return _from_word(self._prediction, ablator, _suggested(self._prediction, ablator))
+    @property
+    def route(self) -> "Why":
+        """The same prediction explained from one word, whatever this one's baseline."""
+        return self if self.because else _by_contrast(self._plan, None, None)
 
-    def following(self, because: str | Substring | int) -> "Why":
-        """The same prediction explained from this word, without measuring the words again."""
-        ablator = Ablator(self._prediction.experiment())
-        word = _located(ablator.experiment.model, ablator.base.prompt, because)
-        return _required(_from_word(self._prediction, ablator, word))
+    def following(self, because: str | Substring | int, instead: str | None = None) -> "Why":
+        """The same prediction explained from this word."""
+        return _by_contrast(self._plan, because, instead)
 
     @property
     def sentences(self) -> list[str]:
-        """The route in plain words, made only from measured numbers."""
-        return story.sentences(self, self.route.because if self.route else None)
+        """The explanation in plain words, made only from measured numbers."""
+        return story.sentences(self)
 
     def neurons(self, count: int = 10) -> list[Component]:
         """Those with the highest estimates. Any that have not been measured are measured now."""
@@ -91,14 +84,14 @@ class Why(Drawn, Explanation):
 
     def __repr__(self) -> str:
         told = (textwrap.fill(sentence, 100, break_on_hyphens=False) for sentence in self.sentences)
-        return "\n".join([*told, "", why_display.text(self)])
+        return "\n".join([*told, "", why_display.text(self)]).rstrip()
 
     def _leaders(self, kind: Kind, count: int) -> list[Component]:
-        shared, count = self._prediction, checks.whole("count", count, 0, MOST_PARTS)
-        places = shared.attributions.leaders(self._baseline, [kind], shared.positions, count)
+        count = checks.whole("count", count, 0, MOST_PARTS)
+        places = self._attributions.leaders(self._baseline, [kind], self._positions, count)
         if new := [place for place in places if place not in self._known]:
-            ablator = Ablator(shared.experiment())
-            self._known.update(ablator.measured(shared.attributions, self._baseline, new)[0])
+            ablator = Ablator(self._question.experiment())
+            self._known.update(ablator.measured(self._attributions, self._baseline, new)[0])
         return [self._known[place] for place in places]
 
 
@@ -108,215 +101,183 @@ def why(
     answers: Answers | None = None,
     *,
     metric: MetricChoice | None = None,
-    because: str | Substring | int | Literal[True] | None = None,
-    baseline: Literal["mean", "zero"] | OneOrMore = "mean",
+    because: Because = None,
+    instead: str | None = None,
+    baseline: Literal["mean", "zero"] | OneOrMore | None = None,
     pos: Positions = None,
-    parts: int = 20,
+    parts: int = PARTS,
     **options: Unpack[PassOptions],
 ) -> Why:
-    """Which words and which parts make the model predict an answer.
+    """Which word makes the model predict an answer, and which parts carry that.
 
-    Each token is replaced by a few that are likely there. Neurons and heads are ranked by gradient
-    attribution, and each is then checked by setting it to its baseline.
+    It finds the word whose replacement turns the answer into a rival of the same kind. Neurons and
+    heads are ranked by gradient attribution, and each is then checked by giving it the value that it
+    has with the replacement.
 
     Args:
         answers: The right answer or a (right, wrong) pair. By default the model's top token. An
             answer may be several tokens.
-        metric: As for `sweep`. By default a pair's logit difference, or one answer's log-probability,
-            or its log-odds if it is nearly certain.
-        because: A word, as a substring, a mark or a position, or True for a suggested one. The baseline
-            is then the prompts in which it is replaced, so the parts are those that carry it.
-        baseline: "mean" over text that the model samples itself; "zero"; or a list of other prompts,
-            which are averaged position by position if they all have the prompt's length.
-        pos: Where to look. By default everywhere but position 0, the attention sink.
+        metric: As for `sweep`. By default the logit difference of the answer and its rival. With no
+            rival, it is the answer's log-probability, or its log-odds if it is nearly certain.
+        because: The word to replace, as a substring, a mark or a position.
+        instead: Its replacement.
+        baseline: Explains the whole prediction, and looks for no word. Parts are set to their "mean"
+            over text that the model samples itself; to "zero"; or to their mean over a list of other
+            prompts, position by position if they all have the prompt's length.
+        pos: Where to look. By default everywhere but at the replaced word, where every part differs.
+            With a `baseline`, everywhere but position 0, the attention sink.
         parts: How many to ablate: half neurons, a quarter heads, and a quarter that oppose the
             answer. With a sparse autoencoder, as many features as heads are added.
     """
-    if "edits" in options:
-        options["edits"] = reusable(options["edits"])
-    require_support(model.config, "why", options.get("edits"))
-    if model.precision == "int8":
-        raise InputError(
-            "why measures small effects, which int8's rounding changes. Load the model in f32 or f16."
-        )
     checks.keywords(options, PassOptions)
     count = checks.whole("parts", parts, 4, MOST_PARTS)
-    is_named = isinstance(baseline, str)
-    named = checks.choice("baseline", baseline, ("mean", "zero")) if is_named else None
-    if because is not None and named != "mean":
-        raise InputError("because makes its own baseline, so give only one of the two.")
-    ids = reader_of(model).read(prompt, options)
-    edits = frozen(runner_of(model).sequence(ids, edits_of_each(options.get("edits"))(0)).edits)
-    word = None if because is None or because is True else _located(model, ids, because)
-    others = None if named else [other.ids for other in read_prompts(model, baseline, options)]
-    answers = _with_default(model, ids, edits, answers)
-    experiment, ablator = _experiment(model, ids, edits, answers, metric)
-
-    attributions = Attributions.of(ablator.experiment, ablator.logprobs)
-    everywhere = slice(min(1, len(ids) - 1), None)
-    positions = sorted(set(positions_in(ids, everywhere if pos is None else pos)))
-    shared = _Prediction(experiment, attributions, _words(ablator, attributions), positions, count)
-    if because is not None:
-        return _required(_from_word(shared, ablator, word or _suggested(shared, ablator)))
-    if others:
-        return _explained(
-            shared, ablator, baselines.prompts_baseline(model, others, ids.ids, edits)
-        )
-    if named == "zero":
-        return _explained(shared, ablator, baselines.zero_baseline(model, ids.ids))
-    return _explained(shared, ablator, baselines.mean_baseline(model, ids.ids, edits))
-
-
-def _required(found: Why | None) -> Why:
-    if found is None:
-        raise InputError("That token cannot be replaced. Choose a word of the text with because.")
-    return found
-
-
-def _located(model: Model, ids: EncodedPrompt, word: Any) -> list[int]:
-    """The positions of a substring, a mark or a position."""
-    if isinstance(word, str) and word not in ids.marks:
-        word = Substring(word, tokens="all")
-    if isinstance(word, Substring):
-        (marked,) = Prompts([ids.ids], {"because": word})
-        ids, word = reader_of(model).read(marked, {"bos": False}), "because"
-    return positions_in(ids, word)
-
-
-def _with_default(model: Model, ids: EncodedPrompt, edits: Sequence[Edit], answers: Any) -> Any:
-    """The answers, with the model's top token for a right one that is left out."""
-    right, wrong = answers if isinstance(answers, tuple) and len(answers) == 2 else (answers, None)
-    if right is not None:
-        return answers
-    runner = runner_of(model)
-    (prediction,) = runner.predict([runner.sequence(ids, edits)], [1])
-    return [(int(prediction.logits[: model.tokenizer.vocab_size].argmax()), wrong)]
-
-
-def _experiment(
-    model: Model,
-    ids: EncodedPrompt,
-    edits: Sequence[Edit],
-    answers: Any,
-    metric: MetricChoice | None,
-) -> tuple[Callable[[], Experiment], Ablator]:
-    """A way to make the experiment again, which a pickle can hold, and its first run."""
-    ((right, wrong),) = read_answers(model, answers, 1, True)
-    if right == wrong:
-        raise InputError("The wrong answer is the answer itself. Name both, or another wrong one.")
     if metric == "kl":
         raise InputError(f"{FLAT_KL} Use a metric of the answers.")
-    chosen = metric or ("logprob" if wrong is None else "logit_difference")
-    read: PatchOptions = {"metric": chosen, "edits": edits, "bos": False}
-    flags = {"is_differentiated": True, "takes_phrases": True}
-    experiment = partial(Experiment, model, [ids], None, answers, read, **flags)
-    ablator = Ablator(experiment())
-    # Near 1, a log-probability has no room to move, and hardly a gradient.
-    if metric is None and wrong is None and ablator.plain.probability > _NEARLY_CERTAIN:
-        return _experiment(model, ids, edits, answers, "log_odds")
-    return experiment, ablator
-
-
-def _words(ablator: Ablator, attributions: Attributions) -> list[Word]:
-    lengths = np.linalg.norm(attributions.gradients["embed"], axis=-1)
-    chosen = {*top_indices(lengths, MOST_WORDS), len(lengths) - 1}
-    model = attributions.model
-    others = replacements(model, ablator.base.prompt.ids, chosen, baselines.own_text(model).common)
-    swaps = {pos: [{pos: token} for token in tokens] for pos, tokens in others.items()}
-    outcomes = iter(ablator.with_swaps(swap for own in swaps.values() for swap in own))
-    return [_word(ablator, own, [next(outcomes) for _ in own]) for own in swaps.values()]
-
-
-def _word(ablator: Ablator, swaps: Sequence[dict[int, int]], outcomes: Sequence[Outcome]) -> Word:
-    model, ids = ablator.experiment.model, ablator.base.prompt.ids
-    return Word(
-        pos=max(swaps[0]),
-        token=spelled(model, tuple(ids[position] for position in swaps[0])),
-        replacements=[spelled(model, tuple(swap.values())) for swap in swaps],
-        effect=ablator.plain.metric - fmean(outcome.metric for outcome in outcomes),
-        probability=fmean(outcome.probability for outcome in outcomes),
-    )
-
-
-def _suggested(shared: _Prediction, ablator: Ablator) -> list[int]:
-    common = baselines.own_text(ablator.experiment.model).common
-    position = suggested(shared.words, ablator.base.prompt.ids, common)
-    return [] if position is None else [position]
-
-
-def _from_word(shared: _Prediction, ablator: Ablator, word: Sequence[int]) -> Why | None:
-    """Explains against the prompts in which the tokens at these positions are replaced."""
-    model, ids, edits = (
-        ablator.experiment.model,
-        ablator.base.prompt.ids,
-        ablator.base.sequence.edits,
-    )
-    swaps, baseline = baselines.word_baseline(model, ids, edits, word)
+    if isinstance(metric, Probe):
+        raise InputError(f"why explains an answer. For {metric}, use patch or attribution_patch.")
+    question = replace(Question.of(model, prompt, answers, options), metric=metric)
+    plan, ids, edits = _Plan(question, pos, count), question.prompt, question.edits
     if baseline is None:
-        return None
-    return _explained(shared, ablator, baseline, _word(ablator, swaps, ablator.with_swaps(swaps)))
+        return _by_contrast(plan, because, instead)
+    if because is not None or instead is not None:
+        raise InputError(
+            "because and instead make their own baseline, so give only one of the two."
+        )
+    if not isinstance(baseline, str):
+        others = read_prompts(model, baseline, options)
+        return _explained(plan, baselines.prompts_baseline(model, others, ids, edits))
+    if checks.choice("baseline", baseline, ("mean", "zero")) == "zero":
+        return _explained(plan, baselines.zero_baseline(model, ids))
+    return _explained(plan, baselines.mean_baseline(model, ids, edits))
 
 
-def _explained(
-    shared: _Prediction, ablator: Ablator, baseline: Baseline, word: Word | None = None
-) -> Why:
-    attributions, model, ids = (
-        shared.attributions,
-        ablator.experiment.model,
-        ablator.base.prompt.ids,
+def route_of(question: Question, search: Search) -> Why:
+    """What `why` gives by default, from a search that has been made."""
+    return _from_search(_Plan(question, None, PARTS), search)
+
+
+def _by_contrast(plan: _Plan, because: Because, instead: str | None) -> Why:
+    question = plan.question
+    search = question.search(because, instead)
+    if search.best:
+        return _from_search(plan, search)
+    if not (because is None or because is True) or question.model.config.kind != "decoder-only":
+        raise InputError(
+            "No replacement was found. Name a word with because, and give one with instead."
+        )
+    return _explained(
+        plan, baselines.mean_baseline(question.model, question.prompt, question.edits)
     )
-    quarter = shared.count // 4
-    # At a replaced word itself, every part differs. Its route is in the heads that read it from afar.
-    after = [position for position in shared.positions if word and position > word.pos]
+
+
+def _from_search(plan: _Plan, search: Search) -> Why:
+    """If no word turns the answer, the parts are measured against the one that came closest."""
+    question = plan.question
+    assert search.best is not None
+    word, other = search.best.word, search.best.prompt
+    baseline = baselines.word_baseline(question.model, question.prompt, word, other, question.edits)
+    return _explained(plan, baseline, search)
+
+
+def _explained(plan: _Plan, baseline: Baseline, search: Search | None = None) -> Why:
+    trial = search.best if search else None
+    question, ablator = _with_metric(plan.question, trial)
+    model, ids = question.model, question.prompt
+    attributions = Attributions.of(ablator.experiment, ablator.logprobs)
+    positions, quarter = _positions(plan, ablator.predicted, trial), plan.count // 4
     leading = [
-        *attributions.leaders(baseline, ["neuron"], shared.positions, shared.count - 2 * quarter),
-        *attributions.leaders(baseline, ["head"], after or shared.positions, quarter),
-        *attributions.leaders(baseline, ["feature"], shared.positions, quarter),
+        *attributions.leaders(baseline, ["neuron"], positions, plan.count - 2 * quarter),
+        *attributions.leaders(baseline, ["head"], positions, quarter),
+        *attributions.leaders(baseline, ["feature"], positions, quarter),
     ]
-    if not leading and word is None:
+    if not leading and not trial:
         raise InputError("No head or neuron reaches the answer. An edit may have cut them all off.")
-    against = attributions.leaders(
-        baseline, ["neuron", "head", "feature"], after or shared.positions, quarter, -1
-    )
+    against = attributions.leaders(baseline, ["neuron", "head", "feature"], positions, quarter, -1)
     places = list(dict.fromkeys([*leading, *against]))
     known, links = ablator.measured(attributions, baseline, places, with_links=True)
-    helps = {p: known[p].effect > 0 for p in places}
-    supporting = [known[place] for place in places if helps[place]]
+    supporting = [known[place] for place in places if known[place].effect > 0]
     (without_neurons,) = ablator.without([part for part in supporting if part.kind == "neuron"])
-    shares = np.linalg.norm(attributions.gradients["embed"], axis=-1)
-    right, wrong = ablator.experiment.metric.expected[0]
+    shares, (right, wrong) = attributions.lengths[False], question.expected
+    suggestion = search.suggestion if search else None
     return Why(
-        tokens=list(map(model.tokenizer.token_text, ids)),
+        tokens=list(map(model.tokenizer.token_text, ids.ids)),
+        source_tokens=list(map(model.tokenizer.token_text, ids.source)),
+        names={side: names_of(model, ids, side) for side in (False, True)},
+        predicted=ablator.predicted,
         answer=spelled(model, right),
         wrong=None if wrong is None else spelled(model, wrong),
+        contrast=search.contrast if search else None,
+        suggestion=(spelled(model, suggestion[0]), suggestion[1]) if suggestion else None,
         quantity=ablator.experiment.metric.quantity,
         metric=ablator.plain.metric,
         probability=ablator.plain.probability,
         baseline=baseline.kind,
-        words=shared.words,
-        because=_route(ablator, word, [known[place] for place in leading]) if word else None,
+        words=search.words if search else [],
+        because=_route(ablator, search, [known[place] for place in leading]) if search else None,
         parts=supporting,
-        opposing=[known[place] for place in places if not helps[place]],
+        opposing=[known[place] for place in places if known[place].effect <= 0],
         links=sorted(links, key=lambda link: -abs(link.estimate))[
-            : int(_LINKS_PER_PART * shared.count)
+            : int(_LINKS_PER_PART * plan.count)
         ],
         shares=shares / (shares.sum() or 1),
         without_neurons=without_neurons.probability,
-        skips_first=shared.positions[0] > 0 and ids[0] != reader_of(model).special_ids.start,
-        _prediction=shared,
+        skips_first=not (trial or 0 in positions[False] or _has_start(question)),
+        _plan=plan,
+        _question=question,
+        _attributions=attributions,
         _baseline=baseline,
+        _positions=positions,
         _known=known,
     )
 
 
-def _route(ablator: Ablator, word: Word, parts: Sequence[Component]) -> Route:
+def _has_start(question: Question) -> bool:
+    start = reader_of(question.model).special_ids.start
+    return question.model.config.kind != "decoder-only" or question.prompt.ids[0] == start
+
+
+def _with_metric(question: Question, trial: Trial | None) -> tuple[Question, Ablator]:
+    if trial and trial.rival is not None:
+        question = replace(question, expected=question.expected._replace(wrong=trial.rival.ids))
+    ablator = Ablator(question.experiment())
+    # Near 1, a log-probability has no room to move, and hardly a gradient.
+    is_default = question.metric is None and question.expected.wrong is None
+    if is_default and ablator.plain.probability > _NEARLY_CERTAIN:
+        return _with_metric(replace(question, metric="log_odds"), None)
+    return question, ablator
+
+
+def _positions(plan: _Plan, predicted: int, trial: Trial | None) -> dict[bool, list[int]]:
+    """Where parts are looked for, by `Tap.in_source`."""
+    prompt = plan.question.prompt
+    sides = {side: set(range(len(prompt.side(side)))) for side in (False, True)}
+    if trial:
+        sides[trial.word.in_source] -= set(range(trial.word.start, trial.word.stop))
+    else:
+        sides[False].discard(0)
+    sides[False].add(predicted)
+    if plan.pos is not None:
+        sides[False] = set(positions_in(prompt, plan.pos))
+    return {side: sorted(own) for side, own in sides.items()}
+
+
+def _route(ablator: Ablator, search: Search, parts: Sequence[Component]) -> Route:
     def weight(part: Component) -> float:
         return max(part.effect, part.direct)  # other heads may make up for one that is ablated
 
-    helping = sorted((part for part in parts if weight(part) > 0), key=weight, reverse=True)
-    heads = [part for part in helping if part.kind == "head"][:_ROUTE_HEADS]
-    heads = [part for part in heads if weight(part) > weight(heads[0]) / 5]
-    is_last = word.pos == len(ablator.base.prompt.ids) - 1
-    neurons = [part for part in helping if part.kind != "head" and (is_last or part.pos > word.pos)]
-    few, more = ablator.without(heads, [*heads, *neurons])
-    return Route(word, heads, neurons, few.probability, more.probability)
+    assert search.best is not None
+    ranked = sorted(parts, key=weight, reverse=True)
+    ranked = [part for part in ranked if weight(part) > max(0, weight(ranked[0]) / 10)]
+    heads = [part for part in ranked if part.kind == "head"][:_ROUTE_HEADS]
+    others = [part for part in ranked if part not in heads][: ROUTE_PARTS - len(heads)]
+    few = sorted([*heads, *others], key=weight, reverse=True)
+    without_heads, without_all = ablator.without([part for part in few if part.kind == "head"], few)
+    (replaced,) = ablator.outcomes([PatchedRun(ablator.base, prompt=search.best.prompt)])
+    return Route(
+        word=search.word(search.best.word),
+        parts=few,
+        metric_without_parts=without_all.metric,
+        metric_replaced=replaced.metric,
+        without_heads=without_heads.probability,
+        without_parts=without_all.probability,
+    )

@@ -92,7 +92,9 @@ class Experiment:
         self.corrupt_values = self.clean_values.copy()
         self.references: dict[int, np.ndarray] = {}  # the clean log-probabilities, for KL
         self._gives_tensors = is_differentiated and not self.metric.name
-        self._patcher = PatchRunner(self.runner, self.metric.tokens, self.metric.continuations)
+        self._patcher = PatchRunner(
+            self.runner, self.metric.tokens, self.metric.continuations, self.metric.probe
+        )
 
     @property
     def baselines(self) -> Floats:
@@ -149,10 +151,14 @@ class Experiment:
 
     def objective(self, base: BaseRun, edits: Sequence[Edit] = ()) -> Objective:
         """The metric of a run in the current group, with extra edits, ready to differentiate."""
+        if reading := self._patcher.reading(base):
+            return reading.objective(base.prompt, [*base.sequence.edits, *edits])
         metric = partial(self.metric, index=base.index, reference=self.references.get(base.index))
         return Objective(base.prompt, [*base.sequence.edits, *edits], metric)
 
     def measure(self, run: PatchedRun, logits: Floats) -> float:
+        if reading := self._patcher.reading(run.base):
+            return float(reading.measure(Ops(), logits.astype(float)))
         index = run.base.index
         given = self.runner.ops.array(logits) if self._gives_tensors else logits
         return self.metric.measure(given, index, self.references.get(index))
@@ -185,7 +191,7 @@ class Experiment:
         if isinstance(corrupt, Means):
             if self.denoises:
                 raise InputError("Means are patched into the clean runs. Pass direction='noise'.")
-            if corrupt.pos is None and corrupt.lengths != [len(ids) for ids in cleans]:
+            if corrupt.pos is None and corrupt.lengths != [ids.rows for ids in cleans]:
                 raise InputError(
                     "Means need a prompt for each clean one, of as many tokens. Give both the same bos."
                 )
@@ -216,6 +222,8 @@ class Experiment:
                 )
             if not _has_same_layout(a, b):
                 self._check_shared(number, a, b)
+        pairs = zip(cleans, corrupts, strict=True)
+        corrupts = [replace(b, source_marks=a.source_marks) for a, b in pairs]
         pairs = zip(cleans, corrupts, strict=True)
         return [replace(b, marks=a.marks) if _has_same_layout(a, b) else b for a, b in pairs]
 

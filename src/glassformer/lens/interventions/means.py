@@ -15,7 +15,7 @@ from ...engine.prompts.reader import Prompt, about_prompt
 from ...engine.running.batching import batches
 from ...engine.running.memory import check_fits
 from ...engine.running.passes import recorded_taps
-from ...engine.traces.recording import positions_in
+from ...engine.traces.recording import positions_in, side_of
 from ...support import checks
 from ...support.errors import InputError
 from ...support.foreign import as_list
@@ -64,13 +64,17 @@ def means(
     rows = []
     for index, ids in enumerate(texts):
         with about_prompt(index, len(texts)):
-            rows.append(positions_in(ids, pos))
-    lengths = [len(own) for own in rows]
-    labels = lengths if groups is None else as_list(groups, "a label for each prompt")
+            rows.append(None if pos is None else positions_in(side_of(ids, record), pos))
+    # How many positions are kept: in all, or of a source and of its target.
+    shapes = [
+        len(own) if own is not None else (len(ids.source), len(ids)) if ids.source else len(ids)
+        for ids, own in zip(texts, rows, strict=True)
+    ]
+    labels = shapes if groups is None else as_list(groups, "a label for each prompt")
     if len(labels) != len(texts):
         raise InputError(f"There are {len(texts):,} prompts, but {len(labels):,} groups' labels.")
-    length_of = dict(zip(labels, lengths, strict=True))
-    for label, length in zip(labels, lengths, strict=True):
+    length_of = dict(zip(labels, shapes, strict=True))
+    for label, length in zip(labels, shapes, strict=True):
         if length != length_of[label]:
             raise InputError(
                 f"The group {label!r} has prompts of {length} and of {length_of[label]} tokens, so "
@@ -84,12 +88,14 @@ def means(
             "all have, as with pos=-1."
         )
     # A sum in float64 and its mean take five times a prompt's values.
+    lengths = [int(np.sum(shape)) for shape in shapes]
     largest = max(batches(lengths, int), key=sum, default=[])
-    check_fits(model.config, record, [*length_of.values()] * 5 + largest)
+    check_fits(
+        model.config, record, [*dict(zip(labels, lengths, strict=True)).values()] * 5 + largest
+    )
     sums: dict[Hashable, dict[str, np.ndarray]] = {label: {} for label in length_of}
     sequences = (
-        runner.sequence(text, edits(i), record, rows=None if pos is None else rows[i])
-        for i, text in enumerate(texts)
+        runner.sequence(text, edits(i), record, rows=rows[i]) for i, text in enumerate(texts)
     )
     for label, recorded in zip(labels, recorded_taps(runner, sequences), strict=True):
         for name, value in recorded.items():

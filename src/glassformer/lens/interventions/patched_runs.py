@@ -1,9 +1,10 @@
 """Runs many edited copies of a few prompts, computing only what an edit can change."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from typing import Any, NamedTuple, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from ...core.taps import Tap
 from ...core.weights import Floats, Loaded
 from ...engine.running.batching import batches, resumed_rows
 from ...engine.running.runner import Runner
-from ...engine.running.sequences import TokenSequence
+from ...engine.running.sequences import TokenSequence, shared_length
+from ..probes import Probe, Reading
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,7 @@ class PatchedRun:
     edits: Sequence[Edit] = ()
     record: Sequence[Tap] = ()
     cell: Any = None  # the caller's name for it
-    swaps: Mapping[int, int] = field(default_factory=dict)  # other tokens, by position
+    prompt: EncodedPrompt | None = None  # in place of the base's
     start: int = field(init=False)  # the first position that was run
     recorded: dict[str, Floats] = field(init=False)  # from there on
 
@@ -45,6 +47,8 @@ class _Resumed(NamedTuple):
     run: PatchedRun
     sequences: list[TokenSequence]  # one for each continuation
     depth: int  # where it resumes: 0 at the embedding, and n at the nth block
+    first: int  # the first position whose logits are wanted
+    reading: Reading | None
 
 
 def run_bases(
@@ -70,6 +74,7 @@ class PatchRunner:
 
     `continuations` gives, for a prompt's index, the tokens to read after it for answers that are
     phrases. A run's logits then have a row for the prompt's end and for each of those tokens.
+    With a `probe`, the values that it reads take the place of the logits.
     """
 
     def __init__(
@@ -77,7 +82,10 @@ class PatchRunner:
         runner: Runner,
         tokens: list[int] | None,
         continuations: Callable[[int], Sequence[Sequence[int]]],
+        probe: Probe | None = None,
     ) -> None:
+        self._probe = probe
+        self._readings = WeakKeyDictionary[BaseRun, Reading]()
         self._runner, self._tokens, self._continuations = runner, tokens, continuations
         self._narrow = runner if tokens is None else _only(runner, tokens)
 
@@ -91,28 +99,34 @@ class PatchRunner:
             for batch in batches(alike, rows):
                 yield from self._pass(depth, batch)
 
+    def reading(self, base: BaseRun) -> Reading | None:
+        if self._probe and base not in self._readings:
+            self._readings[base] = self._probe.reading(self._runner, base.prompt)
+        return self._readings.get(base)
+
     def _resumed(self, run: PatchedRun) -> _Resumed:
-        runner, base = self._runner, run.base
-        ids = tuple(run.swaps.get(place, token) for place, token in enumerate(base.prompt.ids))
-        prompt = replace(base.prompt, ids=ids)
+        runner, base, reading = self._runner, run.base, self.reading(run.base)
+        prompt = run.prompt or base.prompt
         edits = [*base.sequence.edits, *run.edits]
+        probed = [reading.tap] if reading and reading.tap else []
+        record = list(dict.fromkeys([*run.record, *probed]))
         continuations = self._continuations(base.index)
-        sequences = [
-            runner.sequence(prompt, edits, run.record, more=more) for more in continuations
-        ]
-        start = min([len(ids) - 1, *run.swaps])
+        sequences = [runner.sequence(prompt, edits, record, more=more) for more in continuations]
+        first = reading.first if reading and not probed else len(prompt) - 1
+        start = min(first, shared_length(prompt.ids, base.prompt.ids))
         # The base's streams lack other tokens, so those are read from the embedding on.
-        depth = 0 if run.swaps or any(continuations) else runner.config.n_layers
+        depth = 0 if run.prompt or any(continuations) else runner.config.n_layers
+        if reading and reading.tap:
+            start = 0 if reading.tap.in_source else min(start, reading.first)
         if hooks := sequences[0].hooks:
             own = sequences[0].edits[len(base.sequence.edits) :]
             start = min([start, *hooks.first_positions(own)])
-            depth = min(
-                [depth, *(runner.architecture.depths[name] for name in hooks.needed_for(own))]
-            )
+            needed = [*hooks.needed_for(own), *(tap.name for tap in probed)]
+            depth = min([depth, *(runner.architecture.depths[name] for name in needed)])
         for sequence in sequences:
             sequence.start_from(base.sequence, start)
         run.start = sequences[0].position
-        return _Resumed(run, sequences, depth)
+        return _Resumed(run, sequences, depth, first, reading)
 
     def _pass(self, depth: int, batch: Sequence[_Resumed]) -> Iterator[tuple[PatchedRun, Floats]]:
         sequences = [sequence for resumed in batch for sequence in resumed.sequences]
@@ -121,15 +135,20 @@ class PatchRunner:
         runner = self._runner if is_whole else self._narrow
         x = None
         if depth:
-            x = runner.ops.concatenate([t.base.streams[depth - 1][t.start :] for t, _, _ in batch])
-        counts = [[len(s) - len(run.base.prompt) + 1 for s in own] for run, own, _ in batch]
+            streams = [own.run.base.streams[depth - 1][own.run.start :] for own in batch]
+            x = runner.ops.concatenate(streams)
+        counts = [[len(sequence) - own.first for sequence in own.sequences] for own in batch]
         rows = [count for own in counts for count in own]
         predictions = iter(list(runner.predict(sequences, rows, max(0, depth - 1), x)))
-        for (run, (sequence, *_), _), own in zip(batch, counts, strict=True):
+        for (run, (sequence, *_), _, _, reading), own in zip(batch, counts, strict=True):
             found = [p.checked(sequence.edits).logits for p in islice(predictions, sum(own))]
-            logits = found[0] if len(found) == 1 else np.stack(found)
-            run.recorded = sequence.recorded()
-            yield run, logits[self._tokens] if is_whole and self._tokens else logits
+            logits = found[0] if len(found) == 1 and not reading else np.stack(found)
+            recorded = sequence.recorded()
+            run.recorded = {tap.name: recorded[tap.name] for tap in run.record}
+            if reading and reading.tap:
+                yield run, reading.rows(recorded[reading.tap.name], run.start)
+            else:
+                yield run, logits[self._tokens] if is_whole and self._tokens else logits
 
 
 def _only(runner: Runner, tokens: list[int]) -> Runner:

@@ -1,7 +1,7 @@
 """Activation patching and path patching: which parts carry the difference between two runs."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, Unpack, cast
+from typing import Any, Literal, TypeAlias, Unpack, cast
 
 import numpy as np
 
@@ -14,10 +14,21 @@ from ...support.errors import InputError
 from ...support.foreign import as_python, is_list
 from ...support.progress import progress_bar
 from ..answers import Answers
+from ..stacks import attention_of
 from .experiment import Corruption, Experiment, OneOrMore, Pair, PatchOptions
 from .patched_runs import PatchedRun
 from .sites import Sites
 from .sweep import Sweep
+
+# The taps within each sublayer, by the tap at which it is frozen.
+_INSIDE = {
+    "attn.z": ("ln1.", "attn."),
+    "cross_attn.z": ("ln_cross.", "cross_attn."),
+    "mlp_out": ("mlp_in", "ln2.", "mlp.", "ln2_post."),
+}
+
+Unit: TypeAlias = int | Literal["mlp"]
+Receiver: TypeAlias = tuple[int, Unit] | tuple[Literal["encoder", "decoder", "cross"], int, Unit]
 
 
 def patch(
@@ -65,7 +76,7 @@ def path_patch(
     clean: OneOrMore,
     corrupt: Corruption,
     answers: Answers | None = None,
-    to: Literal["logits"] | Iterable[tuple[int, int | Literal["mlp"]]] = "logits",
+    to: Literal["logits"] | Iterable[Receiver] = "logits",
     *,
     into: Literal["q", "k", "v"] = "q",
     over: str = "heads",
@@ -78,7 +89,8 @@ def path_patch(
     receivers is patched into a fresh run. Other arguments are as in `patch`, and choose the senders.
 
     Args:
-        to: "logits", or a list of receivers, each (layer, head) or (layer, "mlp").
+        to: "logits", or a list of receivers, each (layer, head) or (layer, "mlp"). In an
+            encoder-decoder, "encoder" or "cross" may come first, as in ("cross", 3, 1).
         into: Whether the receiving heads' queries, keys or values are patched.
         through_mlps: Whether the MLPs on the way are recomputed. Otherwise they are frozen too.
     """
@@ -91,15 +103,15 @@ def path_patch(
     sites = Sites.checked(experiment, over, options)
     order = {name: place for place, name in enumerate(runner.architecture.taps)}
     end = max(map(order.__getitem__, receivers), default=len(order))  # the last receiver
-    freezable = runner.taps(["*.attn.z"] if through_mlps else ["*.attn.z", "*.mlp_out"])
+    freezable = runner.taps(["*attn.z"] if through_mlps else ["*attn.z", "*.mlp_out"])
 
     def send(pair: Pair, tap: Tap) -> Iterator[PatchedRun]:
         later = [t for t in freezable if order[tap.name] < order[t.name] < end]
         frozen = [t for t in later if not _is_output_of(t, tap)]
         # With attention frozen, nothing moves between positions, so only the last reaches the logits.
         attention_frozen = all(t in frozen for t in later if t.name.endswith(".z"))
-        is_local = attention_frozen and not receivers
-        patches = sites.patches(pair, tap, len(pair.own.prompt) - 1 if is_local else 0)
+        is_local = attention_frozen and not receivers and not tap.in_source
+        patches = sites.patches(pair, tap, pair.own.sequence.predicting(1).start if is_local else 0)
         freezes = [Replace(t.name, pair.own.values[t.name]) for t in frozen]
         record = [
             runner.architecture.taps[name] for name in receivers if order[name] > order[tap.name]
@@ -107,7 +119,10 @@ def path_patch(
         for column, edit in enumerate(patches):
             if edit:
                 onward = slice(min(cast("Sequence[int]", edit.pos)), None)
-                held = [selected(freeze, pos=onward) for freeze in freezes]
+                is_causal = pair.own.sequence.is_causal and not tap.in_source
+                held = (
+                    [selected(freeze, pos=onward) for freeze in freezes] if is_causal else freezes
+                )
                 yield PatchedRun(pair.own, [edit, *held], record, column)
 
     def receive(sent: PatchedRun) -> PatchedRun:
@@ -115,7 +130,8 @@ def path_patch(
         for name, value in sent.recorded.items():
             heads = receivers[name]
             received = value[:, heads] if heads else value
-            arrived.append(Replace(name, received, head=heads, pos=slice(sent.start, None)))
+            start = 0 if model.taps[name].in_source else sent.start
+            arrived.append(Replace(name, received, head=heads, pos=slice(start, None)))
         return PatchedRun(sent.base, arrived, cell=sent.cell)
 
     def row(pairs: list[Pair], tap: Tap) -> Iterator[tuple[PatchedRun, float]]:
@@ -152,9 +168,10 @@ def _sweep(
 
 def _is_output_of(tap: Tap, sender: Tap) -> bool:
     """Whether the sender lies inside the sublayer that this tap ends, and can act only through it."""
-    is_attention = tap.name.endswith(".z")
-    inside = ("ln1.", "attn.") if is_attention else ("mlp_in", "ln2.", "mlp.", "ln2_post.")
-    return sender.name.startswith(tuple(f"blocks.{tap.layer}.{part}" for part in inside))
+    block = tap.name.rpartition("blocks.")[0] + f"blocks.{tap.layer}."
+    return sender.name.startswith(
+        tuple(block + part for part in _INSIDE[tap.name.removeprefix(block)])
+    )
 
 
 def _receivers(model: Model, to: Any, into: str) -> tuple[dict[str, list[int] | None], str]:
@@ -164,26 +181,30 @@ def _receivers(model: Model, to: Any, into: str) -> tuple[dict[str, list[int] | 
             raise InputError(f"into={into!r} needs heads to receive the paths. Name them with to=.")
         return {}, "logits"
     pairs = [as_python(pair) for pair in to] if is_list(to) else []
-    if not pairs or not all(isinstance(p, tuple | list) and len(p) == 2 for p in pairs):
+    if not pairs or not all(isinstance(p, tuple | list) and len(p) in (2, 3) for p in pairs):
         raise InputError(
             f"to must be 'logits' or (layer, head) pairs like [(9, 9), (10, 'mlp')], not {to!r}."
         )
     config = model.config
-    heads: dict[int, set[int]] = {}
-    mlps: dict[int, None] = {}
-    for given, head in pairs:
-        layer = checks.index("layer", given, config.n_layers)
-        if isinstance(head, str) and head == "mlp":
+    group_size = 1 if into == "q" else config.n_heads // config.n_kv_heads
+    receivers: dict[str, list[int] | None] = {}
+    heads, mlps = dict[str, None](), dict[str, None]()
+    for *given, number, unit in pairs:
+        stack = given[0] if given else "decoder"
+        attention = attention_of(model, stack, number)
+        block, _, _ = attention.rpartition(".")
+        layer = f"{'' if stack == 'decoder' else stack + ' '}{block.rpartition('.')[2]}"
+        if isinstance(unit, str) and unit == "mlp":
+            receivers |= {tap.name: None for tap in runner_of(model).taps(f"{block}.mlp.pre*")}
             mlps[layer] = None
         else:
-            group_size = 1 if into == "q" else config.n_heads // config.n_kv_heads
-            heads.setdefault(layer, set()).add(
-                checks.index("head", head, config.n_heads) // group_size
+            head, tap = (
+                checks.index("head", unit, config.n_heads) // group_size,
+                f"{attention}.{into}",
             )
-    receivers: dict[str, list[int] | None] = {f"blocks.{n}.ln2.out": None for n in mlps}
-    receivers |= {f"blocks.{layer}.attn.{into}": sorted(own) for layer, own in heads.items()}
-    targets = [f"MLP of block {checks.listing([*map(str, mlps)], 'and')}"] if mlps else []
+            receivers[tap] = sorted({*(receivers.get(tap) or ()), head})
+            heads[f"{layer}.{head}"] = None
+    targets = [f"MLP of block {checks.listing(mlps, 'and')}"] if mlps else []
     if heads:
-        names = [f"{layer}.{head}" for layer, own in heads.items() for head in sorted(own)]
-        targets.append(f"{into} of {checks.listing(names, 'and')}")
+        targets.append(f"{into} of {checks.listing(heads, 'and')}")
     return receivers, " and the ".join(targets)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...core.edits import Positions, Replace, selected
-from ...core.marks import MASK, encoded
+from ...core.marks import MASK, marks_in
 from ...core.taps import Tap
 from ...core.weights import Floats
 from ...display.grid import numbered
@@ -51,7 +51,8 @@ class Sites:
         selections = {tap.in_source: pos for tap in taps}
         if over in _PRESETS and experiment.patched[0].source:
             taps = _of_both_stacks(experiment, name, by)
-            selections = {False: pos, True: None}
+            in_source = bool(marks_in(pos) & experiment.patched[0].source_marks.keys())
+            selections = {in_source: pos, not in_source: None}
         else:
             side_of(experiment.patched[0], taps)  # refuses a mixture of source and target
         positions = {side: _positions(experiment, side, own) for side, own in selections.items()}
@@ -63,7 +64,8 @@ class Sites:
 
     def selection(self, index: int, tap: Tap, column: int) -> dict[str, Any]:
         """One cell's selectors. Its `pos` may be empty."""
-        positions, ids = self.positions[tap.in_source][index], self.experiment.patched[index]
+        positions = self.positions[tap.in_source][index]
+        ids = self.experiment.patched[index].side(tap.in_source)
         if self.by in _AXES:
             return {"pos": positions, self.by: column}
         if self.by is not None:
@@ -160,7 +162,7 @@ def _positions(experiment: Experiment, in_source: bool, pos: Positions) -> list[
     positions = []
     for index, ids in enumerate(experiment.patched):
         with about_prompt(index, experiment.count):
-            own = sorted(set(positions_in(encoded(ids.source) if in_source else ids, pos)))
+            own = sorted(set(positions_in(ids.side(in_source), pos)))
             if MASK in ids.marks and own == [len(ids) - 1]:
                 raise InputError(
                     f"pos={pos!r} is the {experiment.model.tokenizer.token_text(ids.ids[-1])} that "

@@ -13,8 +13,10 @@ import { keyOf } from "../state.js";
  */
 
 /** @type {(part: Part, data: Data) => import("../panels/changes.js").Part | undefined} */
-export const switchable = ({ kind, layer, index, position }, { because }) =>
-  kind === "feature" ? undefined : { kind, layer, index, position, baseline: because ?? "mean" };
+export const switchable = ({ kind, layer, index, position }, { because, pair }) =>
+  kind === "feature"
+    ? undefined
+    : { kind, layer, index, position, baseline: because ?? "mean", instead: pair?.replacement };
 
 /** What the switch would do or, once it is thrown, what the bars show.
  * @type {(data: Data, part: Part, context: Context) => Child} */
@@ -74,7 +76,9 @@ export function card(data, part, context) {
       ),
       signed(value),
     );
-  const indirect = part.acts_directly ? "It lowers the answer." : "It acts through later blocks.";
+  const indirect = part.acts_directly
+    ? "It counts against the answer."
+    : "It acts through later blocks.";
 
   const actions = [];
   const own = switchable(part, data);
@@ -100,11 +104,12 @@ export function card(data, part, context) {
       html("span", {}, outcome(data, part, context)),
       actions,
     ),
+    part.looks && html("p", {}, part.looks),
     html(
       "div",
       { class: "columns" },
       column(
-        "Effect",
+        `Effect on the ${data.quantity}`,
         list(
           [
             ["measured", part.effect],

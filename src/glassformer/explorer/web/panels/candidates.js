@@ -53,7 +53,14 @@ export function drawCandidates(context) {
       click() {
         pause();
         // After the tokens in view, though Play may be a step ahead.
-        set({ page: "why", answer: id, because: null, part: null, added: state.added });
+        set({
+          page: "why",
+          answer: id,
+          because: null,
+          instead: null,
+          part: null,
+          added: state.added,
+        });
       },
     };
     return row(pick, cells(candidate), live && button(why, "why?"));

@@ -20,7 +20,7 @@ const nameOf = ({ kind, layer, index, position }) =>
  * @type {(change: Change, tokens: string[]) => string}
  */
 export function described(change, tokens) {
-  const { position, baseline = null, factor } = change;
+  const { position, baseline = null, instead, factor } = change;
   /** @param {number} at */
   const token = (at) => `${clip(tokens[at] ?? "token", 14)} (${at})`;
   const name = nameOf({ ...change, position: null });
@@ -28,12 +28,13 @@ export function described(change, tokens) {
   if (baseline === null || position === null) {
     return `${name} ${factor ? `multiplied by ${factor}` : "set to zero"} ${place}`;
   }
+  const replaced = `with “${clip(instead ?? "", 20)}” for the word at ${baseline}`;
   if (factor) {
-    const from = baseline === "mean" ? "its average" : `its value without ${token(baseline)}`;
+    const from = baseline === "mean" ? "its average" : `its value ${replaced}`;
     return `${name} ${place} moved to ${factor} times its distance from ${from}`;
   }
   if (baseline === "mean") return `${name} set to its average ${place}`;
-  return `${token(baseline)} hidden from ${name} ${place}`;
+  return `${name} ${place} set to its value ${replaced}`;
 }
 
 /** @type {(state: State, part: Part) => Change | undefined} */
@@ -50,8 +51,8 @@ export function inForce({ state, reply }) {
 
 /** @type {(part: Part, factor: number) => (state: State) => Partial<State>} */
 export const scaling = (part, factor) => (state) => {
-  const { kind, layer, index, position, baseline = null } = part;
-  const change = { kind, layer, index, position, factor, baseline };
+  const { kind, layer, index, position, baseline = null, instead = null } = part;
+  const change = { kind, layer, index, position, factor, baseline, instead };
   if (!changeOf(state, part)) return { changes: [...state.changes, change] };
   return { changes: state.changes.map((other) => (keyOf(other) === keyOf(part) ? change : other)) };
 };

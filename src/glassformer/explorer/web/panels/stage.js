@@ -6,7 +6,7 @@ import { chosenHead, compare } from "../pages/compare.js";
 import { map, playPass } from "../pages/map.js";
 import { translate } from "../pages/translate.js";
 import { chosenToSwitch, why } from "../pages/why.js";
-import { words } from "../pages/why-words.js";
+import { pair } from "../pages/why-words.js";
 import { VIEWS } from "../views/index.js";
 import { isPresenting } from "./appearance.js";
 import { inForce } from "./changes.js";
@@ -59,7 +59,7 @@ export function drawStage(context) {
       heading,
       warning,
       edits && html("p", { class: "edited" }, edits),
-      isWhy && words(data, context),
+      isWhy && pair(data, context),
       lead,
       main,
     ),

@@ -17,7 +17,14 @@ export const hasRoom = ({ reply, model }) => reply.ids.length < model.context;
 /** @type {(context: Context, token: number, gesture?: string) => void} */
 export const append = ({ state, set }, token, gesture) =>
   set(
-    { added: [...state.added, token], position: null, answer: null, because: null, part: null },
+    {
+      added: [...state.added, token],
+      position: null,
+      answer: null,
+      because: null,
+      instead: null,
+      part: null,
+    },
     gesture,
   );
 

@@ -1,0 +1,40 @@
+"""Which attention a head belongs to: the decoder's own, the encoder's, or cross-attention."""
+
+from typing import Literal, TypeAlias
+
+from ..engine.model import Model
+from ..support import checks
+
+Stack: TypeAlias = Literal["decoder", "encoder", "cross"]
+
+ATTENTIONS = {
+    "encoder": "encoder.blocks.*.attn",
+    "decoder": "blocks.*.attn",  # a model of one stack has only this, even if it is masked
+    "cross": "blocks.*.cross_attn",
+}
+PATTERNS = {stack: f"{name}.pattern" for stack, name in ATTENTIONS.items()}
+
+
+def attentions_of(model: Model, stack: str) -> list[str]:
+    """For each layer, what the names of its attention's taps begin with."""
+    known = [own for own, name in ATTENTIONS.items() if f"{name.replace('*', '0')}.z" in model.taps]
+    name = ATTENTIONS[checks.choice("The kind of attention", stack, known)]
+    layers = sorted({tap.layer or 0 for tap in model.taps.values()})
+    return [own for n in layers if f"{(own := name.replace('*', str(n)))}.z" in model.taps]
+
+
+def attention_of(model: Model, stack: str, layer: int) -> str:
+    names = attentions_of(model, stack)
+    return names[checks.index("layer", layer, len(names))]
+
+
+def stack_of(tap: str) -> Stack:
+    if tap.startswith("encoder."):
+        return "encoder"
+    return "cross" if ".cross_attn" in tap else "decoder"
+
+
+def part_label(stack: Stack, kind: str, layer: int, index: int | None = None) -> str:
+    """Such as "head 9.9", "cross head 3.1" or "encoder mlp 2"."""
+    place = f"{kind} {layer}" if index is None else f"{kind} {layer}.{index}"
+    return place if stack == "decoder" else f"{stack} {place}"
