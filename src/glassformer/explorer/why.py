@@ -86,9 +86,9 @@ def _pair(question: Question, search: Search, lesson: Lesson) -> tuple[list[str]
     told = story.about_words(answer, search.probability, contrast, search.words, word, names)
     data: dict[str, Any] = {"probability": search.probability}
     data["turning"] = [own.pos for own in search.words if own.rival]
-    if word is None:
-        told.append("No replacement was found. Click a word, and type one of your own.")
-    elif contrast or len(search.words) == 1:
+    if word is None and not search.suggestion:
+        told.append(story.UNTRIED)
+    if word and (contrast or len(search.words) == 1):
         data["because"] = word.pos
         data["pair"] = {"replacement": word.replacements[0].strip(), "left": word.probability}
     if contrast:
@@ -109,7 +109,7 @@ def _route(found: lens.Why) -> dict[str, Any]:
             "role": story.role(found, part),
             "share": story.share(found, route, part.effect),
         }
-        for part in route.parts
+        for part in (route.parts if story.is_carried(found, route) else [])
     ]
     together = story.share(found, route, found.metric - route.metric_without_parts)
     return {

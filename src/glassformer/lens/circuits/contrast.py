@@ -44,7 +44,7 @@ class Contrast:
     rival: str
     before: tuple[float, float]  # the probabilities of the answer and of the rival
     after: tuple[float, float]  # and with the replacement
-    likeliest: str  # the top token with the replacement, which need not be the rival
+    likeliest: tuple[str, float]  # the top token there, which need not be the rival
     around: tuple[str, str]  # the text before the word, and the text after it
 
 
@@ -57,7 +57,8 @@ class Search:
         self._prompt, self.probability = self._judge.base.prompt, self._judge.probability
         self._trials: dict[Span, list[Trial]] = defaultdict(list)
         self.best: Trial | None = None
-        if word is None or instead is None:
+        self.says_little = self._judge.says_little and word is None and instead is None
+        if not self.says_little and (word is None or instead is None):
             replacements = Replacements(self._model, self._prompt)
             for words in [[word]] if word else self._rounds():
                 if not (self.best and self.best.rival):
@@ -97,7 +98,7 @@ class Search:
             rival=spelled(self._model, rival.ids),
             before=(self.probability, rival.before),
             after=(math.exp(self.best.logprob), rival.after),
-            likeliest=spelled(self._model, self.best.likeliest),
+            likeliest=(spelled(self._model, self.best.likeliest[0]), self.best.likeliest[1]),
             around=(before + span.text.removesuffix(word), after),
         )
 
@@ -110,8 +111,11 @@ class Search:
         words = words_of(self._model, self._prompt)
         function = [word for word in words if self._judge.is_frame(word)]
         others = [word for word in words if not self._judge.is_frame(word)]
-        if self.suggestion and others:  # one function word for another would say nothing
-            function = []
+        if (
+            self._judge.is_of_grammar and len(others) > 1
+        ):  # the last word governs what may follow it
+            others = [word for word in others if word.in_source or word.stop < len(self._prompt)]
+            function = [word for word in function if word.stop < len(self._prompt)]
         groups = [[word for word in others if word.in_source == side] for side in (True, False)]
         groups = [group for group in (*groups, function) if group]
         if max(map(len, groups), default=0) > MOST_WORDS:

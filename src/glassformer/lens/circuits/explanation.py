@@ -39,6 +39,7 @@ class Explanation(Tabular):
     answer: str
     wrong: str | None  # the one that was given, or else the contrast's rival
     contrast: Contrast | None  # None if no word turns the answer into another of its kind
+    is_declined: bool  # whether a contrast was sought and none found, so that no story is told
     suggestion: (
         tuple[str, float] | None
     )  # a content word close behind a function word, and its probability

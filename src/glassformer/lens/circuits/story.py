@@ -9,20 +9,32 @@ from .contrast import Contrast, Word
 from .explanation import Explanation, Route, metric_name
 from .words import quoted
 
+_LEAST_SHARE = 0.25
+UNTRIED = "No word was replaced, as none had a fitting replacement or as almost any text would do."
+
 
 def sentences(why: Explanation) -> list[str]:
     route = why.because
     followed = route.word if route else None
     told = about_words(why.answer, why.probability, why.contrast, why.words, followed, why.names)
+    if why.is_declined and not (followed or why.suggestion):
+        told.append(UNTRIED)
     if why.suggestion:
         told.append(offer(why.answer, *why.suggestion))
     if route and why.contrast:
-        told += [*_movers(why, route), *about_route(why, route)]
+        told += _movers(why, route) if is_carried(why, route) else []
+        told += about_route(why, route)
     return told
 
 
 def about_route(why: Explanation, route: Route) -> list[str]:
-    return [*_relays(why, route), *_backup(why, route), verdict(why, route)]
+    remarks = [*_relays(why, route), *_backup(why, route)] if is_carried(why, route) else []
+    return [*remarks, verdict(why, route)]
+
+
+def is_carried(why: Explanation, route: Route) -> bool:
+    """Whether the route is worth telling."""
+    return share(why, route, why.metric - route.metric_without_parts) >= _LEAST_SHARE
 
 
 def about_words(
@@ -47,8 +59,11 @@ def about_words(
         f"{change}, it favours {quoted(contrast.rival)} ({percent(rival)}), and {answer} falls to "
         f"{percent(left)}."
     )
-    if contrast.likeliest != contrast.rival[: len(contrast.likeliest)]:
-        told.append(f"Its likeliest token there is {quoted(contrast.likeliest)}.")
+    likeliest, chance = contrast.likeliest
+    if not contrast.rival.startswith(likeliest):
+        told.append(
+            f"Its likeliest token there is another, {quoted(likeliest)} ({percent(chance)})."
+        )
     if others := [names[w.in_source][w.pos] for w in words if w.rival and w != followed]:
         told.append(f"Replacing {listing(others)} can change the answer too.")
     return told
@@ -56,8 +71,8 @@ def about_words(
 
 def offer(answer: str, word: str, probability: float) -> str:
     return (
-        f"{quoted(answer)} says little by itself. {quoted(word)} is close behind, at "
-        f"{percent(probability)}, and may be the answer that you want explained."
+        f"Almost any text can lead to {quoted(answer)}, so there is little to explain. The likeliest "
+        f"content word is {quoted(word)}, at {percent(probability)}, and you may want that one."
     )
 
 
@@ -116,7 +131,8 @@ def _relays(why: Explanation, route: Route) -> Iterator[str]:
         why.names[word.in_source][pos] for pos in same_side if pos > word.pos or not is_causal
     ]
     if others := [own for own in dict.fromkeys(reached) if own != name]:
-        yield f"By then, earlier blocks have mixed {name} into {listing(others, 'and')}."
+        there = listing(others)
+        yield f"Reading {there} helps because earlier blocks have copied something of {name} there."
 
 
 def _backup(why: Explanation, route: Route) -> Iterator[str]:
@@ -137,19 +153,22 @@ def share(why: Explanation, route: Route, fall: float) -> float:
 
 def verdict(why: Explanation, route: Route) -> str:
     carried = share(why, route, why.metric - route.metric_without_parts)
-    if not route.parts or carried < 0.005:
-        return "No few parts carry the difference between the two prompts."
+    if not is_carried(why, route):
+        return "No few heads or neurons carry the difference. It is spread over many."
     is_one, measure = len(route.parts) == 1, metric_name(why)
     subject = "This part carries" if is_one else f"Together these {len(route.parts)} parts carry"
     amount = "all" if carried > 0.995 else f"{carried:.0%}"
-    rest = ", so most of it is spread over others" if carried < 0.5 else ""
+    rest = ", so most of it is spread over many others" if carried < 0.5 else ""
+    unit = ""
     if why.quantity == "logit difference":
-        measure = f"the lead of {quoted(why.answer)} over {quoted(why.wrong or '')}"
-    values = "its value" if is_one else "their values"
+        measure, unit = (
+            f"the lead of {quoted(why.answer)} over {quoted(why.wrong or '')}",
+            " logits",
+        )
     return (
-        f"{subject} {amount} of the difference{rest}. With just {values} from the second "
-        f"prompt, {measure} goes from {why.metric:+.1f} to "
-        f"{route.metric_without_parts:+.1f}. In the second prompt it is {route.metric_replaced:+.1f}."
+        f"{subject} {amount} of the difference{rest}. Changing the word takes {measure} from "
+        f"{why.metric:+.1f}{unit} to {route.metric_replaced:+.1f}, and changing only "
+        f"{'that part' if is_one else 'these parts'} takes it to {route.metric_without_parts:+.1f}."
     )
 
 

@@ -18,9 +18,10 @@ from .vocabulary import shape, vocabulary_of
 from .words import Span
 
 _KIND = 120  # an answer's nearest tokens
+_FUNCTION_KIND = 8  # of those, for a function word, as all function words are near each other
 _MOST_LEFT = 0.7  # of its probability, for an answer that is turned
 _CLEAR = 0.4  # the score below which another function word has probably just broken the sentence
-_CLOSE = 0.2  # of another token's probability, for one that is close behind it
+_FAINT = 0.1  # of the answer's first probability, for a rival
 
 
 class Rival(NamedTuple):
@@ -35,7 +36,7 @@ class Trial(NamedTuple):
     prompt: EncodedPrompt
     logprob: float  # the answer's
     rival: Rival | None  # if the answer is turned
-    likeliest: int
+    likeliest: tuple[int, float]  # the top token, and its probability
     score: float
 
 
@@ -56,6 +57,11 @@ class Judge:
         self.relatedness = cosines.max(0)  # of every token to the answers
         self._near = top_indices(cosines[0], _KIND)
         self._kind = [token for token in self._near if self._could_rival(token)]
+        self.is_of_grammar = self._vocabulary.is_function_word(
+            self._vocabulary.text(self._answer[0])
+        )
+        if self.is_of_grammar:
+            self._kind = self._kind[:_FUNCTION_KIND]
 
     def changed(self, word: Span, text: str) -> EncodedPrompt | None:
         """The prompt with that replacement, unless it is too long, or edits would lose their places."""
@@ -78,8 +84,9 @@ class Judge:
             rivals = self._rivals(probs, logprobs)
             score = sum(self._score(probs, left, r) * self._interest(word, text, r) for r in rivals)
             if self._wrong is None:  # a faint rival wins only because the answer is gone
-                least = _CLOSE * max(self.probability / 2, probs[likeliest])
-                rivals = [rival for rival in rivals if rival.after >= least]
+                standing = self.probability / self._probs.max()
+                least = max(_FAINT * self.probability, standing * probs[likeliest] / 2)
+                rivals = [rival for rival in rivals if rival.after >= max(least, left / _MOST_LEFT)]
                 if are_chosen and likeliest not in self._answer:
                     rivals.append(self._rival(likeliest, probs))
             if self.is_frame(word) and score < _CLEAR and not are_chosen:
@@ -87,20 +94,35 @@ class Judge:
             winners = (rival for rival in rivals if rival.after > max(left, rival.before))
             winner = next(winners, None) if left < _MOST_LEFT * self.probability else None
             assert run.prompt is not None
-            yield Trial(word, text, run.prompt, logprobs[0], winner, likeliest, score)
+            yield Trial(
+                word,
+                text,
+                run.prompt,
+                logprobs[0],
+                winner,
+                (likeliest, float(probs[likeliest])),
+                score,
+            )
 
     def is_frame(self, word: Span) -> bool:
         """Whether it is a function word. In a source, even those have counterparts to be turned."""
         return self._vocabulary.is_function_word(word.text) and not word.in_source
 
     @property
+    def says_little(self) -> bool:
+        """Whether the answer is a word like "the", whose only rivals come of breaking the sentence."""
+        is_alone = self._wrong is None and len(self._answer) == 1
+        return is_alone and self._vocabulary.is_filler(self._answer[0])
+
+    @property
     def suggestion(self) -> tuple[int, float] | None:
-        """If the answer is the top token and says little, a content word that is close behind it."""
-        vocabulary, (top, *others) = self._vocabulary, top_indices(self._probs, 10)
-        if self._answer != [top] or vocabulary.is_content(top) or not vocabulary.function_words:
+        """If the answer is the top token and says little, the likeliest content word of the next few."""
+        top, *others = top_indices(self._probs, 10)
+        if self._answer != [top] or not self.says_little:
             return None
-        close = (t for t in others if self._probs[t] > _CLOSE * self._probs[top])
-        return next(((t, float(self._probs[t])) for t in close if vocabulary.is_content(t)), None)
+        vocabulary = self._vocabulary
+        content = (t for t in others if vocabulary.is_content(t) and len(vocabulary.text(t)) > 2)
+        return next(((token, float(self._probs[token])) for token in content), None)
 
     def _could_rival(self, token: int) -> bool:
         """Whether it is like the answer, less likely, and not just another spelling."""

@@ -12,6 +12,7 @@ from ...engine.model import Model, runner_of
 from ...support.lazy import lazy
 
 _FUNCTION_WORDS = 150
+_FILLERS = 5  # of those, the commonest, such as "the" and "of"
 _ROWS_PER_READ = 2048
 
 
@@ -21,7 +22,7 @@ class Vocabulary:
         self.size = min(model.tokenizer.vocab_size, model.config.vocab_size)
 
     @lazy
-    def function_words(self) -> frozenset[str]:
+    def function_words(self) -> list[str]:
         """The commonest words. Tokenizers number their tokens by frequency, in any language.
 
         A vocabulary with hardly any words, such as one of characters, has none.
@@ -31,10 +32,16 @@ class Vocabulary:
             text[1:] for text in texts if text[:1] == " " and text[1:].isalpha() and text.islower()
         )
         commonest = list(islice(words, _FUNCTION_WORDS))
-        return frozenset(commonest if len(commonest) == _FUNCTION_WORDS else ())
+        return commonest if len(commonest) == _FUNCTION_WORDS else []
 
     def is_function_word(self, text: str) -> bool:
         return text.strip().lower() in self.function_words
+
+    def is_filler(self, token: int) -> bool:
+        """Whether it can follow almost anything, so that it says next to nothing as an answer."""
+        word = self.text(token).strip().lower()
+        commonest = [own for own in self.function_words if len(own) > 1][:_FILLERS]
+        return word in commonest or (len(word) == 1 and word in self.function_words)
 
     def is_content(self, token: int) -> bool:
         return is_word(self.text(token)) and not self.is_function_word(self.text(token))

@@ -161,13 +161,12 @@ def _by_contrast(plan: _Plan, because: Because, instead: str | None) -> Why:
     search = question.search(because, instead)
     if search.best:
         return _from_search(plan, search)
-    if not (because is None or because is True) or question.model.config.kind != "decoder-only":
-        raise InputError(
-            "No replacement was found. Name a word with because, and give one with instead."
-        )
-    return _explained(
-        plan, baselines.mean_baseline(question.model, question.prompt, question.edits)
-    )
+    if not (because is None or because is True):
+        raise InputError("No replacement was found. Give one of your own with instead.")
+    arguments = question.model, question.prompt
+    if question.model.config.kind == "decoder-only":
+        return _explained(plan, baselines.mean_baseline(*arguments, question.edits), search)
+    return _explained(plan, baselines.zero_baseline(*arguments), search)
 
 
 def _from_search(plan: _Plan, search: Search) -> Why:
@@ -206,6 +205,7 @@ def _explained(plan: _Plan, baseline: Baseline, search: Search | None = None) ->
         predicted=ablator.predicted,
         answer=spelled(model, right),
         wrong=None if wrong is None else spelled(model, wrong),
+        is_declined=bool(search and not search.contrast),
         contrast=search.contrast if search else None,
         suggestion=(spelled(model, suggestion[0]), suggestion[1]) if suggestion else None,
         quantity=ablator.experiment.metric.quantity,
@@ -213,7 +213,9 @@ def _explained(plan: _Plan, baseline: Baseline, search: Search | None = None) ->
         probability=ablator.plain.probability,
         baseline=baseline.kind,
         words=search.words if search else [],
-        because=_route(ablator, search, [known[place] for place in leading]) if search else None,
+        because=_route(ablator, search, [known[place] for place in leading])
+        if search and trial
+        else None,
         parts=supporting,
         opposing=[known[place] for place in places if known[place].effect <= 0],
         links=sorted(links, key=lambda link: -abs(link.estimate))[
@@ -270,7 +272,7 @@ def _route(ablator: Ablator, search: Search, parts: Sequence[Component]) -> Rout
     ranked = [part for part in ranked if weight(part) > max(0, weight(ranked[0]) / 10)]
     heads = [part for part in ranked if part.kind == "head"][:_ROUTE_HEADS]
     others = [part for part in ranked if part not in heads][: ROUTE_PARTS - len(heads)]
-    few = sorted([*heads, *others], key=weight, reverse=True)
+    few = sorted([*heads, *others], key=lambda part: -part.effect)
     without_heads, without_all = ablator.without([part for part in few if part.kind == "head"], few)
     (replaced,) = ablator.outcomes([PatchedRun(ablator.base, prompt=search.best.prompt)])
     return Route(

@@ -27,7 +27,7 @@ def text(why: Explanation) -> str:
         words = sorted(why.words, key=lambda w: (w != route.word, not w.rival, -w.effect))
         names = ["word", "replaced by", "answer", "turns into"]
         lines += [Table("", names, list(map(_word_row, words[:_WORDS_SHOWN]))).text(), ""]
-    if why.because and not why.contrast:
+    if why.is_declined:
         return "\n".join(lines)
     rows = [_part_row(why, part) for part in (*_strongest(why.parts), *_strongest(why.opposing))]
     names = [
@@ -102,7 +102,7 @@ def _advice(why: Explanation) -> Iterator[str]:
 def graph(why: Explanation) -> Graph:
     """Of a contrast, only the route's few parts. A source's tokens stand before the target's."""
     route, tokens = why.because, [*why.source_tokens, *why.tokens]
-    parts = [*why.parts, *why.opposing] if not route else route.parts if why.contrast else []
+    parts = [] if why.is_declined else route.parts if route else [*why.parts, *why.opposing]
 
     def lane(pos: int, in_source: bool) -> int:
         return pos if in_source else len(why.source_tokens) + pos
@@ -154,11 +154,11 @@ def _notes(why: Explanation) -> list[str]:
     told = story.sentences(why)
     if why.because and why.contrast:
         told = [*told[:2], story.verdict(why, why.because).partition(". ")[0].rstrip(".") + "."]
-    if why.contrast or not why.because:
+    if not why.is_declined:
         told.append(
             f"A number is how far {metric_name(why)} falls when that part is {_ablation(why)}."
         )
-    if not why.because:
+    if not (why.because or why.is_declined):
         told.append(
             "Blue helps the answer, and orange holds it back. Lines between parts are estimates."
         )

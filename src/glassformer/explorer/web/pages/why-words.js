@@ -56,6 +56,7 @@ export function pair(data, context) {
       "div",
       { class: "quiet hint" },
       pair ? "Click another word, or type a replacement." : "Click a word to replace it.",
+      turning.length > 1 && " Dotted words change the answer too.",
       suggestion &&
         button(
           { class: "primary", "data-key": "suggestion", click: other },

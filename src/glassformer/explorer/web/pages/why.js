@@ -64,7 +64,7 @@ export function why(data, context) {
   };
   const summary = html("summary", {}, `All ${data.parts.length} parts that were measured`);
   return [
-    [route(data, chosen, context), html("p", {}, data.verdict)],
+    [data.route.length > 0 && route(data, chosen, context), html("p", {}, data.verdict)],
     [details, html("details", { open: isUnfolded, toggle }, summary, picture)],
   ];
 }
@@ -100,7 +100,7 @@ function route(data, chosen, { state, set }) {
     html(
       "caption",
       {},
-      "A part's share is measured by giving it its value from the second text, so shares need not add up. Head 9.6 is attention head 6 of block 9. Click a part for more.",
+      "A head moves information between words, and a neuron works on one word. The number before the dot is its block. Each share is measured alone, by letting only that part see the other word, so shares need not add up. What a part does holds for this pair only. Click one for more.",
     ),
     html("thead", {}, html("tr", {}, names, last)),
     html("tbody", {}, rows),
