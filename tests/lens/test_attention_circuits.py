@@ -147,6 +147,13 @@ def test_a_metric_reads_a_tap_or_a_span(model, metric, plain):
     assert gradient == pytest.approx((up - down) / 0.04, rel=0.05, abs=1e-4)
 
 
+def test_a_path_to_the_logits_reaches_every_position_of_a_loss(model):
+    last = model.tokenizer.encode(PROMPT)[-1]
+    by_loss = gf.lens.path_patch(model, PROMPT, OTHER, metric=gf.lens.Loss(-1))
+    by_answer = gf.lens.path_patch(model, PROMPT[:-1], OTHER[:-1], last, metric="logprob")
+    assert_allclose(by_loss.values, -by_answer.values, atol=1e-5)
+
+
 def test_mistakes_in_a_metric_are_named(model):
     for metric, message in [
         (gf.lens.TapValue("*.attn.z"), "one tap"),

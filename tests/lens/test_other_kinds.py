@@ -71,6 +71,16 @@ def test_means_at_a_mask(masked):
     )
 
 
+def test_what_would_measure_nothing_is_refused(masked, seq2seq):
+    with pytest.raises(gf.InputError, match="predicts at its mask"):
+        gf.lens.means(masked, [BLANK, OTHER_BLANK], "*.attn.z", pos=-1)
+    with pytest.raises(gf.InputError, match="predicts at its mask"):
+        gf.lens.attribute(masked, BLANK, 5, pos=-1)
+    means = gf.lens.means(seq2seq, [PAIR, OTHER_PAIR], "*.attn.z")
+    with pytest.raises(gf.InputError, match=r"no mean of blocks\.0\.cross_attn"):
+        gf.lens.patch(seq2seq, [PAIR, OTHER_PAIR], means, (5, 9), direction="noise")
+
+
 def sent(model, clean, corrupt, sender):
     """Edits that patch head 1 of the sender, with every later head frozen."""
     own, donor = model.trace(corrupt, "*attn.z"), model.trace(clean, sender)

@@ -52,6 +52,11 @@ def command(
     prompt = read_source(**source)
     warn_of_trailing_space(prompt)
     word = int(because) if because and re.fullmatch(r"-?[0-9]+", because) else because
+    if isinstance(word, int) and re.search(rf"\b{word}\b", prompt):
+        raise click.UsageError(
+            f"--because {word} may be a position, or the number in the text. For the number, give it "
+            f"with what stands next to it, as in --because ' {word}'. For a position, give its word."
+        )
     chosen: Keywords = {
         "because": word,
         "instead": instead,

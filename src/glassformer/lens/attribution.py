@@ -20,13 +20,12 @@ from ..engine.model import Model, PassOptions, runner_of
 from ..engine.prompts.reader import about_prompt
 from ..engine.running.memory import check_fits
 from ..engine.running.passes import recorded_taps
-from ..engine.traces.recording import positions_in
 from ..support import checks
 from ..support.errors import InputError
 from .answers import Answers, read_answers
 from .interventions.experiment import OneOrMore, read_prompts
 from .metrics import Metric
-from .stacks import attentions_of
+from .stacks import attentions_of, chosen_positions
 from .stream import By, Shares, Stream, taps_to_split
 
 _SHOWN = 15
@@ -155,7 +154,7 @@ def attribute(
     means, logit = per_prompt.mean(0), float(np.mean(logits))
     names = " over ".join(repr(model.tokenizer.token_text(token)) for token in tokens[0])
     if len(texts) > 1:
-        names = f"the answers, on average over {len(texts):,} prompts"
+        names = f"each answer{' over its rival' if len(tokens[0]) > 1 else ''}, on average over {len(texts):,} prompts"
     title = f"What makes the logit of {names}, {logit:.3f}"
     if "offset" in labels:
         title += f": {logit - means[labels.index('offset')]:+.3f} from the mean logit"
@@ -182,7 +181,7 @@ def _position(
     with about_prompt(index, len(texts)):
         if pos is None:
             return runner_of(model).sequence(texts[index]).predicting(1).start
-        if len(found := positions_in(texts[index], pos)) > 1:
+        if len(found := chosen_positions(model, texts[index], pos)) > 1:
             raise InputError(f"pos must be one position here, and {pos!r} is {len(found)}.")
         return found[0]
 

@@ -158,6 +158,8 @@ def head_scores(
     require_support(model.config, "head_scores")
     config, layers = model.config, attentions_of(model, stack)
     if checks.choice("kind", kind, [*_ATTENDS_TO, "copying"]) == "copying":
+        if config.kind != "decoder-only":
+            raise InputError("Copying scores are for decoder-only models.")
         require_support(config, "composition")
         if checked_edits(edits):
             raise InputError("Copying scores come from the weights alone, so they take no edits.")

@@ -1,9 +1,13 @@
-"""Which attention a head belongs to: the decoder's own, the encoder's, or cross-attention."""
+"""Names the places in any kind of model: its stacks, their attentions, and positions."""
 
 from typing import Literal, TypeAlias
 
+from ..core.edits import Positions
+from ..core.marks import MASK, EncodedPrompt
 from ..engine.model import Model
+from ..engine.traces.recording import positions_in
 from ..support import checks
+from ..support.errors import InputError
 
 Stack: TypeAlias = Literal["decoder", "encoder", "cross"]
 
@@ -18,6 +22,8 @@ PATTERNS = {stack: f"{name}.pattern" for stack, name in ATTENTIONS.items()}
 def attentions_of(model: Model, stack: str) -> list[str]:
     """For each layer, what the names of its attention's taps begin with."""
     known = [own for own, name in ATTENTIONS.items() if f"{name.replace('*', '0')}.z" in model.taps]
+    if model.config.kind == "masked" and stack == "encoder":
+        stack = "decoder"
     name = ATTENTIONS[checks.choice("The kind of attention", stack, known)]
     layers = sorted({tap.layer or 0 for tap in model.taps.values()})
     return [own for n in layers if f"{(own := name.replace('*', str(n)))}.z" in model.taps]
@@ -38,3 +44,14 @@ def part_label(stack: Stack, kind: str, layer: int, index: int | None = None) ->
     """Such as "head 9.9", "cross head 3.1" or "encoder mlp 2"."""
     place = f"{kind} {layer}" if index is None else f"{kind} {layer}.{index}"
     return place if stack == "decoder" else f"{stack} {place}"
+
+
+def chosen_positions(model: Model, prompt: EncodedPrompt, pos: Positions) -> list[int]:
+    """As `positions_in`, for a lens that is about the prediction."""
+    positions = positions_in(prompt, pos)
+    if MASK in prompt.marks and set(positions) == {len(prompt) - 1}:
+        raise InputError(
+            f"pos={pos!r} is the {model.tokenizer.token_text(prompt.ids[-1])} that ends the prompt, "
+            f"and a masked model predicts at its mask. Use pos={MASK!r}."
+        )
+    return positions

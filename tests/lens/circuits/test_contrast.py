@@ -196,7 +196,9 @@ def test_the_deciding_word_is_followed_and_every_sentence_holds(gpt2):
             continue  # a model that does not know the answer has no deciding word
         why = gf.lens.why(gpt2, prompt, answer)
         contrast = why.contrast
-        followed.append(contrast.word in re.findall(r"\*(.*?)\*", marked))
+        followed.append(contrast is not None and contrast.word in re.findall(r"\*(.*?)\*", marked))
+        if contrast is None:
+            continue
         other = contrast.replacement.join(contrast.around)
         left, rival = probabilities(gpt2, other, answer, contrast.rival)
         assert f"({story.percent(rival)})" in why.sentences[1]
@@ -221,3 +223,8 @@ def test_bert_and_t5():
     )
     assert (why.answer, why.contrast.word) == (" auf", "up")
     assert "reads “up”" in story.role(why, why.because.heads[0])
+    pair = gf.Seq2Seq("translate English to German: The cat is black.", "Die Katze ist")
+    why = gf.lens.why(load("google-t5/t5-small"), pair)
+    assert (why.answer, why.contrast.word) == (" schwarz", "black")
+    bert = load("google-bert/bert-base-uncased")
+    assert gf.lens.why(bert, "The capital of France is ___.", because="France").contrast

@@ -3,6 +3,7 @@
 import re
 
 BLANK = re.compile(
-    r"(?<!\w)(?:___+|__(?!\w))|(?<= )_$|\uff3f+|\uff08\s*\uff09|\[(?:MASK|BLANK)\]|<(?:mask|blank)>",
+    r"(?<![^\W\u2e80-\u9fff])(?:___+|__(?!\w))|(?<= )_$|"  # Chinese has no space before one
+    r"\uff3f+|\uff08\s*\uff09|\[(?:MASK|BLANK)\]|<(?:mask|blank)>",
     re.IGNORECASE,
 )

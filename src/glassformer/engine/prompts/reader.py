@@ -105,7 +105,7 @@ class PromptReader:
         """As `spelled`, with blanks for the special tokens, in which no substring is to be found."""
         text, tokens = self.spelled(ids)
         for name in self.special_names_in(text):
-            text = text.replace(name, "\0" * len(name))
+            text = text.replace(name, " " * len(name))
         return text, tokens
 
     def refuse_far_too_long(self, text: str) -> None:

@@ -114,8 +114,11 @@ class Search:
         if (
             self._judge.is_of_grammar and len(others) > 1
         ):  # the last word governs what may follow it
-            others = [word for word in others if word.in_source or word.stop < len(self._prompt)]
-            function = [word for word in function if word.stop < len(self._prompt)]
+            words = [word for word in words if word.in_source or word.stop < len(self._prompt)]
+            others, function = (
+                sorted(words, key=self._judge.is_frame),
+                [],
+            )  # as "her" leads to "she"
         groups = [[word for word in others if word.in_source == side] for side in (True, False)]
         groups = [group for group in (*groups, function) if group]
         if max(map(len, groups), default=0) > MOST_WORDS:

@@ -12,10 +12,11 @@ from ...engine.prompts.marked import Substring, place_marks
 from ...engine.prompts.reader import Prompt
 from ...engine.traces.recording import positions_in
 from ...support.errors import InputError
-from ..answers import Expected, read_answers, refuse_missing_spaces
+from ..answers import Expected, Ids, read_answers, refuse_missing_spaces, spelled
 from ..interventions.experiment import Experiment, PatchOptions
 from ..metrics import MetricChoice
 from .contrast import Search
+from .vocabulary import vocabulary_of
 from .words import Span, covering
 
 Because: TypeAlias = str | Substring | int | Literal[True] | None
@@ -46,9 +47,14 @@ class Question:
             answers if isinstance(answers, tuple) and len(answers) == 2 else (answers, None)
         )
         if right is None:
-            (prediction,) = runner.predict([sequence], [1])
-            answers = [(int(prediction.logits[: model.tokenizer.vocab_size].argmax()), wrong)]
-        refuse_missing_spaces(model, [ids], answers, True)
+            answers = [
+                Expected(
+                    _likeliest(model, ids, sequence.edits),
+                    None if wrong is None else read_answers(model, wrong, 1, False)[0].right,
+                )
+            ]
+        else:
+            refuse_missing_spaces(model, [ids], answers, True)
         (expected,) = read_answers(model, answers, 1, True)
         if expected.right == expected.wrong:
             raise InputError(
@@ -75,9 +81,24 @@ class Question:
             in_source = word in prompt.source_marks
         elif isinstance(word, str | Substring):
             mark = Substring(word, tokens="all") if isinstance(word, str) else word
-            spelled = reader_of(self.model).searchable
-            in_source = in_source and mark.text in spelled(prompt.source)[0]
+            searchable = reader_of(self.model).searchable
+            texts = {side: searchable(prompt.side(side).ids)[0] for side in (True, False)}
+            if all(text == text.lower() for text in texts.values()):  # as an uncased model has it
+                mark = replace(mark, text=mark.text.lower())
+            in_source = mark.text in texts[True]
             ids = list(prompt.side(in_source).ids)
-            marked = place_marks({"word": mark}, ids, 0, *spelled(ids))
+            marked = place_marks({"word": mark}, ids, 0, *searchable(ids))
             return covering(self.model, prompt, in_source, positions_in(marked, "word"))
         return covering(self.model, prompt, in_source, positions_in(prompt.side(in_source), word))
+
+
+def _likeliest(model: Model, prompt: EncodedPrompt, edits: Sequence[Edit]) -> Ids:
+    """The top token. If that is only the space before a word, the word's first piece comes with it."""
+    runner, tokens = runner_of(model), list[int]()
+    for _ in range(2):
+        (prediction,) = runner.predict([runner.sequence(prompt, edits, more=tokens)], [1])
+        tokens.append(int(prediction.logits[: model.tokenizer.vocab_size].argmax()))
+        is_full = model.config.kind == "masked" or len(prompt) == model.config.context
+        if is_full or not vocabulary_of(model).function_words or spelled(model, tokens[0]) != " ":
+            return tokens[0]
+    return tuple(tokens)

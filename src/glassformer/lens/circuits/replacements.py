@@ -74,7 +74,7 @@ class Replacements:
     def _goes_on(self, prediction: Prediction) -> float:
         """The chance that the last word is unfinished. An apostrophe may also follow a whole one."""
         chance = 0.0
-        for token in top_indices(prediction.logits[: self._vocabulary.size], 8):
+        for token in top_indices(prediction.logits[: self._vocabulary.size], 40):
             text = self._vocabulary.text(token)
             if joins_words(text.removeprefix("'")[:1]):
                 chance += math.exp(prediction.logprob(token)) / (2 if text[0] == "'" else 1)
@@ -114,6 +114,9 @@ class Replacements:
 
     def _is_spaced(self, word: Span) -> bool:
         """Whether the vocabulary's words of its script begin with a space."""
+        first = self._vocabulary.text(self._prompt.side(word.in_source).ids[word.start])
+        if first == " " and word.text.strip().isdigit():  # its numbers are spelled digit by digit
+            return False
         is_joined = joins_words(word.text.strip()[:1])
         return word.text.startswith(" ") or (is_joined and bool(self._vocabulary.function_words))
 

@@ -159,7 +159,7 @@ def verdict(why: Explanation, route: Route) -> str:
     subject = "This part carries" if is_one else f"Together these {len(route.parts)} parts carry"
     amount = "all" if carried > 0.995 else f"{carried:.0%}"
     rest = ", so most of it is spread over many others" if carried < 0.5 else ""
-    unit = ""
+    unit, form = "", "+.1f" if abs(why.metric - route.metric_replaced) > 1 else "+.3f"
     if why.quantity == "logit difference":
         measure, unit = (
             f"the lead of {quoted(why.answer)} over {quoted(why.wrong or '')}",
@@ -167,8 +167,8 @@ def verdict(why: Explanation, route: Route) -> str:
         )
     return (
         f"{subject} {amount} of the difference{rest}. Changing the word takes {measure} from "
-        f"{why.metric:+.1f}{unit} to {route.metric_replaced:+.1f}, and changing only "
-        f"{'that part' if is_one else 'these parts'} takes it to {route.metric_without_parts:+.1f}."
+        f"{why.metric:{form}}{unit} to {route.metric_replaced:{form}}, and changing only "
+        f"{'that part' if is_one else 'these parts'} takes it to {route.metric_without_parts:{form}}."
     )
 
 

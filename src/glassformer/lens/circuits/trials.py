@@ -14,7 +14,7 @@ from ...support.ranking import top_indices
 from ..answers import Ids, spelled
 from ..interventions.experiment import Experiment
 from ..interventions.patched_runs import PatchedRun, PatchRunner
-from .vocabulary import shape, vocabulary_of
+from .vocabulary import is_word, shape, vocabulary_of
 from .words import Span
 
 _KIND = 120  # an answer's nearest tokens
@@ -52,15 +52,14 @@ class Judge:
         self.probability = math.exp(self.logprobs[0])
         right, self._wrong = self._metric.expected[0]
         self._answer = np.atleast_1d(np.array(right)).tolist()
+        self._text = spelled(self._model, right if isinstance(right, tuple) else self._answer[0])
         wrong = [] if self._wrong is None else [np.atleast_1d(np.array(self._wrong)).tolist()]
         cosines = self._vocabulary.cosines([self._answer, *wrong])
         self.relatedness = cosines.max(0)  # of every token to the answers
         self._near = top_indices(cosines[0], _KIND)
         self._kind = [token for token in self._near if self._could_rival(token)]
-        self.is_of_grammar = self._vocabulary.is_function_word(
-            self._vocabulary.text(self._answer[0])
-        )
-        if self.is_of_grammar:
+        self.is_of_grammar = self._vocabulary.is_function_word(self._text)
+        if self.is_of_grammar and not self.base.prompt.source:
             self._kind = self._kind[:_FUNCTION_KIND]
 
     def changed(self, word: Span, text: str) -> EncodedPrompt | None:
@@ -116,7 +115,7 @@ class Judge:
 
     @property
     def suggestion(self) -> tuple[int, float] | None:
-        """If the answer is the top token and says little, the likeliest content word of the next few."""
+        """If the answer is the top token and says little, the likeliest content word."""
         top, *others = top_indices(self._probs, 10)
         if self._answer != [top] or not self.says_little:
             return None
@@ -126,11 +125,15 @@ class Judge:
 
     def _could_rival(self, token: int) -> bool:
         """Whether it is like the answer, less likely, and not just another spelling."""
-        vocabulary, first = self._vocabulary, self._answer[0]
-        text, answer = vocabulary.text(token), vocabulary.text(first)
+        vocabulary, answer = self._vocabulary, self._text
+        text, is_content = (
+            vocabulary.text(token),
+            is_word(answer) and not vocabulary.is_function_word(answer),
+        )
         return (
-            (shape(text), text[:1] == " ") == (shape(answer), answer[:1] == " ")
-            and (vocabulary.is_content(token) or not vocabulary.is_content(first))
+            (shape(text), text[:1] == " ")
+            == (shape(answer.strip().split(" ")[0]), answer[:1] == " ")
+            and (vocabulary.is_content(token) or not is_content)
             and text.lower() != answer.lower()
             and token not in self._answer
             and self._probs[token] < self.probability
@@ -162,7 +165,7 @@ class Judge:
         texts = (
             word.text,
             text,
-            self._vocabulary.text(self._answer[0]),
+            self._text,
             spelled(self._model, rival.ids),
         )
         old, new, answer, other = (own.strip().lower() for own in texts)

@@ -84,6 +84,7 @@ class Experiment:
         self._shared = options.get("pos")
         if self._shared is None and options.get("by") == "mark":
             self._shared = list(self.clean.texts[0].marks) or None
+        self.means = corrupt if isinstance(corrupt, Means) else None
         self.corrupt = None if corrupt is None else self._corrupted(corrupt, options)
         self.count = len(self.clean.texts)
         choice = options.get("metric", "logit_difference")

@@ -15,10 +15,11 @@ from ...engine.prompts.reader import Prompt, about_prompt
 from ...engine.running.batching import batches
 from ...engine.running.memory import check_fits
 from ...engine.running.passes import recorded_taps
-from ...engine.traces.recording import positions_in, side_of
+from ...engine.traces.recording import side_of
 from ...support import checks
 from ...support.errors import InputError
 from ...support.foreign import as_list
+from ..stacks import chosen_positions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,7 +65,7 @@ def means(
     rows = []
     for index, ids in enumerate(texts):
         with about_prompt(index, len(texts)):
-            rows.append(None if pos is None else positions_in(side_of(ids, record), pos))
+            rows.append(None if pos is None else chosen_positions(model, side_of(ids, record), pos))
     # How many positions are kept: in all, or of a source and of its target.
     shapes = [
         len(own) if own is not None else (len(ids.source), len(ids)) if ids.source else len(ids)

@@ -110,7 +110,7 @@ def path_patch(
         frozen = [t for t in later if not _is_output_of(t, tap)]
         # With attention frozen, nothing moves between positions, so only the last reaches the logits.
         attention_frozen = all(t in frozen for t in later if t.name.endswith(".z"))
-        is_local = attention_frozen and not receivers and not tap.in_source
+        is_local = attention_frozen and not (receivers or tap.in_source or experiment.metric.probe)
         patches = sites.patches(pair, tap, pair.own.sequence.predicting(1).start if is_local else 0)
         freezes = [Replace(t.name, pair.own.values[t.name]) for t in frozen]
         record = [

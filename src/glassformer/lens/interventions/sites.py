@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...core.edits import Positions, Replace, selected
-from ...core.marks import MASK, marks_in
+from ...core.marks import marks_in
 from ...core.taps import Tap
 from ...core.weights import Floats
 from ...display.grid import numbered
@@ -16,6 +16,7 @@ from ...engine.prompts.reader import about_prompt
 from ...engine.traces.recording import positions_in, side_of
 from ...support import checks
 from ...support.errors import InputError, MissingNameError
+from ..stacks import chosen_positions
 from .experiment import Experiment, Pair, PatchOptions
 from .sweep import Sweep, mean_over_prompts
 
@@ -55,6 +56,12 @@ class Sites:
             selections = {in_source: pos, not in_source: None}
         else:
             side_of(experiment.patched[0], taps)  # refuses a mixture of source and target
+        means = experiment.means
+        if means and (missing := [tap.name for tap in taps if tap.name not in means[0]]):
+            raise InputError(
+                f"There is no mean of {missing[0]}, so patching it would be no mean ablation. Take the "
+                "means of every tap that is patched."
+            )
         positions = {side: _positions(experiment, side, own) for side, own in selections.items()}
         return Sites(experiment, taps, by, _columns(experiment, taps, by), positions, subject)
 
@@ -162,14 +169,9 @@ def _positions(experiment: Experiment, in_source: bool, pos: Positions) -> list[
     positions = []
     for index, ids in enumerate(experiment.patched):
         with about_prompt(index, experiment.count):
-            own = sorted(set(positions_in(ids.side(in_source), pos)))
-            if MASK in ids.marks and own == [len(ids) - 1]:
-                raise InputError(
-                    f"pos={pos!r} is the {experiment.model.tokenizer.token_text(ids.ids[-1])} that "
-                    f"ends the prompt, and a masked model predicts at its mask. Use pos={MASK!r}, "
-                    "or by='position' to see every position."
-                )
-            positions.append(own)
+            positions.append(
+                sorted(set(chosen_positions(experiment.model, ids.side(in_source), pos)))
+            )
     return positions
 
 
