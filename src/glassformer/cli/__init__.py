@@ -25,6 +25,8 @@ COMMANDS = (
     "explain",
     "explore",
     "site",
+    "course",
+    "grade",
     "params",
     "surprisal",
     "pairs",

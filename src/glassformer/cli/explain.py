@@ -38,6 +38,7 @@ focus_options = options.group(
     help="Show only this stop. Repeatable.",
 )
 @click.option("--html", metavar="FILE", help="Write the tour as one self-contained web page.")
+@click.option("--output", "-o", metavar="FILE", help="Draw one --stop's picture into an .svg file.")
 @options.sampling
 @options.prompt_options
 @options.loading
@@ -47,6 +48,7 @@ def command(
     focus_options: Keywords,
     numbers: tuple[int, ...],
     html: str | None,
+    output: str | None,
     sampling: Keywords,
     prompt_options: Keywords,
     loading: Keywords,
@@ -55,6 +57,8 @@ def command(
     """Follow one prediction for TEXT through the model, in 16 stops, with the real numbers."""
     if html and (numbers or as_json):
         raise click.UsageError("--html writes every stop, so it cannot go with --stop or --json.")
+    if output is not None and (len(numbers) != 1 or as_json or not output.lower().endswith(".svg")):
+        raise click.UsageError("-o names an .svg file for one --stop, and cannot go with --json.")
     prompt = read_source(**source)
     edits = prompt_options.pop("edits")
     warn_of_trailing_space(prompt)
@@ -69,6 +73,13 @@ def command(
 
         write_page(lesson, focus, html)
         note(f"Wrote {html}. It opens in any browser, with no network.")
+        return
+
+    if output:
+        from ..explorer.figure_file import write_figure
+
+        write_figure(lesson, focus, numbers[0], output)
+        note(f"Wrote {output}.")
         return
 
     console = drawing.console()

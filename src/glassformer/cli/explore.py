@@ -38,6 +38,7 @@ _PORT = 8765
     metavar="FILE",
     help="A harvest, or a folder of them, whose passages Why shows. Repeatable.",
 )
+@options.course
 @click.option("--bos/--no-bos", default=None, help="A start token.  [default: as the tokenizer]")
 @options.loading_of("gpt2", several=True)
 def command(
@@ -46,21 +47,27 @@ def command(
     port: int | None,
     browser: bool,
     examples: tuple[str, ...],
+    course: str | None,
     bos: bool | None,
     loading: Keywords,
 ) -> None:
     """Open the model in a browser, on any text, live. A training folder brings its snapshots."""
     from ..explorer.app import create_app, link
+    from ..explorer.course.files import read_course
+    from ..explorer.exercises.posing import try_out
     from ..explorer.models import ModelList
     from ..server.listening import address_of, listen, serve
 
+    read = None if course is None else read_course(course)
     address = "127.0.0.1" if host is None else host
     listener = listen(address, _PORT, tries=20) if port is None else listen(address, port)
     names = loading.pop("model")
     groups = [list(_choices(name, loading | {"bos": bos})) for name in names]
     choices = [choice for group in groups for choice in group]
-    models = ModelList(choices, _harvests(examples), first=groups[0][-1])
+    models = ModelList(choices, _harvests(examples), first=groups[0][-1], course=read)
     models.open()  # now, so that a model that cannot load is reported here
+    if read:
+        try_out(models)
     key = None if host is None else secrets.token_urlsafe(16)
     shared = own = address_of(listener)
     bound, port, *_ = listener.getsockname()
@@ -83,8 +90,13 @@ def _choices(name: str, settings: dict[str, Any]) -> Iterator["ModelSource"]:
     if not Path(name).expanduser().is_dir():
         yield ModelSource(name, name, folder.name, partial(load, model=name, **settings))
         return
-    for path in map(str, [*(Path(name, step.name) for step in snapshots(folder)), Path(name)]):
-        yield ModelSource(path, path, None, partial(load, model=path, **settings))
+    run = folder if (folder / "loss.csv").is_file() else None
+    steps = {
+        str(Path(name, own.name)): int(own.name.partition("-")[2]) for own in snapshots(folder)
+    }
+    for path in (*steps, str(Path(name))):
+        loading = partial(load, model=path, **settings)
+        yield ModelSource(path, path, None, loading, run=run, step=steps.get(path))
 
 
 def _harvests(names: Sequence[str]) -> Iterator[Path]:

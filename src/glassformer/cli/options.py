@@ -42,6 +42,11 @@ def flag(name: str, help: str) -> click.Option:
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+course = click.option(
+    "--course",
+    metavar="FILE",
+    help="Your own opening prompt, examples and exercises. See `course`.",
+)
 files = click.argument("files", metavar="FILE...", nargs=-1, callback=input_files, required=True)
 encoding = option("--encoding", help="[default: as found]")
 progress = flag("--progress/--no-progress", "[default: on a terminal]")

@@ -1,6 +1,6 @@
 """An LRU cache of one model's forward passes, so that changing the focus is cheap."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -22,8 +22,9 @@ _LEAST_COST = 16  # tokens, as even the shortest pass keeps a row of logits
 
 
 class LessonCache:
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, given: Sequence[Edit] = ()) -> None:
+        """The `given` edits are in force in every view."""
+        self.model, self._given = model, given
         self._lessons: list[Lesson] = []  # the most recently used last
         self._baseline = lru_cache(2)(self._uncached_baseline)
 
@@ -40,7 +41,11 @@ class LessonCache:
         return lesson, lesson.focus(*place, sampling=sampling, seed=view.seed, norm=view.norm)
 
     def edits(self, view: View, ids: list[int]) -> list[Edit]:
-        return [edit for change in view.changes for edit in self._edits(change, ids, view)]
+        own = (edit for change in view.changes for edit in self._edits(change, ids, view))
+        return [*self._given, *own]
+
+    def standing_edits(self, view: View) -> list[Edit]:
+        return [*self._given, *view.standing_edits()]
 
     def _edits(self, change: Change, ids: list[int], view: View) -> list[Edit]:
         """A part with a baseline is scaled about that, and not about zero."""
@@ -54,7 +59,7 @@ class LessonCache:
         word = change.baseline
         if word != "mean" and word > position:
             return []  # a later word cannot reach it
-        read, edits = tuple(ids[: position + 1]), tuple(view.standing_edits())
+        read, edits = tuple(ids[: position + 1]), tuple(self.standing_edits(view))
         values = self._baseline(read, edits, word, change.instead)[tap]
         where: dict[str, Any] = {"pos": position, change.kind: change.index}
         return [*scaling, Add(tap, (1 - change.factor) * values[position, change.index], **where)]

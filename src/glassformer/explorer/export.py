@@ -1,4 +1,4 @@
-"""The whole tour of one prompt as a single page, which needs no server and no network."""
+"""The explorer as a single page, which needs no server and no network."""
 
 import base64
 import json
@@ -15,7 +15,8 @@ from .models import outline
 from .replies import numbered, scene
 
 
-def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> None:
+def handout_page(lesson: Lesson, focus: Focus) -> str:
+    """The whole tour of one prompt."""
     unedited = Lesson(lesson.model, lesson.ids) if lesson.edits else None
     tokenizer = lesson.model.tokenizer
     handout = {
@@ -26,10 +27,20 @@ def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> No
         "map": numbered(overview(lesson, focus), None),
         "stops": [numbered(stop.visit(lesson, focus), n) for n, stop in enumerate(STOPS, 1)],
     }
+    return single_page("handout", handout)
+
+
+def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> None:
+    with replacing(path) as partial:
+        partial.write_text(handout_page(lesson, focus), "utf-8")
+
+
+def single_page(kind: str, data: object) -> str:
+    """The page finds its data, and so learns where it runs, by the id `kind`."""
     modules = {_name(file): _module(file) for file in sorted(WEB.rglob("*.js"))}
     scripts = (
         f'<script type="importmap">{embeddable_json({"imports": modules})}</script>\n'
-        f'<script type="application/json" id="handout">{embeddable_json(handout)}</script>\n'
+        f'<script type="application/json" id="{kind}">{embeddable_json(data)}</script>\n'
         '<script type="module">import "web/main.js";</script>'
     )
     page = re.sub(
@@ -37,9 +48,7 @@ def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> No
         lambda link: f"<style>{(WEB / link[1]).read_text('utf-8')}</style>",
         (WEB / "index.html").read_text("utf-8"),
     )
-    page = page.replace('<script type="module" src="main.js"></script>', scripts)
-    with replacing(path) as partial:
-        partial.write_text(page, "utf-8")
+    return page.replace('<script type="module" src="main.js"></script>', scripts)
 
 
 def _module(file: Path) -> str:

@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 from ..core.weights import Floats
 from ..engine.decoding.sampling import Sampler, Sampling
 from ..engine.model import reader_of
+from ..support.errors import InputError
 from ..support.ranking import top_indices
 from ..tour import STOPS, Focus, Lesson, Stop
+from ..tour.ingredients import with_ingredient
 from ..tour.jsonable import jsonable
 from ..tour.overview import overview
 from .compare import compare
-from .models import OpenModel
+from .learning.page import finished_run, learn
+from .models import ModelList, OpenModel
 from .scheduler import Priority
 from .script import script
 from .view import View
@@ -22,30 +25,44 @@ from .why import why
 
 _CANDIDATES = 10
 _SHORT_BYTES = 400  # about 100 tokens of English, and never more than 400
+_RETRAINING = "This model is being trained again from its recipe: step {:,} of {:,}."
 _EDITED = "Block {} is edited, so what it writes may not follow from the steps before."
 
 
 def priority(view: View) -> Priority:
     if len(view.prompt.encode(errors="replace")) + 4 * len(view.added) > _SHORT_BYTES:
         return Priority.LONG
-    return Priority.LENS if view.page in ("why", "compare", "translate") else Priority.SHORT
+    return Priority.SHORT if view.page in ("map", "stop") and not view.without else Priority.LENS
 
 
-def answer(loaded: OpenModel, view: View) -> dict[str, Any]:
-    lessons = loaded.lessons[priority(view)]
+def answer(models: ModelList, view: View, priority: Priority) -> dict[str, Any]:
+    is_trained = models.runs.advance(view)
+    loaded = models.of_view(view)
+    if view.page == "learn" and loaded.choice.own_run and not view.prompt:
+        view = view.model_copy(update={"prompt": loaded.choice.own_run.prompt})
+    lessons = loaded.lessons[priority]
     lesson, focus = lessons.open(view)
     unedited = lessons.lesson(lesson.ids, []) if lesson.edits else None
     match view.page:
+        case "learn":
+            page = _learn(models, loaded, lesson, view)
+        case _ if not is_trained:
+            page = Stop(
+                [_RETRAINING.format(loaded.choice.step, view.step)], "", {"is_waiting": True}
+            )
         case "map":
             page = overview(lesson, focus)
         case "stop":
             page = STOPS[view.stop - 1].visit(lesson, focus)
+            page = with_ingredient(page, STOPS[view.stop - 1].name, lesson, view.without)
         case "why":
             page = why(lessons, view, loaded.choice.examples)
         case "compare":
             page = compare(lessons, view)
         case "translate":
             page = loaded.translate.visit(view)
+    if not is_trained:
+        page = replace(page, data=page.data | {"is_partial": True})
     shown = scene(lesson, focus, unedited, page.data.get("answer_id"))
     candidates = [candidate["id"] for candidate in shown["prediction"]["candidates"]]
     if view.page == "stop" and any(change.layer == focus.layer for change in view.changes):
@@ -54,14 +71,27 @@ def answer(loaded: OpenModel, view: View) -> dict[str, Any]:
     if view.page == "translate":
         python = loaded.translate.script(view, page.data)
     else:
-        python = script(lesson, focus, view, page, candidates, loaded.choice.is_given)
-    warnings = [loaded.model.tokenizer.lost_text(texts), lesson.lacking]
+        python = script(
+            lesson, focus, view, page, candidates, loaded.choice, lessons.standing_edits(view)
+        )
+    warnings = [
+        loaded.model.tokenizer.lost_text(texts),
+        None if view.page == "learn" else lesson.lacking,
+    ]
     return shown | {
         "warning": " ".join(filter(None, warnings)) or None,
         "model": loaded.outline,
         "stop": numbered(page, view.stop if view.page == "stop" else None),
         "python": python,
     }
+
+
+def _learn(models: ModelList, loaded: OpenModel, lesson: Lesson, view: View) -> Stop:
+    if view.runs:
+        return learn(lesson, view, models.runs.wanted(view))
+    if not (folder := loaded.choice.run):
+        raise InputError(f"{loaded.choice.name} is no training run, so it has no curve to show.")
+    return finished_run(lesson, folder, loaded.choice.step, models.steps_of(folder))
 
 
 def numbered(page: Stop, number: int | None) -> dict[str, Any]:

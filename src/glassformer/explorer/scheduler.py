@@ -17,9 +17,10 @@ class Priority(IntEnum):
     SHORT = 0  # about one pass over a short prompt
     LENS = 1  # Why or Compare, which take many such passes
     LONG = 2
+    TRAINING = 3  # a slice of a run
 
 
-MOST_WAITING = {Priority.SHORT: 128, Priority.LENS: 48, Priority.LONG: 8}
+MOST_WAITING = {Priority.SHORT: 128, Priority.LENS: 48, Priority.LONG: 8, Priority.TRAINING: 64}
 
 
 class BusyError(Exception):

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from ..core.edits import Add, Edit
+from ..core.edits import Edit, WithValue
 from ..engine.model import Model, reader_of
 from ..tour import STOPS, Focus, Lesson, Stop
+from ..tour.ingredients import CONTINUED
 from .compare import SWEEPS
+from .models import ModelSource
 from .view import View
 
 # For each stop: the taps that it needs within the block, and the lines that print its numbers.
@@ -70,15 +72,30 @@ print(gf.lens.logit_lens(model, ids, pos=pos, edits=edits))
 pattern = model.trace(ids, f"blocks.{layer}.attn.pattern", edits=edits)[f"blocks.{layer}.attn.pattern"]
 print("the strongest head's weight on each token:", pattern[:, pos].max(0))"""
 
+_WITHOUT = """
+for own in (edits, [*edits, gf.Without({!r})]):
+    print(model.next(ids, edits=own).top(5))
+    print(repr(model.generate(ids, max_tokens={}, temperature=0, ignore_eos=True, edits=own).text))"""
+
 
 def script(
-    lesson: Lesson, focus: Focus, view: View, page: Stop, candidates: list[int], is_given: bool
+    lesson: Lesson,
+    focus: Focus,
+    view: View,
+    page: Stop,
+    candidates: list[int],
+    source: ModelSource,
+    standing: Sequence[Edit],
 ) -> str:
     match view.page:
+        case _ if page.data.get("is_waiting"):
+            ending = ""
         case "map":
             ending = _MAP
         case "stop" if page.data:
             ending = _stop(lesson, focus, STOPS[view.stop - 1].name)
+            if "without" in page.data:
+                ending += _WITHOUT.format(page.data["ingredient"]["name"], CONTINUED)
         case "why" if page.data:
             chosen = {"because": view.because, "instead": view.instead}
             if view.because == "none":
@@ -87,9 +104,7 @@ def script(
                 chosen["because"] = page.data["because"]
             given = "".join(f", {name}={x!r}" for name, x in chosen.items() if x is not None)
             target = f"answers={page.data['answer_id']}{given}"
-            ending = (
-                f"print(gf.lens.why(model, ids, {target}, edits={_listed(view.standing_edits())}))"
-            )
+            ending = f"print(gf.lens.why(model, ids, {target}, edits={_listed(standing)}))"
         case "compare" if page.data:
             ending = _compare(lesson, view, page)
         case _:
@@ -97,7 +112,7 @@ def script(
     lines = [
         "import glassformer as gf",
         "",
-        "# model is the one that you gave to gf.explore" if is_given else _loading(lesson.model),
+        _loading(lesson.model, source),
         f"ids = {_ids(lesson, view.prompt, view.added)}",
         f"edits = {_listed(lesson.edits)}",
         f"layer, head, pos = {focus.layer}, {focus.head}, {focus.position}",
@@ -111,7 +126,19 @@ def script(
     return "\n".join([*lines, ""])
 
 
-def _loading(model: Model) -> str:
+def _loading(model: Model, source: ModelSource) -> str:
+    if source.is_given:
+        return "# model is the one that you gave to gf.explore"
+    if run := source.own_run:
+        given = [repr(run.recipe.text)] if run.recipe.text else []
+        given += [f"{name}={value!r}" for name, value in run.recipe.options.items()]
+        return (
+            f"trainer = gf.Trainer({', '.join(given)})\n"
+            f"for _ in range({source.step}):  # on another machine, rounding makes a run drift apart\n"
+            "    trainer.step()\n"
+            "print(trainer.evaluate())\n"
+            "model = trainer.to_model()"
+        )
     settings = [repr(model.name)]
     if model.revision:
         settings.append(f"revision={model.revision!r}")
@@ -131,7 +158,9 @@ def _ids(lesson: Lesson, prompt: str, added: list[int]) -> str:
 
 def _listed(edits: Sequence[Edit]) -> str:
     """An edit's own repr leaves out its array."""
-    spelled = (f"Edit.from_json({e.to_json()})" if isinstance(e, Add) else repr(e) for e in edits)
+    spelled = (
+        f"Edit.from_json({e.to_json()})" if isinstance(e, WithValue) else repr(e) for e in edits
+    )
     return f"[{', '.join(f'gf.{edit}' for edit in spelled)}]"
 
 

@@ -9,7 +9,12 @@ from ..tour import STOPS
 
 Index = Annotated[int, Field(ge=0, le=2**31)]
 Replacement = Annotated[str, Field(max_length=100)]
+_RUN = r"^(copy|sort|text)\.[0-9]{1,9}\.[a-z-]{0,80}"  # its task, its seed, and what it lacks
+RunName = Annotated[str, Field(pattern=f"{_RUN}$")]
+RunAtStep = Annotated[str, Field(pattern=f"{_RUN}@[0-9]{{1,6}}$")]
 HeadName = Annotated[str, Field(pattern=r"^(encoder|decoder|cross)\.[0-9]{1,3}\.[0-9]{1,3}$")]
+
+RUN = "run"  # as a view's model: that of its own run
 
 
 class Strict(BaseModel):
@@ -42,7 +47,7 @@ class View(Strict):
     prompt: str
     added: list[Index] = []  # tokens drawn after it, which its text might not split into again
     changes: list[Change] = Field([], max_length=64)
-    page: Literal["map", "stop", "why", "compare", "translate"] = "stop"
+    page: Literal["map", "stop", "why", "compare", "translate", "learn"] = "stop"
     stop: int = Field(1, ge=1, le=len(STOPS))
     layer: Index | None = None
     head: Index | None = None
@@ -65,6 +70,20 @@ class View(Strict):
     shown: HeadName | None = None  # the head that Translate shows; by default, means over heads
     off: list[HeadName] = Field([], max_length=64)  # the heads that it runs without
     download: bool = False  # whether the user has agreed to fetch its model
+    without: bool = False  # whether a stop shows what the model does without its ingredient
+    run: RunName = "copy.0.mlp"
+    step: Index = 0  # up to which it is to be trained, and at which its model is shown
+    against: RunAtStep | None = None  # another run, for the same chart
+    text: str | None = None  # what a run of the task "text" learns from
+
+    @property
+    def runs(self) -> list[tuple[str, int]]:
+        """The runs that it needs, and how far."""
+        if self.model != RUN:
+            return []
+        other, _, step = (self.against or "").partition("@")
+        is_compared = other and self.page == "learn"
+        return [(self.run, self.step), *([(other, int(step))] if is_compared else [])]
 
     def standing_edits(self) -> list[Edit]:
         """Omits single-position edits: Why's ablations must not change its own graph."""
@@ -83,3 +102,12 @@ class ArithmeticRequest(Strict):
     view: View
     kind: str
     index: Index
+
+
+class ExerciseRequest(Strict):
+    """Asks for an exercise, or with an answer or a view, whether that is right."""
+
+    id: str
+    variant: Index
+    answer: Annotated[str, Field(max_length=200)] | None = None
+    view: View | None = None

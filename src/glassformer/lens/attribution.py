@@ -154,7 +154,8 @@ def attribute(
     means, logit = per_prompt.mean(0), float(np.mean(logits))
     names = " over ".join(repr(model.tokenizer.token_text(token)) for token in tokens[0])
     if len(texts) > 1:
-        names = f"each answer{' over its rival' if len(tokens[0]) > 1 else ''}, on average over {len(texts):,} prompts"
+        names = "each answer over its rival" if len(tokens[0]) > 1 else "each answer"
+        names += f", on average over {len(texts):,} prompts"
     title = f"What makes the logit of {names}, {logit:.3f}"
     if "offset" in labels:
         title += f": {logit - means[labels.index('offset')]:+.3f} from the mean logit"

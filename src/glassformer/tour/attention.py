@@ -92,6 +92,7 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
     rule = lesson.rule(focus.layer)
     divisor, width = 1 / rule.scale, lesson.config.d_head
     first, rows = lesson.first_key(focus), []
+    group = head * lesson.config.n_kv_heads // lesson.config.n_heads
     shown = sorted(first + key for key in top_indices(shares[first:], 10))
     for key in shown:
         vector = keys[key]
@@ -130,6 +131,10 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
         f"score = {score},  weights = softmax(scores)",
         {
             "label": lesson.labels[at],
+            "input": values["ln1.out"][at],
+            "projected": {
+                name: values[f"attn.{name}"][at, head if name == "q" else group] for name in "qkv"
+            },
             "query": query,
             "length": length(query),
             "cap": cap,

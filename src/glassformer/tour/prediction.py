@@ -46,13 +46,17 @@ def tokens(lesson: Lesson, focus: Focus) -> Stop:
             "GPT-3.5's vocabulary, cl100k_base, would stand beside it here. It needs one download, "
             "and no network answered."
         )
+    opening = "The model never sees letters."
+    pieces = "A token is a run of bytes, usually with its leading space (␣)."
+    # An end token aside.
+    if all(len(own.token_text(token)) == 1 for token in range(own.vocab_size - 1)):
+        opening = "This model reads one character at a time, and sees only numbers."
+        pieces = "Here each token is one character. Larger models use runs of characters."
     return Stop(
         [
-            f"The model never sees letters. The text is cut into "
-            f"{counted(count, 'token')}, from a fixed list of {own.vocab_size:,}, and each is "
-            "replaced by its number in that list.",
-            "A token is a run of bytes, usually with its leading space (␣). Joining the bytes gives "
-            "the text back.",
+            f"{opening} The text is cut into {counted(count, 'token')}, from a fixed list of "
+            f"{own.vocab_size:,}, and each is replaced by its number in that list.",
+            f"{pieces} Joining the bytes gives the text back.",
             comparison,
         ],
         "text → ids → the same text",

@@ -83,8 +83,10 @@ def output(lesson: Lesson, focus: Focus) -> Stop:
             f"After a last norm, the vector takes a dot product with every token's {table}. These "
             f"scores are the logits, and softmax makes them probabilities: "
             f"{quoted(lesson.label(best[0]))} gets {percent(probs[row, best[0]])}.",
-            "Because no position sees its future, every position predicts its own next token in the "
-            "same pass. Training learns from all of them; writing uses only the last.",
+            "Without the mask each position has seen its own next token, so only the last one predicts."
+            if lesson.lacks("mask", focus.layer)
+            else "Because no position sees its future, every position predicts its own next token in "
+            "the same pass. Training learns from all of them; writing uses only the last.",
         ],
         f"p = softmax({scores})",
         {
@@ -124,8 +126,8 @@ def parameter_counts(lesson: Lesson, focus: Focus) -> Stop:
             f"GPT-3 is {likeness} design with "
             f"{largest.total / own.total:,.0f} times as many. Blocks "
             "grow with the square of the width and embeddings only in step with it, so at that size "
-            f"embeddings are {largest.shares['embeddings']:.1%}. Rounder shares are often quoted; "
-            "these are exact.",
+            f"embeddings are {largest.shares['embeddings']:.1%}. The shares that are often quoted, "
+            "such as a fifth of GPT-3 in embeddings, are wrong. These are counted.",
         ],
         f"parameters ≈ {per_block:.3g} · layers · width² + {tables}tokens · width",
         {

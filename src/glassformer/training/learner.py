@@ -1,14 +1,15 @@
 """The one training loop's body: a step, a test on held-out text, and a sample. It touches no file."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..backends.autodiff.tape import value_of
+from ..core.edits import Edit
 from ..core.ops import Array
-from ..core.weights import Ints, LazyTensor
+from ..core.weights import Floats, InMemory, Ints, LazyTensor
 from ..engine.running.batching import batches
 from ..support.errors import GlassformerError
 from ..support.foreign import as_numpy
@@ -30,6 +31,13 @@ class Evaluation(NamedTuple):
 
 class DivergedError(GlassformerError):
     """The loss or its gradient is not finite. No weight has changed since it last was."""
+
+
+class _Copies(dict[str, Floats]):
+    """Tensors by name, as a checkpoint has them."""
+
+    def get(self, name: str, *shape: int) -> LazyTensor:  # type: ignore[override]
+        return InMemory(self[name].copy())
 
 
 class Learner:
@@ -75,7 +83,7 @@ class Learner:
             loss.backward()
         return float(loss.item())
 
-    def evaluate(self) -> Evaluation:
+    def evaluate(self, edits: Sequence[Edit] = ()) -> Evaluation:
         """On a sample of the held-out text, and after the last step on all of it."""
         step, ranks, ops = len(self.history.losses), self._ranks, self.model.ops
         held_out = self.data.held_out(self._tokens_to_test())
@@ -86,7 +94,7 @@ class Learner:
         total, is_right = 0.0, []
         with ops.resting():
             for batch in (own[start : start + size] for start in range(0, len(own), size)):
-                logits = self._predictions([ids[:-1] for ids in batch])
+                logits = self._predictions([ids[:-1] for ids in batch], edits)
                 targets = np.concatenate([ids[1:] for ids in batch])
                 total += ops.cross_entropy(logits, targets).item()
                 if is_task:
@@ -107,13 +115,14 @@ class Learner:
         is_last = len(self.history.losses) == recipe.steps
         return _TOKENS_TESTED_AT_THE_END if is_last else _TOKENS_TESTED_ON_THE_WAY
 
-    def _predictions(self, texts: list[list[int]]) -> Array:
+    def _predictions(self, texts: list[list[int]], edits: Sequence[Edit]) -> Array:
         """Without the mask a position sees its answer, so it is tested with the text cut off there."""
         if "mask" not in self.recipe.without:
-            return self.model.logits(texts)
+            return self.model.logits(texts, edits)
         runner, rows = self.model.runner(), []
         for batch in batches((ids[: end + 1] for ids in texts for end in range(len(ids))), len):
-            (x,) = runner.streams(list(map(runner.sequence, batch)), [runner.config.n_layers])
+            sequences = [runner.sequence(ids, edits) for ids in batch]
+            (x,) = runner.streams(sequences, [runner.config.n_layers])
             rows.append(as_numpy(runner.unembed(x[np.cumsum(list(map(len, batch))) - 1])))
         return runner.ops.array(np.concatenate(rows))
 
@@ -153,6 +162,11 @@ class Learner:
                 own[:] = [
                     self.model.ops.moment(tensors[f"{kind}:{name}"].read()) for kind in _MOMENTS
                 ]
+
+    def rewound(self, weights: Mapping[str, Floats], losses: Sequence[float]) -> "Learner":
+        """Another learner of the same run, with the weights that it had after those losses."""
+        model = LiveModel(self.model.reader, _Copies(weights), self.model.ops)
+        return Learner(model, self.data, self.recipe, Losses(list(losses)), self._ranks)
 
     def _finite(self, loss: float, step: int) -> float:
         if math.isfinite(loss):

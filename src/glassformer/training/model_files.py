@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,16 +21,43 @@ def write_model_files(recipe: Recipe, chunks: Iterable[str], target: Path) -> No
     """The vocabulary is that of the text in `chunks`."""
     if recipe.special:  # its name is no part of the language
         chunks = (part for chunk in chunks for part in chunk.split(END))
-    tokenizer = _tokenizer(recipe, chunks)
-    tokenizer.add_special_tokens([END])
-    tokenizer.save(str(target / "tokenizer.json"))
+    end: int | None
+    if recipe.tokenizer == "chars":
+        end = _write_characters(chunks, target / "tokenizer.json")
+        size = end + 1
+    else:
+        tokenizer = _tokenizer(recipe, chunks)
+        tokenizer.add_special_tokens([END])
+        tokenizer.save(str(target / "tokenizer.json"))
+        size, end = tokenizer.get_vocab_size(), tokenizer.token_to_id(END)
     settings: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
     settings |= {"bos_token": END, "eos_token": END}
     settings |= {"model_max_length": recipe.context, "clean_up_tokenization_spaces": False}
     _write(target / "tokenizer_config.json", settings)
-    _write(
-        target / CONFIG, new_config(recipe, tokenizer.get_vocab_size(), tokenizer.token_to_id(END))
-    )
+    _write(target / CONFIG, new_config(recipe, size, end))
+
+
+def _write_characters(chunks: Iterable[str], path: Path) -> int:
+    """Needs no library, so that a browser can save its model. Gives the id of the end token."""
+    characters = sorted(reduce(set[str].union, chunks, set[str]()))
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    vocabulary = {character: token for token, character in enumerate(characters)}
+    # Split first, or a character that is unknown later would shift the offsets of the rest.
+    each = {
+        "type": "Split",
+        "pattern": {"Regex": r"[\s\S]"},
+        "behavior": "Isolated",
+        "invert": False,
+    }
+    entries = {
+        "version": "1.0",
+        "added_tokens": [{"id": len(characters), "content": END, "special": True, **flags}],
+        "pre_tokenizer": each,
+        "decoder": {"type": "Fuse"},
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
+    }
+    _write(path, dict.fromkeys(("truncation", "padding", "normalizer", "post_processor")) | entries)
+    return len(characters)
 
 
 def new_config(recipe: Recipe, vocab_size: int, end: int | None) -> dict[str, Any]:
@@ -56,18 +84,6 @@ def _tokenizer(recipe: Recipe, chunks: Iterable[str]) -> "tokenizers.Tokenizer":
 
     if recipe.tokenizer == "gpt2":
         return tokenizers.Tokenizer.from_file(str(locate("gpt2", "tokenizer") / "tokenizer.json"))
-    if recipe.tokenizer == "chars":
-        characters: set[str] = set()
-        for chunk in chunks:
-            characters.update(chunk)
-        tokenizer = tokenizers.Tokenizer(
-            tokenizers.models.BPE({c: i for i, c in enumerate(sorted(characters))}, [])
-        )
-        # Split first, or a character that is unknown later would shift the offsets of the rest.
-        each = tokenizers.Regex(r"[\s\S]")
-        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Split(each, "isolated")
-        tokenizer.decoder = tokenizers.decoders.Fuse()
-        return tokenizer
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()

@@ -23,6 +23,8 @@ class Task:
     alphabet: str
     settings: Mapping[str, Any]  # in the place of a recipe's usual defaults
     prompt: str
+    answer: str  # the token that should follow it
+    twin: str  # a prompt that differs in one token, and so has another answer
     example: Callable[[np.random.Generator, int, bool], Example]  # of a length, and held out or not
     is_scored_whole: bool  # whether accuracy counts texts with no mistake, or else tokens
 
@@ -68,6 +70,14 @@ _COPYING = _SMALL | {
 _SORTING = _SMALL | {"d_model": 32, "context": 13, "steps": 1000, "batch_size": 64}
 
 TASKS = {
-    "copy": Task(string.ascii_letters, _COPYING, "catDOGpinDOGcatpinD", _invented_words, False),
-    "sort": Task(string.digits + "=", _SORTING, "381905=", _sorted_digits, True),
+    "copy": Task(
+        string.ascii_letters,
+        _COPYING,
+        "catDOGpinDOGcatpinD",
+        "O",
+        "catDOGpinDOGcatpinc",
+        _invented_words,
+        False,
+    ),
+    "sort": Task(string.digits + "=", _SORTING, "381905=", "0", "381975=", _sorted_digits, True),
 }

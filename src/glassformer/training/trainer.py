@@ -5,7 +5,7 @@ from typing import Unpack, cast
 
 from ..backends import open_backend
 from ..checkpoints.special_tokens import SpecialIds
-from ..checkpoints.tensors import save_tensors
+from ..checkpoints.tensors import safetensors_bytes
 from ..engine.loading import config_of
 from ..engine.model import Model
 from ..engine.prompts.reader import PromptReader
@@ -48,8 +48,7 @@ class Trainer:
             )
         self.recipe = recipe = Recipe.checked(given, None)
         text = TASKS[recipe.task].alphabet if recipe.task else checked_text(cast("str", text))
-        self._alphabet = "".join(set(text.replace(END, "") if recipe.special else text))
-        self.tokenizer = CharacterTokenizer(self._alphabet)
+        self.tokenizer = CharacterTokenizer(text.replace(END, "") if recipe.special else text)
         end = self.tokenizer.vocab_size - 1
         config = config_of(new_config(recipe, end + 1, end))
         ends = frozenset([end])
@@ -88,6 +87,18 @@ class Trainer:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the model to a new folder, which `load` reads."""
-        with new_folder(folder) as draft:
-            write_model_files(self.recipe, [self._alphabet], draft)
-            save_tensors(draft / "model.safetensors", self._learner.weights(), {"format": "pt"})
+        save_model(self._learner, folder)
+
+
+def learner_of(trainer: Trainer) -> Learner:
+    """For the explorer, which keeps a run's earlier steps."""
+    return trainer._learner  # noqa: SLF001
+
+
+def save_model(learner: Learner, folder: str | os.PathLike[str]) -> None:
+    tokenizer = learner.model.reader.tokenizer
+    with new_folder(folder) as draft:
+        write_model_files(
+            learner.recipe, map(tokenizer.token_text, range(tokenizer.vocab_size - 1)), draft
+        )
+        (draft / "model.safetensors").write_bytes(safetensors_bytes(learner.weights()))

@@ -8,6 +8,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +22,14 @@ from ...lens.circuits.baselines import measured_samples
 from ...support.errors import InputError
 from ...tokenizers.browser import for_browser
 from ...tokenizers.huggingface import HuggingFaceTokenizer
-from ...tour import STOPS
 from .. import WEB
+from ..course.files import Course
 from ..export import embeddable_json
 from ..models import ModelList, ModelSource
-from ..routes import route
 from . import runtime
+from .prepared import write_prepared
 from .worker import FACTS, SAMPLES
 
-PROMPT = "Canadians are friendly and"  # as in state.js
 PART_BYTES = 4_000_000  # the step of the progress bar, and the most that an interruption loses
 MOST_MODEL_BYTES = 600_000_000  # in 8 bits. Why needs four times that, and a tab has 4 GB
 
@@ -43,6 +43,7 @@ _HEAD = """\
 def write_site(
     models: Iterable[Model],
     path: str | os.PathLike[str],
+    course: Course,
     report: Callable[[str], object],
     has_low_bytes: bool = True,
 ) -> None:
@@ -54,13 +55,13 @@ def write_site(
         shutil.copytree(WEB, site, dirs_exist_ok=True, copy_function=shutil.copyfile)
         for name in ("licences", "parts", "prepared"):
             (site / name).mkdir()
-        files, low_bytes, choices, first, translator = {}, {}, [], None, None
+        files, low_bytes, translator = {}, {}, None
+        choices: dict[str, Model] = {}
         for number, model in enumerate(models):
             report(f"Packing {model.name}.")
             if not supports(model.config, "translate"):
                 require_support(model.config, "site")
-                choices.append(model.name)
-                first = first or model
+                choices[model.name] = model
             elif translator or not getattr(reader_of(model), "directions", None):
                 raise InputError(f"Translate takes one model that translates, not {model.name}.")
             else:
@@ -70,16 +71,21 @@ def write_site(
             files[model.name] = _in_parts(folder.iterdir(), site)
             if has_low_bytes:
                 low_bytes[model.name] = _in_parts([second], site)
-        if not first:
+        if not choices:
             raise InputError("A site needs a decoder-only model too, such as --model gpt2.")
 
-        _prepare_tour(first, choices, site / "prepared")
+        report("Preparing the tour and the exercises.")
+        sources = [ModelSource.given(name, model) for name, model in choices.items()]
+        sources = [replace(source, is_given=False) for source in sources]
+        prepared = write_prepared(ModelList(sources, course=course), site / "prepared")
         report("Fetching Pyodide, and compiling the kernels.")
         manifest = {
             "runtime": _in_parts(runtime.gather(Path(work), site / "licences"), site),
             "models": files,
             "lowBytes": low_bytes,
-            "choices": choices,
+            "choices": list(choices),
+            "course": course.text,
+            "prepared": prepared,
             "translator": translator,
         }
         _write_page(site, manifest)
@@ -92,7 +98,10 @@ def _earlier_site(site: Path) -> list[Path]:
             'id="site">(.*)</script>', (site / "index.html").read_text("utf-8")
         )
         (small,) = re.findall(r"FILES = (\[.*\])", (site / "offline.js").read_text("utf-8"))
-        listed = {*json.loads(small), *re.findall(r"parts/\w+\.bin", manifest)}
+        listed = {
+            *json.loads(small),
+            *re.findall(r"parts/\w+\.bin|prepared/[\w-]+\.json", manifest),
+        }
     except (OSError, ValueError):
         return []
     found = (file.relative_to(site) for file in site.rglob("*"))
@@ -112,21 +121,6 @@ def _write_model(model: Model, folder: Path, low_bytes: Path) -> None:
     if model.config.kind == "decoder-only" and supports(model.config, "why"):
         np.savez(folder / SAMPLES, **measured_samples(model))
     (folder / FACTS).write_text(embeddable_json(for_browser(model.tokenizer)), "ascii")
-
-
-def _prepare_tour(model: Model, names: list[str], prepared: Path) -> None:
-    """The answers that a visitor gets while the model is on its way."""
-    models = ModelList([ModelSource(name, name, None, lambda: model) for name in names])
-    requests = {
-        "model": ("model", {}),
-        "map": ("view", {"prompt": PROMPT, "page": "map"}),
-        **{str(n): ("view", {"prompt": PROMPT, "stop": n}) for n in range(1, len(STOPS) + 1)},
-    }
-    for name, (kind, body) in requests.items():
-        status, answer = route(models, kind, json.dumps(body))[1]()
-        if status != 200:
-            raise InputError(json.loads(answer)["error"])
-        (prepared / f"{name}.json").write_bytes(answer)
 
 
 def _in_parts(files: Iterable[Path], site: Path) -> dict[str, list[dict[str, Any]]]:
@@ -151,6 +145,9 @@ def _write_page(site: Path, manifest: dict[str, Any]) -> None:
     keeper = (site / "site/offline.js").rename(site / "offline.js")
     small = [p for p in sorted(site.rglob("*")) if p.suffix in (".js", ".css", ".json", ".html")]
     names = [path.relative_to(site).as_posix() for path in small if path != keeper]
+    names = [
+        name for name in names if not name.startswith("prepared/view-")
+    ]  # the model can stand in
     edition = _hash(b"".join(path.read_bytes() for path in small))
     source = keeper.read_text("utf-8").replace("FILES = []", f"FILES = {embeddable_json(names)}")
     keeper.write_text(f"{source}// {edition}\n", "utf-8")

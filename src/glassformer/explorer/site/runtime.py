@@ -120,7 +120,14 @@ def _kernels(work: Path) -> Path:
 
 def _package(work: Path, kernels: Path) -> Path:
     """This package as a wheel."""
-    paths = sorted([*PACKAGE.rglob("*.py"), *PACKAGE.rglob("__init__.pyi"), HASH_FILE])
+    paths = sorted(
+        [
+            *PACKAGE.rglob("*.py"),
+            *PACKAGE.rglob("__init__.pyi"),
+            *PACKAGE.rglob("*.toml"),
+            HASH_FILE,
+        ]
+    )
     files = {path.relative_to(PACKAGE).as_posix(): path for path in paths}
     files |= {
         "backends/_kernels.py": files.pop("backends/wasm.py"),

@@ -17,20 +17,26 @@ from ...lens.circuits.baselines import keep_samples
 from ...support.errors import InputError
 from ...tokenizers.browser import BrowserTokenizer, Splitter
 from ...tour import Stop
+from ..course.files import Course
+from ..learning.runs import Runs
 from ..models import ModelList, ModelSource
 from ..routes import route
 from ..translate import TranslatePage
 
 FACTS, SAMPLES = "browser_tokenizer.json", "samples.npz"
 
+_MOST_RUNS = 4
 _ABSENT = Stop(["This site was built without a model that translates."], "", {})
 
 
 class Worker:
-    def __init__(self, choices: list[str], translator: str | None) -> None:
+    def __init__(self, choices: list[str], translator: str | None, course: str, runs: str) -> None:
+        """`runs` is a folder that the browser keeps."""
+        self._course, self._runs = Course(course, "The course"), Runs(_MOST_RUNS, Path(runs))
         self.models: dict[str, Model] = {}
         self._choices, self._translator = choices, translator
         self._arrived: dict[str, tuple[Portable, dict[str, Any]]] = {}
+        self._list()
 
     def add(
         self, name: str, path: str, splitter_for: Callable[[str], Callable[[str], Any]]
@@ -66,10 +72,13 @@ class Worker:
         self.models[name] = portable.open()
         if samples:
             keep_samples(self.models[name], dict(samples))
+        self._list()
+        gc.collect()  # what was computed from rough weights may be hundreds of megabytes
+
+    def _list(self) -> None:
         translator, opened = self._translator or "", self.models.__getitem__
         translate = TranslatePage(
             translator, partial(opened, translator), lambda _: None if translator else _ABSENT
         )
         sources = [ModelSource(n, n, None, partial(opened, n)) for n in self._choices]
-        self._listed = ModelList(sources, translate=translate)
-        gc.collect()  # what was computed from rough weights may be hundreds of megabytes
+        self._listed = ModelList(sources, translate=translate, course=self._course, runs=self._runs)

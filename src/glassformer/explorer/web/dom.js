@@ -110,6 +110,7 @@ function update(old, fresh) {
     else old.setAttribute(name, value);
     if (name === "value" && old instanceof HTMLInputElement) old.value = value;
   }
+  if (old instanceof HTMLInputElement) old.checked = fresh.hasAttribute("checked");
   listeners.delete(old);
   listen(old, listeners.get(fresh) ?? {});
   const chosen = fresh instanceof HTMLSelectElement && fresh.value;

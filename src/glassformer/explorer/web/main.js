@@ -1,14 +1,16 @@
 // Holds the state, asks for its view, and hands the answer to the panels.
 
+import { course, twinOf } from "./course.js";
 import { button, byId, html, show, whileNotPressing } from "./dom.js";
-import { twinOf } from "./examples.js";
 import { numberOf } from "./order.js";
+import { stopTraining } from "./pages/learn.js";
 import { announce } from "./panels/announcements.js";
-import { connectAppearance, NARROW } from "./panels/appearance.js";
+import { connectAppearance, drawAppearance, NARROW } from "./panels/appearance.js";
 import { drawCandidates } from "./panels/candidates.js";
 import { drawChanges } from "./panels/changes.js";
 import { connectControls, drawControls } from "./panels/controls.js";
 import { showWorking } from "./panels/dialogs.js";
+import { connectExercises, drawExercise } from "./panels/exercise.js";
 import { connectKeys } from "./panels/keys.js";
 import { drawMinimap } from "./panels/minimap.js";
 import { drawModels } from "./panels/models.js";
@@ -17,12 +19,27 @@ import { chosenOn, drawStage } from "./panels/stage.js";
 import { drawTokens } from "./panels/tokens.js";
 import { connectTransport, drawTransport, pause } from "./panels/transport.js";
 import { retrying, retryNow, Unavailable } from "./retry.js";
-import { fetchOutline, fetchView, fetchWorking, handout, isPartial } from "./source.js";
-import { DEFAULTS, linkTo, readState, withoutPositions, writeState } from "./state.js";
+import {
+  fetchCourse,
+  fetchOutline,
+  fetchView,
+  fetchWorking,
+  handout,
+  isPartial,
+} from "./source.js";
+import { DEFAULTS, FRESH, linkTo, RUN, readState, withoutPositions, writeState } from "./state.js";
 
 /** @import { App, Context, Reply, State, Sum } from "./types.js" */
 
-const PANELS = [drawModels, drawTokens, drawMinimap, drawPath, drawStage, drawCandidates];
+const PANELS = [
+  drawModels,
+  drawTokens,
+  drawMinimap,
+  drawPath,
+  drawExercise,
+  drawStage,
+  drawCandidates,
+];
 
 let state = DEFAULTS;
 let asking = false;
@@ -42,10 +59,13 @@ function set(changes, gesture) {
 
 function followLink() {
   const linked = readState();
-  const { page, stop } = linked;
+  const { page, stop, present, embed } = linked;
   lastGesture = undefined;
   pause();
-  enter(handout ? { ...DEFAULTS, prompt: handout.prompt, page, stop } : linked, false);
+  enter(
+    handout ? { ...DEFAULTS, prompt: handout.prompt, page, stop, present, embed } : linked,
+    false,
+  );
 }
 
 /** @type {(next: State, isNewEntry: boolean) => void} */
@@ -53,11 +73,15 @@ function enter(next, isNewEntry) {
   if (next.page !== state.page) {
     visit.abort();
     visit = new AbortController();
+    stopTraining();
   }
-  state = next.page === "compare" ? { ...next, other: next.other ?? twinOf(next.prompt) } : next;
+  const twin = next.prompt === shown?.model.prompt ? shown.model.twin : undefined;
+  const other = next.other ?? twin ?? twinOf(next.prompt);
+  state = next.page === "compare" ? { ...next, other } : next;
   writeState(state, isNewEntry);
   document.body.classList.toggle("turning", Boolean(shown) && shown?.state.page !== state.page);
   drawControls(state);
+  drawAppearance(state);
   retryNow();
   refresh();
 }
@@ -81,18 +105,24 @@ async function refresh() {
   for (let asked; asked !== state; ) {
     asked = state;
     const isWanted = () => asked === state;
-    if (!handout && state.model === null) {
-      const outline = await attempt(() => fetchOutline(null), isWanted);
-      if (outline) enter({ ...state, model: outline.choice ?? "" }, false);
-      continue;
+    const mayLackRun = state.page === "learn" && state.model !== RUN;
+    if (!handout && (state.model === null || mayLackRun)) {
+      const outline = await attempt(() => fetchOutline(state.model), isWanted);
+      if (!outline) continue;
+      if (mayLackRun && !outline.has_curve) enter({ ...state, ...FRESH, model: RUN }, false);
+      else if (state.model === null) enter({ ...state, model: outline.choice ?? "" }, false);
+      if (!isWanted()) continue;
     }
-    for (const quick of [true, false]) {
+    // A partial reply is Why's pair without its route, or a run that has further to go.
+    for (let quick = true; ; quick = false) {
       const reply = await attempt(() => fetchView(state, visit.signal, quick), isWanted);
       await whileNotPressing();
       if (!reply || !isWanted()) break;
       draw(reply);
       if (!isPartial(reply)) break;
     }
+    const own = state.page === "learn" && !state.prompt && isWanted() && shown?.model.prompt;
+    if (own && shown?.state === state) enter({ ...state, prompt: own }, false);
   }
   asking = false;
   document.body.ariaBusy = "false";
@@ -136,6 +166,7 @@ function draw(reply) {
 /** @param {unknown} error */
 function report(error) {
   pause();
+  if (!(error instanceof Unavailable)) stopTraining();
   const message = error instanceof Error ? error.message : String(error);
   show("error", `${message} `, wayOut(message));
   if (!shown) show("stage");
@@ -152,20 +183,26 @@ function wayOut(message) {
     const href = linkTo({ ...state, ...withoutPositions(state), ...parts, added: [], model: null });
     return html("a", { href }, "Open its text with this explorer's model");
   }
-  if (message.startsWith("That needs the model")) {
+  if (message.startsWith("That needs the model") && state.model !== RUN) {
     const page = state.page === "stop" ? "stop" : "map";
-    const click = () => set({ ...DEFAULTS, page, stop: state.stop });
+    const click = () => set({ ...DEFAULTS, prompt: course.prompt, page, stop: state.stop });
     return button({ click }, "Back to the prepared tour");
+  }
+  if (state.model === RUN && state.run !== DEFAULTS.run) {
+    const click = () => set({ ...FRESH, page: "learn", run: DEFAULTS.run, step: 0, against: null });
+    return button({ click }, "Back to the copying task");
   }
   return !shown && html("a", { href: "./" }, "Start afresh");
 }
 
 const app = { set, state: () => state, shown: () => shown };
 document.body.classList.toggle("handout", Boolean(handout));
-connectAppearance();
+connectAppearance(app);
 connectControls(app);
 connectKeys(app);
 connectTransport(app);
+if (!handout) Object.assign(course, await attempt(fetchCourse, () => true));
+connectExercises(app);
 const redraw = () => enter({ ...state }, false);
 addEventListener("glassformer-exact", redraw);
 NARROW.addEventListener("change", redraw);

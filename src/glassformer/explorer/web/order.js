@@ -1,4 +1,4 @@
-// The pages in the order that the keys turn them: the map, the stops, Why, Compare and Translate.
+// The pages in the order that the keys turn them: the map, the stops, Why, Compare, Translate, Learn.
 
 /**
  * @import { Outline, State } from "./types.js"
@@ -12,6 +12,7 @@ export function pagesOf(model, live) {
     { title: "Why?", place: { page: "why", part: null } },
     { title: "Compare", place: { page: "compare", part: null } },
     { title: "Translate", place: { page: "translate", part: null } },
+    { title: "Learn", place: { page: "learn", part: null } },
   ];
   /** @type {Page[]} */
   const stops = model.stops.map(({ title }, i) => ({

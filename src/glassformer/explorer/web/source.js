@@ -1,7 +1,10 @@
-// Where the numbers come from: the server, a site's worker, or the data inside an exported handout.
+// Where the numbers come from: the server, a site's worker, a notebook's kernel, or a handout itself.
 
+import { askKernel, notebook } from "./notebook.js";
 import { Unavailable } from "./retry.js";
 import { askSite, site } from "./site/host.js";
+import { RUN } from "./state.js";
+import { stored } from "./storage.js";
 
 /**
  * @import { Outline, Reply, Scene, State, Stop, Sum, Working } from "./types.js"
@@ -34,17 +37,31 @@ async function askServer(route, body, signal) {
 
 /** @type {(route: string, body: object, signal?: AbortSignal) => Promise<any>} */
 async function ask(route, body, signal) {
+  const askHost = notebook === null ? askServer : askKernel;
   const { status, answer } = await (site
     ? askSite(site, route, body, signal)
-    : askServer(route, body, signal));
+    : askHost(route, body, signal));
   if (status === 503) throw new Unavailable(`${answer.error} This one will try again.`);
   if (status !== 200) throw new Error(answer.error ?? `The server failed (${status}).`);
   return answer;
 }
 
-/** The chosen part of a picture is the page's own business.
+/** Without what is the page's own business, and with a text to learn from, which no link holds.
  * @param {State} state */
-const viewOf = (state) => ({ ...state, part: undefined });
+export function viewOf({ part, exercise, present, embed, ...view }) {
+  return view.model === RUN && view.run.startsWith("text")
+    ? { ...view, text: stored("text") }
+    : view;
+}
+
+/** @type {() => Promise<import("./course.js").Course>} */
+export const fetchCourse = () => ask("course", {});
+
+/** The exercise, or given an answer, the verdict on that. @param {object} request */
+export const fetchExercise = (request) => ask("exercise", request);
+
+/** @type {(state: State) => Promise<{name: string, data: string}>} */
+export const fetchFolder = (state) => ask("folder", viewOf(state));
 
 /** @type {(name: string | null) => Promise<Outline>} */
 export const fetchOutline = (name) => ask("model", { name });

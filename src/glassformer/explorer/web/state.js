@@ -1,11 +1,17 @@
 // The page's state, and its form in the URL and the browser's history.
 
+import { course } from "./course.js";
+import { notebook } from "./notebook.js";
+
 /** @import { Change, State } from "./types.js" */
+
+/** As a state's model: that of its own training run. */
+export const RUN = "run";
 
 /** @type {State} */
 export const DEFAULTS = {
   model: null,
-  prompt: "Canadians are friendly and",
+  prompt: "",
   added: [],
   changes: [],
   page: "stop",
@@ -30,7 +36,14 @@ export const DEFAULTS = {
   shown: null,
   off: [],
   download: false,
+  without: false,
+  run: "copy.0.mlp",
+  step: 0,
+  against: null,
   part: null,
+  exercise: null,
+  present: false,
+  embed: 0,
 };
 
 const TEXTS = /** @type {const} */ ([
@@ -43,7 +56,10 @@ const TEXTS = /** @type {const} */ ([
   "target",
   "to",
   "shown",
+  "run",
+  "against",
   "part",
+  "exercise",
 ]);
 const NUMBERS = /** @type {const} */ ([
   "stop",
@@ -58,12 +74,15 @@ const NUMBERS = /** @type {const} */ ([
   "seed",
   "answer",
   "because",
+  "step",
+  "embed",
 ]);
+const SWITCHES = /** @type {const} */ (["without", "present"]);
 
 /** @returns {State} */
 export function readState() {
-  const query = new URLSearchParams(location.search);
-  const state = { ...DEFAULTS, prompt: query.get("prompt") ?? DEFAULTS.prompt };
+  const query = new URLSearchParams(notebook ?? location.search);
+  const state = { ...DEFAULTS, prompt: query.get("prompt") ?? course.prompt };
   if (!query.has("prompt") && !query.has("stop")) state.page = "map";
   for (const name of TEXTS) {
     if (query.has(name)) Object.assign(state, { [name]: query.get(name) });
@@ -72,6 +91,7 @@ export function readState() {
     const value = Number.parseFloat(query.get(name) ?? "");
     if (Number.isFinite(value)) state[name] = value;
   }
+  for (const name of SWITCHES) state[name] = query.get(name) === "1";
   if (query.get("because") === "none") state.because = "none";
   state.added = (query.get("added")?.match(/\d+/g) ?? []).map(Number);
   state.off = query.getAll("off");
@@ -87,6 +107,7 @@ export function linkTo(state) {
   for (const name of [...TEXTS, ...NUMBERS]) {
     if (state[name] !== DEFAULTS[name]) query.set(name, String(state[name]));
   }
+  for (const name of SWITCHES) if (state[name]) query.set(name, "1");
   if (state.added.length) query.set("added", state.added.join("."));
   for (const head of state.off) query.append("off", head);
   for (const change of state.changes) {
@@ -117,6 +138,25 @@ export function writeState(state, isNewEntry) {
  */
 export const keyOf = ({ kind, layer, index, position }) =>
   `${kind}.${layer}.${index}${position === null ? "" : `@${position}`}`;
+
+/**
+ * The model that a run makes has other tokens and parts than any other.
+ * @type {Partial<State>}
+ */
+export const FRESH = {
+  prompt: "",
+  added: [],
+  changes: [],
+  layer: null,
+  head: null,
+  neuron: null,
+  position: null,
+  answer: null,
+  because: null,
+  instead: null,
+  other: null,
+  part: null,
+};
 
 /**
  * For when tokens change or go: what named a position may now name nothing.

@@ -15,7 +15,7 @@
  * @property {string} prompt
  * @property {number[]} added
  * @property {Change[]} changes
- * @property {"map" | "stop" | "why" | "compare" | "translate"} page
+ * @property {"map" | "stop" | "why" | "compare" | "translate" | "learn"} page
  * @property {number} stop
  * @property {number | null} layer
  * @property {number | null} head
@@ -37,12 +37,23 @@
  * @property {string | null} shown The head that Translate shows, such as cross.4.2.
  * @property {string[]} off The heads that Translate runs without.
  * @property {boolean} download Whether the user has agreed to fetch its model. No link holds this.
+ * @property {boolean} without Whether a stop shows the model without its ingredient.
+ * @property {string} run Its task, its seed and what it lacks, as in copy.0.mlp-norm.
+ * @property {number} step Of that run.
+ * @property {string | null} against Another run for the chart, as in copy.0.mlp@400.
+ * @property {string | null} exercise The id of the one that is open.
+ * @property {boolean} present
+ * @property {number} embed The number of the only figure to show, or 0.
  * @property {string | null} part What is chosen in the picture of Why, Compare or Translate.
  *
  * @typedef {object} Outline
  * @property {string} name
  * @property {string} [choice] Its name in a link.
  * @property {string[]} [choices]
+ * @property {boolean} [has_curve] Whether it is a training run's folder, or one of its snapshots.
+ * @property {string[]} [edits] Those that were given in Python.
+ * @property {string} [prompt] Of a run's task.
+ * @property {string} [twin] A second prompt for Compare.
  * @property {string} vocabulary The same for models whose ids mean the same.
  * @property {string} precision
  * @property {number} layers

@@ -23,7 +23,7 @@ export function announce({ model, state, reply, live }) {
   const news = last && [
     page !== last.page && page,
     added > last.added && `Added ${spoken(reply.tokens[reply.tokens.length - 1])}.`,
-    bars !== last.bars && bars,
+    bars !== last.bars && state.page !== "learn" && bars, // which change all through a run
   ];
   if (news?.some(Boolean)) byId("news").textContent = news.filter(Boolean).join(" ");
   last = { page, added, bars };

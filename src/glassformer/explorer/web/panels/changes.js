@@ -78,7 +78,7 @@ export function switchFor(part, chosen, { state, set }) {
  * @param {Context} context
  * @param {{part: Part, key: string}} [chosen] In Why's or Compare's picture.
  */
-export function drawChanges({ state, focus, reply, set }, chosen) {
+export function drawChanges({ model, state, focus, reply, set }, chosen) {
   if (handout) {
     const edits = handout.edits.map((edit) => html("p", { class: "token" }, edit));
     return show("changes", edits.length > 0 && html("h2", {}, "Edits in force"), edits);
@@ -132,5 +132,6 @@ export function drawChanges({ state, focus, reply, set }, chosen) {
     html("h2", {}, "Switch off, then scale"),
     html("div", { class: "offers" }, offers),
     dials,
+    model.edits?.map((edit) => html("p", { class: "token" }, `In force: ${edit}`)),
   );
 }

@@ -1,7 +1,7 @@
 // The controls that are always on the page: the prompt, its examples, and sampling.
 
+import { twinOf } from "../course.js";
 import { byId, inputById } from "../dom.js";
-import { twinOf } from "../examples.js";
 import { handout } from "../source.js";
 import { DEFAULTS, withoutPositions } from "../state.js";
 import { showExamples, showScript } from "./dialogs.js";

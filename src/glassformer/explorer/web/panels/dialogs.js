@@ -1,14 +1,14 @@
 // What opens over the page: a number's arithmetic, the view as Python, and the examples.
 
+import { course } from "../course.js";
 import { byId, html, show } from "../dom.js";
-import { EXAMPLES } from "../examples.js";
 import { significant } from "../format.js";
 
 /**
  * @param {string} title
  * @param {import("../dom.js").Child[]} content
  */
-function open(title, ...content) {
+export function open(title, ...content) {
   const close = html("form", { method: "dialog" }, html("button", { class: "primary" }, "Close"));
   show("dialog", html("h2", { id: "dialog-title" }, title), ...content, close);
   /** @type {HTMLDialogElement} */ (byId("dialog")).showModal();
@@ -64,7 +64,7 @@ export async function showScript(script) {
 
 /** @param {(prompt: string) => void} choose */
 export function showExamples(choose) {
-  const offers = EXAMPLES.map(({ about, prompt }) =>
+  const offers = course.examples.map(({ about, prompt }) =>
     html(
       "button",
       { click: () => choose(prompt) },

@@ -2,7 +2,7 @@
 
 import { byId } from "../dom.js";
 import { indexIn, pagesOf } from "../order.js";
-import { isPresenting, present } from "./appearance.js";
+import { isPresenting } from "./appearance.js";
 
 /** @import { App } from "../types.js" */
 
@@ -16,7 +16,8 @@ export function connectKeys(app) {
   document.addEventListener("keydown", (event) => {
     const target = /** @type {Element} */ (event.target);
     const isModified = event.altKey || event.ctrlKey || event.metaKey;
-    if (event.defaultPrevented || isModified || target.closest("dialog")) return;
+    if (event.defaultPrevented || isModified || app.state().embed || target.closest("dialog"))
+      return;
     const isInField = Boolean(target.closest("input, textarea"));
     const pageStep = { PageDown: 1, PageUp: -1 }[event.key];
     const arrowStep = !isInField && { ArrowRight: 1, ArrowLeft: -1 }[event.key];
@@ -25,7 +26,7 @@ export function connectKeys(app) {
     const isSpace = event.key === " " && isPresenting() && !target.closest(CONTROLS);
     const step = isSpace ? (event.shiftKey ? -1 : 1) : (pageStep ?? arrowStep);
     if (event.key === "Escape") {
-      present(false);
+      if (isPresenting()) app.set({ present: false });
       stage.focus();
     } else if (step) {
       if (isInField || target.closest("select")) stage.focus();

@@ -1,9 +1,10 @@
 // The model's name, or a control that moves among those that the explorer was started with.
 
+import { course } from "../course.js";
 import { button, html, show } from "../dom.js";
 import { clip, shortName } from "../format.js";
 import { fetchOutline } from "../source.js";
-import { withoutPositions } from "../state.js";
+import { FRESH, RUN, withoutPositions } from "../state.js";
 import { pause } from "./transport.js";
 
 /** @import { Context, Outline, State } from "../types.js" */
@@ -14,7 +15,13 @@ const MOST_COLUMNS = 18;
 let wanted;
 
 /** @param {Context} context */
-export function drawModels({ model, set, attempt }) {
+export function drawModels({ model, state, set, attempt }) {
+  if (model.choice === RUN) {
+    const page = state.page === "learn" ? "map" : state.page;
+    const click = () => set({ ...FRESH, page, prompt: course.prompt, model: model.choices?.[0] });
+    const back = `Back to ${clip(shortName(model.choices?.[0] ?? ""), MOST_COLUMNS)}`;
+    return show("models", html("span", { class: "quiet" }, model.name), button({ click }, back));
+  }
   const { choices = [], choice = model.name } = model;
   if (choices.length < 2) {
     const name = clip(shortName(model.name), MOST_COLUMNS);

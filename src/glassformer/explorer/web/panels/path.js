@@ -12,13 +12,15 @@ const TABS = /** @type {const} */ ([
   ["why", "Why?"],
   ["compare", "Compare"],
   ["translate", "Translate"],
+  ["learn", "Learn"],
 ]);
 const SHOW_A_HEAD = ["weights", "causality", "hull", "heads"];
 const SHOW_A_BLOCK = [...SHOW_A_HEAD, "map", "norm", "linear", "mlp", "stack"];
 
 /** @param {Context} context */
-export function drawPath({ model, state, focus, live, set }) {
+export function drawPath({ model, state, focus, reply, live, set }) {
   const pages = pagesOf(model, live);
+  const { ingredient } = reply.stop.data;
   const index = indexIn(pages, state);
   const here = state.page === "stop" ? model.stops[state.stop - 1].name : state.page;
 
@@ -85,6 +87,16 @@ export function drawPath({ model, state, focus, live, set }) {
       state.page === "stop" && stopPicker,
       SHOW_A_BLOCK.includes(here) && picker("layer", "Block", model.layers),
       SHOW_A_HEAD.includes(here) && picker("head", "Head", model.heads),
+      live &&
+        ingredient &&
+        button(
+          {
+            "aria-pressed": String(state.without),
+            "data-key": "without",
+            click: () => set({ without: !state.without }),
+          },
+          `Without ${ingredient.words}`,
+        ),
       here === "norm" &&
         live &&
         button(

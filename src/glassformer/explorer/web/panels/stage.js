@@ -3,17 +3,19 @@
 import { byId, html, show } from "../dom.js";
 import { indexIn, pagesOf } from "../order.js";
 import { chosenHead, compare } from "../pages/compare.js";
+import { learn } from "../pages/learn.js";
 import { map, playPass } from "../pages/map.js";
 import { translate } from "../pages/translate.js";
 import { chosenToSwitch, why } from "../pages/why.js";
 import { pair } from "../pages/why-words.js";
 import { VIEWS } from "../views/index.js";
+import { without } from "../views/without.js";
 import { isPresenting } from "./appearance.js";
 import { inForce } from "./changes.js";
 
 /** @import { Context, State } from "../types.js" */
 
-const PAGES = { map, why, compare, translate };
+const PAGES = { map, why, compare, translate, learn };
 
 /** @type {State | undefined} */
 let last;
@@ -35,8 +37,10 @@ export function drawStage(context) {
 
   // The first thought and the main picture share one screen, so that a projector shows both.
   const [lead, ...more] = sentences.map((sentence) => html("p", {}, sentence));
-  const [main, ...others] =
-    state.page === "stop" && !Object.keys(data).length ? [] : view(data, context);
+  const isEmpty = data.is_waiting || (state.page === "stop" && !Object.keys(data).length);
+  const pictures = isEmpty ? [] : view(data, context);
+  if (data.without) pictures.unshift(without(data, context));
+  const [main, ...others] = pictures;
   const heading = html(
     "div",
     { class: "heading" },
@@ -49,8 +53,11 @@ export function drawStage(context) {
   const edits = state.page !== "translate" && inForce(context);
   // When presenting, each of these is a slide. The rest of the words go with the second.
   const [second, ...later] = others;
-  const rest = state.page === "stop" ? [more, second] : [second, more];
+  const rest = state.page === "stop" ? [data.without && lead, more, second] : [second, more];
   const slides = more.length || second ? [rest, ...later] : [];
+  const alone =
+    state.embed > 0 && html("div", {}, pictures).querySelectorAll("figure")[state.embed - 1];
+  if (alone && !isWhy) return show("stage", html("div", { class: "screen" }, alone));
   show(
     "stage",
     html(
@@ -60,7 +67,7 @@ export function drawStage(context) {
       warning,
       edits && html("p", { class: "edited" }, edits),
       isWhy && pair(data, context),
-      lead,
+      !data.without && lead,
       main,
     ),
     slides.map((slide) => html("div", { class: "slide", "data-title": title }, slide)),

@@ -1,7 +1,7 @@
 // On a static site, a worker stands in for the server. Until it is ready, the tour is prepared answers.
 
 import { retryNow, Unavailable } from "../retry.js";
-import { DEFAULTS } from "../state.js";
+import { DEFAULTS, RUN } from "../state.js";
 import { offerLowBytes, showFailure, showLive, showProgress } from "./status.js";
 
 /**
@@ -13,6 +13,8 @@ import { offerLowBytes, showFailure, showLive, showProgress } from "./status.js"
  * @property {Record<string, Files>} lowBytes
  * @property {string[]} choices
  * @property {string | null} translator
+ * @property {string} course Its file's text.
+ * @property {{route: string, body: any, url: string}[]} prepared
  * @typedef {"absent" | "rough" | "refining" | "exact"} Stage
  * @typedef {{id?: number, reply?: string, failure?: string, progress?: Progress, model?: string, stage?: Stage}} News
  * @typedef {{status: number, answer: any}} Answer
@@ -52,7 +54,11 @@ export async function askSite(manifest, route, body, signal) {
   const { choices, translator } = manifest;
   const view = body.view ?? body;
   const name = view.model ?? view.name ?? choices[0];
-  if (!choices.includes(name)) {
+  const prepared = preparedFor(manifest, route, route === "model" ? { name } : body);
+  // What is the same whatever the weights costs no download, so that Learn needs none.
+  const constant = route !== "view" && (await fetched(prepared));
+  if (constant) return constant;
+  if (name !== RUN && !choices.includes(name)) {
     const has = choices.join(", ");
     throw new Error(
       `This link is for the model '${name.slice(0, 100)}', and this site has ${has}.`,
@@ -63,9 +69,11 @@ export async function askSite(manifest, route, body, signal) {
   const isLive = worker && needed.every((model) => models.get(model) !== "absent");
   // The prepared answers are exact, so they serve for as long as exact ones are to come.
   const isFinal = isLive && (models.get(name) === "exact" || !manifest.lowBytes[name]);
-  const file = !isFinal && preparedFor(route, body, choices[0]);
-  const response = file && (await fetch(`prepared/${file}.json`).catch(() => undefined));
-  if (response) return { status: response.status, answer: await response.json() };
+  const early = !isFinal && (await fetched(prepared));
+  if (early) return early;
+  if (isLive && !isFinal && route === "exercise") {
+    throw new Unavailable("An answer is checked once the exact numbers have arrived.");
+  }
   if (isLive) {
     const is_approximate = models.get(needed[needed.length - 1]) !== "exact";
     const { status, answer } = await askWorker(route, body, signal);
@@ -84,16 +92,23 @@ function askWorker(route, body, signal) {
   return new Promise((resolve) => waiting.set(lastId, resolve)).finally(revoke);
 }
 
-/** @type {(route: string, body: any, first: string) => string | false} */
-function preparedFor(route, body, first) {
-  if ((body.model ?? body.name ?? first) !== first) return false;
-  if (route === "model") return "model";
-  const free = ["model", "page", "stop", "part", "other"];
-  const isDefault = Object.entries(DEFAULTS).every(
-    ([name, value]) => free.includes(name) || JSON.stringify(body[name]) === JSON.stringify(value),
-  );
-  if (route !== "view" || !isDefault) return false;
-  return body.page === "map" ? "map" : body.page === "stop" && String(body.stop);
+/** The file that answers this request, if there is one.
+ * @type {(manifest: Manifest, route: string, body: any) => string | undefined} */
+function preparedFor({ prepared }, route, body) {
+  const unused = [body.page !== "stop" && "stop", body.page !== "compare" && "other", "quick"];
+  /** @type {Record<string, unknown>} */
+  const usual = route === "view" ? DEFAULTS : {};
+  const names = Object.keys(body).filter((name) => !unused.includes(name));
+  /** @param {any} own */
+  const isSame = (own) =>
+    names.every((name) => JSON.stringify(body[name]) === JSON.stringify(own[name] ?? usual[name]));
+  return prepared.find((own) => own.route === route && isSame(own.body))?.url;
+}
+
+/** @type {(url: string | undefined) => Promise<Answer | undefined>} */
+async function fetched(url) {
+  const response = url ? await fetch(url).catch(() => undefined) : undefined;
+  return response?.ok ? { status: 200, answer: await response.json() } : undefined;
 }
 
 /** @type {(manifest: Manifest, name: string) => Promise<void>} */

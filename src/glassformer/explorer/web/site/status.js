@@ -2,6 +2,7 @@
 
 import { button, byId, html, show } from "../dom.js";
 import { shortName } from "../format.js";
+import { RUN } from "../state.js";
 
 /** @typedef {{done: number, total: number, isStalled: boolean, isFetching: boolean}} Progress */
 
@@ -21,7 +22,10 @@ function tell(state, ...content) {
  * @param {string[]} absent The models that cannot run yet. With none, low bytes are arriving.
  */
 export function showProgress({ done, total, isStalled, isFetching }, absent) {
-  const [names, amount] = [absent.map(shortName), `${megabytes(done)} of ${megabytes(total)} MB`];
+  const [names, amount] = [
+    absent.map((name) => (name === RUN ? "the trainer" : shortName(name))),
+    `${megabytes(done)} of ${megabytes(total)} MB`,
+  ];
   const step =
     isFetching && done < total ? `Downloading ${names}: ${amount}.` : `Starting ${names}…`;
   tell(

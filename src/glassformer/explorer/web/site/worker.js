@@ -7,6 +7,9 @@ import { bytesOf, download, isKept, keepOnly, noteGarbage, sizeOf } from "./down
 /** @type {Promise<{pyodide: any, explorer: any, Tokenizer: any}> | undefined} */
 let started;
 let refining = Promise.resolve(); // requests wait for it, so that none is answered from half the low bytes
+const RUN = "run"; // as in state.js. Its model needs no download
+const RUNS = "/runs";
+let keeping = Promise.resolve();
 const PIECE_BYTES = 2 ** 22;
 const PATIENCE_MS = 200; // between two looks at whether a long request is still wanted
 const progress = { done: 0, total: 0, isStalled: false, isFetching: false };
@@ -19,11 +22,13 @@ addEventListener(
   async ({ data: { manifest, load, refine, id, route, body, ticket } }) => {
     try {
       started ??= start(manifest);
-      if (load) await add(load, manifest);
+      if (load === RUN) await started.then(() => tell({ model: RUN, stage: "exact" }));
+      else if (load) await add(load, manifest);
       else if (refine) await addLowBytes(refine, manifest);
       else {
-        const [{ explorer }] = await Promise.all([started, refining]);
+        const [{ explorer, pyodide }] = await Promise.all([started, refining]);
         tell({ id, reply: explorer.answer(route, body, watcher(ticket)) });
+        keepRuns(pyodide.FS);
       }
     } catch (error) {
       // Of a Python traceback, only the line that names the exception.
@@ -60,6 +65,13 @@ function watcher(ticket) {
   };
 }
 
+/** Copies the runs' folder to the browser's database, or else from it. Without one, runs are not kept.
+ * @param {any} FS */
+function keepRuns(FS, isReading = false) {
+  keeping = keeping.then(() => new Promise((done) => FS.syncfs(isReading, () => done())));
+  return keeping;
+}
+
 /** @param {import("./download.js").Files} files */
 function get(files) {
   if (progress.done === progress.total) Object.assign(progress, { done: 0, total: 0 });
@@ -74,7 +86,7 @@ function get(files) {
 }
 
 /** @param {Manifest} manifest */
-async function start({ runtime, models, lowBytes, choices, translator }) {
+async function start({ runtime, models, lowBytes, choices, translator, course }) {
   const everything = [runtime, ...Object.values(models), ...Object.values(lowBytes)];
   keepOnly(everything.flatMap((files) => Object.values(files).flat()));
   const files = await get(runtime);
@@ -98,7 +110,10 @@ async function start({ runtime, models, lowBytes, choices, translator }) {
   }
   const { Tokenizer } = await imported("tokenizers.min.mjs");
   const { Worker } = pyodide.pyimport("glassformer.explorer.site.worker");
-  const explorer = Worker(pyodide.toPy(choices), translator ?? undefined);
+  pyodide.FS.mkdirTree(RUNS);
+  pyodide.FS.mount(pyodide.FS.filesystems.IDBFS, {}, RUNS);
+  await keepRuns(pyodide.FS, true);
+  const explorer = Worker(pyodide.toPy(choices), translator ?? undefined, course, RUNS);
   Object.assign(globalThis, { pyodide, explorer }); // for the browser's console
   return { pyodide, explorer, Tokenizer };
 }

@@ -1,5 +1,5 @@
 import { figure } from "../draw/figure.js";
-import { bar, box, line, pressable, text, token } from "../draw/shapes.js";
+import { arrow, bar, box, line, pressable, text, token } from "../draw/shapes.js";
 import { table } from "../draw/table.js";
 import { scaleFor, vector } from "../draw/vector.js";
 import { fitted, fixed, percent, whole } from "../format.js";
@@ -16,6 +16,8 @@ import { fitted, fixed, percent, whole } from "../format.js";
  * @property {number} weight
  * @typedef {object} Data
  * @property {string} label
+ * @property {number[]} input The normed vector.
+ * @property {Record<"q" | "k" | "v", number[]>} projected
  * @property {number[]} query
  * @property {number} length
  * @property {number} divisor
@@ -30,7 +32,7 @@ import { fitted, fixed, percent, whole } from "../format.js";
  * @param {import("../types.js").Context} context
  */
 export function weights(
-  { label, query, length, divisor, cap, rows, others, rest },
+  { label, input, projected, query, length, divisor, cap, rows, others, rest },
   { focus, live, explain },
 ) {
   const limit = scaleFor(query, ...rows.map((row) => row.vector));
@@ -45,6 +47,7 @@ export function weights(
   };
   const bottom = 104 + 34 * rows.length;
   return [
+    projections(label, input, projected, focus),
     figure(
       {
         title: `One query meets each key, in head ${focus.layer}.${focus.head}`,
@@ -93,4 +96,37 @@ export function weights(
         ),
     ),
   ];
+}
+
+const ROLES = /** @type {const} */ ([
+  ["q", "query", "what it looks for"],
+  ["k", "key", "what it can be found by"],
+  ["v", "value", "what it hands over"],
+]);
+
+/** @type {(label: string, input: number[], projected: Data["projected"], focus: import("../types.js").Focus) => HTMLElement} */
+function projections(label, input, projected, { layer, head }) {
+  const rows = ROLES.map(([letter, name, role], i) => {
+    const [y, values] = [34 + 72 * i, projected[letter]];
+    return [
+      arrow(250, 106, 300, y),
+      box(306, y - 24, 116, 48, "purple-wash outlined", 6),
+      text(364, y - 9, `× W_${letter.toUpperCase()}`, "bold middle"),
+      text(364, y + 11, `${whole(input.length)} × ${values.length}`, "small quiet middle"),
+      arrow(428, y, 462, y),
+      text(470, y - 26, `${name}: ${role}`, "small"),
+      vector(values, { x: 470, y: y + 6, width: 240, height: 40 }),
+    ];
+  });
+  return figure(
+    {
+      title: `One vector becomes a query, a key and a value, in head ${layer}.${head}`,
+      height: 212,
+      note: "Each head has three tables of its own, and uses them at every position. Below, the query meets every key.",
+    },
+    token(0, 44, label, "bold", 20),
+    text(0, 66, `${whole(input.length)} numbers, after the norm`, "small quiet"),
+    vector(input, { x: 0, y: 106, width: 240, axis: false }),
+    rows,
+  );
 }

@@ -1,0 +1,43 @@
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from .. import load
+from ..io.writing import protecting, refuse_to_replace
+from ..support.progress import progress_bar
+from ..tables.layout import Layout
+from ..tables.table import Row, Style
+from ..tables.writing import TableWriter
+from . import options
+from .terminal import note
+
+
+@click.command("grade")
+@click.argument("course")
+@options.files
+@click.option("--output", "-o", metavar="FILE", help="A .csv, .tsv or .xlsx.  [default: print it]")
+def command(course: str, files: Sequence[str], output: str | None) -> None:
+    """Grade students' files of answers to COURSE, which is its .toml file or the word "default"."""
+    from ..explorer.course.files import default_course, read_course
+    from ..explorer.exercises.grading import columns, graded
+    from ..explorer.models import ModelList, ModelSource
+
+    read = default_course() if course == "default" else read_course(course)
+    writer = TableWriter.checked(output or sys.stdout, {}, "csv", Style())
+    for name in filter(os.path.isfile, (course, *files)):
+        with protecting(Path(name)):
+            refuse_to_replace(*filter(None, [writer.path]))
+    source = ModelSource(read.model, read.model, None, lambda: load(read.model))
+    models = ModelList([source], course=read)
+    models.open()  # so that a model that cannot load is no student's error
+    rows = []
+    with progress_bar("Grading", len(files), "file", None) as bar:
+        for name in files:
+            rows.append(graded(models, name))
+            bar.update()
+    writer.write(Layout.of([], columns(models)), ((Row(0, []), row) for row in rows), is_typed=True)
+    if failed := sum(row[4] is not None for row in rows):
+        note(f"{failed:,} of {len(rows):,} files have an error. See that column.")

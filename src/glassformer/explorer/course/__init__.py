@@ -1,0 +1,1 @@
+"""A course's file: its opening prompt, its examples and its exercises."""

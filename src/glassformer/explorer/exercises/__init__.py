@@ -1,0 +1,1 @@
+"""Poses a course's exercises on the live model, and checks and grades their answers."""

@@ -1,0 +1,86 @@
+"""Grades the files that students download, by computing each check again."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError
+
+from ...io.text_files import opened
+from ...support.errors import GlassformerError, InputError
+from ..course.files import variant_for
+from ..models import ModelList
+from ..view import Strict, View
+from .posing import judged
+
+VERSION = 1
+MOST_CHARACTERS = 2_000_000
+
+
+class Answer(Strict):
+    answer: Annotated[str, Field(max_length=200)]
+    view: View | None = None  # of a goal
+    is_right: bool  # as the page judged it
+    tries: int = 1
+
+
+class Answers(Strict):
+    format: Literal["glassformer answers"]
+    version: Literal[1]
+    course: str
+    student: Annotated[str, Field(max_length=200)]
+    answers: dict[str, Answer]
+
+
+def columns(models: ModelList) -> list[str]:
+    return ["file", "student", "score", "out_of", "error", *models.course.exercises]
+
+
+def graded(models: ModelList, path: str | os.PathLike[str]) -> list[Any]:
+    """A row of the table. An exercise has 1, 0, or nothing if it was not answered."""
+    exercises = models.course.exercises
+    try:
+        given = _read(path, models.course.opening.title)
+    except GlassformerError as error:
+        return [os.fspath(path), None, None, len(exercises), str(error), *[None] * len(exercises)]
+    marks: list[int | None] = []
+    errors = [
+        f"The course has no exercise {name!r:.60}." for name in given.answers.keys() - exercises
+    ]
+    for name, variants in exercises.items():
+        answer = given.answers.get(name)
+        exercise = variants[variant_for(given.student, name, len(variants))]
+        try:
+            verdict = answer and judged(models, exercise, answer.answer, answer.view)
+        except GlassformerError as error:
+            errors.append(f"{name}: {error}")
+            marks.append(0)
+            continue
+        # Where rounding could decide, the student gets what the page told her.
+        is_right = (
+            answer and verdict and (answer.is_right if verdict.is_close else verdict.is_right)
+        )
+        marks.append(None if answer is None else int(bool(is_right)))
+    score = sum(filter(None, marks))
+    return [os.fspath(path), given.student, score, len(exercises), " ".join(errors) or None, *marks]
+
+
+def _read(path: str | os.PathLike[str], title: str) -> Answers:
+    with opened(path) as file:
+        text = file.text(MOST_CHARACTERS)
+    try:
+        given = Answers.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        if (
+            first["loc"] == ("version",)
+            and isinstance(first["input"], int)
+            and first["input"] > VERSION
+        ):
+            raise InputError("It was saved by a later Glassformer. Upgrade to grade it.") from None
+        place = ".".join(map(str, first["loc"])) or "the file"
+        raise InputError(
+            f"It is damaged, or is no file of answers ({place}: {first['msg']})."
+        ) from None
+    if given.course != title:
+        raise InputError(f"It answers another course, {given.course!r:.100}.")
+    return given

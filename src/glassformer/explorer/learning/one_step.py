@@ -1,0 +1,53 @@
+"""Learning on real numbers: one example's loss, one weight's gradient, a step, and the loss after."""
+
+from typing import Any
+
+import numpy as np
+
+from ...core.weights import Floats
+from ...display.text import visible
+from ...training.learner import Learner
+from .run import Run
+
+RATE = 0.02
+
+
+def one_step(run: Run, step: int) -> dict[str, Any]:
+    """Plain gradient descent on the run's example, from a copy of that step's weights."""
+    learner = run.learner_at(step)
+    *ids, answer = learner.model.reader.tokenizer.encode(run.prompt + run.answer)
+    weights, loss = run.kept[step].weights, _loss(learner, ids, answer)
+    loss.backward()
+    gradients = {n: p.grad for n, p in learner.model.parameters.items() if p.grad is not None}
+    table = next(
+        name
+        for name in ("lm_head.weight", "transformer.wte.weight", "wte.weight")
+        if name in weights
+    )
+    place = answer, int(np.abs(gradients[table][answer]).argmax())
+
+    def loss_with(changed: dict[str, Floats]) -> float:
+        return float(_loss(learner.rewound(weights | changed, []), ids, answer).item())
+
+    moved = weights[table].copy()
+    moved[place] -= RATE * gradients[table][place]
+    return {
+        "prompt": visible(run.prompt),
+        "answer": visible(run.answer),
+        "loss": float(loss.item()),
+        "weight": weights[table][place],
+        "gradient": gradients[table][place],
+        "rate": RATE,
+        "moved": moved[place],
+        "loss_after_one": loss_with({table: moved}),
+        "loss_after_all": loss_with(
+            {name: weights[name] - RATE * g for name, g in gradients.items()}
+        ),
+        "weights": sum(gradient.size for gradient in gradients.values()),
+    }
+
+
+def _loss(learner: Learner, ids: list[int], answer: int) -> Any:
+    ops = learner.model.ops
+    with ops.recording():
+        return ops.cross_entropy(learner.model.logits([ids])[-1:], np.array([answer]))
