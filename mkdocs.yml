@@ -12,7 +12,7 @@ theme:
 
 nav:
   - index.md
-  - Learn: [explorer.md, site.md, tutorial.md]
+  - Learn: [explorer.md, site.md, course.md, tutorial.md]
   - Run a model: [commands.md, library.md, translation.md, server.md, training.md, models.md]
   - Look inside: [taps.md, lens.md, experiments.md, why.md, features.md]
   - Score text: [scoring.md, scoring-inside.md, tables.md]

@@ -7,7 +7,8 @@ from statistics import median
 
 import glassformer as gf
 from glassformer.explorer.models import ModelList
-from glassformer.explorer.replies import answer, priority
+from glassformer.explorer.replies import answer
+from glassformer.explorer.scheduler import Priority
 from glassformer.explorer.view import View
 from glassformer.tour import STOPS
 from tests.serving import chromium, running, settle
@@ -87,12 +88,12 @@ def peak_memory(pid: int) -> int:
 
 
 def _most_blocks_rerun(model: gf.Model, text: str) -> int:
-    loaded, most = ModelList.of([model]).open(), 0
+    models, most = ModelList.of([model]), 0
     for stop in range(1, len(STOPS) + 1):
-        answer(loaded, view := View(prompt=text, stop=stop))
-        lesson, _ = loaded.lessons[priority(view)].open(view)
+        answer(models, view := View(prompt=text, stop=stop))
+        lesson, _ = models.open().lessons[Priority.SHORT].open(view)
         for move in ({"layer": 7}, {"layer": 7, "head": 3}):
             before = lesson.blocks_rerun
-            answer(loaded, view.model_copy(update=move))
+            answer(models, view.model_copy(update=move))
             most = max(most, lesson.blocks_rerun - before)
     return most

@@ -114,7 +114,7 @@ def grown(page, question):
     return page.locator("#heads > div:has-text('induction') button").first.inner_text()
 
 
-JOHNS_HEADS = ("8.6", "8.10", "7.9")
+JOHNS_HEADS = ("8.6", "8.10", "7.9", "7.3")
 SOLUTIONS = {
     "tokens": count_tokens,
     "sure": make_it_sure,

@@ -1,6 +1,5 @@
 """The explorer's routes. Its pages are in browser/."""
 
-import re
 import socket
 
 import numpy as np
@@ -8,7 +7,8 @@ import pytest
 from fastapi.testclient import TestClient
 
 from glassformer.display.text import visible
-from glassformer.explorer.app import MOST_BYTES, WEB, create_app
+from glassformer.explorer.app import MOST_BYTES, create_app
+from glassformer.explorer.course.files import default_course
 from glassformer.explorer.models import ModelList, ModelSource
 from glassformer.explorer.replies import answer
 from glassformer.explorer.scheduler import Priority
@@ -66,7 +66,7 @@ def test_the_script_of_every_page_prints_its_bars(client, place, capsys):
 def test_the_map_of_any_family(any_model, prompt, monkeypatch):
     monkeypatch.setattr(lesson, "_SHORT", 20)  # past which attention is not kept, but run again
     view = View(prompt=prompt, page="map", layer=1, position=25)
-    data = answer(ModelList.of([any_model]).open(), view)["stop"]["data"]
+    data = answer(ModelList.of([any_model]), view)["stop"]["data"]
     trace, lanes = any_model.trace(prompt), np.array(data["lanes"])
     assert {0, len(trace.ids) - 1} <= set(lanes)
     assert data["links"][1]["weights"]
@@ -95,7 +95,7 @@ def test_a_page_with_no_answer_says_why(client, view, message):
 def test_only_a_filter_cuts_tokens_off(gpt2):
     def bars(**sampling):
         view = View(prompt="Canadians are friendly and", stop=2, temperature=0.05, **sampling)
-        return answer(ModelList.of([gpt2]).open(), view)["prediction"]
+        return answer(ModelList.of([gpt2]), view)["prediction"]
 
     assert [bars()[name] for name in ("cut", "kept")] == [0, 50257]
     assert [bars(top_k=5000)["kept"], bars(top_p=0.9)["kept"]] == [5000, 2]
@@ -104,7 +104,7 @@ def test_only_a_filter_cuts_tokens_off(gpt2):
 def test_neurons_are_ranked_by_their_outputs_after_edits(any_model):
     def ranked(**view):
         view = View(prompt="abc", stop=8, layer=1, **view)
-        top = answer(ModelList.of([any_model]).open(), view)["stop"]["data"]["top"]
+        top = answer(ModelList.of([any_model]), view)["stop"]["data"]["top"]
         return [row["neuron"] for row in top]
 
     outputs = any_model.trace("abc")["blocks.1.mlp.post"][-1]
@@ -138,15 +138,16 @@ def test_arithmetic_owns_up_to_an_edit(client):
 
 
 def test_a_change_of_head_or_layer_reruns_at_most_one_block(model):
-    loaded = ModelList.of([model]).open()
+    models = ModelList.of([model])
+    loaded = models.open()
     classroom = loaded.lessons[Priority.SHORT]
     for stop in range(1, len(STOPS) + 1):
         view = View(prompt="a longer prompt", stop=stop, changes=CHANGES)
-        answer(loaded, view)
+        answer(models, view)
         kept, _ = classroom.open(view)
         for move, most in (({"layer": 2}, 1), ({"layer": 2, "head": 1}, 0), ({"layer": 0}, 1)):
             before = kept.blocks_rerun
-            answer(loaded, view.model_copy(update=move))
+            answer(models, view.model_copy(update=move))
             assert classroom.open(view)[0] is kept
             assert kept.blocks_rerun - before <= most
 
@@ -191,8 +192,6 @@ def test_a_port_in_use(folder):
 
 
 def test_each_example_has_as_many_tokens_as_its_twin(gpt2):
-    source = (WEB / "examples.js").read_text("utf-8")
-    pairs = re.findall(r'prompt: "(.*)",\s*twin: "(.*)"', source)
-    assert len(pairs) == source.count("twin: ") - 1  # the first prompt is the default
-    for prompt, twin in pairs:
+    for example in default_course().opening.examples:
+        prompt, twin = example.prompt, example.twin
         assert len(gpt2.tokenizer.encode(prompt)) == len(gpt2.tokenizer.encode(twin)), prompt

@@ -161,12 +161,12 @@ def save_tensors(
 def safetensors_bytes(tensors: Mapping[str, Floats]) -> bytes:
     """A small model's file, made without the library, which a browser lacks."""
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
-    start = 0
+    tensors, start = dict(sorted(tensors.items())), 0
     for name, values in tensors.items():
         stop = start + 4 * values.size
         header[name] = {"dtype": "F32", "shape": values.shape, "data_offsets": [start, stop]}
         start = stop
-    text = json.dumps(header).encode()
+    text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     data = (np.asarray(values, "<f4").tobytes() for values in tensors.values())
     return b"".join([len(text).to_bytes(8, "little"), text, *data])

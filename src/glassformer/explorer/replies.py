@@ -29,13 +29,13 @@ _RETRAINING = "This model is being trained again from its recipe: step {:,} of {
 _EDITED = "Block {} is edited, so what it writes may not follow from the steps before."
 
 
-def priority(view: View) -> Priority:
+def priority_of(view: View) -> Priority:
     if len(view.prompt.encode(errors="replace")) + 4 * len(view.added) > _SHORT_BYTES:
         return Priority.LONG
     return Priority.SHORT if view.page in ("map", "stop") and not view.without else Priority.LENS
 
 
-def answer(models: ModelList, view: View, priority: Priority) -> dict[str, Any]:
+def answer(models: ModelList, view: View, priority: Priority = Priority.SHORT) -> dict[str, Any]:
     is_trained = models.runs.advance(view)
     loaded = models.of_view(view)
     if view.page == "learn" and loaded.choice.own_run and not view.prompt:

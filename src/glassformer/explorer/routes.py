@@ -66,7 +66,7 @@ def _priority(models: ModelList, name: str, request: Strict) -> Priority:
         return Priority.LENS
     if not isinstance(view, View):
         return Priority.SHORT
-    return Priority.LONG if name == "examples" else replies.priority(view)
+    return Priority.LONG if name == "examples" else replies.priority_of(view)
 
 
 def _answer(models: ModelList, name: str, request: Strict, priority: Priority) -> Any:

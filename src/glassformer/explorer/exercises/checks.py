@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -122,21 +123,18 @@ class Marker:
 
     def _number(self, check: NumberCheck, answer: str) -> Verdict:
         value = self.value(check)
-        text = (
-            re.sub(r"[\s%]|,(?=\d{3}(?!\d))(?<!^0,)", "", answer)
-            .replace("−", "-")
-            .replace(",", ".")
-        )
-        try:
-            gap = abs(float(text) - value)
-        except ValueError:
-            gap = math.nan
-        if not math.isfinite(gap):
+        text, readings = re.sub(r"[\s%]", "", answer).replace("−", "-"), []
+        for comma in (".", ""):  # which may mark decimals or thousands
+            with suppress(ValueError):
+                readings.append(float(text.replace(",", comma)))
+        given = min(filter(math.isfinite, readings), key=lambda x: abs(x - value), default=None)
+        if given is None:
             return Verdict(False, "The answer is a number, such as 12.5.")
+        gap = abs(given - value)
         is_close = bool(check.tolerance) and abs(gap - check.tolerance) < _ROUNDING * abs(value)
         if gap <= check.tolerance:
             return Verdict(True, f"The model has {told(value, check)}.", is_close)
-        side = "high" if float(text) > value else "low"
+        side = "high" if given > value else "low"
         return Verdict(False, f"That is too {side}.", is_close)
 
     def _predict(self, check: PredictCheck, answer: str) -> Verdict:

@@ -84,13 +84,17 @@ export function learn(data, context) {
   const action = { class: "primary", "data-key": "train", disabled: isOver, click: toggle };
   const train = button(action, training ? "Pause" : "Train");
   const saver = button({ "data-key": "folder", click: download }, "Download this model");
-  const isFirst = !state.step && !training && !state.against;
+  const isFirst = !furthest && !training && !state.against;
   return [
     [
       recipe(train, furthest, context),
       data.failure && html("p", { class: "warning" }, data.failure),
-      isFirst && data.one_step ? oneStep(data.one_step) : false,
-      board(chart(data, furthest, move), scores(data, saver), heads(data.heads, context)),
+      board(
+        isFirst ? data.one_step && oneStep(data.one_step) : chart(data, furthest, move),
+        scores(data, saver),
+        heads(data.heads, context),
+      ),
+      !isFirst && !state.step && !training && data.one_step && oneStep(data.one_step),
     ],
   ];
 }
