@@ -6,6 +6,7 @@ import hashlib
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -171,6 +172,9 @@ def _draft_of(target: Path, name: object, parents: bool = False) -> Iterator[Pat
 @contextmanager
 def locked(marker: Path, refusal: str) -> Iterator[None]:
     """Keeps other runs out, by a lock on a file that exists only meanwhile."""
+    if sys.platform == "emscripten":  # a browser's tab is alone with its files
+        yield
+        return
     from filelock import FileLock, Timeout
 
     lock = FileLock(marker, blocking=False)

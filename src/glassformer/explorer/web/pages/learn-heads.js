@@ -11,6 +11,9 @@ import { changeOf, restoring, scaling } from "../panels/changes.js";
 
 const NOTABLE = 0.4; // of a head's attention on random text, from which it is named for its pattern
 
+export const HOW_TO_READ_HEADS =
+  "In a head's picture, each row is a token of the prompt, and its dark cells are the tokens that it looks at. An induction head looks at what followed the same token last time, and a previous-token head looks one back.";
+
 /** @type {(heads: Head[], context: Context) => HTMLElement} */
 export function heads(heads, { state, reply, set, visit }) {
   /** @param {Head} own */
@@ -37,7 +40,7 @@ export function heads(heads, { state, reply, set, visit }) {
       cells,
     );
     const [kind, score] =
-      induction > previous_token ? ["induction", induction] : ["previous token", previous_token];
+      induction > previous_token ? ["induction", induction] : ["previous", previous_token];
     const flip = {
       "aria-label": `Switch ${isOff ? "on" : "off"} ${name} here`,
       "data-key": `switch ${name}`,
@@ -55,7 +58,5 @@ export function heads(heads, { state, reply, set, visit }) {
       button(flip, isOff ? "Switch on" : "Switch off"),
     );
   }
-  const note =
-    "Each row is a token of the prompt, and its dark cells are the tokens that it looks at. An induction head looks at what followed the same token last time.";
-  return html("div", { id: "heads" }, heads.map(card), html("p", { class: "quiet" }, note));
+  return html("div", { id: "heads" }, heads.map(card));
 }

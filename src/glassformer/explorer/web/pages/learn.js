@@ -7,7 +7,7 @@ import { fetchFolder } from "../source.js";
 import { FRESH, RUN } from "../state.js";
 import { store, stored } from "../storage.js";
 import { chart } from "./learn-chart.js";
-import { heads } from "./learn-heads.js";
+import { HOW_TO_READ_HEADS, heads } from "./learn-heads.js";
 import { recipe } from "./learn-recipe.js";
 import { oneStep } from "./learn-step.js";
 
@@ -101,7 +101,12 @@ export function learn(data, context) {
 
 /** @type {(curves: Child, numbers: Child, heads: Child) => HTMLElement} */
 const board = (curves, numbers, heads) =>
-  html("div", { id: "board" }, html("div", {}, curves, numbers), heads);
+  html(
+    "div",
+    { id: "board" },
+    html("div", {}, curves, numbers, html("p", { class: "quiet" }, HOW_TO_READ_HEADS)),
+    heads,
+  );
 
 /** @type {(data: Data, action: HTMLElement) => HTMLElement} */
 function scores({ step, loss, accuracy, edited, sample }, action) {
