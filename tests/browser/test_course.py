@@ -85,9 +85,7 @@ def make_john_win(page, question):
 
 def train(page, question):
     page.get_by_role("button", name="Train", exact=True).click()
-    page.wait_for_function(
-        "/accuracy (9[89]|100)/.test(document.querySelector('#scores').textContent)"
-    )
+    page.locator("#scores", has_text=re.compile("accuracy (9[89]|100)")).wait_for()
     press(page, "Pause")
 
 

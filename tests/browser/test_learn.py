@@ -44,7 +44,7 @@ def test_a_run_is_paused_dragged_edited_kept_and_downloaded(page, host, tmp_path
     press(page, "Sorting")
     assert page.input_value("#prompt") == "381905="
     page.get_by_role("button", name="Train", exact=True).click()
-    page.wait_for_function("/Step [3-9]\\d\\d/.test(document.querySelector('#scores').textContent)")
+    page.locator("#scores", has_text=re.compile(r"Step [3-9]\d\d")).wait_for()
     press(page, "Pause")
     (step,), trained = linked(page)["step"], accuracy(page)
     assert trained > 50

@@ -235,7 +235,7 @@ def test_every_command_answers_or_refuses(t5_folder, tmp_path):
         "bench": [],
         "suite": [tiny.write_suite(tmp_path / "suite.json")],
     }
-    assert {*answers, *refusing, "site", "train"} == set(COMMANDS)
+    assert {*answers, *refusing, "course", "grade", "site", "train"} == set(COMMANDS)
     for name, flags in refusing.items():
         result = command(name, *flags, "-m", t5_folder)
         assert (result.returncode, "is an encoder-decoder model" in result.stderr) == (1, True), (

@@ -86,17 +86,18 @@ def _pair(question: Question, search: Search, lesson: Lesson) -> tuple[list[str]
     told = story.about_words(answer, search.probability, contrast, search.words, word, names)
     data: dict[str, Any] = {"probability": search.probability}
     data["turning"] = [own.pos for own in search.words if own.rival]
-    if word is None and not search.suggestion:
-        told.append(story.UNTRIED)
     if word and (contrast or len(search.words) == 1):
         data["because"] = word.pos
         data["pair"] = {"replacement": word.replacements[0].strip(), "left": word.probability}
     if contrast:
         data["contrast"] = asdict(contrast) | {"rival": visible(contrast.rival)}
+    offered = None
     if search.suggestion:
         token, probability = search.suggestion
-        told.append(story.offer(answer, text(token), probability))
+        offered = text(token), probability
         data["suggestion"] = {"id": token, "label": lesson.label(token)}
+    if word is None:
+        told += story.untried(answer, search.says_little, offered)
     return told, data
 
 

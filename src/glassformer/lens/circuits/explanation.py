@@ -40,9 +40,8 @@ class Explanation(Tabular):
     wrong: str | None  # the one that was given, or else the contrast's rival
     contrast: Contrast | None  # None if no word turns the answer into another of its kind
     is_declined: bool  # whether a contrast was sought and none found, so that no story is told
-    suggestion: (
-        tuple[str, float] | None
-    )  # a content word close behind a function word, and its probability
+    says_little: bool  # whether the answer is one like "the", for which none is sought
+    suggestion: tuple[str, float] | None  # a content word close behind it, and its probability
     metric: float
     probability: float
     parts: list[Component]  # the leading neurons, heads and features that support the answer

@@ -10,17 +10,14 @@ from .explanation import Explanation, Route, metric_name
 from .words import quoted
 
 _LEAST_SHARE = 0.25
-UNTRIED = "No word was replaced, as none had a fitting replacement or as almost any text would do."
 
 
 def sentences(why: Explanation) -> list[str]:
     route = why.because
     followed = route.word if route else None
     told = about_words(why.answer, why.probability, why.contrast, why.words, followed, why.names)
-    if why.is_declined and not (followed or why.suggestion):
-        told.append(UNTRIED)
-    if why.suggestion:
-        told.append(offer(why.answer, *why.suggestion))
+    if why.is_declined and not followed:
+        told += untried(why.answer, why.says_little, why.suggestion)
     if route and why.contrast:
         told += _movers(why, route) if is_carried(why, route) else []
         told += about_route(why, route)
@@ -69,18 +66,26 @@ def about_words(
     return told
 
 
-def offer(answer: str, word: str, probability: float) -> str:
-    return (
-        f"Almost any text can lead to {quoted(answer)}, so there is little to explain. The likeliest "
-        f"content word is {quoted(word)}, at {percent(probability)}, and you may want that one."
+def untried(answer: str, says_little: bool, suggestion: tuple[str, float] | None) -> Iterator[str]:
+    if not says_little:
+        yield "No word was replaced, as none had a fitting replacement."
+        return
+    yield (
+        f"{quoted(answer)} only begins the word that matters, or leads up to it. It does depend on "
+        "the text, but a pair would show little more than grammar. Add it to the text, and ask "
+        "about what follows."
     )
+    if suggestion:
+        word, probability = suggestion
+        yield f"Or ask about the likeliest content word, {quoted(word)}, at {percent(probability)}."
 
 
 def _no_contrast(change: str, probability: float, word: Word, tried: int) -> Iterator[str]:
     if tried > 1:
         yield (
-            "No word that was tried turns it into another answer of the same kind, so there is no "
-            "contrast to explain. The answer may still depend on several words together."
+            "No replacement was found that turns it into a similar answer, as “Berlin” might turn "
+            "into “Madrid”, so there is no pair to show. The words still matter, and you can "
+            "replace one yourself."
         )
         return
     if percent(word.probability) == percent(probability):

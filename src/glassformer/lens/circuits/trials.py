@@ -21,6 +21,7 @@ _KIND = 120  # an answer's nearest tokens
 _FUNCTION_KIND = 8  # of those, for a function word, as all function words are near each other
 _MOST_LEFT = 0.7  # of its probability, for an answer that is turned
 _CLEAR = 0.4  # the score below which another function word has probably just broken the sentence
+_NOT_FAR = 0.05  # of the answer's probability, for a word that is suggested instead
 _FAINT = 0.1  # of the answer's first probability, for a rival
 
 
@@ -115,11 +116,12 @@ class Judge:
 
     @property
     def suggestion(self) -> tuple[int, float] | None:
-        """If the answer is the top token and says little, the likeliest content word."""
+        """If the answer is the top token and says little, a content word that is not far behind."""
         top, *others = top_indices(self._probs, 10)
         if self._answer != [top] or not self.says_little:
             return None
         vocabulary = self._vocabulary
+        others = [t for t in others if self._probs[t] >= _NOT_FAR * self.probability]
         content = (t for t in others if vocabulary.is_content(t) and len(vocabulary.text(t)) > 2)
         return next(((token, float(self._probs[token])) for token in content), None)
 

@@ -206,6 +206,7 @@ def _explained(plan: _Plan, baseline: Baseline, search: Search | None = None) ->
         answer=spelled(model, right),
         wrong=None if wrong is None else spelled(model, wrong),
         is_declined=bool(search and not search.contrast),
+        says_little=bool(search and search.says_little),
         contrast=search.contrast if search else None,
         suggestion=(spelled(model, suggestion[0]), suggestion[1]) if suggestion else None,
         quantity=ablator.experiment.metric.quantity,
