@@ -10,7 +10,7 @@ import pytest
 from glassformer.explorer.course.files import default_course
 
 from ..conftest import command
-from ..serving import settle
+from ..serving import running, settle
 from .driving import number, press, texts, visit
 
 pytestmark = pytest.mark.browser
@@ -186,3 +186,25 @@ def test_every_exercise_is_solved_and_graded_alike(page, host, tmp_path):
         ("20", "1", ""),
         ("0", "0", ""),
     ]
+
+
+def test_a_prediction_hides_its_answer_until_it_is_made(page, tmp_path):
+    (tmp_path / "own.toml").write_text(
+        """
+        title = "Own"
+        prompt = "Once upon a"
+        [[exercises]]
+        id = "next"
+        title = "What comes next?"
+        question = "Guess."
+        check = { kind = "predict" }
+        """
+    )
+    with running("explore", "--no-browser", "--course", tmp_path / "own.toml") as server:
+        page.goto(f"{server.url}?exercise=next")
+        page.wait_for_selector("#exercise form")
+        settle(page)
+        assert "time" not in page.inner_text("body")
+        assert not checked(page, "hill")
+        assert "It is ␣time." in page.inner_text("#exercise")
+        assert page.locator("#candidates").is_visible()

@@ -52,7 +52,7 @@ def opened(folder, text=COURSE):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('title = "Mine"', 'titel = "Mine"', "line 1: title: this key is missing"),
+        ('title = "Mine"', 'titel = "Mine"', "line 1: titel: there is no such key"),
         ('model = "MODEL"', 'model = "other"', "line 2: Its exercises are about other"),
         ("tolerance = 0.01", "tolerance = 0.01, sugar = 1", "line 10: sugar: there is no such key"),
         ("How likely is {letter}", "How likely is {leter}", "line 8: {leter} is in no variant"),
@@ -69,6 +69,8 @@ def opened(folder, text=COURSE):
         ('kind = "predict"', 'kind = "guess"', "line 19: check: Input tag 'guess'"),
         ('"predict"', '"find", of = "induction", at_least = 1', "line 19: No head reaches 1"),
         ("at_least = 6", "at_least = 2", "line 25: The goal is met before"),
+        ('id = "next"', 'id = "Q3"', "line 14: id: it has up to 40 small letters"),
+        ('of = "tokens", at_least', 'of = "chance", token = "a", at_least', "line 25: .*at most 1"),
         ('title = "A goal"', "title = A goal", r"not valid TOML.*line 23"),
     ],
 )

@@ -203,7 +203,7 @@ def test_a_variant_loads_as_it_was_trained(variant):
         )
     assert (gf.parameters(model).feed_forward == 0) == ("mlp" in name)
 
-    explorer = ModelList.of([model]).open()
+    explorer = ModelList.of([model])
     for view in [{"page": "map"}, *({"stop": stop} for stop in range(2, 17))]:
         assert name.split(",")[0] in answer(explorer, View(prompt="the cat", **view))["warning"]
     skipped = {"positions": 4, "norm": 6, "activation": 8, "mlp": 5, "mask": 12, "residual": 14}

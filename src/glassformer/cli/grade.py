@@ -23,6 +23,7 @@ def command(course: str, files: Sequence[str], output: str | None) -> None:
     """Grade students' files of answers to COURSE, which is its .toml file or the word "default"."""
     from ..explorer.course.files import default_course, read_course
     from ..explorer.exercises.grading import columns, graded
+    from ..explorer.exercises.posing import try_out
     from ..explorer.models import ModelList, ModelSource
 
     read = default_course() if course == "default" else read_course(course)
@@ -32,7 +33,9 @@ def command(course: str, files: Sequence[str], output: str | None) -> None:
             refuse_to_replace(*filter(None, [writer.path]))
     source = ModelSource(read.model, read.model, None, lambda: load(read.model))
     models = ModelList([source], course=read)
-    models.open()  # so that a model that cannot load is no student's error
+    models.open()  # so that a fault in the model or the course is no student's error
+    if read is not default_course():
+        try_out(models)
     rows = []
     with progress_bar("Grading", len(files), "file", None) as bar:
         for name in files:

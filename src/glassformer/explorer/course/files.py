@@ -64,10 +64,13 @@ class Course:
         try:
             yield
         except ValidationError as error:
-            first = error.errors()[0]
+            # A misspelt key is the cause of the one that is missing.
+            first = min(error.errors(), key=lambda own: own["type"] != "extra_forbidden")
             path = [*filter(None, [key]), *first["loc"]]
             keys = [own for own in path if isinstance(own, str)]
             cause = _CAUSES.get(first["type"], first["msg"].removeprefix("Value error, "))
+            if keys == ["id"] and first["type"] == "string_pattern_mismatch":
+                cause = "it has up to 40 small letters, digits, dashes and underscores"
             message = f"{keys[-1]}: {cause}" if keys else cause
             section = ("examples", path[1]) if path[:1] == ["examples"] and len(path) > 1 else None
             line = self._line(section or (None if number is None else ("exercises", number)), keys)

@@ -87,6 +87,9 @@ class GoalCheck(Quantity):
     def _has_a_bound(self) -> "GoalCheck":
         if self.at_least is None and self.at_most is None:
             raise ValueError("A goal needs at_least or at_most")
+        is_share = self.of in ("probability", "chance", "accuracy")
+        if is_share and max(self.at_least or 0, self.at_most or 0) > (100 if self.percent else 1):
+            raise ValueError(f"The {self.of} is at most 1, or 100 with percent = true")
         return self
 
 

@@ -151,11 +151,7 @@ class Marker:
         is_alike = [_plain(answer) == _plain(text(token)) for token in (top, *tied)]
         if check.choices and _plain(text(top)) not in map(_plain, check.choices):
             raise InputError(f"The model's answer, {text(top)!r}, is not among the choices.")
-        message = (
-            f"It is {visible(text(top))}."
-            if is_alike[0]
-            else "It is another. Look at the page now."
-        )
+        message = f"It is {visible(text(top))}."
         return Verdict(is_alike[0], message, len(tied) > 1 and any(is_alike))
 
     def _word(self, check: FindCheck, answer: str) -> Verdict:
@@ -219,7 +215,7 @@ class Marker:
             check.of not in ("tokens", "candidates")
             and min(abs(value - low), abs(value - high)) < margin
         )
-        return Verdict(low <= value <= high, f"It is now {told(value, check)}.", is_close)
+        return Verdict(low <= value <= high, f"That gives {told(value, check)}.", is_close)
 
 
 def attempted(check: GoalCheck, start: View, reached: View) -> View | str:

@@ -71,13 +71,13 @@ def untried(answer: str, says_little: bool, suggestion: tuple[str, float] | None
         yield "No word was replaced, as none had a fitting replacement."
         return
     yield (
-        f"{quoted(answer)} only begins the word that matters, or leads up to it. It does depend on "
-        "the text, but a pair would show little more than grammar. Add it to the text, and ask "
-        "about what follows."
+        f"A token like {quoted(answer)} comes before the part that matters. It does depend on the "
+        "text, but a pair would show little more than grammar. Add it to the text, and ask about "
+        "what follows."
     )
     if suggestion:
         word, probability = suggestion
-        yield f"Or ask about the likeliest content word, {quoted(word)}, at {percent(probability)}."
+        yield f"Or ask about {quoted(word)}, which has {percent(probability)}."
 
 
 def _no_contrast(change: str, probability: float, word: Word, tried: int) -> Iterator[str]:
@@ -159,7 +159,10 @@ def share(why: Explanation, route: Route, fall: float) -> float:
 def verdict(why: Explanation, route: Route) -> str:
     carried = share(why, route, why.metric - route.metric_without_parts)
     if not is_carried(why, route):
-        return "No few heads or neurons carry the difference. It is spread over many."
+        return (
+            "The difference is spread over many heads and neurons. The leading ones together carry "
+            f"only {max(carried, 0):.0%} of it."
+        )
     is_one, measure = len(route.parts) == 1, metric_name(why)
     subject = "This part carries" if is_one else f"Together these {len(route.parts)} parts carry"
     amount = "all" if carried > 0.995 else f"{carried:.0%}"

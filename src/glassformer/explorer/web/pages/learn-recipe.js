@@ -23,6 +23,7 @@ const INGREDIENTS = {
   mlp: "feed-forward",
   residual: "residual stream",
 };
+const WHY_NO_MLP = "Feed-forward layers find another way to copy.";
 const [SHORTEST, LONGEST] = [300, 100_000]; // characters of a text, as in run.py
 
 let isWriting = false; // "Your text" has been chosen, and there is none yet
@@ -43,7 +44,6 @@ export function recipe(train, furthest, { state, set }) {
   function choose(name) {
     isWriting = name === "text" && !stored("text");
     if (isWriting) return set({});
-    // With feed-forward layers, two blocks copy by other means, and grow no induction head.
     set({
       ...FRESH,
       run: `${name}.${seed}.${name === "copy" ? "mlp" : ""}`,
@@ -107,6 +107,7 @@ export function recipe(train, furthest, { state, set }) {
       { role: "group", "aria-label": "Ingredients" },
       html("span", { class: "quiet" }, "Ingredients"),
       ticks,
+      task === "copy" && !state.against && html("span", { class: "quiet" }, WHY_NO_MLP),
       state.against && button({ "data-key": "forget", click: forget }, "Hide the other run"),
     ),
   );

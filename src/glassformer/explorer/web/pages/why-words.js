@@ -55,7 +55,9 @@ export function pair(data, context) {
     html(
       "div",
       { class: "quiet hint" },
-      pair ? "Click another word, or type a replacement." : "Click a word to replace it.",
+      pair
+        ? "Other words may matter too. Click one, or type a replacement."
+        : "Click a word to replace it.",
       turning.length > 1 && " Dotted words change the answer too.",
       suggestion &&
         button(

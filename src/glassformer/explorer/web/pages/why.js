@@ -100,7 +100,7 @@ function route(data, chosen, { state, set }) {
     html(
       "caption",
       {},
-      "A head moves information between words, and a neuron works on one word. The number before the dot is its block, or layer. Each share is measured by giving that part alone its value from the second text. Parts feed one another, so shares overlap and need not add up. What a part does holds for this pair only. Click one for more.",
+      "A head moves information between words, and a neuron works at one place in the text. The number before the dot is its block, or layer. Each share is measured by giving that part alone its value from the second text. Parts feed one another, so shares overlap and need not add up. What a part does holds for this pair only. Click one for more.",
     ),
     html("thead", {}, html("tr", {}, names, last)),
     html("tbody", {}, rows),

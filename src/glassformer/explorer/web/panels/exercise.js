@@ -85,7 +85,7 @@ function showList(context) {
     html(
       "p",
       { class: "quiet" },
-      "Give it first: your name chooses your prompts and numbers, and each name has its own answers. They stay in this browser.",
+      "Give it first: your name chooses your prompts and numbers, and each name has its own answers. They stay in this browser, and come back with the name.",
     ),
     html("form", { method: "dialog" }, html("ol", { class: "exercises" }, items)),
     html(
@@ -158,11 +158,18 @@ export function drawExercise(context) {
   else if (verdict) news = `Not ${kind === "goal" ? "yet" : "right"}. ${verdict.message}`;
   if (verdict && kind === "predict" && earlier?.is_right === false)
     news += " Your first answer counts.";
+  const isVeiled = kind === "predict" && !earlier && !Object.keys(after).length;
+  if (isVeiled) news ||= "The model's numbers are hidden until you have answered.";
   if (byId("exercise").dataset.id !== id) show("exercise"); // so that nothing typed is left
   byId("exercise").dataset.id = id;
   show(
     "exercise",
-    html("p", {}, html("strong", {}, `${index + 1}. ${title}. `), question),
+    html(
+      "p",
+      {},
+      html("strong", {}, `${index + 1}. ${title}${/[.?!]$/.test(title) ? "" : "."} `),
+      question,
+    ),
     html(
       "div",
       { class: "quiet" },
@@ -170,7 +177,7 @@ export function drawExercise(context) {
     ),
     html(
       "form",
-      { submit },
+      { submit, class: isVeiled && "veiling" },
       offers.length ? offers : [kind !== "goal" && input, checker],
       own.hints < hints.length && button({ "data-key": "hint", click: hint }, "Hint"),
       button({ "data-key": "restart", click: () => set(start) }, "Start over"),
