@@ -71,6 +71,8 @@ def test_a_whole_lesson_by_keyboard(page, url, gpt2):
 
     tab_to(page, ".row:nth-child(3) .why")
     keys(page, "Enter")
+    tab_to(page, "[data-key='all words']")
+    keys(page, "Enter")
     tab_to(page, "#stage svg [role=button]")
     keys(page, "Enter")
     tab_to(page, "[data-key=switch]")

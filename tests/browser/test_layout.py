@@ -13,7 +13,7 @@ from .driving import FAMILIES, PROMPT, TWIN, keys, layout_problems, press, title
 pytestmark = pytest.mark.browser
 
 AXE = Path(__file__).parents[2] / "node_modules/axe-core/axe.min.js"  # from npm install
-VIEWS = len(STOPS) + 4
+VIEWS = len(STOPS) + 5
 SCREENS = [{"width": 1280, "height": 720}, {"width": 1920, "height": 1080}]
 STORY = (
     "Notwithstanding the extraordinarily uncomfortable circumstances, the international "
@@ -38,12 +38,16 @@ def page(page):
 
 
 def every_view(page):
+    first = page.url
     for _ in range(VIEWS):
         assert page.locator("#error").is_hidden()
-        assert page.locator(".screen svg text").count() >= 3, page.inner_text(".screen")
+        shown = page.locator(".screen :is(svg text, #pair .words > *, #one-step li)")
+        assert shown.count() >= 3, page.inner_text(".screen")
         yield title(page)
         page.click("#path [data-key=Next]:enabled, #path [data-key=map] >> nth=-1")
         page.wait_for_selector("body[aria-busy=false]")
+    page.goto(first)  # Learn has put its own model in this one's place
+    settle(page)
 
 
 def problems_of(page, screens):
@@ -100,6 +104,7 @@ def test_axe_finds_nothing_serious(page, url, theme):
     visit(page, url, page="map", **short)
     page.evaluate(AXE.read_text("utf-8"))
     found = [violation for view in every_view(page) for violation in violations(view)]
+    page.evaluate(AXE.read_text("utf-8"))
     keys(page, *["PageDown"] * 11)
     for dialog in ("#examples", "#copy", "[data-key='Score of position 0']"):
         page.click(dialog)
