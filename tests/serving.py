@@ -77,7 +77,8 @@ def chromium(profile=None):
 
 def wait_until_live(page):
     """Wait until a site's model has arrived."""
-    status = page.wait_for_selector("#status:is([data-state=live], [data-state=failed])")
+    ended = "#status:is([data-state=live], [data-state=failed])"
+    status = page.wait_for_selector(ended, state="attached")  # a slide hides it
     assert status.get_attribute("data-state") == "live", status.inner_text()
 
 

@@ -109,6 +109,7 @@ def test_axe_finds_nothing_serious(page, url, theme):
     for dialog in ("#examples", "#copy", "[data-key='Score of position 0']"):
         page.click(dialog)
         page.wait_for_selector("dialog[open]")
+        page.eval_on_selector("#stage", "stage => stage.scrollTo(0, 0)")
         found += violations(dialog) + layout_problems(page)
         keys(page, "Escape")
     assert not found, "\n".join(map(str, found))
