@@ -46,14 +46,34 @@ def test_windows_expands_files_and_not_prompts(monkeypatch, tmp_path):
     assert inputs.input_files(None, None, ["*.txt", "b.txt"]) == ["a.txt", "b.txt"]
 
 
-@pytest.mark.parametrize(("platform", "cores"), [("win32", 6), ("darwin", 4)])
-def test_cores_and_memory(monkeypatch, tmp_path, platform, cores):
+def levels(*listed):
+    lines = ["hw.ncpu: 12"]
+    for level, (name, cores) in enumerate(listed):
+        lines += [f"hw.perflevel{level}.physicalcpu{end}: {cores}" for end in ("", "_max")]
+        lines += [f"hw.perflevel{level}.name: {name}"] if name else []
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("platform", "facts", "cores"),
+    [
+        ("win32", range(12), 6),
+        ("win32", [0, 1, 2, 3], 2),
+        ("win32", [0, 2, 4], 3),
+        ("darwin", levels(), 6),
+        ("darwin", levels((None, 8), (None, 2)), 8),
+        ("darwin", levels(("Performance", 4), ("Efficiency", 6)), 4),
+        ("darwin", levels(("Super", 6), ("Performance", 12)), 18),
+    ],
+)
+def test_cores_and_memory(monkeypatch, tmp_path, platform, facts, cores):
+    monkeypatch.setattr(psutil, "Process", lambda: SimpleNamespace(cpu_affinity=lambda: facts))
     monkeypatch.setattr(machine, "sys", SimpleNamespace(platform=platform))
     monkeypatch.setattr(machine, "_fast_cores", machine._fast_cores.__wrapped__)
     monkeypatch.delattr("os.sched_getaffinity", raising=False)
     monkeypatch.setattr(psutil, "cpu_count", lambda logical: 12 if logical else 6)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=123))
-    monkeypatch.setattr(subprocess, "run", lambda *_, **__: SimpleNamespace(stdout=b"4\n"))
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: SimpleNamespace(stdout=facts))
     assert (machine.usable_cores(tmp_path), machine.available_memory(tmp_path)) == (cores, 123)
 
 

@@ -128,6 +128,7 @@ def test_a_blank_has_no_surprisal(masked_folder):
 
 
 def test_a_number_that_a_sheet_shows_otherwise(folder, tmp_path):
+    pytest.importorskip("pyarrow")
     import openpyxl
 
     book, output = openpyxl.Workbook(), io.StringIO()

@@ -334,6 +334,7 @@ def test_a_pandas_frame_keeps_its_index_and_labels(model):
 
 
 def test_gzip_and_parquet(model, tmp_path):
+    pytest.importorskip("pyarrow")  # which Windows on ARM lacks
     (tmp_path / "in.csv.gz").write_bytes(gzip.compress(b"id,rt,text\n007,0.50,A wind\n"))
     gf.surprisal_file(model, tmp_path / "in.csv.gz", tmp_path / "a.parquet", per="text")
     first = pl.read_parquet(tmp_path / "a.parquet")
@@ -350,6 +351,8 @@ def test_gzip_and_parquet(model, tmp_path):
 
 @pytest.mark.parametrize("name", ["in.csv.gz", "in.parquet"])
 def test_damaged_archives(model, tmp_path, name):
+    if name.endswith(".parquet"):
+        pytest.importorskip("pyarrow")
     (tmp_path / name).write_bytes(gzip.compress(b"text\nA wind\n")[:-6])
     with pytest.raises(gf.InputError, match=r"damaged|cannot be read as Parquet"):
         gf.surprisal_file(model, tmp_path / name, io.StringIO())

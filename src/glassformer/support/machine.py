@@ -2,9 +2,9 @@
 
 import math
 import os
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -48,16 +48,24 @@ def available_memory(root: Path = Path("/")) -> float:
 
 @cache
 def _fast_cores() -> int:
-    """On Windows and macOS: physical cores, and of Apple's, only the performance ones."""
+    """On Windows and macOS: physical cores, less those that are masked or are built to save power."""
     import subprocess
 
     import psutil
 
-    if sys.platform == "darwin":
-        query = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
-        with suppress(OSError, ValueError):  # older Macs have only one kind, and no such entry
-            return int(subprocess.run(query, capture_output=True, check=False).stdout)
-    return psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    if sys.platform == "win32":  # which numbers a core's hardware threads one after the other
+        threads_per_core = max(1, (psutil.cpu_count(logical=True) or cores) // cores)
+        allowed = {cpu // threads_per_core for cpu in psutil.Process().cpu_affinity()}
+        return min(cores, len(allowed) or cores)
+    if sys.platform == "darwin":  # older Macs have one kind of core, and list no levels
+        facts = subprocess.run(["/usr/sbin/sysctl", "hw"], capture_output=True, text=True).stdout
+        levels = re.findall(r"^hw\.perflevel(\d+)\.physicalcpu: (\d+)$", facts, re.MULTILINE)
+        slow = re.findall(r"^hw\.perflevel(\d+)\.name: Efficiency$", facts, re.MULTILINE)
+        # Before levels had names, the second was the slow one.
+        slow = slow if "hw.perflevel0.name" in facts else ["1"]
+        return sum(int(count) for level, count in levels if level not in slow) or cores
+    return cores
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:

@@ -8,10 +8,12 @@ ENCODINGS = ("r50k_base", "p50k_base", "cl100k_base", "o200k_base")
 
 class OpenAiTokenizer(Tokenizer):
     def __init__(self, name: str) -> None:
-        import tiktoken
-
         try:
+            import tiktoken
+
             self._inner = tiktoken.get_encoding(name)
+        except ImportError:  # it has no wheel for Windows on ARM, so it is not required there
+            raise CheckpointError(f"{name} needs tiktoken. Run: pip install tiktoken") from None
         except (OSError, ValueError) as error:
             raise CheckpointError(
                 f"{name} needs one download from OpenAI, which failed ({type(error).__name__}). "
