@@ -167,3 +167,8 @@ def test_the_default_course_has_no_mistake(gpt2):
     models = ModelList([ModelSource.given("gpt2", gpt2)])
     assert models.course is default_course()
     try_out(models)
+
+
+def test_a_name_chooses_the_same_variant_however_it_is_typed():
+    assert variant_for(" ZOE\u0308  Ng", "sure", 50) == variant_for("zo\u00eb ng", "sure", 50)
+    assert variant_for("Zoe Ng", "sure", 50) != variant_for("zo\u00eb ng", "sure", 50)

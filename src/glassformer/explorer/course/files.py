@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -133,8 +134,8 @@ def default_course() -> Course:
 
 
 def variant_for(student: str, exercise: str, count: int) -> int:
-    """As `variantFor` in the page. Case and spacing make no difference."""
-    number = 0
-    for character in f"{' '.join(student.lower().split())}/{exercise}":
+    """As `variantFor` in the page. Case, spacing and how accents are encoded make no difference."""
+    number, name = 0, " ".join(unicodedata.normalize("NFC", student).lower().split())
+    for character in f"{name}/{exercise}":
         number = (31 * number + ord(character)) % 1_000_003
     return number % count

@@ -10,7 +10,7 @@ export const student = () => stored("student") ?? "";
 /** @param {string} name */
 export const rename = (name) => store("student", name.trim());
 
-const plainName = () => student().toLowerCase().split(/\s+/).join(" ");
+const plainName = () => student().normalize().toLowerCase().split(/\s+/).join(" ");
 const shelf = () => `answers ${JSON.stringify([course.title, plainName()])}`;
 
 /** @returns {Record<string, Answer>} */
