@@ -23,7 +23,8 @@ const INGREDIENTS = {
   mlp: "feed-forward",
   residual: "residual stream",
 };
-const WHY_NO_MLP = "Feed-forward layers find another way to copy.";
+const WHY_NO_MLP =
+  "Feed-forward starts off, as with it the model copies by other means than an induction head.";
 const [SHORTEST, LONGEST] = [300, 100_000]; // characters of a text, as in run.py
 
 let isWriting = false; // "Your text" has been chosen, and there is none yet
