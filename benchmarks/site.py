@@ -55,7 +55,7 @@ def run(setup: Setup) -> dict[str, str]:
         with static_host(site) as host:
             with chromium(profile) as browser:
                 page, _ = _visit(browser, host.url)
-                rows = list(_tour(page, setup, texts_of(model, setup.text, LENGTH)))
+                rows = list(_tour(page, setup, model))
                 rows.append(["KL divergence", f"{_divergence(page, model, setup.text):.0e} nats"])
             seconds = []
             for _ in range(setup.rounds):
@@ -88,12 +88,14 @@ def _visit(browser: Any, url: str) -> tuple[Any, float]:
     return page, seconds
 
 
-def _tour(page: Any, setup: Setup, texts: Iterator[str]) -> Iterator[list[str]]:
-    def typing() -> float:
+def _tour(page: Any, setup: Setup, model: gf.Model) -> Iterator[list[str]]:
+    texts = texts_of(model, setup.text, LENGTH)
+
+    def typing(texts: Iterator[str]) -> float:
         times = [page.evaluate(TIMED, ["#prompt", next(texts)]) for _ in range(setup.rounds)]
         return median(times) / 1000
 
-    yield [f"The map, for a new prompt of {LENGTH} tokens", f"{typing():.2f} s"]
+    yield [f"The map, for a new prompt of {LENGTH} tokens", f"{typing(texts):.2f} s"]
     for _ in STOPS:
         page.evaluate(TIMED, ["#path [data-key=Next]", None])
     tabs = (
@@ -106,7 +108,8 @@ def _tour(page: Any, setup: Setup, texts: Iterator[str]) -> Iterator[list[str]]:
         f"{max(peak_memory(p.pid) for p in tabs) / 1e6:,.0f} MB",
     ]
     page.evaluate(TIMED, ["#path [data-key=why]", None])
-    yield [f"Why, for a new prompt of {LENGTH} tokens", f"{typing():.1f} s"]
+    paired = (text for text in texts if gf.lens.why(model, text).contrast)  # others end sooner
+    yield [f"Why's pair and route, for a new prompt of {LENGTH} tokens", f"{typing(paired):.1f} s"]
 
 
 def _divergence(page: Any, model: gf.Model, text: list[int]) -> float:
