@@ -79,8 +79,8 @@ class OpenModel:
             "choice": choice.name,
             "choices": self._names,
             "has_curve": bool(choice.run),
+            "edits": list(map(repr, choice.edits)),
         }
-        own |= {"edits": list(map(repr, choice.edits))}
         if choice.own_run:
             own |= {"prompt": choice.own_run.prompt, "twin": choice.own_run.twin}
         return outline(self.model) | own
@@ -137,10 +137,10 @@ class ModelList:
         run = self.runs.named(view.run, view.text)
         return self._snapshot(run, run.kept_step(view.step))
 
-    def steps_of(self, folder: Path) -> dict[int, str]:
-        """The names of a run's models, by step. Its last is at -1."""
+    def steps_of(self, folder: Path) -> dict[int | None, str]:
+        """The names of a run's models, by step. Its last is at None."""
         own = (choice for choice in self._choices.values() if choice.run == folder)
-        return {-1 if choice.step is None else choice.step: choice.name for choice in own}
+        return {choice.step: choice.name for choice in own}
 
     @property
     def course_model(self) -> str | None:

@@ -45,7 +45,9 @@ def learn(lesson: Lesson, view: View, runs: Sequence[tuple[Run, int]]) -> Stop:
     return Stop([], "", data)
 
 
-def finished_run(lesson: Lesson, folder: Path, step: int | None, models: dict[int, str]) -> Stop:
+def finished_run(
+    lesson: Lesson, folder: Path, step: int | None, models: dict[int | None, str]
+) -> Stop:
     """A run that `train` made. `models` names the model of each step that it kept."""
     try:
         with (folder / "loss.csv").open(encoding="utf-8-sig", newline="") as file:
@@ -58,14 +60,14 @@ def finished_run(lesson: Lesson, folder: Path, step: int | None, models: dict[in
     except (OSError, KeyError, TypeError, ValueError):
         raise InputError(f"{folder / 'loss.csv'} is not as train wrote it.") from None
     step = len(losses) if step is None else step
-    models = {len(losses) if own < 0 else own: name for own, name in models.items()}
+    names = {len(losses) if own is None else own: name for own, name in models.items()}
     curve = {"name": folder.name, "losses": _pooled(losses), "held_out": list(held_out.items())}
     data = {
         "curves": [curve | {"accuracy": list(accuracy.items())}],
         "steps": len(losses),
         "step": step,
-        "kept": sorted(models),
-        "models": [models[own] for own in sorted(models)],
+        "kept": sorted(names),
+        "models": [names[own] for own in sorted(names)],
         "loss": held_out.get(step),
         "accuracy": accuracy.get(step),
         "heads": _heads(lesson),
