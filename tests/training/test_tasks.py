@@ -67,6 +67,17 @@ def test_a_folder_of_version_2_is_scored_with_no_start_token(tmp_path):
     assert gf.load(tmp_path).config == model.config
 
 
+def test_a_snapshot_of_version_2_is_scored_as_its_run_is(tmp_path):
+    gf.train([], tmp_path, task="sort", steps=2, keep_every=1, device="cpu")
+    path = tmp_path / "step-1/config.json"
+    config = json.loads(path.read_text())
+    del config["trained_with_start_token"]
+    path.write_text(json.dumps(config))
+    model = gf.load(path.parent)
+    default, without = (gf.surprisal(model, "472", **own).tokens for own in ({}, {"bos": False}))
+    assert [token.surprisal for token in default[1:]] == [token.surprisal for token in without[1:]]
+
+
 def test_no_held_out_list_is_trained_on():
     tested, trained = (
         {"".join(x.tokens) for x in examples("sort", 5000, 0, own)} for own in (True, False)

@@ -1,5 +1,6 @@
 """Which tokens start and end a text. The configs and the tokenizer may disagree."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -91,8 +92,10 @@ def read_special_ids(
 
 def _had_start(folder: Path) -> bool:
     """For a config that does not say: by the record of the run that made it, if there is one."""
+    own = folder.resolve()
+    run = own.parent if re.fullmatch(r"step-\d+", own.name) else own  # a snapshot has no record
     try:
-        recipe = read_json(folder / "training.json", optional=True)["recipe"]
+        recipe = read_json(run / "training.json", optional=True)["recipe"]
         return bool(recipe["start_from"] or recipe.get("bos"))
     except (CheckpointError, KeyError, TypeError):
         return True
