@@ -53,7 +53,8 @@ export function learn(data, context) {
     return [[board(chart(data, data.steps, move), scores(data, own), heads(data.heads, context))]];
   }
   // A server shares a run among all who have its recipe, so it may be ahead of this student.
-  const furthest = Math.max(state.step, Number(stored(`furthest ${state.run}`)));
+  const reached = Math.min(state.step, data.step); // not a step that is only asked for
+  const furthest = Math.max(reached, Number(stored(`furthest ${state.run}`)));
   store(`furthest ${state.run}`, String(furthest));
   const isOver = Boolean(data.failure) || data.step === data.steps;
   if (training !== state.run || isOver) stopTraining();
