@@ -20,8 +20,7 @@ if(MSVC)
   list(TRANSFORM exact PREPEND /clang:)
 endif()
 
-add_library(engine STATIC buffer.cpp dispatch.cpp ops.cpp pool.cpp program.cpp inverse_cdf.cpp
-            storage.cpp)
+add_library(engine STATIC buffer.cpp dispatch.cpp ops.cpp pool.cpp program.cpp storage.cpp)
 target_compile_options(engine PRIVATE ${exact})
 find_package(Threads REQUIRED)
 target_link_libraries(engine PUBLIC Threads::Threads)

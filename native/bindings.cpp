@@ -12,7 +12,6 @@
 #include "arrays.h"
 #include "copies.h"
 #include "dispatch.h"
-#include "inverse_cdf.h"
 #include "program.h"
 #include "training.h"
 
@@ -160,14 +159,6 @@ class Cpu {
     std::vector<size_t> indices(count);
     if (count) kernels_.top_indices(x.data, x.columns, count, indices.data());
     return indices;
-  }
-
-  size_t inverse_cdf(const Array& array, double level, bool are_logits) {
-    const Input x = array.one_row();
-    if (!are_logits) return glassformer::inverse_cdf({x.data, x.columns}, level);
-    const Buffer probs(x.columns * sizeof(float));
-    kernels_.softmax(pool_, x, {probs.as<float>(), 1, x.columns, x.columns});
-    return glassformer::inverse_cdf({probs.as<float>(), x.columns}, level);
   }
 
   // A slot is given as its width, or as a constant's float32 bytes.
@@ -327,7 +318,6 @@ NB_MODULE(_kernels, module) {
       .def("root_mean_square", &Cpu::reduce<&Kernels::root_mean_square, float>)
       .def("log_sum_exp", &Cpu::reduce<&Kernels::log_sum_exp>)
       .def("top_indices", &Cpu::top_indices)
-      .def("inverse_cdf", &Cpu::inverse_cdf)
       .def("program", &Cpu::program, nb::keep_alive<0, 1>())
       .def("training", &Cpu::training, nb::keep_alive<0, 1>())
       .def("read_memory", &Cpu::read_memory)

@@ -104,7 +104,13 @@ class Program::Frame {
             "a cache is missing");
     stretches_.clear();
     for (size_t row = 0; row < positions_.size(); ++row) {
-      stretches_.emplace_back(caches_[cache][row], positions_[row], 1);
+      // Rows that continue one sequence are one stretch, so that one thread writes their keys.
+      const std::vector<KeyValues*>& own = caches_[cache];
+      if (row > 0 && own[row] == own[row - 1] && positions_[row] == positions_[row - 1] + 1) {
+        ++std::get<2>(stretches_.back());
+      } else {
+        stretches_.emplace_back(own[row], positions_[row], 1);
+      }
     }
     return stretches_;
   }

@@ -1,5 +1,5 @@
 // A decoding step as a list of ops, which backends/replay.py records from a family's own Python.
-// It runs on any number of rows, one for each sequence, and on several threads' behalf at once.
+// It runs on any number of rows, one for each token, and on several threads' behalf at once.
 #pragma once
 
 #include <array>

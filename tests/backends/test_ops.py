@@ -240,26 +240,6 @@ def test_the_top_indices_are_those_of_a_stable_sort(size):
             assert kernels.Cpu(name, 1).top_indices(values, count) == wanted
 
 
-@pytest.mark.parametrize("size", [1, 2, 8, 9, 129, 130, 256, 257, 700, 50257])
-def test_the_inverse_cdf_is_numpys_even_at_the_edge_of_a_token(size):
-    cpu, random = kernels.Cpu("baseline", 1), np.random.default_rng(size)
-    probs = NUMPY.softmax(3 * random.standard_normal(size, np.float32))
-    probs[1::5] = 0
-    for level in random.random(20):
-        low, high = 0.0, level  # bisected to adjacent doubles, so that any other rounding shows
-        token = NUMPY.inverse_cdf(probs, high)
-        while low < (middle := (low + high) / 2) < high and middle > 1e-20:
-            low, high = (
-                (middle, high) if NUMPY.inverse_cdf(probs, middle) < token else (low, middle)
-            )
-        for edge in (low, high, level, 1.0):
-            assert cpu.inverse_cdf(probs, edge, False) == NUMPY.inverse_cdf(probs, edge)
-        assert cpu.inverse_cdf(probs, level, True) == NUMPY.inverse_cdf(cpu.softmax(probs), level)
-    for weights in (0 * probs, np.nan * probs):
-        with pytest.raises(ValueError, match="not a distribution"):
-            cpu.inverse_cdf(weights, 0.5, False)
-
-
 def test_a_cache_keeps_its_positions_as_it_grows_and_when_only_its_end_is_copied():
     cpu = kernels.Cpu("baseline", 1)
     keys, values = np.random.default_rng(0).standard_normal((2, 150, 2, 20), np.float32)

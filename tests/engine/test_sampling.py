@@ -55,12 +55,35 @@ def test_bad_settings_are_named(settings):
         Sampling(**settings)
 
 
+def draws(probs, count):
+    sampler = Sampler(1, 0, [])
+    for _ in range(count):
+        yield (token := sampler.draw(probs))
+        sampler.append(token)
+
+
 def test_draws_follow_the_distribution():
-    probs = np.zeros(1000, np.float32)
-    probs[[0, 255, 256, 999]] = [0.1, 0.2, 0.3, 0.4]
-    dice, ops = Sampler(1, 0, []), open_backend("numpy")
-    counts = np.bincount([dice.draw(probs, ops) for _ in range(10_000)], minlength=1000)
-    assert_allclose(counts / 10_000, probs, rtol=0.1)
+    """Pearson's test, on tokens in several blocks, and at the same place in two."""
+    probs, tokens = np.zeros(1000, np.float32), [0, 1, 255, 256, 257, 700, 999]
+    probs[tokens] = [0.1, 0.02, 0.2, 0.3, 0.01, 0.07, 0.3]
+    counts, expected = np.bincount(list(draws(probs, 20_000))), 20_000 * probs[tokens]
+    assert counts[tokens].sum() == 20_000
+    assert ((counts[tokens] - expected) ** 2 / expected).sum() < 16.8  # 1%, on 6 degrees of freedom
+
+
+def test_near_distributions_give_the_same_token_where_a_running_sum_would_not():
+    random = np.random.default_rng(0)
+    probs = random.dirichlet(np.ones(5000)).astype(np.float32)
+    near = probs * random.uniform(0.97, 1.03, 5000).astype(np.float32)
+    samplers = [Sampler(seed, 0, [7]) for seed in range(500)]
+    assert np.mean([own.draw(probs) == own.draw(near) for own in samplers]) > 0.95
+
+
+def test_a_draw_after_guessed_tokens_is_the_draw_after_those_tokens():
+    probs = np.full(1000, 0.001, np.float32)
+    first, second, third = draws(probs, 3)
+    assert Sampler(1, 0, []).draw(probs, [first, second]) == third
+    assert Sampler(1, 0, [first, second]).draw(probs) == third
 
 
 @pytest.mark.oracle

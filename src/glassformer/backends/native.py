@@ -60,9 +60,10 @@ class NativeOps(Ops):
         self.weight_bytes = 0  # what a pass must read
         self._transposed = WeakKeyDictionary[LazyTensor, _kernels.Matrix]()
 
-    def prepare(self, weights: Tree, source: Source | None = None) -> Tree:
+    def prepare(self, weights: Tree, source: Source | None = None, quiet: bool = False) -> Tree:
         packer = Packer(self.cpu, self.precision, weights, source)
-        bar = progress_bar("Loading", packer.bytes, "B", scale=True) if packer.is_slow else None
+        has_bar = packer.is_slow and not quiet
+        bar = progress_bar("Loading", packer.bytes, "B", scale=True) if has_bar else None
 
         def load(leaf: Leaf) -> Loaded:
             loaded = packer.pack(leaf) or self._load(leaf)
@@ -142,9 +143,6 @@ class NativeOps(Ops):
 
     def top_indices(self, values: Floats, count: int) -> list[int]:
         return self.cpu.top_indices(values, min(count, len(values)))
-
-    def inverse_cdf(self, x: Floats, level: float, are_logits: bool = False) -> int:
-        return self.cpu.inverse_cdf(x, level, are_logits)
 
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return _kernels.KeyValues(heads, d_head, capacity)

@@ -27,7 +27,6 @@ from ..core.weights import (
 )
 from ..support.errors import InputError
 from ..support.foreign import as_numpy
-from ..support.inverse_cdf import inverse_cdf
 from ..support.machine import available_memory
 from .autodiff.steps import AdamStep
 
@@ -242,9 +241,6 @@ class TorchOps(Ops):
 
     def drop(self, x: Array, *_: object) -> Array:
         return functional.dropout(x, self.dropout)
-
-    def inverse_cdf(self, x: Floats, level: float, are_logits: bool = False) -> int:
-        return inverse_cdf(self.numpy(self.softmax(self.array(x))) if are_logits else x, level)
 
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return KeyValues()

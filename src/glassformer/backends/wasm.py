@@ -16,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.weights import Floats
-from ..support.inverse_cdf import inverse_cdf
 
 _FORMATS = ("f32", "f16", "bf16", "int16")  # in the order of exports.cpp
 
@@ -166,9 +165,6 @@ class Cpu:
         if count:
             _call("top_indices", _Rows(values), count, indices)
         return list(indices)
-
-    def inverse_cdf(self, x: Floats, level: float, are_logits: bool = False) -> int:
-        return inverse_cdf(self.softmax(x) if are_logits else x, level)
 
     def training(self) -> "Training":
         return Training()

@@ -11,7 +11,6 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ..support.foreign import as_numpy
-from ..support.inverse_cdf import inverse_cdf
 from ..support.machine import available_memory, usable_cores
 from ..support.ranking import top_indices
 from .trees import Tree, load_leaves
@@ -201,9 +200,6 @@ class Ops:
 
     def top_indices(self, values: Floats, count: int) -> list[int]:
         return top_indices(values, count)
-
-    def inverse_cdf(self, x: Floats, level: float, are_logits: bool = False) -> int:
-        return inverse_cdf(self.softmax(x) if are_logits else x, level)
 
     def new_cache(self, heads: int, d_head: int, capacity: int) -> LayerCache:
         return KeyValues(*np.empty((2, capacity, heads, d_head), np.float32))

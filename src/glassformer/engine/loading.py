@@ -91,7 +91,7 @@ def load(
         warn(family.INT8_WARNING)
     reader = replace(read_prompt_reader(folder, config), bos=bos)
     source = replace(tensors.origin, stamp=f"{tensors.origin.stamp} {config}")
-    runner = Runner(config, ops, ops.prepare(weights, source))
+    runner = Runner(config, ops, ops.prepare(weights, source), source=source)
     commit = None if folder == Path(os.path.expanduser(model)) else folder.name  # noqa: PTH111
     loaded = Model(str(model), commit, runner, reader, Checkpoint(folder, config, tensors.used))
     options = {"precision": precision, "backend": backend, "threads": threads, "device": device}

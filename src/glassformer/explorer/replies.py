@@ -125,7 +125,7 @@ def scene(
         return names | row(lambda p: p[token])
 
     rest = row(lambda p: np.delete(p, shown).sum(dtype=float))
-    drawn = Sampler(focus.seed, 0, lesson.ids).draw(chances, lesson.runner.ops)
+    drawn = Sampler(focus.seed, 0, lesson.ids).draw(chances)
     prediction = {
         "candidates": list(map(candidate, shown)),
         "rest": rest | {"is_cut": np.delete(is_cut, shown).all()},

@@ -1,7 +1,7 @@
-"""A recorded decoding step, in which each sequence reads one token. It gives Python's bits."""
+"""A recorded decoding step, with a row for each token that it reads. It gives Python's bits."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ...core.weights import Floats
 from ..native import NativeOps
 from .recorder import Operand, Recorder, RecordingRun, UnrecordableError
 
-Replayed = tuple[Floats, list[float]]  # the logits, [sequence, vocab], and each row's log-sum-exp
+Replayed = tuple[Floats, list[float]]  # the logits, [row, vocab], and each row's log-sum-exp
 
 _POSITIONS_AHEAD = 64
 
@@ -40,27 +40,35 @@ class Program:
         inputs += [table(np.array(positions)) for table in self._tables]
         return self._run(inputs, self._caches_of(segments), positions)
 
-    def alone(self, segment: Segment) -> Callable[[int], Replayed]:
-        """Python runs slowly on caches that the weights have just emptied, so most is done ahead."""
+    def alone(self, segment: Segment) -> Callable[[Sequence[int], int], Replayed]:
+        """A call reads tokens into that sequence's cache, from a position on.
+
+        Python runs slowly on caches that the weights have just emptied, so most is done ahead.
+        """
         caches = self._caches_of([segment])
-        coming = self._by_position(segment.position, segment.cache.capacity)
 
         @cache  # a large table is on disk, and tokens repeat
         def by_token(token: int) -> list[Floats]:
             return [self._embed([token], w) for w in self._embeddings]
 
-        def step(token: int) -> Replayed:
-            position, *rows = next(coming)
-            return self._run(by_token(token) + rows, caches, [position])
+        @lru_cache(2)
+        def by_position(first: int) -> list[list[Floats]]:
+            positions = np.arange(first, min(first + _POSITIONS_AHEAD, segment.cache.capacity))
+            tables = [table(positions) for table in self._tables]
+            return [[table[i : i + 1] for table in tables] for i in range(len(positions))]
 
-        return step
+        def inputs(token: int, position: int) -> list[Floats]:
+            offset = position % _POSITIONS_AHEAD
+            return by_token(token) + by_position(position - offset)[offset]
+
+        def read(tokens: Sequence[int], position: int) -> Replayed:
+            if len(tokens) == 1:
+                return self._run(inputs(tokens[0], position), caches, [position])
+            positions = range(position, position + len(tokens))
+            rows = map(np.concatenate, zip(*map(inputs, tokens, positions), strict=True))
+            return self._run(list(rows), [own * len(tokens) for own in caches], positions)
+
+        return read
 
     def _caches_of(self, segments: Sequence[Segment]) -> list[list[LayerCache]]:
         return [list(map(cache_of, segments)) for cache_of in self._caches]
-
-    def _by_position(self, start: int, stop: int) -> Iterator[tuple[int, *tuple[Floats, ...]]]:
-        """Each position, with its row of each table."""
-        for first in range(start, stop, _POSITIONS_AHEAD):
-            positions = np.arange(first, min(first + _POSITIONS_AHEAD, stop))
-            rows = [list(table(positions)[:, None]) for table in self._tables]
-            yield from zip(positions.tolist(), *rows, strict=True)

@@ -19,6 +19,7 @@ from ..running.replaying import Replayer
 from ..running.runner import Runner
 from ..running.sequences import Prediction, TokenSequence
 from ..traces.trace import Trace
+from .drafting import Drafter
 from .generation_config import Constraints, PartialText
 from .sampling import Sampler, Sampling
 
@@ -101,9 +102,7 @@ class DecodeRequest:
         seed = int.from_bytes(os.urandom(8)) if settings.seed is None else int(settings.seed)
         self._sampler = Sampler(seed, sample, [*sequence.source.ids, *self._ids])
         self._is_constrained = settings.constraints != _UNCONSTRAINED
-        self._is_plain = settings.sampling == Sampling() and not (
-            sequence.edits or self._is_constrained
-        )
+        self._drafter: Drafter | None = None
         special = reader.special_ids
         self._ends = special.ends
         if settings.is_reply:
@@ -161,10 +160,13 @@ class DecodeRequest:
         self._follows, self._prefix = False, None
         return prefix.prediction
 
-    def probabilities(self, prediction: Prediction) -> Floats:
-        """What the next token is drawn from."""
-        logits, ids, generated = self._logits(prediction), self._ids, len(self._logprobs)
+    def probabilities(self, prediction: Prediction, guessed: Sequence[int] = ()) -> Floats:
+        """What the next token is drawn from, or would be after those `guessed` tokens."""
         sampling, constraints = self._settings.sampling, self._settings.constraints
+        logits = prediction.checked(self.sequence.edits).logits
+        logits = logits[: self._reader.tokenizer.vocab_size]  # without the padding rows
+        ids = [*self._ids, *guessed] if guessed else self._ids
+        generated = len(ids) - self._prompt_length
         logits = sampling.adjusted(constraints.biased(logits, ids), ids, generated)
         if self._is_constrained:
             source = self.sequence.source.ids or ids[: self._prompt_length]
@@ -179,10 +181,8 @@ class DecodeRequest:
         if self._settings.max_tokens == 0:
             self._finish("max_tokens")
             return make_piece("", [], [], self.completion)
-        if self._is_plain:
-            token = self._sampler.draw(self._logits(prediction), self._ops, are_logits=True)
-        else:
-            token = self._sampler.draw(self.probabilities(prediction), self._ops)
+        token = self._sampler.draw(self.probabilities(prediction))
+        self._sampler.append(token)
         self._ids.append(token)
         self._context.append(token)
         self._logprobs.append(prediction.logprob(token))
@@ -201,23 +201,30 @@ class DecodeRequest:
             self._finish(cause)
         elif len(self._context) > context:
             self._context = (self._start + self._ids[-((context + 1) // 2) :])[-context:]
-            self.sequence = self.sequence.restarted([])
+            self._restart()
         elif self.sequence.cache.transient or not self.sequence.is_causal:
-            self.sequence = self.sequence.restarted([])
+            self._restart()
         return make_piece(text, [token], self._logprobs[-1:], self.completion)
 
-    def decode_alone(self, replayer: Replayer) -> Iterator[Piece]:
-        """Goes on by the replayer's short way, if there is one, until it ends or slides."""
+    def predict_alone(self, replayer: Replayer) -> Prediction | None:
+        """Reads the last token drawn by the replayer's short way, if there is one."""
         sequence = self.sequence
-        if self.has_begun and self.unread == 1 and (step := replayer.stepper(sequence)):
-            while self.sequence is sequence:
-                yield self.advance(step(self._context[-1]))
-                if self.is_streamed and not replayer.still_replays():
-                    return
+        if not (replayer.may_replay and self.has_begun and self.unread == 1):
+            return None
+        if not self._drafter:
+            if not (read := replayer.reader(sequence)):
+                return None
+            self._drafter = Drafter(replayer.runner, sequence, read, self.is_streamed)
+        token, to_draw = self._context[-1], self._settings.max_tokens - len(self._logprobs)
+        prediction = self._drafter.predict(token, to_draw, self._guess)
+        sequence.ids[sequence.position :] = [token]
+        sequence.position += 1
+        return prediction
 
-    def _logits(self, prediction: Prediction) -> Floats:
-        """Without the unembedding's padding rows."""
-        return prediction.checked(self.sequence.edits).logits[: self._reader.tokenizer.vocab_size]
+    def _guess(self, prediction: Prediction, guessed: Sequence[int]) -> int | None:
+        """The token that would be drawn, unless the text would end with it."""
+        token = self._sampler.draw(self.probabilities(prediction, guessed), guessed)
+        return token if token not in self._ends or self._settings.ignore_eos else None
 
     def _write(self, *, final: bool) -> str:
         data = b"".join(map(self._reader.tokenizer.token_bytes, self._unwritten))
@@ -240,7 +247,12 @@ class DecodeRequest:
         text = "".join(self._pieces)
         reason: FinishReason = "stop" if cause in ("end_of_text", "stop_string") else "length"
         self.completion = Completion(text, new, self._logprobs, reason, cause, trace)
-        self.sequence, self._prefix = self.sequence.restarted([]), None  # frees the KV cache
+        self._prefix = None
+        self._restart()
+
+    def _restart(self) -> None:
+        """Lets go of the KV cache."""
+        self.sequence, self._drafter = self.sequence.restarted([]), None
 
 
 def make_piece(
@@ -258,6 +270,10 @@ def step(
 
     If it fails, no request has moved, and any of them may be tried again.
     """
+    if len(quotas) == 1:
+        ((request, count),) = quotas.items()
+        if count and (alone := request.predict_alone(replayer)):
+            return [(request, alone)]
     positions = {request.sequence: request.sequence.position for request in quotas}
     wanted = {request: request.feed(count) for request, count in quotas.items() if count}
     ready: dict[DecodeRequest, Prediction | None] = {}
@@ -295,6 +311,4 @@ def generate(runner: Runner, requests: Iterable[DecodeRequest], batch_size: int)
             yield request.advance(prediction)
             if request.is_streamed:
                 replayer.still_replays()
-        if len(running) == 1 and (batch_size == 1 or not waiting) and not running[0].completion:
-            yield from running[0].decode_alone(replayer)
         running = [request for request in running if request.completion is None]

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
@@ -17,6 +18,7 @@ from ..prompts.reader import PromptReader
 
 _GREEDY_BELOW = 1e-30  # dividing by less could overflow float32
 _ROUNDING = 1e-7  # so that .5 and .25 reach a top_p of .75 even if each was rounded down
+_BLOCK = 256  # tokens, of which a draw first chooses a block
 _LIMITS: dict[str, tuple[float, float]] = {
     "presence_penalty": (-1000, 1000),
     "frequency_penalty": (-1000, 1000),
@@ -131,21 +133,36 @@ def _only(probs: Floats, keep: np.ndarray) -> Floats:
 
 
 class Sampler:
-    """Random numbers that depend only on a seed, a sample's number and the tokens so far.
+    """Draws by Gumbel-max, with noise that depends only on a seed, a sample's number and the text.
 
-    So a seeded text is the same in any batch, and whether it is made at once or token by token.
+    So a seeded text is the same in any batch, and whether it is made at once or token by token. And
+    two distributions that are nearly the same nearly always give the same token, which drafting needs.
     """
 
     def __init__(self, seed: int, sample: int, ids: Sequence[int]) -> None:
-        self._hash = hashlib.blake2b(f"{seed} {sample}:".encode(), digest_size=8)
-        self._hash.update(np.array(ids, "<u4").tobytes())
+        self._hash = hashlib.shake_128(f"{seed} {sample}:".encode() + _packed(ids))
 
-    def draw(self, x: Floats, ops: Ops, are_logits: bool = False) -> int:
-        """Choose a token by its probability, or its logit. It becomes part of the sequence."""
-        uniform = (int.from_bytes(self._hash.digest(), "little") >> 11) / 2**53
-        token = ops.inverse_cdf(x, uniform, are_logits)
-        self._hash.update(token.to_bytes(4, "little"))
-        return token
+    def append(self, token: int) -> None:
+        self._hash.update(_packed([token]))
+
+    def draw(self, probs: Floats, after: Sequence[int] = ()) -> int:
+        """The token that follows the text, or that would follow these further tokens.
+
+        It draws a block of tokens and then one within it, as noise for every token would be slow.
+        """
+        text = self._hash.copy()
+        text.update(_packed(after))
+        blocks = np.add.reduceat(probs, np.arange(0, len(probs), _BLOCK))
+        words = np.frombuffer(text.digest(4 * (_BLOCK + len(blocks))), "<u4")
+        # Dividing a probability by an exponential variate adds a Gumbel variate to its logarithm.
+        noise = -np.log((words + 0.5) / 2**32)
+        start = _BLOCK * int((blocks / noise[_BLOCK:]).argmax())
+        within = probs[start : start + _BLOCK]
+        return start + int((within / noise[: len(within)]).argmax())
+
+
+def _packed(ids: Sequence[int]) -> bytes:
+    return struct.pack(f"<{len(ids)}I", *ids)
 
 
 def checked_sampling(reader: PromptReader, options: SamplingOptions) -> Sampling:

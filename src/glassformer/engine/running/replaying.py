@@ -16,13 +16,16 @@ if TYPE_CHECKING:
 
 _MOST_REPLAYED = 96  # sequences
 
+# Reads tokens into one sequence's KV cache, from a position on, and gives what follows each.
+Reader = Callable[[Sequence[int], int], list[Prediction]]
+
 
 class Replayer:
     """For one call that decodes. It records the family's code when that is first needed."""
 
     def __init__(self, runner: Runner) -> None:
         self.runner, family = runner, runner.family
-        self._may_replay = (
+        self.may_replay = (
             hasattr(getattr(runner.ops, "cpu", None), "program")  # a browser's kernels have none
             and os.environ.get("GLASSFORMER_REPLAY") != "0"
             and not (runner.attachments or runner.config.without)
@@ -32,8 +35,8 @@ class Replayer:
 
     def still_replays(self) -> bool:
         """Call it whenever the user's code has run, as between the tokens of a stream."""
-        self._may_replay = self._may_replay and trust.is_trusted()
-        return self._may_replay
+        self.may_replay = self.may_replay and trust.is_trusted()
+        return self.may_replay
 
     def predict(
         self, sequences: Sequence[TokenSequence], rows: Sequence[int]
@@ -47,24 +50,20 @@ class Replayer:
             sequence.mark_read()
         return map(Prediction, logits, normalizers)
 
-    def stepper(self, sequence: TokenSequence) -> Callable[[int], Prediction] | None:
-        """A short way to go on with a lone sequence, if it can be replayed. A call reads a token."""
+    def reader(self, sequence: TokenSequence) -> Reader | None:
+        """A short way to go on with a lone sequence, if it can be replayed.
+
+        It changes only the cache. The caller moves the sequence on, over the tokens that it keeps.
+        """
         if not (program := self._program_for([sequence])):
             return None
         read = program.alone(sequence.unread())
-        sequence.mark_read()  # its cache has now copied any prefix
-
-        def step(token: int) -> Prediction:
-            logits, normalizers = read(token)
-            sequence.ids.append(token)
-            sequence.position += 1
-            return Prediction(logits[0], normalizers[0])
-
-        return step
+        sequence.cache.end_pass()  # it has now copied any prefix
+        return lambda tokens, position: list(map(Prediction, *read(tokens, position)))
 
     def _program_for(self, sequences: Sequence[TokenSequence]) -> "Program | None":
         is_plain = len(sequences) <= _MOST_REPLAYED and all(map(_is_plain, sequences))
-        return self._program if self._may_replay and is_plain else None
+        return self._program if self.may_replay and is_plain else None
 
     @lazy
     def _program(self) -> "Program | None":

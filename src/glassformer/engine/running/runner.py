@@ -21,6 +21,7 @@ from ...core.marks import MASK, EncodedPrompt, encoded
 from ...core.ops import Array, Ops
 from ...core.run import Attachment, Run, Segment
 from ...core.taps import Tap, matching
+from ...core.weights import Source as WeightSource
 from ...models import FAMILIES, stack
 from ...models.family import Weights
 from ...support.errors import GlassformerError, InputError, warn
@@ -56,16 +57,19 @@ class Runner:
         ops: Ops,
         weights: Weights,
         attachments: Mapping[str, Attachment] | None = None,
+        source: WeightSource | None = None,
     ) -> None:
         self.family = FAMILIES[config.family]
         self.config, self.ops, self.weights = config, ops, weights
         self.attachments = dict(attachments or {})
+        self.source = source  # the files, if the weights are a checkpoint's own
         self.architecture = Architecture(self.family, config, weights, self.attachments)
 
     def but(self, *, ops: Ops | None = None, weights: Weights | None = None) -> "Runner":
         """A runner of the same taps, with other ops or weights."""
         runner = copy.copy(self)
         runner.ops, runner.weights = ops or self.ops, weights or self.weights
+        runner.source = None
         return runner
 
     def taps(self, patterns: str | Iterable[str]) -> list[Tap]:

@@ -141,7 +141,7 @@ class Marker:
         chances, lesson = self._chances(), self._lesson
         top = int(chances.argmax())
         if check.of == "drawn":
-            top = Sampler(self._focus.seed, 0, lesson.ids).draw(chances, lesson.runner.ops)
+            top = Sampler(self._focus.seed, 0, lesson.ids).draw(chances)
         text = self._model.tokenizer.token_text
         tied = (
             np.flatnonzero(chances >= (1 - _ROUNDING) * chances[top])
