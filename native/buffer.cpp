@@ -1,6 +1,7 @@
 #include "buffer.h"
 
 #include <atomic>
+#include <bit>
 #include <deque>
 #include <mutex>
 #include <new>
@@ -38,6 +39,14 @@ void release(void* block, [[maybe_unused]] size_t bytes) {
   if (bytes >= kLarge) return static_cast<void>(munmap(block, bytes));
 #endif
   ::operator delete(block, kLine);
+}
+
+// Sizes come in eight steps for each doubling, so that a batch with a few more rows or a few less
+// finds a freed block. What is never touched takes no memory.
+size_t in_steps(size_t bytes) {
+  if (bytes < kLarge || bytes > kMostKept) return bytes;
+  const size_t step = std::bit_floor(bytes) / 8;
+  return (bytes + step - 1) / step * step;
 }
 
 // Freed blocks, the newest first. A thread that finds the shelf busy goes to the system instead of
@@ -100,7 +109,7 @@ Shelf& shelf() {
 
 }  // namespace
 
-Buffer::Buffer(size_t bytes) : data_(nullptr), bytes_(bytes) {
+Buffer::Buffer(size_t bytes) : data_(nullptr), bytes_(in_steps(bytes)) {
   if (bytes_ >= kLarge) data_ = shelf().take(bytes_);
   if (!data_) data_ = acquire(bytes_);
 }

@@ -22,7 +22,8 @@ std::shared_ptr<std::byte> new_block(size_t bytes) {
   return {buffer, buffer->as<std::byte>()};
 }
 
-constexpr size_t kFirstRoom = 32;  // positions
+constexpr size_t kFirstRoom = 32;      // positions
+constexpr size_t kFewPositions = 160;  // which are taken at once, as growing would cost more
 
 }  // namespace
 
@@ -74,7 +75,8 @@ void KeyValues::claim(size_t position, size_t count) {
   refuse(check_room(position, count, length_, capacity_));
   if (position + count > view_.capacity) {
     CacheView larger = view_;
-    larger.capacity = std::min(capacity_, std::bit_ceil(std::max(position + count, kFirstRoom)));
+    const size_t room = std::bit_ceil(std::max(position + count, kFirstRoom));
+    larger.capacity = capacity_ < kFewPositions || capacity_ < room + room / 2 ? capacity_ : room;
     auto buffer = std::make_unique<Buffer>(larger.heads * larger.head_floats() * sizeof(float));
     larger.data = buffer->as<float>();
     copy_positions(view_, larger, 0, position);

@@ -57,10 +57,11 @@ inline void prefetch(uintptr_t address) {
 }
 
 // Calls body(row, vector) over a tile with no loop left, so that the tile's sums stay in registers.
+// The shorter side runs fastest, as its operands are those that must be held in registers too.
 template <size_t Rows, size_t Vectors, class Body>
 [[gnu::always_inline]] inline void unrolled(const Body& body) {
   [&]<size_t... I>(std::index_sequence<I...>) __attribute__((always_inline)) {
-    (body(I / Vectors, I % Vectors), ...);
+    ((Rows < Vectors ? body(I % Rows, I / Rows) : body(I / Vectors, I % Vectors)), ...);
   }(std::make_index_sequence<Rows * Vectors>{});
 }
 
@@ -174,8 +175,9 @@ void stream(const Product& p, size_t first, size_t last) {
   if constexpr (kPrefersOneRun && !std::is_same_v<Format, Float32>) {
     if (p.x.rows == 1) first = stream_in_order<Format>(p, first, last);
   }
-  constexpr size_t kLinesInFlight = 24, kPanels = kStrip / kPanelWidth<Format>;
-  const Prefetch ahead{kLinesInFlight / kPanels * kLineBytes, kLineBytes};
+  constexpr size_t kLinesInFlight = 24;
+  const size_t panels = ceil_div(tile_width(p.x.rows), kPanelWidth<Format>);
+  const Prefetch ahead{kLinesInFlight / panels * kLineBytes, kLineBytes};
   tiles<Format>(p, 0, p.x.rows, first, last, p.first_line, p.x.columns, ahead);
 }
 

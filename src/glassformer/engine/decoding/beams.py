@@ -13,7 +13,6 @@ import numpy as np
 from ...core.config import Settings, cache_bytes_per_token
 from ...core.edits import Apply, Edit
 from ...core.marks import EncodedPrompt
-from ...core.weights import Floats
 from ...support import checks
 from ...support.errors import InputError
 from ...tokenizers.streaming import TextStream
@@ -96,6 +95,8 @@ class Search:
         self._ops, self._reader, self._rules = runner.ops, reader, rules
         self._prompt, self._ends = list(sequence.ids), reader.special_ids.ends
         self._forced = len(reader.decoder_prefix[1:])  # they count towards the length
+        is_biased = rules.sampling != Sampling() or bool(rules.constraints.sequence_bias)
+        self._is_rescored = is_biased or rules.renormalizes
         self.sequences, self.live = [sequence], [Beam((), (), 0.0)]
         self.history: list[list[Beam]] = []  # the live beams after each step
         self.finished: list[Beam] = []  # the best first
@@ -144,9 +145,7 @@ class Search:
         count = self._rules.beams * max(2, 1 + len(self._ends))
         found = []
         for parent, prediction in enumerate(predictions):
-            scores = self._scores(prediction, self.sequences[parent])
-            best = self._ops.top_indices(scores, count)
-            for token, score in zip(best, scores[best].tolist(), strict=True):
+            for token, score in self._best(prediction, self.sequences[parent], count):
                 if score > -math.inf:
                     found.append((self.live[parent].score + score, parent, token, prediction))
         found.sort(key=lambda candidate: -candidate[0])
@@ -158,18 +157,23 @@ class Search:
             )
         return extended
 
-    def _scores(self, prediction: Prediction, sequence: TokenSequence) -> Floats:
-        """Log-probabilities, and then penalties and bans. A greedy search penalizes the logits."""
+    def _best(
+        self, prediction: Prediction, sequence: TokenSequence, count: int
+    ) -> Iterable[tuple[int, float]]:
+        """Tokens by log-probability, after penalties and bans. A greedy search penalizes the logits."""
         rules, ids, generated = self._rules, sequence.ids, len(self.live[0].ids)
-        logits = prediction.checked(sequence.edits).logits[: self._reader.tokenizer.vocab_size]
-        scores = logits - np.float32(prediction.normalizer if rules.beams > 1 else 0)
-        scores = rules.sampling.adjusted(rules.constraints.biased(scores, ids), ids, generated)
+        scores = prediction.checked(sequence.edits).logits[: self._reader.tokenizer.vocab_size]
+        shift = np.float32(prediction.normalizer if rules.beams > 1 else 0)
         source, is_last = sequence.source.ids or self._prompt, generated + 1 == self._limit
+        if is_last or self._is_rescored:  # or else only the best few need the shift
+            scores, shift = scores - shift, np.float32(0)
+            scores = rules.sampling.adjusted(rules.constraints.biased(scores, ids), ids, generated)
         text = PartialText(ids, generated, self._forced, source, self._ends, is_last)
         scores = rules.constraints.masked(scores, text)
         if rules.renormalizes or rules.beams == 1:
             scores = self._ops.numpy(self._ops.log_softmax(self._ops.array(scores)))
-        return scores
+        best = self._ops.top_indices(scores, count)
+        return zip(best, (scores[best] - shift).tolist(), strict=True)
 
     def _may_improve(self, best: Beam) -> bool:
         """Whether a live beam may yet beat the worst finished one. Only "never" makes sure."""

@@ -14,7 +14,7 @@ from .sequences import Prediction, TokenSequence
 if TYPE_CHECKING:
     from ...backends.replay.program import Program
 
-_MOST_REPLAYED = 96  # sequences
+_MOST_REPLAYED = 128  # sequences
 
 # Reads tokens into one sequence's KV cache, from a position on, and gives what follows each.
 Reader = Callable[[Sequence[int], int], list[Prediction]]
