@@ -9,7 +9,8 @@
 namespace glassformer {
 namespace {
 
-constexpr size_t kDenseRows = 6, kDenseVectors = kAccumulators / kDenseRows;
+constexpr size_t kDenseRows = smaller(kAccumulators / 2, 6),
+                 kDenseVectors = kAccumulators / kDenseRows;
 constexpr size_t kDenseWidth = kDenseVectors * kLanes;
 
 // A matrix with any distance between its rows, its columns, and its tiles of rows.
@@ -39,8 +40,8 @@ template <size_t Vectors, bool Ragged, size_t Rows = kDenseRows>
 #pragma GCC unroll 4
     for (size_t k = b.rows; k > 0; --k, left += a.column_step, right += b.stride) {
       unrolled<Rows, Vectors>([&](size_t r, size_t v) __attribute__((always_inline)) {
-        sums[r][v] =
-            fma(splat(left[r * a.row_step]), load_some(right + v * kLanes, lanes), sums[r][v]);
+        const Vec factor = splat(left[r * a.row_step]);
+        sums[r][v] = pinned(fma(factor, load_some(right + v * kLanes, lanes), sums[r][v]));
       });
     }
     unrolled<Rows, Vectors>([&](size_t r, size_t v) __attribute__((always_inline)) {

@@ -3,9 +3,11 @@
 //
 //   kLayout       the shape of its cells
 //   kGroupLines   how many lines are summed from zero before their subtotal joins the output
+//   kRunLines     how many of those share the rounding of their inputs
 //   write         fills kLanes outputs' cells from a patch of floats
-//   round_inputs  for a format with scales: turns a group of inputs into an element for each line
+//   round_inputs  for a format with scales: turns a run of inputs into an element for each line
 //   start, add, finish   begin a group's sums, add a line to them, and join them to the output
+//   join          if a group has several runs: adds one's exact sums to the group's
 #pragma once
 
 #include <functional>
@@ -18,7 +20,7 @@ namespace {
 constexpr size_t kPatchInputs = 64;  // the most that are packed at once, or share a scale
 using Patch = Vec[kPatchInputs];     // [input][output]
 
-// What goes with a group of rounded inputs.
+// What goes with a run of rounded inputs.
 struct InputGroup {
   float scale;
   int32_t offset;  // which undoes a shift of the weights
@@ -30,7 +32,7 @@ template <size_t CellBytes, Vec (*Load)(const void*), void (*Store)(void*, Vec)>
 struct Floating {
   using Sums = Vec;
   static constexpr Layout kLayout{.cell_bytes = CellBytes, .cell_inputs = 1, .scale_inputs = 0};
-  static constexpr size_t kGroupLines = 256;
+  static constexpr size_t kGroupLines = 256, kRunLines = kGroupLines;
 
   static void write(Patch& weights, size_t inputs, std::byte* cells, float*) {
     for (size_t i = 0; i < inputs; ++i) Store(cells + i * kLineBytes, weights[i]);
@@ -84,22 +86,23 @@ inline Vec squares_of(const Vec (&values)[N], Vec unit) {
   return squares;
 }
 
-// Weights in 16 bits, times a scale that four groups of inputs share. A group's weights are at most
-// 65,500 long as a vector, and its inputs 32,771, so their exact dot product fits 32 bits. Larger
-// groups are quicker, and leave GPT-2 further from float32. backends/quantized.py writes this too.
+// Weights in 16 bits, times a scale that four runs of inputs share. A run's weights are at most
+// 65,500 long as a vector, and its inputs 32,771, so their exact dot product fits 32 bits. Longer
+// runs are quicker, and leave GPT-2 further from float32. backends/quantized.py writes this too.
 struct Int16 {
-  using Sums = Ints;
+  using Sums = Vec;
   static constexpr Layout kLayout{.cell_bytes = 4, .cell_inputs = 2, .scale_inputs = kPatchInputs};
-  static constexpr size_t kGroupInputs = 16, kGroupLines = kGroupInputs / kLayout.cell_inputs;
-  using Inputs = Vec[kGroupInputs / kLanes];
+  static constexpr size_t kRunInputs = 16, kRunLines = kRunInputs / kLayout.cell_inputs;
+  static constexpr size_t kGroupLines = kLayout.group_lines();
+  using Inputs = Vec[kRunInputs / kLanes];
 
   static void write(Patch& weights, size_t, std::byte* cells, float* scales) {
     const Vec peaks = peaks_of(weights);
     Vec longest{};
-    for (size_t first = 0; first < kPatchInputs; first += kGroupInputs) {
-      Vec group[kGroupInputs];
-      std::memcpy(group, weights + first, sizeof group);
-      longest = max(sqrt(squares_of(group, peaks)), longest);
+    for (size_t first = 0; first < kPatchInputs; first += kRunInputs) {
+      Vec run[kRunInputs];
+      std::memcpy(run, weights + first, sizeof run);
+      longest = max(sqrt(squares_of(run, peaks)), longest);
     }
     const Vec steps = peaks * max(longest / 65400.f, splat(1.f / 32767));
     store(scales, steps);
@@ -112,12 +115,15 @@ struct Int16 {
     const float peak = peak_of(x), squares = lane_sum(squares_of(x, splat(peak)));
     return round_to_pairs(x, peak * __builtin_sqrtf(squares > 1 ? squares : 1), pairs);
   }
-  static Ints start(const InputGroup*) { return Ints{}; }
-  static Ints add(Ints sums, const float* x, const std::byte* cells) {
-    return add_pairs(sums, load<int32_t>(x), load_wide_pairs(cells));
+  static Vec start(const InputGroup*) { return Vec{}; }
+  static Ints add(Ints exact, const float* x, const std::byte* cells) {
+    return add_pairs(exact, load<int32_t>(x), load_wide_pairs(cells));
   }
-  static Vec finish(Vec total, Ints sums, const float* scales, const InputGroup* x) {
-    return fma(__builtin_convertvector(sums, Vec), load(scales) * x->scale, total);
+  static Vec join(Vec sums, Ints exact, float scale) {
+    return fma(__builtin_convertvector(exact, Vec), splat(scale), sums);
+  }
+  static Vec finish(Vec total, Vec sums, const float* scales, const InputGroup*) {
+    return fma(sums, load(scales), total);
   }
 };
 
@@ -128,7 +134,7 @@ struct Scaled {
   using Inputs = Vec[kPatchInputs / kLanes];
   static constexpr Layout kLayout{
       .cell_bytes = CellInputs, .cell_inputs = CellInputs, .scale_inputs = kPatchInputs};
-  static constexpr size_t kGroupLines = kLayout.group_lines();
+  static constexpr size_t kGroupLines = kLayout.group_lines(), kRunLines = kGroupLines;
 
   static Vec finish(Vec total, Ints sums, const float* scales, const InputGroup* x) {
     return fma(__builtin_convertvector(sums, Vec), load(scales) * x->scale, total);

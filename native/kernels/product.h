@@ -18,7 +18,7 @@ constexpr size_t kStrip = 64;   // outputs in the widest tile
 constexpr size_t kShare = 32;   // outputs in the smallest share of work: whole panels in any format
 constexpr size_t kDepth = 768;  // lines in a block of weights
 constexpr size_t kBand = 96;    // rows whose inputs to one block stay in the second-level cache
-constexpr size_t kTileRows = kAccumulators / (kFloatPanel / kLanes) < 6 ? 3 : 6;
+constexpr size_t kTileRows = smaller(kAccumulators / (kFloatPanel / kLanes), 6);
 
 template <class Format>
 constexpr size_t kPanelWidth = kLineBytes / Format::kLayout.cell_bytes;
@@ -35,7 +35,7 @@ struct Product {
   Packed matrix;
   const float* bias;  // may be null
   Output out;
-  Grid<const InputGroup> groups{};  // [row][group], if the inputs are rounded
+  Grid<const InputGroup> groups{};  // [row][run], if the inputs are rounded
   size_t first_line = 0;            // earlier inputs are zero, and are not read
 
   Product row_range(size_t first, size_t count) const {
@@ -76,7 +76,7 @@ template <class Format, size_t Rows, size_t Width, bool Ragged = false>
   const Output& out = part.out;
   const Packed matrix = part.matrix.known_as(Format::kLayout);
   constexpr bool kIsScaled = Format::kLayout.scale_inputs > 0;
-  constexpr size_t kLinesPerScale = kIsScaled ? Format::kLayout.group_lines() : 1;
+  constexpr size_t kRuns = Format::kGroupLines / Format::kRunLines;
   const size_t panel_bytes = matrix.panel_bytes();
   const std::byte* cells = matrix.cell(begin, output);
   uintptr_t wanted = reinterpret_cast<uintptr_t>(cells) + ahead.offset;
@@ -92,18 +92,37 @@ template <class Format, size_t Rows, size_t Width, bool Ragged = false>
     wanted += ahead.step;
   };
 
+  const auto add_line = [&](auto& sums, size_t line) {
+    unrolled<Rows, kVectors>([&](size_t r, size_t v) {
+      const size_t at =
+          v * kLanes / kPanel * panel_bytes + v * kLanes % kPanel * Format::kLayout.cell_bytes;
+      sums[r][v] = pinned(Format::add(sums[r][v], x[r] + line, cells + at));
+    });
+    next_line();
+  };
+
   for (size_t start = begin; start < end; start = round_up(start + 1, Format::kGroupLines)) {
     const size_t group = start / Format::kGroupLines;
-    const auto inputs = [&](size_t r) { return kIsScaled ? part.groups[r] + group : nullptr; };
+    const auto inputs = [&](size_t r) {
+      return kIsScaled ? part.groups[r] + group * kRuns : nullptr;
+    };
     typename Format::Sums sums[Rows][kVectors];
     unrolled<Rows, kVectors>([&](size_t r, size_t v) { sums[r][v] = Format::start(inputs(r)); });
-    const size_t stop = smaller(round_up(start + 1, Format::kGroupLines), end);
-    for (size_t line = start; line < stop; ++line, next_line()) {
-      unrolled<Rows, kVectors>([&](size_t r, size_t v) {
-        const size_t at =
-            v * kLanes / kPanel * panel_bytes + v * kLanes % kPanel * Format::kLayout.cell_bytes;
-        sums[r][v] = Format::add(sums[r][v], x[r] + line, cells + at);
-      });
+    if constexpr (kRuns == 1) {
+      const size_t stop = smaller(round_up(start + 1, Format::kGroupLines), end);
+      for (size_t line = start; line < stop; ++line) add_line(sums, line);
+    } else {
+#pragma GCC unroll kUnrolled
+      for (size_t run = 0; run < kRuns; ++run) {
+        Ints exact[Rows][kVectors] = {};
+#pragma GCC unroll kUnrolled
+        for (size_t line = 0; line < Format::kRunLines; ++line) {
+          add_line(exact, start + run * Format::kRunLines + line);
+        }
+        unrolled<Rows, kVectors>([&](size_t r, size_t v) {
+          sums[r][v] = pinned(Format::join(sums[r][v], exact[r][v], inputs(r)[run].scale));
+        });
+      }
     }
 
     static constexpr float kNoBias[Width] = {};
@@ -114,13 +133,10 @@ template <class Format, size_t Rows, size_t Width, bool Ragged = false>
       const size_t at = v * kLanes, lanes = Ragged ? larger(out.columns - output, at) - at : kLanes;
       if (lanes == 0) return;
       const float* scales =
-          kIsScaled
-              ? matrix.scale(start / kLinesPerScale, output + at / kPanel * kPanel) + at % kPanel
-              : nullptr;
+          kIsScaled ? matrix.scale(group, output + at / kPanel * kPanel) + at % kPanel : nullptr;
       const Vec total = load_some(so_far[r] + at, lanes);
       store_some(out[r] + output + at, lanes, Format::finish(total, sums[r][v], scales, inputs(r)));
     });
-    if (stop % kLinesPerScale != 0) continue;
     for (size_t line = 0; line < Format::kLayout.scale_lines(); ++line) next_line();
   }
 }
@@ -220,20 +236,19 @@ void multiply(const Product& p, size_t first, size_t last) {
 template <class Format>
 Product with_rounded_inputs(Pool& pool, Product p) {
   const Input x = p.x;
-  constexpr size_t kGroupInputs = Format::kGroupLines * Format::kLayout.cell_inputs;
-  const size_t lines = p.matrix.lines(), groups = lines / Format::kGroupLines;
+  constexpr size_t kRunInputs = Format::kRunLines * Format::kLayout.cell_inputs;
+  const size_t lines = p.matrix.lines(), runs = lines / Format::kRunLines;
   const size_t stride = round_up(lines, kFloatPanel) | kFloatPanel;  // an odd number of lines
-  const Output elements{scratch(x.rows * (stride + 2 * groups)), x.rows, lines, stride};
-  const Grid<InputGroup> rounding{reinterpret_cast<InputGroup*>(elements[x.rows]), x.rows, groups,
-                                  groups};
+  const Output elements{scratch(x.rows * (stride + 2 * runs)), x.rows, lines, stride};
+  const Grid<InputGroup> rounding{reinterpret_cast<InputGroup*>(elements[x.rows]), x.rows, runs,
+                                  runs};
   for_each_row(pool, x, [&](size_t row) {
-    for (size_t group = 0; group < groups; ++group) {
+    for (size_t run = 0; run < runs; ++run) {
       typename Format::Inputs values;
-      for (size_t v = 0, at = group * kGroupInputs; v < std::size(values); ++v, at += kLanes) {
+      for (size_t v = 0, at = run * kRunInputs; v < std::size(values); ++v, at += kLanes) {
         values[v] = at < x.columns ? load_some(x[row] + at, x.columns - at) : Vec{};
       }
-      rounding[row][group] =
-          Format::round_inputs(values, elements[row] + group * Format::kGroupLines);
+      rounding[row][run] = Format::round_inputs(values, elements[row] + run * Format::kRunLines);
     }
   });
   p.x = elements;

@@ -33,6 +33,8 @@ constexpr size_t kLanes = 16, kAccumulators = 24;
 constexpr size_t kLanes = 8, kAccumulators = 12;
 #elif defined(GLASSFORMER_NEON)
 constexpr size_t kLanes = 4, kAccumulators = 24;
+#elif defined(__wasm_simd128__)  // a browser on x86 has 15 registers, and spills with more sums
+constexpr size_t kLanes = 4, kAccumulators = 8;
 #else
 constexpr size_t kLanes = 4, kAccumulators = 12;
 #endif
@@ -54,6 +56,24 @@ template <class T>
 inline void store(void* to, T value) {
   std::memcpy(to, &value, sizeof value);
 }
+
+// A browser's compiler keeps the order that it is given, and folds no address arithmetic out of a
+// loop. So short loops are unrolled for it, and each sum is pinned where it is written: Clang would
+// otherwise finish one sum at a time, and hold all of their operands at once.
+#if defined(__wasm_simd128__)
+constexpr int kUnrolled = 8;
+template <class T>
+inline T pinned(T sums) {
+  asm volatile("" : "+r"(sums));
+  return sums;
+}
+#else
+constexpr int kUnrolled = 1;
+template <class T>
+inline T pinned(T sums) {
+  return sums;
+}
+#endif
 
 inline Vec splat(float value) { return value - Vec{}; }
 inline Vec select(Ints mask, Vec yes, Vec no) { return mask ? yes : no; }
@@ -102,7 +122,13 @@ inline Ints add_pairs(Ints sums, int32_t x, Ints pairs) {
 
 #else
 
+#if defined(__wasm_relaxed_simd__)
+inline Vec fma(Vec a, Vec b, Vec c) {
+  return Vec(wasm_f32x4_relaxed_madd(v128_t(a), v128_t(b), v128_t(c)));
+}
+#else
 inline Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
+#endif
 
 // A half's exponent and mantissa, moved to where a float keeps them, are its value over 2^112.
 inline Vec load_half(const void* at) {

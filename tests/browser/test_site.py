@@ -269,7 +269,8 @@ def test_firefox(site, hosted, tmp_path):
     assert float(shown[1]) == pytest.approx(100 * expected, abs=0.02)
 
 
-def test_the_kernels_conform_as_webassembly(tmp_path):
+@pytest.mark.parametrize("build", runtime.WASM_BUILDS.values(), ids=runtime.WASM_BUILDS)
+def test_the_kernels_conform_as_webassembly(tmp_path, build):
     sources = [
         "tests/conformance",
         "tests/plain_buffer",
@@ -279,8 +280,11 @@ def test_the_kernels_conform_as_webassembly(tmp_path):
         "storage",
     ]
     files = [runtime.NATIVE / f"{source}.cpp" for source in sources]
-    runtime.zig("c++", *runtime.WASM_FLAGS, *files, "-o", "test.wasm", folder=tmp_path)
+    runtime.zig("c++", *runtime.WASM_FLAGS, build, *files, "-o", "test.wasm", folder=tmp_path)
     script = """
+        if (parseInt(process.versions.node) < 21) {
+          require("v8").setFlagsFromString("--experimental-wasm-relaxed-simd");
+        }
         const wasi = new (require("wasi").WASI)({version: "preview1", returnOnExit: true});
         const module = new WebAssembly.Module(require("fs").readFileSync("test.wasm"));
         const imports = {wasi_snapshot_preview1: wasi.wasiImport};

@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -254,7 +255,14 @@ def _call(kernel: str, *arguments: Any) -> None:
 
 
 @cache
+def _library() -> ctypes.CDLL:
+    relaxed, plain = (Path(__file__).with_name(f"{build}.wasm") for build in ("relaxed", "plain"))
+    code = import_module("pyodide.ffi").to_js(relaxed.read_bytes())
+    return ctypes.CDLL(str(relaxed if import_module("js").WebAssembly.validate(code) else plain))
+
+
+@cache
 def _function(name: str, result: Any) -> Any:
-    function = ctypes.CDLL(str(Path(__file__).with_name("kernels.wasm")))[f"gf_{name}"]
+    function = _library()[f"gf_{name}"]
     function.restype = result
     return function

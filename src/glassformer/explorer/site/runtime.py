@@ -18,10 +18,12 @@ PACKAGE = Path(__file__).parents[2]
 # An installed package holds the kernels' source. A checkout has it at the top.
 NATIVE = PACKAGE / "native" if (PACKAGE / "native").is_dir() else PACKAGE.parents[1] / "native"
 WASM_FLAGS = [
-    *("-target", "wasm32-wasi", "-mcpu=generic+simd128", "-std=c++20", "-O3", "-g0"),
+    *("-target", "wasm32-wasi", "-std=c++20", "-O3", "-g0"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-exceptions", "-fno-stack-protector"),
     "-DGLASSFORMER_SET=baseline",
 ]
+# Relaxed SIMD has a fused multiply-add. Safari lacks it, so backends/wasm.py chooses at load.
+WASM_BUILDS = {"plain": "-mcpu=generic+simd128", "relaxed": "-mcpu=generic+simd128+relaxed_simd"}
 
 # Each of npm's packages, with the files that are used of it.
 _FROM_NPM = {
@@ -67,7 +69,7 @@ def gather(work: Path, licences: Path) -> list[Path]:
     (licences / "pyodide.txt").write_text(_PYODIDE_NOTICE, "ascii")
     own = distribution("glassformer").read_text("licenses/LICENSE")
     (licences / "glassformer.txt").write_text(own or "", "utf-8")
-    files.append(_package(work, _kernels(work)))
+    files.append(_package(work, [_kernels(work, build) for build in WASM_BUILDS]))
     return [*files, _bytecode(work)]
 
 
@@ -106,19 +108,21 @@ def _wheels(work: Path, licences: Path) -> list[Path]:
     return wheels
 
 
-def _kernels(work: Path) -> Path:
+def _kernels(work: Path, build: str) -> Path:
     """A side module for Pyodide, from which it takes only a few functions of the C library."""
     objects = []
     for source in ("kernels/table.cpp", "wasm/exports.cpp", "wasm/pool.cpp"):
         objects.append(f"{Path(source).stem}.o")
         flags = (*WASM_FLAGS, "-fPIC", "-fvisibility=hidden", "-fno-threadsafe-statics")
-        zig("c++", *flags, "-c", NATIVE / source, "-o", objects[-1], folder=work)
+        zig(
+            "c++", *flags, WASM_BUILDS[build], "-c", NATIVE / source, "-o", objects[-1], folder=work
+        )
     shared = ("--shared", "--experimental-pic", "--unresolved-symbols=import-dynamic")
-    zig("wasm-ld", *shared, *objects, "-o", "kernels.wasm", folder=work)
-    return work / "kernels.wasm"
+    zig("wasm-ld", *shared, *objects, "-o", f"{build}.wasm", folder=work)
+    return work / f"{build}.wasm"
 
 
-def _package(work: Path, kernels: Path) -> Path:
+def _package(work: Path, kernels: list[Path]) -> Path:
     """This package as a wheel."""
     paths = sorted(
         [
@@ -129,10 +133,8 @@ def _package(work: Path, kernels: Path) -> Path:
         ]
     )
     files = {path.relative_to(PACKAGE).as_posix(): path for path in paths}
-    files |= {
-        "backends/_kernels.py": files.pop("backends/wasm.py"),
-        "backends/kernels.wasm": kernels,
-    }
+    files["backends/_kernels.py"] = files.pop("backends/wasm.py")
+    files |= {f"backends/{path.name}": path for path in kernels}
     contents = {f"glassformer/{name}": path.read_bytes() for name, path in files.items()}
     return _write_wheel(work / "glassformer.whl", contents)
 
