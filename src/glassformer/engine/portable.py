@@ -23,6 +23,7 @@ from .running.runner import Runner
 from .weight_edits import copy_model_files
 
 _WEIGHTS, _ABOUT = "weights.npz", "about.json"
+_READ_BYTES = 2**22  # at once, as each read in a browser is a message to another process
 
 
 def write_portable(model: Model, folder: Path, low_bytes: Path) -> None:
@@ -66,7 +67,7 @@ class Portable:
             read_prompt_reader(folder, self._config, tokenizer), bos=about["bos"]
         )
         outline = family.read_weights(self._config, _Names(about["tensors"]))
-        with np.load(folder / _WEIGHTS) as arrays:
+        with (folder / _WEIGHTS).open("rb", _READ_BYTES) as file, np.load(file) as arrays:
             fields = defaultdict[str, list[str]](list)
             for name, _, field in (key.partition("/") for key in arrays):
                 fields[name].append(field)

@@ -24,7 +24,7 @@ addEventListener(
       started ??= start(manifest);
       if (load === RUN) await started.then(() => tell({ model: RUN, stage: "exact" }));
       else if (load) await add(load, manifest);
-      else if (refine) await addLowBytes(refine, manifest);
+      else if (refine) await addLowBytes(refine, get(manifest.lowBytes[refine]));
       else {
         const [{ explorer, pyodide }] = await Promise.all([started, refining]);
         tell({ id, reply: explorer.answer(route, body, watcher(ticket)) });
@@ -120,6 +120,9 @@ async function start({ runtime, models, lowBytes, choices, translator, course })
 
 /** @type {(name: string, manifest: Manifest) => Promise<void>} */
 async function add(name, manifest) {
+  const lowBytes = manifest.lowBytes[name];
+  // Those that were kept are checked meanwhile.
+  const kept = lowBytes && (await isKept(lowBytes)) ? get(lowBytes) : undefined;
   const [files, python] = await Promise.all([get(manifest.models[name]), started]);
   if (!python) return;
   const splitterFor = (/** @type {string} */ pipeline) => {
@@ -134,14 +137,13 @@ async function add(name, manifest) {
   python.explorer.add(name, "/model", splitterFor);
   FS.unmount("/model");
   noteGarbage(sizeOf(Object.values(manifest.models[name]).flat()));
-  const lowBytes = manifest.lowBytes[name];
-  if (lowBytes && (await isKept(lowBytes))) await addLowBytes(name, manifest);
+  if (kept) await addLowBytes(name, kept);
   else tell({ model: name, stage: "rough" });
 }
 
-/** @type {(name: string, manifest: Manifest) => Promise<void>} */
-async function addLowBytes(name, { lowBytes }) {
-  const [files, python] = await Promise.all([get(lowBytes[name]), started]);
+/** @type {(name: string, coming: ReturnType<typeof get>) => Promise<void>} */
+async function addLowBytes(name, coming) {
+  const [files, python] = await Promise.all([coming, started]);
   const [blob] = Object.values(files);
   refining = refining.then(async () => {
     for (let start = 0; start < blob.size; start += PIECE_BYTES) {
