@@ -23,6 +23,7 @@ SECTIONS = (
     "explorer",
     "classroom",
     "site",
+    "features",
     "scoring",
     "inside",
     "reading_times",

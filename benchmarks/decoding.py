@@ -19,6 +19,7 @@ from . import jobs
 from .engines.llama_bench import PROGRAM_VARIABLE
 from .peers import LLAMA, OURS, SMOLLM2
 from .report import Setup, machine, progress, ratio, table
+from .stopwatch import timing
 from .workers import Entrant, Worker
 
 LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -111,31 +112,10 @@ def _both_ways(engine: Any, text: list[int]) -> list[float]:
 
 def _share_in_python(engine: Any, text: list[int]) -> float:
     """All but the calls to our C++, so it includes NumPy, the recording and the stopwatches."""
-    seconds = 0.0
-
-    class Timed:
-        def __init__(self, native: Any) -> None:
-            self.native = native
-
-        def __getattr__(self, name: str) -> Any:
-            method = getattr(self.native, name)
-
-            def call(*arguments: Any) -> Any:
-                nonlocal seconds
-                start = time.perf_counter()
-                result = method(*arguments)
-                seconds += time.perf_counter() - start
-                return Timed(result) if name == "program" else result
-
-            setattr(self, name, call)
-            return call
-
     engine.model.weights["W_E"]  # into the page cache, or waits for the disk would count as Python
-    ops = runner_of(engine.model).ops
-    ops.cpu = Timed(ops.cpu)
-    total = jobs.NEW_TOKENS / jobs.decode(engine, text)
-    ops.cpu = ops.cpu.native
-    return 1 - seconds / total
+    with timing(runner_of(engine.model).ops) as kernels:
+        total = jobs.NEW_TOKENS / jobs.decode(engine, text)
+    return 1 - kernels.seconds / total
 
 
 def _busy(setup: Setup, precision: str) -> Iterator[list[str]]:
