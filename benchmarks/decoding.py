@@ -16,6 +16,7 @@ import glassformer as gf
 from glassformer.engine.model import runner_of
 
 from . import jobs
+from .engines.glassformer import TEMPERATURE_VARIABLE
 from .engines.llama_bench import PROGRAM_VARIABLE
 from .peers import LLAMA, OURS, SMOLLM2
 from .report import Setup, machine, progress, ratio, table
@@ -23,6 +24,7 @@ from .stopwatch import timing
 from .workers import Entrant, Worker
 
 LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+NO_DRAFT = {"GLASSFORMER_DRAFT": "0"}
 _SPIN = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\nwhile True: pass"
 
 
@@ -55,21 +57,28 @@ def in_turns(setup: Setup, turns: Mapping[Hashable, Callable[[], float]]) -> dic
 
 
 def _races(setup: Setup) -> Iterator[list[str]]:
-    short, both = {8: jobs.decode}, {8: jobs.decode, jobs.LATE: jobs.decode_late}
+    short, late = {8: jobs.decode}, {jobs.LATE: jobs.decode_late}
     rivals = [LLAMA["int8"]]
     if setup.llama_bench:  # it crashes on GPT-2
         program = {PROGRAM_VARIABLE: str(setup.llama_bench)}
         rivals.append(Entrant("ik_llama.cpp Q8_0", "llama_bench", "int8", program))
-    for name, model, precision, others, work in (
-        ("GPT-2", setup.model, "f32", [LLAMA["f32"]], both),
-        ("GPT-2", setup.model, "f16", [LLAMA["f16"]], short),
-        ("GPT-2", setup.model, "int8", [LLAMA["int8"]], both),
-        ("SmolLM2-135M", SMOLLM2, "f32", [LLAMA["f16"]], short),
-        ("SmolLM2-135M", SMOLLM2, "int8", rivals, short),
-        ("SmolLM2-360M", LARGER, "int8", rivals, short),
+    f32 = OURS["f32"]
+    greedy = replace(f32, name="f32, greedy", environment={TEMPERATURE_VARIABLE: "0"})
+    plain = replace(f32, name="f32, no draft", environment=NO_DRAFT)
+    drafted = Entrant("llama.cpp f32, with a Q8_0 draft", "llamacpp_drafted", "f32")
+    for name, model, ours, others, work in (
+        ("GPT-2", setup.model, f32, [LLAMA["f32"], drafted], short),
+        ("GPT-2", setup.model, greedy, [LLAMA["f32"], drafted], short),
+        ("GPT-2", setup.model, f32, [LLAMA["f32"]], late),
+        ("GPT-2", setup.model, plain, [LLAMA["f32"]], short),
+        ("GPT-2", setup.model, OURS["f16"], [LLAMA["f16"]], short),
+        ("GPT-2", setup.model, OURS["int8"], [LLAMA["int8"]], short | late),
+        ("SmolLM2-135M", SMOLLM2, f32, [LLAMA["f16"]], short),
+        ("SmolLM2-135M", SMOLLM2, OURS["int8"], rivals, short),
+        ("SmolLM2-360M", LARGER, OURS["int8"], rivals, short),
     ):
         text = gf.load_tokenizer(model).encode(gf.load_tokenizer(setup.model).decode(setup.text))
-        ours = OURS[precision]
+        label = ours.name.removeprefix("Glassformer ")
         with ExitStack() as stack:
             workers = {
                 entrant: stack.enter_context(Worker(entrant, model, setup.threads))
@@ -77,19 +86,20 @@ def _races(setup: Setup) -> Iterator[list[str]]:
             }
             for length, job in work.items():
                 rates = in_turns(setup, {e: partial(w.call, job, text) for e, w in workers.items()})
-                own = [name, f"{length} tokens", precision, f"{median(rates[ours]):.0f}"]
+                own = [name, f"{length} tokens", label, f"{median(rates[ours]):.0f}"]
                 for other in others:
                     speed = f"{median(rates[other]):.0f}"
                     yield [*own, other.name, speed, ratio(rates[ours], rates[other])]
 
 
 def _replay(setup: Setup, precision: str) -> list[str]:
-    plain = replace(OURS[precision], environment={"GLASSFORMER_REPLAY": "0"})
+    replayed = replace(OURS[precision], environment=NO_DRAFT)
+    plain = replace(replayed, environment={"GLASSFORMER_REPLAY": "0"})
     shares, rounds = [], range(setup.rounds)
-    for entrant in (plain, OURS[precision]):
+    for entrant in (plain, replayed):
         with Worker(entrant, setup.model, setup.threads) as worker:
             shares.append(median(worker.call(_share_in_python, setup.text) for _ in rounds))
-    with Worker(OURS[precision], setup.model, setup.threads) as worker:
+    with Worker(replayed, setup.model, setup.threads) as worker:
         rates = [worker.call(_both_ways, setup.text) for _ in rounds]
     without, replaying = zip(*rates, strict=True)
     return [precision, *(f"{share:.1%}" for share in shares), ratio(replaying, without)]

@@ -30,6 +30,12 @@ _OUR_PASS = """(ids) => {
   pyodide.runPython(`model.logits(${JSON.stringify(ids)}); None`);
   return performance.now() - start;
 }"""
+_PAIR_AND_ROUTE = f"""async (text) => {{
+  const start = performance.now(), done = ({TIMED})(["#prompt", text]);
+  await new Promise((shown) => new MutationObserver(shown)
+    .observe(document.querySelector("#stage"), {{ subtree: true, characterData: true, childList: true }}));
+  return [performance.now() - start, await done];
+}}"""
 _OPEN_ONNX = """async () => {
   window.ort = await import("./ort.wasm.min.mjs");
   ort.env.wasm.numThreads = 1;
@@ -109,7 +115,10 @@ def _tour(page: Any, setup: Setup, model: gf.Model) -> Iterator[list[str]]:
     ]
     page.evaluate(TIMED, ["#path [data-key=why]", None])
     paired = (text for text in texts if gf.lens.why(model, text).contrast)  # others end sooner
-    yield [f"Why's pair and route, for a new prompt of {LENGTH} tokens", f"{typing(paired):.1f} s"]
+    times = [page.evaluate(_PAIR_AND_ROUTE, next(paired)) for _ in range(setup.rounds)]
+    pair, route = (f"{median(own) / 1000:.1f} s" for own in zip(*times, strict=True))
+    yield [f"Why's pair, for a new prompt of {LENGTH} tokens", pair]
+    yield ["And with its route", route]
 
 
 def _divergence(page: Any, model: gf.Model, text: list[int]) -> float:

@@ -1,18 +1,23 @@
 """Glassformer through its public calls, with default sampling."""
 
+import os
 from collections.abc import Iterator, Sequence
 
 import glassformer as gf
 
 from . import Floats, Ids
 
+TEMPERATURE_VARIABLE = "BENCHMARK_TEMPERATURE"
+
 
 class Adapter:
     def __init__(self, model: str, precision: str, threads: int) -> None:
         self.model = gf.load(model, precision=precision, backend="native", threads=threads)
+        self.temperature = float(os.environ.get(TEMPERATURE_VARIABLE, "1"))
 
     def generate(self, prompts: Sequence[Ids], tokens: int) -> int:
-        completions = self.model.generate_many(prompts, max_tokens=tokens, ignore_eos=True)
+        options = {"max_tokens": tokens, "temperature": self.temperature, "ignore_eos": True}
+        completions = self.model.generate_many(prompts, **options)
         return sum(len(completion.ids) for completion in completions)
 
     def steps(self, prompt: Ids, tokens: int) -> Iterator[object]:

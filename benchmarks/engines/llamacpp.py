@@ -36,19 +36,22 @@ class Adapter:
         return sum(1 for _ in self.steps(prompt, tokens))
 
     def steps(self, prompt: Ids, tokens: int) -> Iterator[int]:
-        token = self._read(prompt, 0).argmax()
+        token = self.read(prompt, 0).argmax()
         yield token
         for step in range(tokens - 1):
-            token = self._read([token], len(prompt) + step).argmax()
+            token = self.read([token], len(prompt) + step).argmax()
             yield token
 
     def score(self, ids: Ids) -> Floats:
-        return logprobs_of(self._read(ids, 0, every_position=True), ids)
+        return logprobs_of(self.read(ids, 0, every_position=True), ids)
 
     def logits(self, ids: Ids) -> Floats:
-        return self._read(ids, 0, every_position=True).copy()
+        return self.read(ids, 0, every_position=True).copy()
 
-    def _read(self, ids: Ids, position: int, every_position: bool = False) -> Floats:
+    def forget(self, position: int) -> None:
+        llama.llama_memory_seq_rm(llama.llama_get_memory(self.llama.ctx), 0, position, -1)
+
+    def read(self, ids: Ids, position: int, every_position: bool = False) -> Floats:
         context, batch = self.llama.ctx, self.batch
         if position == 0:
             llama.llama_memory_clear(llama.llama_get_memory(context), False)

@@ -8,6 +8,11 @@ from . import drawing, options
 from .options import Keywords
 from .terminal import note, write_json
 
+_PAST_THE_LIMIT = (
+    "The limit is for float32 arithmetic, and one reading of the weights for each token. Drafting "
+    "reads them less often, and int8 multiplies integers, so both can pass it."
+)
+
 
 @click.command("bench")
 @click.option(
@@ -39,3 +44,5 @@ def command(repeats: int, loading: Keywords, as_json: bool) -> None:
         f"{hardware.flops_per_second / 1e9:.0f} GFLOP/s.\n",
         table,
     )
+    if any(rate > limit for _, rate, limit in rows):
+        note(_PAST_THE_LIMIT)

@@ -44,7 +44,7 @@ def command(
         elif as_json:
             write_json(_described(name, tokenizer, tokenizer.tokens(text, special=special)))
         else:
-            listing = _listing(name, tokenizer, tokenizer.tokens(text, special=special))
+            listing = _listing(name, tokenizer, tokenizer.encode(text, special=special))
             write(f"\n{listing}" if index else listing)
 
 
@@ -70,12 +70,17 @@ def _described(name: str, tokenizer: Tokenizer, tokens: list[Token]) -> Keywords
     }
 
 
-def _listing(name: str, tokenizer: Tokenizer, tokens: list[Token]) -> str:
-    """Laid out by hand, as a rich table takes minutes over a book."""
-    rows = [("id", "token", "bytes")]
-    rows += [(str(token.id), visible(token.text), token.bytes.hex(" ")) for token in tokens]
-    width = min(24, max(cell_len(piece) for _, piece, _ in rows))
-    lines = [f"{i:>6}  {piece}{' ' * (width - cell_len(piece))}  {data}" for i, piece, data in rows]
-    count = f"{len(tokens):,} token{'' if len(tokens) == 1 else 's'}"
+def _listing(name: str, tokenizer: Tokenizer, ids: list[int]) -> str:
+    """Laid out by hand, and once for each distinct token, as a rich table takes minutes over a book."""
+    rows = {"id": ("token", "bytes")}
+    for token in set(ids):
+        text, data = tokenizer.token_text(token), tokenizer.token_bytes(token)
+        rows[str(token)] = visible(text), data.hex(" ")
+    width = min(24, max(cell_len(piece) for piece, _ in rows.values()))
+    lines = {
+        i: f"{i:>6}  {piece}{' ' * (width - cell_len(piece))}  {data}"
+        for i, (piece, data) in rows.items()
+    }
+    count, numbers = f"{len(ids):,} token{'' if len(ids) == 1 else 's'}", list(map(str, ids))
     heading = f"{name}: {count}, from a vocabulary of {tokenizer.vocab_size:,}"
-    return "\n".join([heading, " ".join(str(token.id) for token in tokens), "", *lines, ""])
+    return "\n".join([heading, " ".join(numbers), "", *(lines[i] for i in ["id", *numbers]), ""])

@@ -133,8 +133,9 @@ def project_heads(x: Array, w: Attention, run: Run, before: BeforeNorm) -> Array
         copies = stream[:, None] * ops.array(np.ones((heads, 1), np.float32))
         edited = run.tap(name, copies)  # [pos, head, d_model]
         if edited is not copies:
-            change = edited - copies
-            if not run.lacks("norm"):
+            if run.lacks("norm"):
+                change = edited - copies
+            else:
                 change = normalize(edited, norm) - normalize(stream, norm)[:, None]
             weights = matrix()[:, own].reshape(-1, heads, d_head)
             moved = ops.matmul(change.swapaxes(0, 1), weights.swapaxes(0, 1)).swapaxes(0, 1)

@@ -16,11 +16,13 @@ from numpy.typing import NDArray
 from ..engine.model import reader_of, runner_of
 from ..engine.running.sequences import Prediction, TokenSequence
 from ..support.errors import InputError, warn
+from ..support.ranking import top_indices
 from .predictors.vocabulary import vocabulary_of
 from .results import ClozeWord
 from .words import WordScorer
 
 MOST_WORDS = 1000
+_FEW = 32
 MOST_BEGINNINGS = 20_000  # that are tried after one context
 _FEWEST_TOKENS = 8  # that the window must have room for
 _PREFIXES_AT_ONCE = 16
@@ -119,8 +121,7 @@ class WordSearch:
     ) -> None:
         logprobs = logprob + (after.logits[tokens] - after.normalizer).astype(np.float64)
         viable = np.flatnonzero(logprobs > self._threshold)
-        order = viable[np.argsort(-logprobs[viable])][: MOST_BEGINNINGS + 1]
-        self._push(ids, zip(logprobs[order], tokens[order], strict=True))
+        self._push(ids, _descending(logprobs[viable], tokens[viable]))
 
     def _predict(
         self, prompt: TokenSequence, batch: list[tuple[float, list[int]]]
@@ -152,3 +153,10 @@ class WordSearch:
             heapq.heappush(self._found, (logprob, word))
             if len(self._found) > self._count:
                 heapq.heappop(self._found)
+
+
+def _descending(logprobs: np.ndarray, tokens: np.ndarray) -> Iterator[tuple[float, int]]:
+    """Most are never reached, so they are sorted only once the best few have been."""
+    for start, stop in ((0, _FEW), (_FEW, MOST_BEGINNINGS + 1)):
+        order = top_indices(logprobs, min(stop, len(logprobs)))[start:]
+        yield from zip(logprobs[order], tokens[order], strict=True)

@@ -130,8 +130,10 @@ class HuggingFaceTokenizer(Tokenizer):
         return self._tokens_of(self._split(text, special))
 
     def _tokens_of(self, encoding: tokenizers.Encoding) -> list[Token]:
-        spans = zip(encoding.ids, encoding.offsets, strict=True)
-        return [Token(token, self.token_bytes(token), *span) for token, span in spans]
+        ids = encoding.ids
+        data = {token: self.token_bytes(token) for token in set(ids)}
+        spans = zip(ids, encoding.offsets, strict=True)
+        return [Token(token, data[token], *span) for token, span in spans]
 
     def _bytes(self, token: int) -> bytes | None:
         added = self._added.get(token)

@@ -75,7 +75,7 @@ class ComputationGraph:
             self._split(tap, values[tap], *map(values.__getitem__, self._head_taps(tap)))
             for tap in self._writers
         )
-        return np.concatenate(list(own))
+        return np.ascontiguousarray(np.concatenate(list(own)))
 
     def mask(self, edges: Iterable[Sequence[Any]]) -> np.ndarray:
         """[target, source], from edges or (source, target) pairs."""

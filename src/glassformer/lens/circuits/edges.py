@@ -120,7 +120,7 @@ def edges(
 
 
 def _scores(experiment: Experiment, graph: ComputationGraph, pair: Pair, steps: int) -> Floats:
-    runner, base = experiment.runner, pair.own
+    runner, ops, base = experiment.runner, experiment.runner.ops, pair.own
     taps = runner.taps(reader.tap for reader in graph.readers)
     clean, corrupt = base.values[_START], pair.donor[_START]
     points = (clean + (corrupt - clean) * (step / steps) for step in range(steps))
@@ -136,6 +136,9 @@ def _scores(experiment: Experiment, graph: ComputationGraph, pair: Pair, steps: 
     scores = np.zeros(graph.exists.shape, np.float32)
     for reader in graph.readers:
         total = sums[reader.tap].reshape(len(clean), -1, clean.shape[1])  # [pos, reader, d_model]
-        products = np.tensordot(total, changes[: reader.sources], ((0, 2), (1, 2)))
-        scores[reader.rows, : reader.sources] = products / steps
+        reads = total.swapaxes(0, 1).reshape(1, total.shape[1], -1)
+        writes = changes[: reader.sources].reshape(1, reader.sources, -1)
+        # NumPy's own product would leave threads spinning on the kernels' cores.
+        (products,) = ops.numpy(ops.matmul(ops.array(writes), ops.array(reads.swapaxes(1, 2))))
+        scores[reader.rows, : reader.sources] = products.T / steps
     return scores
