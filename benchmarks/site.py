@@ -31,9 +31,9 @@ _OUR_PASS = """(ids) => {
   return performance.now() - start;
 }"""
 _PAIR_AND_ROUTE = f"""async (text) => {{
+  const pair = () => document.querySelector("#pair")?.textContent, earlier = pair();
   const start = performance.now(), done = ({TIMED})(["#prompt", text]);
-  await new Promise((shown) => new MutationObserver(shown)
-    .observe(document.querySelector("#stage"), {{ subtree: true, characterData: true, childList: true }}));
+  while ([earlier, undefined].includes(pair())) await new Promise((go) => setTimeout(go, 20));
   return [performance.now() - start, await done];
 }}"""
 _OPEN_ONNX = """async () => {

@@ -41,7 +41,7 @@ def test_a_seeded_text_can_be_made_token_by_token(model):
     ids = [5]
     for _ in range(6):
         ids += model.generate(ids, max_tokens=1, seed=3).ids
-    assert ids[1:] == model.generate([5], max_tokens=6, seed=3).ids
+    assert ids[1:] == model.generate([5], max_tokens=6, seed=3, ignore_eos=True).ids
 
 
 def test_pieces_join_to_the_completion(model):

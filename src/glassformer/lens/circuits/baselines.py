@@ -25,7 +25,7 @@ from .components import ATTENTION_TAPS, Alignment, Baseline, part_taps
 from .words import Span
 
 SAMPLES, SAMPLE_TOKENS = 48, 24
-_VERSION = 2  # of the cached means. Raise it if the samples or the averaging change.
+_VERSION = 3  # of the cached means. Raise it if the samples or the averaging change.
 _KNOWN = WeakKeyDictionary[Model, Mapping[str, Floats]]()
 
 
