@@ -15,7 +15,7 @@ nav:
   - Learn: [explorer.md, site.md, course.md, tutorial.md]
   - Run a model: [commands.md, library.md, translation.md, server.md, training.md, models.md]
   - Look inside: [taps.md, lens.md, experiments.md, why.md, features.md]
-  - Score text: [scoring.md, scoring-inside.md, tables.md]
+  - Score text: [scoring.md, scoring-inside.md, across-training.md, tables.md]
   - How it works: [families.md, architecture.md, performance.md, tested.md]
   - Reference: [reference.md, reference-lens.md]
 

@@ -63,13 +63,13 @@ inline Fault check_attend(Input queries, Spans spans, const AttentionRule& rule)
   const Input& bias = rule.bias;
   if (queries.columns % (shape.heads * shape.head_width)) return "the queries do not fit the cache";
   if (!(rule.scale > 0 && rule.soft_cap >= 0)) return "the scale and the cap must be positive";
-  if (!rule.causal && rule.window) return "only causal attention has a window";
   if (bias.columns && (bias.rows % 2 == 0 || bias.columns * shape.head_width != queries.columns)) {
     return "the bias needs an odd number of offsets for each head";
   }
   for (const Span& span : spans) {
     const bool is_held = span.position <= span.keys && span.count <= span.keys - span.position;
-    if (rule.causal ? !is_held : span.keys == 0) return "the cache does not hold those positions";
+    if (rule.causal || rule.window ? !is_held : span.keys == 0)
+      return "the cache does not hold those positions";
   }
   return nullptr;
 }
@@ -99,6 +99,7 @@ inline Fault check_attend_backward(Heads<const float> x, Input g, std::span<cons
     return "the heads do not fill the rows";
   }
   if (!(rule.scale > 0 && rule.soft_cap >= 0)) return "the scale and the cap must be positive";
+  if (!rule.causal && rule.window) return "only causal attention has a window here";
   const bool fills = !starts.empty() && starts.front() == 0 && starts.back() == g.rows;
   if (!fills || x.keys.rows != g.rows) return "the sequences do not fill the arrays";
   for (size_t i = 1; i < starts.size(); ++i) {

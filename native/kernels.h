@@ -121,9 +121,9 @@ struct Span {
 // How a query's dot product with a key becomes a score. Zero means no window, or no cap.
 struct AttentionRule {
   float scale;
-  size_t window;  // a query sees only this many keys, its own included
+  size_t window;  // a query sees only keys that are fewer than this many away
   float soft_cap;
-  bool causal = true;  // if not, a query sees every key
+  bool causal = true;  // if not, a query sees both ways
   // Added to the scores: [offset][head], for a key's offset from its query. The middle row is for
   // 0, and the first and last hold for any further off.
   Input bias = {};

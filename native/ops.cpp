@@ -53,7 +53,7 @@ void Ops::append_cache(Input keys, Input values, CacheSpans cache_spans) const {
 void Ops::attend(Input queries, CacheSpans cache_spans, AttentionRule rule, Output out) const {
   std::vector<Span> spans = spans_of(cache_spans);
   refuse(check_attend(queries, spans, rule));
-  if (!rule.causal && !rule.bias.rows) spans = joined(spans);
+  if (!rule.causal && !rule.window && !rule.bias.rows) spans = joined(spans);
   kernels.attend(pool, queries, spans.data(), spans.size(), rule, out);
 }
 

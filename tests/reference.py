@@ -70,6 +70,18 @@ MODULES = {
         "ln1": "input_layernorm", "attn": "attention", "qkv": ["query_key_value"], "out": "dense",
         "ln2": "post_attention_layernorm", "pre": "dense_h_to_4h", "down": "dense_4h_to_h",
     },
+    "opt": {
+        "embed": "embed_tokens", "pos_embed": "embed_positions", "blocks": "layers",
+        "ln_final": "final_layer_norm", "ln1": "self_attn_layer_norm", "attn": "self_attn",
+        "qkv": ["q_proj", "k_proj", "v_proj"], "out": "out_proj", "ln2": "final_layer_norm",
+        "pre": "fc1", "down": "fc2",
+    },
+    "bloom": {
+        "embed": "word_embeddings", "ln_embed": "word_embeddings_layernorm", "blocks": "h",
+        "ln_final": "ln_f", "ln1": "input_layernorm", "attn": "self_attention",
+        "qkv": ["query_key_value"], "out": "dense", "ln2": "post_attention_layernorm",
+        "pre": "dense_h_to_4h", "down": "dense_4h_to_h",
+    },
     "llama": {
         "embed": "embed_tokens", "blocks": "layers", "ln_final": "norm",
         "ln1": "input_layernorm", "attn": "self_attn", "qkv": ["q_proj", "k_proj", "v_proj"],
@@ -77,6 +89,7 @@ MODULES = {
         "pre_linear": "up_proj", "down": "down_proj",
     },
 }  # fmt: skip
+MODULES["xglm"] = MODULES["opt"] | {"ln_final": "layer_norm"}
 MODULES |= dict.fromkeys(("mistral", "qwen2", "qwen3"), MODULES["llama"])
 MODULES["gemma2"] = MODULES["gemma3_text"] = MODULES["llama"] | {
     "ln1_post": "post_attention_layernorm",
@@ -90,21 +103,29 @@ def taps(model, ids):
     import torch
 
     seen, body, names = {}, model.base_model, MODULES[model.config.model_type]
+    body = getattr(body, "decoder", body)
+
+    def batched(x):  # OPT's feed-forward layer drops the batch's axis
+        return x[None] if torch.is_tensor(x) and x.ndim == 2 else x
 
     def keep(module, inputs, output):
-        seen[module] = (inputs[0] if inputs else None, output)
+        seen[module] = (batched(inputs[0]) if inputs else None, batched(output))
 
     def keep_angles(module, _, keywords):
         seen[module, "angles"] = keywords.get("position_embeddings")
+        seen[module, "alibi"] = keywords.get("alibi")
 
     hooks = [module.register_forward_hook(keep) for module in model.modules()]
     hooks += [m.register_forward_pre_hook(keep_angles, with_kwargs=True) for m in body.modules()]
-    logits = model(torch.tensor([ids])).logits
+    logits = model(torch.tensor([ids]), output_attentions=True).logits
     for hook in hooks:
         hook.remove()
 
     values = {n: seen[getattr(body, names[n])][1] for n in ("embed", "pos_embed") if n in names}
+    if getattr(body, "project_in", None):
+        values["embed"] = seen[body.project_in][1]
     for layer, block in enumerate(getattr(body, names["blocks"])):
+        mlp = getattr(block, "mlp", block)
         ln1, ln2 = getattr(block, names["ln1"]), getattr(block, names["ln2"])
         output = seen[block][1]
         inside = {
@@ -114,22 +135,27 @@ def taps(model, ids):
             "resid_mid": seen[ln2][0],
             **_norm_taps("ln2", ln2, seen),
             **{
-                f"mlp.{n}": seen[getattr(block.mlp, names[n])][1]
+                f"mlp.{n}": seen[getattr(mlp, names[n])][1]
                 for n in ("pre", "pre_linear")
                 if n in names
             },
-            "mlp.post": seen[getattr(block.mlp, names["down"])][0],
-            "mlp_out": seen[block.mlp][1],
+            "mlp.post": seen[getattr(mlp, names["down"])][0],
+            "mlp_out": seen[getattr(mlp, names["down"])][1],
             "resid_post": output[0] if isinstance(output, tuple) else output,
         }
         for norm, write in (("ln1_post", "attn_out"), ("ln2_post", "mlp_out")):
             if norm in names:
                 inside |= _norm_taps(norm, getattr(block, names[norm]), seen)
                 inside[write] = inside[f"{norm}.out"]
+        if not getattr(block, "do_layer_norm_before", True):
+            inside |= {"resid_pre": seen[block][0], "resid_mid": inside["ln1.out"]}
         if getattr(block, "use_parallel_residual", False):
             del inside["resid_mid"]
         values |= {f"blocks.{layer}.{name}": value for name, value in inside.items()}
-    values |= _norm_taps("ln_final", getattr(body, names["ln_final"]), seen) | {"logits": logits}
+    for name in ("ln_embed", "ln_final"):
+        if norm := getattr(body, names.get(name, ""), None):
+            values |= _norm_taps(name, norm, seen)
+    values["logits"] = logits
     if getattr(model.config, "final_logit_softcapping", None):
         values["uncapped_logits"] = seen[model.lm_head][1]
     return {name: value[0].contiguous().numpy() for name, value in values.items()}
@@ -155,7 +181,7 @@ def _attention_taps(model, attn, seen):
     out = getattr(attn, names["out"])
     z = seen[out][0].unflatten(-1, (heads, -1))
     projections = [seen[getattr(attn, name)][1] for name in names["qkv"]]
-    if family == "gpt_neox":
+    if family in ("gpt_neox", "bloom"):
         q, k, v = projections[0].unflatten(-1, (heads, 3, -1)).unbind(3)
     else:
         parts = projections if len(projections) == 3 else projections[0].chunk(3, -1)
@@ -171,9 +197,14 @@ def _attention_taps(model, attn, seen):
         rotate = sys.modules[type(attn).__module__].apply_rotary_pos_emb
         q, k = rotate(q, k, *seen[attn, "angles"], unsqueeze_dim=2)
         values |= {"rot_q": q, "rot_k": k}
-    attn_out, pattern = seen[attn][1][:2]
+    attn_out, pattern = seen[out][1], seen[attn][1][1]
     scores = torch.einsum("bqhd,bkhd->bhqk", q, k.repeat_interleave(heads // k.shape[2], 2))
-    scores *= getattr(attn, "scaling", 1)
+    scores *= getattr(attn, "scaling", getattr(attn, "inv_norm_factor", 1))
+    if (
+        family == "bloom"
+    ):  # it counts from position 0, which adds the same to all of a query's scores
+        alibi = seen[attn, "alibi"]
+        scores += alibi - alibi.mT
     if family == "gemma2":
         scores = attn.attn_logit_softcapping * (scores / attn.attn_logit_softcapping).tanh()
     writes = out.weight.T if isinstance(out, torch.nn.Linear) else out.weight

@@ -8,6 +8,10 @@ import numpy as np
 import tokenizers
 from safetensors.numpy import save, save_file
 
+from glassformer.checkpoints.tensors import NoTensors
+from glassformer.core.config import Settings
+from glassformer.models import family_of
+
 MERGES = [("Ġ", "t"), ("h", "e"), ("Ġt", "he"), ("l", "l"), ("Ġ", "a"), ("i", "n")]
 END = 256 + len(MERGES)
 VOCAB = END + 1
@@ -64,6 +68,9 @@ BASES = {
         "window_size": 5,
     },
     "gpt_neox": _COMMON | {"model_type": "gpt_neox"},
+    "opt": _COMMON | {"model_type": "opt", "ffn_dim": 50},
+    "xglm": _COMMON | {"model_type": "xglm", "ffn_dim": 50},
+    "bloom": _COMMON | {"model_type": "bloom", "seq_length": 80},
     "llama": _GROUPED | {"model_type": "llama"},
     "mistral": _GROUPED | {"model_type": "mistral", "sliding_window": 5},
     "qwen2": _GROUPED | {"model_type": "qwen2", "sliding_window": 5, "rope_theta": 1e6},
@@ -105,6 +112,23 @@ _LATER_VARIANTS = {
         "relu": {"hidden_act": "relu"},
         "epsilon": {"layer_norm_eps": 0.1},
         "tied": {"tie_word_embeddings": True},
+    },
+    "opt": {
+        "base": {},
+        "post_norm": {"do_layer_norm_before": False},
+        "projected": {"do_layer_norm_before": False, "word_embed_proj_dim": 20},
+        "gelu": {"activation_function": "gelu"},
+        "untied": {"tie_word_embeddings": False},
+    },
+    "xglm": {
+        "base": {},
+        "unscaled": {"scale_embedding": False},
+        "relu": {"activation_function": "relu"},
+    },
+    "bloom": {
+        "base": {},
+        "six_heads": {"num_attention_heads": 6, "hidden_size": 36},
+        "epsilon": {"layer_norm_epsilon": 0.1},
     },
     "llama": {
         "base": {},
@@ -298,6 +322,23 @@ def later_weights(config):
     return tensors
 
 
+def asked_weights(config):
+    """Whichever its family asks for. transformers checks their names, by loading them."""
+    made = {}
+
+    class Noisy(NoTensors):
+        def get(self, name, *shape):
+            is_table = "embed" in name or "lm_head" in name
+            spread = 0.2 if len(shape) == 1 else 0.3 if is_table else 1.2 * shape[1] ** -0.5
+            is_gain = len(shape) == 1 and name.endswith("weight")
+            made[name] = is_gain + noise(name, *shape, spread=spread)
+            return Tensor(made[name])
+
+    family, shape = family_of(Settings(config))
+    family.read_weights(shape, Noisy())
+    return made
+
+
 def tokenizer(without=""):
     alphabet = sorted(set(tokenizers.pre_tokenizers.ByteLevel.alphabet()) - set(without))
     pieces = [*alphabet, *("".join(pair) for pair in MERGES), "<|endoftext|>"]
@@ -326,7 +367,9 @@ def write(folder, template=None, **changes):
         end = {"__type": "AddedToken", "content": "<|endoftext|>"}
         settings = {"chat_template": template, "eos_token": end}
         (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    make = {"gpt2": weights, "gpt_neo": neo_weights}.get(config["model_type"], later_weights)
+    makers = {"gpt2": weights, "gpt_neo": neo_weights}
+    makers |= dict.fromkeys(("opt", "xglm", "bloom"), asked_weights)
+    make = makers.get(config["model_type"], later_weights)
     save_file(make(config), folder / "model.safetensors", {"format": "pt"})
     return folder
 

@@ -1,4 +1,4 @@
-"""Tiny masked models with seeded random weights. All three have a WordPiece tokenizer."""
+"""Tiny masked models with seeded random weights. All have a WordPiece tokenizer."""
 
 import json
 import string
@@ -27,6 +27,7 @@ CONFIGS = {
     "bert": _BERT,
     "roberta": _BERT | {"type_vocab_size": 1, "layer_norm_eps": 1e-5},
     "distilbert": {"dim": 24, "hidden_dim": 40, "n_heads": 4, "n_layers": 3},
+    "modernbert": _BERT | {"local_attention": 4, "local_rope_theta": 50},
 }
 
 

@@ -44,11 +44,12 @@ void attend_tile(Input queries, const Span& span, size_t group, size_t position,
                  AttentionRule rule, Output out) {
   const Packed keys = span.cache.keys(group), values = span.cache.values(group);
   const auto end_key = [&](size_t row) {
-    return rule.causal ? position + row * step + 1 : span.keys;
+    if (rule.causal) return position + row * step + 1;
+    return rule.window ? smaller(position + row * step + rule.window, span.keys) : span.keys;
   };
   const size_t visible = end_key(queries.rows - 1);
   const auto first_key = [&](size_t row) {
-    const size_t past = end_key(row);
+    const size_t past = position + row * step + 1;
     return rule.window && past > rule.window ? past - rule.window : 0;
   };
   // Keys before the window are skipped in whole strips, so that each sum keeps its lanes.

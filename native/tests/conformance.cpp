@@ -122,7 +122,8 @@ void check_attention(const Kernels& kernels, Pool& pool, size_t length, size_t w
           score +=
               rule.bias[middle + std::clamp(long(key) - long(row), -middle, middle)][head / width];
         }
-        weights[key] = rule.window && key + rule.window <= row ? 0 : std::exp(score);
+        const size_t distance = std::max(key, row) - std::min(key, row);
+        weights[key] = rule.window && distance >= rule.window ? 0 : std::exp(score);
       }
     }
     double total = 0, mixed = 0;
@@ -363,6 +364,7 @@ int main() {
       }
       for (const size_t window : {1, 7, 65}) {
         check_attention(kernels, pool, length, 16, {0.4f, window, window % 5 ? 0.7f : 0});
+        check_attention(kernels, pool, length, 16, {0.4f, window, 0, false});
       }
     }
     check_attention(kernels, pool, 900, 5, {0.4f, 100, 0});

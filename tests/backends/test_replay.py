@@ -72,6 +72,7 @@ def check_encoder_decoder(model, both_ways):
 def test_replay_gives_pythons_bits(tmp_path, both_ways, request):
     """With --trust-replay, passing this is what marks the code as fit to be replayed."""
     checks = {tiny.write(tmp_path / n, model_type=n): check_decoder for n in tiny.BASES}
+    checks[tiny.write(tmp_path / "post-norm", **tiny.VARIANTS["opt projected"])] = check_decoder
     for name in tiny_seq2seq.CONFIGS:
         (tmp_path / name).mkdir()
         checks[tiny_seq2seq.write(tmp_path / name, name)] = check_encoder_decoder
@@ -80,7 +81,7 @@ def test_replay_gives_pythons_bits(tmp_path, both_ways, request):
         model = gf.load(folder, precision=precision)
         checks[folder](model, both_ways)
         tested.add(model.config.family)
-    assert set(FAMILIES) - tested == {"bert", "roberta", "distilbert"}  # which do not decode
+    assert all("bert" in family for family in set(FAMILIES) - tested)  # which do not decode
     if request.config.getoption("--trust-replay"):
         trust.HASH_FILE.write_text(trust.source_hash() + "\n")
     assert trust.HASH_FILE.read_text().strip() == trust.source_hash(), (

@@ -1,7 +1,5 @@
 import json
 import os
-import pickle
-import sys
 
 import numpy as np
 import pytest
@@ -144,38 +142,6 @@ def test_names_that_are_no_model(folder):
     for name in ("./nowhere", "", "a b", "x" * 5000, folder / "nowhere"):
         with pytest.raises(gf.CheckpointError, match="neither a folder nor"):
             load(name)
-
-
-class Trap:
-    def __init__(self, path):
-        self.path = str(path)
-
-    def __reduce__(self):
-        return os.mkdir, (self.path,)
-
-
-def with_trap(folder):
-    (tiny.write(folder) / "model.safetensors").unlink()
-    (folder / "pytorch_model.bin").write_bytes(pickle.dumps(Trap(folder / "sprung"), protocol=2))
-    return folder
-
-
-def test_a_pickle_without_torch(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(gf.CheckpointError, match="save_pretrained"):
-        load(with_trap(tmp_path))
-    assert not (tmp_path / "sprung").exists()
-
-
-@pytest.mark.oracle
-def test_a_pickle_with_torch(tmp_path, folder):
-    import torch
-
-    with pytest.raises(gf.CheckpointError, match="not safe"):
-        load(with_trap(tmp_path))
-    assert not (tmp_path / "sprung").exists()
-    torch.save({n: torch.tensor(t) for n, t in WEIGHTS.items()}, tmp_path / "pytorch_model.bin")
-    assert_same(tmp_path, folder)
 
 
 def test_only_the_needed_files_are_downloaded(tmp_path, monkeypatch):

@@ -1,7 +1,6 @@
 """What is fetched from the hub, which a folder stands in for."""
 
 import shutil
-import sys
 
 import huggingface_hub
 import pytest
@@ -63,9 +62,9 @@ def test_offline_nothing_is_asked(hub, monkeypatch):
     assert hub.requests == []
 
 
-def test_a_pickle_is_refused_before_it_is_downloaded(hub, monkeypatch):
-    (hub.remote / "model.safetensors").rename(hub.remote / "pytorch_model.bin")
-    monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(gf.CheckpointError, match="Install torch"):
-        gf.load(NAME)
-    assert "pytorch_model.bin" not in hub.requests
+def test_a_name_may_carry_its_revision(hub):
+    model = gf.load(f"{NAME}@main")
+    assert (model.name, model.revision) == (f"{NAME}@main", gf.load(NAME).revision)
+    assert model._origin.location == NAME  # from which a pickle of it is loaded again
+    with pytest.raises(gf.CheckpointError, match="names its revision"):
+        gf.load(f"{NAME}@main", revision="step1")

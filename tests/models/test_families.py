@@ -187,3 +187,48 @@ def test_live_lost_and_normalized_text():
     assert [text[token.start : token.end] for token in pythia.tokens(text)][-1] == " bar"
     with pytest.warns(gf.GlassformerWarning, match=r"U\+0004"):
         smollm2.encode("a\x04b")
+
+
+def test_a_post_norm_opt_works_with_the_lenses_and_refuses_what_needs_norms_first(tmp_path):
+    folder = tiny.write(tmp_path / "opt", **tiny.VARIANTS["opt projected"])
+    model, ids = gf.load(folder), tiny.IDS[:6]
+    parts = gf.lens.attribute(model, ids, (3, 4))
+    assert parts.values.sum() == pytest.approx(
+        np.diff(model.logits(ids)[-1, [4, 3]]).item(), abs=1e-4
+    )
+    assert gf.lens.why(model, "the cat sat in the", baseline="zero").parts
+    assert gf.parameters(model).total == sum(
+        x.size for x in load_file(folder / "model.safetensors").values()
+    )
+    model.save(tmp_path / "saved")
+    assert np.array_equal(gf.load(tmp_path / "saved").logits(ids), model.logits(ids))
+    with pytest.raises(gf.InputError, match="needs a norm before each sublayer"):
+        gf.lens.edges(model, ids, ids[::-1], 3)
+
+
+@pytest.mark.parametrize(
+    ("config", "total"),  # as published with each model
+    [
+        ({"model_type": "opt"}, 125_239_296),
+        (
+            {
+                "model_type": "opt",
+                "hidden_size": 1024,
+                "num_hidden_layers": 24,
+                "num_attention_heads": 16,
+                "ffn_dim": 4096,
+                "word_embed_proj_dim": 512,
+                "do_layer_norm_before": False,
+            },
+            331_196_416,
+        ),
+        ({"model_type": "xglm"}, 564_463_616),
+        (
+            {"model_type": "bloom", "n_embed": 1024, "n_layer": 24, "num_attention_heads": 16},
+            559_214_592,
+        ),
+    ],
+)
+def test_real_shapes_have_their_known_sizes(tmp_path, config, total):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert gf.parameters(tmp_path).total == total

@@ -119,3 +119,13 @@ def test_live_recordings_are_current(tmp_path):
         oracle = reference.load(tiny.write(tmp_path / name, **changes))
         live = reference.logprobs(oracle, tiny.IDS)[reference.TINY_ROWS]
         assert_allclose(live, reference.recorded("tiny")[name], atol=1e-4, rtol=0)
+
+
+@pytest.mark.oracle
+def test_live_every_tap_of_a_post_norm_opt(tmp_path):
+    folder, ids = tiny.write(tmp_path, **tiny.VARIANTS["opt projected"]), tiny.IDS[:9]
+    expected = reference.taps(reference.load(folder), ids)
+    trace = gf.load(folder).trace(ids, ["*", "*.result"])
+    assert trace.keys() == expected.keys()
+    for name, value in expected.items():
+        assert_allclose(trace[name], value, atol=5e-5, rtol=0, err_msg=name, strict=True)

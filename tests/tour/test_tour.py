@@ -57,6 +57,7 @@ def test_the_stops_add_up(any_model):
     weights = visit(lesson, "weights", head=2).data
     for row in weights["rows"]:
         score = weights["length"] * row["length"] * row["cosine"] / weights["divisor"]
+        score -= weights["slope"] * (8 - row["key"])
         assert capped(score, weights["cap"]) == pytest.approx(row["score"], abs=1e-5)
     output = visit(lesson, "output", position=3).data
     logit = capped(output["final"] @ output["rows"][0]["vector"], lesson.architecture.logit_cap)

@@ -102,7 +102,7 @@ class QuantizedOps(NativeOps):
     def __init__(self) -> None:
         super().__init__(PRECISION, threads=1)
 
-    def prepare(self, weights: Tree, source: Source | None = None) -> Tree:
+    def prepare(self, weights: Tree, source: Source | None = None, quiet: bool = False) -> Tree:
         return load_leaves(self._in_place, weights)
 
     def _in_place(self, leaf: Leaf) -> Loaded:

@@ -8,7 +8,7 @@ from ..core.weights import Embedding, Ints, Leaf, Linear, Loaded, Unembedding
 
 class ShapeOps(Ops):
     def _load(self, leaf: Leaf) -> Loaded:
-        parts = filter(None, (leaf.weight, leaf.bias))
+        parts = leaf.weight, leaf.bias or leaf.weight
         return Loaded(*(np.broadcast_to(np.float32(0), part.shape) for part in parts))
 
     def embed(self, ids: Ints | list[int], w: Embedding) -> Array:

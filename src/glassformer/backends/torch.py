@@ -88,6 +88,8 @@ class TorchOps(Ops):
                 # taken out of the product, and its share is added in float32.
                 mean = tensor(leaf.weight).mean(0, keepdim=True)
                 return Loaded((tensor(leaf.weight) - mean).to(self._dtype), mean)
+            if isinstance(leaf, Norm) and leaf.bias is None:
+                return Loaded(tensor(leaf.weight), torch.zeros_like(tensor(leaf.weight)))
             dtype = self._dtype if isinstance(leaf, Linear) else torch.float32
             return Loaded(tensor(leaf.weight, dtype), tensor(leaf.bias, dtype))
 

@@ -14,6 +14,9 @@ TOKENIZER_FILES = (
     ("tokenizer.json",),
     ("vocab.json", "merges.txt"),
     ("source.spm", "target.spm", "vocab.json"),
+    ("vocab.txt",),
+    ("spiece.model",),
+    ("tokenizer.model",),
 )
 TOKENIZER_EXTRAS = (
     "tokenizer_config.json",

@@ -17,8 +17,8 @@ from .folder import (
     WEIGHT_FILES,
     shard_names,
 )
-from .tensors import torch_for
 
+Name = str | os.PathLike[str]
 Part = Literal["config", "tokenizer", "weights"]
 
 # For each part: the sets of files that can supply it, best first, and the extras that go with it.
@@ -32,33 +32,44 @@ _EXTRAS: dict[Part, tuple[str, ...]] = {
     "tokenizer": TOKENIZER_EXTRAS,
     "weights": (),
 }
-_HOW_TO_CONVERT = (
-    " Its tokenizer.model is SentencePiece's own format. To convert it, run transformers' "
-    "AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER), with the model's files in FOLDER."
-)
 _HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 
 
-def locate(name: str | os.PathLike[str], *parts: Part, revision: str | None = None) -> Path:
+def locate(name: Name, *parts: Part, revision: str | None = None) -> Path:
     """A local folder, or a snapshot from the hub. A whole cached one is used without any request."""
-    folder = _find(name, parts, revision)
+    base, own = split_revision(name)
+    if own and revision:
+        raise CheckpointError(f"{name} names its revision, so give no other.")
+    folder = _find(base, parts, own or revision)
     protect_model_files(folder / file for file in (*DESCRIBING_FILES, *WEIGHT_FILES))
     return folder
 
 
+def split_revision(name: Name) -> tuple[Name, str | None]:
+    """NAME@REVISION is a branch, tag or commit on the hub, or a snapshot of a training run."""
+    if not isinstance(name, str) or "@" not in name or os.path.isdir(os.path.expanduser(name)):  # noqa: PTH111, PTH112
+        return name, None
+    base, _, revision = name.rpartition("@")
+    snapshot = os.path.join(os.path.expanduser(base), revision)  # noqa: PTH111, PTH118
+    return (snapshot, None) if os.path.isdir(snapshot) else (base, revision)  # noqa: PTH112
+
+
 def is_at_hand(name: str) -> bool:
     """Whether a hub model would load with nothing to download."""
-    snapshot = _cached(name, "main")
+    base, revision = split_revision(name)
+    snapshot = _cached(str(base), revision or "main")
     return snapshot is not None and _is_complete(snapshot, ("config", "tokenizer", "weights"))
 
 
-def _find(name: str | os.PathLike[str], parts: Collection[Part], revision: str | None) -> Path:
+def _find(name: Name, parts: Collection[Part], revision: str | None) -> Path:
     if not isinstance(name, str | os.PathLike):
         raise CheckpointError(f"A model is a hub name such as 'gpt2' or a folder, not {name!r}.")
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)
     if name and os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
         if revision:
-            raise CheckpointError(f"{name} is a folder, and only hub models have revisions.")
+            raise CheckpointError(
+                f"{name} has no snapshot {revision}, and only hub models have revisions."
+            )
         _require(str(name), parts, lambda file: (path / file).is_file())
         return path
     if os.path.isfile(path):  # noqa: PTH113
@@ -80,8 +91,7 @@ def _require(name: str, parts: Collection[Part], has: Callable[[str], bool]) -> 
     for part in parts:
         if not _choose(part, has):
             wanted = ", or ".join(" with ".join(files) for files in _ALTERNATIVES[part])
-            advice = _HOW_TO_CONVERT if part == "tokenizer" and has("tokenizer.model") else ""
-            raise CheckpointError(f"{name} has no {part}: it needs {wanted}.{advice}")
+            raise CheckpointError(f"{name} has no {part}: it needs {wanted}.")
 
 
 def _is_complete(snapshot: Path, parts: Collection[Part]) -> bool:
@@ -147,8 +157,6 @@ def _download(name: str, parts: Collection[Part], revision: str | None) -> Path:
     with hub_errors(name, revision):
         listed = set(hub.list_repo_files(name, revision=revision))
         _require(name, parts, listed.__contains__)
-        if "weights" in parts and ".bin" in _choose("weights", listed.__contains__)[0]:
-            torch_for(f"{name}'s pytorch_model.bin")
         # Extras come first, so that a snapshot that looks complete is complete.
         files = [file for part in parts for file in _EXTRAS[part] if file in listed]
         files += [file for part in parts for file in _choose(part, listed.__contains__)]

@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.weights import Floats, LazyTensor, LiveTensor, Source
+from ..core.weights import Floats, LazyTensor, Source
 from ..io.writing import protect_model_files, replacing
 from ..support.errors import CheckpointError, InputError, warn
 from .folder import WEIGHT_FILES, shard_names
+from .torch_files import View, find_tensors
 
 _DTYPES: dict[str, np.dtype[Any]] = {
     "F32": np.dtype("<f4"),
@@ -28,9 +29,6 @@ _DTYPES: dict[str, np.dtype[Any]] = {
     "F64": np.dtype("<f8"),
 }
 _BLOCK = re.compile(r"(.*?\.)\d+\.")  # such as "h." in h.0.ln_1.weight
-_HOW_TO_CONVERT = (
-    "Load the model with transformers and call save_pretrained, which writes model.safetensors."
-)
 
 
 class MissingTensorError(CheckpointError):
@@ -226,12 +224,10 @@ class _File:
 
 
 class _FileTensor:
-    def __init__(self, file: _File, name: str, data_start: int, entry: dict[str, Any]) -> None:
-        self.file, self.name, self.dtype = file, name, entry["dtype"]
-        self.shape: tuple[int, ...] = tuple(entry["shape"])
+    def __init__(self, file: _File, name: str, view: View) -> None:
+        self.file, self.name, self._view = file, name, view
+        self.dtype, self.shape = view.dtype, view.shape
         self.saved_as = {"F16": "f16", "BF16": "bf16"}.get(self.dtype, "f32")
-        self.offset = data_start + entry["data_offsets"][0]
-        self._width = math.prod(self.shape[1:])
 
     def read(self, start: int = 0, stop: int | None = None) -> Floats:
         if self.dtype not in _DTYPES:
@@ -239,14 +235,14 @@ class _FileTensor:
                 f"{self.file.path}: the tensor {self.name} is {self.dtype}, and Glassformer reads "
                 f"only {', '.join(_DTYPES)}."
             )
-        rows = len(range(self.shape[0])[start:stop])
-        dtype = _DTYPES[self.dtype]
-        row_bytes = self._width * dtype.itemsize
-        data = self.file.read(self.offset + start * row_bytes, rows * row_bytes)
-        values: Any = np.ndarray((rows, *self.shape[1:]), dtype, data)
+        dtype, view = _DTYPES[self.dtype], self._view
+        view = view._replace(shape=(len(range(self.shape[0])[start:stop]), *self.shape[1:]))
+        strides = [step * dtype.itemsize for step in view.strides]
+        data = self.file.read(view.offset + start * strides[0], view.extent * dtype.itemsize)
+        values: Any = np.ndarray(view.shape, dtype, data, 0, strides)
         if self.dtype == "BF16":  # the upper half of a float32
             values = (values.astype(np.uint32) << 16).view(np.float32)
-        return np.asarray(values, np.float32)
+        return np.ascontiguousarray(values, np.float32)
 
 
 def _open_safetensors(path: Path) -> dict[str, LazyTensor]:
@@ -262,32 +258,16 @@ def _open_safetensors(path: Path) -> dict[str, LazyTensor]:
         ) from None
     header = json.loads(file.read(8, size).tobytes())
     header.pop("__metadata__", None)
-    return {name: _FileTensor(file, name, 8 + size, entry) for name, entry in header.items()}
-
-
-def torch_for(pickle: object) -> Any:
-    """Torch, if it is there and can read that pickle safely."""
-    try:
-        import torch
-    except ImportError:
-        raise CheckpointError(
-            f"{pickle} is a pickle, which only PyTorch can read safely. Install torch, or convert it "
-            f"on another machine. {_HOW_TO_CONVERT}"
-        ) from None
-    if torch.__version__ < "2.6":  # CVE-2025-32434; torch compares its version as a version
-        raise CheckpointError(
-            f"{pickle} is a pickle, and reading it safely needs torch 2.6 or later."
-        )
-    return torch
+    tensors: dict[str, LazyTensor] = {}
+    for name, entry in header.items():
+        shape, offset = tuple(entry["shape"]), 8 + size + entry["data_offsets"][0]
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        tensors[name] = _FileTensor(file, name, View(entry["dtype"], offset, shape, strides))
+    return tensors
 
 
 def _open_torch_file(path: Path) -> dict[str, LazyTensor]:
-    torch = torch_for(path)
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        return {name: LiveTensor(value) for name, value in state.items() if torch.is_tensor(value)}
-    except Exception as error:  # a damaged pickle can raise anything
-        raise CheckpointError(
-            f"{path} is damaged, or holds more than weights and so is not safe to open. Download "
-            f"it again, or convert it. {_HOW_TO_CONVERT}"
-        ) from error
+    """Names of the same view get the same tensor, so a table that was tied stays so."""
+    views, file = find_tensors(path), _File(path)
+    tensors = {view: _FileTensor(file, name, view) for name, view in views.items()}
+    return {name: tensors[view] for name, view in views.items()}

@@ -42,11 +42,11 @@ def command(
     A masked model fills a blank instead, written ___ or [MASK].
     """
     is_file = scoring.is_file(source, must_be=bool(reading))
-    model = scoring.load_models(**loading)
+    model = scoring.load_models(loading, writing)
     is_printed = scoring.default_to_standard_output(writing, as_json)
     if is_file:
         cloze_file(model, source, **reading, **method, **writing)
-    elif is_printed and isinstance(model, Model) and "output_format" not in writing:
+    elif is_printed and isinstance(model, Model) and not {"output_format", "long"} & writing.keys():
         _show(cloze(model, source.strip(), **method))
     else:
         with scoring.as_file(source) as file:

@@ -53,13 +53,16 @@ progress = flag("--progress/--no-progress", "[default: on a terminal]")
 
 
 def loading_of(default: str, *, several: bool = False) -> Decorator:
-    model = option("--model", "-m", default=default, help="A hub name or a folder.")
+    model = option("--model", "-m", default=default, help="A hub name, NAME@REVISION or a folder.")
+    more = []
     if several:
-        help = f"A hub name or a folder. Repeat it to compare models.  [default: {default}]"
+        more = [flag("--snapshots", "Take every step-N of each training run's folder.")]
+        help = f"A hub name, NAME@REVISION or a folder. Repeatable.  [default: {default}]"
         model = option("--model", "-m", default=[default], multiple=True, help=help)
     return group(
         "loading",
         model,
+        *more,
         option(
             "--revision", help="A branch, tag or commit of a hub model, such as Pythia's step1000."
         ),

@@ -5,6 +5,7 @@ from rich.table import Table
 
 from .. import Accuracy, pairs_file
 from ..display.text import sanitized
+from ..scoring.curves import Curves
 from ..scoring.pairs import ORDERS
 from . import drawing, options, scoring
 from .options import Keywords, option
@@ -32,6 +33,7 @@ method = options.group("method", scoring.JOIN, *scoring.METHOD)
 @reading
 @method
 @scoring.writing
+@scoring.plot
 @scoring.loading
 @options.as_json
 def command(
@@ -39,6 +41,7 @@ def command(
     reading: Keywords,
     method: Keywords,
     writing: Keywords,
+    plot: str | None,
     loading: Keywords,
     as_json: bool,
 ) -> None:
@@ -47,8 +50,13 @@ def command(
     With -o, each row comes back with both surprisals, their difference and the decision.
     """
     prints_rows = scoring.prints_rows_on_request(writing, as_json)
-    accuracies = pairs_file(scoring.load_models(**loading), files, **reading, **method, **writing)
+    models = scoring.load_models(loading, writing)
+    if plot:
+        Curves.check(models, plot)
+    accuracies = pairs_file(models, files, **reading, **method, **writing)
     scoring.print_accuracies(accuracies, _table(accuracies), as_json, prints_rows)
+    if plot:
+        Curves(accuracies).save(plot)
 
 
 def _table(accuracies: Sequence[Accuracy]) -> Table:

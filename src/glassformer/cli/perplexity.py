@@ -1,6 +1,6 @@
 import click
 
-from .. import Perplexity, load, perplexity_files
+from .. import Perplexity, perplexity_files
 from ..scoring.perplexity.evaluation import described
 from ..tables.json_lines import finite
 from . import options, scoring
@@ -24,7 +24,7 @@ method = options.group(
 @scoring.reading
 @method
 @scoring.writing
-@options.loading
+@scoring.loading
 @options.as_json
 def command(
     files: tuple[str, ...],
@@ -42,14 +42,19 @@ def command(
     has_file = not scoring.default_to_standard_output(writing, as_json)
     if not has_file:
         writing.setdefault("output_format", "tsv")
-    total = perplexity_files(load(**loading), files, **reading, **method, **writing)
-    if not has_file:
-        note(_summary(total))
-    elif as_json:
-        values = {name: finite(value) for name, value in described(total).items()}
-        write_json({"documents": total.documents, **values})
-    else:
-        write(_summary(total) + "\n")
+    models = scoring.load_models(loading, writing)
+    found = perplexity_files(models, files, **reading, **method, **writing)
+    for label, total in found.items() if isinstance(found, dict) else [("", found)]:
+        summary = f"{label}: {_summary(total)}" if label else _summary(total)
+        if not has_file:
+            note(summary)
+        elif as_json:
+            values = {name: finite(value) for name, value in described(total).items()}
+            write_json(
+                ({"model": label} if label else {}) | {"documents": total.documents} | values
+            )
+        else:
+            write(summary + "\n")
 
 
 def _summary(total: Perplexity) -> str:

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
 from rich.console import RenderableType
@@ -25,6 +24,7 @@ from ..scoring.words import UNITS
 from ..tables.json_lines import finite
 from ..tables.options import FOREIGN_SUFFIXES, KINDS, SUFFIXES
 from ..tokenizers.tokenizer import checked_text
+from ..training.run_folder import snapshots
 from . import drawing, options
 from .options import Keywords, flag, option
 from .terminal import standard_output, write_json
@@ -74,6 +74,7 @@ writing = options.group(
         "--decimal", type=click.Choice([".", ","]), help="In the output.  [default: the input's]"
     ),
     flag("--exact-csv", "Put no apostrophe before cells that a spreadsheet would run."),
+    flag("--long", "A row for each model, with model and step columns."),
     options.progress,
 )
 
@@ -119,15 +120,35 @@ METHOD = (
 loading = options.loading_of("gpt2", several=True)
 
 
-def load_models(model: Sequence[str], **options: Any) -> Models:
+plot = click.option(
+    "--plot", metavar="FILE", help="Draw accuracy against step, as .svg, .png or .pdf."
+)
+
+
+def load_models(loading: Keywords, writing: Keywords) -> Models:
     """Several are loaded in turn, but are looked for now, so that a wrong name costs no work."""
-    names = list(dict.fromkeys(model))
+    options = dict(loading)
+    names = list(dict.fromkeys(options.pop("model")))
+    if options.pop("snapshots", False):
+        names = [snapshot for name in names for snapshot in _snapshots(name)]
+    if writing.get("long") and (revision := options.pop("revision", None)):
+        names = [f"{name}@{revision}" for name in names]
     if len(names) == 1:
         return load(names[0], **options)
     for name in names:
         locate_model(name, options.get("revision"))
     loaders = [partial(load, name, **options) for name in names]
     return dict(zip(labels_for(names), loaders, strict=True))
+
+
+def _snapshots(run: str) -> list[str]:
+    folder = Path(os.path.expanduser(run))  # noqa: PTH111 (Path's raises for an unknown user)
+    if not (found := os.path.isdir(folder) and snapshots(folder)):  # noqa: PTH112
+        raise InputError(
+            f"{run} has no step-N folders, which train --keep-every writes. For a hub model, name "
+            "each step, as in -m NAME@step1000."
+        )
+    return [f"{os.path.normpath(run)}@{snapshot.name}" for snapshot in found]
 
 
 def is_file(source: str, must_be: bool) -> bool:

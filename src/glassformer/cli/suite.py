@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 
 from .. import SuiteAccuracy, suite_file
 from ..display.text import sanitized
+from ..scoring.curves import Curves
 from ..scoring.stimuli.passages import JOINS
 from . import drawing, options, scoring
 from .options import Keywords, option
@@ -23,19 +24,30 @@ method = options.group(
 @options.files
 @method
 @scoring.writing
+@scoring.plot
 @scoring.loading
 @options.as_json
 def command(
-    files: tuple[str, ...], method: Keywords, writing: Keywords, loading: Keywords, as_json: bool
+    files: tuple[str, ...],
+    method: Keywords,
+    writing: Keywords,
+    plot: str | None,
+    loading: Keywords,
+    as_json: bool,
 ) -> None:
     """Run SyntaxGym's JSON test suites, and say how often each prediction holds.
 
     With -o, each region's surprisal is written too.
     """
     prints_rows = scoring.prints_rows_on_request(writing, as_json)
-    results = suite_file(scoring.load_models(**loading), files, **method, **writing)
+    models = scoring.load_models(loading, writing)
+    if plot:
+        Curves.check(models, plot)
+    results = suite_file(models, files, **method, **writing)
     reports = (_report(list(own)) for _, own in groupby(results, lambda result: result.model))
     scoring.print_accuracies(results, Group(*reports), as_json, prints_rows)
+    if plot:
+        Curves(results).save(plot)
 
 
 def _report(results: Sequence[SuiteAccuracy]) -> RenderableType:

@@ -1,5 +1,6 @@
 import math
 from collections.abc import Iterator
+from pathlib import Path
 
 import click
 from rich.cells import cell_len
@@ -8,6 +9,7 @@ from rich.text import Text
 
 from .. import Model, Surprisal, surprisal, surprisal_file
 from ..display.text import sanitized
+from ..engine.unembedding import read_translators
 from ..scoring.table_surprisal import COLUMNS
 from ..scoring.vectors import POOLS
 from ..scoring.words import UNITS
@@ -52,6 +54,12 @@ method = options.group(
         callback=_layers,
         help="Add the surprisal by the logit lens after these many blocks.",
     ),
+    option(
+        "--translators",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        callback=lambda _context, _parameter, path: path and read_translators(path),
+        help="With --layers: a tuned lens, as the tuned-lens package's params.pt.",
+    ),
 )
 
 
@@ -74,19 +82,25 @@ def command(
 ) -> None:
     """Give each word's surprisal, for a sentence, a plain file or a table."""
     is_file = scoring.is_file(source, must_be=bool(reading))
-    model = scoring.load_models(**loading)
+    model = scoring.load_models(loading, writing)
     is_printed = scoring.default_to_standard_output(writing, as_json)
     if is_file:
         surprisal_file(model, source, **reading, **layout, **method, **writing)
-    elif is_printed and isinstance(model, Model) and not layout and "output_format" not in writing:
-        _show(surprisal(model, source.strip(), **method))
+    elif (
+        is_printed
+        and isinstance(model, Model)
+        and not layout
+        and not {"output_format", "long"} & writing.keys()
+    ):
+        lens = "tuned" if "translators" in method else "logit"
+        _show(surprisal(model, source.strip(), **method), lens)
     else:
         with scoring.as_file(source) as file:
             layout["whole"] = True
             surprisal_file(model, file, input_format="text", **layout, **method, **writing)
 
 
-def _show(result: Surprisal) -> None:
+def _show(result: Surprisal, lens: str) -> None:
     full = 20 * UNITS["bits"] / UNITS[result.unit]  # one in a million
     line = []
     names = result.measures
@@ -106,7 +120,7 @@ def _show(result: Surprisal) -> None:
     console = drawing.console()
     console.print(Text(" ").join(line), "\n", table, total, sep="")
     if result.layers:
-        console.print("\nSurprisal by the logit lens, after this many blocks:")
+        console.print(f"\nSurprisal by the {lens} lens, after this many blocks:")
         console.print(*_layer_tables(result, console.width), sep="")
 
 

@@ -27,14 +27,20 @@ from .terminal import write, write_json
 @click.option(
     "--special/--no-special", default=True, help="Read <|endoftext|> as that token, or as text."
 )
+@click.option("--target", is_flag=True, help="For a Marian model: the target language's pieces.")
 @options.as_json
 def command(
-    source: Keywords, names: tuple[str, ...], decode: bool, special: bool, as_json: bool
+    source: Keywords,
+    names: tuple[str, ...],
+    decode: bool,
+    special: bool,
+    target: bool,
+    as_json: bool,
 ) -> None:
     """Split TEXT into tokens, and show their ids and bytes. No weights are loaded."""
     text = read_source(**source)
     for index, name in enumerate(names or ["gpt2"]):
-        tokenizer = load_tokenizer(name)
+        tokenizer = load_tokenizer(name, source=not target)
         if decode:
             ids = _parse_ids(text)
             if as_json:

@@ -26,9 +26,14 @@ _NEEDS = {name: {"residual", "mask"} for name in ("why", "edges", "circuit", "pa
 _NEEDS |= {name: {"residual"} for name in ("attribute", "attribute_attention", "composition")}
 # They also read these ingredients' weights, which an edit leaves as they were.
 _IN_WEIGHTS = {"norm", "mlp"}
+# These take a decoder's blocks to be GPT-2's, with a norm before each sublayer and one at the end.
+_PRE_NORM_ONLY = {"explore", "explain", "site", "train", "edges", "circuit", "composition"}
+_PRE_NORM_ONLY |= {"unembed(linear=True)", "with_weights(W_E)", "with_weights(W_U)"}
 
 
 def supports(config: Config, feature: str) -> bool:
+    if getattr(config, "post_norm", False) and feature in _PRE_NORM_ONLY:
+        return False
     return config.kind in CAPABILITIES[feature] and _NEEDS.get(feature, set()).isdisjoint(
         config.without
     )
@@ -42,6 +47,11 @@ def require_support(config: Config, feature: str, edits: EditsOfEach = ()) -> No
                 f"{feature} cannot follow a model without its {min(missing)}. Use sweep or patch, "
                 "which only run the model."
             )
+    if config.kind in CAPABILITIES[feature] and not supports(config, feature):
+        raise InputError(
+            f"{feature} needs a norm before each sublayer, and this {config.family} has them after. "
+            "Its family's other sizes have them before."
+        )
     if not supports(config, feature):
         article = "an" if config.kind[0] == "e" else "a"
         others = [name for name in CAPABILITIES if supports(config, name)]

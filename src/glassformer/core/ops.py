@@ -33,9 +33,9 @@ class AttentionRule:
     """How a query's dot product with a key becomes a score."""
 
     scale: float
-    window: int | None = None  # a query sees only this many keys, its own included
+    window: int | None = None  # a query sees only keys that are fewer than this many away
     soft_cap: float | None = None  # scores become soft_cap * tanh(score / soft_cap)
-    causal: bool = True  # a query sees no later key. If not, it sees every key
+    causal: bool = True  # a query sees no later key. If not, it sees both ways
 
     def without(self, lacks: Callable[[str], bool]) -> "AttentionRule":
         rule = replace(self, scale=1.0) if lacks("scaling") else self
@@ -67,6 +67,11 @@ def silu(x: Array) -> Array:
 _ACTIVATIONS = {"gelu": gelu, "gelu_tanh": gelu_tanh, "relu": relu, "silu": silu}
 
 
+def no_bias(leaf: Leaf) -> Floats | None:
+    """A layer norm always adds one, so a norm that has none gets zeros."""
+    return np.zeros(leaf.weight.shape, np.float32) if isinstance(leaf, Norm) else None
+
+
 @dataclass
 class KeyValues:
     keys: Floats  # [capacity, head, d_head]
@@ -93,7 +98,7 @@ class Ops:
     def _load(self, leaf: Leaf) -> Loaded:
         if isinstance(leaf, Embedding) and math.prod(leaf.weight.shape) > 2**21:
             return Loaded()  # a pass needs only a few rows, so a large table stays on disk
-        return Loaded(leaf.weight.read(), leaf.bias.read() if leaf.bias else None)
+        return Loaded(leaf.weight.read(), leaf.bias.read() if leaf.bias else no_bias(leaf))
 
     def array(self, values: Floats) -> Array:
         return values

@@ -113,9 +113,9 @@ _GLOSSARY = {
 OWN_MEANING = "A value that this model names"
 # Why a model would lack a tap that others have.
 _ABSENCES = {
-    "pos_embed": "turns queries and keys instead of embedding positions: see attn.rot_q",
-    "rot_q": "embeds positions instead of turning queries and keys: see pos_embed",
-    "rot_k": "embeds positions instead of turning queries and keys: see pos_embed",
+    "pos_embed": "brings positions in during attention: see attn.rot_q, or else attn.scores",
+    "rot_q": "does not turn queries and keys by their positions: see pos_embed, or else attn.scores",
+    "rot_k": "does not turn queries and keys by their positions: see pos_embed, or else attn.scores",
     "mean": "has RMS norms, which subtract no mean",
     "resid_mid": "runs attention and the MLP side by side, with no stream between them",
     "pre_linear": "has no gate in its MLP",

@@ -28,6 +28,11 @@ def stored_tensors(tree: object) -> Iterator[LazyTensor]:
         yield from filter(None, (leaf.weight, leaf.bias))
 
 
+def factors(tensor: LazyTensor) -> tuple[LazyTensor, ...]:
+    """The tensor itself, or those whose product it is."""
+    return getattr(tensor, "factors", (tensor,))
+
+
 def matrix_shapes(tree: object) -> Iterator[tuple[int, int]]:
     """The inputs and outputs of each weight that a pass multiplies by."""
     for leaf in leaves(tree):

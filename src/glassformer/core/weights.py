@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..support.foreign import as_numpy
+from ..support.lazy import lazy
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
@@ -166,3 +167,17 @@ class RelativeBias:
 
     table: Embedding  # [bucket, head]
     buckets: Ints  # for each offset from -n to n. The first and last hold for any further off
+
+
+@dataclass(frozen=True)
+class Alibi:
+    """A fixed bias on each score: minus the head's slope, times the key's distance from the query."""
+
+    slopes: tuple[float, ...]
+    reach: int
+
+    @lazy
+    def table(self) -> Floats:
+        """[offset, head], for each offset from -reach to reach."""
+        distances = abs(np.arange(-self.reach, self.reach + 1))
+        return np.outer(-distances, self.slopes).astype(np.float32)

@@ -35,14 +35,7 @@ _STYLE: Any = {
 }
 
 
-class Result(Tabular, ABC):
-    """The base of lens results, which convert to arrays, frames and figures."""
-
-    values: Floats
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self.values, dtype, copy=copy)
-
+class Drawing(ABC):
     def plot(self) -> "Figure":
         """A matplotlib figure."""
         with _styled():
@@ -54,14 +47,28 @@ class Result(Tabular, ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Save the figure as .svg, .png or .pdf."""
-        if Path(path).suffix.lower() not in (".svg", ".png", ".pdf"):
-            raise InputError(f"A figure's file name must end in .svg, .png or .pdf, unlike {path}.")
+        checked_figure_path(path)
         figure = self.plot()
         with _styled(), replacing(path) as partial:
             figure.savefig(partial, dpi=160)
 
     @abstractmethod
     def _draw(self, axes: Axes) -> None: ...
+
+
+class Result(Tabular, Drawing):
+    """The base of lens results, which convert to arrays, frames and figures."""
+
+    values: Floats
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.values, dtype, copy=copy)
+
+
+def checked_figure_path(path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() not in (".svg", ".png", ".pdf"):
+        raise InputError(f"A figure's file name must end in .svg, .png or .pdf, unlike {path}.")
+    require("matplotlib", "plot", "A figure")
 
 
 def label_axis(axis: Any, name: str, labels: Sequence[str]) -> None:

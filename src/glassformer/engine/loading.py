@@ -11,13 +11,14 @@ from weakref import WeakValueDictionary
 from ..backends import open_backend
 from ..checkpoints.folder import (
     DESCRIBING_FILES,
+    TOKENIZER_FILES,
     read_chat_template,
     read_json,
     read_search_settings,
     read_settings,
     read_tokenizer_settings,
 )
-from ..checkpoints.locate import locate
+from ..checkpoints.locate import locate, split_revision
 from ..checkpoints.special_tokens import SpecialIds, read_special_ids, read_token_names
 from ..checkpoints.tensors import TensorTable, open_tensors
 from ..core.config import Config, Settings
@@ -76,7 +77,8 @@ def load(
         backend: "native", "numpy" or "torch". The default is native, if it was built.
         threads: For native and torch. The default is `GLASSFORMER_THREADS`, or else one for each
             core that the process may use, up to `OMP_NUM_THREADS`.
-        revision: A branch, tag or commit on the hub.
+        revision: A branch, tag or commit on the hub. "NAME@REVISION" says the same, and
+            "RUN@step-100" is a snapshot of a training run.
         device: For the torch backend: "cpu", "cuda", "cuda:1" or "mps".
         bos: Whether calls put the start token before a prompt, unless they say otherwise. By
             default they do if the model's tokenizer does.
@@ -92,10 +94,11 @@ def load(
     reader = replace(read_prompt_reader(folder, config), bos=bos)
     source = replace(tensors.origin, stamp=f"{tensors.origin.stamp} {config}")
     runner = Runner(config, ops, ops.prepare(weights, source), source=source)
-    commit = None if folder == Path(os.path.expanduser(model)) else folder.name  # noqa: PTH111
+    base, _ = split_revision(model)
+    commit = None if folder == Path(os.path.expanduser(base)) else folder.name  # noqa: PTH111
     loaded = Model(str(model), commit, runner, reader, Checkpoint(folder, config, tensors.used))
     options = {"precision": precision, "backend": backend, "threads": threads, "device": device}
-    location = str(model) if commit else str(folder.absolute())
+    location = str(base) if commit else str(folder.absolute())
     given = (*options.items(), ("revision", commit), ("bos", bos))
     files = () if commit else _files(folder, tensors.origin.files)
     loaded._origin = origin = Origin(str(model), location, given, files)
@@ -104,9 +107,12 @@ def load(
 
 
 def load_tokenizer(
-    name: str | os.PathLike[str] = "gpt2", *, revision: str | None = None
+    name: str | os.PathLike[str] = "gpt2", *, revision: str | None = None, source: bool = False
 ) -> Tokenizer:
-    """A tokenizer alone: a model's, a tokenizer.json file, or one of OpenAI's such as cl100k_base."""
+    """A tokenizer alone: a model's, a tokenizer.json file, or one of OpenAI's such as cl100k_base.
+
+    A Marian model has one for each language. This is the target's, unless `source` is set.
+    """
     if isinstance(name, str) and name in ENCODINGS:
         return OpenAiTokenizer(name)
     if isinstance(name, str | os.PathLike) and os.path.isfile(name):  # noqa: PTH113 (never raises)
@@ -120,7 +126,7 @@ def load_tokenizer(
         raise CheckpointError(f"There is no file {name}.")
     else:
         folder = locate(name, "tokenizer", revision=revision)
-    return _read_tokenizer(folder, read_tokenizer_settings(folder))
+    return _read_tokenizer(folder, read_tokenizer_settings(folder), source)
 
 
 def locate_model(model: str | os.PathLike[str], revision: str | None) -> Path:
@@ -232,11 +238,11 @@ def _files(folder: Path, weights: Sequence[str]) -> tuple[tuple[str, int, int], 
     return tuple((p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.exists())
 
 
-def _read_tokenizer(folder: Path, settings: Mapping[str, Any]) -> Tokenizer:
+def _read_tokenizer(folder: Path, settings: Mapping[str, Any], source: bool = False) -> Tokenizer:
     from ..tokenizers.huggingface import HuggingFaceTokenizer  # whose library a browser lacks
 
     if (folder / "target.spm").is_file():
-        return MarianTokenizer(folder / "target.spm", read_json(folder / "vocab.json"))
-    if (folder / "tokenizer.json").is_file():
-        return HuggingFaceTokenizer.from_file(folder / "tokenizer.json", settings)
-    return HuggingFaceTokenizer.from_merges(folder, settings)
+        splitter = folder / ("source.spm" if source else "target.spm")
+        return MarianTokenizer(splitter, read_json(folder / "vocab.json"))
+    found = (own for own in TOKENIZER_FILES if all((folder / name).is_file() for name in own))
+    return HuggingFaceTokenizer.from_file(folder / next(found)[0], settings)

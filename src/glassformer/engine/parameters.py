@@ -10,7 +10,7 @@ from ..backends import BYTES_PER_WEIGHT, PRECISIONS
 from ..checkpoints.locate import locate
 from ..checkpoints.tensors import NoTensors
 from ..core.config import Config, Settings, cache_bytes_per_token
-from ..core.trees import flops_per_token, leaves, stored_tensors
+from ..core.trees import factors, flops_per_token, leaves, stored_tensors
 from ..core.weights import Norm
 from ..display.table import Table
 from ..models import FAMILIES, family_of
@@ -147,5 +147,6 @@ def _reshaped(config: Config, changes: dict[str, int]) -> Config:
 
 def _count(tree: object) -> int:
     """A tensor that serves twice, as a tied embedding does, counts once."""
-    shapes = {id(tensor): tensor.shape for tensor in stored_tensors(tree)}
+    stored = (part for own in stored_tensors(tree) for part in factors(own))
+    shapes = {id(tensor): tensor.shape for tensor in stored}
     return sum(map(math.prod, shapes.values()))

@@ -1,11 +1,13 @@
 """Reads any vectors of the residual stream as logits."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..checkpoints.tensors import open_tensor_file
 from ..core.weights import Floats
 from ..support.errors import InputError
 from ..support.foreign import as_numpy
@@ -32,6 +34,26 @@ def unembed(runner: Runner, vectors: ArrayLike, linear: bool) -> Floats:
     else:
         logits = ops.numpy(runner.unembed(x))
     return logits.reshape(*values.shape[:-1], -1)
+
+
+def read_translators(path: Path) -> list[Translator]:
+    """From the tuned-lens package's params.pt, or safetensors with the same names.
+
+    It has a `N.weight` and a `N.bias` for each block's input, whose output is added to that input.
+    """
+    tensors = dict(open_tensor_file(path).items())
+    translators: list[Translator] = []
+    while (matrix := tensors.pop(f"{len(translators)}.weight", None)) and len(matrix.shape) == 2:
+        bias = tensors.pop(f"{len(translators)}.bias", None)
+        translators.append(
+            (
+                matrix.read().T + np.eye(*matrix.shape[::-1], dtype=np.float32),
+                bias.read() if bias else 0,
+            )
+        )
+    if tensors or not translators:
+        raise InputError(f"{path} is no tuned lens, whose tensors are 0.weight, 0.bias and so on.")
+    return translators
 
 
 def apply_translator(translator: Any, x: Floats) -> Floats:

@@ -16,7 +16,7 @@ from ..checkpoints.folder import CONFIG, DESCRIBING_FILES, WEIGHT_FILES, read_se
 from ..checkpoints.tensors import save_tensors
 from ..core.config import Config
 from ..core.naming import named_weights
-from ..core.trees import leaves, load_leaves
+from ..core.trees import factors, leaves, load_leaves
 from ..core.weights import Floats, FusedTensor, InMemory, LazyTensor, Tensors
 from ..io.writing import new_folder
 from ..models import FAMILIES, text_model_of
@@ -66,7 +66,7 @@ class Checkpoint:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         weights = self.weights()
-        is_tied = weights.unembed.weight is weights.embed.weight
+        is_tied = factors(weights.unembed.weight)[0] is factors(weights.embed.weight)[0]
         with new_folder(path) as draft:
             # T5 reads that setting as whether to scale its output, so it must stay as it is.
             has_encoder = self.config.kind == "encoder-decoder"

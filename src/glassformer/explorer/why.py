@@ -15,11 +15,11 @@ from ..lens.circuits import story
 from ..lens.circuits.components import Component
 from ..lens.circuits.contrast import Search
 from ..lens.circuits.question import Question
-from ..lens.circuits.vocabulary import is_word
 from ..lens.circuits.why import route_of
 from ..lens.circuits.words import names_of, spans_of
 from ..lens.features.examples import BEFORE, Passage, TopExamples
 from ..support.ranking import top_indices
+from ..tokenizers.tokenizer import is_word
 from ..tour import Lesson, Stop
 from ..tour.attention import looking
 from ..tour.lesson import counted

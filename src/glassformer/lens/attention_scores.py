@@ -179,7 +179,7 @@ class _Head:
         beyond = target - scale * mixture @ k @ q[query]
         if self._attention.rule.soft_cap:
             more["soft cap"] = beyond
-        elif getattr(self._attention, "bias", None):
+        elif any(getattr(self._attention, kind, None) for kind in ("bias", "alibi")):
             more["position bias"] = beyond
         sides = [
             self._side("q", slice(query, query + 1), scale * (mixture @ k)[None], by) | more,

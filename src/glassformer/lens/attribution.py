@@ -133,7 +133,7 @@ def attribute(
     positions = [_position(model, texts, index, pos) for index in range(len(texts))]
     tokens = _answer_tokens(model, texts, positions, answers, metric)
 
-    taps = ["*logits", _normed(model), *(["transform"] if "transform" in model.taps else [])]
+    taps = ["*logits", _normed(model), *({"transform", "ln_stack.out"} & model.taps.keys())]
     taps += [_last_stream(model), *(["*.cross_attn.pattern"] if of_source else [])]
     edits = [edits_of_each(options.get("edits"))(index) for index in range(len(texts))]
     record = [runner.taps([*taps, *taps_to_split(model, own)]) for own in edits]
@@ -282,15 +282,16 @@ class _Readout:
         stream, rows, last = self._stream, self._rows, _last_stream(self._model)
         if "transform" not in self._values:
             return stream.split(last, rows, direction, by, "ln_final")
-        matrix, bias = (self._model.weights[f"transform.{name}"] for name in "Wb")
+        weights = self._model.weights
+        matrix, bias = weights["transform.W"], weights.get("transform.b", 0)
         direction, more["ln_final bias"] = stream.through_norm("ln_final", rows, direction)
-        inputs = self._values[last][rows] @ matrix + bias
+        inputs = self._values.get("ln_stack.out", self._values[last])[rows] @ matrix + bias
         ratios = np.divide(
             self._values["transform"][rows], inputs, np.zeros_like(inputs), where=inputs != 0
         )
         direction = direction * ratios
-        more["transform bias"] = float((direction @ bias).sum())
-        return stream.split(last, rows, direction @ matrix.T, by)
+        more["transform bias"] = float((direction * bias).sum())
+        return stream.split(last, rows, direction @ matrix.T, by, "ln_stack")
 
     def _into_the_encoder(self, shares: Shares, by: By) -> None:
         """Puts the encoder's parts in the place of cross-attention's."""

@@ -3,7 +3,23 @@
 from dataclasses import replace
 
 from ..core.config import INGREDIENTS, VARIANT, Config, Settings
-from . import bart, bert, gemma2, gemma3, gpt2, gpt_neo, gpt_neox, llama, marian, qwen3, t5
+from . import (
+    bart,
+    bert,
+    bloom,
+    gemma2,
+    gemma3,
+    gpt2,
+    gpt_neo,
+    gpt_neox,
+    llama,
+    marian,
+    modernbert,
+    opt,
+    qwen3,
+    t5,
+    xglm,
+)
 from .family import Family, Weights, checked, relative
 from .llama import read_mistral, read_qwen2
 
@@ -12,6 +28,9 @@ FAMILIES = {
     "gpt2": checked(gpt2),
     "gpt_neo": checked(gpt_neo),
     "gpt_neox": checked(gpt_neox),
+    "opt": checked(opt),
+    "xglm": checked(xglm),
+    "bloom": checked(bloom),
     "llama": checked(llama),
     "mistral": relative(llama, read_mistral, (1, 2)),
     "qwen2": relative(llama, read_qwen2, (None, None)),
@@ -22,7 +41,11 @@ FAMILIES = {
     "bart": checked(bart),
     "t5": checked(t5),
     "bert": checked(bert),
-    "roberta": relative(bert, bert.read_roberta, bert.START_AND_END_IDS),
+    **dict.fromkeys(
+        ("roberta", "xlm-roberta", "camembert"),
+        relative(bert, bert.read_roberta, bert.START_AND_END_IDS),
+    ),
+    "modernbert": checked(modernbert),
     "distilbert": relative(bert, bert.read_distilbert, bert.START_AND_END_IDS),
 }
 # Checkpoints that hold a text model beside others, by that model's family.

@@ -1,12 +1,12 @@
 """BERT (Devlin et al., 2019): the 2017 transformer's encoder, trained to fill in masked tokens.
 
 Every position attends to every other, and its logits are for its own token, not the next one.
-RoBERTa and DistilBERT have the same pass.
+RoBERTa, XLM-R, CamemBERT and DistilBERT have the same pass.
 """
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,7 +60,7 @@ def token_types(ids: Ints) -> Ints:
     return np.where(np.arange(len(ids)) > first_separator, 1, 0)
 
 
-def unembed(x: Array, w: Weights, run: Run) -> Array:
+def unembed(x: Array, w: Any, run: Run) -> Array:
     """One more layer of neurons comes before the final norm."""
     x = run.tap("transform", run.ops.activate(run.ops.linear(x, w.transform), w.activation))
     x = layer_norm(x, w.ln_final, run.at("ln_final"))
@@ -78,12 +78,16 @@ class BertConfig(FamilyConfig, MaskedConfig):
     first_position: int = 0
 
 
-def read_config(settings: Settings) -> BertConfig:
-    settings.refuse("is_decoder", "add_cross_attention", "pruned_heads")
-    settings.choice("position_embedding_type", "absolute", {"absolute": None})
+def require_head(settings: Settings) -> None:
     heads = settings.get("architectures", [])
     if heads and not any(str(name).endswith(("MaskedLM", "PreTraining")) for name in heads):
         raise settings.error(f"{heads[0]} has no head for masked tokens, which Glassformer needs.")
+
+
+def read_config(settings: Settings) -> BertConfig:
+    settings.refuse("is_decoder", "add_cross_attention", "pruned_heads")
+    settings.choice("position_embedding_type", "absolute", {"absolute": None})
+    require_head(settings)
     d_model, n_heads = settings.size("hidden_size", 768), settings.size("num_attention_heads", 12)
     return BertConfig(
         family="bert",
@@ -102,7 +106,10 @@ def read_config(settings: Settings) -> BertConfig:
 
 
 def read_roberta(settings: Settings) -> BertConfig:
-    """RoBERTa (Liu et al., 2019) numbers its positions from just after the padding token's id."""
+    """RoBERTa (Liu et al., 2019) numbers its positions from just after the padding token's id.
+
+    XLM-R (Conneau et al., 2020) and CamemBERT (Martin et al., 2020) differ only in their tokenizers.
+    """
     config = read_config(settings.over({"vocab_size": 50265}))
     first = int(settings.number("pad_token_id", 1)) + 1
     return replace(config, family="roberta", first_position=first, context=config.context - first)

@@ -43,18 +43,21 @@ class FamilyConfig(Config):
     tied: bool  # whether the unembedding is the token embedding
 
 
-def read_norm(config: FamilyConfig, tensors: Tensors, name: str) -> Norm:
+def read_norm(config: FamilyConfig, tensors: Tensors, name: str, has_bias: bool = True) -> Norm:
     """A layer norm. The earliest BERT checkpoints call its gain and bias gamma and beta."""
     parts = ("gamma", "beta") if f"{name}.gamma" in tensors else ("weight", "bias")
-    gain, bias = (tensors.get(f"{name}.{part}", config.d_model) for part in parts)
+    gain = tensors.get(f"{name}.{parts[0]}", config.d_model)
+    bias = tensors.get(f"{name}.{parts[1]}", config.d_model) if has_bias else None
     return Norm(gain, bias, config.epsilon)
 
 
-def read_linear(tensors: Tensors, names: Sequence[str], inputs: int, outputs: int) -> Linear:
+def read_linear(
+    tensors: Tensors, names: Sequence[str], inputs: int, outputs: int, has_bias: bool = True
+) -> Linear:
     """Layers of the same input, stored as torch stores them. They are fused into one product."""
     weights = tuple(tensors.get(f"{name}.weight", outputs, inputs) for name in names)
-    biases = tuple(tensors.get(f"{name}.bias", outputs) for name in names)
-    return Linear(FusedTensor(weights), FusedTensor(biases))
+    biases = (tensors.get(f"{name}.bias", outputs) for name in names)
+    return Linear(FusedTensor(weights), FusedTensor(tuple(biases)) if has_bias else None)
 
 
 def read_tables(
@@ -63,9 +66,10 @@ def read_tables(
     embed_name: str,
     head: str = "lm_head.weight",
     copies: Sequence[str] = (),
+    width: int | None = None,
 ) -> tuple[Embedding, Unembedding]:
     """The embedding, and the unembedding named `head`. A tied table is saved under any of its names."""
-    shape = (config.vocab_size, config.d_model)
+    shape = (config.vocab_size, width or config.d_model)
     names = [embed_name, *copies, *([head] if config.tied else [])]
     embed_name = next((name for name in names if name in tensors), embed_name)
     skip_copies(tensors, copies, *shape)

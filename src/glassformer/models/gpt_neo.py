@@ -9,7 +9,7 @@ from functools import partial
 
 from ..core.config import Settings
 from ..core.ops import AttentionRule
-from ..core.weights import Embedding, FusedTensor, Linear, Tensors
+from ..core.weights import Embedding, Tensors
 from . import gpt2
 from .checkpoint_parts import ACTIVATIONS, FamilyConfig, read_linear, read_norm, read_tables
 from .gpt2 import Block, Weights
@@ -71,8 +71,7 @@ def read_weights(config: NeoConfig, tensors: Tensors) -> Weights:
 
     def read_block(layer: int) -> Block:
         h = f"{root}h.{layer}"
-        parts = (tensors.get(f"{h}.attn.attention.{x}_proj.weight", d, d) for x in "qkv")
-        qkv = Linear(FusedTensor(tuple(parts)), bias=None)
+        qkv = linear([f"{h}.attn.attention.{x}_proj" for x in "qkv"], d, d, has_bias=False)
         out = linear([f"{h}.attn.attention.out_proj"], d, d)
         up = linear([f"{h}.mlp.c_fc"], d, config.d_mlp)
         down = linear([f"{h}.mlp.c_proj"], config.d_mlp, d)

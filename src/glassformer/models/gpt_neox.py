@@ -53,7 +53,7 @@ def attention(x: Array, w: Attention, run: Run, before: BeforeNorm) -> Array:
     q, k, v = project_heads(x, w, run, before).reshape(len(x), 3, w.n_heads, -1).swapaxes(0, 1)
     q, k, v = run.tap("q", q), run.tap("k", k), run.tap("v", v)  # each [pos, head, d_head]
     q, k = run.tap("rot_q", rotate(q, w, run)), run.tap("rot_k", rotate(k, w, run))
-    z = run.tap("z", attend(q, k, v, w.rule, run))
+    z = run.tap("z", attend(q, k, v, w, run))
     return merge_heads(z, w.out, run)  # [pos, d_model]
 
 

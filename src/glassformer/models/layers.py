@@ -15,7 +15,7 @@ import numpy as np
 from ..core.naming import Named, split_outputs
 from ..core.ops import Activation, Array, AttentionRule, Ops, Span
 from ..core.run import Run
-from ..core.weights import Linear, Norm, RelativeBias, Rotary
+from ..core.weights import Alibi, Linear, Norm, RelativeBias, Rotary
 
 HEAD_INPUTS = ("q_input", "k_input", "v_input")
 
@@ -29,6 +29,7 @@ class Attention:
     rotary: Rotary | None = None
     n_groups: int = 0  # of heads that share a key and a value, in grouped-query attention
     bias: RelativeBias | None = None
+    alibi: Alibi | None = None
 
     @property
     def compared(self) -> tuple[str, str]:
@@ -77,7 +78,7 @@ class BeforeNorm(NamedTuple):
 
     stream: Array
     normalize: Callable[[Array, Norm], Array]
-    norm: Norm
+    norm: Norm | None
 
 
 def layer_norm(x: Array, w: Norm, run: Run) -> Array:
@@ -133,7 +134,7 @@ def project_heads(x: Array, w: Attention, run: Run, before: BeforeNorm) -> Array
         copies = stream[:, None] * ops.array(np.ones((heads, 1), np.float32))
         edited = run.tap(name, copies)  # [pos, head, d_model]
         if edited is not copies:
-            if run.lacks("norm"):
+            if norm is None or run.lacks("norm"):
                 change = edited - copies
             else:
                 change = normalize(edited, norm) - normalize(stream, norm)[:, None]
@@ -153,15 +154,16 @@ def rotate(x: Array, w: Attention, run: Run) -> Array:
     return x if run.lacks("positions") else run.ops.rotate(x, run.by_position(w.rotary.table))
 
 
-def attend(q: Array, k: Array, v: Array, rule: AttentionRule, run: Run) -> Array:
+def attend(q: Array, k: Array, v: Array, w: Attention, run: Run) -> Array:
     """Each position reads from itself and from its own sequence's past, which the KV cache holds."""
-    return attend_to(q, run.append_cache(k, v), rule, run)
+    bias = run.ops.array(w.alibi.table) if w.alibi else None
+    return attend_to(q, run.append_cache(k, v), w.rule, run, bias)
 
 
 def attend_to(
     q: Array, spans: Sequence[Span], rule: AttentionRule, run: Run, bias: Array = None
 ) -> Array:
-    """Attention over cached keys and values. `bias` is a `RelativeBias`, as [offset, head]."""
+    """Attention over cached keys and values. `bias` is added to the scores: [offset, head]."""
     ops, rule = run.ops, rule.without(run.lacks)
     bias = None if run.lacks("positions") else bias
     z = _fused(q, spans, rule, run, bias)
@@ -193,7 +195,12 @@ def attention_steps(
     ops = run.ops
 
     def mask(x: Array, fill: float) -> Array:
-        return ops.causal_mask(x, fill, rule.window) if rule.causal else x
+        if rule.causal:
+            return ops.causal_mask(x, fill, rule.window)
+        if rule.window:
+            x = ops.copy(x)
+            x[:, abs(np.arange(x.shape[2]) - run.positions[:, None]) >= rule.window] = fill
+        return x
 
     if k.shape[1] < q.shape[1]:  # give each head its group's keys and values
         groups = np.arange(q.shape[1]) // (q.shape[1] // k.shape[1])

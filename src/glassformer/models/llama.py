@@ -50,7 +50,7 @@ def attention(x: Array, w: Attention, run: Run, before: BeforeNorm) -> Array:
     k = run.tap("k", qkv[:, w.n_heads : -w.n_groups])  # [pos, group, d_head]
     v = run.tap("v", qkv[:, -w.n_groups :])
     q, k = run.tap("rot_q", rotate(q, w, run)), run.tap("rot_k", rotate(k, w, run))
-    z = run.tap("z", attend(q, k, v, w.rule, run))
+    z = run.tap("z", attend(q, k, v, w, run))
     return merge_heads(z, w.out, run)  # [pos, d_model]
 
 

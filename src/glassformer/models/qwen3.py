@@ -45,7 +45,7 @@ def attention(x: Array, w: NormedAttention, run: Run, before: BeforeNorm) -> Arr
     v = run.tap("v", qkv[:, -w.n_groups :])
     q, k = rms_norm(q, w.q_norm, run.at("q_norm")), rms_norm(k, w.k_norm, run.at("k_norm"))
     q, k = run.tap("rot_q", rotate(q, w, run)), run.tap("rot_k", rotate(k, w, run))
-    z = run.tap("z", attend(q, k, v, w.rule, run))
+    z = run.tap("z", attend(q, k, v, w, run))
     return merge_heads(z, w.out, run)  # [pos, d_model]
 
 

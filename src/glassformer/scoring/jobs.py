@@ -1,6 +1,8 @@
 """What surprisal, pairs and cloze share: read stimuli, score them with each model, write a table."""
 
+import gc
 import json
+import math
 import os
 import re
 import tempfile
@@ -8,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
+from itertools import count
 from pathlib import Path, PurePath
 from typing import Any, ClassVar, TypeAlias
 
@@ -39,6 +42,7 @@ Models: TypeAlias = Model | Sequence[Model] | Mapping[str, Model | Callable[[], 
 # A stimulus's values: for each region, the rows that it becomes; for each of those, the new cells.
 Values: TypeAlias = list[list[list[Any]]]
 
+LONG_COLUMNS = ("model", "step")
 _TEXTS_AT_ONCE = 4096
 
 
@@ -59,7 +63,8 @@ class TableJob(ABC):
         """The `common` columns are the same for all models. `settings` go into OUTPUT.meta.json."""
         self.models = labelled(models)
         self.stimuli, self.table = stimuli, stimuli.table
-        self._common = len(common)
+        self._common, self._measured = len(common), len(measured)
+        self.long_columns = [*common, *LONG_COLUMNS, *measured]
         self._settings = settings
         self._options = checks.only(options, SurprisalOptions)
         self._options["edits"] = checked_edits(self._options.get("edits"))  # it may be an iterator
@@ -78,8 +83,15 @@ class TableJob(ABC):
         self, scorer: WordScorer, batch: Sequence[Stimulus], report: Report
     ) -> Iterable[Values]: ...
 
-    def layout(self) -> Layout:
-        return Layout.of(self.table.columns, self.added)
+    def layout(self, names: Sequence[str] = ()) -> Layout:
+        return Layout.of(self.table.columns, names or self.added)
+
+    def lengthened(self, rows: Iterable[ScoredRow]) -> Iterator[ScoredRow]:
+        """Each row once for each model, with the `long_columns`."""
+        names, common, width = list(map(model_and_step, self.models)), self._common, self._measured
+        for row, added in rows:
+            for name, start in zip(names, count(common, width)):
+                yield row, [*added[:common], *name, *added[start : start + width]]
 
     def rows(self, progress: bool | None) -> Iterator[ScoredRow]:
         """The output's rows, in the table's order."""
@@ -143,13 +155,14 @@ def write_table(
     progress: bool | None,
 ) -> None:
     """Runs the job, and writes to a stream, or to a file and its OUTPUT.meta.json."""
-    table, layout = job.table, job.layout()
+    table, layout = job.table, job.layout(job.long_columns if options.get("long") else ())
+    shaped = job.lengthened if options.get("long") else iter
     target = TableWriter.checked(output, options, table.kind, table.style)
     if target.path:
         refuse_to_replace(target.path, record_path(target.path))
-    target.check(layout.columns, layout.cells(job.preview()))
+    target.check(layout.columns, layout.cells(shaped(job.preview())))
     with job.sidecar(target.path):
-        target.write(layout, job.rows(progress), is_typed=table.is_typed)
+        target.write(layout, shaped(job.rows(progress)), is_typed=table.is_typed)
     if target.path:
         write_record(target.path, job.name, job.runs, sources)
 
@@ -173,6 +186,12 @@ def labels_for(names: Sequence[str]) -> list[str]:
     return labels
 
 
+def model_and_step(label: str) -> tuple[str, float]:
+    """A label that ends in a step of training, such as pythia_70m_step1000, in its two parts."""
+    found = re.fullmatch(r"(?:(.+)_)?step_?(\d{1,15})", label)
+    return (found[1] or "run", int(found[2])) if found else (label, math.nan)
+
+
 def labelled(models: Models) -> dict[str, Callable[[], Model]]:
     given: dict[str, Any]
     if isinstance(models, Mapping):
@@ -188,7 +207,13 @@ def labelled(models: Models) -> dict[str, Callable[[], Model]]:
 
 
 def _loader(model: Model | Callable[[], Model]) -> Callable[[], Model]:
-    return (lambda: model) if isinstance(model, Model) else model
+    def load() -> Model:
+        if isinstance(model, Model):
+            return model
+        gc.collect()  # so that the model before it is gone
+        return model()
+
+    return load
 
 
 def _size(stimulus: Stimulus) -> int:

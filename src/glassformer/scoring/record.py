@@ -39,7 +39,6 @@ def write_record(
     measure: str,
     runs: Sequence[Mapping[str, object]],
     inputs: Sequence[TextFile],
-    **more: Mapping[str, object],
 ) -> None:
     """A run is a model's description with its settings. Version 1 has one, and version 2 a list."""
     record = {
@@ -49,7 +48,6 @@ def write_record(
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         **(runs[0] if len(runs) == 1 else {"models": runs}),
         "inputs": [{"file": file.name, "sha256": file.digest()} for file in inputs],
-        **more,
     }
     with replacing(record_path(output)) as partial:
         partial.write_text(json.dumps(record, indent=2) + "\n", encoding="ascii")

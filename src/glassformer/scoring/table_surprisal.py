@@ -49,6 +49,7 @@ _LONG_TEXT = 10_000  # characters
 
 class SurprisalFileOptions(SurprisalOptions, ReadingOptions, total=False):
     decimal: Literal[".", ","] | None
+    long: bool
 
 
 def surprisal_file(
@@ -81,12 +82,14 @@ def surprisal_file(
         vectors: A tap, whose values go to OUTPUT.npy, with a row for each row of the output.
         pool: How a row's tokens make its vector, as in `word_vectors`.
         **options: `header=False` numbers the columns from 1. `keep_na=True` reads a bare NA as text.
+            `long=True` gives a row for each model, with `model` and `step` columns.
             `input_format`, `encoding`, `separator`, `quotes`, `sheet` and `decimal` override detection.
     """
     checks.keywords(options, SurprisalFileOptions)
     writing = WritingOptions(
         output_format=output_format, decimal=options.get("decimal"), exact_csv=exact_csv
     )
+    writing["long"] = options.get("long", False)
     groups, contexts = listed(group_by), listed(context_column)
     names = _usual_names(groups, order_by) if text_column is None else [text_column]
     is_table = bool(text_column is not None or groups or contexts)
@@ -284,7 +287,7 @@ class _SurprisalJob(TableJob):
         for row, added in self._placed(map(self._values_in, results)):
             yield row, [*added, *[None] * (len(self.added) - len(added))]
 
-    def layout(self) -> Layout:
+    def layout(self, names: Sequence[str] = ()) -> Layout:
         table, level, text = self.table, self._level, self._text
         own = list(range(len(table.columns)))
         if level == "text" and self._grouping:  # other columns may differ within a text
@@ -296,7 +299,7 @@ class _SurprisalJob(TableJob):
                 f"A text of {self.stimuli.longest:,} characters will be repeated for each of its "
                 f"{level}s, which makes a large file. --drop-text leaves that column out."
             )
-        added = {name: len(table.columns) + i for i, name in enumerate(self.added)}
+        added = {name: len(table.columns) + i for i, name in enumerate(names or self.added)}
         names = [table.columns[i] for i in own]
         if level == "text":
             joined = added.pop("text")

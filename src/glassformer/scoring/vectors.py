@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import IO, Literal, TypeAlias, Unpack, overload
+from typing import IO, Any, Literal, TypeAlias, Unpack, overload
 
 import numpy as np
 
@@ -43,19 +43,30 @@ def word_vectors(
     context: str | Iterable[str] = "",
     **options: Unpack[TextOptions],
 ) -> list[Floats]: ...
+@overload
 def word_vectors(
     model: Model,
     text: str | Iterable[Text],
-    tap: str,
+    tap: list[str],
     *,
     pool: Pool = "mean",
     context: str | Iterable[str] = "",
     **options: Unpack[TextOptions],
-) -> Floats | list[Floats]:
+) -> dict[str, Any]: ...
+def word_vectors(
+    model: Model,
+    text: str | Iterable[Text],
+    tap: str | list[str],
+    *,
+    pool: Pool = "mean",
+    context: str | Iterable[str] = "",
+    **options: Unpack[TextOptions],
+) -> Any:
     """A tap's value for each word that `surprisal` finds: [word, d], or a list for a list of texts.
 
     Args:
-        tap: Such as "blocks.5.resid_post". Heads are laid end to end.
+        tap: Such as "blocks.5.resid_post". Heads are laid end to end. A list of names or
+            patterns gives a dict by tap, from one pass.
         pool: Of a word's tokens, take the "mean", the "last" or the "first". A word with none is NaN.
         context: Read first, and given no vectors.
         **options: The start token, joining, windows and edits, as in `surprisal`.
@@ -69,24 +80,38 @@ def word_vectors(
         for own, tokens in zip(texts, reader.of_tokens(texts), strict=True)
     ]
     arrays = [result.astype(np.float32, copy=False) for result in results]
-    return arrays[0] if isinstance(text, str) else arrays
+    found = {}
+    for name, columns in reader.columns.items():
+        own = [np.ascontiguousarray(array[:, columns]) for array in arrays]
+        found[name] = own[0] if isinstance(text, str) else own
+    return found.popitem()[1] if isinstance(tap, str) else found
 
 
 class VectorReader:
-    """Reads one tap at each token, in the windows that `scorer` reads, with nothing masked."""
+    """Reads taps at each token, in the windows that `scorer` reads, with nothing masked."""
 
-    def __init__(self, scorer: WordScorer, tap: str, pool: str) -> None:
+    def __init__(self, scorer: WordScorer, tap: str | list[str], pool: str) -> None:
         self._scorer, self._runner = scorer, runner_of(scorer.model)
         self._pool = POOLS[checks.choice("pool", pool, POOLS)]
-        self._tap, *others = self._runner.taps(tap)
-        if others or self._tap.position_axis:
+        self._taps = taps = self._runner.taps(tap)
+        if (
+            not taps
+            or (isinstance(tap, str) and len(taps) > 1)
+            or any(t.position_axis for t in taps)
+        ):
             raise InputError(
                 f"Vectors come from one tap that has a value at each position, such as "
                 f"'blocks.5.resid_post', and not from {tap!r:.60}."
             )
         if "context_words" in scorer.settings:
             raise InputError("Vectors are read from the whole text, so they take no context_words.")
-        self.width = math.prod(self._tap.shape(self._runner.config, 1))
+        self.columns, self.width = dict[str, slice](), 0
+        for own in taps:
+            start, self.width = (
+                self.width,
+                self.width + math.prod(own.shape(self._runner.config, 1)),
+            )
+            self.columns[own.name] = slice(start, self.width)
 
     def of_tokens(self, texts: Iterable[Tokenized]) -> Iterator[Floats]:
         """[token, d] for each text, with its context's tokens."""
@@ -103,11 +128,13 @@ class VectorReader:
     def _read(self, prompts: Iterable[tuple[list[int], range]]) -> Iterator[Floats]:
         runner, edits = self._runner, self._scorer.readout.edits
         for batch in batches(prompts, lambda prompt: len(prompt[0])):
-            sequences = [runner.sequence(ids, edits, [self._tap]) for ids, _ in batch]
+            sequences = [runner.sequence(ids, edits, self._taps) for ids, _ in batch]
             runner.record(sequences)
             for sequence, (_, positions) in zip(sequences, batch, strict=True):
-                values = sequence.recorded()[self._tap.name]
-                yield values[positions.start : positions.stop].reshape(-1, self.width)
+                recorded, rows = sequence.recorded(), slice(positions.start, positions.stop)
+                yield np.hstack(
+                    [recorded[name].reshape(len(sequence), -1)[rows] for name in self.columns]
+                )
 
 
 class VectorFile:

@@ -25,6 +25,7 @@ class WritingOptions(TypedDict, total=False):
     output_format: str | None
     decimal: Literal[".", ","] | None  # in CSV or TSV; by default the input's
     exact_csv: bool  # put no apostrophe before a cell that a spreadsheet would run
+    long: bool  # a row for each model, with its name and its step, instead of columns for each
 
 
 class FileOptions(ReadingOptions, WritingOptions, total=False):

@@ -14,8 +14,9 @@ from ..support.checks import listing
 from ..support.errors import CheckpointError, warn
 from ..support.lazy import lazy
 from .pipeline import remove_prefix_space
-from .tokenizer import Token, Tokenizer, checked_text
-from .tokenizer_config import byte_level_bpe, match_transformers
+from .tokenizer import Token, Tokenizer, checked_text, joins_words
+from .tokenizer_config import match_transformers
+from .vocabulary_files import byte_level_bpe, sentence_pieces, word_pieces
 
 
 def _byte_alphabet() -> dict[str, int]:
@@ -46,22 +47,18 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @classmethod
     def from_file(cls, path: Path, settings: Mapping[str, Any]) -> "HuggingFaceTokenizer":
-        """From a tokenizer.json, and tokenizer_config.json's entries."""
-        with _parsing(path):
-            inner = tokenizers.Tokenizer.from_str(_text(path))
+        """From that file, and tokenizer_config.json's entries. vocab.json has merges.txt beside it."""
+        with _parsing(f"{path} with merges.txt" if path.name == "vocab.json" else path):
+            if path.name == "vocab.json":
+                merges = _text(path.with_name("merges.txt"))
+                inner = byte_level_bpe(json.loads(_text(path)), merges, settings)
+            elif path.name == "vocab.txt":
+                inner = word_pieces(_text(path), settings)
+            elif path.suffix == ".model":
+                inner = sentence_pieces(path.read_bytes(), settings)
+            else:
+                inner = tokenizers.Tokenizer.from_str(_text(path))
             match_transformers(inner, path.parent, settings)
-        return cls(inner)
-
-    @classmethod
-    def from_merges(cls, folder: Path, settings: Mapping[str, Any]) -> "HuggingFaceTokenizer":
-        """From GPT-2's original vocab.json and merges.txt, and tokenizer_config.json's entries."""
-        with _parsing(f"{folder / 'vocab.json'} with merges.txt"):
-            vocab = json.loads(_text(folder / "vocab.json"))
-            lines = _text(folder / "merges.txt").splitlines()
-            pairs = (line.split() for line in lines if line and not line.startswith("#version"))
-            merges = [(left, right) for left, right in pairs]
-            inner = byte_level_bpe(vocab, merges, settings)
-            match_transformers(inner, folder, settings)
         return cls(inner)
 
     def _added_names(self) -> dict[int, str]:
@@ -120,6 +117,11 @@ class HuggingFaceTokenizer(Tokenizer):
 
     def word_starts(self, text: str) -> set[int]:
         encoding = self._split_quietly(text, False)
+        if isinstance(self._inner.model, tokenizers.models.Unigram):  # it splits only at spaces
+            cuts = (start for start, _ in encoding.offsets)
+            return {
+                cut for cut in cuts if not (cut and all(map(joins_words, text[cut - 1 : cut + 1])))
+            }
         starts = zip(encoding.word_ids, (start for start, _ in encoding.offsets), strict=True)
         return set(dict(reversed(list(starts))).values())
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from unicodedata import category, east_asian_width
 
 from ..support.checks import is_whole
 from ..support.errors import InputError, warn
@@ -139,6 +140,16 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def _bytes(self, token: int) -> bytes | None: ...
+
+
+def is_word(text: str) -> bool:
+    """Whether it is all letters, digits and their accents, but for spaces before them."""
+    return bool(text.strip()) and all(category(c)[0] in "LNM" for c in text.lstrip(" "))
+
+
+def joins_words(character: str) -> bool:
+    """Whether it is of a script whose words run from one space to the next, unlike Chinese."""
+    return is_word(character) and east_asian_width(character) != "W"
 
 
 def checked_text(text: str) -> str:

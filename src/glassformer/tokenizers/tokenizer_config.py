@@ -24,6 +24,7 @@ _CLASSES = {
     **dict.fromkeys(("gpt2", "gpt_neo", "gpt_neox", "GPTNeoX"), "GPT2"),
     **dict.fromkeys(("roberta", "bart", "Bart"), "Roberta"),
     **dict.fromkeys(("bert", "distilbert", "DistilBert"), "Bert"),
+    **dict.fromkeys(("xlm-roberta", "camembert", "Camembert"), "XLMRoberta"),
     "t5": "T5",
 }
 _FLAGS = ("lstrip", "rstrip", "single_word", "normalized")  # of an added token
@@ -34,27 +35,11 @@ _BERT_SETTINGS = {
 }
 
 
-def byte_level_bpe(
-    vocab: dict[str, int], merges: list[tuple[str, str]], settings: TokenizerSettings
-) -> Tokenizer:
-    """GPT-2's or RoBERTa's tokenizer, with the special tokens that no file names."""
-    tokenizer = Tokenizer(models.BPE(vocab, merges))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    names = ["<|endoftext|>"]
-    if _class_of(settings) == "Roberta":
-        names = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
-        last, first = ("</s>", vocab["</s>"]), ("<s>", vocab["<s>"])
-        tokenizer.post_processor = processors.RobertaProcessing(last, first)
-    tokenizer.add_special_tokens([name for name in names if name in vocab])
-    return tokenizer
-
-
 def match_transformers(tokenizer: Tokenizer, folder: Path, settings: TokenizerSettings) -> None:
     """Changes it in place, because parsing a large vocabulary again takes seconds."""
-    kind = _class_of(settings)
-    if kind == "T5" and isinstance(tokenizer.model, models.Unigram):
-        _as_t5(tokenizer)
+    kind = class_of(settings)
+    if kind in ("T5", "XLMRoberta", "Albert") and isinstance(tokenizer.model, models.Unigram):
+        _as_t5(tokenizer, _albert_steps(settings) if kind == "Albert" else [])
     elif kind == "Llama" and getattr(tokenizer.model, "byte_fallback", False):
         _as_llama(tokenizer, settings)
     elif kind == "Bert" and isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
@@ -64,6 +49,9 @@ def match_transformers(tokenizer: Tokenizer, folder: Path, settings: TokenizerSe
         for step in _steps(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
             step.add_prefix_space = bool(settings["add_prefix_space"])
     _add_tokens(tokenizer, folder, settings)
+    if kind == "Albert":  # as in Goldfish's GPT-2 models, which were trained with [CLS] first
+        tokenizer.add_special_tokens(["[CLS]", "[SEP]"])
+        put_first(tokenizer, "[CLS]")
     if isinstance(tokenizer.model, models.Unigram):
         _break_special_names(tokenizer)
     if tokenizer.decoder is None:
@@ -73,7 +61,7 @@ def match_transformers(tokenizer: Tokenizer, folder: Path, settings: TokenizerSe
             tokenizer.decoder = decoders.Metaspace(step.replacement, step.prepend_scheme)
 
 
-def _class_of(settings: TokenizerSettings) -> str:
+def class_of(settings: TokenizerSettings) -> str:
     """Such as "Llama" for LlamaTokenizerFast. A Mistral model's is kept as it is written."""
     if settings.get("model_type") == "mistral":
         return ""
@@ -89,9 +77,21 @@ def _steps(stage: Any, kind: type) -> list[Any]:
     return [stage] if isinstance(stage, kind) else []
 
 
-def _as_t5(tokenizer: Tokenizer) -> None:
+def put_first(tokenizer: Tokenizer, name: str) -> None:
+    special = [(name, tokenizer.token_to_id(name))]
+    tokenizer.post_processor = processors.TemplateProcessing(f"{name} $A", special_tokens=special)
+
+
+def _albert_steps(settings: TokenizerSettings) -> list[Any]:
+    steps: list[Any] = [normalizers.Replace(quotes, '"') for quotes in ("``", "''")]
+    if not settings.get("keep_accents"):
+        steps += [normalizers.NFKD(), normalizers.StripAccents()]
+    return [*steps, normalizers.Lowercase()] if settings.get("do_lower_case", True) else steps
+
+
+def _as_t5(tokenizer: Tokenizer, first: list[Any]) -> None:
     tokenizer.normalizer = normalizers.Sequence(
-        _steps(tokenizer.normalizer, normalizers.Precompiled)
+        [*first, *_steps(tokenizer.normalizer, normalizers.Precompiled)]
     )
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]

@@ -80,9 +80,13 @@ def score(lesson: Lesson, focus: Focus, key: int) -> Working:
     queries, keys, _ = lesson.qkv(focus)
     rows, total = _products(queries[at], keys[key])
     steps = [("All the products, added", total), (f"Divided by {1 / scale:.4g}", total * scale)]
+    formula = f"Σ query × key / {1 / scale:.4g}"
+    if slope := lesson.slope(focus):
+        formula += f" − {slope:.3g} × distance"
+        steps.append((f"Less {slope:.3g} × {at - key}", total * scale - slope * (at - key)))
     return Working(
         f"The score of {_pair(lesson, focus, key)}",
-        f"Σ query × key / {1 / scale:.4g}",
+        formula,
         _with_cap(steps, lesson.rule(focus.layer).soft_cap),
         float(values["attn.scores"][head, at, key]),
         ["i", "query", "× key", "= product"],

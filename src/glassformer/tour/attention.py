@@ -119,6 +119,9 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
     if cap := rule.soft_cap:
         scaling += f" Then tanh bends it, so that no score passes ±{cap:g}."
         score = f"{cap:g}·tanh({score} / {cap:g})"
+    if slope := lesson.slope(focus):
+        scaling += f" This head then takes off {slope:.3g} for each position of distance (ALiBi)."
+        score += f" − {slope:.3g}·distance"
     return Stop(
         [
             "Three linear maps give each position a query (what it looks for), a key (what it can be "
@@ -138,6 +141,7 @@ def weights(lesson: Lesson, focus: Focus) -> Stop:
             "query": query,
             "length": length(query),
             "cap": cap,
+            "slope": slope,
             "divisor": divisor,
             "rows": rows,
             "others": len(shares) - first - len(rows),
@@ -198,6 +202,7 @@ def causality(lesson: Lesson, focus: Focus) -> Stop:
     shown = sorted({0, *edge, *near} & set(range(near.stop)))  # most weight is often on the first
     queries, keys, _ = lesson.qkv(focus)
     pairs = np.einsum("qd,kd->qk", queries[shown], keys[shown])
+    distances = abs(np.subtract.outer(shown, shown))
     formula = "score(i, j) = −∞ wherever j > i"
     return Stop(
         [
@@ -213,7 +218,7 @@ def causality(lesson: Lesson, focus: Focus) -> Stop:
             "window": rule.window,
             "positions": shown,
             "labels": [lesson.labels[p] for p in shown],
-            "scores": capped(pairs * rule.scale, rule.soft_cap),
+            "scores": capped(pairs * rule.scale, rule.soft_cap) - lesson.slope(focus) * distances,
             "weights": values["attn.pattern"][head][np.ix_(shown, shown)],
         },
     )

@@ -143,6 +143,11 @@ class Lesson:
             self._open_block = (layer, values)
         return values
 
+    def slope(self, focus: Focus) -> float:
+        """What ALiBi takes from the head's score for each position of distance, if anything."""
+        alibi = self.architecture.blocks[focus.layer].attn.alibi
+        return alibi.slopes[focus.head] if alibi and not self.lacks("positions", focus.layer) else 0
+
     def close_block(self) -> None:
         self._open_block = None
 

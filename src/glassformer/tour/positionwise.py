@@ -33,12 +33,15 @@ def latent(lesson: Lesson, focus: Focus) -> Stop:
     place = "Its place in the text is not part of it: this model brings that in during attention."
     formula = "x = token_table[id]"
     if places is not None:
-        place = f"Its place in the text, {at}, picks {width:,} more from a second table, "
+        table = "a second table" if "W_pos" in model.weights else "a fixed table of sinusoids"
+        place = f"Its place in the text, {at}, picks {width:,} more from {table}, "
         place += "and the two are added."
         formula += " + position_table[position]"
+    elif "ln_embed.out" in model.taps:
+        formula, place = "x = norm(token_table[id])", f"They then go through a norm. {place}"
     growth = length(lesson.kept["embed"][at]) / (length(embeddings(model, [token])[0]) or 1)
     if math.isclose(growth, math.sqrt(width), rel_tol=1e-3) and width > 1:
-        formula += f" × √{width}"
+        formula = formula.replace("[id]", f"[id] × √{width}")
         place = f"This model multiplies them all by √{width}. {place}"
     return Stop(
         [

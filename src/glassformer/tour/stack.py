@@ -117,7 +117,7 @@ def parameter_counts(lesson: Lesson, focus: Focus) -> Stop:
     config = lesson.config
     per_block = (own.attention + own.feed_forward) / (config.n_layers * config.d_model**2)
     tables = "" if lesson.architecture.is_tied else "2 · "
-    likeness = "the same" if "pos_embed" in lesson.architecture.taps else "a similar"
+    likeness = "the same" if "W_pos" in lesson.model.weights else "a similar"
     return Stop(
         [
             f"Every weight in those tables is a parameter that training set. This model has "

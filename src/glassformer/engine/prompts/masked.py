@@ -59,7 +59,10 @@ class MaskedReader(PromptReader):
         tokens, done = list[Token](), 0
 
         def read(piece: str) -> list[Token]:
-            found = self.tokenizer.tokens(piece, special=special)
+            # SentencePiece would put a lone space between a mask and the punctuation that follows it.
+            goes_on = done and piece[:1].strip()
+            tokenizer = self.tokenizer._continuing if goes_on else self.tokenizer
+            found = tokenizer.tokens(piece, special=special)
             return [replace(t, start=t.start + done, end=t.end + done) for t in found]
 
         for blank in BLANK.finditer(text):

@@ -176,7 +176,7 @@ class Architecture:
     def is_post_norm(self) -> bool:
         """Whether the norms act on the residual stream itself, after each sublayer has added to it."""
         order = list(self.taps)
-        return order.index("blocks.0.attn_out") < order.index("blocks.0.ln1.out")
+        return order.index("blocks.0.mlp_out") < order.index("blocks.0.ln2.out")
 
     def is_parallel(self, layer: int) -> bool:
         """Whether the block's attention and MLP read the same input."""

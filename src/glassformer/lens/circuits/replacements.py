@@ -12,7 +12,8 @@ from ...engine.model import Model, reader_of, runner_of
 from ...engine.running.batching import batches, resumed_rows
 from ...engine.running.sequences import Prediction, TokenSequence
 from ...support.ranking import top_indices
-from .vocabulary import joins_words, shape, vocabulary_of
+from ...tokenizers.tokenizer import joins_words
+from .vocabulary import shape, vocabulary_of
 from .words import Span
 
 _LOOKED_AT = 400  # tokens, among which a word's candidates are sought

@@ -11,10 +11,11 @@ from ...core.ops import Ops
 from ...core.weights import Floats
 from ...engine.model import reader_of
 from ...support.ranking import top_indices
+from ...tokenizers.tokenizer import is_word
 from ..answers import Ids, spelled
 from ..interventions.experiment import Experiment
 from ..interventions.patched_runs import PatchedRun, PatchRunner
-from .vocabulary import is_word, shape, vocabulary_of
+from .vocabulary import shape, vocabulary_of
 from .words import Span
 
 _KIND = 120  # an answer's nearest tokens

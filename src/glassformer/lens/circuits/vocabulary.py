@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from unicodedata import category, east_asian_width
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from ...core.weights import Floats
 from ...engine.model import Model, runner_of
 from ...support.lazy import lazy
+from ...tokenizers.tokenizer import is_word
 
 _FUNCTION_WORDS = 150
 _FILLERS = 5  # of those, the commonest, such as "the" and "of"
@@ -78,16 +78,6 @@ def vocabulary_of(model: Model) -> Vocabulary:
     if model not in _KNOWN:
         _KNOWN[model] = Vocabulary(model)
     return _KNOWN[model]
-
-
-def is_word(text: str) -> bool:
-    """Whether it is all letters, digits and their accents, but for spaces before them."""
-    return bool(text.strip()) and all(category(c)[0] in "LNM" for c in text.lstrip(" "))
-
-
-def joins_words(character: str) -> bool:
-    """Whether it is of a script whose words run from one space to the next, unlike Chinese."""
-    return is_word(character) and east_asian_width(character) != "W"
 
 
 def shape(text: str) -> tuple[bool, bool, bool]:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from ...core.marks import MASK, EncodedPrompt, Marks
 from ...display.text import visible
 from ...engine.model import Model, reader_of
-from .vocabulary import is_word, joins_words, vocabulary_of
+from ...tokenizers.tokenizer import is_word, joins_words
+from .vocabulary import vocabulary_of
 
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth")
 

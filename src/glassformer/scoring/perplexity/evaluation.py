@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Literal, TextIO, TypedDict, Unpack
+from itertools import chain
+from typing import Any, Literal, TextIO, TypedDict, Unpack
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from ...tables.layout import Layout, ScoredRow
 from ...tables.options import ReadingOptions, WritingOptions
 from ...tables.table import Column, Row
 from ...tables.writing import TableWriter
+from ..jobs import LONG_COLUMNS, Models, labelled, model_and_step
 from ..predictors.left_to_right import LeftToRightPredictor, start_ids
 from ..predictors.predictions import predict
 from ..predictors.readout import LOGPROB, Edits, Readout
@@ -70,7 +72,7 @@ def perplexity(model: Model, text: str, **options: Unpack[PerplexityOptions]) ->
 
 
 def perplexity_files(
-    model: Model,
+    model: Models,
     files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     output: str | os.PathLike[str] | TextIO | None = None,
     *,
@@ -80,21 +82,25 @@ def perplexity_files(
     output_format: str | None = None,
     exact_csv: bool = False,
     decimal: Literal[".", ","] | None = None,
+    long: bool = False,
     progress: bool | None = None,
     **options: Unpack[CorpusOptions],
-) -> Perplexity:
+) -> Any:
     """The total over files. A plain file is one document; JSON Lines or a table has one a row.
 
+    One model gives a `Perplexity`. A list or a dict of them gives a dict of those, by name.
     In a table's cells, a special token's name is text unless `special=True`.
 
     Args:
         output: Receives a row for each document. With a file here, a killed run resumes when repeated.
         scheduler: The address of a Dask scheduler, whose workers then do the scoring.
         restart: Discard what an earlier run left unfinished.
+        long: Add `model` and `step` columns. Several models always have them.
         **options: The keywords of `perplexity`, and those of `surprisal_file` for formats.
     """
     checks.keywords(options, CorpusOptions)
-    total = Perplexity()
+    models, runs = labelled(model), list[dict[str, object]]()
+    totals, is_long = dict.fromkeys(models, Perplexity()), long or len(models) > 1
     with ExitStack() as stack:
         names = (
             [files] if isinstance(files, str | os.PathLike) else as_list(files, "a list of files")
@@ -108,39 +114,46 @@ def perplexity_files(
         path = target.path if target else None
         if path:
             refuse_to_replace(path, record_path(path), journal_path(path))
-            if not restart and version_1_window(path) == model.config.context:
-                options["window"] = options.get("window") or model.config.context
-        evaluator = _Evaluator(model, options)
-        layout = Layout.of(corpus.columns, COLUMNS)
+        layout = Layout.of(corpus.columns, [*LONG_COLUMNS, *COLUMNS] if is_long else COLUMNS)
         if target:
-            target.check(layout.columns, (document.cells for document in corpus))
-        scorer = evaluator.local_scorer
-        if scheduler is not None:
-            from .cluster import on_cluster
+            target.check(layout.columns, (document.cells for _ in models for document in corpus))
 
-            work = partial(score_windows, readout=evaluator.readout)
-            scorer = stack.enter_context(on_cluster(model, scheduler, work))
-        # A journal could not tell two functions apart.
-        if path and not evaluator.readout.has_function:
-            journal = stack.enter_context(Journal(path, model, evaluator.settings, restart=restart))
-            scorer = partial(journal.cached, scorer)
-        bar = stack.enter_context(progress_bar("Scoring", corpus.bytes, "B", progress, scale=True))
+        def rows(label: str) -> Iterator[ScoredRow]:
+            loaded, own = models[label](), options.copy()
+            kept = path.with_name(f"{path.name}.{label}") if path and len(models) > 1 else path
+            if kept and not restart and version_1_window(kept) == loaded.config.context:
+                own["window"] = own.get("window") or loaded.config.context
+            evaluator = _Evaluator(loaded, own)
+            run = describe(loaded) | {"settings": evaluator.settings}
+            with ExitStack() as scoring:
+                scorer = evaluator.local_scorer
+                if scheduler is not None:
+                    from .cluster import on_cluster
 
-        def rows() -> Iterator[ScoredRow]:
-            nonlocal total
-            for document, result in evaluator.measure(corpus, scorer, bar.update):
-                total += result
-                yield Row(0, list(document.cells)), list(described(result).values())
+                    work = partial(score_windows, readout=evaluator.readout)
+                    scorer = scoring.enter_context(on_cluster(loaded, scheduler, work))
+                # A journal could not tell two functions apart. It stays until all models are done.
+                if kept and not evaluator.readout.has_function:
+                    journal = Journal(kept, loaded, evaluator.settings, restart=restart)
+                    scorer = partial(stack.enter_context(journal).cached, scorer)
+                bar = progress_bar("Scoring", corpus.bytes, "B", progress, scale=True)
+                for document, result in evaluator.measure(
+                    corpus, scorer, scoring.enter_context(bar).update
+                ):
+                    totals[label] += result
+                    name = model_and_step(label) if is_long else ()
+                    yield Row(0, list(document.cells)), [*name, *described(result).values()]
+            summary = {name: finite(value) for name, value in described(totals[label]).items()}
+            runs.append(run | ({"label": label} if len(models) > 1 else {}) | {"total": summary})
 
+        every = chain.from_iterable(map(rows, models))
         if target is None:
-            deque(rows(), maxlen=0)
+            deque(every, maxlen=0)
         else:
-            target.write(layout, rows(), is_typed=corpus.is_typed)
+            target.write(layout, every, is_typed=corpus.is_typed)
         if path:
-            summary = {name: finite(value) for name, value in described(total).items()}
-            run = describe(model) | {"settings": evaluator.settings}
-            write_record(path, "perplexity", [run], sources, total=summary)
-    return total
+            write_record(path, "perplexity", runs, sources)
+    return next(iter(totals.values())) if isinstance(model, Model) else totals
 
 
 def described(result: Perplexity) -> dict[str, float]:

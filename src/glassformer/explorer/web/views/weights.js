@@ -22,6 +22,7 @@ import { fitted, fixed, percent, whole } from "../format.js";
  * @property {number} length
  * @property {number} divisor
  * @property {number | null} cap
+ * @property {number} slope Of ALiBi.
  * @property {Row[]} rows
  * @property {number} others
  * @property {number} rest
@@ -32,7 +33,7 @@ import { fitted, fixed, percent, whole } from "../format.js";
  * @param {import("../types.js").Context} context
  */
 export function weights(
-  { label, input, projected, query, length, divisor, cap, rows, others, rest },
+  { label, input, projected, query, length, divisor, cap, slope, rows, others, rest },
   { focus, live, explain },
 ) {
   const limit = scaleFor(query, ...rows.map((row) => row.vector));
@@ -42,7 +43,7 @@ export function weights(
     326: "length",
     408: "cos θ",
     496: "q · k",
-    584: cap ? "score" : `÷ ${Number(divisor.toPrecision(4))}`,
+    584: cap || slope ? "score" : `÷ ${Number(divisor.toPrecision(4))}`,
     760: "softmax: weight",
   };
   const bottom = 104 + 34 * rows.length;

@@ -1,0 +1,52 @@
+"""Draws accuracy against the step of training."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ..display.figures import Axes, Drawing, checked_figure_path
+from ..support.errors import InputError
+from .jobs import Models, labelled, model_and_step
+from .results import Accuracy, SuiteAccuracy
+
+_WIDE_RANGE = 300  # of the last step over the first after 0, from which the axis is logarithmic
+
+
+class Curves(Drawing):
+    """A line for each model and each group or prediction, within its 95% interval."""
+
+    def __init__(self, results: Iterable[Accuracy | SuiteAccuracy]) -> None:
+        self._lines = defaultdict[tuple[str, str], list[tuple[float, ...]]](list)
+        for result in results:
+            if isinstance(result, Accuracy):
+                part = ", ".join(result.group) or "all pairs"
+            else:
+                part = f"{result.suite}, prediction {result.prediction}"
+            model, step = model_and_step(result.model)
+            self._lines[model, part].append((step, result.accuracy, *result.interval))
+
+    @staticmethod
+    def check(models: Models, path: str) -> None:
+        """Before any scoring."""
+        checked_figure_path(path)
+        for label in labelled(models):
+            if math.isnan(model_and_step(label)[1]):
+                raise InputError(
+                    f"--plot draws accuracy against step, and {label} names no step. Give models as "
+                    "NAME@step1000, or a run with --snapshots."
+                )
+
+    def _draw(self, axes: Axes) -> None:
+        models = list(dict.fromkeys(model for model, _ in self._lines))
+        for (model, part), points in self._lines.items():
+            steps, accuracy, low, high = zip(*sorted(points), strict=True)
+            label = f"{model}: {part}" if len(models) > 1 else part
+            (line,) = axes.plot(steps, accuracy, marker="o", label=f" {label}", clip_on=False)
+            axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
+        later = [step for points in self._lines.values() for step, *_ in points if step]
+        if later and max(later) / min(later) >= _WIDE_RANGE:
+            axes.set_xscale("symlog", linthresh=min(later))
+        title = f"Accuracy of {models[0]}" if len(models) == 1 else "Accuracy"
+        axes.set(title=f"{title}, with 95% intervals", xlabel="step of training", ylim=(0, 1))
+        axes.yaxis.set_major_formatter("{x:.0%}")
+        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
