@@ -11,7 +11,7 @@ from glassformer.core.cache import KVCache
 from glassformer.core.ops import AttentionRule
 from glassformer.core.run import Run, Segment
 from glassformer.core.weights import Embedding, Linear, Norm, Unembedding
-from glassformer.models.layers import attend
+from glassformer.models.layers import attend_to
 
 from ..tiny import Tensor, noise
 
@@ -143,7 +143,8 @@ def test_fused_attention_is_the_written_out_steps(backend, d_head, groups, windo
             segments = list(map(Segment, [[0] * n for n in counts], positions, caches))
             q, k, v = noise(str(counts), 3, sum(counts), 6, d_head)
             k, v = k[:, :groups], v[:, :groups]
-            outputs.append(attend(q, k, v, rule, Run(ops, segments, {}).in_block(0)))
+            block = Run(ops, segments, {}).in_block(0)
+            outputs.append(attend_to(q, block.append_cache(k, v), rule, block))
             positions = [p + n for p, n in zip(positions, counts, strict=True)]
         return np.concatenate(outputs)
 

@@ -32,6 +32,8 @@ def test_scores_follow_from_named_weights_and_turned_taps(any_model):
     scores = np.einsum("hd,khd->hk", q[-1], k[:, groups]) * attn.rule.scale
     if cap := attn.rule.soft_cap:
         scores = cap * np.tanh(scores / cap)
+    if attn.alibi:
+        scores -= np.outer(attn.alibi.slopes, np.arange(len(k))[::-1])
     assert_allclose(scores[:, -5:], trace["blocks.1.attn.scores"][:, -1, -5:], atol=1e-5)
 
 

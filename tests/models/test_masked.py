@@ -40,7 +40,7 @@ def test_next_reads_out_at_the_mask_and_sees_both_sides(masked, monkeypatch):
     assert_same(masked, masked.trace(PROMPT)["logits"], plain)
     monkeypatch.setattr(batching, "ROWS_PER_PASS", 2)
     assert_allclose(masked.next(PROMPT).probs, np.exp(log_softmax(plain)[AT]), atol=1e-5)
-    assert (gf.lens.attention(masked, PROMPT, 1).values > 0).all()
+    assert (gf.lens.attention(masked, PROMPT, 0).values > 0).all()
     assert_allclose(gf.lens.logit_lens(masked, PROMPT).logits(), plain, atol=1e-4)
     for prompt, count in (("the cat", "none"), ("___ ___s.", "2")):
         with pytest.raises(gf.InputError, match=f"This one has {count}"):

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
 
 import glassformer as gf
-from glassformer.cli import main, scoring
+from glassformer.cli import glassformer, scoring
 
 from .. import tiny
 from ..conftest import command
@@ -58,7 +58,7 @@ def test_a_long_table_has_each_snapshots_own_values_and_one_model_is_in_memory(
 
     def rows(*flags):
         arguments = [name, str(run / file), "-o", str(tmp_path / "out.csv"), *flags]
-        result = CliRunner().invoke(main, arguments)
+        result = CliRunner().invoke(glassformer, arguments)
         assert result.exit_code == 0, result.output or result.exception
         return table((tmp_path / "out.csv").read_text())
 

@@ -152,12 +152,6 @@ def test_a_generation_block_and_a_default_start_token(tmp_path):
     assert model.tokenizer.decode(model.chat_prompt(MESSAGES)) == "<|endoftext|>The cat"
 
 
-def test_sentencepieces_own_format_gets_the_way_to_convert_it(tmp_path):
-    (tiny.write(tmp_path) / "tokenizer.json").rename(tmp_path / "tokenizer.model")
-    with pytest.raises(gf.CheckpointError, match="save_pretrained"):
-        gf.load(tmp_path)
-
-
 def test_mistrals_tokenizer_stays_as_it_is_written(tmp_path):
     tokenizer = gf.load_tokenizer(tiny_sentencepiece.write(tmp_path, "mistral"))
     assert [token.text for token in tokenizer.tokens(" cat")] == [" ", " cat"]

@@ -58,7 +58,7 @@ def write(folder, kind):
 @pytest.mark.parametrize("kind", CLASSES)
 def test_the_ids_are_sentencepieces_own(tmp_path, kind):
     theirs, ours = write(tmp_path, kind), gf.load_tokenizer(tmp_path)
-    for text in [*LINES, "die breite Matte", "ковре cat,"]:
+    for text in [*LINES, "die breite Katte", "ковре cat,"]:
         assert ours.encode(text) == theirs.encode(text)
         assert ours.decode(ours.encode(text)) == text
 
@@ -73,9 +73,11 @@ def test_the_start_token_of_its_class_comes_first(tmp_path, kind, first):
 
 def test_a_class_that_renumbers_its_pieces_or_a_damaged_file_is_refused(tmp_path):
     write(tmp_path, "T5")
-    (tmp_path / "spiece.model").write_bytes((tmp_path / "spiece.model").read_bytes()[:99])
-    with pytest.raises(gf.CheckpointError, match="cannot be read as a tokenizer"):
-        gf.load_tokenizer(tmp_path)
+    whole = (tmp_path / "spiece.model").read_bytes()
+    for length in [*range(120), len(whole) // 2, len(whole) - 1]:
+        (tmp_path / "spiece.model").write_bytes(whole[:length])
+        with pytest.raises(gf.CheckpointError, match="cannot be read as a tokenizer"):
+            gf.load_tokenizer(tmp_path)
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "PegasusTokenizer"}')
     with pytest.raises(gf.CheckpointError, match=r"pegasus.*needs a tokenizer\.json"):
         gf.load_tokenizer(tmp_path)
@@ -105,7 +107,7 @@ def test_against_transformers(tmp_path, kind):
 
     write(tmp_path, kind)
     theirs, ours = AutoTokenizer.from_pretrained(tmp_path), gf.load_tokenizer(tmp_path)
-    for text in [*LINES, "  die  Matte ", "a <extra_id_1> die" if kind == "T5" else "die\nMatte"]:
+    for text in [*LINES, "  die  Katte ", "a <extra_id_1> die" if kind == "T5" else "die\nKatte"]:
         assert ours.encode(text) == theirs.encode(text, add_special_tokens=False)
 
 

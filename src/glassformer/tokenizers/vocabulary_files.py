@@ -51,6 +51,8 @@ def sentence_pieces(data: bytes, settings: TokenizerSettings) -> Tokenizer:
     if not kind.startswith(_NUMBERED_AS_STORED):
         raise ValueError(f"the tokenizer class {kind!r:.40} needs a tokenizer.json")
     model = _fields(data)
+    if not (model[2] and model[3]):  # they follow the pieces
+        raise ValueError("it is cut short")
     trainer, normalizer = (_fields(b"".join(model[number])) for number in (2, 3))
     pieces = [(own[1][0].decode(), own[2], own[3]) for own in map(_fields, model[1])]
     scores = [(text, struct.unpack("<f", *score or [bytes(4)])[0]) for text, score, _ in pieces]
@@ -95,6 +97,8 @@ def _fields(message: bytes) -> dict[int, list[Any]]:
     while stream.tell() < len(message):
         number, kind = divmod(_varint(stream), 8)
         size = {1: 8, 5: 4}.get(kind) or _varint(stream)
+        if kind and size > len(message) - stream.tell():
+            raise ValueError("it is cut short")
         found[number].append(stream.read(size) if kind else size)
     return found
 

@@ -115,6 +115,8 @@ def _draft_for(runner: Runner, tokens: int) -> Draft | None:
     is_on = os.environ.get("GLASSFORMER_DRAFT") != "0" and tokens >= _SHORTEST_TEXT
     if not (is_on and runner.source and runner.config.kind == "decoder-only"):
         return None
+    if runner.ops.precision == "int8":
+        return None
     draft = DRAFTS.get(runner) or DRAFTS.setdefault(runner, Draft(runner))
     draft.ask(runner, tokens)
     return draft
