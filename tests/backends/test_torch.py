@@ -10,7 +10,7 @@ from glassformer.core.cache import KVCache
 from glassformer.core.ops import AttentionRule
 from glassformer.core.run import Run, Segment
 from glassformer.core.weights import Embedding, Linear, Norm, Unembedding
-from glassformer.models.layers import attend
+from glassformer.models.layers import attend_to
 
 from .. import reference, tiny
 from ..conftest import load, log_softmax
@@ -69,13 +69,9 @@ def test_fused_attention(device, groups, window, cap):
         for counts in passes:
             segments = list(map(Segment, [[0] * n for n in counts], positions, caches))
             q, k, v = map(ops.array, noise(str(counts), 3, sum(counts), 6, 12))
-            outputs.append(
-                ops.numpy(
-                    attend(
-                        q, k[:, :groups], v[:, :groups], rule, Run(ops, segments, {}).in_block(0)
-                    )
-                )
-            )
+            block = Run(ops, segments, {}).in_block(0)
+            spans = block.append_cache(k[:, :groups], v[:, :groups])
+            outputs.append(ops.numpy(attend_to(q, spans, rule, block)))
             positions = [p + n for p, n in zip(positions, counts, strict=True)]
         return np.concatenate(outputs)
 
@@ -116,7 +112,9 @@ def test_an_unusable_device(folder):
         gf.load(folder, device="cuda:99")
 
 
-def test_the_gradient_at_every_tap_is_the_slope_of_an_edit(family_folder):
+def test_the_gradient_at_every_tap_is_the_slope_of_an_edit(family_folder, tmp_path):
+    if family_folder.name.startswith("opt"):  # a nudge would cross ReLU's kink
+        family_folder = tiny.write(tmp_path, model_type="opt", activation_function="gelu")
     model = gf.load(family_folder, backend="torch")
     found = gf.lens.gradients(model, IDS, (5, 9), list(model.taps))
     assert list(found) == list(model.taps)

@@ -116,7 +116,9 @@ def test_a_table_has_only_columns_with_a_meaning_and_names_unknown_words(masked_
     rows = pandas.read_csv(tmp_path / "out.csv")
     assert list(rows.columns[-3:]) == ["word", "tokens", "surprisal"]
     assert list(rows.word) == ["the", "42", "sat"]
-    assert '"masking": "word"' in (tmp_path / "out.csv.meta.json").read_text()
+    record = (tmp_path / "out.csv.meta.json").read_text()
+    assert '"masking": "word"' in record
+    assert "pseudo-log-likelihood" in record
 
 
 def test_changed_weights_are_saved_and_counted(masked_folder, tmp_path):

@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 import glassformer as gf
 from glassformer.cli import glassformer, scoring
 
-from .. import tiny
+from .. import tiny, tiny_masked
 from ..conftest import command
 
 STEPS = list(range(0, 200, 10))
@@ -87,6 +87,14 @@ def test_a_model_with_no_step_has_none_in_a_long_table(run, folder):
     ] * 2
 
 
+def test_a_long_table_never_mixes_surprisal_with_pseudo_log_likelihood(run, folder, tmp_path):
+    models = [gf.load(folder), gf.load(tiny_masked.write(tmp_path, "bert"))]
+    (tmp_path / "lines.txt").write_text("the cat\n")
+    with pytest.raises(gf.InputError, match="pseudo-log-likelihood in one column"):
+        gf.surprisal_file(models, tmp_path / "lines.txt", tmp_path / "out.csv", long=True)
+    assert not (tmp_path / "out.csv").exists()
+
+
 @pytest.mark.parametrize(("name", "file"), [("pairs", "pairs.csv"), ("suite", "suite.json")])
 def test_accuracy_is_drawn_against_step(run, folder, tmp_path, name, file):
     pytest.importorskip("matplotlib")
@@ -98,7 +106,7 @@ def test_accuracy_is_drawn_against_step(run, folder, tmp_path, name, file):
 
 
 def test_a_missing_snapshot_is_named(run, folder):
-    with pytest.raises(gf.CheckpointError, match="has no snapshot step-5"):
+    with pytest.raises(gf.CheckpointError, match=r"no snapshot step-5\. It has step-0, step-10"):
         gf.load(f"{run}@step-5")
     assert "no step-N" in command("surprisal", "a cat", "-m", folder, "--snapshots").stderr
 

@@ -1,6 +1,7 @@
 """Each family's prompts and answers have transformers' ids, on any text."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -74,6 +75,8 @@ def test_prompts(both, data):
     assume(own and own[0] != reader.special_ids.start and len(expected) <= reader.config.context)
     if isinstance(reader, MaskedReader):
         assume(own[-1] not in (reader.last, reader.mask))
+        # Nor does it put a space after a mask where the text has none.
+        assume(not (reader.tokenizer.adds_space and re.search(r"<mask>\S", text)))
     ids = reader.read(text)
     assert list(ids.source or ids.ids) == expected
 

@@ -67,9 +67,9 @@ def _find(name: Name, parts: Collection[Part], revision: str | None) -> Path:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)
     if name and os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
         if revision:
-            raise CheckpointError(
-                f"{name} has no snapshot {revision}, and only hub models have revisions."
-            )
+            kept = sorted((own.name for own in path.glob("step-*")), key=lambda n: (len(n), n))
+            advice = f"It has {', '.join(kept):.200}" if kept else "Only hub models have revisions"
+            raise CheckpointError(f"{name} has no snapshot {revision}. {advice}.")
         _require(str(name), parts, lambda file: (path / file).is_file())
         return path
     if os.path.isfile(path):  # noqa: PTH113
@@ -190,6 +190,7 @@ def hub_errors(name: str, revision: str | None) -> Iterator[None]:
         raise CheckpointError(message) from error
     except Exception as error:  # the client passes on its HTTP library's errors, whichever that is
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        name += f"@{revision}" if revision else ""
         raise CheckpointError(
             f"{name!r} is not a folder, is not in the cache, and could not be downloaded. Check the "
             f"name and the network, or give a model's folder. ({reason})"

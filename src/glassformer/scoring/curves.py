@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import cycle
 
 from ..display.figures import Axes, Drawing, checked_figure_path
 from ..support.errors import InputError
@@ -13,12 +14,14 @@ _WIDE_RANGE = 300  # of the last step over the first after 0, from which the axi
 
 
 class Curves(Drawing):
-    """A line for each model and each group or prediction, within its 95% interval."""
+    """A line for each model and each group or prediction, with 95% intervals."""
 
     def __init__(self, results: Iterable[Accuracy | SuiteAccuracy]) -> None:
         self._lines = defaultdict[tuple[str, str], list[tuple[float, ...]]](list)
+        self._has_pairs = False
         for result in results:
             if isinstance(result, Accuracy):
+                self._has_pairs = True
                 part = ", ".join(result.group) or "all pairs"
             else:
                 part = f"{result.suite}, prediction {result.prediction}"
@@ -37,16 +40,28 @@ class Curves(Drawing):
                 )
 
     def _draw(self, axes: Axes) -> None:
-        models = list(dict.fromkeys(model for model, _ in self._lines))
-        for (model, part), points in self._lines.items():
+        from matplotlib.transforms import offset_copy
+
+        models, markers = list(dict.fromkeys(model for model, _ in self._lines)), cycle("osD^v")
+        gap = min(
+            4, 24 / len(self._lines)
+        )  # in points, so that equal values do not hide each other
+        for index, ((model, part), points) in enumerate(self._lines.items()):
             steps, accuracy, low, high = zip(*sorted(points), strict=True)
             label = f"{model}: {part}" if len(models) > 1 else part
-            (line,) = axes.plot(steps, accuracy, marker="o", label=f" {label}", clip_on=False)
-            axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
+            (line,) = axes.plot(steps, accuracy, marker=next(markers), ms=4, label=f" {label}")
+            bars = axes.vlines(steps, low, high, color=line.get_color(), alpha=0.4, linewidth=1)
+            shift = gap * (index - (len(self._lines) - 1) / 2)
+            for drawn in (line, bars):
+                drawn.set_transform(offset_copy(axes.transData, axes.figure, shift, 0, "points"))
+        if self._has_pairs:
+            axes.axhline(0.5, color="grey", linestyle="--", linewidth=1, label=" chance")
         later = [step for points in self._lines.values() for step, *_ in points if step]
         if later and max(later) / min(later) >= _WIDE_RANGE:
             axes.set_xscale("symlog", linthresh=min(later))
         title = f"Accuracy of {models[0]}" if len(models) == 1 else "Accuracy"
-        axes.set(title=f"{title}, with 95% intervals", xlabel="step of training", ylim=(0, 1))
+        axes.set(
+            title=f"{title}, with 95% intervals", xlabel="step of training", ylim=(-0.02, 1.02)
+        )
         axes.yaxis.set_major_formatter("{x:.0%}")
         axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))

@@ -71,6 +71,8 @@ class TableJob(ABC):
         self.added = [*common, *measured]
         if len(self.models) > 1:
             self.added = [*common, *(f"{n}_{label}" for label in self.models for n in measured)]
+        self.is_long = False
+        self._kinds: set[str] = set()
         self.runs: list[dict[str, object]] = []  # each model that has scored, with its settings
         join = checks.choice("join", options.get("join", "auto"), JOINS)
         review_joins(stimuli, join, bool(options.get("verbatim")))
@@ -129,6 +131,12 @@ class TableJob(ABC):
     def _values(self, label: str, progress: bool | None) -> Iterator[Values]:
         model = self.models[label]()
         scorer = self.scorer(model)
+        self._kinds.add(model.config.kind)
+        if self.is_long and len(self._kinds) > 1:
+            raise InputError(
+                f"{label} is not the same kind of model as those before it. A long table would put "
+                "surprisal and pseudo-log-likelihood in one column, so give each kind its own table."
+            )
         run = describe(model) | {"settings": scorer.settings | dict(self._settings)}
         self.runs.append(run | {"label": label} if len(self.models) > 1 else run)
         with progress_bar(f"Scoring with {label}", self.stimuli.size, "text", progress) as bar:
@@ -155,8 +163,9 @@ def write_table(
     progress: bool | None,
 ) -> None:
     """Runs the job, and writes to a stream, or to a file and its OUTPUT.meta.json."""
-    table, layout = job.table, job.layout(job.long_columns if options.get("long") else ())
-    shaped = job.lengthened if options.get("long") else iter
+    job.is_long = bool(options.get("long"))
+    table, layout = job.table, job.layout(job.long_columns if job.is_long else ())
+    shaped = job.lengthened if job.is_long else iter
     target = TableWriter.checked(output, options, table.kind, table.style)
     if target.path:
         refuse_to_replace(target.path, record_path(target.path))

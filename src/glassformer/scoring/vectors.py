@@ -94,11 +94,11 @@ class VectorReader:
         self._scorer, self._runner = scorer, runner_of(scorer.model)
         self._pool = POOLS[checks.choice("pool", pool, POOLS)]
         self._taps = taps = self._runner.taps(tap)
-        if (
-            not taps
-            or (isinstance(tap, str) and len(taps) > 1)
-            or any(t.position_axis for t in taps)
-        ):
+        if isinstance(tap, str) and len(taps) > 1:
+            raise InputError(
+                f"{tap!r:.60} is {len(taps)} taps. Name one tap, or give word_vectors a list."
+            )
+        if not taps or any(own.position_axis for own in taps):
             raise InputError(
                 f"Vectors come from one tap that has a value at each position, such as "
                 f"'blocks.5.resid_post', and not from {tap!r:.60}."

@@ -36,7 +36,8 @@ class MaskedPredictor:
     @property
     def settings(self) -> dict[str, object]:
         start = self.model.tokenizer.token_text(self.reader.first)
-        return {"start_token": start, "masking": self.masking, **vars(self.sliding)}
+        method = {"values": "pseudo-log-likelihood", "masking": self.masking}
+        return {"start_token": start, **method, **vars(self.sliding)}
 
     def predict(
         self, texts: Sequence[Tokenized], readout: Readout, report: Report | None, raw_only: bool
