@@ -19,5 +19,5 @@ vector = mean_activation(sea) - mean_activation(other)
 
 for strength in (0, 0.5, 1):
     steer = gf.Add(tap, strength * vector, pos=slice(1, None))  # not the start token
-    options = {"max_tokens": 24, "top_k": 20, "seed": 1, "bos": True}
+    options = {"max_tokens": 24, "top_k": 20, "seed": 3, "bos": True}
     print(strength, repr(model.generate("Yesterday I went to", edits=[steer], **options).text))

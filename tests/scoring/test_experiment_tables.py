@@ -205,7 +205,7 @@ def test_several_contexts_are_joined_in_order(folder, model):
     "arguments",
     [
         ["surprisal", "-", "--text-column", "a", "--text-column", "b"],
-        ["perplexity", "-", "-m", "a", "--model=b"],
+        ["next", "a", "-m", "a", "--model=b"],
         ["generate", "a", "-n1", "-n", "2"],
         ["next", "a", "--bos", "--no-bos"],
     ],

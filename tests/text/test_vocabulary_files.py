@@ -21,7 +21,13 @@ CLASSES = {  # the file, the trainer's settings, and tokenizer_config.json
     "T5": ("spiece.model", {"bos_id": -1, "pad_id": 0, "eos_id": 1, "unk_id": 2}, {"extra_ids": 3}),
     "Albert": (
         "spiece.model",
-        {"pad_id": 0, "unk_id": 1, "bos_id": -1, "eos_id": -1},
+        {
+            "pad_id": 0,
+            "unk_id": 1,
+            "bos_id": -1,
+            "eos_id": -1,
+            "control_symbols": ["[CLS]", "[SEP]", "[MASK]"],
+        },
         {"do_lower_case": False, "keep_accents": True},
     ),
     "Llama": (
@@ -58,7 +64,7 @@ def write(folder, kind):
 @pytest.mark.parametrize("kind", CLASSES)
 def test_the_ids_are_sentencepieces_own(tmp_path, kind):
     theirs, ours = write(tmp_path, kind), gf.load_tokenizer(tmp_path)
-    for text in [*LINES, "die breite Katte", "ковре cat,"]:
+    for text in [*LINES, "die breite Katte", "ковре cat,", *["a\nM☃"] * (kind == "Llama")]:
         assert ours.encode(text) == theirs.encode(text)
         assert ours.decode(ours.encode(text)) == text
 

@@ -40,7 +40,7 @@ class Curves(Drawing):
                 )
 
     def _draw(self, axes: Axes) -> None:
-        from matplotlib.transforms import offset_copy
+        from matplotlib.transforms import ScaledTranslation
 
         models, markers = list(dict.fromkeys(model for model, _ in self._lines)), cycle("osD^v")
         gap = min(
@@ -51,9 +51,10 @@ class Curves(Drawing):
             label = f"{model}: {part}" if len(models) > 1 else part
             (line,) = axes.plot(steps, accuracy, marker=next(markers), ms=4, label=f" {label}")
             bars = axes.vlines(steps, low, high, color=line.get_color(), alpha=0.4, linewidth=1)
-            shift = gap * (index - (len(self._lines) - 1) / 2)
+            aside = gap * (index - (len(self._lines) - 1) / 2)
+            shift = ScaledTranslation(aside, 0, axes.figure.dpi_scale_trans)
             for drawn in (line, bars):
-                drawn.set_transform(offset_copy(axes.transData, axes.figure, shift, 0, "points"))
+                drawn.set_transform(axes.transData + shift)
         if self._has_pairs:
             axes.axhline(0.5, color="grey", linestyle="--", linewidth=1, label=" chance")
         later = [step for points in self._lines.values() for step, *_ in points if step]

@@ -69,6 +69,11 @@ def sentence_pieces(data: bytes, settings: TokenizerSettings) -> Tokenizer:
     scheme = "never" if normalizer[3] == [0] else "always"  # add_dummy_prefix, likewise
     tokenizer.normalizer = normalizers.Sequence(steps)
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=not is_bpe)
+    if has_bytes:
+        joined = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+        tokenizer.decoder = decoders.Sequence(
+            [*joined, decoders.Strip(left=int(scheme != "never"))]
+        )
     tokenizer.add_special_tokens([t for t, _, kinds in pieces if kinds in ([_UNKNOWN], [_CONTROL])])
     tokenizer.add_tokens([text for text, _, kinds in pieces if kinds == [_USER_DEFINED]])
     if kind == "t5":
