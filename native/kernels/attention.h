@@ -12,8 +12,8 @@ void append_cache(Pool& pool, Input keys, Input values, const Span* spans, size_
   if (span_count == 0) return;
   const size_t heads = spans[0].cache.heads, width = spans[0].cache.head_width;
   pool.for_each(heads * span_count, [&](size_t task) {
-    const size_t head = task / span_count;
-    const Span& span = spans[task % span_count];
+    const size_t head = task % heads;
+    const Span& span = spans[task / heads];
     const Packed key_matrix = span.cache.keys(head), value_matrix = span.cache.values(head);
     for (size_t i = 0; i < span.count; ++i) {
       const size_t position = span.position + i;
@@ -96,8 +96,8 @@ void attend(Pool& pool, Input queries, const Span* spans, size_t span_count, Att
                            ? ceil_div(4 * pool.threads(), heads * span_count)
                            : 1;
   pool.for_each(heads * span_count * deals, [&](size_t task) {
-    const size_t head = task / deals / span_count, shared = head / heads_per_group;
-    const Span& span = spans[task / deals % span_count];
+    const size_t head = task / deals % heads, shared = head / heads_per_group;
+    const Span& span = spans[task / deals / heads];
     AttentionRule own = rule;
     if (rule.bias.rows) own.bias = rule.bias.column_range(head, 1);
     for (size_t i = task % deals * kQueriesPerTile; i < span.count; i += deals * kQueriesPerTile) {
