@@ -8,6 +8,10 @@
 #include <type_traits>
 #include <utility>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include "formats.h"
 #include "rows.h"
 
@@ -163,13 +167,22 @@ inline void tiles(const Product& p, size_t row, size_t rows, size_t first, size_
   }
 }
 
-// Whether one row's panels are better read one at a time than side by side. A Zen 4 gains by it,
-// and a Zen 3, whose widest vectors are AVX2's, loses a tenth of its speed.
+// Whether one row's panels are better read one at a time than side by side. A Zen 4 gains by it. A
+// Zen 3, whose widest vectors are AVX2's, and an Ice Lake each lose a tenth of their speed.
+inline bool prefers_one_run() {
 #if defined(GLASSFORMER_AVX2)
-constexpr bool kPrefersOneRun = false;
+  return false;
+#elif defined(__x86_64__)
+  static const bool is_amd = [] {
+    unsigned vendor = 0;
+    __get_cpuid_max(0, &vendor);
+    return vendor == signature_AMD_ebx;
+  }();
+  return is_amd;
 #else
-constexpr bool kPrefersOneRun = true;
+  return true;
 #endif
+}
 
 // One row, with memory read in a single run, which the processor's own prefetcher follows. Requests
 // from much further ahead, or for the first-level cache, get in its way, and cost a Zen 4 up to a
@@ -188,8 +201,8 @@ size_t stream_in_order(const Product& p, size_t first, size_t last) {
 template <class Format>
 void stream(const Product& p, size_t first, size_t last) {
   // Float32 matrices gain nothing from being read in order, and attention's short ones lose.
-  if constexpr (kPrefersOneRun && !std::is_same_v<Format, Float32>) {
-    if (p.x.rows == 1) first = stream_in_order<Format>(p, first, last);
+  if constexpr (!std::is_same_v<Format, Float32>) {
+    if (p.x.rows == 1 && prefers_one_run()) first = stream_in_order<Format>(p, first, last);
   }
   constexpr size_t kLinesInFlight = 24;
   const size_t panels = ceil_div(tile_width(p.x.rows), kPanelWidth<Format>);

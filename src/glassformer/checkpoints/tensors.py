@@ -228,6 +228,7 @@ class _FileTensor:
         self.file, self.name, self._view = file, name, view
         self.dtype, self.shape = view.dtype, view.shape
         self.saved_as = {"F16": "f16", "BF16": "bf16"}.get(self.dtype, "f32")
+        self._row_extent = view._replace(shape=view.shape[1:], strides=view.strides[1:]).extent
 
     def read(self, start: int = 0, stop: int | None = None) -> Floats:
         if self.dtype not in _DTYPES:
@@ -235,11 +236,11 @@ class _FileTensor:
                 f"{self.file.path}: the tensor {self.name} is {self.dtype}, and Glassformer reads "
                 f"only {', '.join(_DTYPES)}."
             )
-        dtype, view = _DTYPES[self.dtype], self._view
-        view = view._replace(shape=(len(range(self.shape[0])[start:stop]), *self.shape[1:]))
-        strides = [step * dtype.itemsize for step in view.strides]
-        data = self.file.read(view.offset + start * strides[0], view.extent * dtype.itemsize)
-        values: Any = np.ndarray(view.shape, dtype, data, 0, strides)
+        dtype, rows = _DTYPES[self.dtype], len(range(self.shape[0])[start:stop])
+        strides = [step * dtype.itemsize for step in self._view.strides]
+        size = (rows - 1) * strides[0] + self._row_extent * dtype.itemsize if rows else 0
+        data = self.file.read(self._view.offset + start * strides[0], size)
+        values: Any = np.ndarray((rows, *self.shape[1:]), dtype, data, 0, strides)
         if self.dtype == "BF16":  # the upper half of a float32
             values = (values.astype(np.uint32) << 16).view(np.float32)
         return np.ascontiguousarray(values, np.float32)

@@ -123,8 +123,8 @@ class Ops:
         """[row] -> [row, d_model]"""
         if w.loaded.weight is not None:
             return w.loaded.weight.take(ids, 0)
-        rows = [w.weight.read(i, i + 1) for i in map(int, ids)]
-        return rows[0] if len(rows) == 1 else np.concatenate(rows)
+        rows = {i: w.weight.read(i, i + 1) for i in set(map(int, ids))}
+        return rows[ids[0]] if len(ids) == 1 else np.concatenate([rows[i] for i in ids])
 
     def linear(self, x: Array, w: Linear) -> Array:
         """[..., inputs] -> [..., outputs]"""
