@@ -14,6 +14,8 @@ from safetensors.numpy import save_file
 
 import glassformer as gf
 from glassformer.cli import glassformer, scoring
+from glassformer.scoring.curves import Curves
+from glassformer.scoring.results import Accuracy
 
 from .. import tiny, tiny_masked
 from ..conftest import command
@@ -103,6 +105,17 @@ def test_accuracy_is_drawn_against_step(run, folder, tmp_path, name, file):
     assert ("names no step" in refused.stderr, refused.stdout) == (True, "")
     assert command(name, run / file, *flags, "--plot", figure).returncode == 0
     assert "Accuracy of copier" in figure.read_text("utf-8")
+
+
+def test_equal_curves_are_drawn_apart_but_at_their_steps():
+    pytest.importorskip("matplotlib")
+    results = [Accuracy(f"run@step{n}", (kind,), 10, 7) for n in (0, 100) for kind in "ab"]
+    (axes,) = Curves(results).plot().axes
+    first, second = (
+        (line.get_transform() - axes.transData).transform(line.get_xydata())[-1, 0]
+        for line in axes.lines[:2]
+    )
+    assert 99 < first < 100 < second < 101
 
 
 def test_a_missing_snapshot_is_named(run, folder):

@@ -43,9 +43,7 @@ class Curves(Drawing):
         from matplotlib.transforms import ScaledTranslation
 
         models, markers = list(dict.fromkeys(model for model, _ in self._lines)), cycle("osD^v")
-        gap = min(
-            4, 24 / len(self._lines)
-        )  # in points, so that equal values do not hide each other
+        gap = min(0.06, 0.3 / len(self._lines))  # in inches, so that equal values all show
         for index, ((model, part), points) in enumerate(self._lines.items()):
             steps, accuracy, low, high = zip(*sorted(points), strict=True)
             label = f"{model}: {part}" if len(models) > 1 else part
