@@ -109,7 +109,7 @@ def test_accuracy_is_drawn_against_step(run, folder, tmp_path, name, file):
 
 def test_equal_curves_are_drawn_apart_but_at_their_steps():
     pytest.importorskip("matplotlib")
-    results = [Accuracy(f"run@step{n}", (kind,), 10, 7) for n in (0, 100) for kind in "ab"]
+    results = [Accuracy(f"run_step{n}", (kind,), 10, 7) for n in (0, 100) for kind in "ab"]
     (axes,) = Curves(results).plot().axes
     first, second = (
         (line.get_transform() - axes.transData).transform(line.get_xydata())[-1, 0]
