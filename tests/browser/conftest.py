@@ -1,6 +1,7 @@
 """The explorer in Chromium. Every test also fails on a console error or an outside request."""
 
 import os
+import shutil
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -50,10 +51,25 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def hosted(site, tmp_path_factory):
+def plain_site(site, tmp_path_factory):
+    """The site as it runs without relaxed SIMD, which `open_shipped` matches to the digit."""
+    folder = shutil.copytree(site, tmp_path_factory.mktemp("host") / "site", copy_function=os.link)
+    worker = folder / "site" / "worker.js"
+    code = worker.read_bytes()
+    worker.unlink()
+    worker.write_bytes(b"WebAssembly.validate = () => false;\n" + code)
+    return folder
+
+
+@pytest.fixture(scope="package")
+def hosted(plain_site, tmp_path_factory):
     """The site's `url`, and a way to `load` the models that it holds."""
-    with static_host(site) as server:
-        shipped = cache(lambda name: open_shipped(site, name, tmp_path_factory.mktemp("shipped")))
+
+    @cache
+    def shipped(name):
+        return open_shipped(plain_site, name, tmp_path_factory.mktemp("shipped"))
+
+    with static_host(plain_site) as server:
         yield SimpleNamespace(url=server.url, load=shipped, is_site=True)
 
 

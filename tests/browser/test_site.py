@@ -73,8 +73,12 @@ def test_ids_and_logits_are_the_librarys(page, hosted, name):
     assert np.exp(log_softmax(logits)) == pytest.approx(np.exp(exact), abs=1e-3)
 
 
-def test_the_candidates_are_pythons(page, hosted, gpt2):
-    visit(page, hosted.url, prompt="The keys to the cabinet", stop=11, layer=4, head=11)
+@pytest.mark.parametrize(("build", "folder"), [("plain", "plain_site"), ("relaxed", "site")])
+def test_the_candidates_are_pythons(page, request, gpt2, build, folder):
+    with static_host(request.getfixturevalue(folder)) as host:
+        visit(page, host.url, prompt="The keys to the cabinet", stop=11, layer=4, head=11)
+    code = "from glassformer.backends import _kernels\njson.dumps(repr(_kernels._library()))"
+    assert f"{build}.wasm" in in_worker(page, code)
     assert texts(page, "#stage [role=row]:has-text('␣to') [role=cell]")[2] == "1.3"
     worst = 0
     for prompt in PROMPTS:
@@ -105,11 +109,11 @@ json.dumps([*losses, trainer.evaluate().loss, len(trainer.sample())])"""
     assert in_worker(page, code) == pytest.approx(expected, abs=1e-4)
 
 
-def test_numbers_are_marked_until_the_low_bytes_come(page, site, hosted):
+def test_numbers_are_marked_until_the_low_bytes_come(page, plain_site, hosted):
     page.add_init_script("Object.defineProperty(navigator.connection, 'saveData', {value: true})")
-    low = [part["url"] for part in manifest_of(site)["lowBytes"]["gpt2"]["low_bytes"]]
+    low = [part["url"] for part in manifest_of(plain_site)["lowBytes"]["gpt2"]["low_bytes"]]
     marks = page.locator(".if-approximate:visible")
-    with static_host(site) as host:
+    with static_host(plain_site) as host:
         page.goto(host.url)
         page.wait_for_selector("#status[data-state=offer]")
         keys(page, "PageDown")
@@ -144,9 +148,9 @@ def test_a_site_in_8_bits_replaces_an_earlier_one_and_nothing_else(page, site, t
         assert page.locator(".if-approximate:visible").count() == 2
 
 
-def test_a_download_outlasts_damage_and_then_works_offline(page, site, hosted):
-    *_, last = manifest_of(site)["models"]["gpt2"]["weights.npz"]
-    with static_host(site) as host:
+def test_a_download_outlasts_damage_and_then_works_offline(page, plain_site, hosted):
+    *_, last = manifest_of(plain_site)["models"]["gpt2"]["weights.npz"]
+    with static_host(plain_site) as host:
         host.damages = lambda path: path.endswith(last["url"])
         page.goto(host.url)
         settle(page)

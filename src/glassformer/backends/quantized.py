@@ -20,9 +20,8 @@ _OUTPUTS, _INPUTS = 16, 64
 _GROUP = np.dtype([("values", "<i2", (_INPUTS // 2, _OUTPUTS, 2)), ("scales", "<f4", _OUTPUTS)])
 _LINE_BYTES = 64
 _SUMMED = 16  # inputs whose products the kernels add up as integers
-_LONGEST = (
-    64_400  # of their weights as a vector. With the low bytes it is within the kernels' limit
-)
+# Of their weights as a vector: the kernels' limit, less the most that the low bytes can add.
+_LONGEST = 65_500 - 128 * _SUMMED**0.5
 
 
 def quantized(rows: Floats) -> tuple[dict[str, Any], Bytes]:
