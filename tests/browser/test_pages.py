@@ -153,7 +153,7 @@ def test_why_opens_on_a_pair_and_then_its_route(page, host):
 
 def test_why_offers_a_content_word_and_tells_no_story(page, url):
     visit(page, url, page="why", prompt="The Nile is a river in")
-    assert "the part that matters" in page.inner_text("#stage")
+    assert "many different answers" in page.inner_text("#stage")
     assert not page.locator("#route").count()
     press(page, "Explain ␣Egypt instead")
     assert texts(page, "#pair .outcome strong .token")[0] == "␣Egypt"

@@ -62,7 +62,7 @@ def about_words(
             f"Its likeliest token there is another, {quoted(likeliest)} ({percent(chance)})."
         )
     if others := [names[w.in_source][w.pos] for w in words if w.rival and w != followed]:
-        told.append(f"Replacing {listing(others)} can change the answer too.")
+        told.append(f"Replacing {listing(others)} can change the answer too, and others might.")
     return told
 
 
@@ -71,8 +71,8 @@ def untried(answer: str, says_little: bool, suggestion: tuple[str, float] | None
         yield "No word was replaced, as none had a fitting replacement."
         return
     yield (
-        f"A token like {quoted(answer)} comes before the part that matters. It does depend on the "
-        "text, but a pair would show little more than grammar. Add it to the text, and ask about "
+        f"A token like {quoted(answer)} can begin many different answers, so no word was replaced, "
+        "and nothing was measured about what it depends on. Add it to the text, and ask about "
         "what follows."
     )
     if suggestion:
@@ -174,9 +174,9 @@ def verdict(why: Explanation, route: Route) -> str:
             " logits",
         )
     return (
-        f"{subject} {amount} of the difference{rest}. Changing the word takes {measure} from "
+        f"{subject} {amount} of the difference{rest}. Changing the word moves {measure} from "
         f"{why.metric:{form}}{unit} to {route.metric_replaced:{form}}, and changing only "
-        f"{'that part' if is_one else 'these parts'} takes it to {route.metric_without_parts:{form}}."
+        f"{'that part' if is_one else 'these parts'} moves it to {route.metric_without_parts:{form}}."
     )
 
 

@@ -56,9 +56,9 @@ export function pair(data, context) {
       "div",
       { class: "quiet hint" },
       pair
-        ? "Other words may matter too. Click one, or type a replacement."
+        ? "Any word may matter: only a few replacements were tried. Click one, or type your own."
         : "Click a word to replace it.",
-      turning.length > 1 && " Dotted words change the answer too.",
+      turning.length > 1 && " Dotted words were seen to matter.",
       suggestion &&
         button(
           { class: "primary", "data-key": "suggestion", click: other },

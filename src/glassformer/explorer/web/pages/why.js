@@ -100,7 +100,7 @@ function route(data, chosen, { state, set }) {
     html(
       "caption",
       {},
-      "A head moves information between words, and a neuron works at one place in the text. The number before the dot is its block, or layer. Each share is measured by giving that part alone its value from the second text. Parts feed one another, so shares overlap and need not add up. What a part does holds for this pair only. Click one for more.",
+      "A head moves information between words, and a neuron works at one place in the text. The number before the dot is its block, or layer. The difference is how far the answer's lead falls in the second text, in logits, the scores that become probabilities. A part's share is the fall when only that part acts as in the second text. Parts feed one another, so shares need not add up. These parts carry the difference for this pair; what the model knows may be stored in others. Click one for more.",
     ),
     html("thead", {}, html("tr", {}, names, last)),
     html("tbody", {}, rows),
