@@ -56,7 +56,7 @@ export function pair(data, context) {
       "div",
       { class: "quiet hint" },
       pair
-        ? "Any word may matter: only a few replacements were tried. Click one, or type your own."
+        ? "Any word may matter: only a few replacements were tried. Click a word to replace it."
         : "Click a word to replace it.",
       turning.length > 1 && " Dotted words were seen to matter.",
       suggestion &&
