@@ -55,7 +55,7 @@ def opened(folder, text=COURSE):
         ('title = "Mine"', 'titel = "Mine"', "line 1: titel: there is no such key"),
         ('model = "MODEL"', 'model = "other"', "line 2: Its exercises are about other"),
         ("tolerance = 0.01", "tolerance = 0.01, sugar = 1", "line 10: sugar: there is no such key"),
-        ("How likely is {letter}", "How likely is {leter}", "line 8: {leter} is in no variant"),
+        ("How likely is {letter}", "How likely is {leter}", "line 8: {leter} is no value"),
         ('letter = "y"', 'letter = "yyy"', "line 10: The token 'yyy' is 3 tokens"),
         (
             '{ of = "tokens" }',
@@ -66,11 +66,19 @@ def opened(folder, text=COURSE):
         ("stop = 2", "stop = 99", "line 17: stop: Input should be less than or equal to 16"),
         ("stop = 2", "stop = 2, layer = 99", "line 17: layer"),
         ('"predict" }', '"predict", choices = ["?"] }', "line 19: The model's answer"),
-        ('kind = "predict"', 'kind = "guess"', "line 19: check: Input tag 'guess'"),
+        ('kind = "predict"', 'kind = "guess"', "line 19: check: its kind is"),
         ('"predict"', '"find", of = "induction", at_least = 1', "line 19: No head reaches 1"),
         ("at_least = 6", "at_least = 2", "line 25: The goal is met before"),
         ('id = "next"', 'id = "Q3"', "line 14: id: it has up to 40 small letters"),
         ('of = "tokens", at_least', 'of = "chance", token = "a", at_least', "line 25: .*at most 1"),
+        ('id = "next"', 'id = "score"', "line 13: The grades have a column 'score'"),
+        (
+            '[[exercises]]\nid = "long"',
+            '[[exercise]]\nid = "long"',
+            "line 21: exercise: there is no",
+        ),
+        ("percent = true, tolerance = 0.01", "tolerance = 0.5", "line 10: .*set percent = true"),
+        ('"abcd"', '"abcd "', "line 19: The prompt ends in a space"),
         ('title = "A goal"', "title = A goal", r"not valid TOML.*line 23"),
     ],
 )
@@ -103,7 +111,10 @@ def test_answers_are_judged_by_the_model(folder):
 
     head = {"kind": "head", "layer": 0, "factor": 0}
     assert reached(prompt="abcdef", changes=[head]).is_right
-    assert not reached(prompt="abcde").is_right
+    assert reached(prompt="abcde")[:2] == (
+        False,
+        "That gives 5. Only changes to the prompt and heads count.",
+    )
     assert "1 are allowed" in reached(prompt="abcdef", changes=[head, head | {"index": 1}]).message
     assert "Only whole heads" in reached(prompt="abcdef", changes=[head | {"factor": 9}]).message
 
@@ -167,6 +178,25 @@ def test_the_default_course_has_no_mistake(gpt2):
     models = ModelList([ModelSource.given("gpt2", gpt2)])
     assert models.course is default_course()
     try_out(models)
+
+
+@pytest.mark.slow
+def test_a_word_without_its_space_is_refused_unless_it_is_meant(gpt2):
+    def tried(token, more=""):
+        text = f"""title = "Mine"
+        prompt = "The train from Manchester arrived in"
+        [[exercises]]
+        id = "city"
+        title = "A loss"
+        question = "How large?"
+        check = {{ kind = "number", of = "loss", token = "{token}", tolerance = 0.1 }}
+        {more}"""
+        try_out(ModelList([ModelSource.given("gpt2", gpt2)], course=Course(text, "mine.toml")))
+
+    with pytest.raises(gf.InputError, match="line 7: 'London' lacks the leading space"):
+        tried("London")
+    tried(" London")
+    tried("London", "odd_spaces = true")
 
 
 def test_a_name_chooses_the_same_variant_however_it_is_typed():

@@ -132,7 +132,7 @@ class TextFile:
             line += text.count("\n", 0, getattr(error, "start", 0))
             raise InputError(
                 f"{self.name} is not {self._encoding.upper()} text, at line "
-                f"{line:,}. Save it as UTF-8, or name its encoding with --encoding."
+                f"{line:,}. Save it as UTF-8, or give --encoding if the command has it."
             ) from None
         if "\0" in text:
             raise InputError(f"{self.name} holds NUL bytes, so it is not a text file.")
@@ -157,8 +157,8 @@ class TextFile:
             line = next(line for line in sample.splitlines() if not line.isascii())
             warn(
                 f"{self.name} is not UTF-8, and is read as {encoding}. The first line that this "
-                f"affects is {line.decode(encoding, 'replace')!r:.200}. If that is garbled, name the "
-                "encoding with --encoding."
+                f"affects is {line.decode(encoding, 'replace')!r:.200}. If that is garbled, save it "
+                "as UTF-8, or give --encoding if the command has it."
             )
         return encoding
 

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from ...io.text_files import opened
 from ...support.errors import GlassformerError, InputError
 from ..view import RUN, View
-from .schema import Exercise, Opening, filled, placeholders
+from .schema import GRADE_COLUMNS, Exercise, Opening, filled, placeholders
 
 DEFAULT = Path(__file__).with_name("course.toml")
 MOST_CHARACTERS = 500_000
@@ -44,6 +44,8 @@ class Course:
                 variants = list(self._variants(number, entry))
                 if variants[0].id in self.exercises:
                     raise InputError(f"An earlier exercise has the id {variants[0].id!r} too.")
+                if variants[0].id in GRADE_COLUMNS:
+                    raise InputError(f"The grades have a column {variants[0].id!r}. Change the id.")
             self.exercises[variants[0].id] = variants
 
     def view(self, exercise: Exercise, is_answered: bool = False) -> View:
@@ -97,7 +99,7 @@ class Course:
                 quoted = exercise.values if key in ("question", "hints", "explanation") else {}
                 with self.about(number, key):
                     if unknown := placeholders(value) - quoted.keys():
-                        raise InputError(f"{{{min(unknown)}}} is in no variant, and is no value.")
+                        raise InputError(f"{{{min(unknown)}}} is no value, and a variant lacks it.")
             for key, is_answered in (("view", False), ("then", True)):
                 with self.about(number, key):
                     self.view(exercise, is_answered)
@@ -106,6 +108,9 @@ class Course:
     def _line(self, section: tuple[str, Any] | None, keys: Sequence[str]) -> int:
         """TOML's reader keeps no lines. This is the last of the keys that is found in the section."""
         lines = self.text.split("\n")
+        for n, line in enumerate(lines):
+            if keys and not section and line.strip() == f"[[{keys[0]}]]":  # a misspelt header
+                return n + 1
         headers = [(match[1], n) for n, line in enumerate(lines) if (match := _HEADER.match(line))]
         own = [n for kind, n in headers if section and kind == section[0]]
         found = own[section[1]] if section and section[1] < len(own) else 0
@@ -120,7 +125,11 @@ class CourseError(InputError):
     """Its message names a line."""
 
 
-_CAUSES = {"extra_forbidden": "there is no such key", "missing": "this key is missing"}
+_CAUSES = {
+    "extra_forbidden": "there is no such key",
+    "missing": "this key is missing",
+    "union_tag_invalid": 'its kind is "number", "find", "goal" or "predict", which may have choices',
+}
 
 
 def read_course(path: str | os.PathLike[str]) -> Course:

@@ -24,6 +24,8 @@ QUANTITIES = {
     "parameters": (),
     "accuracy": (),
 }
+SHARES = ("probability", "chance", "accuracy")
+GRADE_COLUMNS = ("file", "student", "score", "out_of", "error")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
@@ -87,8 +89,8 @@ class GoalCheck(Quantity):
     def _has_a_bound(self) -> "GoalCheck":
         if self.at_least is None and self.at_most is None:
             raise ValueError("A goal needs at_least or at_most")
-        is_share = self.of in ("probability", "chance", "accuracy")
-        if is_share and max(self.at_least or 0, self.at_most or 0) > (100 if self.percent else 1):
+        highest = max(self.at_least or 0, self.at_most or 0)
+        if self.of in SHARES and highest > (100 if self.percent else 1):
             raise ValueError(f"The {self.of} is at most 1, or 100 with percent = true")
         return self
 
@@ -109,6 +111,7 @@ class Exercise(Strict):
     then: dict[str, Any] = Field(default_factory=dict)
     values: dict[str, Quantity] = Field(default_factory=dict)  # for the question to quote
     check: Check
+    odd_spaces: bool = False  # whether spaces that look like slips are meant
 
 
 class Example(Strict):

@@ -61,6 +61,13 @@ class Marker:
             case GoalCheck():
                 return self._goal(check)
 
+    def lacks_space(self, text: str) -> bool:
+        """Whether the same word with a leading space is a token, and a far likelier one."""
+        logits, token = self._lesson.last_logits, self._token(text)
+        with suppress(InputError):
+            return bool(logits[self._token(f" {text}")] - logits[token] > math.log(100))
+        return False
+
     def _plain_value(self, quantity: Quantity) -> float:
         lesson, logits = self._lesson, self._lesson.last_logits
         named = (quantity.token, quantity.rival)
@@ -215,7 +222,11 @@ class Marker:
             check.of not in ("tokens", "candidates")
             and min(abs(value - low), abs(value - high)) < margin
         )
-        return Verdict(low <= value <= high, f"That gives {told(value, check)}.", is_close)
+        is_met, message = low <= value <= high, f"That gives {told(value, check)}."
+        if not is_met:
+            changeable = checks.listing([own.replace("_", "-") for own in check.may_change], "and")
+            message += f" Only changes to the {changeable} count."
+        return Verdict(is_met, message, is_close)
 
 
 def attempted(check: GoalCheck, start: View, reached: View) -> View | str:

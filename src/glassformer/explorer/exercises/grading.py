@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError
 from ...io.text_files import opened
 from ...support.errors import GlassformerError, InputError
 from ..course.files import variant_for
+from ..course.schema import GRADE_COLUMNS
 from ..models import ModelList
 from ..view import Strict, View
 from .posing import judged
@@ -32,7 +33,7 @@ class Answers(Strict):
 
 
 def columns(models: ModelList) -> list[str]:
-    return ["file", "student", "score", "out_of", "error", *models.course.exercises]
+    return [*GRADE_COLUMNS, *models.course.exercises]
 
 
 def graded(models: ModelList, path: str | os.PathLike[str]) -> list[Any]:
@@ -46,6 +47,8 @@ def graded(models: ModelList, path: str | os.PathLike[str]) -> list[Any]:
     errors = [
         f"The course has no exercise {name!r:.60}." for name in given.answers.keys() - exercises
     ]
+    if not given.student:
+        errors.append("The student gave no name.")
     for name, variants in exercises.items():
         answer = given.answers.get(name)
         exercise = variants[variant_for(given.student, name, len(variants))]

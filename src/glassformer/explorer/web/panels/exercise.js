@@ -156,10 +156,15 @@ export function drawExercise(context) {
   if (verdict === "waiting") news = "Checking…";
   else if (verdict?.is_right) news = `Right. ${verdict.message} ${explanation}`;
   else if (verdict) news = `Not ${kind === "goal" ? "yet" : "right"}. ${verdict.message}`;
-  if (verdict && kind === "predict" && earlier?.is_right === false)
-    news += " Your first answer counts.";
+  if (verdict && verdict !== "waiting" && earlier) {
+    if (earlier.is_right && !verdict.is_right) news += " Your earlier, right answer counts.";
+    if (!earlier.is_right && kind === "predict") {
+      news += ` Your first answer counts${verdict.is_right ? ", and it was wrong" : ""}.`;
+    }
+  }
   const isVeiled = kind === "predict" && !earlier && !Object.keys(after).length;
   if (isVeiled) news ||= "The model's numbers are hidden until you have answered.";
+  const naming = { "data-key": "naming", click: () => showList(context) };
   if (byId("exercise").dataset.id !== id) show("exercise"); // so that nothing typed is left
   byId("exercise").dataset.id = id;
   show(
@@ -180,6 +185,7 @@ export function drawExercise(context) {
       { submit, class: isVeiled && "veiling" },
       offers.length ? offers : [kind !== "goal" && input, checker],
       own.hints < hints.length && button({ "data-key": "hint", click: hint }, "Hint"),
+      !student() && button(naming, "To hand this in, give your name first"),
       button({ "data-key": "restart", click: () => set(start) }, "Start over"),
       next && button({ "data-key": "next", click: () => begin(next.id, context) }, "Next exercise"),
       button({ "aria-label": "Close the exercise", click: () => set({ exercise: null }) }, "×"),
