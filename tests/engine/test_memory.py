@@ -92,6 +92,7 @@ def wide(tmp_path_factory):
     return gf.load(tiny.write(tmp_path_factory.mktemp("wide"), **sizes), backend="numpy")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
 def test_each_estimate_is_near_the_measured_peak_and_not_under_it(wide, job, monkeypatch):
     monkeypatch.setattr("glassformer.engine.running.memory._ALWAYS_FITS", 0)

@@ -58,6 +58,7 @@ def test_the_probabilities_of_the_tour(gpt2):
     assert_allclose([c.prob for c in top], [0.05624, 0.05583, 0.03020, 0.02524, 0.02155], atol=1e-5)
 
 
+@pytest.mark.slow
 @needs_native
 @pytest.mark.parametrize(("precision", "kl", "top_1"), [("f16", 1e-4, 0.99), ("int8", 7e-4, 0.97)])
 def test_lower_precisions_stay_faithful(gpt2, data, precision, kl, top_1):
@@ -69,6 +70,7 @@ def test_lower_precisions_stay_faithful(gpt2, data, precision, kl, top_1):
     assert (exact.argmax(-1) == rounded.argmax(-1)).mean() >= top_1
 
 
+@pytest.mark.slow
 @needs_native
 def test_byte_inputs_stay_faithful(gpt2, data, monkeypatch):
     from glassformer.backends._kernels import instruction_sets

@@ -38,6 +38,7 @@ def table(text, separator=","):
     return list(csv.DictReader(io.StringIO(text), delimiter=separator))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "file", "column"),
     [
@@ -97,6 +98,7 @@ def test_a_long_table_never_mixes_surprisal_with_pseudo_log_likelihood(run, fold
     assert not (tmp_path / "out.csv").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "file"), [("pairs", "pairs.csv"), ("suite", "suite.json")])
 def test_accuracy_is_drawn_against_step(run, folder, tmp_path, name, file):
     pytest.importorskip("matplotlib")

@@ -74,6 +74,7 @@ def test_rows_are_scored_in_the_order_of_their_positions(score, model, labels):
     assert bits(rows) == [plain(model, " ".join(WORDS))[i] for i in order]
 
 
+@pytest.mark.slow
 @needs_native
 @given(st.integers(0, 10**6))
 def test_any_long_table_gives_the_bits_of_its_plain_text(folder, seed):
@@ -230,6 +231,7 @@ def test_a_bare_na_is_missing(score, model, recwarn):
     assert bits(score(table, group_by="item", keep_na=True)) == plain(model, "A NA NA")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::glassformer.GlassformerWarning")
 @pytest.mark.parametrize("kind", ["csv", "tsv"])
 @pytest.mark.parametrize("text", ["+wh", "'+wh", "- so", "NA", '"No,"', "a;=1", "a\tb"])

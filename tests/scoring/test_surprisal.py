@@ -154,6 +154,7 @@ def read(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_the_sap_benchmark(gpt2, data, tmp_path):
     source, output = data("sap/items_ClassicGP.pivot.csv"), tmp_path / "out.csv"
     gf.surprisal_file(gpt2, source, output, leading_space=True, unit="nats")

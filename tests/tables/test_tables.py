@@ -59,6 +59,7 @@ def test_the_table_comes_back(score, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [

@@ -91,6 +91,7 @@ def test_the_held_out_loss_covers_the_whole_last_tenth(text, tmp_path):
     assert np.exp(last.held_out_loss) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", [BACKENDS[0], BACKENDS[2]])
 def test_a_killed_run_ends_with_the_same_weights(text, tmp_path, backend):
     flags = [
@@ -238,6 +239,7 @@ def test_processes_and_accumulation_change_nothing(text, tmp_path):
         assert max(differences.values()) < 1e-4
 
 
+@pytest.mark.slow
 def test_fine_tuning_any_family(family_folder, text, tmp_path):
     out = tmp_path / "out"
     gf.train(text, out, start_from=family_folder, steps=30, learning_rate=3e-3)

@@ -60,6 +60,7 @@ def test_because_takes_a_mark_and_the_command_leads_with_the_sentences(folder):
         gf.lens.why(load(folder), PROMPT, because="b", baseline="zero")
 
 
+@pytest.mark.slow
 def test_a_nearly_certain_answer_is_measured_in_log_odds(gpt2):
     why = gf.lens.why(gpt2, "a b c a b c a b c a b c a b", baseline="mean", parts=4)
     assert why.quantity == "log odds"

@@ -21,6 +21,7 @@ def logprob(model, token, edits=()):
     return log_softmax(model.logits(PROMPT, edits=edits)[-1])[token]
 
 
+@pytest.mark.slow
 def test_each_effect_is_a_plain_edited_run(any_model):
     background = [gf.Scale("blocks.0.mlp_out", 0.5)]
     why = pickle.loads(
