@@ -143,6 +143,7 @@ def test_grade_recomputes_and_a_damaged_file_is_one_rows_error(folder, tmp_path)
         "c": json.dumps(whole | {"version": 2}),
     }
     files["d"] = json.dumps(whole | {"course": "Other"})
+    files["e"] = json.dumps(whole | {"student": "", "answers": {}})
     for stem, text in files.items():
         (tmp_path / stem).write_text(text, "utf-8")
     paths = [tmp_path / stem for stem in (*files, "missing")]
@@ -151,6 +152,8 @@ def test_grade_recomputes_and_a_damaged_file_is_one_rows_error(folder, tmp_path)
     )
     with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
         first, *others = csv.DictReader(file)
+    nameless = others.pop(-2)
+    assert (nameless["error"], nameless["score"]) == ("The student gave no name.", "0")
     assert [first[key] for key in ("student", "score", "chance", "next", "long")] == [
         f"'{name}",
         "1",

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence, Set
 from typing import Any, NamedTuple, TypeAlias
 
 from ..core.marks import EncodedPrompt
+from ..core.weights import Floats
 from ..engine.model import Model, reader_of, runner_of
 from ..engine.prompts.reader import answer_tokens, one_token
 from ..support import checks
@@ -44,11 +45,16 @@ def refuse_missing_spaces(
                 continue
             (prediction,) = runner.predict([runner.sequence(ids)], [1])
             bare, spaced = (answer_tokens(reader, text)[0] for text in (word, f" {word}"))
-            if prediction.logits[spaced] - prediction.logits[bare] > math.log(100):
+            if lacks_space(prediction.logits, bare, spaced):
                 raise InputError(
                     f"The answer {word!r:.60} lacks its space: {' ' + word!r:.60} is over 100 times as "
                     f"likely here. Write that, or give the id {bare} for the token without a space."
                 )
+
+
+def lacks_space(logits: Floats, bare: int, spaced: int) -> bool:
+    """Whether the token with a leading space is so much likelier that the bare one is a slip."""
+    return bool(logits[spaced] - logits[bare] > math.log(100))
 
 
 def _for_each_prompt(answers: Any, count: int, wants_pairs: bool) -> list[Any]:

@@ -14,6 +14,7 @@ from ...engine.decoding.sampling import Sampler
 from ...engine.model import reader_of
 from ...engine.parameters import parameters
 from ...engine.prompts.reader import one_token
+from ...lens.answers import lacks_space
 from ...lens.circuits.question import Question
 from ...support import checks
 from ...support.errors import InputError
@@ -65,7 +66,7 @@ class Marker:
         """Whether the same word with a leading space is a token, and a far likelier one."""
         logits, token = self._lesson.last_logits, self._token(text)
         with suppress(InputError):
-            return bool(logits[self._token(f" {text}")] - logits[token] > math.log(100))
+            return lacks_space(logits, token, self._token(f" {text}"))
         return False
 
     def _plain_value(self, quantity: Quantity) -> float:

@@ -92,17 +92,14 @@ def try_out(models: ModelList) -> None:
             with course.about(number, "values"):
                 posed(models, exercise)
             with course.about(number, "check"):
-                if not exercise.odd_spaces:
-                    _refuse_odd_spaces(models, exercise)
                 _try_check(models, exercise)
 
 
-def _refuse_odd_spaces(models: ModelList, exercise: Exercise) -> None:
+def _refuse_odd_spaces(exercise: Exercise, prompt: str, marker: Marker) -> None:
     """Either slip would check answers against a number that the teacher never meant."""
-    view, remedy = view_of(models, exercise, True), "If you mean that, set odd_spaces = true."
-    if view.prompt.endswith(" "):
+    remedy = "If you mean that, set odd_spaces = true."
+    if prompt.endswith(" "):
         raise InputError(f"The prompt ends in a space, which belongs to the next word. {remedy}")
-    marker = Marker(models, view)
     for own in (exercise.check, *exercise.values.values()):
         for text in filter(None, (getattr(own, name, None) for name in ("token", "rival"))):
             if marker.lacks_space(text):
@@ -110,19 +107,22 @@ def _refuse_odd_spaces(models: ModelList, exercise: Exercise) -> None:
 
 
 def _try_check(models: ModelList, exercise: Exercise) -> None:
+    view = view_of(models, exercise, is_answered=True)
+    marker = Marker(models, view)
+    if not exercise.odd_spaces:
+        _refuse_odd_spaces(exercise, view.prompt, marker)
     check, verdict = exercise.check, judged(models, exercise, "0.0", None)
     if isinstance(check, GoalCheck) and verdict.is_right:
         raise InputError(f"The goal is met before the student does anything. {verdict.message}")
     if isinstance(check, NumberCheck) and check.of in SHARES and verdict.is_right:
-        value = Marker(models, view_of(models, exercise, is_answered=True)).value(check)
+        value = marker.value(check)
         if value > 0:
             raise InputError(
                 f"The answer is {value:.2g}, so 0 is within the tolerance. Narrow that"
                 + ("." if check.percent else ", or set percent = true.")
             )
     if isinstance(check, FindCheck) and check.of in _QUICK_TO_SCORE:
-        view = view_of(models, exercise, is_answered=True)
-        marker, config = Marker(models, view), models.of_view(view).model.config
+        config = models.of_view(view).model.config
         best = max(
             marker.head_score(check, *head)[0]
             for head in np.ndindex(config.n_layers, config.n_heads)
