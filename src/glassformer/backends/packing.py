@@ -5,15 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core.trees import leaves, matrix_shapes
-from ..core.weights import (
-    Floats,
-    LazyTensor,
-    Leaf,
-    Linear,
-    Loaded,
-    Source,
-    Unembedding,
-)
+from ..core.weights import Floats, LazyTensor, Leaf, Linear, Loaded, Source, Unembedding
 from . import _kernels
 from .packed_cache import CacheFile
 

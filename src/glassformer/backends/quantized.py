@@ -110,17 +110,13 @@ class QuantizedOps(NativeOps):
             return self._load(leaf)
         assert isinstance(tensor, QuantizedTensor)
         self.weight_bytes += tensor.panels.nbytes
-        kind, arena = (
-            self.cpu.format(PRECISION),
-            _kernels.Arena.over(tensor.panels.view(np.uint8).ravel()),
-        )
+        kind = self.cpu.format(PRECISION)
+        arena = _kernels.Arena.over(tensor.panels.view(np.uint8).ravel())
         if tensor.statistics is None:
             matrix = _kernels.Matrix(kind, tensor.shape[0], tensor.shape[1], arena)
             return Loaded(matrix, leaf.bias.read() if leaf.bias else None)
         (vocab, width), (mean, deviation) = tensor.shape, tensor.statistics
-        means = pack_floats(
-            self.cpu, mean[:, None], _kernels.Matrix(self.cpu.format("f32"), width, 1)
-        )
-        return Loaded(
-            PackedUnembedding(_kernels.Matrix(kind, width, vocab, arena), deviation, means)
-        )
+        means = _kernels.Matrix(self.cpu.format("f32"), width, 1)
+        pack_floats(self.cpu, mean[:, None], means)
+        matrix = _kernels.Matrix(kind, width, vocab, arena)
+        return Loaded(PackedUnembedding(matrix, deviation, means))

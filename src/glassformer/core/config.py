@@ -34,9 +34,7 @@ class Config:
     rms_norm: bool = False  # norms do not centre, and have no bias
     gated: bool = False  # the MLP is a gated linear unit, such as SwiGLU
     parallel: bool = False  # attention and the MLP read the same input
-    without: tuple[str, ...] = field(
-        default=(), repr=False
-    )  # the ingredients it was trained without
+    without: tuple[str, ...] = field(default=(), repr=False)  # ingredients that it never had
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n_kv_heads", self.n_kv_heads or self.n_heads)

@@ -7,7 +7,7 @@ from ..core.ops import Array
 from ..core.run import Run
 from ..core.weights import Embedding, Norm, Tensors
 from . import marian
-from .checkpoint_parts import read_norm
+from .checkpoint_parts import Reader
 from .layers import layer_norm
 from .marian import MarianConfig, offer, root_of
 from .stack import run_blocks
@@ -56,10 +56,11 @@ def read_config(settings: Settings) -> MarianConfig:
 
 
 def read_weights(config: MarianConfig, tensors: Tensors) -> Weights:
+    read = Reader(config, tensors)
+
     def entrance(stack: str) -> tuple[Embedding, Norm]:
         name, rows = root_of(tensors) + stack, config.context + _UNUSED_POSITIONS
-        positions = Embedding(tensors.get(f"{name}.embed_positions.weight", rows, config.d_model))
-        return positions, read_norm(config, tensors, f"{name}.layernorm_embedding")
+        return read.table(f"{name}.embed_positions", rows), read.norm(f"{name}.layernorm_embedding")
 
     w = marian.read_weights(config, tensors)
     encoder = Encoder(w.encoder.blocks, *entrance("encoder"))

@@ -5,7 +5,6 @@ RoBERTa, XLM-R, CamemBERT and DistilBERT have the same pass.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,15 +14,8 @@ from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, Ints, Linear, Norm, Tensors, Unembedding, Vector
 from . import marian
-from .checkpoint_parts import (
-    ACTIVATIONS,
-    FamilyConfig,
-    read_linear,
-    read_norm,
-    read_tables,
-    skip_copies,
-)
-from .layers import Attention, Mlp, layer_norm
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, Reader
+from .layers import Attention, layer_norm
 
 block = marian.block  # post-norm, here with no cross-attention
 
@@ -168,36 +160,34 @@ _NAMES = {
 
 def read_weights(config: BertConfig, tensors: Tensors) -> Weights:
     d, names, root = config.d_model, _NAMES[config.family], config.family
-    norm, linear = partial(read_norm, config, tensors), partial(read_linear, tensors)
-
-    def table(kind: str, rows: int) -> Embedding:
-        return Embedding(tensors.get(f"{root}.embeddings.{kind}_embeddings.weight", rows, d))
+    read = Reader(config, tensors)
 
     def read_block(layer: int) -> marian.Block:
         h = f"{root}.{names.blocks}.{layer}."
-        qkv, out = linear([h + name for name in names.qkv], d, d), linear([h + names.out], d, d)
+        qkv, out = read.heads(*(h + name for name in names.qkv)), read.linear(h + names.out, d, d)
         attn = Attention(qkv, out, config.n_heads, AttentionRule(config.d_head**-0.5, causal=False))
-        up = linear([h + names.up], d, config.d_mlp)
-        down = linear([h + names.down], config.d_mlp, d)
-        mlp = Mlp(up, down, config.activation)
-        return marian.Block(attn, norm(h + names.ln1), None, None, mlp, norm(h + names.ln2))
+        mlp = read.mlp(h + names.up, down=h + names.down)
+        ln1, ln2 = read.norm(h + names.ln1), read.norm(h + names.ln2)
+        return marian.Block(attn, ln1, None, None, mlp, ln2)
 
-    words = f"{root}.embeddings.word_embeddings.weight"
-    tokens, unembedding = read_tables(config, tensors, words, f"{names.unembed}.weight")
+    def table(kind: str, rows: int) -> Embedding:
+        return read.table(f"{root}.embeddings.{kind}_embeddings", rows)
+
+    tokens, unembedding = read.token_tables(f"{root}.embeddings.word_embeddings", names.unembed)
     is_own = not config.tied and f"{names.unembed}.bias" in tensors
     bias = tensors.get(f"{names.unembed}.bias" if is_own else names.logit_bias, config.vocab_size)
-    skip_copies(tensors, [f"{root}.pooler.dense.weight"], d, d)  # these two judge sentence pairs
-    skip_copies(tensors, ["cls.seq_relationship.weight"], 2, d)
+    read.skip([f"{root}.pooler.dense"], d, d)  # these two judge sentence pairs
+    read.skip(["cls.seq_relationship"], 2, d)
     return Weights(
         embed=tokens,
         pos_embed=table("position", config.context + config.first_position),
         first_position=config.first_position,
         type_embed=table("token_type", config.n_types) if config.n_types else None,
-        ln_embed=norm(f"{root}.embeddings.LayerNorm"),
+        ln_embed=read.norm(f"{root}.embeddings.LayerNorm"),
         blocks=tuple(map(read_block, range(config.n_layers))),
-        transform=linear([names.transform], d, d),
+        transform=read.linear(names.transform, d, d),
         activation="gelu" if root == "roberta" else config.activation,
-        ln_final=norm(names.ln_final),
+        ln_final=read.norm(names.ln_final),
         unembed=unembedding,
         logit_bias=Vector(bias),
     )

@@ -4,16 +4,15 @@ Instead, each head takes from a score in proportion to the key's distance (ALiBi
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 from ..core.config import Settings
 from ..core.ops import Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Alibi, Embedding, Linear, Norm, Tensors, Unembedding
+from ..core.weights import Alibi, Embedding, Norm, Tensors, Unembedding
 from . import gpt2
-from .checkpoint_parts import FamilyConfig, read_linear, read_norm, read_tables
-from .gpt_neox import ByHead
-from .layers import Attention, Mlp, layer_norm
+from .checkpoint_parts import FamilyConfig, Reader
+from .gpt_neox import by_head
+from .layers import Attention, layer_norm
 
 block, unembed = gpt2.block, gpt2.unembed
 
@@ -66,20 +65,17 @@ def read_config(settings: Settings) -> FamilyConfig:
 def read_weights(config: FamilyConfig, tensors: Tensors) -> Weights:
     d, alibi = config.d_model, Alibi(slopes(config.n_heads), config.context)
     root = "" if "ln_f.weight" in tensors else "transformer."
-    norm, linear = partial(read_norm, config, tensors), partial(read_linear, tensors)
+    read = Reader(config, tensors)
 
     def read_block(h: str) -> gpt2.Block:
-        fused = f"{h}.self_attention.query_key_value"
-        stored = tensors.get(f"{fused}.weight", 3 * d, d), tensors.get(f"{fused}.bias", 3 * d)
-        qkv = Linear(*(ByHead((part,), config.n_heads) for part in stored))
-        out = linear([f"{h}.self_attention.dense"], d, d)
-        up = linear([f"{h}.mlp.dense_h_to_4h"], d, config.d_mlp)
-        down = linear([f"{h}.mlp.dense_4h_to_h"], config.d_mlp, d)
+        qkv = by_head(read.linear(f"{h}.self_attention.query_key_value", d, 3 * d), config.n_heads)
+        out = read.linear(f"{h}.self_attention.dense", d, d)
         attn = Attention(qkv, out, config.n_heads, AttentionRule(config.d_head**-0.5), alibi=alibi)
-        ln1, ln2 = norm(f"{h}.input_layernorm"), norm(f"{h}.post_attention_layernorm")
-        return gpt2.Block(ln1, attn, ln2, Mlp(up, down, config.activation))
+        mlp = read.mlp(f"{h}.mlp.dense_h_to_4h", down=f"{h}.mlp.dense_4h_to_h")
+        ln1, ln2 = read.norm(f"{h}.input_layernorm"), read.norm(f"{h}.post_attention_layernorm")
+        return gpt2.Block(ln1, attn, ln2, mlp)
 
-    tokens, head = read_tables(config, tensors, f"{root}word_embeddings.weight")
+    tokens, head = read.token_tables(f"{root}word_embeddings")
     blocks = tuple(read_block(f"{root}h.{n}") for n in range(config.n_layers))
-    ln_embed = norm(f"{root}word_embeddings_layernorm")
-    return Weights(tokens, ln_embed, blocks, norm(f"{root}ln_f"), head)
+    ln_embed = read.norm(f"{root}word_embeddings_layernorm")
+    return Weights(tokens, ln_embed, blocks, read.norm(f"{root}ln_f"), head)

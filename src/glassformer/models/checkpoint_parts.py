@@ -1,7 +1,7 @@
 """What families read from a checkpoint alike: activations, layers, token tables, windows and RoPE."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..core.weights import (
     Tensors,
     Unembedding,
 )
+from .layers import Mlp
 
 # By the names that transformers gives them.
 ACTIVATIONS: dict[str, Activation] = {
@@ -43,47 +44,69 @@ class FamilyConfig(Config):
     tied: bool  # whether the unembedding is the token embedding
 
 
-def read_norm(config: FamilyConfig, tensors: Tensors, name: str, has_bias: bool = True) -> Norm:
-    """A layer norm. The earliest BERT checkpoints call its gain and bias gamma and beta."""
-    parts = ("gamma", "beta") if f"{name}.gamma" in tensors else ("weight", "bias")
-    gain = tensors.get(f"{name}.{parts[0]}", config.d_model)
-    bias = tensors.get(f"{name}.{parts[1]}", config.d_model) if has_bias else None
-    return Norm(gain, bias, config.epsilon)
+@dataclass(frozen=True)
+class Reader:
+    """Takes a family's layers out of a checkpoint, by the names that they have there."""
 
+    config: FamilyConfig
+    tensors: Tensors
+    has_biases: bool = True
 
-def read_linear(
-    tensors: Tensors, names: Sequence[str], inputs: int, outputs: int, has_bias: bool = True
-) -> Linear:
-    """Layers of the same input, stored as torch stores them. They are fused into one product."""
-    weights = tuple(tensors.get(f"{name}.weight", outputs, inputs) for name in names)
-    biases = (tensors.get(f"{name}.bias", outputs) for name in names)
-    return Linear(FusedTensor(weights), FusedTensor(tuple(biases)) if has_bias else None)
+    def norm(self, name: str, width: int | None = None) -> Norm:
+        """The earliest BERT checkpoints call a norm's gain and bias gamma and beta."""
+        config, tensors = self.config, self.tensors
+        parts = ("gamma", "beta") if f"{name}.gamma" in tensors else ("weight", "bias")
+        gain = tensors.get(f"{name}.{parts[0]}", width or config.d_model)
+        has_bias = self.has_biases and not config.rms_norm
+        bias = tensors.get(f"{name}.{parts[1]}", *gain.shape) if has_bias else None
+        return Norm(gain, bias, config.epsilon)
 
+    def linear(self, name: str, inputs: int, outputs: int) -> Linear:
+        return self.fused(inputs, {name: outputs})
 
-def read_tables(
-    config: FamilyConfig,
-    tensors: Tensors,
-    embed_name: str,
-    head: str = "lm_head.weight",
-    copies: Sequence[str] = (),
-    width: int | None = None,
-) -> tuple[Embedding, Unembedding]:
-    """The embedding, and the unembedding named `head`. A tied table is saved under any of its names."""
-    shape = (config.vocab_size, width or config.d_model)
-    names = [embed_name, *copies, *([head] if config.tied else [])]
-    embed_name = next((name for name in names if name in tensors), embed_name)
-    skip_copies(tensors, copies, *shape)
-    tokens = tensors.get(embed_name, *shape)
-    if head != embed_name and (not config.tied or head in tensors):
-        return Embedding(tokens), Unembedding(tensors.get(head, *shape))
-    return Embedding(tokens), Unembedding(tokens)
+    def fused(self, inputs: int, outputs: Mapping[str, int]) -> Linear:
+        """Layers of the same input, each stored [outputs, inputs], as one matrix product."""
+        weights = tuple(
+            self.tensors.get(f"{name}.weight", n, inputs) for name, n in outputs.items()
+        )
+        biases = (self.tensors.get(f"{name}.bias", n) for name, n in outputs.items())
+        return Linear(FusedTensor(weights), FusedTensor(tuple(biases)) if self.has_biases else None)
 
+    def heads(self, *names: str) -> Linear:
+        """Projections of the stream onto all the heads, such as the queries, keys and values."""
+        config = self.config
+        return self.fused(config.d_model, dict.fromkeys(names, config.n_heads * config.d_head))
 
-def skip_copies(tensors: Tensors, names: Sequence[str], *shape: int) -> None:
-    """Some checkpoints hold these, and no pass needs them. Reading them marks them as known."""
-    for name in names:
-        if name in tensors:
-            tensors.get(name, *shape)
+    def mlp(self, *ups: str, down: str) -> Mlp:
+        """A gated MLP widens twice, by two layers or by one that is twice as wide."""
+        config = self.config
+        outputs = config.d_mlp * (2 if config.gated else 1) // len(ups)
+        up = self.fused(config.d_model, dict.fromkeys(ups, outputs))
+        narrowing = self.linear(down, config.d_mlp, config.d_model)
+        return Mlp(up, narrowing, config.activation, config.gated)
+
+    def table(self, name: str, rows: int) -> Embedding:
+        return Embedding(self.tensors.get(f"{name}.weight", rows, self.config.d_model))
+
+    def token_tables(
+        self, name: str, head: str = "lm_head", copies: Sequence[str] = (), width: int | None = None
+    ) -> tuple[Embedding, Unembedding]:
+        """The embedding, and the unembedding `head`. A tied table is saved under any of its names."""
+        config, tensors = self.config, self.tensors
+        shape = (config.vocab_size, width or config.d_model)
+        names = [name, *copies, *([head] if config.tied else [])]
+        name = next((own for own in names if f"{own}.weight" in tensors), name)
+        self.skip(copies, *shape)
+        tokens = tensors.get(f"{name}.weight", *shape)
+        if head != name and (not config.tied or f"{head}.weight" in tensors):
+            return Embedding(tokens), Unembedding(tensors.get(f"{head}.weight", *shape))
+        return Embedding(tokens), Unembedding(tokens)
+
+    def skip(self, names: Sequence[str], *shape: int) -> None:
+        """Some checkpoints hold these, and no pass needs them. Reading them marks them as known."""
+        for name in names:
+            if f"{name}.weight" in self.tensors:
+                self.tensors.get(f"{name}.weight", *shape)
 
 
 def read_windows(settings: Settings, slides: Sequence[bool]) -> tuple[int | None, ...]:

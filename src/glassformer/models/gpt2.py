@@ -7,13 +7,12 @@ loop over the layers is the same for every family, and is `run_blocks` in stack.
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 from ..core.config import Settings
 from ..core.ops import Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, Linear, Norm, Tensors, Unembedding
-from .checkpoint_parts import ACTIVATIONS, FamilyConfig, read_norm, read_tables
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, Reader
 from .layers import Attention, BeforeNorm, Mlp, attend, layer_norm, merge_heads, project_heads
 
 
@@ -107,7 +106,7 @@ def read_config(settings: Settings) -> Gpt2Config:
 def read_weights(config: Gpt2Config, tensors: Tensors) -> Weights:
     d = config.d_model
     root = "" if "wpe.weight" in tensors else "transformer."
-    norm = partial(read_norm, config, tensors)
+    read = Reader(config, tensors)
 
     def linear(name: str, inputs: int, outputs: int) -> Linear:
         weight = tensors.get(f"{name}.weight", inputs, outputs)
@@ -122,9 +121,10 @@ def read_weights(config: Gpt2Config, tensors: Tensors) -> Weights:
         up = linear(f"{h}.mlp.c_fc", d, config.d_mlp)
         down = linear(f"{h}.mlp.c_proj", config.d_mlp, d)
         attn = Attention(qkv, out, config.n_heads, AttentionRule(scale))
-        return Block(norm(f"{h}.ln_1"), attn, norm(f"{h}.ln_2"), Mlp(up, down, config.activation))
+        ln1, ln2 = read.norm(f"{h}.ln_1"), read.norm(f"{h}.ln_2")
+        return Block(ln1, attn, ln2, Mlp(up, down, config.activation))
 
-    tokens, unembedding = read_tables(config, tensors, f"{root}wte.weight")
-    positions = Embedding(tensors.get(f"{root}wpe.weight", config.context, d))
+    tokens, unembedding = read.token_tables(f"{root}wte")
+    positions = read.table(f"{root}wpe", config.context)
     blocks = tuple(map(read_block, range(config.n_layers)))
-    return Weights(tokens, positions, blocks, norm(f"{root}ln_f"), unembedding)
+    return Weights(tokens, positions, blocks, read.norm(f"{root}ln_f"), unembedding)

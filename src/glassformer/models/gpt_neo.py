@@ -5,15 +5,14 @@ sliding window of the latest ones. And scores are not divided by the root of a h
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 from ..core.config import Settings
 from ..core.ops import AttentionRule
-from ..core.weights import Embedding, Tensors
+from ..core.weights import Tensors
 from . import gpt2
-from .checkpoint_parts import ACTIVATIONS, FamilyConfig, read_linear, read_norm, read_tables
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, Reader
 from .gpt2 import Block, Weights
-from .layers import Attention, Mlp
+from .layers import Attention
 
 embed = gpt2.embed
 block = gpt2.block
@@ -65,21 +64,19 @@ def _read_windows(settings: Settings, n_layers: int) -> tuple[int | None, ...]:
 
 
 def read_weights(config: NeoConfig, tensors: Tensors) -> Weights:
-    d = config.d_model
     root = "" if "wpe.weight" in tensors else "transformer."
-    norm, linear = partial(read_norm, config, tensors), partial(read_linear, tensors)
+    read, unbiased = Reader(config, tensors), Reader(config, tensors, has_biases=False)
 
     def read_block(layer: int) -> Block:
         h = f"{root}h.{layer}"
-        qkv = linear([f"{h}.attn.attention.{x}_proj" for x in "qkv"], d, d, has_bias=False)
-        out = linear([f"{h}.attn.attention.out_proj"], d, d)
-        up = linear([f"{h}.mlp.c_fc"], d, config.d_mlp)
-        down = linear([f"{h}.mlp.c_proj"], config.d_mlp, d)
+        qkv = unbiased.heads(*(f"{h}.attn.attention.{x}_proj" for x in "qkv"))
+        out = read.linear(f"{h}.attn.attention.out_proj", config.d_model, config.d_model)
         window = config.windows[layer % len(config.windows)]  # `params` may ask for more blocks
         attn = Attention(qkv, out, config.n_heads, AttentionRule(scale=1.0, window=window))
-        return Block(norm(f"{h}.ln_1"), attn, norm(f"{h}.ln_2"), Mlp(up, down, config.activation))
+        mlp = read.mlp(f"{h}.mlp.c_fc", down=f"{h}.mlp.c_proj")
+        return Block(read.norm(f"{h}.ln_1"), attn, read.norm(f"{h}.ln_2"), mlp)
 
-    tokens, unembedding = read_tables(config, tensors, f"{root}wte.weight")
-    positions = Embedding(tensors.get(f"{root}wpe.weight", config.context, d))
+    tokens, unembedding = read.token_tables(f"{root}wte")
+    positions = read.table(f"{root}wpe", config.context)
     blocks = tuple(map(read_block, range(config.n_layers)))
-    return Weights(tokens, positions, blocks, norm(f"{root}ln_f"), unembedding)
+    return Weights(tokens, positions, blocks, read.norm(f"{root}ln_f"), unembedding)

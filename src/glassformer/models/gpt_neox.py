@@ -5,25 +5,15 @@ MLP both read the block's input, side by side.
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 from ..core.config import Settings
 from ..core.ops import Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import FusedTensor, Linear, Rotary, Tensors
 from . import llama
-from .checkpoint_parts import ACTIVATIONS, FamilyConfig, read_norm, read_rotary, read_tables
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, Reader, read_rotary
 from .gpt2 import mlp
-from .layers import (
-    Attention,
-    BeforeNorm,
-    Mlp,
-    attend,
-    layer_norm,
-    merge_heads,
-    project_heads,
-    rotate,
-)
+from .layers import Attention, BeforeNorm, attend, layer_norm, merge_heads, project_heads, rotate
 from .llama import Weights
 
 
@@ -113,33 +103,25 @@ def read_config(settings: Settings) -> NeoxConfig:
     )
 
 
+def by_head(qkv: Linear, heads: int) -> Linear:
+    fused = (part for part in (qkv.weight, qkv.bias) if isinstance(part, FusedTensor))
+    return Linear(*(ByHead(part.parts, heads) for part in fused))
+
+
 def read_weights(config: NeoxConfig, tensors: Tensors) -> Weights:
-    d = config.d_model
+    d, heads = config.d_model, config.n_heads
     root = "" if "embed_in.weight" in tensors else "gpt_neox."
-    norm = partial(read_norm, config, tensors)
+    read, in_attention = Reader(config, tensors), Reader(config, tensors, config.attention_bias)
 
-    def linear(name: str, inputs: int, outputs: int, has_bias: bool = True) -> Linear:
-        def part(kind: str, *shape: int) -> FusedTensor:
-            stored, is_qkv = (tensors.get(f"{name}.{kind}", *shape),), "query_key_value" in name
-            return ByHead(stored, config.n_heads) if is_qkv else FusedTensor(stored)
+    def read_block(h: str) -> Block:
+        qkv = by_head(in_attention.linear(f"{h}.attention.query_key_value", d, 3 * d), heads)
+        out = in_attention.linear(f"{h}.attention.dense", d, d)
+        attn = Attention(qkv, out, heads, AttentionRule(config.d_head**-0.5), config.rotary)
+        mlp = read.mlp(f"{h}.mlp.dense_h_to_4h", down=f"{h}.mlp.dense_4h_to_h")
+        ln1, ln2 = read.norm(f"{h}.input_layernorm"), read.norm(f"{h}.post_attention_layernorm")
+        return Block(ln1, attn, ln2, mlp, config.parallel)
 
-        return Linear(part("weight", outputs, inputs), part("bias", outputs) if has_bias else None)
-
-    def read_block(layer: int) -> Block:
-        h, has_bias = f"{root}layers.{layer}", config.attention_bias
-        qkv = linear(f"{h}.attention.query_key_value", d, 3 * d, has_bias)
-        out = linear(f"{h}.attention.dense", d, d, has_bias)
-        up = linear(f"{h}.mlp.dense_h_to_4h", d, config.d_mlp)
-        down = linear(f"{h}.mlp.dense_4h_to_h", config.d_mlp, d)
-        return Block(
-            norm(f"{h}.input_layernorm"),
-            Attention(qkv, out, config.n_heads, AttentionRule(config.d_head**-0.5), config.rotary),
-            norm(f"{h}.post_attention_layernorm"),
-            Mlp(up, down, config.activation),
-            config.parallel,
-        )
-
-    head = "lm_head.weight" if "lm_head.weight" in tensors else "embed_out.weight"
-    tokens, unembedding = read_tables(config, tensors, f"{root}embed_in.weight", head)
-    blocks = tuple(map(read_block, range(config.n_layers)))
-    return Weights(tokens, blocks, norm(f"{root}final_layer_norm"), unembedding)
+    head = "lm_head" if "lm_head.weight" in tensors else "embed_out"
+    tokens, unembedding = read.token_tables(f"{root}embed_in", head)
+    blocks = tuple(read_block(f"{root}layers.{n}") for n in range(config.n_layers))
+    return Weights(tokens, blocks, read.norm(f"{root}final_layer_norm"), unembedding)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from ..core.config import Settings
 from ..core.ops import Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import Embedding, FusedTensor, Linear, Norm, Rotary, Tensors, Unembedding
-from .checkpoint_parts import ACTIVATIONS, FamilyConfig, read_rotary, read_tables, read_windows
+from ..core.weights import Embedding, Norm, Rotary, Tensors, Unembedding
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, Reader, read_rotary, read_windows
 from .layers import Attention, BeforeNorm, Mlp, attend, merge_heads, project_heads, rms_norm, rotate
 
 
@@ -120,34 +120,22 @@ def root_of(tensors: Tensors) -> str:
 def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
     d, root = config.d_model, root_of(tensors)
     d_q, d_kv = config.n_heads * config.d_head, config.n_kv_heads * config.d_head
-
-    def norm(name: str) -> Norm:
-        return Norm(tensors.get(f"{root}{name}.weight", d), None, config.epsilon)
-
-    def linear(layer: str, has_bias: bool, inputs: int, **outputs: int) -> Linear:
-        """Fuses projections of the same input, so that they take one matrix product."""
-        sizes = {f"{root}{layer}.{name}_proj": size for name, size in outputs.items()}
-        weights = (tensors.get(f"{name}.weight", n, inputs) for name, n in sizes.items())
-        biases = (tensors.get(f"{name}.bias", n) for name, n in sizes.items())
-        return Linear(FusedTensor(tuple(weights)), FusedTensor(tuple(biases)) if has_bias else None)
+    read = Reader(config, tensors, config.mlp_bias)
 
     def read_block(layer: int) -> Block:
-        h = f"layers.{layer}"
-        qkv = linear(f"{h}.self_attn", config.attention_bias, d, q=d_q, k=d_kv, v=d_kv)
-        out = linear(f"{h}.self_attn", config.output_bias, d_q, o=d)
-        up = linear(f"{h}.mlp", config.mlp_bias, d, gate=config.d_mlp, up=config.d_mlp)
-        down = linear(f"{h}.mlp", config.mlp_bias, config.d_mlp, down=d)
+        h = f"{root}layers.{layer}"
+        sizes = {f"{h}.self_attn.{x}_proj": d_q if x == "q" else d_kv for x in "qkv"}
+        qkv = Reader(config, tensors, config.attention_bias).fused(d, sizes)
+        out = Reader(config, tensors, config.output_bias).linear(f"{h}.self_attn.o_proj", d_q, d)
         rule = AttentionRule(config.d_head**-0.5, config.windows[layer % len(config.windows)])
-        return Block(
-            norm(f"{h}.input_layernorm"),
-            Attention(qkv, out, config.n_heads, rule, config.rotary, config.n_kv_heads),
-            norm(f"{h}.post_attention_layernorm"),
-            Mlp(up, down, config.activation, gated=True),
-        )
+        attn = Attention(qkv, out, config.n_heads, rule, config.rotary, config.n_kv_heads)
+        mlp = read.mlp(f"{h}.mlp.gate_proj", f"{h}.mlp.up_proj", down=f"{h}.mlp.down_proj")
+        ln1, ln2 = read.norm(f"{h}.input_layernorm"), read.norm(f"{h}.post_attention_layernorm")
+        return Block(ln1, attn, ln2, mlp)
 
-    tokens, unembedding = read_tables(config, tensors, f"{root}embed_tokens.weight")
+    tokens, unembedding = read.token_tables(f"{root}embed_tokens")
     blocks = tuple(map(read_block, range(config.n_layers)))
-    return Weights(tokens, blocks, norm("norm"), unembedding)
+    return Weights(tokens, blocks, read.norm(f"{root}norm"), unembedding)
 
 
 # Mistral and Qwen2 have Llama's forward pass and weights' names. Only their configs differ.

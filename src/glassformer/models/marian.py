@@ -14,14 +14,7 @@ from ..core.config import EncoderDecoderConfig, Settings
 from ..core.ops import Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, Floats, Ints, Linear, Norm, Tensors, Unembedding
-from .checkpoint_parts import (
-    ACTIVATIONS,
-    FamilyConfig,
-    read_linear,
-    read_norm,
-    read_tables,
-    skip_copies,
-)
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, Reader
 from .gpt2 import mlp
 from .layers import Attention, CrossAttention, Mlp, attend_to, layer_norm, merge_heads
 from .stack import run_blocks
@@ -165,10 +158,10 @@ def root_of(tensors: Tensors) -> str:
 
 def read_weights(config: MarianConfig, tensors: Tensors) -> Weights:
     d, root, stacks = config.d_model, root_of(tensors), ("encoder", "decoder")
-    norm, linear = partial(read_norm, config, tensors), partial(read_linear, tensors)
+    read = Reader(config, tensors)
 
     def projections(attention: str, *kinds: str) -> Linear:
-        return linear([f"{attention}.{kind}_proj" for kind in kinds], d, d)
+        return read.heads(*(f"{attention}.{kind}_proj" for kind in kinds))
 
     def read_block(stack: str, layer: int) -> Block:
         h, is_decoder = f"{root}{stack}.layers.{layer}", stack == "decoder"
@@ -180,16 +173,15 @@ def read_weights(config: MarianConfig, tensors: Tensors) -> Weights:
         if is_decoder:
             q, kv, out = (projections(other, *kinds) for kinds in ("q", "kv", ["out"]))
             cross = CrossAttention(q, kv, out, config.n_heads, AttentionRule(scale, causal=False))
-            ln_cross = norm(f"{other}_layer_norm")
-        up, down = linear([f"{h}.fc1"], d, config.d_mlp), linear([f"{h}.fc2"], config.d_mlp, d)
-        ln1, ln2 = (norm(f"{n}_layer_norm") for n in (own, f"{h}.final"))
-        return Block(attn, ln1, cross, ln_cross, Mlp(up, down, config.activation), ln2)
+            ln_cross = read.norm(f"{other}_layer_norm")
+        mlp = read.mlp(f"{h}.fc1", down=f"{h}.fc2")
+        ln1, ln2 = read.norm(f"{own}_layer_norm"), read.norm(f"{h}.final_layer_norm")
+        return Block(attn, ln1, cross, ln_cross, mlp, ln2)
 
-    shared, copies = f"{root}shared.weight", [f"{root}{s}.embed_tokens.weight" for s in stacks]
-    tokens, unembedding = read_tables(config, tensors, shared, copies=copies)
-    if config.family == "marian":
-        sinusoid_tables = [f"{root}{stack}.embed_positions.weight" for stack in stacks]
-        skip_copies(tensors, sinusoid_tables, config.context, d)
+    copies = [f"{root}{stack}.embed_tokens" for stack in stacks]
+    tokens, unembedding = read.token_tables(f"{root}shared", copies=copies)
+    if config.family == "marian":  # its sinusoids
+        read.skip([f"{root}{stack}.embed_positions" for stack in stacks], config.context, d)
     bias = None
     if "final_logits_bias" in tensors:
         bias = Embedding(tensors.get("final_logits_bias", 1, config.vocab_size))

@@ -5,22 +5,13 @@ a position sees only those near it, on both sides.
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 from ..core.config import MaskedConfig, Settings
 from ..core.ops import Activation, Array, AttentionRule
 from ..core.run import Run
 from ..core.weights import Embedding, Linear, Norm, Rotary, Tensors, Unembedding, Vector
 from . import bert, gpt_neox, llama
-from .checkpoint_parts import (
-    ACTIVATIONS,
-    FamilyConfig,
-    read_linear,
-    read_norm,
-    read_rotary,
-    read_tables,
-    read_windows,
-)
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, Reader, read_rotary, read_windows
 from .layers import Attention, BeforeNorm, Mlp, layer_norm
 
 
@@ -81,10 +72,8 @@ def read_config(settings: Settings) -> ModernConfig:
     bert.require_head(settings)
     settings.refuse("norm_bias", "attention_bias", "mlp_bias", "classifier_bias", "rope_scaling")
     d_model, n_heads = settings.size("hidden_size", 768), settings.size("num_attention_heads", 12)
-    n_layers, d_head = (
-        settings.size("num_hidden_layers", 22, 4096),
-        settings.head_width(d_model, n_heads),
-    )
+    n_layers = settings.size("num_hidden_layers", 22, 4096)
+    d_head = settings.head_width(d_model, n_heads)
     period = settings.size("global_attn_every_n_layers", 3)
     near = settings.but(sliding_window=settings.size("local_attention", 128) // 2 + 1)
 
@@ -116,32 +105,26 @@ def read_config(settings: Settings) -> ModernConfig:
 
 
 def read_weights(config: ModernConfig, tensors: Tensors) -> Weights:
-    d, wide = config.d_model, config.d_mlp
-    norm = partial(read_norm, config, tensors, has_bias=False)
-    linear = partial(read_linear, tensors, has_bias=False)
+    d, read = config.d_model, Reader(config, tensors, has_biases=False)
 
     def read_block(layer: int) -> Block:
         h, window = f"model.layers.{layer}", config.windows[layer % len(config.windows)]
-        qkv, out = linear([f"{h}.attn.Wqkv"], d, 3 * d), linear([f"{h}.attn.Wo"], d, d)
-        up, down = linear([f"{h}.mlp.Wi"], d, 2 * wide), linear([f"{h}.mlp.Wo"], wide, d)
+        qkv, out = read.linear(f"{h}.attn.Wqkv", d, 3 * d), read.linear(f"{h}.attn.Wo", d, d)
         rule = AttentionRule(config.d_head**-0.5, window, causal=False)
-        return Block(
-            norm(f"{h}.attn_norm") if layer else None,
-            Attention(qkv, out, config.n_heads, rule, config.rotaries[bool(window)]),
-            norm(f"{h}.mlp_norm"),
-            Mlp(up, down, config.activation, gated=True),
-        )
+        attn = Attention(qkv, out, config.n_heads, rule, config.rotaries[bool(window)])
+        mlp = read.mlp(f"{h}.mlp.Wi", down=f"{h}.mlp.Wo")
+        ln1 = read.norm(f"{h}.attn_norm") if layer else None
+        return Block(ln1, attn, read.norm(f"{h}.mlp_norm"), mlp)
 
-    words = "model.embeddings.tok_embeddings.weight"
-    tokens, unembedding = read_tables(config, tensors, words, "decoder.weight")
+    tokens, unembedding = read.token_tables("model.embeddings.tok_embeddings", "decoder")
     return Weights(
         embed=tokens,
-        ln_embed=norm("model.embeddings.norm"),
+        ln_embed=read.norm("model.embeddings.norm"),
         blocks=tuple(map(read_block, range(config.n_layers))),
-        ln_stack=norm("model.final_norm"),
-        transform=linear(["head.dense"], d, d),
+        ln_stack=read.norm("model.final_norm"),
+        transform=read.linear("head.dense", d, d),
         activation=config.head_activation,
-        ln_final=norm("head.norm"),
+        ln_final=read.norm("head.norm"),
         unembed=unembedding,
         logit_bias=Vector(tensors.get("decoder.bias", config.vocab_size)),
     )

@@ -5,24 +5,15 @@ tokens is narrower than the stream, so a matrix widens each row.
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 from ..core.config import Settings
 from ..core.ops import Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import (
-    Embedding,
-    Floats,
-    FusedTensor,
-    LazyTensor,
-    Norm,
-    Tensors,
-    Unembedding,
-)
+from ..core.weights import Embedding, Floats, FusedTensor, LazyTensor, Norm, Tensors, Unembedding
 from ..support.lazy import lazy
 from . import gpt2, marian
-from .checkpoint_parts import ACTIVATIONS, FamilyConfig, read_linear, read_norm, read_tables
-from .layers import Attention, Mlp, layer_norm
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, Reader
+from .layers import Attention, layer_norm
 
 UNUSED_POSITIONS = 2  # the first rows of the table
 
@@ -109,31 +100,29 @@ def read_config(settings: Settings) -> OptConfig:
     )
 
 
-def read_block(config: FamilyConfig, tensors: Tensors, h: str) -> gpt2.Block:
-    d = config.d_model
-    norm, linear = partial(read_norm, config, tensors), partial(read_linear, tensors)
-    qkv = linear([f"{h}.self_attn.{kind}_proj" for kind in "qkv"], d, d)
-    out = linear([f"{h}.self_attn.out_proj"], d, d)
-    up, down = linear([f"{h}.fc1"], d, config.d_mlp), linear([f"{h}.fc2"], config.d_mlp, d)
+def read_block(read: Reader, h: str) -> gpt2.Block:
+    config = read.config
+    qkv = read.heads(*(f"{h}.self_attn.{kind}_proj" for kind in "qkv"))
+    out = read.linear(f"{h}.self_attn.out_proj", config.d_model, config.d_model)
     attn = Attention(qkv, out, config.n_heads, AttentionRule(config.d_head**-0.5))
-    ln1, ln2 = norm(f"{h}.self_attn_layer_norm"), norm(f"{h}.final_layer_norm")
-    return gpt2.Block(ln1, attn, ln2, Mlp(up, down, config.activation))
+    mlp = read.mlp(f"{h}.fc1", down=f"{h}.fc2")
+    ln1, ln2 = read.norm(f"{h}.self_attn_layer_norm"), read.norm(f"{h}.final_layer_norm")
+    return gpt2.Block(ln1, attn, ln2, mlp)
 
 
 def read_weights(config: OptConfig, tensors: Tensors) -> Weights:
     d, narrow = config.d_model, config.d_table
+    read = Reader(config, tensors)
     root = "decoder." if "decoder.embed_positions.weight" in tensors else "model.decoder."
-    tokens, head = read_tables(config, tensors, f"{root}embed_tokens.weight", width=narrow)
+    tokens, head = read.token_tables(f"{root}embed_tokens", width=narrow)
     if narrow:
         widening = FusedTensor((tensors.get(f"{root}project_in.weight", d, narrow),))
         tokens = Embedding(Widened((tokens.weight, widening)))
         narrowing = tensors.get(f"{root}project_out.weight", narrow, d)
         head = Unembedding(Widened((head.weight, narrowing)))
-    rows = config.context + UNUSED_POSITIONS
-    positions = Embedding(tensors.get(f"{root}embed_positions.weight", rows, d))
-    blocks = [read_block(config, tensors, f"{root}layers.{n}") for n in range(config.n_layers)]
+    positions = read.table(f"{root}embed_positions", config.context + UNUSED_POSITIONS)
+    blocks = [read_block(read, f"{root}layers.{n}") for n in range(config.n_layers)]
     if config.post_norm:
         late = (marian.Block(w.attn, w.ln1, None, None, w.mlp, w.ln2) for w in blocks)
         return Weights(tokens, positions, tuple(late), None, head)
-    ln_final = read_norm(config, tensors, f"{root}final_layer_norm")
-    return Weights(tokens, positions, tuple(blocks), ln_final, head)
+    return Weights(tokens, positions, tuple(blocks), read.norm(f"{root}final_layer_norm"), head)

@@ -10,6 +10,7 @@ from ..core.ops import Array
 from ..core.run import Run
 from ..core.weights import Norm, Tensors
 from . import llama
+from .checkpoint_parts import Reader
 from .layers import Attention, BeforeNorm, attend, merge_heads, project_heads, rms_norm, rotate
 from .llama import LlamaConfig, Weights, mlp, read_qwen_windows
 
@@ -71,8 +72,8 @@ def read_weights(config: LlamaConfig, tensors: Tensors) -> Weights:
     plain, root = llama.read_weights(config, tensors), llama.root_of(tensors)
 
     def read_block(layer: int, w: llama.Block) -> Block:
-        names = (f"{root}layers.{layer}.self_attn.{x}_norm.weight" for x in "qk")
-        q_norm, k_norm = (Norm(tensors.get(n, config.d_head), None, config.epsilon) for n in names)
+        names = (f"{root}layers.{layer}.self_attn.{x}_norm" for x in "qk")
+        q_norm, k_norm = (Reader(config, tensors).norm(name, config.d_head) for name in names)
         attn = NormedAttention(**vars(w.attn), q_norm=q_norm, k_norm=k_norm)
         return Block(w.ln1, attn, w.ln2, w.mlp)
 

@@ -11,18 +11,9 @@ import numpy as np
 from ..core.config import EncoderDecoderConfig, Settings
 from ..core.ops import Array, AttentionRule
 from ..core.run import Run
-from ..core.weights import (
-    Embedding,
-    FusedTensor,
-    Ints,
-    Linear,
-    Norm,
-    RelativeBias,
-    Tensors,
-    Unembedding,
-)
+from ..core.weights import Embedding, Ints, Norm, RelativeBias, Tensors, Unembedding
 from . import gpt2, llama
-from .checkpoint_parts import ACTIVATIONS, FamilyConfig, read_tables, skip_copies
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, Reader
 from .layers import Attention, CrossAttention, Mlp, rms_norm
 from .marian import cross_attention, offer, self_attention
 from .stack import run_blocks
@@ -92,9 +83,8 @@ def buckets(count: int, furthest: int, causal: bool) -> Ints:
     exact = per_side // 2
     # In float32, as in training, because some of these fall just on the edge of a bucket.
     ratios = np.maximum(distances, exact).astype(np.float32) / np.float32(exact)
-    shares = np.log(ratios.astype(float)).astype(np.float32) / np.float32(
-        math.log(furthest / exact)
-    )
+    logs = np.log(ratios.astype(float)).astype(np.float32)
+    shares = logs / np.float32(math.log(furthest / exact))
     far = np.minimum(exact + (shares * (per_side - exact)).astype(int), per_side - 1)
     return np.where(distances < exact, distances, far) + (0 if causal else per_side * (offsets > 0))
 
@@ -144,45 +134,37 @@ def read_config(settings: Settings) -> T5Config:
 
 def read_weights(config: T5Config, tensors: Tensors) -> Weights:
     d, heads, inner = config.d_model, config.n_heads, config.n_heads * config.d_head
-    bias_name = "{}.block.0.layer.{}.relative_attention_bias.weight"
-
-    def norm(name: str) -> Norm:
-        return Norm(tensors.get(f"{name}layer_norm.weight", d), None, config.epsilon)
-
-    def linear(layer: str, names: str | list[str], inputs: int, outputs: int) -> Linear:
-        return Linear(
-            FusedTensor(tuple(tensors.get(f"{layer}.{n}.weight", outputs, inputs) for n in names))
-        )
+    read = Reader(config, tensors, has_biases=False)
 
     def read_block(stack: str, layer: int, bias: RelativeBias) -> Block:
         h, is_decoder = f"{stack}.block.{layer}.layer", stack == "decoder"
         own, other = f"{h}.0.SelfAttention", f"{h}.1.EncDecAttention"
-        qkv, out = linear(own, "qkv", d, inner), linear(own, "o", inner, d)
+        qkv, out = read.heads(f"{own}.q", f"{own}.k", f"{own}.v"), read.linear(f"{own}.o", inner, d)
         attn = Attention(qkv, out, heads, AttentionRule(1.0, causal=is_decoder), bias=bias)
         cross, ln_cross = None, None
         if is_decoder:
-            q, kv = linear(other, "q", d, inner), linear(other, "kv", d, inner)
+            q, kv = read.heads(f"{other}.q"), read.heads(f"{other}.k", f"{other}.v")
             rule = AttentionRule(1.0, causal=False)
-            cross = CrossAttention(q, kv, linear(other, "o", inner, d), heads, rule)
-            ln_cross = norm(f"{h}.1.")
-        last = f"{h}.{2 if is_decoder else 1}."
-        dense, widening = f"{last}DenseReluDense", ["wi_0", "wi_1"] if config.gated else ["wi"]
-        up, down = linear(dense, widening, d, config.d_mlp), linear(dense, ["wo"], config.d_mlp, d)
-        mlp = Mlp(up, down, config.activation, config.gated)
-        return Block(norm(f"{h}.0."), attn, ln_cross, cross, norm(last), mlp)
+            cross = CrossAttention(q, kv, read.linear(f"{other}.o", inner, d), heads, rule)
+            ln_cross = read.norm(f"{h}.1.layer_norm")
+        last = f"{h}.{2 if is_decoder else 1}"
+        dense, ups = f"{last}.DenseReluDense", ["wi_0", "wi_1"] if config.gated else ["wi"]
+        mlp = read.mlp(*(f"{dense}.{up}" for up in ups), down=f"{dense}.wo")
+        ln1, ln2 = read.norm(f"{h}.0.layer_norm"), read.norm(f"{last}.layer_norm")
+        return Block(ln1, attn, ln_cross, cross, ln2, mlp)
 
     def read_stack(stack: str, count: int) -> tuple[tuple[Block, ...], Norm]:
         """Its first block holds the bias that all of them use."""
-        table = tensors.get(bias_name.format(stack, "0.SelfAttention"), config.n_buckets, heads)
+        name = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"
         offsets = buckets(config.n_buckets, config.furthest, stack == "decoder")
-        bias = RelativeBias(Embedding(table), offsets)
-        return tuple(read_block(stack, n, bias) for n in range(count)), norm(f"{stack}.final_")
+        bias = RelativeBias(Embedding(tensors.get(name, config.n_buckets, heads)), offsets)
+        blocks = tuple(read_block(stack, layer, bias) for layer in range(count))
+        return blocks, read.norm(f"{stack}.final_layer_norm")
 
-    copies = [f"{stack}.embed_tokens.weight" for stack in ("encoder", "decoder")]
-    tokens, unembedding = read_tables(config, tensors, "shared.weight", copies=copies)
-    skip_copies(
-        tensors, [bias_name.format("decoder", "1.EncDecAttention")], config.n_buckets, heads
-    )
+    copies = ["encoder.embed_tokens", "decoder.embed_tokens"]
+    tokens, unembedding = read.token_tables("shared", copies=copies)
+    unused_bias = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias"
+    read.skip([unused_bias], config.n_buckets, heads)
     encoder = Encoder(*read_stack("encoder", config.n_encoder_layers))
     scale = d**-0.5 if config.scales_output else 1.0
     return Weights(tokens, encoder, *read_stack("decoder", config.n_layers), scale, unembedding)

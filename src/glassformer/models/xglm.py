@@ -11,7 +11,7 @@ from ..core.ops import Array
 from ..core.run import Run
 from ..core.weights import Embedding, Floats, Ints, Norm, Tensors, Unembedding
 from . import gpt2, opt
-from .checkpoint_parts import ACTIVATIONS, FamilyConfig, read_norm, read_tables
+from .checkpoint_parts import ACTIVATIONS, FamilyConfig, Reader
 
 block, unembed = gpt2.block, gpt2.unembed
 
@@ -73,8 +73,8 @@ def read_config(settings: Settings) -> XglmConfig:
 
 def read_weights(config: XglmConfig, tensors: Tensors) -> Weights:
     root = "" if "layer_norm.weight" in tensors else "model."
-    tokens, head = read_tables(config, tensors, f"{root}embed_tokens.weight")
+    read = Reader(config, tensors)
+    tokens, head = read.token_tables(f"{root}embed_tokens")
     scale = math.sqrt(config.d_model) if config.scales_embeddings else 1.0
-    blocks = (opt.read_block(config, tensors, f"{root}layers.{n}") for n in range(config.n_layers))
-    ln_final = read_norm(config, tensors, f"{root}layer_norm")
-    return Weights(tokens, scale, tuple(blocks), ln_final, head)
+    blocks = tuple(opt.read_block(read, f"{root}layers.{n}") for n in range(config.n_layers))
+    return Weights(tokens, scale, blocks, read.norm(f"{root}layer_norm"), head)

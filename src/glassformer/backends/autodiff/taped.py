@@ -149,17 +149,14 @@ class TapedOps(Ops):
     def append_cache(self, keys: Tracked, values: Tracked, spans: Sequence[Span]) -> None:
         row = 0
         for cache, position, count in spans:
-            new = Rows(keys, values, row, row + count)
+            k, v, start = keys, values, row
             if position:
-                pairs = zip(self.read_cache(cache), self.read_cache(new), strict=True)
+                new = self.read_cache(Rows(keys, values, row, row + count))
+                pairs = zip(self.read_cache(cache), new, strict=True)
                 k, v = (self.concatenate([old[:position], own]) for old, own in pairs)
-                new = Rows(k, v, 0, position + count)
-            cache.keys, cache.values, cache.start, cache.stop = (
-                new.keys,
-                new.values,
-                new.start,
-                new.stop,
-            )
+                start = 0
+            cache.keys, cache.values = k, v
+            cache.start, cache.stop = start, start + position + count
             row += count
 
     def read_cache(self, cache: LayerCache) -> tuple[Array, Array]:
