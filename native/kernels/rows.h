@@ -32,6 +32,19 @@ template <class Term>
   return lane_sum(sums);
 }
 
+// The same, but what each addition rounds away is kept, and added at the end. In a plain sum, most
+// of a vocabulary's probabilities would be too small to change the running total.
+template <class Term>
+[[gnu::always_inline]] inline float compensated_sum(size_t count, const Term& term) {
+  Vec sums{}, lost{};
+  for_each_vector(count, [&](size_t i, size_t lanes) {
+    const Vec next = term(i, lanes), before = sums;
+    sums += next;
+    lost += next - (sums - before);
+  });
+  return lane_sum(sums + lost);
+}
+
 float row_mean(const float* x, size_t count) {
   return sum(count, [&](size_t i, size_t lanes) { return load_some(x + i, lanes); }) / count;
 }
@@ -55,7 +68,7 @@ float row_max(const float* x, size_t count) {
 // softmax(x * scale), for a positive scale, or zeros if all are minus infinity. `out` may be `x`.
 void row_softmax(const float* x, size_t count, float scale, float* out) {
   const float largest = row_max(x, count), peak = largest == -kInfinity ? 0 : largest * scale;
-  const float total = sum(count, [&](size_t i, size_t lanes) {
+  const float total = compensated_sum(count, [&](size_t i, size_t lanes) {
     const Vec weight = exp_negative(load_some(x + i, lanes, -kInfinity) * scale - peak);
     store_some(out + i, lanes, weight);
     return weight;
@@ -156,7 +169,7 @@ void softmax(Pool& pool, Input x, Output out) {
 void log_sum_exp(Pool& pool, Input x, float* out) {
   for_each_row(pool, x, [&](size_t row) {
     const float *from = x[row], peak = row_max(from, x.columns);
-    const float total = sum(x.columns, [&](size_t i, size_t lanes) {
+    const float total = compensated_sum(x.columns, [&](size_t i, size_t lanes) {
       return exp_negative(load_some(from + i, lanes, -kInfinity) - peak);
     });
     out[row] = peak + __builtin_logf(total);

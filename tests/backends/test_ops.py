@@ -116,6 +116,14 @@ def test_softmax_gives_masked_scores_exactly_nothing(backend):
     assert_array_equal(pattern == 0, np.broadcast_to(~np.tri(5, 21, 16, bool), (2, 5, 21)))
 
 
+def test_a_vocabularys_long_tail_counts_towards_its_total(backend):
+    logits = np.full((1, 250_000), -17, np.float32)  # each too small to change a float32 of 1
+    logits[0, :64] = 0
+    total = np.exp(logits.astype(float)).sum()
+    assert backend().softmax(logits)[0, 0] == pytest.approx(1 / total, rel=1e-6)
+    assert backend().log_sum_exp(logits)[0, 0] == pytest.approx(np.log(total), abs=1e-6)
+
+
 @pytest.mark.parametrize("shape", [(1, 1, 1), (5, 1, 7), (1, 9, 1), (7, 33, 17), (40, 300, 64)])
 @pytest.mark.parametrize("count", [1, 2, 13])  # fewer than the threads, and more
 def test_matmul(backend, shape, count):
