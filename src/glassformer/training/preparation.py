@@ -14,7 +14,6 @@ from ..io.writing import refuse_to_replace
 from ..support import machine
 from ..support.errors import InputError
 from .corpus import Corpus, write_tokens
-from .losses import Losses
 from .model_files import write_model_files
 from .recipe import Recipe, checked_ingredients
 from .run_folder import RunFolder, RunState
@@ -28,12 +27,13 @@ def plan(files: Sequence[TextFile], given: dict[str, Any]) -> RunState:
         raise InputError(
             f"The corpus is empty: there is no text in {', '.join(f.name for f in files[:5])}."
         )
-    start_from = given.get("start_from")
-    base = None if start_from is None else locate_model(start_from, given.get("revision"))
-    if base and "bos" not in given:
-        given = given | {"bos": read_prompt_reader(base, read_family(base)[1]).default_bos}
-    recipe = Recipe.checked(given, read_family(base)[1] if base else None)
-    return RunState(recipe, [], Losses())
+    if "start_from" not in given:
+        return RunState(Recipe.checked(given, None))
+    base = locate_model(given["start_from"], given.get("revision"))
+    config = read_family(base)[1]
+    if "bos" not in given:
+        given = given | {"bos": read_prompt_reader(base, config).default_bos}
+    return RunState(Recipe.checked(given, config))
 
 
 def prepare(
@@ -54,25 +54,16 @@ def prepare(
         )
     refuse_to_replace(*folder.own_files(), models=False)  # such as one that is standard input
     folder.refuse_open_files()
-    foreign = folder.foreign_snapshots(recipe)
-    if foreign:
-        raise InputError(
-            f"{foreign[0]} is not from a run of Glassformer's, and --keep-every would write there. "
-            "Move it, or choose another --out."
-        )
+    folder.refuse_foreign_snapshots(recipe)
     with folder.preparing() as draft:
         if base:
-            copy_model_files(
-                base,
-                draft.work,
-                **variant_entries(read_family(base)[1].family, recipe.without),
-            )
+            variant = variant_entries(read_family(base)[1].family, recipe.without)
+            copy_model_files(base, draft.work, **variant)
         elif recipe.task:
             write_model_files(recipe, [TASKS[recipe.task].alphabet], draft.work)
         else:
-            write_model_files(
-                recipe, (chunk for file in files for chunk in file.chunks()), draft.work
-            )
+            chunks = (chunk for file in files for chunk in file.chunks())
+            write_model_files(recipe, chunks, draft.work)
         family, config = read_family(draft.work)
         if base:
             tensors = open_weights(base)

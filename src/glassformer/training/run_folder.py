@@ -45,8 +45,8 @@ Arrays = Mapping[str, np.ndarray]
 @dataclass
 class RunState:
     recipe: Recipe
-    inputs: list[dict[str, str]]  # each file's name and hash
-    history: Losses
+    inputs: list[dict[str, str]] = field(default_factory=list)  # each file's name and hash
+    history: Losses = field(default_factory=Losses)
     tokens: int = 0  # in the corpus, once that is known
     checksums: dict[str, str] = field(default_factory=dict)  # of the files beside the state
 
@@ -87,20 +87,30 @@ class RunFolder:
             if is_new and self.path.is_dir() and not any(self.path.iterdir()):
                 self.path.rmdir()
 
-    def occupants(self) -> list[Path]:
-        """The model files and resumable checkpoint that a new run would replace."""
-        return [*_model_files(self.path), *([self.work] if self.state.exists() else [])]
+    def refuse_if_occupied(self) -> None:
+        """By the files of a model or a resumable checkpoint, which a new run would replace."""
+        found = [*_model_files(self.path), *([self.work] if self.state.exists() else [])]
+        if found:
+            resumable = "Go on with --resume, replace" if self.state.exists() else "Replace"
+            raise InputError(
+                f"{self.path} already holds a model or a part of one ({found[0].name}). {resumable} it "
+                "with --overwrite, or choose another --out."
+            )
 
     def own_files(self) -> list[Path]:
         folders = [self.path, *self._own_snapshots()]
         work = [self.work / name for name in _WORK_FILES]
         return [*(path for folder in folders for path in _model_files(folder)), *work]
 
-    def foreign_snapshots(self, recipe: Recipe) -> list[Path]:
+    def refuse_foreign_snapshots(self, recipe: Recipe) -> None:
         """Folders of the user's, where a run of this recipe would write its snapshots."""
         own = self._own_snapshots()
-        wanted = _snapshots_of(self.path, recipe.keep_every, recipe.steps)
-        return [path for path in wanted if path not in own and _model_files(path)]
+        for path in _snapshots_of(self.path, recipe.keep_every, recipe.steps):
+            if path not in own and _model_files(path):
+                raise InputError(
+                    f"{path} is not from a run of Glassformer's, and --keep-every would write there. "
+                    "Move it, or choose another --out."
+                )
 
     def _own_snapshots(self) -> list[Path]:
         """The snapshot folders that belong to the previous run."""
@@ -163,8 +173,13 @@ class RunFolder:
                 f"{self.state} is damaged ({error}). --from can go on from the model in {self.results}."
             ) from None
 
-    def check_files(self, state: RunState) -> None:
-        """Record the checksums of the tokens, config and tokenizer, or verify them on resuming."""
+    def check_files(self, state: RunState, tokens: int) -> None:
+        """Record the count of tokens and the files' checksums, or verify them on resuming."""
+        if state.tokens not in (0, tokens):
+            raise InputError(
+                f"{self.tokens} is damaged: it has {tokens:,} of {state.tokens:,} tokens."
+            )
+        state.tokens = tokens
         for name in state.checksums or (*DESCRIBING_FILES, self.tokens.name):
             path, found = self.work / name, "missing"
             if path.exists():

@@ -106,7 +106,8 @@ def train(
             )
         ranks.barrier()  # every rank reads the folder before rank 0 writes to it
         if ranks.is_first and not is_resumed:
-            _refuse_to_replace(folder, overwrite)
+            if not overwrite:
+                folder.refuse_if_occupied()
             if resume:
                 warn(f"{folder.path} has no checkpoint, so the run starts afresh.")
             prepare(folder, sources, state.recipe, micro_batches, ranks.device == "cpu", progress)
@@ -124,6 +125,7 @@ def train(
         if ops.name == "torch":
             stack.enter_context(_on_torch())
         learner = _learner(folder, state, ops, ranks, accumulate, is_resumed)
+        folder.check_files(state, learner.data.size)
         try:
             return _Run(folder, state, learner, ranks, report).complete(progress)
         except DivergedError as error:
@@ -150,15 +152,6 @@ def _report(record: dict[str, Any], sample: str | None) -> TrainingReport:
     return TrainingReport(
         record["step"], record["recipe"]["steps"], *losses, sample, record.get("accuracy")
     )
-
-
-def _refuse_to_replace(folder: RunFolder, overwrite: bool) -> None:
-    if not overwrite and (found := folder.occupants()):
-        resumable = "Go on with --resume, replace" if folder.state.exists() else "Replace"
-        raise InputError(
-            f"{folder.path} already holds a model or a part of one ({found[0].name}). {resumable} it "
-            "with --overwrite, or choose another --out."
-        )
 
 
 def _learner(
@@ -191,58 +184,48 @@ def _learner(
     return learner
 
 
+@dataclass(frozen=True)
 class _Run:
-    def __init__(
-        self,
-        folder: RunFolder,
-        state: RunState,
-        learner: Learner,
-        ranks: Ranks,
-        report: Callable[[TrainingReport], Any] | None,
-    ) -> None:
-        self._folder, self._state, self._learner = folder, state, learner
-        self._ranks, self._report = ranks, report
-        if state.tokens not in (0, learner.data.size):
-            raise InputError(
-                f"{folder.tokens} is damaged: it has {learner.data.size:,} of {state.tokens:,} tokens."
-            )
-        state.tokens = learner.data.size
-        folder.check_files(state)
+    folder: RunFolder
+    state: RunState
+    learner: Learner
+    ranks: Ranks
+    report: Callable[[TrainingReport], object] | None
 
     def complete(self, progress: bool | None) -> TrainingReport:
-        state, recipe, is_first = self._state, self._state.recipe, self._ranks.is_first
+        state, recipe, is_first = self.state, self.state.recipe, self.ranks.is_first
         latest = self._checkpoint()
         self._snapshot()
         with progress_bar("Training", recipe.steps, "step", is_first and progress) as bar:
             bar.update(state.step)
             for step in range(state.step + 1, recipe.steps + 1):
-                loss = self._learner.step()
+                loss = self.learner.step()
                 bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
                 bar.update()
                 if step % recipe.checkpoint_every == 0 or step == recipe.steps:
                     bar.clear()
                     latest = self._checkpoint()
                 self._snapshot()
-        self._ranks.barrier()
+        self.ranks.barrier()
         if is_first:
-            self._folder.finish()
+            self.folder.finish()
         return latest
 
     def _snapshot(self) -> None:
-        recipe, step = self._state.recipe, self._state.step
+        recipe, step = self.state.recipe, self.state.step
         is_due = recipe.keep_every and (step % recipe.keep_every == 0 or step == recipe.steps)
-        if is_due and self._ranks.is_first:
-            self._folder.save_snapshot(step, self._learner.weights())
+        if is_due and self.ranks.is_first:
+            self.folder.save_snapshot(step, self.learner.weights())
 
     def _checkpoint(self) -> TrainingReport:
         """Evaluate, save and report. A model whose loss is not finite is never saved."""
-        state, learner = self._state, self._learner
+        state, learner = self.state, self.learner
         learner.evaluate()
-        if not self._ranks.is_first:
+        if not self.ranks.is_first:
             return _report(state.described(), None)
-        self._folder.save(state, learner.weights(), learner.moments())
-        is_read = self._report or state.step == state.recipe.steps
+        self.folder.save(state, learner.weights(), learner.moments())
+        is_read = self.report or state.step == state.recipe.steps
         latest = _report(state.described(), learner.sample() if is_read else None)
-        if self._report:
-            self._report(latest)
+        if self.report:
+            self.report(latest)
         return latest
