@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..core.edits import Edit
 from ..core.ops import Array
 from ..core.weights import Floats, InMemory, Ints, LazyTensor
 from ..engine.running.batching import batches
+from ..engine.weight_edits import Checkpoint
 from ..support.errors import GlassformerError
 from ..support.foreign import as_numpy
 from .corpus import Corpus, TaskTexts
@@ -31,13 +33,6 @@ class Evaluation(NamedTuple):
 
 class DivergedError(GlassformerError):
     """The loss or its gradient is not finite. No weight has changed since it last was."""
-
-
-class _Copies(dict[str, Floats]):
-    """Tensors by name, as a checkpoint has them."""
-
-    def get(self, name: str, *shape: int) -> LazyTensor:  # type: ignore[override]
-        return InMemory(self[name].copy())
 
 
 class Learner:
@@ -165,7 +160,9 @@ class Learner:
 
     def rewound(self, weights: Mapping[str, Floats], losses: Sequence[float]) -> "Learner":
         """Another learner of the same run, with the weights that it had after those losses."""
-        model = LiveModel(self.model.reader, _Copies(weights), self.model.ops)
+        tensors = {name: InMemory(values) for name, values in weights.items()}
+        checkpoint = Checkpoint(Path(), self.model.config, tensors)
+        model = LiveModel(self.model.reader, checkpoint, self.model.ops)
         return Learner(model, self.data, self.recipe, Losses(list(losses)), self._ranks)
 
     def _finite(self, loss: float, step: int) -> float:

@@ -47,10 +47,8 @@ class Trainable:
         revision: str | None = None,
     ) -> None:
         backend = backend or ("torch" if find_spec("torch") else None)
-        ops, folder = (
-            open_learning(backend, precision, threads, device),
-            locate_model(model, revision),
-        )
+        ops = open_learning(backend, precision, threads, device)
+        folder = locate_model(model, revision)
         reader = read_prompt_reader(folder, read_family(folder)[1])
         self._live = LiveModel(reader, open_weights(folder), ops, frozen)
         self.config, self.tokenizer, self.backend = reader.config, reader.tokenizer, ops.name
