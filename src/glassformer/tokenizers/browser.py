@@ -10,7 +10,7 @@ from typing import Any
 from ..support.errors import CheckpointError
 from ..support.lazy import lazy
 from .pipeline import steps
-from .tokenizer import Token, Tokenizer
+from .tokenizer import Token, Tokenizer, no_token_for
 
 # GPT-2's pattern. JavaScript's own takes U+FEFF for white space, and U+0085 for none.
 _WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -86,5 +86,5 @@ class BrowserTokenizer(Tokenizer):
     def lost_text(self, text: str, special: bool = False) -> str | None:
         ids = self._split(text, special)
         if None in ids or self.unknown_id in ids:
-            return "The tokenizer has no token for some of this text, so the model will not see it."
+            return no_token_for("some of this text")
         return None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from .tokenizer import Token, Tokenizer
+from .tokenizer import Token, Tokenizer, no_token_for
 
 END = "<|endoftext|>"
 
@@ -18,11 +18,7 @@ class CharacterTokenizer(Tokenizer):
 
     def lost_text(self, text: str, special: bool = False) -> str | None:
         lost = [piece[0] for piece in _pieces(text, special) if piece[0] not in self._ids]
-        return (
-            f"The tokenizer has no token for {lost[0]!r}, so the model will not see it."
-            if lost
-            else None
-        )
+        return no_token_for(repr(lost[0])) if lost else None
 
     def _quietly(self, text: str, special: bool = False) -> list[Token]:
         known = (piece for piece in _pieces(text, special) if piece[0] in self._ids)

@@ -3,9 +3,8 @@
 import datetime
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..io.text_files import MOST_CHARACTERS
@@ -26,7 +25,9 @@ _END = "\ufdd1"  # another noncharacter, which marks the end of a continued mess
 
 class ChatTemplate:
     def __init__(self, source: str, token_names: Mapping[str, str], tokenizer: Tokenizer) -> None:
-        self._source, self._token_names, self._tokenizer = source, token_names, tokenizer
+        # A generation block only marks text for training, and `with` leaves text as it is too.
+        self._source = re.sub(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})", r"\1with\2", source)
+        self._token_names, self._tokenizer = token_names, tokenizer
 
     def encode(
         self,
@@ -38,8 +39,10 @@ class ChatTemplate:
     ) -> list[int]:
         """Only the template can write a special token or a role marker. In a message, each is text."""
         guarded = [m | {"content": self._escaped(m["content"])} for m in _checked(messages)]
-        render = partial(self._render, arguments=arguments)
-        text = _unfinished(render, guarded) if continued else render(guarded, reply)
+        if continued:
+            text = self._render_unfinished(guarded, arguments)
+        else:
+            text = self._render(guarded, reply, arguments)
         if _BREAK not in text and _CUT not in text:
             return self._tokenizer.encode(text)
         ids: list[int] = []
@@ -84,18 +87,13 @@ class ChatTemplate:
         """The names that it reads, such as enable_thinking."""
         from jinja2 import meta
 
-        return meta.find_undeclared_variables(self._template.environment.parse(self._jinja_source))
+        return meta.find_undeclared_variables(self._template.environment.parse(self._source))
 
     def marks_turns_with(self, name: str) -> bool:
         """Whether the loop over the messages writes that token, by its name or by its role."""
         loop = re.search(r"(?s)\{%[-+]?\s*for\b.*endfor", self._source)
         roles = [role for role, own in self._token_names.items() if own == name]
         return loop is not None and any(word in loop[0] for word in (name, *roles))
-
-    @property
-    def _jinja_source(self) -> str:
-        """A generation block only marks text for training, and `with` leaves text as it is too."""
-        return re.sub(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})", r"\1with\2", self._source)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._source, self._token_names, self._tokenizer)
@@ -127,6 +125,15 @@ class ChatTemplate:
             raise CheckpointError(f"The model's chat template failed: {error}") from None
         return "".join(parts)
 
+    def _render_unfinished(self, messages: Sequence[Message], arguments: Mapping[str, Any]) -> str:
+        """Up to the end of the last message's text, so that the model goes on with that."""
+        *earlier, last = messages
+        marked = {**last, "content": f"{last['content']}{_END} "}
+        text, found, rest = self._render([*earlier, marked], False, arguments).rpartition(_END)
+        if not found:
+            raise InputError("The chat template leaves out the last message, so it cannot go on.")
+        return text if rest.startswith(" ") else text.rstrip()  # as the template trims
+
     @lazy
     def _template(self) -> "Template":
         """With the settings and helpers that templates are written against."""
@@ -142,19 +149,7 @@ class ChatTemplate:
             "raise_exception": _refuse,
             "strftime_now": lambda form: datetime.datetime.now().strftime(form),
         }
-        return jinja.from_string(self._jinja_source, helpers | {"tools": None, "documents": None})
-
-
-def _unfinished(
-    render: Callable[[Sequence[Message], bool], str], messages: Sequence[Message]
-) -> str:
-    """Up to the end of the last message's text, so that the model goes on with that."""
-    *earlier, last = messages
-    marked = {**last, "content": f"{last['content']}{_END} "}
-    text, found, rest = render([*earlier, marked], False).rpartition(_END)
-    if not found:
-        raise InputError("The chat template leaves out the last message, so it cannot go on.")
-    return text if rest.startswith(" ") else text.rstrip()  # as the template trims
+        return jinja.from_string(self._source, helpers | {"tools": None, "documents": None})
 
 
 def _refuse(reason: str) -> NoReturn:

@@ -3,8 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from ..support.checks import listing
 from ..support.errors import CheckpointError, warn
 from ..support.lazy import lazy
 from .pipeline import remove_prefix_space
-from .tokenizer import Token, Tokenizer, checked_text, joins_words
+from .tokenizer import Token, Tokenizer, checked_text, joins_words, no_token_for
 from .tokenizer_config import match_transformers
 from .vocabulary_files import byte_level_bpe, sentence_pieces, word_pieces
 
@@ -48,7 +47,7 @@ class HuggingFaceTokenizer(Tokenizer):
     @classmethod
     def from_file(cls, path: Path, settings: Mapping[str, Any]) -> "HuggingFaceTokenizer":
         """From that file, and tokenizer_config.json's entries. vocab.json has merges.txt beside it."""
-        with _parsing(f"{path} with merges.txt" if path.name == "vocab.json" else path):
+        try:
             if path.name == "vocab.json":
                 merges = _text(path.with_name("merges.txt"))
                 inner = byte_level_bpe(json.loads(_text(path)), merges, settings)
@@ -59,6 +58,9 @@ class HuggingFaceTokenizer(Tokenizer):
             else:
                 inner = tokenizers.Tokenizer.from_str(_text(path))
             match_transformers(inner, path.parent, settings)
+        except Exception as error:  # the library raises plain Exception
+            source = f"{path} with merges.txt" if path.name == "vocab.json" else path
+            raise CheckpointError(f"{source} cannot be read as a tokenizer: {error}.") from None
         return cls(inner)
 
     def _added_names(self) -> dict[int, str]:
@@ -173,18 +175,8 @@ class HuggingFaceTokenizer(Tokenizer):
         merges_spaces = not self._is_byte_level and b" " in self._ids_by_bytes
         lost = [c for c in Counter(given) - Counter(kept) if c != " " or not merges_spaces]
         shown = ", ".join(f"{c!r} (U+{ord(c):04X})" for c in lost[:5])
-        if not lost:
-            return None
-        return f"The tokenizer has no token for {shown}, so the model will not see it."
+        return no_token_for(shown) if lost else None
 
 
 def _text(path: Path) -> str:
     return path.read_text("utf-8-sig")
-
-
-@contextmanager
-def _parsing(source: object) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the library raises plain Exception
-        raise CheckpointError(f"{source} cannot be read as a tokenizer: {error}.") from None

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..support.errors import CheckpointError
 from ..support.lazy import lazy
-from .tokenizer import NO_TOKEN, Token, Tokenizer
+from .tokenizer import NO_TOKEN, Token, Tokenizer, no_token_for
 
 _SPECIALS = ("</s>", "<unk>", "<pad>")
 _LANGUAGE = r"^>>.*?<<"
@@ -49,13 +49,11 @@ class MarianTokenizer(Tokenizer):
         return {self._bytes(self._ids[p]): self._ids[p] for p in pieces if p in self._ids}
 
     def lost_text(self, text: str, special: bool = False) -> str | None:
-        spans = (
-            text[t.start : t.end] for t in self._quietly(text, special) if t.id == self._unknown
-        )
-        lost = next((span for span in spans if span != "<unk>"), None)
-        return (
-            lost and f"The tokenizer has no token for {lost!r:.40}, so the model will not see it."
-        )
+        for token in self._quietly(text, special):
+            span = text[token.start : token.end]
+            if token.id == self._unknown and span != "<unk>":
+                return span and no_token_for(f"{span!r:.40}")
+        return None
 
     def _quietly(self, text: str, special: bool = False) -> list[Token]:
         whole = "|".join([_LANGUAGE, *(self._special_names() if special else ())])

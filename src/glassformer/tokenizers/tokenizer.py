@@ -142,6 +142,10 @@ class Tokenizer(ABC):
     def _bytes(self, token: int) -> bytes | None: ...
 
 
+def no_token_for(what: str) -> str:
+    return f"The tokenizer has no token for {what}, so the model will not see it."
+
+
 def is_word(text: str) -> bool:
     """Whether it is all letters, digits and their accents, but for spaces before them."""
     return bool(text.strip()) and all(category(c)[0] in "LNM" for c in text.lstrip(" "))

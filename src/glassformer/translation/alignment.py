@@ -1,6 +1,7 @@
 """Which source word each word of a translation attends to."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +53,4 @@ def word_spans(tokens: Sequence[str]) -> list[slice]:
         is_closing = is_last and not any(map(str.isalnum, token)) and tokens[index - 1].strip()
         if index == 0 or token.startswith(" ") or is_closing:
             starts.append(index)
-    return [
-        slice(start, end) for start, end in zip(starts, [*starts[1:], len(tokens)], strict=False)
-    ]
+    return [slice(start, end) for start, end in pairwise([*starts, len(tokens)])]
