@@ -48,6 +48,7 @@ class BrowserTokenizer(Tokenizer):
         self._table = list(map(bytes.fromhex, facts.pop("bytes")))
         self._facts, self._splitter_for = facts, splitter_for
         self._put_first = facts["put_first"]
+        self._hides_space = facts["hides_space"]
         self._plain = splitter_for(facts["plain_pipeline"])
         super().__init__(len(self._table))
         for text, ids in facts["probes"].items():
@@ -64,10 +65,6 @@ class BrowserTokenizer(Tokenizer):
     def _split(self, text: str, special: bool) -> list[int | None]:
         has_special = special and any(name in text for name in self._special_names())
         return list((self._with_special_tokens if has_special else self._plain)(text))
-
-    @property
-    def _hides_space(self) -> bool:
-        return bool(self._facts["hides_space"])
 
     def _special_ids(self) -> dict[str, int]:
         return dict(self._facts["special_ids"])

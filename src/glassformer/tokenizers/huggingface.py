@@ -98,7 +98,7 @@ class HuggingFaceTokenizer(Tokenizer):
         remove_prefix_space(pipeline)
         return HuggingFaceTokenizer(tokenizers.Tokenizer.from_str(json.dumps(pipeline)))
 
-    @property
+    @lazy
     def _hides_space(self) -> bool:
         return not self._is_byte_level and self.adds_space
 

@@ -15,6 +15,8 @@ _LANGUAGE = r"^>>.*?<<"
 
 
 class MarianTokenizer(Tokenizer):
+    _hides_space = True
+
     def __init__(self, splitter: Path, vocabulary: Mapping[str, Any]) -> None:
         from sentencepiece import SentencePieceProcessor
 
@@ -28,10 +30,6 @@ class MarianTokenizer(Tokenizer):
             raise CheckpointError(
                 f"{splitter} with vocab.json cannot be read as a tokenizer: {error}."
             ) from None
-
-    @property
-    def _hides_space(self) -> bool:
-        return True
 
     def _special_ids(self) -> dict[str, int]:
         return {name: self._ids[name] for name in _SPECIALS if name in self._ids}

@@ -36,6 +36,8 @@ def spell(data: bytes) -> str:
 class Tokenizer(ABC):
     """Text to ids and back. A special token's name is that token, unless `special=False`."""
 
+    _hides_space = False  # whether `decode` takes off the space that it puts before a text
+
     def __init__(self, vocab_size: int) -> None:
         self.vocab_size = vocab_size  # one more than the highest id
 
@@ -84,10 +86,6 @@ class Tokenizer(ABC):
     def adds_space(self) -> bool:
         """Whether it puts a space before a text."""
         return b"".join(token.bytes for token in self._quietly("a")).startswith(b" ")
-
-    @property
-    def _hides_space(self) -> bool:
-        return False
 
     @lazy
     def _ids_by_bytes(self) -> dict[bytes | None, int]:

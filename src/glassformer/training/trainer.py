@@ -47,7 +47,7 @@ class Trainer:
                 f"A Trainer takes the text itself, and {text!r} is a file. Read it first."
             )
         self.recipe = recipe = Recipe.checked(given, None)
-        text = TASKS[recipe.task].alphabet if recipe.task else checked_text(cast("str", text))
+        text = TASKS[recipe.task].alphabet if recipe.task else cast("str", text)
         self.tokenizer = CharacterTokenizer(text.replace(END, "") if recipe.special else text)
         end = self.tokenizer.vocab_size - 1
         config = config_of(new_config(recipe, end + 1, end))
