@@ -16,8 +16,7 @@ from ...core.weights import Floats
 from ...support.errors import InputError
 from ..prompts.reader import PromptReader
 from ..running.runner import Runner
-from . import forward as sae_model
-from .autoencoder import Sae
+from .autoencoder import Sae, Weights, attachments, decode, encode, normalized, weights_of
 
 _SAMPLE = (
     "The ferry left the harbour at seven, an hour late, and by noon the islands had come into view. "
@@ -34,7 +33,7 @@ class AttachedSae:
     sae: Sae
     error: bool
     variance_explained: float
-    weights: sae_model.Weights = field(repr=False)
+    weights: Weights = field(repr=False)
 
     @property
     def tap(self) -> str:
@@ -54,7 +53,7 @@ def with_sae(
     sae = _checked_for_model(sae, runner)
     if any(other.sae.site == sae.site for other in others.values()):
         raise InputError(f"This model has an SAE at {sae.site} already.")
-    weights = _in_float32(runner.ops, sae_model.weights_of(sae))
+    weights = _in_float32(runner.ops, weights_of(sae))
     tokens = [token.id for token in reader.tokenizer._quietly(_SAMPLE)]
     start = [] if reader.special_ids.start is None else [reader.special_ids.start]
     ids = [*start, *tokens][: runner.config.context]
@@ -66,12 +65,10 @@ def with_sae(
             f"try load_sae(..., centred={not sae.centred}). If it is for another kind of text, pass "
             "check_fit=False (--no-sae-check), and measure it with lens.variance_explained."
         )
-    attachments = dict(runner.attachments)
-    for name, function in sae_model.attachments(sae, weights, error).items():
-        attachments[name] = (
-            _chained(attachments[name], function) if name in attachments else function
-        )
-    attached = Runner(runner.config, runner.ops, runner.weights, attachments)
+    functions = dict(runner.attachments)
+    for name, function in attachments(sae, weights, error).items():
+        functions[name] = _chained(functions[name], function) if name in functions else function
+    attached = Runner(runner.config, runner.ops, runner.weights, functions)
     return attached, AttachedSae(sae, error, explained, weights)
 
 
@@ -80,11 +77,11 @@ def _chained(first: Attachment, second: Attachment) -> Attachment:
 
 
 def input_scale(attached: AttachedSae, row: Floats) -> Floats:
-    return np.asarray(sae_model.normalized(row, attached.sae, Ops())[1], np.float32)
+    return np.asarray(normalized(row, attached.sae, Ops())[1], np.float32)
 
 
 def variance_explained(
-    runner: Runner, sae: Sae, weights: sae_model.Weights, texts: list[EncodedPrompt]
+    runner: Runner, sae: Sae, weights: Weights, texts: list[EncodedPrompt]
 ) -> float:
     """Skips position 0, the attention sink, whose huge activations would dominate the variance."""
     ops, record = runner.ops, runner.taps([sae.source, sae.site])
@@ -95,10 +92,10 @@ def variance_explained(
         runner.record([sequence])
         values = {name: x[1:].reshape(len(x) - 1, -1) for name, x in sequence.recorded().items()}
         source, target = ops.array(values[sae.source]), values[sae.site].astype(np.float64)
-        acts = sae_model.encode(source, sae, weights, ops)
+        acts = encode(source, sae, weights, ops)
         if sae.centred:
             target -= target.mean(-1, keepdims=True)
-        rebuilt = ops.numpy(sae_model.decode(acts, source, sae, weights, ops))
+        rebuilt = ops.numpy(decode(acts, source, sae, weights, ops))
         count += len(target)
         errors += float(((target - rebuilt) ** 2).sum())
         squares += float((target**2).sum())
