@@ -156,7 +156,7 @@ class Model:
         that explains under 20% of the variance on a short English text is refused.
         """
         require_support(self.config, "with_sae")
-        runner, attached = with_sae(self._runner, self._reader, sae, error, check_fit, self._saes)
+        runner, attached = with_sae(self._runner, self._reader, sae, error, check_fit)
         arguments = (self, sae, error, check_fit)
         model = self._derived(f"{self.name} + SAE", runner, Model.with_sae, arguments)
         model._saes = {**self._saes, attached.tap: attached}

@@ -1,7 +1,6 @@
 """Attaches a sparse autoencoder to a runner, and measures how well it fits."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,7 +10,6 @@ from ...core.marks import EncodedPrompt
 from ...core.ops import Array, Ops
 from ...core.run import Attachment
 from ...core.taps import FEATURES
-from ...core.trees import Tree
 from ...core.weights import Floats
 from ...support.errors import InputError
 from ..prompts.reader import PromptReader
@@ -41,17 +39,12 @@ class AttachedSae:
 
 
 def with_sae(
-    runner: Runner,
-    reader: PromptReader,
-    sae: Sae,
-    error: bool,
-    check_fit: bool,
-    others: Mapping[str, AttachedSae],
+    runner: Runner, reader: PromptReader, sae: Sae, error: bool, check_fit: bool
 ) -> tuple[Runner, AttachedSae]:
     if not isinstance(sae, Sae):
         raise InputError(f"with_sae takes what gf.load_sae gives, not {sae!r:.60}.")
     sae = _checked_for_model(sae, runner)
-    if any(other.sae.site == sae.site for other in others.values()):
+    if f"{sae.site}.{FEATURES}" in runner.architecture.taps:
         raise InputError(f"This model has an SAE at {sae.site} already.")
     weights = _in_float32(runner.ops, weights_of(sae))
     tokens = [token.id for token in reader.tokenizer._quietly(_SAMPLE)]
@@ -130,7 +123,7 @@ def _checked_for_model(sae: Sae, runner: Runner) -> Sae:
     return replace(sae, source=source.name, site=site.name)
 
 
-def _in_float32(ops: Ops, weights: Tree) -> Tree:
+def _in_float32(ops: Ops, weights: Weights) -> Weights:
     """Packs the SAE in f32 at any model precision. Native kernels take each matrix's format."""
     exact = open_backend("native", "f32", ops.threads) if ops.name == "native" else ops
     return exact.prepare(weights)
