@@ -187,7 +187,7 @@ class Search:
     def _continued(self, parents: list[int], live: list[Beam]) -> list[TokenSequence]:
         """A beam's first child takes its KV cache. The others copy that into a dropped beam's."""
         if not self._keeps_cache:
-            return [self._restarted(beam) for beam in live]
+            return [self._start(more=beam.ids) for beam in live]
         spares = (own for index, own in enumerate(self.sequences) if index not in parents)
         sequences = []
         for child, parent in enumerate(parents):
@@ -199,11 +199,6 @@ class Search:
         for sequence, beam in zip(sequences, live, strict=True):
             sequence.ids.append(beam.ids[-1])
         return sequences
-
-    def _restarted(self, beam: Beam) -> TokenSequence:
-        sequence = self._start()
-        sequence.ids += beam.ids
-        return sequence
 
 
 def beam_search(runner: Runner, searches: Iterable[Search], batch_size: int) -> Iterator[Search]:
