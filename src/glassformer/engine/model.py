@@ -269,11 +269,9 @@ class Model:
         texts = self._reader.read_many(prompts, options)
         edits = _edits_in(options)
         sequences = self._sequences(texts, lambda index: frozen(edits(index)), record, pos)
-        keys = (
-            []
-            if key is None
-            else [positions_in(side_of(ids, record, keys=True), key, "key") for ids in texts]
-        )
+        keys = []
+        if key is not None:
+            keys = [positions_in(side_of(ids, record, keys=True), key, "key") for ids in texts]
         hooks = [sequence.hooks for sequence in sequences if sequence.hooks]
         lengths = [prompt.rows for prompt in texts]
         share = sum(len(own.rows or ()) for own in hooks) / max(1, sum(lengths))

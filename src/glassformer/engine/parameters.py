@@ -9,14 +9,14 @@ from typing import Any
 from ..backends import BYTES_PER_WEIGHT, PRECISIONS
 from ..checkpoints.locate import locate
 from ..checkpoints.tensors import NoTensors
-from ..core.config import Config, Settings, cache_bytes_per_token
+from ..core.config import Config, cache_bytes_per_token
 from ..core.trees import factors, flops_per_token, leaves, stored_tensors
 from ..core.weights import Norm
 from ..display.table import Table
-from ..models import FAMILIES, family_of
+from ..models import FAMILIES
 from ..support import checks
 from ..support.errors import CheckpointError, InputError
-from .loading import read_family
+from .loading import config_of, read_family
 from .model import Model, runner_of
 
 # Layers, width, heads and context. GPT-3's are from table 2.1 of Brown et al. (2020), where two rows
@@ -125,7 +125,7 @@ def _shape_of(model: str | os.PathLike[str]) -> tuple[str, Config]:
     name = str(model).lower()
     if name in SIZES and not Path(model, "config.json").is_file():
         keys = ("n_layer", "n_embd", "n_head", "n_positions")
-        return name, family_of(Settings(dict(zip(keys, SIZES[name], strict=True))))[1]
+        return name, config_of(dict(zip(keys, SIZES[name], strict=True)))
     if name.startswith(("gpt3", "gpt-3")) and "/" not in name and not Path(model).is_dir():
         raise CheckpointError(f"The named sizes are {checks.listing(list(SIZES), 'and')}.")
     return str(model), read_family(locate(model, "config"))[1]

@@ -45,12 +45,8 @@ def read_translators(path: Path) -> list[Translator]:
     translators: list[Translator] = []
     while (matrix := tensors.pop(f"{len(translators)}.weight", None)) and len(matrix.shape) == 2:
         bias = tensors.pop(f"{len(translators)}.bias", None)
-        translators.append(
-            (
-                matrix.read().T + np.eye(*matrix.shape[::-1], dtype=np.float32),
-                bias.read() if bias else 0,
-            )
-        )
+        identity = np.eye(*matrix.shape[::-1], dtype=np.float32)
+        translators.append((matrix.read().T + identity, bias.read() if bias else 0))
     if tensors or not translators:
         raise InputError(f"{path} is no tuned lens, whose tensors are 0.weight, 0.bias and so on.")
     return translators

@@ -36,10 +36,9 @@ def token_logprobs(runner: Runner, sequences: Iterable[TokenSequence]) -> Iterat
                 sequence.ids.pop()
         predictions = runner.predict(batch, [len(sequence) for sequence in batch])
         for sequence, tokens in zip(batch, targets, strict=True):
-            own = zip(islice(predictions, len(sequence)), [*tokens, None], strict=False)
             logprobs = [
-                prediction.checked(sequence.edits, position).logprob(token)
-                for position, (prediction, token) in enumerate(own)
-                if token is not None
+                prediction.checked(sequence.edits, position).logprob(tokens[position])
+                for position, prediction in enumerate(islice(predictions, len(sequence)))
+                if position < len(tokens)
             ]
             yield np.array(logprobs, np.float32)
