@@ -39,12 +39,10 @@ class MaskedReader(PromptReader):
         ids, after = before + ids, [] if ids[-1:] == [self.last] else [self.last]
         if (length := len(ids) + len(after)) > self.config.context:
             raise self._too_long(f"{length:,} tokens", str(length))
-        marks = dict(prompt.marks) if isinstance(prompt, EncodedPrompt) else {}
-        if isinstance(prompt, MarkedText):
-            marks = dict(place_marks(prompt.marks, ids, len(before), prompt, tokens, after).marks)
-        elif marks:
-            spelled = self.spelled(ids)
-            marks = dict(place_marks(marks, ids, len(before), *spelled, after).marks)
+        marks = {}
+        if isinstance(prompt, MarkedText | EncodedPrompt) and prompt.marks:
+            spelled = (prompt, tokens) if isinstance(prompt, str) else self.spelled(ids)
+            marks = dict(place_marks(prompt.marks, ids, len(before), *spelled, after).marks)
         if masks := tuple(position for position, token in enumerate(ids) if token == self.mask):
             marks[MASK] = masks if len(masks) > 1 else masks[0]
         return EncodedPrompt((*ids, *after), marks)
