@@ -62,11 +62,9 @@ def write_portable(model: Model, folder: Path, low_bytes: Path) -> None:
 class Portable:
     def __init__(self, folder: Path, tokenizer: Tokenizer | None = None) -> None:
         self._about = about = json.loads((folder / _ABOUT).read_bytes())
-        family, self._config = read_family(folder)
-        self._reader = replace(
-            read_prompt_reader(folder, self._config, tokenizer), bos=about["bos"]
-        )
-        outline = family.read_weights(self._config, _Names(about["tensors"]))
+        family, config = read_family(folder)
+        self._reader = replace(read_prompt_reader(folder, config, tokenizer), bos=about["bos"])
+        outline = family.read_weights(config, _Names(about["tensors"]))
         with (folder / _WEIGHTS).open("rb", _READ_BYTES) as file, np.load(file) as arrays:
             fields = defaultdict[str, list[str]](list)
             for name, _, field in (key.partition("/") for key in arrays):
@@ -95,8 +93,8 @@ class Portable:
 
     def open(self) -> Model:
         ops = QuantizedOps()
-        runner = Runner(self._config, ops, ops.prepare(self._weights))
-        return Model(self._about["name"], self._about["revision"], runner, self._reader, None)
+        runner = Runner(self._reader.config, ops, ops.prepare(self._weights))
+        return Model(self._about["name"], self._about["revision"], runner, self._reader)
 
 
 @dataclass(frozen=True)
