@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Unpack
 
@@ -22,12 +23,7 @@ from .predictors.readout import checked_layers
 from .predictors.texts import Report
 from .results import LEFT_TO_RIGHT_ONLY, SubwordSurprisal, Surprisal, WordSurprisal, layer_column
 from .stimuli.groups import GroupedStimuli, OrderedStimuli
-from .stimuli.likely_mistakes import (
-    doubts_of_joined_rows,
-    doubts_of_ordered_rows,
-    doubts_of_whole_texts,
-    refuse_doubts,
-)
+from .stimuli.likely_mistakes import refuse_doubts
 from .stimuli.rows import Stimuli, Stimulus
 from .vectors import Pool, VectorFile, VectorReader, vector_file
 from .words import SurprisalOptions, WordScorer
@@ -50,6 +46,25 @@ _LONG_TEXT = 10_000  # characters
 class SurprisalFileOptions(SurprisalOptions, ReadingOptions, total=False):
     decimal: Literal[".", ","] | None
     long: bool
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The keywords that say how a table's rows become texts, and which rows come back."""
+
+    text_column: Column | None
+    groups: list[Column]
+    order: list[Column]
+    contexts: list[Column]
+    per: Level | None
+    drop_text: bool
+    trust_rows: bool
+
+    @property
+    def usual_names(self) -> list[str]:
+        """Of the text's column."""
+        taken = set(map(folded, [*self.groups, *self.order]))
+        return [name for name in (REGION_NAMES if self.groups else TEXT_NAMES) if name not in taken]
 
 
 def surprisal_file(
@@ -90,26 +105,15 @@ def surprisal_file(
         output_format=output_format, decimal=options.get("decimal"), exact_csv=exact_csv
     )
     writing["long"] = options.get("long", False)
-    groups, contexts = listed(group_by), listed(context_column)
-    names = _usual_names(groups, order_by) if text_column is None else [text_column]
+    groups, order, contexts = listed(group_by), listed(order_by), listed(context_column)
+    request = _Request(text_column, groups, order, contexts, per, drop_text, trust_rows)
+    names = request.usual_names if text_column is None else [text_column]
     is_table = bool(text_column is not None or groups or contexts)
     with opened_all([file], options) as (source,):
         table = read_table(source, names, is_table, options, exact_csv)
         if table and whole:
             raise InputError(f"whole is for plain text, and {source.name} is a table.")
-        table = table or plain_table(source, whole)
-        job = _SurprisalJob(
-            model,
-            table,
-            text_column,
-            groups,
-            order_by,
-            contexts,
-            per,
-            drop_text,
-            trust_rows,
-            options,
-        )
+        job = _SurprisalJob(model, table or plain_table(source, whole), request, options)
         if vectors is not None:
             job.add_vectors(vectors, pool)
         write_table(job, [source], output, writing, progress)
@@ -144,17 +148,33 @@ def surprisal_table(
         **options: The keywords of `surprisal`, except `context`.
     """
     checks.keywords(options, SurprisalOptions)
-    groups, contexts = listed(group_by), listed(context_column)
-    table = frames.read(frame)
-    job = _SurprisalJob(
-        model, table, text_column, groups, order_by, contexts, per, drop_text, trust_rows, options
-    )
+    groups, order, contexts = listed(group_by), listed(order_by), listed(context_column)
+    request = _Request(text_column, groups, order, contexts, per, drop_text, trust_rows)
+    job = _SurprisalJob(model, frames.read(frame), request, options)
     return frames.extended(frame, job.layout(), job.rows(progress))
 
 
-def _usual_names(groups: Sequence[Column], order_by: Columns | None) -> list[str]:
-    taken = set(map(folded, [*groups, *listed(order_by)]))
-    return [name for name in (REGION_NAMES if groups else TEXT_NAMES) if name not in taken]
+def _stimuli(table: Table, request: _Request, options: SurprisalOptions) -> Stimuli:
+    has_only_words = set(map(folded, table.columns)) & {*TEXT_NAMES, "word"} == {"word"}
+    if request.text_column is None and not request.groups and has_only_words:
+        raise InputError(
+            f"{table.name} has a row for each word. Say which rows are one text, with --group-by "
+            "and --order-by. To score each word by itself, use --text-column word."
+        )
+    text = table.text_column(request.text_column, request.usual_names)
+    grouping = [table.column(name) for name in request.groups]
+    contexts = [table.column(name) for name in request.contexts]
+    if request.order and not grouping:
+        raise InputError(
+            "--order-by orders the rows of each text, so it needs --group-by to say which "
+            "rows are one text."
+        )
+    if request.order:
+        order = [table.column(part) for name in request.order for part in _split(table, name)]
+        return OrderedStimuli(table, text, contexts, grouping, order, options)
+    if grouping:
+        return GroupedStimuli(table, text, contexts, grouping, options)
+    return Stimuli(table, [text], contexts, options)
 
 
 def _one_or_all(columns: Sequence[Column]) -> Columns | None:
@@ -171,38 +191,20 @@ class _SurprisalJob(TableJob):
     name = "surprisal"
 
     def __init__(
-        self,
-        models: Models,
-        table: Table,
-        text_column: Column | None,
-        groups: Sequence[Column],
-        order_by: Columns | None,
-        contexts: Sequence[Column],
-        per: Level | None,
-        drop_text: bool,
-        trust_rows: bool,
-        options: SurprisalOptions,
+        self, models: Models, table: Table, request: _Request, options: SurprisalOptions
     ) -> None:
-        self._level = checks.choice("per", per or ("region" if groups else "word"), COLUMNS)
-        self._drop_text = drop_text
-        names = set(map(folded, table.columns))
-        if text_column is None and not groups and names & {*TEXT_NAMES, "word"} == {"word"}:
-            raise InputError(
-                f"{table.name} has a row for each word. Say which rows are one text, with --group-by "
-                "and --order-by. To score each word by itself, use --text-column word."
-            )
-        self._text = table.text_column(text_column, _usual_names(groups, order_by))
-        self._grouping = [table.column(name) for name in groups]
-        before = [table.column(name) for name in contexts]
-        stimuli, doubts = self._stimuli(table, before, order_by, options)
-        if not trust_rows:
-            refuse_doubts(doubts)
+        level = request.per or ("region" if request.groups else "word")
+        self._level = checks.choice("per", level, COLUMNS)
+        self._drop_text = request.drop_text
+        stimuli = _stimuli(table, request, options)
+        if not request.trust_rows:
+            refuse_doubts(stimuli)
         settings = {
-            "text_column": table.columns[self._text],
+            "text_column": table.columns[stimuli.texts[0]],
             "per": self._level,
-            "group_by": groups,
-            "order_by": _one_or_all(listed(order_by)),
-            "context_column": _one_or_all(contexts),
+            "group_by": request.groups,
+            "order_by": _one_or_all(request.order),
+            "context_column": _one_or_all(request.contexts),
         }
         models = labelled(models)
         self._columns, layers = _columns(models, self._level, options.get("layers"))
@@ -244,30 +246,6 @@ class _SurprisalJob(TableJob):
                 self._vector_file.add_row(added[-1])
             yield row, added[: len(self.added)]
 
-    def _stimuli(
-        self,
-        table: Table,
-        contexts: Sequence[int],
-        order_by: Columns | None,
-        options: SurprisalOptions,
-    ) -> tuple[Stimuli, Iterator[str]]:
-        """With any signs that the table is not meant to be read so."""
-        text, grouping = self._text, self._grouping
-        if not grouping:
-            if listed(order_by):
-                raise InputError(
-                    "--order-by orders the rows of each text, so it needs --group-by to say which "
-                    "rows are one text."
-                )
-            stimuli = Stimuli(table, [text], contexts, options)
-            return stimuli, doubts_of_whole_texts(table, text, contexts)
-        if names := listed(order_by):
-            order = [table.column(part) for name in names for part in _split(table, name)]
-            ordered = OrderedStimuli(table, text, contexts, grouping, order, options)
-            return ordered, doubts_of_ordered_rows(ordered)
-        grouped = GroupedStimuli(table, text, contexts, grouping, options)
-        return grouped, doubts_of_joined_rows(grouped)
-
     def measure(
         self, scorer: WordScorer, batch: Sequence[Stimulus], report: Report
     ) -> Iterable[Values]:
@@ -288,10 +266,11 @@ class _SurprisalJob(TableJob):
             yield row, [*added, *[None] * (len(self.added) - len(added))]
 
     def layout(self, names: Sequence[str] = ()) -> Layout:
-        table, level, text = self.table, self._level, self._text
+        table, level = self.table, self._level
+        text, grouping = self.stimuli.texts[0], self.stimuli.grouping
         own = list(range(len(table.columns)))
-        if level == "text" and self._grouping:  # other columns may differ within a text
-            own = sorted({*self._grouping, text})
+        if level == "text" and grouping:  # other columns may differ within a text
+            own = sorted({*grouping, text})
         if self._drop_text or (level != "text" and table.kind == "text"):
             own.remove(text)
         elif level in ("word", "token") and self.stimuli.longest > _LONG_TEXT:
@@ -303,7 +282,7 @@ class _SurprisalJob(TableJob):
         names = [table.columns[i] for i in own]
         if level == "text":
             joined = added.pop("text")
-            own = [joined if i == text and self._grouping else i for i in own]
+            own = [joined if i == text and grouping else i for i in own]
         elif level == "region" and text in own and folded(table.columns[text]) == "word":
             del added["word"]
         return Layout([*names, *beside(names, added)], [*own, *added.values()], len(own))
@@ -317,15 +296,13 @@ class _SurprisalJob(TableJob):
     def _values_in(self, result: Surprisal, vectors: Floats | None = None) -> Values:
         """A region with no text stays, with missing values."""
         by_layer = [_parts(layer, self._level) for layer in result.layers.values()]
-        missing = {
-            name: "" if name in ("text", "word", "token") else math.nan for name in self._columns
-        }
         values: Values = [[] for _ in (["whole"] if self._level == "text" else result.regions)]
         for part, *others in zip(_parts(result, self._level), *by_layer, strict=True):
             cells = [part.cells[name] for name in self._columns]
             cells += [other.cells["surprisal"] for other in others]
             values[part.region].append(cells + self._kept(vectors, part.tokens))
-        blank = [*missing.values(), *[math.nan] * len(by_layer)]
+        blank = ["" if name in ("text", "word", "token") else math.nan for name in self._columns]
+        blank += [math.nan] * len(by_layer)
         return [rows or [blank + self._kept(vectors, slice(0))] for rows in values]
 
     def _kept(self, vectors: Floats | None, tokens: slice) -> list[int]:
@@ -344,11 +321,10 @@ class _Part(NamedTuple):
 
 def _parts(result: Surprisal, level: str) -> Iterator[_Part]:
     if level == "text":
-        totals = [len(result.words), len(result.tokens), result.total, result.total_corrected]
+        cells = [result.text, len(result.words), len(result.tokens)]
+        cells += [result.total, result.total_corrected]
         if result.words:
-            yield _Part(
-                0, slice(None), dict(zip(COLUMNS[level], [result.text, *totals], strict=True))
-            )
+            yield _Part(0, slice(None), dict(zip(COLUMNS[level], cells, strict=True)))
         return
     firsts = {region.word_index: i for i, region in enumerate(result.regions) if region}
     owners: list[int] = []

@@ -30,8 +30,6 @@ class GroupedStimuli(Stimuli):
     Only texts that have begun and not ended are held, so the table may be of any size.
     """
 
-    joins_rows = True
-
     def __init__(
         self,
         table: Table,
@@ -42,7 +40,7 @@ class GroupedStimuli(Stimuli):
     ) -> None:
         if text in grouping:
             raise InputError(f"{table.columns[text]!r} is the text, so it cannot also group.")
-        self.text, self._grouping = text, grouping
+        self.text, self.grouping = text, grouping
         self.unused = sorted(set(range(len(table.columns))) - {text, *contexts, *grouping})
         self._groups: dict[Key, _Group] = {}
         self.scattered: int | None = None  # the first line that goes on with a text from further up
@@ -53,7 +51,7 @@ class GroupedStimuli(Stimuli):
         begun = defaultdict[Key, list[str]](list)
         for row in self.table.rows():
             key = self.key(row)
-            begun[key] += self._cells(row, self._texts)
+            begun[key] += self._cells(row, self.texts)
             if row.line == self._groups[key].last_line:
                 yield Stimulus(begun.pop(key), self._groups[key].contexts)
 
@@ -78,12 +76,12 @@ class GroupedStimuli(Stimuli):
         return row.line == self._groups[self.key(row)].first_line
 
     def key(self, row: Row) -> Key:
-        key = tuple([self.table.label(row, column) for column in self._grouping])
+        key = tuple([self.table.label(row, column) for column in self.grouping])
         if any(key):
             return key
         if self.table.text(row, self.text).strip():
             raise InputError(
-                f"{self.table.place(row.line)}, has no {self.table.columns[self._grouping[0]]!r}, "
+                f"{self.table.place(row.line)}, has no {self.table.columns[self.grouping[0]]!r}, "
                 "so it is in no group. Fill in that column on every row."
             )
         return row.line
@@ -102,10 +100,10 @@ class GroupedStimuli(Stimuli):
         """A group's context may stand in all of its rows, or in only some."""
         group = self._groups.get(key)
         if group is None:
-            group = self._groups[key] = _Group(row.line, contexts=[""] * len(self._contexts))
+            group = self._groups[key] = _Group(row.line, contexts=[""] * len(self.contexts))
         group.last_line = row.line
-        if self._contexts:
-            pairs = list(zip(group.contexts, self._cells(row, self._contexts), strict=True))
+        if self.contexts:
+            pairs = list(zip(group.contexts, self._cells(row, self.contexts), strict=True))
             if any(known and given and known != given for known, given in pairs):
                 raise InputError(
                     f"{self.table.place(row.line)}: its group already has another context."
@@ -177,7 +175,7 @@ class OrderedStimuli(GroupedStimuli):
         self._join(key, row)
         place = tuple(map(position_of, labels))
         slot = self._slots[key].setdefault(place, _Slot(key, row.line, labels))
-        (text,) = self._cells(row, self._texts)
+        (text,) = self._cells(row, self.texts)
         if text and not slot.text:
             slot.line, slot.text = row.line, text
             self._count(row, self._read(row))
@@ -212,7 +210,7 @@ class OrderedStimuli(GroupedStimuli):
 
     def _scan(self) -> None:
         # Most rows of a long table repeat another participant's, so their slots are cached.
-        columns = [*self.order, self.text, *self._grouping, *self._contexts]
+        columns = [*self.order, self.text, *self.grouping, *self.contexts]
         relevant_cells = itemgetter(*columns)
         known: dict[object, _Slot] = {}
         is_typed = self.table.is_typed  # then a cell may be a list, and 1 equals 1.0

@@ -3,13 +3,13 @@
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
 from ...support.checks import listing
 from ...support.errors import InputError, warn
-from ...tables.table import Row, Table, folded
+from ...tables.table import Row, folded
 from .groups import GroupedStimuli, Key, OrderedStimuli, after_gap
 from .normalization import as_seen
 from .passages import compose
@@ -59,13 +59,21 @@ def review_joins(stimuli: Stimuli, join: str, verbatim: bool) -> None:
         warn(f"{stimuli.table.name}: {rows} joined to the row before {how}.")
 
 
-def refuse_doubts(doubts: Iterable[str]) -> None:
+def refuse_doubts(stimuli: Stimuli) -> None:
+    """Stops at the first sign that the table is not meant to be read as these texts."""
+    if isinstance(stimuli, OrderedStimuli):
+        doubts = _doubts_of_ordered_rows(stimuli)
+    elif isinstance(stimuli, GroupedStimuli):
+        doubts = _doubts_of_joined_rows(stimuli)
+    else:
+        doubts = _doubts_of_whole_texts(stimuli)
     for doubt in doubts:
         raise InputError(f"{doubt} If the table is meant to be read so, use --trust-rows.")
 
 
-def doubts_of_whole_texts(table: Table, text: int, contexts: Collection[int]) -> Iterator[str]:
+def _doubts_of_whole_texts(stimuli: Stimuli) -> Iterator[str]:
     """For a table in which each row is scored as a whole text."""
+    table, text, contexts = stimuli.table, stimuli.texts[0], stimuli.contexts
     rows = list(islice(table.rows(), _ROWS_SAMPLED))
     texts = [table.label(row, text) for row in rows]
     name = table.columns[text]
@@ -135,7 +143,7 @@ class _PositionColumn:
         return 2 * sum(dense) >= len(dense)
 
 
-def doubts_of_joined_rows(stimuli: GroupedStimuli) -> Iterator[str]:
+def _doubts_of_joined_rows(stimuli: GroupedStimuli) -> Iterator[str]:
     """Another column may suggest that --order-by or a --group-by column is missing."""
     table, text = stimuli.table, stimuli.text
     positions = _position_columns(stimuli)
@@ -163,7 +171,7 @@ def doubts_of_joined_rows(stimuli: GroupedStimuli) -> Iterator[str]:
         )
 
 
-def doubts_of_ordered_rows(stimuli: OrderedStimuli) -> Iterator[str]:
+def _doubts_of_ordered_rows(stimuli: OrderedStimuli) -> Iterator[str]:
     """Ordering columns may look wrong, or conditions may differ in their positions."""
     yield from stimuli.doubts
     table, text, order = stimuli.table, stimuli.text, stimuli.order

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from ...engine.prompts.blanks import BLANK
 from ...support.errors import InputError, warn
@@ -26,7 +26,7 @@ class Stimulus(NamedTuple):
 class Stimuli:
     """A stimulus for each row. The whole table is validated before anything is scored."""
 
-    joins_rows: ClassVar[bool] = False
+    grouping: Sequence[int] = ()  # the columns in which the rows of one text agree
 
     def __init__(
         self,
@@ -37,10 +37,10 @@ class Stimuli:
         blanks: bool = False,
     ) -> None:
         """`options` has `join` and `verbatim`, as in `surprisal`. `blanks` lets a context have one."""
-        self.table, self._texts, self._contexts = table, texts, contexts
+        self.table, self.texts, self.contexts = table, texts, contexts
         self._allows_blanks, self._verbatim = blanks, options.get("verbatim")
         # Cells that are joined with nothing between them keep their own spaces.
-        self._strip = not (options.get("join") == "none" and (contexts or self.joins_rows))
+        self._strip = not (options.get("join") == "none" and (contexts or self.grouping))
         if len({*texts, *contexts}) < len(texts) + len(contexts):
             raise InputError("A column is given twice, as a text or as a context.")
         self.size = 0  # how many texts or regions there are to score
@@ -60,7 +60,7 @@ class Stimuli:
 
     def joins(self) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
         """The regions and contexts of each text that is put together from several cells."""
-        for texts, contexts in self if self._contexts and self._texts else ():
+        for texts, contexts in self if self.contexts and self.texts else ():
             if not any(map(BLANK.search, contexts)):  # a word for a blank is joined to nothing
                 yield from (([text], contexts) for text in texts)
 
@@ -72,7 +72,7 @@ class Stimuli:
             self._count(row, self._read(row))
 
     def _read(self, row: Row) -> Stimulus:
-        return Stimulus(self._cells(row, self._texts), self._cells(row, self._contexts))
+        return Stimulus(self._cells(row, self.texts), self._cells(row, self.contexts))
 
     def _cells(self, row: Row, columns: Sequence[int]) -> list[str]:
         cells = [self.table.text(row, column) for column in columns]
