@@ -16,7 +16,7 @@ from typing import Any, TextIO
 
 from ..support.errors import InputError, warn
 from ..support.lazy import lazy
-from .writing import protecting
+from .writing import is_gzipped, protecting
 
 MOST_CHARACTERS = 16_000_000  # in a file that is read whole, or in one line or cell
 
@@ -52,7 +52,7 @@ class TextFile:
 
     def __init__(self, path: Path, name: str, encoding: str | None) -> None:
         self.path, self.name, self._given_encoding = path, name, encoding
-        self.is_gzipped = name.lower().endswith(".gz")
+        self.is_gzipped = is_gzipped(name)
         self._digest: str | None = None
 
     def __fspath__(self) -> str:
@@ -61,14 +61,13 @@ class TextFile:
     def chunks(self) -> Iterator[str]:
         """The text a stretch at a time, with no byte order mark and every line ending as LF."""
         encoding, hashed = self._encoding, _Hashed(self.path)
-        try:
-            file = io.TextIOWrapper(self._unpacked(hashed), encoding, "surrogateescape")
-        except LookupError:
-            hashed.close()
-            raise InputError(
-                f"There is no encoding {self._encoding!r}. Try utf-8 or cp1252."
-            ) from None
-        with hashed, file, self._unpacking():
+        with self._unpacked(hashed) as binary:
+            try:
+                file = io.TextIOWrapper(binary, encoding, "surrogateescape")
+            except LookupError:
+                raise InputError(
+                    f"There is no encoding {encoding!r}. Try utf-8 or cp1252."
+                ) from None
             line, text = 1, self._checked(file, 1).removeprefix("\ufeff")
             while text:
                 yield text
@@ -113,13 +112,13 @@ class TextFile:
                 self._digest = hashlib.file_digest(file, "sha256").hexdigest()
         return self._digest
 
-    def _unpacked(self, raw: io.FileIO) -> Any:
-        return gzip.open(raw) if self.is_gzipped else io.BufferedReader(raw)
-
     @contextmanager
-    def _unpacking(self) -> Iterator[None]:
+    def _unpacked(self, raw: io.FileIO) -> Iterator[Any]:
+        """Its bytes, decompressed if need be. `raw` is closed afterwards."""
+        unpack = gzip.open if self.is_gzipped else io.BufferedReader
         try:
-            yield
+            with raw, unpack(raw) as file:
+                yield file
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InputError(f"{self.name} is damaged, or is no gzip file: {error}.") from None
 
@@ -144,7 +143,7 @@ class TextFile:
             return self._given_encoding
         import chardet
 
-        with io.FileIO(self.path) as raw, self._unpacked(raw) as file, self._unpacking():
+        with self._unpacked(io.FileIO(self.path)) as file:
             start = file.peek(_CHUNK_BYTES)
             stretches = iter(lambda: file.read(_CHUNK_BYTES), b"")
             sample = next((data for data in stretches if not data.isascii()), start) + file.read(4)

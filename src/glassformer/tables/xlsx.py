@@ -4,6 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -29,14 +30,8 @@ def check_installed() -> Any:
 def read(
     path: Path, name: str, names: Collection[str], sheet: str | None, has_header: bool
 ) -> Table:
-    openpyxl = check_installed()
-
-    try:
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
-            book = openpyxl.load_workbook(file, read_only=True)
-            titles = [page.title for page in book.worksheets if page.sheet_state == "visible"]
-    except Exception as error:  # a damaged archive can raise anything
-        raise _unreadable(name, error) from None
+    with _workbook(path, name) as book:
+        titles = [page.title for page in book.worksheets if page.sheet_state == "visible"]
     if sheet is not None and sheet not in titles:
         choices = listing([repr(title) for title in titles], "and")
         raise InputError(f"{name} has no sheet {sheet!r}. Its sheets are {choices}.")
@@ -44,24 +39,28 @@ def read(
         warn(f"{name} has {len(titles)} sheets. Only {titles[0]!r} is read; --sheet picks another.")
 
     def grid() -> Iterator[Row]:
-        try:
-            with path.open("rb") as file:
-                with warnings.catch_warnings(action="ignore"):  # of styles that it does not know
-                    book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-                page = book[sheet or titles[0]]
-                page.reset_dimensions()  # some programs record wrong ones
-                for line, cells in enumerate(page.iter_rows(), 1):
-                    yield Row(line, list(map(_value, cells)))
-        except Exception as error:
-            raise _unreadable(name, error) from None
+        with _workbook(path, name) as book:
+            page = book[sheet or titles[0]]
+            page.reset_dimensions()  # some programs record wrong ones
+            for line, cells in enumerate(page.iter_rows(), 1):
+                yield Row(line, list(map(_value, cells)))
 
     return table_in(name, "xlsx", grid, names, has_header)
 
 
-def _unreadable(name: str, error: Exception) -> InputError:
-    return InputError(
-        f"{name} cannot be read as an xlsx workbook ({error}). Save it again, or as CSV."
-    )
+@contextmanager
+def _workbook(path: Path, name: str) -> Iterator[Any]:
+    """Its sheets are parsed as they are read, so a failure in the block is the file's too."""
+    openpyxl = check_installed()
+    try:
+        with path.open("rb") as file:
+            with warnings.catch_warnings(action="ignore"):  # of styles that it does not know
+                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            yield book
+    except Exception as error:  # a damaged archive can raise anything
+        raise InputError(
+            f"{name} cannot be read as an xlsx workbook ({error}). Save it again, or as CSV."
+        ) from None
 
 
 def _value(cell: Any) -> Any:
