@@ -1,11 +1,11 @@
 from collections.abc import Sequence
+from functools import partial
 
 import click
 from rich.table import Table
 
 from .. import Accuracy, pairs_file
 from ..display.text import sanitized
-from ..scoring.curves import Curves
 from ..scoring.pairs import ORDERS
 from . import drawing, options, scoring
 from .options import Keywords, option
@@ -49,14 +49,8 @@ def command(
 
     With -o, each row comes back with both surprisals, their difference and the decision.
     """
-    prints_rows = scoring.prints_rows_on_request(writing, as_json)
-    models = scoring.load_models(loading, writing)
-    if plot:
-        Curves.check(models, plot)
-    accuracies = pairs_file(models, files, **reading, **method, **writing)
-    scoring.print_accuracies(accuracies, _table(accuracies), as_json, prints_rows)
-    if plot:
-        Curves(accuracies).save(plot)
+    score = partial(pairs_file, files=files, **reading, **method)
+    scoring.report_accuracies(score, _table, writing, plot, loading, as_json)
 
 
 def _table(accuracies: Sequence[Accuracy]) -> Table:

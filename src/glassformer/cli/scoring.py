@@ -5,10 +5,11 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import click
 from rich.console import RenderableType
@@ -17,6 +18,7 @@ from .. import Accuracy, InputError, SuiteAccuracy, load
 from ..engine.loading import locate_model
 from ..io.text_files import TextFile
 from ..scoring.correction import CORRECTIONS
+from ..scoring.curves import Curves
 from ..scoring.jobs import Models, labels_for
 from ..scoring.predictors.masked import MASKINGS
 from ..scoring.stimuli.passages import JOINS
@@ -28,6 +30,8 @@ from ..training.run_folder import snapshots
 from . import drawing, options
 from .options import Keywords, flag, option
 from .terminal import standard_output, write_json
+
+Result = TypeVar("Result", Accuracy, SuiteAccuracy)
 
 
 def _token(_context: object, _parameter: object, text: str | None) -> str | int | None:
@@ -181,25 +185,31 @@ def default_to_standard_output(writing: Keywords, as_json: bool) -> bool:
     return True
 
 
-def prints_rows_on_request(writing: Keywords, as_json: bool) -> bool:
-    """The same, for a command that writes no rows unless an output or a format is named."""
-    wants_rows = "output" in writing or "output_format" in writing
-    return wants_rows and default_to_standard_output(writing, as_json)
-
-
 def accuracy_cells(result: Accuracy | SuiteAccuracy) -> list[str]:
     if math.isnan(result.accuracy):
         return ["NA", ""]
     return [f"{result.accuracy:.1%}", "{:.1%} to {:.1%}".format(*result.interval)]
 
 
-def print_accuracies(
-    results: Sequence[Accuracy | SuiteAccuracy],
-    shown: RenderableType,
+def report_accuracies(
+    score: Callable[..., list[Result]],
+    render: Callable[[Sequence[Result]], RenderableType],
+    writing: Keywords,
+    plot: str | None,
+    loading: Keywords,
     as_json: bool,
-    prints_rows: bool,
 ) -> None:
-    """They go to standard error if the rows have standard output."""
+    """Calls `score` with the models and `writing`, and prints and plots the accuracies.
+
+    No rows are written unless an output or a format is named. If they have standard output, the
+    accuracies go to standard error.
+    """
+    wants_rows = "output" in writing or "output_format" in writing
+    prints_rows = wants_rows and default_to_standard_output(writing, as_json)
+    models = load_models(loading, writing)
+    if plot:
+        Curves.check(models, plot)
+    results = score(models, **writing)
     if as_json and not prints_rows:
         for result in results:
             interval = [finite(end) for end in result.interval]
@@ -209,4 +219,6 @@ def print_accuracies(
     else:
         console = drawing.console()
         console.file = sys.stderr if prints_rows else sys.stdout
-        console.print(shown)
+        console.print(render(results))
+    if plot:
+        Curves(results).save(plot)

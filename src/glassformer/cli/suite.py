@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 from statistics import fmean
 
@@ -7,7 +8,6 @@ from rich.console import Group, RenderableType
 
 from .. import SuiteAccuracy, suite_file
 from ..display.text import sanitized
-from ..scoring.curves import Curves
 from ..scoring.stimuli.passages import JOINS
 from . import drawing, options, scoring
 from .options import Keywords, option
@@ -39,15 +39,12 @@ def command(
 
     With -o, each region's surprisal is written too.
     """
-    prints_rows = scoring.prints_rows_on_request(writing, as_json)
-    models = scoring.load_models(loading, writing)
-    if plot:
-        Curves.check(models, plot)
-    results = suite_file(models, files, **method, **writing)
-    reports = (_report(list(own)) for _, own in groupby(results, lambda result: result.model))
-    scoring.print_accuracies(results, Group(*reports), as_json, prints_rows)
-    if plot:
-        Curves(results).save(plot)
+    score = partial(suite_file, files=files, **method)
+    scoring.report_accuracies(score, _reports, writing, plot, loading, as_json)
+
+
+def _reports(results: Sequence[SuiteAccuracy]) -> RenderableType:
+    return Group(*(_report(list(own)) for _, own in groupby(results, lambda result: result.model)))
 
 
 def _report(results: Sequence[SuiteAccuracy]) -> RenderableType:

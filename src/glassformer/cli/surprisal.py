@@ -84,14 +84,10 @@ def command(
     is_file = scoring.is_file(source, must_be=bool(reading))
     model = scoring.load_models(loading, writing)
     is_printed = scoring.default_to_standard_output(writing, as_json)
+    wants_rows = layout or "output_format" in writing or "long" in writing
     if is_file:
         surprisal_file(model, source, **reading, **layout, **method, **writing)
-    elif (
-        is_printed
-        and isinstance(model, Model)
-        and not layout
-        and not {"output_format", "long"} & writing.keys()
-    ):
+    elif is_printed and isinstance(model, Model) and not wants_rows:
         lens = "tuned" if "translators" in method else "logit"
         _show(surprisal(model, source.strip(), **method), lens)
     else:
