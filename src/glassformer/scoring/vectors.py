@@ -75,11 +75,10 @@ def word_vectors(
     scorer = WordScorer(model, **options)
     reader = VectorReader(scorer, tap, pool)
     texts = [scorer.tokenized(*own) for own in with_contexts(text, context)]
-    results = [
-        np.reshape([reader.pooled(tokens[a:b]) for a, b in pairwise(own.cuts)], (-1, reader.width))
-        for own, tokens in zip(texts, reader.of_tokens(texts), strict=True)
-    ]
-    arrays = [result.astype(np.float32, copy=False) for result in results]
+    arrays = []
+    for tokenized, tokens in zip(texts, reader.of_tokens(texts), strict=True):
+        words = [reader.pooled(tokens[start:stop]) for start, stop in pairwise(tokenized.cuts)]
+        arrays.append(np.array(words, np.float32).reshape(-1, reader.width))
     found = {}
     for name, columns in reader.columns.items():
         own = [np.ascontiguousarray(array[:, columns]) for array in arrays]
@@ -105,12 +104,11 @@ class VectorReader:
             )
         if "context_words" in scorer.settings:
             raise InputError("Vectors are read from the whole text, so they take no context_words.")
-        self.columns, self.width = dict[str, slice](), 0
+        self.columns: dict[str, slice] = {}
+        self.width = 0
         for own in taps:
-            start, self.width = (
-                self.width,
-                self.width + math.prod(own.shape(self._runner.config, 1)),
-            )
+            start = self.width
+            self.width += math.prod(own.shape(self._runner.config, 1))
             self.columns[own.name] = slice(start, self.width)
 
     def of_tokens(self, texts: Iterable[Tokenized]) -> Iterator[Floats]:

@@ -39,10 +39,8 @@ def vocabulary_of(model: Model) -> Vocabulary:
             spaced[token] = data.startswith(b" ")
             in_word[token] = data == b" " or data.split() == [data.removeprefix(b" ")]
         in_word[ends] = False
-        beginnings, continuations = (
-            np.flatnonzero(in_word & spaced),
-            np.flatnonzero(in_word & ~spaced),
-        )
+        beginnings = np.flatnonzero(in_word & spaced)
+        continuations = np.flatnonzero(in_word & ~spaced)
         _VOCABULARIES[model] = Vocabulary(
             spaced.astype(np.float32), ends, beginnings, continuations
         )
