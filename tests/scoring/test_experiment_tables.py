@@ -358,3 +358,8 @@ def test_damaged_archives(model, tmp_path, name):
     (tmp_path / name).write_bytes(gzip.compress(b"text\nA wind\n")[:-6])
     with pytest.raises(gf.InputError, match=r"damaged|cannot be read as Parquet"):
         gf.surprisal_file(model, tmp_path / name, io.StringIO())
+
+
+def test_an_iterator_of_ordering_columns_is_not_used_up(written):
+    table = "item,pos,word\n1,2,wind\n1,1,A\n"
+    assert written(table, group_by="item", order_by=iter(["pos"])) == written(table, **ORDERED)
