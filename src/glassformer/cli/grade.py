@@ -41,6 +41,8 @@ def command(course: str, files: Sequence[str], output: str | None) -> None:
         for name in files:
             rows.append(graded(models, name))
             bar.update()
-    writer.write(Layout.of([], columns(models)), ((Row(0, []), row) for row in rows), is_typed=True)
-    if failed := sum(row[4] is not None for row in rows):
+    header = columns(models)
+    cells = ((Row(0, []), [row.get(name) for name in header]) for row in rows)
+    writer.write(Layout.of([], header), cells, is_typed=True)
+    if failed := sum(row["error"] is not None for row in rows):
         note(f"{failed:,} of {len(rows):,} files have an error. See that column.")

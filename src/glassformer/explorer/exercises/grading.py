@@ -36,35 +36,33 @@ def columns(models: ModelList) -> list[str]:
     return [*GRADE_COLUMNS, *models.course.exercises]
 
 
-def graded(models: ModelList, path: str | os.PathLike[str]) -> list[Any]:
-    """A row of the table. An exercise has 1, 0, or nothing if it was not answered."""
+def graded(models: ModelList, path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A row of the table, by column. An exercise has 1, 0, or nothing if it was not answered."""
     exercises = models.course.exercises
+    row = {"file": os.fspath(path), "out_of": len(exercises)}
     try:
         given = _read(path, models.course.opening.title)
     except GlassformerError as error:
-        return [os.fspath(path), None, None, len(exercises), str(error), *[None] * len(exercises)]
-    marks: list[int | None] = []
-    errors = [
-        f"The course has no exercise {name!r:.60}." for name in given.answers.keys() - exercises
-    ]
+        return row | {"error": str(error)}
+    unknown = given.answers.keys() - exercises
+    errors = [f"The course has no exercise {name!r:.60}." for name in unknown]
     if not given.student:
         errors.append("The student gave no name.")
+    marks: dict[str, int] = {}
     for name, variants in exercises.items():
-        answer = given.answers.get(name)
+        if name not in given.answers:
+            continue
+        answer = given.answers[name]
         exercise = variants[variant_for(given.student, name, len(variants))]
         try:
-            verdict = answer and judged(models, exercise, answer.answer, answer.view)
+            verdict = judged(models, exercise, answer.answer, answer.view)
+            # Where rounding could decide, the student gets what the page told her.
+            marks[name] = int(answer.is_right if verdict.is_close else verdict.is_right)
         except GlassformerError as error:
             errors.append(f"{name}: {error}")
-            marks.append(0)
-            continue
-        # Where rounding could decide, the student gets what the page told her.
-        is_right = (
-            answer and verdict and (answer.is_right if verdict.is_close else verdict.is_right)
-        )
-        marks.append(None if answer is None else int(bool(is_right)))
-    score = sum(filter(None, marks))
-    return [os.fspath(path), given.student, score, len(exercises), " ".join(errors) or None, *marks]
+            marks[name] = 0
+    row |= {"student": given.student, "score": sum(marks.values())}
+    return row | marks | {"error": " ".join(errors) or None}
 
 
 def _read(path: str | os.PathLike[str], title: str) -> Answers:
@@ -74,13 +72,9 @@ def _read(path: str | os.PathLike[str], title: str) -> Answers:
         given = Answers.model_validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
-        if (
-            first["loc"] == ("version",)
-            and isinstance(first["input"], int)
-            and first["input"] > VERSION
-        ):
-            raise InputError("It was saved by a later Glassformer. Upgrade to grade it.") from None
         place = ".".join(map(str, first["loc"])) or "the file"
+        if place == "version" and isinstance(first["input"], int) and first["input"] > VERSION:
+            raise InputError("It was saved by a later Glassformer. Upgrade to grade it.") from None
         raise InputError(
             f"It is damaged, or is no file of answers ({place}: {first['msg']})."
         ) from None
