@@ -168,6 +168,17 @@ def test_grade_recomputes_and_a_damaged_file_is_one_rows_error(folder, tmp_path)
     assert command("grade", tmp_path / "mine.toml", paths[0], "-o", paths[0]).returncode == 1
 
 
+def test_grade_fails_if_every_file_has_an_error_and_still_writes_the_table(folder, tmp_path):
+    course, damaged, table = (tmp_path / name for name in ("mine.toml", "a.json", "out.csv"))
+    course.write_text(COURSE.replace('"MODEL"', json.dumps(str(folder))), "utf-8")
+    damaged.write_text("{", "utf-8")
+    result = command("grade", course, damaged, tmp_path / "missing.json", "-o", table)
+    assert result.returncode == 1
+    assert "Every file has an error" in result.stderr
+    with table.open(encoding="utf-8-sig") as file:
+        assert [bool(row["error"]) for row in csv.DictReader(file)] == [True, True]
+
+
 def test_the_course_is_written_out_but_never_over_a_file(tmp_path):
     path = tmp_path / "course.toml"
     assert command("course", "-o", path).returncode == 0

@@ -7,6 +7,7 @@ import click
 
 from .. import load
 from ..io.writing import protecting, refuse_to_replace
+from ..support.errors import InputError
 from ..support.progress import progress_bar
 from ..tables.layout import Layout
 from ..tables.table import Row, Style
@@ -44,5 +45,8 @@ def command(course: str, files: Sequence[str], output: str | None) -> None:
     header = columns(models)
     cells = ((Row(0, []), [row.get(name) for name in header]) for row in rows)
     writer.write(Layout.of([], header), cells, is_typed=True)
-    if failed := sum(row["error"] is not None for row in rows):
+    failed = sum(row["error"] is not None for row in rows)
+    if failed == len(rows):
+        raise InputError("Every file has an error. See that column.")
+    if failed:
         note(f"{failed:,} of {len(rows):,} files have an error. See that column.")
