@@ -67,7 +67,7 @@ def compare(lessons: LessonCache, view: View) -> Stop:
 
 
 def _unanswered(*sentences: str) -> Stop:
-    return Stop(list(sentences), _FORMULA, {})
+    return Stop(list(sentences), _FORMULA)
 
 
 def _sweep(lesson: Lesson, other: Lesson, over: str) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def why(lessons: LessonCache, view: View, examples: Mapping[str, TopExamples]) -
     model, ids = lessons.model, lessons.ids(view.prompt, view.added)
     if len(ids) > MOST_WHY_TOKENS:
         limit = f"This page takes up to {MOST_WHY_TOKENS} tokens, and the text has {len(ids):,}."
-        return Stop([limit], "", {})
+        return Stop([limit])
     lesson = lessons.lesson(ids, lessons.standing_edits(view))
     likeliest = int(lesson.last_logits[: model.tokenizer.vocab_size].argmax())
     answer = likeliest if view.answer is None else view.answer

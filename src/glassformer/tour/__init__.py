@@ -12,45 +12,32 @@ class StopSpec(NamedTuple):
     name: str
     title: str
     describe: Callable[[Lesson, Focus], Stop]
+    needs: tuple[str, ...] = ()  # the ingredients that it describes
 
     def visit(self, lesson: Lesson, focus: Focus) -> Stop:
         """A stop whose step the model skips has no data, because its numbers would be false."""
-        if missing := [
-            name for name in _NEEDS.get(self.name, ()) if lesson.lacks(name, focus.layer)
-        ]:
-            return Stop(
-                [f"Here the model runs without its {missing[0]}, so this stop does not apply."],
-                "",
-                {},
-            )
+        for name in self.needs:
+            if lesson.lacks(name, focus.layer):
+                reason = f"Here the model runs without its {name}, so this stop does not apply."
+                return Stop([reason])
         return self.describe(lesson, focus)
-
-
-_NEEDS = {
-    "latent": ["positions"],
-    "linear": ["mlp"],
-    "norm": ["norm"],
-    "mlp": ["mlp", "activation"],
-    "stack": ["residual"],
-    **{name: ["mask"] for name in ("iteration", "why", "hull", "weights", "causality")},
-}
 
 
 STOPS = (
     StopSpec("tokens", "Tokens", prediction.tokens),
     StopSpec("function", "The function", prediction.function),
-    StopSpec("iteration", "The iteration", prediction.iteration),
-    StopSpec("latent", "Latent space", positionwise.latent),
-    StopSpec("linear", "Linear maps", positionwise.linear),
-    StopSpec("norm", "Layer norm", positionwise.norm),
+    StopSpec("iteration", "The iteration", prediction.iteration, needs=("mask",)),
+    StopSpec("latent", "Latent space", positionwise.latent, needs=("positions",)),
+    StopSpec("linear", "Linear maps", positionwise.linear, needs=("mlp",)),
+    StopSpec("norm", "Layer norm", positionwise.norm, needs=("norm",)),
     StopSpec("softmax", "Softmax", positionwise.softmax),
-    StopSpec("mlp", "Feed-forward", positionwise.mlp),
-    StopSpec("why", "Why attention", attention.why),
-    StopSpec("hull", "Convex combinations", attention.hull),
-    StopSpec("weights", "Attention weights", attention.weights),
-    StopSpec("causality", "Causality", attention.causality),
+    StopSpec("mlp", "Feed-forward", positionwise.mlp, needs=("mlp", "activation")),
+    StopSpec("why", "Why attention", attention.why, needs=("mask",)),
+    StopSpec("hull", "Convex combinations", attention.hull, needs=("mask",)),
+    StopSpec("weights", "Attention weights", attention.weights, needs=("mask",)),
+    StopSpec("causality", "Causality", attention.causality, needs=("mask",)),
     StopSpec("heads", "Many heads", attention.heads),
-    StopSpec("stack", "A block, and the stack", stack.stack),
+    StopSpec("stack", "A block, and the stack", stack.stack, needs=("residual",)),
     StopSpec("output", "Final output", stack.output),
     StopSpec("parameters", "Parameter counts", stack.parameter_counts),
 )

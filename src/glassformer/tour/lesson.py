@@ -47,8 +47,8 @@ class Focus:
 @dataclass(frozen=True)
 class Stop:
     sentences: list[str]
-    formula: str
-    data: dict[str, Any]  # numbers, arrays and labels, for a picture
+    formula: str = ""
+    data: dict[str, Any] = field(default_factory=dict)  # numbers, arrays and labels, for a picture
 
 
 class Lesson:

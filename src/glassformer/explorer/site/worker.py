@@ -26,7 +26,7 @@ from ..translate import TranslatePage
 FACTS, SAMPLES = "browser_tokenizer.json", "samples.npz"
 
 _MOST_RUNS = 4
-_ABSENT = Stop(["This site was built without a model that translates."], "", {})
+_ABSENT = Stop(["This site was built without a model that translates."])
 
 
 class Worker:
