@@ -104,7 +104,7 @@ def scene(
     """What is always in view: the tokens, the focus and the prediction."""
     probs = lesson.softmax(lesson.last_logits)
     logits = lesson.last_logits[: lesson.model.tokenizer.vocab_size]
-    chances = focus.sampling.probabilities(logits, lesson.ids, lesson.runner.ops)
+    chances = lesson.chances(focus.sampling)
     before = unedited.softmax(unedited.last_logits) if unedited else None
     real = probs[: len(chances)]
     is_cut = _cut_off(focus.sampling, logits, chances)

@@ -6,7 +6,6 @@ from typing import Any
 from ..core.edits import Edit, Without
 from ..display.text import visible
 from ..support.errors import InputError
-from ..support.ranking import top_indices
 from .lesson import Lesson, Stop
 
 CONTINUED = 8  # tokens
@@ -56,7 +55,4 @@ def _outcome(lesson: Lesson, more: list[Edit]) -> dict[str, Any] | None:
         ).text
     except InputError:
         return None
-    top = [
-        {"label": lesson.label(token), "prob": probs[token]} for token in top_indices(probs, _BARS)
-    ]
-    return {"top": top, "text": visible(text).replace("␣", " ")}
+    return {"top": lesson.likeliest(probs, _BARS), "text": visible(text).replace("␣", " ")}

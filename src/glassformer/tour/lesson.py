@@ -90,14 +90,12 @@ class Lesson:
 
     def lacks(self, ingredient: str, layer: int) -> bool:
         taken = self.architecture.lacking(self.edits)
-        return ingredient in self.config.without or bool(
-            {(ingredient, None), (ingredient, layer)} & taken
-        )
+        is_edited_out = (ingredient, None) in taken or (ingredient, layer) in taken
+        return is_edited_out or ingredient in self.config.without
 
     def rule(self, layer: int) -> AttentionRule:
-        return self.architecture.blocks[layer].attn.rule.without(
-            lambda name: self.lacks(name, layer)
-        )
+        rule = self.architecture.blocks[layer].attn.rule
+        return rule.without(lambda name: self.lacks(name, layer))
 
     @property
     def lacking(self) -> str | None:
@@ -127,6 +125,9 @@ class Lesson:
 
     def label(self, token: int) -> str:
         return visible(self.model.tokenizer.token_text(int(token)))
+
+    def likeliest(self, probs: Floats, count: int) -> list[dict[str, Any]]:
+        return [{"label": self.label(i), "prob": probs[i]} for i in top_indices(probs, count)]
 
     def window(self, position: int, size: int) -> range:
         """Up to `size` positions that include this one, with its past before its future."""
@@ -231,6 +232,11 @@ class Lesson:
         last, x = len(self.ids) - 1, self.runner.ops.array(self.streams[-1][-1:])
         prediction = next(self.runner.predict_from(x, self.sequence.at([last])))
         return prediction.checked(self.edits).logits
+
+    def chances(self, sampling: Sampling) -> Floats:
+        """What the next token is drawn from, which leaves out the vocabulary's padding."""
+        logits = self.last_logits[: self.model.tokenizer.vocab_size]
+        return sampling.probabilities(logits, self.ids, self.runner.ops)
 
     def guesses(self, position: int) -> list[tuple[int, float]]:
         """The logit lens at one position: each depth's best token, and its probability."""

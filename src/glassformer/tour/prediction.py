@@ -15,7 +15,6 @@ from ..engine.loading import load_tokenizer
 from ..engine.model import reader_of
 from ..engine.running.replaying import Replayer
 from ..support.errors import GlassformerError
-from ..support.ranking import top_indices
 from ..tokenizers.tokenizer import Tokenizer
 from .lesson import Focus, Lesson, Stop, counted, quoted
 
@@ -69,7 +68,6 @@ def function(lesson: Lesson, focus: Focus) -> Stop:
     ordered = np.sort(probs)[::-1]
     half = int(np.searchsorted(ordered.cumsum(dtype=np.float64), 0.5)) + 1
     ranks = np.unique(np.geomspace(1, len(probs), 160).round().astype(int))
-    top = [{"label": lesson.label(i), "prob": probs[i]} for i in top_indices(probs, 6)]
     shown = range(max(0, len(lesson.ids) - 7), len(lesson.ids))
     real, spare = lesson.model.tokenizer.vocab_size, ""
     if len(probs) > real:
@@ -90,7 +88,7 @@ def function(lesson: Lesson, focus: Focus) -> Stop:
             "inputs": [{"label": lesson.labels[p], "id": lesson.ids[p]} for p in shown],
             "earlier": shown.start,
             "model": lesson.model.name,
-            "top": top,
+            "top": lesson.likeliest(probs, 6),
             "vocab": len(probs),
             "total": probs.sum(dtype=np.float64),
             "ranks": ranks,
@@ -142,14 +140,13 @@ def _steps(lesson: Lesson, focus: Focus) -> tuple[list[dict[str, Any]], Floats]:
 
 def _draw(lesson: Lesson, ids: list[int], token: int, probs: Floats) -> dict[str, Any]:
     likelier = probs[probs > probs[token]]
-    best = [i for i in top_indices(probs, 12) if probs[i] > 0]
     return {
         "context": "".join(map(lesson.label, ids[-12:])),
         "label": lesson.label(token),
         "prob": probs[token],
         "rank": len(likelier) + 1,
         "above": likelier.sum(dtype=np.float64),
-        "top": [{"label": lesson.label(i), "prob": probs[i]} for i in best],
+        "top": [bar for bar in lesson.likeliest(probs, 12) if bar["prob"] > 0],
     }
 
 

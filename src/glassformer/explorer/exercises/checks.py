@@ -85,9 +85,9 @@ class Marker:
             case "lead":
                 return float(logits[token] - logits[rival])
             case "chance":
-                return float(self._chances()[token])
+                return float(lesson.chances(self._focus.sampling)[token])
             case "candidates":
-                return int((self._chances() > 0).sum())
+                return int((lesson.chances(self._focus.sampling) > 0).sum())
             case "parameters":
                 counts = parameters(self._model)
                 return float(
@@ -99,11 +99,6 @@ class Marker:
 
     def _token(self, text: str) -> int:
         return one_token(reader_of(self._model), text, "token")
-
-    def _chances(self) -> np.ndarray:
-        lesson = self._lesson
-        logits = lesson.last_logits[: self._model.tokenizer.vocab_size]
-        return self._focus.sampling.probabilities(logits, lesson.ids, lesson.runner.ops)
 
     def _tap(self, name: str, at: list[int]) -> float:
         values = self._model.trace(self._lesson.ids, name, edits=self._lesson.edits, bos=False)[
@@ -146,16 +141,14 @@ class Marker:
         return Verdict(False, f"That is too {side}.", is_close)
 
     def _predict(self, check: PredictCheck, answer: str) -> Verdict:
-        chances, lesson = self._chances(), self._lesson
-        top = int(chances.argmax())
+        chances = self._lesson.chances(self._focus.sampling)
         if check.of == "drawn":
-            top = Sampler(self._focus.seed, 0, lesson.ids).draw(chances)
+            top = Sampler(self._focus.seed, 0, self._lesson.ids).draw(chances)
+            tied = [top]
+        else:
+            top = int(chances.argmax())
+            tied = np.flatnonzero(chances >= (1 - _ROUNDING) * chances[top]).tolist()
         text = self._model.tokenizer.token_text
-        tied = (
-            np.flatnonzero(chances >= (1 - _ROUNDING) * chances[top])
-            if check.of == "likeliest"
-            else [top]
-        )
         is_alike = [_plain(answer) == _plain(text(token)) for token in (top, *tied)]
         if check.choices and _plain(text(top)) not in map(_plain, check.choices):
             raise InputError(f"The model's answer, {text(top)!r}, is not among the choices.")
