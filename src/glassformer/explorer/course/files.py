@@ -52,10 +52,8 @@ class Course:
         given = exercise.view | (exercise.then if is_answered else {})
         if given.get("page") == "learn" or "run" in given:
             given = {"prompt": "", "model": RUN} | given
-        given = {
-            "prompt": self.opening.prompt,
-            "page": "stop" if "stop" in given else "map",
-        } | given
+        page = "stop" if "stop" in given else "map"
+        given = {"prompt": self.opening.prompt, "page": page} | given
         twins = (own.twin for own in self.opening.examples if own.prompt == given["prompt"])
         if given["page"] == "compare":
             given = {"other": next(twins, None) or given["prompt"]} | given
@@ -64,6 +62,7 @@ class Course:
     @contextmanager
     def about(self, number: int | None = None, key: str | None = None) -> Iterator[None]:
         """Makes an error name its line: that of the exercise of this number, or of a key in it."""
+        section: tuple[str, Any] | None = None if number is None else ("exercises", number)
         try:
             yield
         except ValidationError as error:
@@ -75,15 +74,14 @@ class Course:
             if keys == ["id"] and first["type"] == "string_pattern_mismatch":
                 cause = "it has up to 40 small letters, digits, dashes and underscores"
             message = f"{keys[-1]}: {cause}" if keys else cause
-            section = ("examples", path[1]) if path[:1] == ["examples"] and len(path) > 1 else None
-            line = self._line(section or (None if number is None else ("exercises", number)), keys)
+            if path[:1] == ["examples"] and len(path) > 1:
+                section = ("examples", path[1])
+            line = self._line(section, keys)
             raise CourseError(f"{self.name}, line {line}: {message}.") from None
         except CourseError:
             raise
         except GlassformerError as error:
-            line = self._line(
-                None if number is None else ("exercises", number), [key] if key else []
-            )
+            line = self._line(section, [key] if key else [])
             raise CourseError(f"{self.name}, line {line}: {error}") from None
 
     def _variants(self, number: int, entry: dict[str, Any]) -> Iterator[Exercise]:

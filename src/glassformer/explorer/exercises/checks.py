@@ -90,9 +90,8 @@ class Marker:
                 return int((lesson.chances(self._focus.sampling) > 0).sum())
             case "parameters":
                 counts = parameters(self._model)
-                return float(
-                    getattr(counts, quantity.part) / (counts.total if quantity.percent else 1)
-                )
+                count = getattr(counts, quantity.part)
+                return float(count / counts.total if quantity.percent else count)
             case "tap":
                 return self._tap(quantity.tap or "", quantity.at or [])
         return self._accuracy()
@@ -101,9 +100,8 @@ class Marker:
         return one_token(reader_of(self._model), text, "token")
 
     def _tap(self, name: str, at: list[int]) -> float:
-        values = self._model.trace(self._lesson.ids, name, edits=self._lesson.edits, bos=False)[
-            name
-        ]
+        trace = self._model.trace(self._lesson.ids, name, edits=self._lesson.edits, bos=False)
+        values = trace[name]
         if len(at) != values.ndim:
             raise InputError(
                 f"at needs a number for each of {name}'s axes: {self._model.taps[name].axes}."
@@ -116,10 +114,9 @@ class Marker:
     def _accuracy(self) -> float:
         for run, step in self._runs:
             step, edits = run.kept_step(step), self._view.standing_edits()
-            if (
-                accuracy := (run.evaluated(step, edits) if edits else run.kept[step]).accuracy
-            ) is not None:
-                return accuracy
+            scores = run.evaluated(step, edits) if edits else run.kept[step]
+            if scores.accuracy is not None:
+                return scores.accuracy
         raise InputError(
             'An accuracy needs a view with page = "learn", of a run that copies or sorts.'
         )
@@ -156,14 +153,12 @@ class Marker:
         return Verdict(is_alike[0], message, len(tied) > 1 and any(is_alike))
 
     def _word(self, check: FindCheck, answer: str) -> Verdict:
+        lesson, model = self._lesson, self._model
         question = Question.of(
-            self._model, self._lesson.ids, check.token, {"edits": self._lesson.edits, "bos": False}
+            model, lesson.ids, check.token, {"edits": lesson.edits, "bos": False}
         )
-        turning = [
-            word
-            for word in self._lesson.cached(("words", check.token), question.search).words
-            if word.rival
-        ]
+        search = lesson.cached(("words", check.token), question.search)
+        turning = [word for word in search.words if word.rival]
         if not turning:
             raise InputError("No word of this prompt turns its answer.")
         for word in turning:
@@ -190,32 +185,26 @@ class Marker:
             weight = lesson.block(layer)["attn.pattern"][head, self._focus.position, key]
             return float(weight), "gives that token {} of its attention"
         if check.of == "supports":
-            token, edits = (
-                self._token(check.token or ""),
-                [*lesson.edits, Zero(f"blocks.{layer}.attn.z", head=head)],
-            )
+            token = self._token(check.token or "")
+            edits = [*lesson.edits, Zero(f"blocks.{layer}.attn.z", head=head)]
             left = model.next(lesson.ids, edits=edits, bos=False).probs[token]
-            return float(
-                1 - left / lesson.softmax(lesson.last_logits)[token]
-            ), "accounts for {} of its probability"
+            whole = lesson.softmax(lesson.last_logits)[token]
+            return float(1 - left / whole), "accounts for {} of its probability"
         assert check.of != "word"
         kind, length = check.of, min(20, (model.config.context - 1) // 2)
         scores = lesson.cached(
             kind, lambda: lens.head_scores(model, kind, length=length, samples=2, bos=False)
         )
-        return float(
-            scores[layer, head]
-        ), "follows that pattern with {} of its attention, on random text"
+        meaning = "follows that pattern with {} of its attention, on random text"
+        return float(scores[layer, head]), meaning
 
     def _goal(self, check: GoalCheck) -> Verdict:
         value, scale = self.value(check), 100 if check.percent else 1
         low = -math.inf if check.at_least is None else check.at_least
         high = math.inf if check.at_most is None else check.at_most
         margin = _DRIFT * scale if self._runs else _ROUNDING * max(abs(value), 1)
-        is_close = (
-            check.of not in ("tokens", "candidates")
-            and min(abs(value - low), abs(value - high)) < margin
-        )
+        is_count = check.of in ("tokens", "candidates")
+        is_close = not is_count and min(abs(value - low), abs(value - high)) < margin
         is_met, message = low <= value <= high, f"That gives {told(value, check)}."
         if not is_met:
             changeable = checks.listing([own.replace("_", "-") for own in check.may_change], "and")
@@ -228,10 +217,9 @@ def attempted(check: GoalCheck, start: View, reached: View) -> View | str:
     names = [name for own in check.may_change for name in _FIELDS.get(own, (own,))]
     view = start.model_copy(update={name: getattr(reached, name) for name in names})
     if "run" in check.may_change:
-        if reached.model != RUN or view.run.partition(".")[0] != start.run.partition(".")[0]:
-            return (
-                f"This needs a run of the task {start.run.partition('.')[0]!r}, on the Learn page."
-            )
+        task = start.run.partition(".")[0]
+        if reached.model != RUN or not view.run.startswith(f"{task}."):
+            return f"This needs a run of the task {task!r}, on the Learn page."
         if check.most_steps is not None and view.step > check.most_steps:
             return f"The model may have had {check.most_steps:,} steps. Drag back along the curve."
     if "heads" in check.may_change:

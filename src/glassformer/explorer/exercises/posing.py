@@ -64,12 +64,11 @@ def judged(
     priority: Priority = Priority.LENS,
 ) -> Verdict:
     """A goal's answer is the view that the student has `reached`."""
-    view: View | str = view_of(models, exercise, is_answered=True)
-    if isinstance(exercise.check, GoalCheck) and isinstance(view, View):
-        view = attempted(exercise.check, view, reached or view)
+    check, start = exercise.check, view_of(models, exercise, is_answered=True)
+    view = attempted(check, start, reached or start) if isinstance(check, GoalCheck) else start
     if isinstance(view, str):
         return Verdict(False, view)
-    return Marker(models, view, priority).judge(exercise.check, answer)
+    return Marker(models, view, priority).judge(check, answer)
 
 
 def view_of(models: ModelList, exercise: Exercise, is_answered: bool = False) -> View:
@@ -123,9 +122,7 @@ def _try_check(models: ModelList, exercise: Exercise) -> None:
             )
     if isinstance(check, FindCheck) and check.of in _QUICK_TO_SCORE:
         config = models.of_view(view).model.config
-        best = max(
-            marker.head_score(check, *head)[0]
-            for head in np.ndindex(config.n_layers, config.n_heads)
-        )
+        heads = np.ndindex(config.n_layers, config.n_heads)
+        best = max(marker.head_score(check, *head)[0] for head in heads)
         if best < check.at_least:
             raise InputError(f"No head reaches {check.at_least}. The best has {best:.2f}.")
