@@ -62,9 +62,8 @@ class ModelSource:
 class OpenModel:
     """A loaded model with a cache per priority, since a job may be preempted while using one."""
 
-    def __init__(self, choice: ModelSource, names: list[str], translate: TranslatePage) -> None:
+    def __init__(self, choice: ModelSource, names: list[str]) -> None:
         self.choice, self.model, self._names = choice, choice.load(), names
-        self.translate = translate  # whose model is the same whichever one the other pages show
         require_support(self.model.config, "explore")
         self.lessons = {priority: LessonCache(self.model, choice.edits) for priority in Priority}
 
@@ -99,10 +98,9 @@ class ModelList:
         """`first` is the one that a link with no model opens."""
         self._first = first or choices[0]
         self._choices = {choice.name: choice for choice in choices}
-        self._load = lru_cache(MOST_LOADED)(
-            lambda name: OpenModel(self._choices[name], self.names, translate)
-        )
-        self.names, self._translate = list(self._choices), translate
+        self.names = list(self._choices)
+        self._load = lru_cache(MOST_LOADED)(lambda name: OpenModel(self._choices[name], self.names))
+        self.translate = translate  # whose model is the same whichever one the other pages show
         self.course, self.runs = course or default_course(), runs or Runs()
         self._snapshot = lru_cache(_MOST_SNAPSHOTS)(self._uncached_snapshot)
         for harvest in examples:
@@ -153,7 +151,7 @@ class ModelList:
 
     def _uncached_snapshot(self, run: Run, step: int) -> OpenModel:
         source = ModelSource(RUN, RUN, None, partial(run.model_at, step), step=step, own_run=run)
-        return OpenModel(source, self.names, self._translate)
+        return OpenModel(source, self.names)
 
     def _add_examples(self, given: Harvest) -> None:
         harvest = given if isinstance(given, TopExamples) else load_harvest(given)

@@ -43,13 +43,13 @@ def answer(models: ModelList, view: View, priority: Priority = Priority.SHORT) -
     lessons = loaded.lessons[priority]
     lesson, focus = lessons.open(view)
     unedited = lessons.lesson(lesson.ids, []) if lesson.edits else None
+    python = ""
     match view.page:
         case "learn":
             page = _learn(models, loaded, lesson, view)
         case _ if not is_trained:
-            page = Stop(
-                [_RETRAINING.format(loaded.choice.step, view.step)], "", {"is_waiting": True}
-            )
+            progress = _RETRAINING.format(loaded.choice.step, view.step)
+            page = Stop([progress], data={"is_waiting": True})
         case "map":
             page = overview(lesson, focus)
         case "stop":
@@ -60,7 +60,7 @@ def answer(models: ModelList, view: View, priority: Priority = Priority.SHORT) -
         case "compare":
             page = compare(lessons, view)
         case "translate":
-            page = loaded.translate.visit(view)
+            page, python = models.translate.visit(view)
     if not is_trained:
         page = replace(page, data=page.data | {"is_partial": True})
     shown = scene(lesson, focus, unedited, page.data.get("answer_id"))
@@ -68,12 +68,9 @@ def answer(models: ModelList, view: View, priority: Priority = Priority.SHORT) -
     if view.page == "stop" and any(change.layer == focus.layer for change in view.changes):
         page = replace(page, sentences=[*page.sentences, _EDITED.format(focus.layer)])
     texts = view.prompt + (view.other or "" if view.page == "compare" else "")
-    if view.page == "translate":
-        python = loaded.translate.script(view, page.data)
-    else:
-        python = script(
-            lesson, focus, view, page, candidates, loaded.choice, lessons.standing_edits(view)
-        )
+    if view.page != "translate":  # which has another model, and a script of its own
+        standing = lessons.standing_edits(view)
+        python = script(lesson, focus, view, page, candidates, loaded.choice, standing)
     warnings = [
         loaded.model.tokenizer.lost_text(texts),
         None if view.page == "learn" else lesson.lacking,

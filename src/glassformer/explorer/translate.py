@@ -1,6 +1,6 @@
 """The Translate page: an encoder-decoder's three kinds of attention, and its beams."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
@@ -81,44 +81,23 @@ class TranslatePage:
     def model(self) -> Model:
         return self._load()
 
-    def visit(self, view: View) -> Stop:
+    def visit(self, view: View) -> tuple[Stop, str]:
+        """The page, and a script that reproduces its numbers."""
         if instead := self._obstacle(view):
-            return instead
+            return instead, ""
         reader = cast("Seq2SeqReader", reader_of(self.model))
         source = SENTENCE if view.source is None else view.source
         form = {"source": source, "languages": list(reader.directions)}
         try:
-            data = self._data(view, source)
+            data, script = self._data_and_script(view, source)
         except InputError as error:  # the form stays, so that the text can be mended
-            return Stop([str(error)], _FORMULA, form)
+            return Stop([str(error)], _FORMULA, form), ""
         lead = (
             f"The encoder of {self._name} reads the whole sentence. Its decoder then writes the "
             "translation a token at a time, and looks back at the source through cross-attention."
         )
         lost = reader.tokenizer.lost_text(view.target or "")
-        return Stop([f"{lead} {lost}" if lost else lead], _FORMULA, form | data)
-
-    def script(self, view: View, data: Mapping[str, Any]) -> str:
-        if "ids" not in data:
-            return ""
-        first, last = data["averaged"]
-        patterns = {
-            kind: _MEAN.format(tap.replace("*", "{n}"), first, last + 1)
-            for kind, tap in PATTERNS.items()
-        }
-        if view.shown:
-            kind, layer, head = view.shown.split(".")
-            patterns[kind] = f"trace[{PATTERNS[kind].replace('*', layer)!r}][{head}]"
-        return _SCRIPT.format(
-            name=self._name,
-            edits=", ".join(f"gf.{edit!r}" for edit in _edits(tuple(view.off))),
-            source=data["source"],
-            to=view.to,
-            most=MOST_TOKENS,
-            whose="your own translation" if view.target else "the model's translation",
-            patterns="\n".join(f"    {kind!r}: {value}," for kind, value in patterns.items()),
-            **data["ids"],
-        )
+        return Stop([f"{lead} {lost}" if lost else lead], _FORMULA, form | data), script
 
     def _search(self, source: str, to: str, off: tuple[str, ...]) -> _Searched:
         translator = Translator(self.model, to, {"edits": _edits(off), "max_tokens": MOST_TOKENS})
@@ -130,7 +109,7 @@ class TranslatePage:
         (search,) = beam_search(runner_of(self.model), [translator.search(tokens)], 1)
         return _Searched(translator, tokens, search, translator.joined(text, [search.completion()]))
 
-    def _data(self, view: View, source: str) -> dict[str, Any]:
+    def _data_and_script(self, view: View, source: str) -> tuple[dict[str, Any], str]:
         model, tokenizer = self.model, self.model.tokenizer
         translator, tokens, search, best = self._searched(source, view.to, tuple(view.off))
         written = best.ids
@@ -158,14 +137,21 @@ class TranslatePage:
         def labels(ids: Any) -> list[str]:
             return [visible(tokenizer.token_text(token)) for token in ids]
 
-        return {
-            "ids": {
-                "read": translator.source_ids(tokens),
-                "written": written,
-                "corner": translator.sentence_corner,
-                "source_words": _spans(words.columns, aligned.source),
-                "target_words": _spans(words.rows, aligned.target),
-            },
+        script = _SCRIPT.format(
+            name=self._name,
+            edits=", ".join(f"gf.{edit!r}" for edit in edits),
+            source=source,
+            to=view.to,
+            most=MOST_TOKENS,
+            read=translator.source_ids(tokens),
+            written=written,
+            whose="your own translation" if view.target else "the model's translation",
+            patterns=_pattern_lines(later, view.shown),
+            corner=translator.sentence_corner,
+            source_words=_spans(words.columns, aligned.source),
+            target_words=_spans(words.rows, aligned.target),
+        )
+        data = {
             "text": best.text,
             "is_cut": best.finish_cause != "end_of_text",
             "unedited": self._searched(source, view.to, ()).translation.text,
@@ -178,6 +164,7 @@ class TranslatePage:
             "shape": {kind: stack.shape[:2] for kind, stack in stacks.items()},
             "beams": _beams(search, labels),
         }
+        return data, script
 
 
 def _offer(view: View) -> Stop | None:
@@ -187,6 +174,18 @@ def _offer(view: View) -> Stop | None:
 
 
 FROM_HUB = TranslatePage(DEFAULT_MODEL, lambda: load(DEFAULT_MODEL), _offer)
+
+
+def _pattern_lines(averaged: Sequence[int], shown: str | None) -> str:
+    """The script's lines for each kind of attention: a mean over those blocks, or one head."""
+    patterns = {
+        kind: _MEAN.format(tap.replace("*", "{n}"), averaged[0], averaged[-1] + 1)
+        for kind, tap in PATTERNS.items()
+    }
+    if shown:
+        kind, layer, head = shown.split(".")
+        patterns[kind] = f"trace[{PATTERNS[kind].replace('*', layer)!r}][{head}]"
+    return "\n".join(f"    {kind!r}: {value}," for kind, value in patterns.items())
 
 
 def _spans(words: Sequence[str], tokens: Sequence[str]) -> list[tuple[str, int, int]]:
