@@ -175,7 +175,6 @@ def outline(model: Model) -> dict[str, Any]:
     vocabulary = b"\0".join(map(tokenizer.token_bytes, range(tokenizer.vocab_size)))
     return {
         "name": model.name,
-        "precision": model.precision,
         "layers": config.n_layers,
         "heads": config.n_heads,
         "neurons": config.d_mlp,

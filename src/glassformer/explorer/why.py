@@ -1,7 +1,6 @@
 """The Why page: `lens.why` for one candidate."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -40,7 +39,7 @@ def why(lessons: LessonCache, view: View, examples: Mapping[str, TopExamples]) -
     answer = likeliest if view.answer is None else view.answer
     question = Question.of(model, ids, answer, {"edits": lesson.edits})
     data: dict[str, Any] = {"answer_id": answer, "answer": lesson.label(answer)}
-    data |= {"words": _words(lesson), "because": None, "has_examples": bool(examples)}
+    data |= {"words": _words(lesson), "because": None}
     notes = []
     if any(change.position is not None for change in view.changes):
         notes.append("These numbers ignore what you switch off here.")
@@ -50,9 +49,8 @@ def why(lessons: LessonCache, view: View, examples: Mapping[str, TopExamples]) -
             ("why", answer),
             lambda: lens.why(model, ids, answer, baseline="mean", edits=lesson.edits),
         )
-        return Stop(
-            [" ".join([_overview(whole), *notes])], "", data | _parts(whole, lesson, examples)
-        )
+        data |= _parts(whole, lesson, examples)
+        return Stop([" ".join([_overview(whole), *notes])], data=data)
 
     word = None if view.because is None else min(view.because, len(ids) - 1)
     key = (answer, word, view.instead)
@@ -64,7 +62,7 @@ def why(lessons: LessonCache, view: View, examples: Mapping[str, TopExamples]) -
     elif search.contrast:
         found = lesson.cached(("route", *key), lambda: route_of(question, search))
         data |= _parts(found, lesson, examples) | _route(found)
-    return Stop([" ".join([*told, *notes])], "", data)
+    return Stop([" ".join([*told, *notes])], data=data)
 
 
 def _words(lesson: Lesson) -> list[dict[str, Any]]:
@@ -78,10 +76,8 @@ def _pair(question: Question, search: Search, lesson: Lesson) -> tuple[list[str]
     """The sentences and the data that need no route."""
     text, contrast = lesson.model.tokenizer.token_text, search.contrast
     assert isinstance(question.expected.right, int)
-    answer, word = (
-        text(question.expected.right),
-        search.word(search.best.word) if search.best else None,
-    )
+    answer = text(question.expected.right)
+    word = search.word(search.best.word) if search.best else None
     names = {False: names_of(lesson.model, question.prompt, False)}
     told = story.about_words(answer, search.probability, contrast, search.words, word, names)
     data: dict[str, Any] = {"probability": search.probability}
@@ -90,7 +86,8 @@ def _pair(question: Question, search: Search, lesson: Lesson) -> tuple[list[str]
         data["because"] = word.pos
         data["pair"] = {"replacement": word.replacements[0].strip(), "left": word.probability}
     if contrast:
-        data["contrast"] = asdict(contrast) | {"rival": visible(contrast.rival)}
+        rival = visible(contrast.rival)
+        data["contrast"] = {"rival": rival, "before": contrast.before, "after": contrast.after}
     offered = None
     if search.suggestion:
         token, probability = search.suggestion
@@ -112,10 +109,9 @@ def _route(found: lens.Why) -> dict[str, Any]:
         }
         for part in (route.parts if story.is_carried(found, route) else [])
     ]
-    together = story.share(found, route, found.metric - route.metric_without_parts)
     return {
         "route": steps,
-        "together": together,
+        "together": story.share(found, route, found.metric - route.metric_without_parts),
         "verdict": " ".join(story.about_route(found, route)),
     }
 
@@ -149,9 +145,7 @@ def _parts(found: lens.Why, lesson: Lesson, examples: Mapping[str, TopExamples])
     ]
     return {
         "probability": found.probability,
-        "quantity": "log-odds"
-        if found.quantity == "log odds"
-        else found.quantity.replace("logprob", "log p"),
+        "quantity": found.quantity.replace("log odds", "log-odds").replace("logprob", "log p"),
         "parts": parts,
         "layout": layout._asdict(),
         "links": found.to_json()["links"],

@@ -55,7 +55,6 @@
  * @property {string} [prompt] Of a run's task.
  * @property {string} [twin] A second prompt for Compare.
  * @property {string} vocabulary The same for models whose ids mean the same.
- * @property {string} precision
  * @property {number} layers
  * @property {number} heads
  * @property {number} neurons

@@ -46,7 +46,6 @@ import { graph } from "./why-graph.js";
  * @property {Part[]} parts
  * @property {{lanes: number[][], depths: number[], places: number[][]}} layout See display/layout.py.
  * @property {{source: number, target: number, estimate: number}[]} links
- * @property {boolean} has_examples
  */
 
 let isUnfolded = false; // whether all parts are shown
