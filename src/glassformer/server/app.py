@@ -109,7 +109,7 @@ def create_app(
         return _json({"status": "ok", **worker.load})
 
     for kind in (GlassformerError, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, lambda _, error: _refuse(*_describe_error(error)))
+        app.add_exception_handler(kind, lambda _, error: _refusal_of(error))
     app.add_middleware(BodyLimit, limit=MOST_BYTES, refuse=_refuse)
     if api_key:
         app.add_middleware(RequireKey, key=api_key, open_paths=["/health"], refuse=_refuse)
@@ -137,45 +137,42 @@ async def _events(
         if wants_usage:
             yield _dumps(reply.usage_chunk())
     except Exception as error:  # the status has been sent, so it becomes an event
-        yield _dumps(_error(*_describe_error(error)[:3]))
+        yield bytes(_refusal_of(error).body).decode()
     yield "[DONE]"
 
 
-def _describe_error(error: Exception) -> tuple[int, str, str | None, Mapping[str, str] | None]:
-    """An exception's HTTP status, message, offending field and response headers."""
+def _refusal_of(error: Exception) -> Response:
     match error:
         case UnavailableError():
             headers = {"Retry-After": "1"} if error.status == 429 else None
-            return error.status, str(error), None, headers
+            return _refuse(error.status, str(error), headers=headers)
         case ContextError():
-            return 400, str(error), error.param, None
+            return _refuse(400, str(error), error.param)
         case GlassformerError():
-            return 400, str(error).replace(TRUNCATE_HINT, ""), None, None
+            return _refuse(400, str(error).replace(TRUNCATE_HINT, ""))
         case HTTPException(status_code=404 | 405):
             message = f"{error.detail}. The routes are {_ROUTES}."
-            return error.status_code, message, None, error.headers
+            return _refuse(error.status_code, message, headers=error.headers)
         case HTTPException():
-            return error.status_code, f"{error.detail}.", None, error.headers
+            return _refuse(error.status_code, f"{error.detail}.", headers=error.headers)
         case RequestValidationError():
             # A union gives an error for each member. The deepest is the most specific.
             worst = max(error.errors()[:100], key=lambda failure: len(failure["loc"]))
             if len(worst["loc"]) < 2 or worst["type"] == "json_invalid":
-                return 400, "The body must be a JSON object, sent as application/json.", None, None
-            return 400, f"{worst['loc'][1]}: {worst['msg']}.", str(worst["loc"][1]), None
-    return 500, "The server failed. Its log has the cause.", None, None
-
-
-def _error(status: int, message: str, param: str | None) -> Json:
-    kind = "server_error" if status >= 500 else _TYPES.get(status, "invalid_request_error")
-    is_too_long = message.startswith(ContextError.OPENING)
-    code = "context_length_exceeded" if is_too_long else _CODES.get(status)
-    return {"error": {"message": message[:1000], "type": kind, "param": param, "code": code}}
+                return _refuse(400, "The body must be a JSON object, sent as application/json.")
+            return _refuse(400, f"{worst['loc'][1]}: {worst['msg']}.", str(worst["loc"][1]))
+    return _refuse(500, "The server failed. Its log has the cause.")
 
 
 def _refuse(
     status: int, message: str, param: str | None = None, headers: Mapping[str, str] | None = None
 ) -> Response:
-    return _json(_error(status, message, param), status, headers)
+    """An error in OpenAI's form. `param` is the offending field."""
+    kind = "server_error" if status >= 500 else _TYPES.get(status, "invalid_request_error")
+    is_too_long = message.startswith(ContextError.OPENING)
+    code = "context_length_exceeded" if is_too_long else _CODES.get(status)
+    detail = {"message": message[:1000], "type": kind, "param": param, "code": code}
+    return _json({"error": detail}, status, headers)
 
 
 def _json(content: Json, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -63,12 +63,10 @@ class Background:
 
     def __init__(self, app: ASGIApp, listener: socket.socket) -> None:
         config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=_SECONDS_TO_FINISH)
-        self._server: uvicorn.Server | None = uvicorn.Server(config)
+        self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)
         self._thread.start()
 
     def stop(self) -> None:
-        if self._server:
-            self._server.should_exit = True
-            self._thread.join()
-            self._server = None  # releases the app and its model
+        self._server.should_exit = True
+        self._thread.join()

@@ -164,9 +164,8 @@ def _request(
     edits, taps = _edits(model, body, len(prompts) * samples)
 
     def prepare(prompt: str | Sequence[int]) -> PreparedPrompt:
-        ids = list(
-            reader.read(prompt, prompt_options if isinstance(prompt, str) else {"bos": False}).ids
-        )
+        options: PromptOptions = prompt_options if isinstance(prompt, str) else {"bos": False}
+        ids = list(reader.read(prompt, options).ids)
         reach = settings.reach(len(ids), config.context)
         sequence = runner_of(model).sequence(ids, edits, reach=reach, keep_cache=True)
         sizes = (math.prod(tap.shape(config, len(ids))) for tap in taps if tap.name != "logits")
