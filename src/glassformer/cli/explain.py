@@ -76,7 +76,7 @@ def command(
         return
 
     if output:
-        from ..explorer.figure_file import write_figure
+        from ..explorer.export import write_figure
 
         write_figure(lesson, focus, numbers[0], output)
         note(f"Wrote {output}.")

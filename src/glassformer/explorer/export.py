@@ -1,13 +1,17 @@
-"""The explorer as a single page, which needs no server and no network."""
+"""The explorer as a single page, which needs no server and no network, and pictures from it."""
 
 import base64
 import json
 import os
 import posixpath
 import re
+import shutil
+import tempfile
 from pathlib import Path
 
 from ..io.writing import replacing
+from ..support.errors import GlassformerError, InputError
+from ..support.extras import require
 from ..tour import STOPS, Focus, Lesson
 from ..tour.overview import overview
 from . import WEB
@@ -15,7 +19,7 @@ from .models import outline
 from .replies import numbered, scene
 
 
-def handout_page(lesson: Lesson, focus: Focus) -> str:
+def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> None:
     """The whole tour of one prompt."""
     unedited = Lesson(lesson.model, lesson.ids) if lesson.edits else None
     tokenizer = lesson.model.tokenizer
@@ -27,12 +31,31 @@ def handout_page(lesson: Lesson, focus: Focus) -> str:
         "map": numbered(overview(lesson, focus), None),
         "stops": [numbered(stop.visit(lesson, focus), n) for n, stop in enumerate(STOPS, 1)],
     }
-    return single_page("handout", handout)
-
-
-def write_page(lesson: Lesson, focus: Focus, path: str | os.PathLike[str]) -> None:
     with replacing(path) as partial:
-        partial.write_text(handout_page(lesson, focus), "utf-8")
+        partial.write_text(single_page("handout", handout), "utf-8")
+
+
+def write_figure(lesson: Lesson, focus: Focus, stop: int, path: str | os.PathLike[str]) -> None:
+    """Saves a stop's picture as SVG. The page draws it, so this needs a browser."""
+    if not STOPS[stop - 1].visit(lesson, focus).data:
+        raise InputError(f"Stop {stop} does not apply to this model, so it has no picture.")
+    api = require("playwright.sync_api", "browser", "Drawing a stop's figure")
+    browsers = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
+    installed = next(filter(None, browsers), None)
+    with tempfile.TemporaryDirectory() as folder, api.sync_playwright() as playwright:
+        handout = Path(folder, "tour.html")
+        write_page(lesson, focus, handout)
+        try:
+            page = playwright.chromium.launch(executable_path=installed).new_page()
+        except api.Error:
+            raise GlassformerError(
+                "Drawing a stop's figure needs Chromium. Run: python -m playwright install chromium"
+            ) from None
+        page.goto(f"{handout.as_uri()}?stop={stop}")
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Save as SVG").first.click()
+        with replacing(path) as partial:
+            download.value.save_as(partial)
 
 
 def single_page(kind: str, data: object) -> str:
