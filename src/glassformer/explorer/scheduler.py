@@ -52,12 +52,10 @@ class Scheduler:
     def submit(self, priority: Priority, job: Callable[[], T]) -> Future[T]:
         future = Future[T]()
         with self._lock:
-            if (
-                sum(not f.cancelled() for _, f in list(self._waiting[priority]))
-                >= MOST_WAITING[priority]
-            ):
+            waiting = self._waiting[priority]
+            if sum(not f.cancelled() for _, f in list(waiting)) >= MOST_WAITING[priority]:
                 raise BusyError
-            self._waiting[priority].append((job, future))
+            waiting.append((job, future))
             if not self._is_working:
                 self._is_working = True
                 threading.Thread(target=self._work, daemon=True).start()

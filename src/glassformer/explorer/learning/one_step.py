@@ -10,6 +10,7 @@ from ...training.learner import Learner
 from .run import Run
 
 RATE = 0.02
+_UNEMBEDDINGS = ("lm_head.weight", "transformer.wte.weight", "wte.weight")
 
 
 def one_step(run: Run, step: int) -> dict[str, Any]:
@@ -19,18 +20,15 @@ def one_step(run: Run, step: int) -> dict[str, Any]:
     weights, loss = run.kept[step].weights, _loss(learner, ids, answer)
     loss.backward()
     gradients = {n: p.grad for n, p in learner.model.parameters.items() if p.grad is not None}
-    table = next(
-        name
-        for name in ("lm_head.weight", "transformer.wte.weight", "wte.weight")
-        if name in weights
-    )
+    table = next(name for name in _UNEMBEDDINGS if name in weights)
     place = answer, int(np.abs(gradients[table][answer]).argmax())
 
     def loss_with(changed: dict[str, Floats]) -> float:
         return float(_loss(learner.rewound(weights | changed, []), ids, answer).item())
 
+    stepped = {name: weights[name] - RATE * gradient for name, gradient in gradients.items()}
     moved = weights[table].copy()
-    moved[place] -= RATE * gradients[table][place]
+    moved[place] = stepped[table][place]
     return {
         "prompt": visible(run.prompt),
         "answer": visible(run.answer),
@@ -40,9 +38,7 @@ def one_step(run: Run, step: int) -> dict[str, Any]:
         "rate": RATE,
         "moved": moved[place],
         "loss_after_one": loss_with({table: moved}),
-        "loss_after_all": loss_with(
-            {name: weights[name] - RATE * g for name, g in gradients.items()}
-        ),
+        "loss_after_all": loss_with(stepped),
         "weights": sum(gradient.size for gradient in gradients.values()),
     }
 

@@ -24,9 +24,9 @@ _SCORED_TOKENS = 12
 def learn(lesson: Lesson, view: View, runs: Sequence[tuple[Run, int]]) -> Stop:
     (run, wanted), *others = runs
     step = run.kept_step(wanted)
-    shown = [(run, len(run.losses)), *others]
+    shown = [(run, run.steps), *others]
     data = {
-        "curves": [_curve(own, min(until, len(own.losses))) for own, until in shown],
+        "curves": [_curve(own, until) for own, until in shown],
         "steps": run.steps,
         "step": step,
         "every": run.keep_every,
@@ -42,7 +42,7 @@ def learn(lesson: Lesson, view: View, runs: Sequence[tuple[Run, int]]) -> Stop:
         data["edited"] = lesson.cached("edited", lambda: run.evaluated(step, edits))._asdict()
     if not step:
         data["one_step"] = lesson.cached("one step", lambda: one_step(run, step))
-    return Stop([], "", data)
+    return Stop([], data=data)
 
 
 def finished_run(
@@ -72,7 +72,7 @@ def finished_run(
         "accuracy": accuracy.get(step),
         "heads": _heads(lesson),
     }
-    return Stop([], "", data)
+    return Stop([], data=data)
 
 
 def _curve(run: Run, until: int) -> dict[str, Any]:

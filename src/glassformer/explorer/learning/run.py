@@ -45,15 +45,16 @@ class RunRecipe(NamedTuple):
     def named(name: str, text: str | None) -> "RunRecipe":
         """From a link's name for it, such as copy.0.mlp or text.3.mask-norm."""
         task, seed, without = name.split(".")
-        if task == "text" and len(text or "") not in TEXT_CHARACTERS:
+        text = (text or "") if task == "text" else ""
+        if task == "text" and len(text) not in TEXT_CHARACTERS:
             raise InputError(
                 f"A text to learn from needs {TEXT_CHARACTERS.start:,} to {TEXT_CHARACTERS[-1]:,} "
-                f"characters, and this one has {len(text or ''):,}."
+                f"characters, and this one has {len(text):,}."
             )
-        if task == "text" and len(set(text or "")) > MOST_DIFFERENT_CHARACTERS:
+        if len(set(text)) > MOST_DIFFERENT_CHARACTERS:
             raise InputError(f"The text may have {MOST_DIFFERENT_CHARACTERS} different characters.")
         lacking = checked_ingredients(without.replace("-", " "))
-        return RunRecipe(task, int(seed), lacking, text or "" if task == "text" else "")
+        return RunRecipe(task, int(seed), lacking, text)
 
     @property
     def options(self) -> RecipeOptions:
@@ -83,11 +84,8 @@ class Run:
         if task := TASKS.get(recipe.task):
             self.prompt, self.answer, self.twin = task.prompt, task.answer, task.twin
         else:
-            self.prompt, self.answer = (
-                recipe.text[:_PROMPT_CHARACTERS],
-                recipe.text[_PROMPT_CHARACTERS],
-            )
-            self.twin = self.prompt
+            self.prompt = self.twin = recipe.text[:_PROMPT_CHARACTERS]
+            self.answer = recipe.text[_PROMPT_CHARACTERS]
         if not self._read():
             self._keep()
 

@@ -94,14 +94,11 @@ def write_site(
 def _earlier_site(site: Path) -> list[Path]:
     """The files that an earlier build wrote there, by its own lists."""
     try:
-        (manifest,) = re.findall(
-            'id="site">(.*)</script>', (site / "index.html").read_text("utf-8")
-        )
+        page = (site / "index.html").read_text("utf-8")
+        (manifest,) = re.findall('id="site">(.*)</script>', page)
         (small,) = re.findall(r"FILES = (\[.*\])", (site / "offline.js").read_text("utf-8"))
-        listed = {
-            *json.loads(small),
-            *re.findall(r"parts/\w+\.bin|prepared/[\w-]+\.json", manifest),
-        }
+        large = re.findall(r"parts/\w+\.bin|prepared/[\w-]+\.json", manifest)
+        listed = {*json.loads(small), *large}
     except (OSError, ValueError):
         return []
     found = (file.relative_to(site) for file in site.rglob("*"))
@@ -145,9 +142,8 @@ def _write_page(site: Path, manifest: dict[str, Any]) -> None:
     keeper = (site / "site/offline.js").rename(site / "offline.js")
     small = [p for p in sorted(site.rglob("*")) if p.suffix in (".js", ".css", ".json", ".html")]
     names = [path.relative_to(site).as_posix() for path in small if path != keeper]
-    names = [
-        name for name in names if not name.startswith("prepared/view-")
-    ]  # the model can stand in
+    # The model can stand in for the exercises' views.
+    names = [name for name in names if not name.startswith("prepared/view-")]
     edition = _hash(b"".join(path.read_bytes() for path in small))
     source = keeper.read_text("utf-8").replace("FILES = []", f"FILES = {embeddable_json(names)}")
     keeper.write_text(f"{source}// {edition}\n", "utf-8")

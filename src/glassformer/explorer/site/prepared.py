@@ -26,14 +26,12 @@ def write_prepared(models: ModelList, folder: Path) -> list[dict[str, Any]]:
     }
     for number, variants in enumerate(course.exercises.values() if models.course_model else []):
         for variant, exercise in enumerate(variants):
-            requests[f"exercise-{number}-{variant}"] = (
-                "exercise",
-                {"id": exercise.id, "variant": variant},
-            )
+            name = f"{number}-{variant}"
+            requests[f"exercise-{name}"] = "exercise", {"id": exercise.id, "variant": variant}
             view = view_of(models, exercise)
             request = ("view", view.model_dump(include=view.model_fields_set))
             if not view.runs and request not in requests.values():
-                requests[f"view-{number}-{variant}"] = request
+                requests[f"view-{name}"] = request
     listed = []
     for name, (kind, body) in requests.items():
         status, answer = route(models, kind, json.dumps(body))[1]()

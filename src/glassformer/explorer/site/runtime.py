@@ -110,13 +110,12 @@ def _wheels(work: Path, licences: Path) -> list[Path]:
 
 def _kernels(work: Path, build: str) -> Path:
     """A side module for Pyodide, from which it takes only a few functions of the C library."""
+    flags = (*WASM_FLAGS, "-fPIC", "-fvisibility=hidden", "-fno-threadsafe-statics")
     objects = []
     for source in ("kernels/table.cpp", "wasm/exports.cpp", "wasm/pool.cpp"):
-        objects.append(f"{Path(source).stem}.o")
-        flags = (*WASM_FLAGS, "-fPIC", "-fvisibility=hidden", "-fno-threadsafe-statics")
-        zig(
-            "c++", *flags, WASM_BUILDS[build], "-c", NATIVE / source, "-o", objects[-1], folder=work
-        )
+        output = f"{Path(source).stem}.o"
+        zig("c++", *flags, WASM_BUILDS[build], "-c", NATIVE / source, "-o", output, folder=work)
+        objects.append(output)
     shared = ("--shared", "--experimental-pic", "--unresolved-symbols=import-dynamic")
     zig("wasm-ld", *shared, *objects, "-o", f"{build}.wasm", folder=work)
     return work / f"{build}.wasm"
@@ -124,14 +123,8 @@ def _kernels(work: Path, build: str) -> Path:
 
 def _package(work: Path, kernels: list[Path]) -> Path:
     """This package as a wheel."""
-    paths = sorted(
-        [
-            *PACKAGE.rglob("*.py"),
-            *PACKAGE.rglob("__init__.pyi"),
-            *PACKAGE.rglob("*.toml"),
-            HASH_FILE,
-        ]
-    )
+    sources = [path for kind in ("*.py", "__init__.pyi", "*.toml") for path in PACKAGE.rglob(kind)]
+    paths = sorted([*sources, HASH_FILE])
     files = {path.relative_to(PACKAGE).as_posix(): path for path in paths}
     files["backends/_kernels.py"] = files.pop("backends/wasm.py")
     files |= {f"backends/{path.name}": path for path in kernels}
