@@ -1,7 +1,5 @@
 """The Compare page: activation patching between two prompts, by head or by position."""
 
-from typing import Any
-
 from .. import lens
 from ..display.text import percent, visible
 from ..support.errors import TooLongError
@@ -42,41 +40,22 @@ def compare(lessons: LessonCache, view: View) -> Stop:
     edits = lessons.edits(view, ids)  # the same for both, as in the sweep
     lesson, other = (lessons.lesson(x, edits) for x in (ids, other_ids))
     key = ("compare", tuple(other_ids), view.over)
-    data = lesson.cached(key, lambda: _sweep(lesson, other, view.over))
-    if not data:
-        return _unanswered(
-            "The two prompts predict almost the same. Change a word that matters more."
-        )
-    answer, rival = map(quoted, (data["answer"], data["rival"]))
-    piece = "one head's output" if view.over == "heads" else "one token's vector"
-    return Stop(
-        [
-            f"The second prompt moves the model from {answer} towards {rival}. Each square runs it "
-            f"with {piece} copied from the first, to see how much of {answer} comes back.",
-            "Those are the tokens that lose and gain the most: {} goes from {} to {}, and {} from {} "
-            "to {}. What is measured is the first one's logit less the second's.".format(
-                answer,
-                *map(percent, data["answer_probs"]),
-                rival,
-                *map(percent, data["rival_probs"]),
-            ),
-        ],
-        _FORMULA,
-        data,
-    )
+    return lesson.cached(key, lambda: _sweep(lesson, other, view.over))
 
 
 def _unanswered(*sentences: str) -> Stop:
     return Stop(list(sentences), _FORMULA)
 
 
-def _sweep(lesson: Lesson, other: Lesson, over: str) -> dict[str, Any]:
+def _sweep(lesson: Lesson, other: Lesson, over: str) -> Stop:
     real = slice(lesson.model.tokenizer.vocab_size)
     first, second = (x.softmax(x.last_logits)[real] for x in (lesson, other))
     answer, rival = int((first - second).argmax()), int((second - first).argmax())
     gaps = [x.last_logits[answer] - x.last_logits[rival] for x in (lesson, other)]
     if gaps[0] - gaps[1] < _LEAST_GAP:
-        return {}
+        return _unanswered(
+            "The two prompts predict almost the same. Change a word that matters more."
+        )
     sweep = lens.patch(
         lesson.model,
         [lesson.ids],
@@ -87,15 +66,24 @@ def _sweep(lesson: Lesson, other: Lesson, over: str) -> dict[str, Any]:
         edits=lesson.edits,
         progress=False,
     )
-    return {
+    data = {
         "over": over,
         "answer_id": answer,
         "rival_id": rival,
         "answer": lesson.label(answer),
         "rival": lesson.label(rival),
-        "answer_probs": [first[answer], second[answer]],
-        "rival_probs": [first[rival], second[rival]],
         "gaps": gaps,
         "other_tokens": other.labels,
         "shares": sweep.values,
     }
+    loser, gainer = quoted(lesson.label(answer)), quoted(lesson.label(rival))
+    piece = "one head's output" if over == "heads" else "one token's vector"
+    sentences = [
+        f"The second prompt moves the model from {loser} towards {gainer}. Each square runs it "
+        f"with {piece} copied from the first, to see how much of {loser} comes back.",
+        f"Those are the tokens that lose and gain the most: {loser} goes from "
+        f"{percent(first[answer])} to {percent(second[answer])}, and {gainer} from "
+        f"{percent(first[rival])} to {percent(second[rival])}. What is measured is the first one's "
+        "logit less the second's.",
+    ]
+    return Stop(sentences, _FORMULA, data)
