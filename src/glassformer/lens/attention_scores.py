@@ -1,16 +1,15 @@
 """Why a head looks where it does: its score for one key, split among the earlier parts."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
 
 from ..core.capabilities import require_support
-from ..core.edits import Edit, edits_of_each, reusable
+from ..core.edits import Edit, edits_of_each
 from ..core.marks import EncodedPrompt
 from ..core.ops import Ops
-from ..core.weights import Floats
 from ..display.text import visible
 from ..engine.model import Model, PassOptions, reader_of, runner_of
 from ..engine.prompts.reader import Prompt
@@ -65,16 +64,13 @@ def attribute_attention(
             against its mean over the keys that the query sees, and the mean score is one more part,
             "offset".
     """
-    if "edits" in options:
-        options["edits"] = reusable(options["edits"])
-    require_support(model.config, "attribute_attention", options.get("edits"))
+    edits = edits_of_each(options.get("edits"))(0)
+    require_support(model.config, "attribute_attention", edits)
     checks.keywords(options, PassOptions)
     checks.choice("by", by, ("layer", "head", "neuron"))
     name, ids = attention_of(model, kind, layer), reader_of(model).read(prompt, options)
-    scores = Scores(model, ids, edits_of_each(options.get("edits"))(0), [name])
-    return scores.split(
-        name, checks.index("head", head, model.config.n_heads), query, key, by, centred
-    )
+    head = checks.index("head", head, model.config.n_heads)
+    return Scores(model, ids, edits, [name]).split(name, head, query, key, by, centred)
 
 
 class Scores:
@@ -83,11 +79,12 @@ class Scores:
     def __init__(
         self, model: Model, prompt: EncodedPrompt, edits: Sequence[Edit], names: Iterable[str]
     ) -> None:
-        self._model, self._prompt, self._edits, runner = model, prompt, edits, runner_of(model)
+        runner = runner_of(model)
         own = [f"{name}.{tap}" for name in names for tap in ("*q", "*k", "scores", "pattern")]
         taps = runner.taps([*taps_to_split(model, edits), *own])
         check_fits(model.config, taps, [prompt.rows])
-        (self._values,) = recorded_taps(runner, [runner.sequence(prompt, edits, taps)])
+        (values,) = recorded_taps(runner, [runner.sequence(prompt, edits, taps)])
+        self._stream = Stream(model, values, prompt, edits)
 
     def split(
         self,
@@ -98,26 +95,25 @@ class Scores:
         by: By = "head",
         centred: bool = True,
     ) -> AttentionAttribution:
-        model, prompt, tap = self._model, self._prompt, self._model.taps[f"{name}.scores"]
+        model, prompt, values = self._stream.model, self._stream.prompt, self._stream.values
+        tap = model.taps[f"{name}.scores"]
         queries, keys = prompt.side(tap.in_source), prompt.side(tap.keys_in_source)
         if query is None:
             query = -1 if tap.in_source else runner_of(model).sequence(prompt).predicting(1).start
         query = _one(queries, query, "query")
-        scores = self._values[tap.name][head, query]
+        scores = values[tap.name][head, query]
         key = int(scores.argmax()) if key is None else _one(keys, key, "key")
         if not np.isfinite(scores[key]):
             raise InputError(
                 f"The query at {query} cannot see the key at {key}, so it has no score."
             )
-        weight = float(self._values[f"{name}.pattern"][head, query, key])
+        weight = float(values[f"{name}.pattern"][head, query, key])
         start, end = (
             f"{visible(model.tokenizer.token_text(side.ids[pos]))} ({pos})"
             for side, pos in ((queries, query), (keys, key))
         )
         subject = f"Head {tap.layer}.{head}'s score of {scores[key]:.2f} from {start} to {end}"
-        sides = _Head(model, self._values, prompt, self._edits, name, head).split(
-            query, key, by, centred
-        )
+        sides = _Head(self._stream, name, head).split(query, key, by, centred)
         if centred:
             subject += f", which is {scores[key] - sides[0]['offset']:+.2f} from its mean"
         by_query, by_key = (
@@ -140,29 +136,21 @@ def _one(prompt: EncodedPrompt, selection: int | str, name: str) -> int:
 class _Head:
     """Follows one head's scores back through its projections to the residual stream."""
 
-    def __init__(
-        self,
-        model: Model,
-        values: Mapping[str, Floats],
-        prompt: EncodedPrompt,
-        edits: Sequence[Edit],
-        name: str,
-        head: int,
-    ) -> None:
-        self._model, self._values, self._name, self._is_edited = model, values, name, bool(edits)
-        self._stream = Stream(model, values, prompt, edits)
+    def __init__(self, stream: Stream, name: str, head: int) -> None:
+        self._stream, self._name = stream, name
+        model = stream.model
         self._units = {"q": head, "k": head // (model.config.n_heads // model.config.n_kv_heads)}
         tap, runner = model.taps[f"{name}.q"], runner_of(model)
         weights: Any = runner.weights
         blocks = weights.encoder.blocks if tap.in_source else runner.architecture.blocks
         self._attention = getattr(blocks[tap.layer or 0], name.rpartition(".")[2])
-        hooks = runner.sequence(prompt, edits).hooks
+        hooks = runner.sequence(stream.prompt, stream.edits).hooks
         taken = {name for name, n in (hooks.lacking if hooks else ()) if n in (None, tap.layer)}
         self._lacking = taken | set(model.config.without)
 
     def split(self, query: int, key: int, by: By, centred: bool) -> list[dict[str, float]]:
         """The parts by the query, and by the key."""
-        values, name, head = self._values, self._name, self._units["q"]
+        values, name, head = self._stream.values, self._name, self._units["q"]
         scale = self._attention.rule.without(self._lacking.__contains__).scale
         rotated = "rot_" if f"{name}.rot_q" in values else ""
         q, k = (values[f"{name}.{rotated}{x}"][:, self._units[x]].astype(float) for x in "qk")
@@ -186,7 +174,7 @@ class _Head:
             self._side("k", keys, scale * mixture[keys, None] * q[query], by) | more,
         ]
         for parts in sides:
-            if self._is_edited:
+            if self._stream.edits:
                 parts["edits"] = target - sum(parts.values())
             if centred:
                 parts["offset"] = scores[key] - target
@@ -194,8 +182,8 @@ class _Head:
 
     def _side(self, side: str, rows: slice, compared: np.ndarray, by: By) -> dict[str, float]:
         """`compared` is the direction at the head's queries or keys as they are multiplied."""
-        name, stream, weights = self._name, self._stream, self._model.weights
-        unit, count = self._units[side], self._values[f"{name}.{side}"].shape[1]
+        name, stream, weights = self._name, self._stream, self._stream.model.weights
+        unit, count = self._units[side], stream.values[f"{name}.{side}"].shape[1]
         direction = np.zeros((len(compared), count, compared.shape[1]))
         direction[:, unit] = compared
         direction = direction * stream.gain(f"{name}.rot_{side}", rows)

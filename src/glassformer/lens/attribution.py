@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Unpack, cast
 from weakref import WeakKeyDictionary
@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..core.capabilities import require_support
-from ..core.edits import Edit, edits_of_each, reusable
+from ..core.edits import edits_of_each
 from ..core.marks import EncodedPrompt
 from ..core.weights import Floats
 from ..display.figures import BLUE, ORANGE, Axes, Result
@@ -81,9 +81,8 @@ class Attribution(Parts):
     """`values`, one for each of `labels`, sum to `logit`. Of several prompts, all are means."""
 
     logit: float  # the model's own logit, or difference of two
-    heads: (
-        Floats  # [layer, head], of the decoder's own attention, or with of="source" the encoder's
-    )
+    # [layer, head], of the decoder's own attention, or with of="source" the encoder's
+    heads: Floats
     neurons: Floats  # [layer, neuron], likewise
     cross_heads: Floats | None  # [layer, head]
     per_prompt: Floats  # [prompt, part]
@@ -117,9 +116,8 @@ def attribute(
         centred: Softmax ignores what raises every logit alike. So for one answer, each part is
             measured against the mean logit, and that mean is one more part, "offset".
     """
-    if "edits" in options:
-        options["edits"] = reusable(options["edits"])
-    require_support(model.config, "attribute", options.get("edits"))
+    edits_of = edits_of_each(options.get("edits"))
+    require_support(model.config, "attribute", edits_of)
     checks.choice("by", by, ("layer", "head", "neuron"))
     checks.keywords(options, PassOptions)
     if any(not attached.error for attached in model.saes.values()):
@@ -127,22 +125,22 @@ def attribute(
             "attribute follows the model's own parts, so it needs SAEs with error=True."
         )
     runner, texts = runner_of(model), read_prompts(model, prompt, options)
-    of_source = (
-        checks.choice("of", of, ("target", "source")[: 2 if texts[0].source else 1]) != "target"
-    )
+    sides = ("target", "source") if texts[0].source else ("target",)
+    of_source = checks.choice("of", of, sides) == "source"
     positions = [_position(model, texts, index, pos) for index in range(len(texts))]
     tokens = _answer_tokens(model, texts, positions, answers, metric)
 
     taps = ["*logits", _normed(model), *({"transform", "ln_stack.out"} & model.taps.keys())]
     taps += [_last_stream(model), *(["*.cross_attn.pattern"] if of_source else [])]
-    edits = [edits_of_each(options.get("edits"))(index) for index in range(len(texts))]
+    edits = [edits_of(index) for index in range(len(texts))]
     record = [runner.taps([*taps, *taps_to_split(model, own)]) for own in edits]
     check_fits(model.config, record[0], [max(text.rows for text in texts)])
     sequences = map(runner.sequence, texts, edits, record)
     logits, rows, units = [], [], defaultdict[str, Any](float)
     for index, values in enumerate(recorded_taps(runner, sequences, _ROW_WEIGHT)):
         with about_prompt(index, len(texts)):
-            readout = _Readout(model, values, texts[index], edits[index], positions[index])
+            stream = Stream(model, values, texts[index], edits[index], has_all_units=True)
+            readout = _Readout(stream, positions[index])
             logit, shares = readout.split(tokens[index], by, centred, of_source)
         logits.append(logit)
         rows.append(shares.in_order())
@@ -222,17 +220,9 @@ def _normed(model: Model) -> str:
 class _Readout:
     """Follows one position's logit back to the residual stream."""
 
-    def __init__(
-        self,
-        model: Model,
-        values: Mapping[str, Floats],
-        prompt: EncodedPrompt,
-        edits: Sequence[Edit],
-        pos: int,
-    ) -> None:
-        self._model, self._values, self._edits = model, values, edits
-        self._pos, self._rows, self._source = pos, slice(pos, pos + 1), len(prompt.source)
-        self._stream = Stream(model, values, prompt, edits, has_all_units=True)
+    def __init__(self, stream: Stream, pos: int) -> None:
+        self._stream, self._model, self._values = stream, stream.model, stream.values
+        self._pos, self._rows = pos, slice(pos, pos + 1)
 
     def split(
         self, tokens: list[int], by: By, centred: bool, of_source: bool
@@ -242,7 +232,7 @@ class _Readout:
             logit = float(values["logits"][self._pos, tokens].astype(np.float64) @ signs)
         if not math.isfinite(logit):
             raise InputError(
-                f"That logit is {logit}, which has no parts. The edits are {list(self._edits)}."
+                f"That logit is {logit}, which has no parts. The edits are {list(self._stream.edits)}."
             )
         gain = self._gain("logits")
         weights = signs * (gain * self._gain("uncapped_logits"))[tokens]
@@ -268,7 +258,7 @@ class _Readout:
         shares = self._from_the_top(row[None], by, more)
         if of_source:
             self._into_the_encoder(shares, by)
-        if self._edits:
+        if self._stream.edits:
             more["edits"] = logit - sum(shares.parts.values()) - sum(more.values())
         shares.parts = dict(reversed(more.items())) | shares.parts
         return logit, shares
@@ -295,8 +285,9 @@ class _Readout:
 
     def _into_the_encoder(self, shares: Shares, by: By) -> None:
         """Puts the encoder's parts in the place of cross-attention's."""
-        weights, stream, source = self._model.weights, self._stream, slice(0, self._source)
-        direction = np.zeros((self._source, self._model.config.d_model))
+        weights, stream = self._model.weights, self._stream
+        source = slice(0, len(stream.prompt.source))
+        direction = np.zeros((source.stop, self._model.config.d_model))
         biases = 0.0
         for name in attentions_of(self._model, "cross"):
             inner = shares.directions[name][0]
@@ -305,9 +296,8 @@ class _Readout:
             at_values = pattern[..., None] * reads * stream.gain(f"{name}.v", source)
             direction += np.einsum("shc,hdc->sd", at_values, weights[f"{name}.W_V"], optimize=True)
             if f"{name}.b_V" in weights:
-                biases += (at_values * weights[f"{name}.b_V"]).sum() + inner @ weights[
-                    f"{name}.b_O"
-                ]
+                of_values = (at_values * weights[f"{name}.b_V"]).sum()
+                biases += of_values + inner @ weights[f"{name}.b_O"]
         encoder = stream.split("encoder.out", source, direction, by)
         kept = {label: x for label, x in shares.parts.items() if not label.startswith("cross ")}
         if biases:

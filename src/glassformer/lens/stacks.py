@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from ..core.edits import Positions
 from ..core.marks import MASK, EncodedPrompt
-from ..engine.model import Model
+from ..engine.model import Model, runner_of
 from ..engine.traces.recording import positions_in
 from ..support import checks
 from ..support.errors import InputError
@@ -25,8 +25,7 @@ def attentions_of(model: Model, stack: str) -> list[str]:
     if model.config.kind == "masked" and stack == "encoder":
         stack = "decoder"
     name = ATTENTIONS[checks.choice("The kind of attention", stack, known)]
-    layers = sorted({tap.layer or 0 for tap in model.taps.values()})
-    return [own for n in layers if f"{(own := name.replace('*', str(n)))}.z" in model.taps]
+    return [tap.name.removesuffix(".z") for tap in runner_of(model).taps(f"{name}.z")]
 
 
 def attention_of(model: Model, stack: str, layer: int) -> str:

@@ -62,7 +62,8 @@ class Stream:
     ) -> None:
         """With `has_all_units`, `Shares.units` also has those that are not parts of their own."""
         self._has_all_units = has_all_units
-        self._model, self._values, self._runner = model, values, runner_of(model)
+        self.model, self.values, self.prompt, self.edits = model, values, prompt, edits
+        self._runner = runner_of(model)
         self._applied = set(_applied(model, edits)) & values.keys()
         # Each edit is x -> a * x + b, and this keeps only the a. For Apply, 1 unless it gave 0.
         scalings = [
@@ -76,26 +77,25 @@ class Stream:
 
     def gain(self, name: str, rows: slice) -> np.ndarray:
         """The factor by which the edits multiply each entry of a tap."""
-        gain: np.ndarray = np.ones(
-            (1,) * len(self._model.taps[name].axes) if name in self._model.taps else 1
-        )
+        taps = self.model.taps
+        gain: np.ndarray = np.ones((1,) * len(taps[name].axes) if name in taps else 1)
         if self._scaled.hooks and name in self._scaled.hooks.names:
-            shape = self._model.taps[name].shape(self._model.config, rows.stop - rows.start)
+            shape = taps[name].shape(self.model.config, rows.stop - rows.start)
             ones = self._runner.ops.array(np.ones(shape, np.float32))
             gain = self._runner.ops.numpy(self._scaled.edited(name, ones, rows.start))
-        return gain * (self._values[name][rows] != 0) if name in self._applied else gain
+        return gain * (self.values[name][rows] != 0) if name in self._applied else gain
 
     def through_norm(
         self, norm: str, rows: slice, direction: np.ndarray
     ) -> tuple[np.ndarray, float]:
         """The direction at a norm's input, and its bias's share. The model may have no such norm."""
-        if f"{norm}.scale" not in self._model.taps:
+        if f"{norm}.scale" not in self.model.taps:
             return direction, 0.0
-        weights = self._model.weights
+        weights = self.model.weights
         direction = direction * self.gain(f"{norm}.out", rows)
         bias = float((direction * weights[f"{norm}.b"]).sum()) if f"{norm}.b" in weights else 0.0
         direction = direction * weights[f"{norm}.w"] * self.gain(f"{norm}.normalized", rows)
-        direction = direction / self._values[f"{norm}.scale"][rows]
+        direction = direction / self.values[f"{norm}.scale"][rows]
         if self._runner.architecture.centres(norm):  # so a write's mean counts for nothing
             direction -= direction.mean(-1, keepdims=True) * self.gain(f"{norm}.mean", rows)
         return direction, bias
@@ -104,7 +104,7 @@ class Stream:
         """For a direction at the input of a sublayer, such as "blocks.5.attn"."""
         block, _, kind = sublayer.rpartition(".")
         before = {"attn": _STREAMS[:1], "cross_attn": _STREAMS[:2], "mlp": _STREAMS[:3]}[kind]
-        stream = [tap for name in before if (tap := f"{block}.{name}") in self._model.taps][-1]
+        stream = [tap for name in before if (tap := f"{block}.{name}") in self.model.taps][-1]
         norm = "" if self._runner.architecture.is_post_norm else f"{block}.{_SUBLAYERS[kind][4]}"
         return self.split(stream, rows, direction, by, norm)
 
@@ -112,9 +112,9 @@ class Stream:
         self, stream: str, rows: slice, direction: np.ndarray, by: By, norm: str = ""
     ) -> Shares:
         """For a direction at a tap of the stream, or at a norm of it."""
-        taps, shares = self._model.taps, Shares()
+        taps, shares = self.model.taps, Shares()
         direction, bias = self.through_norm(norm, rows, direction)
-        if f"{norm}.b" in self._model.weights:
+        if f"{norm}.b" in self.model.weights:
             shares.parts[f"{norm.rpartition('.')[2]} bias"] = bias
         own = [name for name in taps if taps[name].in_source == taps[stream].in_source]
         is_post_norm = self._runner.architecture.is_post_norm
@@ -124,12 +124,12 @@ class Stream:
                 direction = direction * self.gain(name, rows)
             elif last == "scale" and (is_post_norm or taps[name].layer is None):
                 direction, bias = self.through_norm(scope, rows, direction)
-                if f"{scope}.b" in self._model.weights:
+                if f"{scope}.b" in self.model.weights:
                     shares.parts["norms' biases"] += bias
             elif last.endswith("_out"):
                 self._sublayer(name.removesuffix("_out"), rows, direction, by, shares)
             elif last.endswith("embed"):
-                shares.parts[name] = float((self._values[name][rows] * direction).sum())
+                shares.parts[name] = float((self.values[name][rows] * direction).sum())
         return shares
 
     def _sublayer(
@@ -137,7 +137,7 @@ class Stream:
     ) -> None:
         block, _, kind = sublayer.rpartition(".")
         unit, activations, outgoing, bias, norm = _SUBLAYERS[kind]
-        weights, values = self._model.weights, self._values
+        weights, values = self.model.weights, self.values
         stack, layer = stack_of(sublayer), int(block.rpartition(".")[2])
         label = part_label(stack, kind.removeprefix("cross_"), layer)
         is_split = by in (unit, "neuron")
