@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -124,7 +124,7 @@ class Ablator:
         taps = runner.taps([*streams, *ATTENTION_TAPS, *part_taps(model), *inputs])
         self.base = next(experiment.groups(taps))[0].own
         self.predicted = self.base.sequence.predicting(1).start  # the last position, or the mask
-        self._patcher = PatchRunner(runner, None, experiment.metric.continuations)
+        self._patcher = PatchRunner(runner)
         ((run, logits),) = self._patcher.run([PatchedRun(self.base)])
         self._logits = np.atleast_2d(logits)
         self._likeliest = top_indices(self._logits[0, : model.tokenizer.vocab_size], _PLAUSIBLE)
@@ -218,7 +218,8 @@ class Ablator:
         self, baseline: Baseline, places: Sequence[Place]
     ) -> Iterator[tuple[float, list[TokenLogit]]]:
         """Ablates each with every other sublayer's output held, so that none makes up for it."""
-        experiment, base, pos = self.experiment, self.base, self.predicted
+        experiment, pos = self.experiment, self.predicted
+        base = replace(self.base, continuations=[()])
         model, depths = experiment.model, experiment.runner.architecture.depths
         outputs = [tap.name for tap in experiment.runner.taps("blocks.*_out")]
         held = {name: Replace(name, base.values[name][pos], pos=pos) for name in outputs}
@@ -229,9 +230,8 @@ class Ablator:
             return PatchedRun(base, [baseline.edit(place), *(held[name] for name in others)])
 
         # Of a phrase, only the first token's prediction is changed.
-        firsts = np.cumsum([0, *(1 + len(own) for own in experiment.metric.continuations(0))])[:-1]
-        patcher = PatchRunner(experiment.runner, None, lambda _: [()])
-        for own, logits in patcher.run(map(run, places)):
+        firsts = np.cumsum([0, *(1 + len(own) for own in self.base.continuations)])[:-1]
+        for own, logits in self._patcher.run(map(run, places)):
             rows = self._logits.copy()
             rows[firsts] = logits
             effect = self.plain.metric - experiment.measure(own, rows if len(rows) > 1 else logits)

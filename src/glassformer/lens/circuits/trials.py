@@ -48,7 +48,7 @@ class Judge:
     def __init__(self, experiment: Experiment) -> None:
         self._model, self._metric = experiment.model, experiment.metric
         self._vocabulary, self.base = vocabulary_of(self._model), next(experiment.groups())[0].own
-        self._patcher = PatchRunner(experiment.runner, None, self._metric.continuations)
+        self._patcher = PatchRunner(experiment.runner)
         ((_, logits),) = self._patcher.run([PatchedRun(self.base)])
         self.logprobs, self._probs = self._metric.logprobs(logits), self._softmax(logits)
         self.probability = math.exp(self.logprobs[0])
@@ -69,7 +69,7 @@ class Judge:
         ids = reader_of(self._model).word_ids(text, word.in_source)
         prompt = word.replaced(self.base.prompt, ids)
         is_moved = len(ids) != word.stop - word.start and self.base.sequence.depends_on_position
-        reach = len(prompt) + max(map(len, self._metric.continuations(0)))
+        reach = len(prompt) + max(map(len, self.base.continuations))
         is_too_long = max(reach, len(prompt.source)) > self._model.config.context
         return None if is_moved or is_too_long else prompt
 

@@ -24,7 +24,7 @@ from ...support.errors import InputError
 from ...support.foreign import as_list, as_python, is_list
 from ..metrics import Metric, MetricChoice
 from .means import Means, replacements
-from .patched_runs import BaseRun, PatchedRun, PatchRunner, run_bases
+from .patched_runs import BaseRun, PatchedRun, PatchRunner
 
 OneOrMore: TypeAlias = Prompt | Sequence[Prompt]
 Corruption: TypeAlias = OneOrMore | EditsOfEach | Means
@@ -93,9 +93,7 @@ class Experiment:
         self.corrupt_values = self.clean_values.copy()
         self.references: dict[int, np.ndarray] = {}  # the clean log-probabilities, for KL
         self._gives_tensors = is_differentiated and not self.metric.name
-        self._patcher = PatchRunner(
-            self.runner, self.metric.tokens, self.metric.continuations, self.metric.probe
-        )
+        self._patcher = PatchRunner(self.runner, self.metric.tokens)
 
     @property
     def baselines(self) -> Floats:
@@ -152,14 +150,15 @@ class Experiment:
 
     def objective(self, base: BaseRun, edits: Sequence[Edit] = ()) -> Objective:
         """The metric of a run in the current group, with extra edits, ready to differentiate."""
-        if reading := self._patcher.reading(base):
-            return reading.objective(base.prompt, [*base.sequence.edits, *edits])
+        edits = [*base.sequence.edits, *edits]
+        if base.reading:
+            return base.reading.objective(base.prompt, edits)
         metric = partial(self.metric, index=base.index, reference=self.references.get(base.index))
-        return Objective(base.prompt, [*base.sequence.edits, *edits], metric)
+        return Objective(base.prompt, edits, metric)
 
     def measure(self, run: PatchedRun, logits: Floats) -> float:
-        if reading := self._patcher.reading(run.base):
-            return float(reading.measure(Ops(), logits.astype(float)))
+        if run.base.reading:
+            return float(run.base.reading.measure(Ops(), logits.astype(float)))
         index = run.base.index
         given = self.runner.ops.array(logits) if self._gives_tensors else logits
         return self.metric.measure(given, index, self.references.get(index))
@@ -180,12 +179,25 @@ class Experiment:
         return Pair(own, moved)
 
     def _bases(self, side: Side, indices: Sequence[int], taps: Sequence[Tap]) -> list[BaseRun]:
+        """Runs these prompts, and keeps the streams and KV caches that patched runs resume from."""
+        runner, metric = self.runner, self.metric
         sequences = []
         for index in indices:
             with about_prompt(index, self.count):
                 ids, edits = side.texts[index], side.edits(index)
-                sequences.append(self.runner.sequence(ids, edits, taps, keep_cache=True))
-        return run_bases(self.runner, indices, side.texts, sequences)
+                sequences.append(runner.sequence(ids, edits, taps, keep_cache=True))
+        streams = list(runner.streams(sequences, range(runner.config.n_layers + 1)))
+        runner.record(sequences, streams[-1])
+        bases = []
+        start = 0
+        for index, sequence in zip(indices, sequences, strict=True):
+            own = [x[start : start + len(sequence)] for x in streams]
+            start += len(sequence)
+            ids, values = side.texts[index], sequence.recorded()
+            continuations = metric.continuations(index)
+            reading = metric.probe.reading(runner, ids) if metric.probe else None
+            bases.append(BaseRun(index, ids, sequence, own, values, continuations, reading))
+        return bases
 
     def _corrupted(self, corrupt: Any, reading: PromptOptions) -> Side:
         cleans, background = self.clean.texts, self.clean.edits
@@ -215,18 +227,19 @@ class Experiment:
                 f"There are {len(cleans)} clean prompts, {len(corrupts)} corrupt ones. A sweep "
                 "needs as many of each, and at least one."
             )
+        aligned = []
         for number, (a, b) in enumerate(zip(cleans, corrupts, strict=True)):
             if len(a.source) != len(b.source):
                 raise InputError(
                     f"The source of clean prompt {number} has {len(a.source)} tokens, and that of "
                     f"its corrupt one {len(b.source)}. They need as many."
                 )
-            if not _has_same_layout(a, b):
+            if _has_same_layout(a, b):
+                b = replace(b, marks=a.marks)
+            else:
                 self._check_shared(number, a, b)
-        pairs = zip(cleans, corrupts, strict=True)
-        corrupts = [replace(b, source_marks=a.source_marks) for a, b in pairs]
-        pairs = zip(cleans, corrupts, strict=True)
-        return [replace(b, marks=a.marks) if _has_same_layout(a, b) else b for a, b in pairs]
+            aligned.append(replace(b, source_marks=a.source_marks))
+        return aligned
 
     def _check_shared(self, number: int, clean: EncodedPrompt, corrupt: EncodedPrompt) -> None:
         if _is_relative(checked_selection("pos", self._shared)):

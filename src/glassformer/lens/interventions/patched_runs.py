@@ -1,10 +1,9 @@
 """Runs many edited copies of a few prompts, computing only what an edit can change."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from typing import Any, NamedTuple, cast
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,18 +15,24 @@ from ...core.weights import Floats, Loaded
 from ...engine.running.batching import batches, resumed_rows
 from ...engine.running.runner import Runner
 from ...engine.running.sequences import TokenSequence, shared_length
-from ..probes import Probe, Reading
+from ..probes import Reading
 
 
 @dataclass(frozen=True, eq=False)
 class BaseRun:
-    """A prompt's run with its background edits, from which its patched runs resume."""
+    """A prompt's run with its background edits, from which its patched runs resume.
+
+    `continuations` are the tokens to read after it, for answers that are phrases. A run's logits then
+    have a row for the prompt's end and for each of those tokens.
+    """
 
     index: int  # among the prompts
     prompt: EncodedPrompt
     sequence: TokenSequence  # with its keys and values
     streams: list[Array]  # what enters each block
     values: dict[str, Floats]
+    continuations: Sequence[Sequence[int]]
+    reading: Reading | None  # a probe's, whose values take the place of the logits
 
 
 @dataclass(eq=False)
@@ -48,45 +53,13 @@ class _Resumed(NamedTuple):
     sequences: list[TokenSequence]  # one for each continuation
     depth: int  # where it resumes: 0 at the embedding, and n at the nth block
     first: int  # the first position whose logits are wanted
-    reading: Reading | None
-
-
-def run_bases(
-    runner: Runner,
-    indices: Sequence[int],
-    texts: Sequence[EncodedPrompt],
-    sequences: Sequence[TokenSequence],
-) -> list[BaseRun]:
-    """Run the bases that patched runs resume from. The sequences must keep their KV caches."""
-    streams = list(runner.streams(sequences, range(runner.config.n_layers + 1)))
-    runner.record(sequences, streams[-1])
-    bases = []
-    start = 0
-    for index, sequence in zip(indices, sequences, strict=True):
-        own = [x[start : start + len(sequence)] for x in streams]
-        start += len(sequence)
-        bases.append(BaseRun(index, texts[index], sequence, own, sequence.recorded()))
-    return bases
 
 
 class PatchRunner:
-    """Makes patched runs in batches. If `tokens` is given, only those tokens are unembedded.
+    """Makes patched runs in batches. If `tokens` is given, only those tokens are unembedded."""
 
-    `continuations` gives, for a prompt's index, the tokens to read after it for answers that are
-    phrases. A run's logits then have a row for the prompt's end and for each of those tokens.
-    With a `probe`, the values that it reads take the place of the logits.
-    """
-
-    def __init__(
-        self,
-        runner: Runner,
-        tokens: list[int] | None,
-        continuations: Callable[[int], Sequence[Sequence[int]]],
-        probe: Probe | None = None,
-    ) -> None:
-        self._probe = probe
-        self._readings = WeakKeyDictionary[BaseRun, Reading]()
-        self._runner, self._tokens, self._continuations = runner, tokens, continuations
+    def __init__(self, runner: Runner, tokens: list[int] | None = None) -> None:
+        self._runner, self._tokens = runner, tokens
         self._narrow = runner if tokens is None else _only(runner, tokens)
 
     def run(self, runs: Iterable[PatchedRun]) -> Iterator[tuple[PatchedRun, Floats]]:
@@ -99,23 +72,17 @@ class PatchRunner:
             for batch in batches(alike, rows):
                 yield from self._pass(depth, batch)
 
-    def reading(self, base: BaseRun) -> Reading | None:
-        if self._probe and base not in self._readings:
-            self._readings[base] = self._probe.reading(self._runner, base.prompt)
-        return self._readings.get(base)
-
     def _resumed(self, run: PatchedRun) -> _Resumed:
-        runner, base, reading = self._runner, run.base, self.reading(run.base)
+        runner, base, reading = self._runner, run.base, run.base.reading
         prompt = run.prompt or base.prompt
         edits = [*base.sequence.edits, *run.edits]
         probed = [reading.tap] if reading and reading.tap else []
         record = list(dict.fromkeys([*run.record, *probed]))
-        continuations = self._continuations(base.index)
-        sequences = [runner.sequence(prompt, edits, record, more=more) for more in continuations]
+        sequences = [runner.sequence(prompt, edits, record, more=own) for own in base.continuations]
         first = reading.first if reading and not probed else len(prompt) - 1
         start = min(first, shared_length(prompt.ids, base.prompt.ids))
         # The base's streams lack other tokens, so those are read from the embedding on.
-        depth = 0 if run.prompt or any(continuations) else runner.config.n_layers
+        depth = 0 if run.prompt or any(base.continuations) else runner.config.n_layers
         if reading and reading.tap:
             start = 0 if reading.tap.in_source else min(start, reading.first)
         if hooks := sequences[0].hooks:
@@ -126,7 +93,7 @@ class PatchRunner:
         for sequence in sequences:
             sequence.start_from(base.sequence, start)
         run.start = sequences[0].position
-        return _Resumed(run, sequences, depth, first, reading)
+        return _Resumed(run, sequences, depth, first)
 
     def _pass(self, depth: int, batch: Sequence[_Resumed]) -> Iterator[tuple[PatchedRun, Floats]]:
         sequences = [sequence for resumed in batch for sequence in resumed.sequences]
@@ -140,7 +107,8 @@ class PatchRunner:
         counts = [[len(sequence) - own.first for sequence in own.sequences] for own in batch]
         rows = [count for own in counts for count in own]
         predictions = iter(list(runner.predict(sequences, rows, max(0, depth - 1), x)))
-        for (run, (sequence, *_), _, _, reading), own in zip(batch, counts, strict=True):
+        for (run, (sequence, *_), _, _), own in zip(batch, counts, strict=True):
+            reading = run.base.reading
             found = [p.checked(sequence.edits).logits for p in islice(predictions, sum(own))]
             logits = found[0] if len(found) == 1 and not reading else np.stack(found)
             recorded = sequence.recorded()
