@@ -9,7 +9,6 @@ import numpy as np
 
 from ...core.capabilities import require_support
 from ...core.edits import checked_edits, frozen, reusable
-from ...core.marks import EncodedPrompt
 from ...display.graph import Drawn, Graph
 from ...display.table import Table
 from ...display.tabular import Tabular, columns_of
@@ -32,35 +31,28 @@ from .computation_graph import ComputationGraph, Edge
 ROW_WEIGHT = 10  # each row holds three copies of the stream for every head, with their gradients
 
 
-@dataclass(frozen=True, eq=False)
 class Task:
     """The prompts, answers and options on which edges are scored and circuits are measured."""
 
-    model: Model
-    clean: list[EncodedPrompt]
-    corrupt: list[EncodedPrompt]
-    answers: Any
-    options: EdgeOptions
-
-    @staticmethod
-    def of(model: Model, clean: Any, corrupt: Any, answers: Any, options: EdgeOptions) -> "Task":
-        if "edits" in options:
-            options["edits"] = reusable(options["edits"])
-        require_support(model.config, "circuit", options.get("edits"))
+    def __init__(
+        self, model: Model, clean: Any, corrupt: Any, answers: Any, options: EdgeOptions
+    ) -> None:
+        edits = reusable(options.get("edits"))
+        require_support(model.config, "circuit", edits)
         checks.keywords(options, EdgeOptions)
         if model.saes:
             raise InputError(
                 "A circuit's nodes are heads and MLPs, so an SAE's features cannot be in it. Use the "
                 "model without the SAE. For features, use why, or patch with by='feature'."
             )
-        options = options.copy()
-        if not callable(edits := options.get("edits")):
-            options["edits"] = frozen(checked_edits(edits))
-        cleans, corrupts = (read_prompts(model, texts, options) for texts in (clean, corrupt))
-        return Task(model, cleans, corrupts, deepcopy(answers), options)
+        self.model, self.answers, self.options = model, deepcopy(answers), options.copy()
+        if not callable(edits):
+            self.options["edits"] = frozen(checked_edits(edits))
+        self.clean = read_prompts(model, clean, options)
+        self.corrupt = read_prompts(model, corrupt, options)
 
     def on(self, clean: Any, corrupt: Any, answers: Any, **changes: Unpack[EdgeOptions]) -> "Task":
-        return Task.of(self.model, clean, corrupt, answers, self.options | changes)
+        return Task(self.model, clean, corrupt, answers, self.options | changes)
 
     def experiment(self) -> Experiment:
         # Without pos, it demands that all positions line up, as edges need.
@@ -84,17 +76,14 @@ class Task:
             for number, kept in enumerate(masks):
                 runs = (PatchedRun(pair.own, graph.circuit_edits(kept, pair)) for pair in pairs)
                 totals[number] += sum(value for _, value in experiment.run(runs))
-        clean, corrupt = (
-            float(v.mean()) for v in (experiment.clean_values, experiment.corrupt_values)
-        )
+        clean = float(experiment.clean_values.mean())
+        corrupt = float(experiment.corrupt_values.mean())
         if clean == corrupt:
             raise InputError(
                 "The clean and corrupt runs score the same, so no circuit can be measured."
             )
-        return [
-            (mean, (mean - corrupt) / (clean - corrupt))
-            for mean in (totals / experiment.count).tolist()
-        ]
+        means = (totals / experiment.count).tolist()
+        return [(mean, (mean - corrupt) / (clean - corrupt)) for mean in means]
 
     def circuit(self, edges: list[Edge]) -> "Circuit":
         ((metric, faithfulness),) = self.measure([self.graph().mask(edges)])
@@ -165,7 +154,7 @@ def circuit(
         nodes: Names such as "head 9.9" and "mlp 0". All edges among these, the embedding and the
             logits are added.
     """
-    task = Task.of(model, clean, corrupt, answers, options)
+    task = Task(model, clean, corrupt, answers, options)
     graph = task.graph()
     kept = graph.mask(as_list(edges, "a list of edges"))
     if nodes is not None:

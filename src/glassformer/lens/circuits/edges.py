@@ -93,7 +93,7 @@ def edges(
     step is plain edge attribution patching. The other arguments mean what they do in `patch`.
     """
     steps = checks.whole("steps", steps, 1, 1000)
-    task = Task.of(model, clean, corrupt, answers, options)
+    task = Task(model, clean, corrupt, answers, options)
     experiment, graph, runner = task.experiment(), task.graph(), runner_of(model)
     if experiment.metric.name == "kl" and steps == 1:
         raise InputError(f"{FLAT_KL} Use more steps than one.")

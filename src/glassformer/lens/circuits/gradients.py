@@ -146,7 +146,7 @@ def attribution_patch(
     A metric that is a function must be differentiable in the logits.
     """
     experiment = Experiment(model, clean, corrupt, answers, options, is_differentiated=True)
-    sites = Sites.checked(experiment, over, options)
+    sites = Sites(experiment, over, options)
     if experiment.metric.name == "kl" and not experiment.denoises:
         raise InputError(f"{FLAT_KL} Use direction='denoise'.")
     values = np.empty(sites.shape, np.float32)
@@ -164,7 +164,7 @@ def attribution_patch(
                     changes = sites.totals(pair, tap, found.gradients[tap.name] * move)
                     values[pair.own.index, row] = experiment.baselines[pair.own.index] + changes
             bar.update(len(pairs))
-    return sites.result(values, title, options)
+    return sites.result(values, title)
 
 
 def _metric_and_reference(

@@ -58,7 +58,7 @@ def patch(
         edits (EditsOfEach): Made in every run, clean and corrupt.
     """
     experiment = Experiment(model, clean, corrupt, answers, options, takes_phrases=True)
-    sites = Sites.checked(experiment, over, options)
+    sites = Sites(experiment, over, options)
 
     def row(pairs: list[Pair], tap: Tap) -> Iterator[tuple[PatchedRun, float]]:
         return experiment.run(
@@ -68,7 +68,7 @@ def patch(
             if edit
         )
 
-    return _sweep(sites, sites.taps, row, f"Patching {sites.subject}", options)
+    return _sweep(sites, sites.taps, row, f"Patching {sites.subject}")
 
 
 def path_patch(
@@ -100,7 +100,7 @@ def path_patch(
     runner = runner_of(model)
     receivers, target = _receivers(model, to, checks.choice("into", into, ("q", "k", "v")))
     experiment = Experiment(model, clean, corrupt, answers, options)
-    sites = Sites.checked(experiment, over, options)
+    sites = Sites(experiment, over, options)
     order = {name: place for place, name in enumerate(runner.architecture.taps)}
     end = max(map(order.__getitem__, receivers), default=len(order))  # the last receiver
     freezable = runner.taps(["*attn.z"] if through_mlps else ["*attn.z", "*.mlp_out"])
@@ -113,16 +113,12 @@ def path_patch(
         is_local = attention_frozen and not (receivers or tap.in_source or experiment.metric.probe)
         patches = sites.patches(pair, tap, pair.own.sequence.predicting(1).start if is_local else 0)
         freezes = [Replace(t.name, pair.own.values[t.name]) for t in frozen]
-        record = [
-            runner.architecture.taps[name] for name in receivers if order[name] > order[tap.name]
-        ]
+        record = runner.taps(name for name in receivers if order[name] > order[tap.name])
+        is_causal = pair.own.sequence.is_causal and not tap.in_source
         for column, edit in enumerate(patches):
             if edit:
                 onward = slice(min(cast("Sequence[int]", edit.pos)), None)
-                is_causal = pair.own.sequence.is_causal and not tap.in_source
-                held = (
-                    [selected(freeze, pos=onward) for freeze in freezes] if is_causal else freezes
-                )
+                held = [selected(own, pos=onward) for own in freezes] if is_causal else freezes
                 yield PatchedRun(pair.own, [edit, *held], record, column)
 
     def receive(sent: PatchedRun) -> PatchedRun:
@@ -141,7 +137,7 @@ def path_patch(
         return experiment.run(receive(run) for run, _ in sent) if receivers else sent
 
     title = f"Paths from {sites.subject} to the {target}"
-    return _sweep(sites, [*sites.taps, *freezable], row, title, options)
+    return _sweep(sites, [*sites.taps, *freezable], row, title)
 
 
 def _sweep(
@@ -149,13 +145,12 @@ def _sweep(
     record: Sequence[Tap],
     row: Callable[[list[Pair], Tap], Iterator[tuple[PatchedRun, float]]],
     title: str,
-    options: PatchOptions,
 ) -> Sweep:
     """Fill the grid row by row. A cell with no patch keeps its prompt's baseline."""
     experiment = sites.experiment
     values = np.empty(sites.shape, np.float32)
     rows = experiment.count * len(sites.taps)
-    with progress_bar(title, rows, "row", options.get("progress")) as bar:
+    with progress_bar(title, rows, "row", sites.options.get("progress")) as bar:
         for pairs in experiment.groups(list(dict.fromkeys(record))):
             for pair in pairs:
                 values[pair.own.index] = experiment.baselines[pair.own.index]
@@ -163,7 +158,7 @@ def _sweep(
                 for run, value in row(pairs, tap):
                     values[run.base.index, number, run.cell] = value
                 bar.update(len(pairs))
-    return sites.result(values, title, options)
+    return sites.result(values, title)
 
 
 def _is_output_of(tap: Tap, sender: Tap) -> bool:
@@ -198,10 +193,8 @@ def _receivers(model: Model, to: Any, into: str) -> tuple[dict[str, list[int] | 
             receivers |= {tap.name: None for tap in runner_of(model).taps(f"{block}.mlp.pre*")}
             mlps[layer] = None
         else:
-            head, tap = (
-                checks.index("head", unit, config.n_heads) // group_size,
-                f"{attention}.{into}",
-            )
+            head = checks.index("head", unit, config.n_heads) // group_size
+            tap = f"{attention}.{into}"
             receivers[tap] = sorted({*(receivers.get(tap) or ()), head})
             heads[f"{layer}.{head}"] = None
     targets = [f"MLP of block {checks.listing(mlps, 'and')}"] if mlps else []

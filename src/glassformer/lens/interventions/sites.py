@@ -1,7 +1,5 @@
 """The cells of a patching sweep: a row for each tap, and a column for each head, position or mark."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,21 +28,12 @@ _PRESETS = {
 _AXES = {"head": "head", "neuron": "d_mlp", "feature": "feature"}
 
 
-@dataclass(frozen=True)
 class Sites:
-    experiment: Experiment
-    taps: list[Tap]
-    by: str | None
-    columns: list[str]
-    positions: Mapping[bool, list[list[int]]]  # by `Tap.in_source` and prompt: those to patch
-    subject: str
-
-    @staticmethod
-    def checked(experiment: Experiment, over: str, options: PatchOptions) -> "Sites":
+    def __init__(self, experiment: Experiment, over: str, options: PatchOptions) -> None:
         checks.keywords(options, PatchOptions)
         if experiment.corrupt is None:
             raise InputError("Patching needs corrupt prompts, edits or means.")
-        name, usual, subject = _PRESETS.get(over, (over, None, over))
+        name, usual, self.subject = _PRESETS.get(over, (over, None, over))
         by = options.get("by") or usual
         if by is not None:
             checks.choice("by", by, (*_AXES, "position", "mark"))
@@ -62,12 +51,11 @@ class Sites:
                 f"There is no mean of {missing[0]}, so patching it would be no mean ablation. Take the "
                 "means of every tap that is patched."
             )
-        positions = {side: _positions(experiment, side, own) for side, own in selections.items()}
-        return Sites(experiment, taps, by, _columns(experiment, taps, by), positions, subject)
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.experiment.count, len(self.taps), len(self.columns)
+        self.experiment, self.options, self.taps, self.by = experiment, options, taps, by
+        # Those to patch, by `Tap.in_source` and prompt.
+        self.positions = {side: _positions(experiment, side, p) for side, p in selections.items()}
+        self.columns = _columns(experiment, taps, by)
+        self.shape = (experiment.count, len(taps), len(self.columns))
 
     def selection(self, index: int, tap: Tap, column: int) -> dict[str, Any]:
         """One cell's selectors. Its `pos` may be empty."""
@@ -103,7 +91,7 @@ class Sites:
         parts = (self.selection(pair.own.index, tap, i)["pos"] for i in range(len(self.columns)))
         return np.array([values.take(np.array(p, int), tap.position_axis).sum() for p in parts])
 
-    def result(self, values: Floats, title: str, options: PatchOptions) -> Sweep:
+    def result(self, values: Floats, title: str) -> Sweep:
         """Average values of shape [prompt, tap, column] over the prompts, and label them."""
         experiment = self.experiment
         clean = float(experiment.clean_values.mean())
@@ -116,7 +104,7 @@ class Sites:
                     values[index, :, column] = np.nan
         values = values if self.by else values[..., 0]
         means = mean_over_prompts(values)
-        if options.get("normalize"):
+        if self.options.get("normalize"):
             if clean == corrupt:
                 raise InputError(
                     "The clean and corrupt runs score the same, so nothing can be normalized."
@@ -169,9 +157,8 @@ def _positions(experiment: Experiment, in_source: bool, pos: Positions) -> list[
     positions = []
     for index, ids in enumerate(experiment.patched):
         with about_prompt(index, experiment.count):
-            positions.append(
-                sorted(set(chosen_positions(experiment.model, ids.side(in_source), pos)))
-            )
+            chosen = chosen_positions(experiment.model, ids.side(in_source), pos)
+        positions.append(sorted(set(chosen)))
     return positions
 
 
