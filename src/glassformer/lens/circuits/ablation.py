@@ -22,6 +22,7 @@ from ..stream import Stream, taps_to_split
 from . import components
 from .components import ATTENTION_TAPS, SHOWN, Baseline, Component, Kind, Link, Place, part_taps
 
+_EMBEDDINGS = {False: "embed", True: "encoder.embed"}  # by `Tap.in_source`
 _PLAUSIBLE = 1000  # next tokens. A part may also raise rare ones, which tells a reader nothing
 
 
@@ -30,66 +31,57 @@ class Outcome(NamedTuple):
     probability: float  # the right answer's
 
 
+def activations_and_gradients(
+    experiment: Experiment, logprobs: Sequence[float], names: Iterable[str] = ()
+) -> tuple[dict[str, Floats], dict[str, Floats]]:
+    """At the embeddings of an experiment's one prompt, and at these taps.
+
+    A phrase needs a pass for each answer, and `logprobs` to combine them by the chain rule.
+    """
+    model, runner, metric = experiment.model, experiment.runner, experiment.metric
+    ids, edits = experiment.clean.texts[0], experiment.clean.edits(0)
+    weighted = [(1.0, Objective(ids, edits, metric))]
+    if metric.has_phrases:
+        weighted = [
+            (weight, Objective(ids, edits, partial(logprob_of, side), False, before_last(side)))
+            for weight, side in zip(metric.derivatives(logprobs), metric.expected[0], strict=False)
+            if side is not None
+        ]
+    taps = runner.taps([*(name for name in _EMBEDDINGS.values() if name in model.taps), *names])
+    gradients: dict[str, Any] = {tap.name: np.float32(0) for tap in taps}
+    rows = {tap.name: slice(len(ids.side(tap.in_source))) for tap in taps}  # not the phrase's
+    for weight, objective in weighted:
+        (found,) = differentiate(runner, [objective], taps)
+        for name, gradient in found.gradients.items():
+            gradients[name] = gradients[name] + np.float32(weight) * gradient[rows[name]]
+    values = {name: value[rows[name]] for name, value in found.sequence.recorded().items()}
+    return values, gradients
+
+
+def embedding_lengths(gradients: Mapping[str, Floats], in_source: bool) -> Floats:
+    """Of the gradient at each token's embedding."""
+    return np.asarray(np.linalg.norm(gradients[_EMBEDDINGS[in_source]], axis=-1))
+
+
 @dataclass(frozen=True, eq=False)
 class Attributions:
-    """Every part's activation and gradient, from which its effect is estimated."""
+    """Every part's activation, gradient and baseline, from which its effect is estimated."""
 
     model: Model
     values: Mapping[str, Floats]
     gradients: Mapping[str, Floats]
+    baseline: Baseline
+    positions: Mapping[bool, Sequence[int]]  # where parts are looked for, by `Tap.in_source`
 
-    @staticmethod
-    def of(
-        experiment: Experiment, logprobs: Sequence[float] = (), parts: bool = True
-    ) -> "Attributions":
-        """A phrase needs a pass for each answer, and `logprobs` to combine them by the chain rule."""
-        model, runner, metric = experiment.model, experiment.runner, experiment.metric
-        ids, edits = experiment.clean.texts[0], experiment.clean.edits(0)
-        weighted = [(1.0, Objective(ids, edits, metric))]
-        if metric.has_phrases:
-            weighted = [
-                (weight, Objective(ids, edits, partial(logprob_of, side), False, before_last(side)))
-                for weight, side in zip(
-                    metric.derivatives(logprobs), metric.expected[0], strict=False
-                )
-                if side is not None
-            ]
-        taps = runner.taps([*_embeddings(model).values(), *(part_taps(model) if parts else ())])
-        gradients: dict[str, Any] = {tap.name: np.float32(0) for tap in taps}
-        rows = {tap.name: slice(len(ids.side(tap.in_source))) for tap in taps}  # not the phrase's
-        for weight, objective in weighted:
-            (found,) = differentiate(runner, [objective], taps)
-            for name, gradient in found.gradients.items():
-                gradients[name] = gradients[name] + np.float32(weight) * gradient[rows[name]]
-        values = {name: value[rows[name]] for name, value in found.sequence.recorded().items()}
-        return Attributions(model, values, gradients)
-
-    @property
-    def lengths(self) -> dict[bool, Floats]:
-        """Of the gradient at each token's embedding, by `Tap.in_source`."""
-        taps = _embeddings(self.model)
-        return {side: np.linalg.norm(self.gradients[tap], axis=-1) for side, tap in taps.items()}
-
-    def leaders(
-        self,
-        baseline: Baseline,
-        kinds: Collection[Kind],
-        sides: Mapping[bool, Sequence[int]],
-        count: int,
-        sign: int = 1,
-    ) -> list[Place]:
-        """The parts with the highest estimates, or with a `sign` of -1 the lowest.
-
-        `sides` has the positions to look at, by `Tap.in_source`.
-        """
+    def leaders(self, kinds: Collection[Kind], count: int, sign: int = 1) -> list[Place]:
+        """The parts with the highest estimates, or with a `sign` of -1 the lowest."""
         found = []
         for tap, kind in part_taps(self.model).items():
-            positions = sides[self.model.taps[tap].in_source]
+            positions = list(self.positions[self.model.taps[tap].in_source])
             if kind not in kinds or not positions:
                 continue
-            products = ((self.values[tap] - baseline.values[tap]) * self.gradients[tap])[
-                list(positions)
-            ]
+            changes = self.values[tap] - self.baseline.values[tap]
+            products = (changes * self.gradients[tap])[positions]
             estimates = sign * (products.sum(-1) if products.ndim > 2 else products)
             layer = self.model.taps[tap].layer or 0
             live = np.flatnonzero(estimates)  # the last block has only one live position
@@ -102,14 +94,6 @@ class Attributions:
     def linear_effect(self, place: Place, change: Floats) -> float:
         """What a change of its activation would do to the metric, were the model linear."""
         return float((change * self.gradients[place.tap][place.pos, place.unit]).sum())
-
-
-def _embeddings(model: Model) -> dict[bool, str]:
-    return {
-        tap.in_source: name
-        for name, tap in model.taps.items()
-        if name in ("embed", "encoder.embed")
-    }
 
 
 class Ablator:
@@ -138,19 +122,14 @@ class Ablator:
 
     def without(self, *groups: Sequence[Component]) -> list[Outcome]:
         """With each group's parts all ablated at once."""
-        return list(
-            self.outcomes(PatchedRun(self.base, [part.edit for part in own]) for own in groups)
-        )
+        runs = (PatchedRun(self.base, [part.edit for part in group]) for group in groups)
+        return list(self.outcomes(runs))
 
     def measured(
-        self,
-        attributions: Attributions,
-        baseline: Baseline,
-        places: Sequence[Place],
-        with_links: bool = False,
+        self, attributions: Attributions, places: Sequence[Place], with_links: bool = False
     ) -> tuple[dict[Place, Component], list[Link]]:
         """Each of these parts, ablated alone, and what passes from one to another."""
-        model, base = self.experiment.model, self.base
+        model, base, baseline = self.experiment.model, self.base, attributions.baseline
         order = {name: number for number, name in enumerate(model.taps)}
         places = sorted(places, key=lambda place: order[place.tap])
 
@@ -169,20 +148,18 @@ class Ablator:
                 change = base.values[target.tap][target.pos, target.unit] - without
                 passing.append((place, target, attributions.linear_effect(target, change)))
             run.recorded = {}
-        parts = self._described(attributions, baseline, outcomes)
+        parts = self._described(attributions, outcomes)
         return parts, [Link(parts[a], parts[b], value) for a, b, value in passing if value]
 
     def _described(
-        self, attributions: Attributions, baseline: Baseline, outcomes: Mapping[Place, Outcome]
+        self, attributions: Attributions, outcomes: Mapping[Place, Outcome]
     ) -> dict[Place, Component]:
-        if not outcomes:
-            return {}
+        baseline = attributions.baseline
         model, values, prompt = self.experiment.model, self.base.values, self.base.prompt
         tokens = {
             side: list(map(model.tokenizer.token_text, prompt.side(side).ids))
             for side in (False, True)
         }
-        rows = {p: values[p.tap][p.pos] - baseline.values[p.tap][p.pos] for p in outcomes}
         stream = Stream(model, values, prompt, self.base.sequence.edits)
         reads = components.reads(model, [p for p in outcomes if p.kind != "head"], values, stream)
         at_the_end = [p for p in outcomes if p.pos == self.predicted and p.stack != "encoder"]
@@ -196,6 +173,7 @@ class Ablator:
                 keys = tokens[place.stack != "decoder"]
                 reads[place] = [Part(f"{keys[key]} ({key})", x) for key, x in sources.items()]
             direct_effect, promotes = direct.get(place, (0.0, []))
+            change = values[place.tap][place.pos] - baseline.values[place.tap][place.pos]
             parts[place] = Component(
                 kind=place.kind,
                 layer=place.layer,
@@ -203,7 +181,7 @@ class Ablator:
                 stack=place.stack,
                 pos=place.pos,
                 token=tokens[place.stack == "encoder"][place.pos],
-                estimate=attributions.linear_effect(place, rows[place][place.unit]),
+                estimate=attributions.linear_effect(place, change[place.unit]),
                 effect=self.plain.metric - outcome.metric,
                 probability=outcome.probability,
                 edit=baseline.edit(place),

@@ -9,7 +9,7 @@ from ...engine.model import reader_of
 from ...support.errors import InputError
 from ..answers import spelled
 from ..interventions.experiment import Experiment
-from .ablation import Attributions
+from .ablation import activations_and_gradients, embedding_lengths
 from .replacements import Replacements
 from .trials import Judge, Trial
 from .vocabulary import vocabulary_of
@@ -122,9 +122,10 @@ class Search:
         groups = [[word for word in others if word.in_source == side] for side in (True, False)]
         groups = [group for group in (*groups, function) if group]
         if max(map(len, groups), default=0) > MOST_WORDS:
-            lengths = Attributions.of(self._experiment, self._judge.logprobs, parts=False).lengths
-            for group in groups:
-                group.sort(key=lambda w: -lengths[w.in_source][w.start : w.stop].max())
+            _, gradients = activations_and_gradients(self._experiment, self._judge.logprobs)
+            for group in groups:  # each is of one side
+                lengths = embedding_lengths(gradients, group[0].in_source)
+                group.sort(key=lambda word: -lengths[word.start : word.stop].max())
         return [group[:MOST_WORDS] for group in groups]
 
     def _try_words(self, replacements: Replacements, words: Sequence[Span]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from ...core.capabilities import require_support
-from ...core.edits import Edit, edits_of_each, frozen, reusable
+from ...core.edits import Edit, edits_of_each, frozen
 from ...core.marks import EncodedPrompt
 from ...engine.model import Model, PassOptions, reader_of, runner_of
 from ...engine.prompts.marked import Substring, place_marks
@@ -35,27 +35,22 @@ class Question:
     @staticmethod
     def of(model: Model, prompt: Prompt, answers: Any, options: PassOptions) -> "Question":
         """The model's top token stands in for a right answer that is left out."""
-        given = reusable(options.get("edits", ()))
-        require_support(model.config, "why", given)
+        edits = edits_of_each(options.get("edits"))(0)
+        require_support(model.config, "why", edits)
         if model.precision == "int8":
             raise InputError(
                 "why measures small effects, which int8's rounding changes. Use f32 or f16."
             )
         runner, ids = runner_of(model), reader_of(model).read(prompt, options)
-        sequence = runner.sequence(ids, edits_of_each(given)(0))
-        right, wrong = (
-            answers if isinstance(answers, tuple) and len(answers) == 2 else (answers, None)
-        )
+        sequence = runner.sequence(ids, edits)
+        is_pair = isinstance(answers, tuple) and len(answers) == 2
+        right, wrong = answers if is_pair else (answers, None)
         if right is None:
-            answers = [
-                Expected(
-                    _likeliest(model, ids, sequence.edits),
-                    None if wrong is None else read_answers(model, wrong, 1, False)[0].right,
-                )
-            ]
+            rival = None if wrong is None else read_answers(model, wrong, 1, False)[0].right
+            expected = Expected(_likeliest(model, ids, sequence.edits), rival)
         else:
             refuse_missing_spaces(model, [ids], answers, True)
-        (expected,) = read_answers(model, answers, 1, True)
+            (expected,) = read_answers(model, answers, 1, True)
         if expected.right == expected.wrong:
             raise InputError(
                 "The wrong answer is the answer itself. Name both, or another wrong one."

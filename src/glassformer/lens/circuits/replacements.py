@@ -37,8 +37,6 @@ class Replacements:
 
     def ranked(self, words: Sequence[Span], count: int) -> dict[Span, list[str]]:
         """For each word, others of its shape that are near it in meaning and likely in its place."""
-        if not words:
-            return {}
         spaced = [self._ids_alone(word) for word in words]
         cosines = self._vocabulary.cosines(spaced)
         nearness = cosines / cosines.std(1, keepdims=True).clip(1e-6)

@@ -1,7 +1,7 @@
 """Why a model predicts a token: which word it depends on, and which parts carry that."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Unpack
 
@@ -19,8 +19,8 @@ from ..interventions.patched_runs import PatchedRun
 from ..metrics import FLAT_KL, MetricChoice
 from ..probes import Probe
 from . import baselines, story, why_display
-from .ablation import Ablator, Attributions
-from .components import Baseline, Component, Kind, Place
+from .ablation import Ablator, Attributions, activations_and_gradients, embedding_lengths
+from .components import Baseline, Component, Kind, Place, part_taps
 from .contrast import Search
 from .explanation import Explanation, Route
 from .question import Because, Question
@@ -50,8 +50,6 @@ class Why(Drawn, Explanation):
     _plan: _Plan
     _question: Question  # with the rival, and the metric that was chosen
     _attributions: Attributions
-    _baseline: Baseline
-    _positions: Mapping[bool, Sequence[int]]
     _known: dict[Place, Component]
 
     @property
@@ -88,10 +86,10 @@ class Why(Drawn, Explanation):
 
     def _leaders(self, kind: Kind, count: int) -> list[Component]:
         count = checks.whole("count", count, 0, MOST_PARTS)
-        places = self._attributions.leaders(self._baseline, [kind], self._positions, count)
+        places = self._attributions.leaders([kind], count)
         if new := [place for place in places if place not in self._known]:
             ablator = Ablator(self._question.experiment())
-            self._known.update(ablator.measured(self._attributions, self._baseline, new)[0])
+            self._known.update(ablator.measured(self._attributions, new)[0])
         return [self._known[place] for place in places]
 
 
@@ -153,50 +151,51 @@ def why(
 
 def route_of(question: Question, search: Search) -> Why:
     """What `why` gives by default, from a search that has been made."""
-    return _from_search(_Plan(question, None, PARTS), search)
+    return _explained(_Plan(question, None, PARTS), _baseline_of(question, search.best), search)
 
 
 def _by_contrast(plan: _Plan, because: Because, instead: str | None) -> Why:
-    question = plan.question
-    search = question.search(because, instead)
-    if search.best:
-        return _from_search(plan, search)
-    if not (because is None or because is True):
+    search = plan.question.search(because, instead)
+    if not (search.best or because is None or because is True):
         raise InputError("No replacement was found. Give one of your own with instead.")
-    arguments = question.model, question.prompt
-    if question.model.config.kind == "decoder-only":
-        return _explained(plan, baselines.mean_baseline(*arguments, question.edits), search)
-    return _explained(plan, baselines.zero_baseline(*arguments), search)
+    return _explained(plan, _baseline_of(plan.question, search.best), search)
 
 
-def _from_search(plan: _Plan, search: Search) -> Why:
+def _baseline_of(question: Question, best: Trial | None) -> Baseline:
     """If no word turns the answer, the parts are measured against the one that came closest."""
-    question = plan.question
-    assert search.best is not None
-    word, other = search.best.word, search.best.prompt
-    baseline = baselines.word_baseline(question.model, question.prompt, word, other, question.edits)
-    return _explained(plan, baseline, search)
+    model, prompt, edits = question.model, question.prompt, question.edits
+    if best:
+        return baselines.word_baseline(model, prompt, best.word, best.prompt, edits)
+    if model.config.kind == "decoder-only":
+        return baselines.mean_baseline(model, prompt, edits)
+    return baselines.zero_baseline(model, prompt)
 
 
 def _explained(plan: _Plan, baseline: Baseline, search: Search | None = None) -> Why:
     trial = search.best if search else None
     question, ablator = _with_metric(plan.question, trial)
     model, ids = question.model, question.prompt
-    attributions = Attributions.of(ablator.experiment, ablator.logprobs)
+    values, gradients = activations_and_gradients(
+        ablator.experiment, ablator.logprobs, part_taps(model)
+    )
     positions, quarter = _positions(plan, ablator.predicted, trial), plan.count // 4
+    attributions = Attributions(model, values, gradients, baseline, positions)
     leading = [
-        *attributions.leaders(baseline, ["neuron"], positions, plan.count - 2 * quarter),
-        *attributions.leaders(baseline, ["head"], positions, quarter),
-        *attributions.leaders(baseline, ["feature"], positions, quarter),
+        *attributions.leaders(["neuron"], plan.count - 2 * quarter),
+        *attributions.leaders(["head"], quarter),
+        *attributions.leaders(["feature"], quarter),
     ]
     if not leading and not trial:
         raise InputError("No head or neuron reaches the answer. An edit may have cut them all off.")
-    against = attributions.leaders(baseline, ["neuron", "head", "feature"], positions, quarter, -1)
+    against = attributions.leaders(["neuron", "head", "feature"], quarter, -1)
     places = list(dict.fromkeys([*leading, *against]))
-    known, links = ablator.measured(attributions, baseline, places, with_links=True)
+    known, links = ablator.measured(attributions, places, with_links=True)
+    links.sort(key=lambda link: -abs(link.estimate))
     supporting = [known[place] for place in places if known[place].effect > 0]
     (without_neurons,) = ablator.without([part for part in supporting if part.kind == "neuron"])
-    shares, (right, wrong) = attributions.lengths[False], question.expected
+    route = _route(ablator, search, [known[p] for p in leading]) if search and trial else None
+    shares = embedding_lengths(gradients, in_source=False)
+    right, wrong = question.expected
     suggestion = search.suggestion if search else None
     return Why(
         tokens=list(map(model.tokenizer.token_text, ids.ids)),
@@ -214,22 +213,16 @@ def _explained(plan: _Plan, baseline: Baseline, search: Search | None = None) ->
         probability=ablator.plain.probability,
         baseline=baseline.kind,
         words=search.words if search else [],
-        because=_route(ablator, search, [known[place] for place in leading])
-        if search and trial
-        else None,
+        because=route,
         parts=supporting,
         opposing=[known[place] for place in places if known[place].effect <= 0],
-        links=sorted(links, key=lambda link: -abs(link.estimate))[
-            : int(_LINKS_PER_PART * plan.count)
-        ],
+        links=links[: int(_LINKS_PER_PART * plan.count)],
         shares=shares / (shares.sum() or 1),
         without_neurons=without_neurons.probability,
         skips_first=not (trial or 0 in positions[False] or _has_start(question)),
         _plan=plan,
         _question=question,
         _attributions=attributions,
-        _baseline=baseline,
-        _positions=positions,
         _known=known,
     )
 
