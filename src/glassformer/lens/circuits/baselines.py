@@ -67,8 +67,7 @@ def mean_baseline(model: Model, prompt: EncodedPrompt, edits: Sequence[Edit]) ->
             "decoder-only model can. Give a list of prompts as the baseline."
         )
     if model not in _KNOWN:
-        path = _cache_path(model)
-        keep_samples(model, _read(path, model) or _saved(path, measured_samples(model)))
+        keep_samples(model, _cached_samples(model))
     return Baseline("mean", _spread(model, _KNOWN[model], prompt, edits))
 
 
@@ -124,13 +123,11 @@ def _spread(
     sequence = runner.sequence(prompt, [edit for edit in edits if not isinstance(edit, Apply)])
     spread = {}
     for name, mean in means.items():
-        spread[name] = np.broadcast_to(
-            mean, model.taps[name].shape(model.config, len(prompt), len(prompt.source))
-        )
+        shape = model.taps[name].shape(model.config, len(prompt), len(prompt.source))
+        spread[name] = np.broadcast_to(mean, shape)
         if sequence.hooks and name in sequence.hooks.names:
-            spread[name] = runner.ops.numpy(
-                sequence.edited(name, runner.ops.array(spread[name].copy()), 0)
-            )
+            edited = sequence.edited(name, runner.ops.array(spread[name].copy()), 0)
+            spread[name] = runner.ops.numpy(edited)
     return spread
 
 
@@ -159,20 +156,20 @@ def _cache_path(model: Model) -> Path | None:
     return folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.means"
 
 
-def _read(path: Path | None, model: Model) -> dict[str, Any] | None:
+def _cached_samples(model: Model) -> dict[str, Any]:
+    """`measured_samples`, from the cache on disk if they are there."""
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
+    path = _cache_path(model)
+    if path is None:
+        return measured_samples(model)
     with suppress(OSError, SafetensorError):
-        arrays = load_file(path) if path else {}
-        if arrays.keys() == part_taps(model).keys():
-            return dict(arrays)
-    return None
-
-
-def _saved(path: Path | None, arrays: dict[str, Any]) -> dict[str, Any]:
-    if path:
-        with suppress(OSError, InputError):  # without the cache, the next process is only slower
-            path.parent.mkdir(parents=True, exist_ok=True)
-            save_tensors(path, arrays, {})
-    return arrays
+        means = load_file(path)
+        if means.keys() == part_taps(model).keys():
+            return means
+    means = measured_samples(model)
+    with suppress(OSError, InputError):  # without the cache, the next process is only slower
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save_tensors(path, means, {})
+    return means
