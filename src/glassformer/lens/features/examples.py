@@ -119,11 +119,22 @@ class TopExamples(Tabular):
         return {"unit": [row[0] for row in rows], "rank": [row[1] for row in rows], **columns}
 
 
-def is_consistent(examples: TopExamples) -> bool:
-    """Whether its arrays' shapes agree, and every token has its text."""
-    arrays = vars(examples)
-    ids = arrays["_ids"]
+def read_examples(description: dict[str, Any], file: Any) -> TopExamples:
+    """From the open file that `save` wrote. Raises now what reading its passages would raise later."""
+    texts = {int(token): bytes.fromhex(data) for token, data in description.pop("texts").items()}
+    frequency, places, ids, values = map(file.get_tensor, ("frequency", "places", "ids", "values"))
     units, ranks, _ = ids.shape
-    shapes = [arrays[name].shape for name in ("frequency", "_places", "_ids", "_values")]
-    expected = [(units,), (units, ranks, 2), (units, ranks, SPAN), (units, ranks, SPAN)]
-    return shapes == expected and set(np.unique(ids[ids >= 0]).tolist()) <= set(arrays["_texts"])
+    shapes = [array.shape for array in (frequency, places, ids, values)]
+    if shapes != [(units,), (units, ranks, 2), (units, ranks, SPAN), (units, ranks, SPAN)]:
+        raise ValueError
+    has_all_texts = set(np.unique(ids[ids >= 0]).tolist()) <= texts.keys()
+    if not (has_all_texts and isinstance(description["tokens"], int)):
+        raise ValueError
+    return TopExamples(
+        description=description,
+        frequency=frequency,
+        _places=places,
+        _ids=ids,
+        _values=values,
+        _texts=texts,
+    )

@@ -20,7 +20,7 @@ from ...io.writing import replacing
 from ...support import checks
 from ...support.progress import progress_bar
 from ...tables.options import ReadingOptions
-from .examples import KEY, VERSION, TopExamples, is_consistent
+from .examples import KEY, VERSION, TopExamples, read_examples
 from .harvesting import Harvester, HarvestOptions, Window, select_examples
 
 _ROOM_FOR_SIZES = 1024  # bytes of the header, which is written last
@@ -78,29 +78,11 @@ def harvest(
 def load_harvest(path: str | os.PathLike[str]) -> TopExamples | Activations:
     """Read what `harvest` or `TopExamples.save` wrote. No model is needed."""
     with saved_result(path, "harvest", VERSION) as (description, file):
+        if not isinstance(description["tap"], str):
+            raise ValueError  # `saved_result` reports it as damage
         if description["kind"] == "activations":
-            return _checked(_mapped(Path(path).expanduser(), description))
-        texts = description.pop("texts")
-        examples = TopExamples(
-            frequency=file.get_tensor("frequency"),
-            _places=file.get_tensor("places"),
-            _ids=file.get_tensor("ids"),
-            _values=file.get_tensor("values"),
-            _texts={int(i): bytes.fromhex(data) for i, data in texts.items()},
-            description=description,
-        )
-        return _checked(examples)
-
-
-def _checked(found: TopExamples | Activations) -> TopExamples | Activations:
-    """Raises now what reading it would raise later."""
-    if isinstance(found, Activations):
-        is_whole = found.values.ndim == 2 and len(found.values) == len(found.ids)
-    else:
-        is_whole = is_consistent(found) and isinstance(found.description["tokens"], int)
-    if not (is_whole and isinstance(found.description["tap"], str)):
-        raise ValueError
-    return found
+            return _mapped(Path(path).expanduser(), description)
+        return read_examples(description, file)
 
 
 def _write_all(harvester: Harvester, windows: Iterable[Window], path: Path) -> None:
@@ -139,4 +121,7 @@ def _mapped(path: Path, description: dict[str, Any]) -> Activations:
         offset = 8 + size + header[name]["data_offsets"][0]
         return np.memmap(path, dtype, "r", offset, tuple(header[name]["shape"]))
 
-    return Activations(description, mapped("values", "<f4"), *mapped("tokens", "<i8").T)
+    found = Activations(description, mapped("values", "<f4"), *mapped("tokens", "<i8").T)
+    if found.values.ndim != 2 or len(found.values) != len(found.ids):
+        raise ValueError
+    return found
