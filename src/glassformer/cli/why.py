@@ -1,5 +1,4 @@
 import re
-from typing import Literal
 
 import click
 
@@ -7,8 +6,23 @@ from .. import Seq2Seq, lens, load
 from ..lens.metrics import NAMES
 from . import options
 from .inputs import read_source, warn_of_trailing_space
-from .options import Keywords
+from .options import Keywords, option
 from .terminal import write, write_json
+
+method = options.group(
+    "method",
+    option(
+        "--baseline",
+        type=click.Choice(["mean", "zero"]),
+        help="Explain the whole prediction, with parts set to this, and not one word's route.",
+    ),
+    option(
+        "--metric",
+        type=click.Choice([name for name in NAMES if name != "kl"]),
+        help="[default: by the answers]",
+    ),
+    option("--parts", default=20, help="How many to measure."),
+)
 
 
 @click.command("why")
@@ -18,17 +32,7 @@ from .terminal import write, write_json
 @click.option("--because", metavar="TEXT|POS", help="The word to replace, or its position.")
 @click.option("--instead", metavar="TEXT", help="Its replacement.")
 @click.option("--target", metavar="TEXT", help="What an encoder-decoder has written so far.")
-@click.option(
-    "--baseline",
-    type=click.Choice(["mean", "zero"]),
-    help="Explain the whole prediction, with parts set to this, and not one word's route.",
-)
-@click.option(
-    "--metric",
-    type=click.Choice([name for name in NAMES if name != "kl"]),
-    help="[default: by the answers]",
-)
-@click.option("--parts", default=20, show_default=True, help="How many to measure.")
+@method
 @click.option("--output", "-o", metavar="FILE", help="Also draw the graph, into an .svg file.")
 @options.prompt_options
 @options.loading
@@ -40,9 +44,7 @@ def command(
     because: str | None,
     instead: str | None,
     target: str | None,
-    baseline: Literal["mean", "zero"] | None,
-    metric: str | None,
-    parts: int,
+    method: Keywords,
     output: str | None,
     prompt_options: Keywords,
     loading: Keywords,
@@ -57,20 +59,10 @@ def command(
             f"--because {word} may be a position, or the number in the text. For the number, give it "
             f"with what stands next to it, as in --because ' {word}'. For a position, give its word."
         )
-    chosen: Keywords = {
-        "because": word,
-        "instead": instead,
-        "baseline": baseline,
-        "metric": metric,
-        "parts": parts,
-    }
+    asked = prompt if target is None else Seq2Seq(prompt, target)
     answers = answer if wrong is None else (answer, wrong)
     why = lens.why(
-        load(**loading),
-        prompt if target is None else Seq2Seq(prompt, target),
-        answers,
-        **chosen,
-        **prompt_options,
+        load(**loading), asked, answers, because=word, instead=instead, **method, **prompt_options
     )
     if output is not None:
         why.save(output)
