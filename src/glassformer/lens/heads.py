@@ -168,10 +168,9 @@ def head_scores(
         longest = (config.context - (1 if config.kind == "decoder-only" else 2)) // 2
         length = checks.whole("length", min(50, longest) if length is None else length, 2, longest)
         random = np.random.default_rng(checks.whole("seed", seed, 0))
-        texts = [
-            _random_tokens(model, random, length)
-            for _ in range(checks.whole("samples", samples, 1))
-        ]
+        size = min(model.tokenizer.vocab_size, config.vocab_size)
+        samples = checks.whole("samples", samples, 1)
+        texts = [random.integers(size, size=length).tolist() for _ in range(samples)]
         edits = checked_edits(edits)
         values = np.mean([_scores(model, ids, kind, stack, bos, edits) for ids in texts], 0)
         quantity = f"attention to {_ATTENDS_TO[kind]}"
@@ -185,11 +184,6 @@ def head_scores(
         columns=numbered(config.n_heads),
         centre=0.0 if kind == "copying" else None,
     )
-
-
-def _random_tokens(model: Model, random: np.random.Generator, length: int) -> list[int]:
-    size = min(model.tokenizer.vocab_size, model.config.vocab_size)
-    return list(random.integers(size, size=length).tolist())
 
 
 def _scores(

@@ -146,10 +146,8 @@ def sources(
         query = int(of_queries.rows(place.pos + 1)[-1]) if of_queries else place.pos
         other = np.mean([added(run, query) for run in baseline.attention], 0)
         if of_keys:
-            own, other = (
-                of_keys.pooled(own, of_keys.stop),
-                of_keys.pooled(other, of_keys.other_stop),
-            )
+            own = of_keys.pooled(own, of_keys.stop)
+            other = of_keys.pooled(other, of_keys.other_stop)
     shares, is_shunned = own[:, 0] - other[:, 0], own[:, 1] < other[:, 1] / 2
     keys = sorted(top_indices(np.abs(shares), SHOWN), key=lambda key: bool(is_shunned[key]))
     return {key: float(shares[key]) for key in keys if shares[key]}
@@ -170,15 +168,13 @@ def reads(
             parts = stream.split_input(mlp, rows, inputs[mlp][None, :, place.unit], "layer").parts
             if f"{mlp}.pre" in values:
                 bias = model.weights.get(f"{mlp}.{'b_gate' if model.config.gated else 'b_in'}")
-                total = values[f"{mlp}.pre"][place.pos, place.unit] - (
-                    0 if bias is None else bias[place.unit]
-                )
+                own_bias = 0 if bias is None else bias[place.unit]
+                total = values[f"{mlp}.pre"][place.pos, place.unit] - own_bias
                 parts["edits"] = round(float(total) - sum(parts.values()), 4)
         elif "resid_" in (attached := model.saes[place.tap]).sae.source:
             sae = attached.sae
-            direction = sae.W_enc[:, place.unit] / input_scale(
-                attached, values[sae.source][place.pos]
-            )
+            scale = input_scale(attached, values[sae.source][place.pos])
+            direction = sae.W_enc[:, place.unit] / scale
             if sae.centred or sae.normalization == "layer_norm":
                 direction = direction - direction.mean()
             parts = stream.split(sae.source, rows, direction[None], "layer").parts

@@ -111,14 +111,11 @@ class Search:
         words = words_of(self._model, self._prompt)
         function = [word for word in words if self._judge.is_frame(word)]
         others = [word for word in words if not self._judge.is_frame(word)]
-        if (
-            self._judge.is_of_grammar and len(others) > 1
-        ):  # the last word governs what may follow it
+        if self._judge.is_of_grammar and len(others) > 1:
+            # The last word governs what may follow it.
             words = [word for word in words if word.in_source or word.stop < len(self._prompt)]
-            others, function = (
-                sorted(words, key=self._judge.is_frame),
-                [],
-            )  # as "her" leads to "she"
+            others = sorted(words, key=self._judge.is_frame)  # as "her" leads to "she"
+            function = []
         groups = [[word for word in others if word.in_source == side] for side in (True, False)]
         groups = [group for group in (*groups, function) if group]
         if max(map(len, groups), default=0) > MOST_WORDS:

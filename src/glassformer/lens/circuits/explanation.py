@@ -32,9 +32,8 @@ class Route(NamedTuple):
 class Explanation(Tabular):
     tokens: list[str]
     source_tokens: list[str]  # of an encoder-decoder's source
-    names: dict[
-        bool, list[str]
-    ]  # each position's word, as the sentences call it, by `Tap.in_source`
+    # Each position's word, as the sentences call it, by `Tap.in_source`.
+    names: dict[bool, list[str]]
     predicted: int  # the last position, or the mask
     answer: str
     wrong: str | None  # the one that was given, or else the contrast's rival
@@ -62,12 +61,8 @@ class Explanation(Tabular):
             {"source": every.index(source), "target": every.index(target), "estimate": estimate}
             for source, target, estimate in self.links
         ]
-        return {
-            **{
-                own.name: getattr(self, own.name)
-                for own in fields(Explanation)
-                if own.name != "names"
-            },
+        names = [own.name for own in fields(Explanation) if own.name != "names"]
+        return {name: getattr(self, name) for name in names} | {
             "parts": [part.to_json() for part in self.parts],
             "opposing": [part.to_json() for part in self.opposing],
             "links": links,

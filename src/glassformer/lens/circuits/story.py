@@ -169,10 +169,8 @@ def verdict(why: Explanation, route: Route) -> str:
     rest = ", so most of it is spread over many others" if carried < 0.5 else ""
     unit, form = "", "+.1f" if abs(why.metric - route.metric_replaced) > 1 else "+.3f"
     if why.quantity == "logit difference":
-        measure, unit = (
-            f"the lead of {quoted(why.answer)} over {quoted(why.wrong or '')}",
-            " logits",
-        )
+        measure = f"the lead of {quoted(why.answer)} over {quoted(why.wrong or '')}"
+        unit = " logits"
     return (
         f"{subject} {amount} of the difference{rest}. Changing the word moves {measure} from "
         f"{why.metric:{form}}{unit} to {route.metric_replaced:{form}}, and changing only "

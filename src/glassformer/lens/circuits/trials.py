@@ -95,15 +95,8 @@ class Judge:
             winners = (rival for rival in rivals if rival.after > max(left, rival.before))
             winner = next(winners, None) if left < _MOST_LEFT * self.probability else None
             assert run.prompt is not None
-            yield Trial(
-                word,
-                text,
-                run.prompt,
-                logprobs[0],
-                winner,
-                (likeliest, float(probs[likeliest])),
-                score,
-            )
+            top = (likeliest, float(probs[likeliest]))
+            yield Trial(word, text, run.prompt, logprobs[0], winner, top, score)
 
     def is_frame(self, word: Span) -> bool:
         """Whether it is a function word. In a source, even those have counterparts to be turned."""
@@ -129,10 +122,8 @@ class Judge:
     def _could_rival(self, token: int) -> bool:
         """Whether it is like the answer, less likely, and not just another spelling."""
         vocabulary, answer = self._vocabulary, self._text
-        text, is_content = (
-            vocabulary.text(token),
-            is_word(answer) and not vocabulary.is_function_word(answer),
-        )
+        text = vocabulary.text(token)
+        is_content = is_word(answer) and not vocabulary.is_function_word(answer)
         return (
             (shape(text), text[:1] == " ")
             == (shape(answer.strip().split(" ")[0]), answer[:1] == " ")
@@ -165,12 +156,7 @@ class Judge:
 
     def _interest(self, word: Span, text: str, rival: Rival) -> float:
         """A word's own inflection teaches less, as does a rival that only repeats the new word."""
-        texts = (
-            word.text,
-            text,
-            self._text,
-            spelled(self._model, rival.ids),
-        )
+        texts = (word.text, text, self._text, spelled(self._model, rival.ids))
         old, new, answer, other = (own.strip().lower() for own in texts)
         is_inflection = old.startswith(new) or new.startswith(old)
         return 0.5 if is_inflection or (other == new and answer != old) else 1

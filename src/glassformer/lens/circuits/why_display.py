@@ -30,15 +30,8 @@ def text(why: Explanation) -> str:
     if why.is_declined:
         return "\n".join(lines)
     rows = [_part_row(why, part) for part in (*_strongest(why.parts), *_strongest(why.opposing))]
-    names = [
-        "part",
-        "at",
-        "effect",
-        "direct",
-        "share" if why.because else "answer",
-        "reads",
-        "promotes",
-    ]
+    outcome = "share" if why.because else "answer"
+    names = ["part", "at", "effect", "direct", outcome, "reads", "promotes"]
     header, *table = Table("", names, rows).text().split("\n")
     lines += [f"An effect is how far {metric_name(why)} falls when the part is {_ablation(why)}:"]
     lines += [header, *table[: len(why.parts)]]
