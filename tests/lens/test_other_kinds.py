@@ -140,3 +140,10 @@ def test_head_scores_count_from_the_right_places(masked, seq2seq):
     trace = seq2seq.trace(gf.Seq2Seq([7, 8], [7, 8]), "embed")
     offset = trace.source_ids.index(8) - trace.ids.index(7)
     assert scores(seq2seq, "blocks.1.cross_attn", offset, "induction", stack="cross")[1] == 1
+
+
+def test_a_masked_models_one_stack_may_be_called_its_encoder(masked):
+    named = gf.lens.attention(masked, BLANK, 1, kind="encoder")
+    assert repr(named) == repr(gf.lens.attention(masked, BLANK, 1))
+    scores = gf.lens.head_scores(masked, length=6, stack="encoder")
+    assert_allclose(scores.values, gf.lens.head_scores(masked, length=6).values)

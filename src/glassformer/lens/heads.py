@@ -126,7 +126,7 @@ def attention(
     tap = f"{attention_of(model, kind, layer)}.pattern"
     trace = model.trace(prompt, tap, **options)
     source = trace.source_tokens or []
-    queries = source if kind == "encoder" else trace.tokens
+    queries = source if model.taps[tap].in_source else trace.tokens
     heads = Heads(
         trace[tap], model.taps[tap].layer or 0, queries, source if kind == "cross" else None
     )
@@ -202,7 +202,7 @@ def _scores(
         has_end = in_source or model.config.kind == "masked"
         return np.arange(length) + len(side) - length - (1 if has_end else 0)
 
-    queries = last_copy(stack == "encoder")
+    queries = last_copy(stack == "encoder" and model.config.kind != "masked")
     earlier = last_copy(True) if stack == "cross" else queries - length
     previous = (earlier if stack == "cross" else queries) - 1
     keys = {"induction": earlier + 1, "duplicate_token": earlier, "previous_token": previous}[kind]
