@@ -2,7 +2,6 @@
 
 import socket
 
-import httpx
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
@@ -18,7 +17,6 @@ from glassformer.tour import STOPS, lesson, prediction
 from glassformer.tour.arithmetic import WORKINGS
 
 from ..conftest import command
-from ..serving import running
 
 CHANGES = [
     {"kind": "head", "layer": 1, "index": 2, "factor": 0},
@@ -191,12 +189,6 @@ def test_a_port_in_use(folder):
         result = command("explore", "-m", folder, "--no-browser", "--port", taken.getsockname()[1])
     assert result.returncode == 1
     assert "Choose another --port" in result.stderr
-
-
-def test_the_snapshots_flag_is_accepted(folder):
-    with running("explore", "-m", folder, "--snapshots", "--no-browser") as server:
-        reply = httpx.post(f"{server.url.rstrip('/')}/api/model", json={}, trust_env=False)
-    assert reply.json()["choices"] == [str(folder)]
 
 
 def test_each_example_has_as_many_tokens_as_its_twin(gpt2):

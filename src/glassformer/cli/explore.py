@@ -62,7 +62,6 @@ def command(
     address = "127.0.0.1" if host is None else host
     listener = listen(address, _PORT, tries=20) if port is None else listen(address, port)
     names = loading.pop("model")
-    loading.pop("snapshots", None)  # a training folder always brings them here
     groups = [list(_choices(name, loading | {"bos": bos})) for name in names]
     choices = [choice for group in groups for choice in group]
     models = ModelList(choices, _harvests(examples), first=groups[0][-1], course=read)

@@ -52,11 +52,9 @@ encoding = option("--encoding", help="[default: as found]")
 progress = flag("--progress/--no-progress", "[default: on a terminal]")
 
 
-def loading_of(default: str, *, several: bool = False) -> Decorator:
+def loading_of(default: str, *more: click.Option, several: bool = False) -> Decorator:
     model = option("--model", "-m", default=default, help="A hub name, NAME@REVISION or a folder.")
-    more = []
     if several:
-        more = [flag("--snapshots", "Take every step-N of each training run's folder.")]
         help = f"A hub name, NAME@REVISION or a folder. Repeatable.  [default: {default}]"
         model = option("--model", "-m", default=[default], multiple=True, help=help)
     return group(

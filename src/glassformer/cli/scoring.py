@@ -121,7 +121,8 @@ METHOD = (
 )
 
 
-loading = options.loading_of("gpt2", several=True)
+_SNAPSHOTS = flag("--snapshots", "Take every step-N of each training run's folder.")
+loading = options.loading_of("gpt2", _SNAPSHOTS, several=True)
 
 
 plot = click.option(
