@@ -100,6 +100,7 @@ class TensorTable:
 
 @dataclass(frozen=True)
 class _Shape:
+    name: str
     shape: tuple[int, ...]
     saved_as: str = "f32"
 
@@ -107,14 +108,11 @@ class _Shape:
         raise TypeError("a shape has no values")
 
 
-class NoTensors:
-    """Stands in for a checkpoint, so that a family's own reader says what tensors it has."""
-
-    def __contains__(self, name: str) -> bool:
-        return False
+class NoTensors(frozenset[str]):
+    """Stands in for a checkpoint with these names, so that a family's reader says what it takes."""
 
     def get(self, name: str, *shape: int) -> LazyTensor:
-        return _Shape(shape)
+        return _Shape(name, shape)
 
 
 def open_tensors(folder: Path) -> TensorTable:

@@ -6,13 +6,14 @@ One more file has the low bytes, which give float32's probabilities to about 0.0
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from ..backends.quantized import QuantizedOps, QuantizedTensor, quantized
+from ..checkpoints.tensors import NoTensors
 from ..core.trees import leaves, map_leaves, stored_tensors
 from ..core.weights import InMemory, LazyTensor, Leaf, Linear
 from ..models.family import Weights
@@ -64,7 +65,7 @@ class Portable:
         self._about = about = json.loads((folder / _ABOUT).read_bytes())
         family, config = read_family(folder)
         self._reader = replace(read_prompt_reader(folder, config, tokenizer), bos=about["bos"])
-        outline = family.read_weights(config, _Names(about["tensors"]))
+        outline = family.read_weights(config, NoTensors(about["tensors"]))
         with (folder / _WEIGHTS).open("rb", _READ_BYTES) as file, np.load(file) as arrays:
             fields = defaultdict[str, list[str]](list)
             for name, _, field in (key.partition("/") for key in arrays):
@@ -95,19 +96,6 @@ class Portable:
         ops = QuantizedOps()
         runner = Runner(self._reader.config, ops, ops.prepare(self._weights))
         return Model(self._about["name"], self._about["revision"], runner, self._reader)
-
-
-@dataclass(frozen=True)
-class _Named:
-    """Holds a tensor's place in a family's tree."""
-
-    name: str
-    shape: tuple[int, ...]
-
-
-class _Names(frozenset[str]):
-    def get(self, name: str, *shape: int) -> LazyTensor:
-        return cast("LazyTensor", _Named(name, shape))
 
 
 def _numbered(weights: Weights) -> dict[str, LazyTensor]:
