@@ -147,3 +147,8 @@ def test_a_masked_models_one_stack_may_be_called_its_encoder(masked):
     assert repr(named) == repr(gf.lens.attention(masked, BLANK, 1))
     scores = gf.lens.head_scores(masked, length=6, stack="encoder")
     assert_allclose(scores.values, gf.lens.head_scores(masked, length=6).values)
+
+
+def test_a_title_names_an_encoders_mlp(seq2seq):
+    swept = gf.lens.path_patch(seq2seq, PAIR, OTHER_PAIR, (5, 9), to=[("encoder", 1, "mlp")])
+    assert swept.title.endswith("to the MLP of encoder block 1")

@@ -14,7 +14,7 @@ from ...support.errors import InputError
 from ...support.foreign import as_python, is_list
 from ...support.progress import progress_bar
 from ..answers import Answers
-from ..stacks import attention_of
+from ..stacks import attention_of, part_label, stack_of
 from .experiment import Corruption, Experiment, OneOrMore, Pair, PatchOptions
 from .patched_runs import PatchedRun
 from .sites import Sites
@@ -188,16 +188,16 @@ def _receivers(model: Model, to: Any, into: str) -> tuple[dict[str, list[int] | 
         stack = given[0] if given else "decoder"
         attention = attention_of(model, stack, number)
         block, _, _ = attention.rpartition(".")
-        layer = f"{'' if stack == 'decoder' else stack + ' '}{block.rpartition('.')[2]}"
+        layer = int(block.rpartition(".")[2])
         if isinstance(unit, str) and unit == "mlp":
             receivers |= {tap.name: None for tap in runner_of(model).taps(f"{block}.mlp.pre*")}
-            mlps[layer] = None
+            mlps[part_label(stack_of(block), "block", layer)] = None
         else:
             head = checks.index("head", unit, config.n_heads) // group_size
             tap = f"{attention}.{into}"
             receivers[tap] = sorted({*(receivers.get(tap) or ()), head})
-            heads[f"{layer}.{head}"] = None
-    targets = [f"MLP of block {checks.listing(mlps, 'and')}"] if mlps else []
+            heads[f"{'' if stack == 'decoder' else stack + ' '}{layer}.{head}"] = None
+    targets = [f"MLP of {checks.listing(mlps, 'and')}"] if mlps else []
     if heads:
         targets.append(f"{into} of {checks.listing(heads, 'and')}")
     return receivers, " and the ".join(targets)
