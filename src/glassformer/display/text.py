@@ -19,6 +19,11 @@ def visible(token: str) -> str:
     return f"◌{shown}" if is_bare_accent else shown
 
 
+def on_one_line(text: str) -> str:
+    """Running text, with a mark for each line break and tab. Its spaces stay spaces."""
+    return " ".join(map(visible, text.split(" ")))
+
+
 def sanitized(text: str) -> str:
     """Running text, with the characters that would command a terminal spelled out."""
     return _CONTROLS.sub(lambda match: _escape(match[0]), text)

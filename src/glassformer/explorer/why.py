@@ -8,7 +8,7 @@ import numpy as np
 from .. import lens
 from ..core.marks import encoded
 from ..display.layout import lay_out
-from ..display.text import percent, visible
+from ..display.text import on_one_line, percent, visible
 from ..lens.attention_scores import Scores
 from ..lens.circuits import story
 from ..lens.circuits.components import Component
@@ -197,14 +197,11 @@ def _passages(
 
 
 def _passage(passage: Passage) -> dict[str, Any]:
-    def spelled(tokens: list[str]) -> str:
-        return visible("".join(tokens)).replace("␣", " ")
-
     peak = passage.peak
     return {
         "value": passage.value,
         "is_start": peak <= _BEFORE and peak < BEFORE,  # of all that the model read
-        "before": spelled(passage.tokens[max(0, peak - _BEFORE) : peak]),
-        "token": spelled([passage.token]),
-        "after": spelled(passage.tokens[peak + 1 : peak + 1 + _AFTER]),
+        "before": on_one_line("".join(passage.tokens[max(0, peak - _BEFORE) : peak])),
+        "token": on_one_line(passage.token),
+        "after": on_one_line("".join(passage.tokens[peak + 1 : peak + 1 + _AFTER])),
     }

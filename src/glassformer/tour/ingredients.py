@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.edits import Edit, Without
-from ..display.text import visible
+from ..display.text import on_one_line
 from ..support.errors import InputError
 from .lesson import Lesson, Stop
 
@@ -55,4 +55,4 @@ def _outcome(lesson: Lesson, more: list[Edit]) -> dict[str, Any] | None:
         ).text
     except InputError:
         return None
-    return {"top": lesson.likeliest(probs, _BARS), "text": visible(text).replace("␣", " ")}
+    return {"top": lesson.likeliest(probs, _BARS), "text": on_one_line(text)}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import lens
-from ...display.text import visible
+from ...display.text import on_one_line
 from ...support.errors import InputError
 from ...tour import Lesson, Stop
 from ..view import View
@@ -31,7 +31,7 @@ def learn(lesson: Lesson, view: View, runs: Sequence[tuple[Run, int]]) -> Stop:
         "step": step,
         "every": run.keep_every,
         "kept": list(run.kept),
-        "sample": visible(run.kept[step].sample).replace("␣", " "),
+        "sample": on_one_line(run.kept[step].sample),
         "loss": run.kept[step].loss,
         "accuracy": run.kept[step].accuracy,
         "failure": run.failure,

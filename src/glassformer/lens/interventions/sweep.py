@@ -11,7 +11,7 @@ from ...core.edits import EditsOfEach, edits_of_each
 from ...core.weights import Floats
 from ...display.grid import Grid
 from ...display.tabular import Library, data_frame
-from ...display.text import visible
+from ...display.text import on_one_line
 from ...engine.model import Model
 from ...engine.prompts.reader import about_prompt
 from ...support import checks
@@ -111,7 +111,7 @@ def sweep(
         title="Sweep",
         quantity=experiment.metric.quantity,
         row_axis="cell",
-        rows=[visible(str(label)).replace("␣", " ") for label in cells],
+        rows=[on_one_line(str(label)) for label in cells],
         column_axis="",
         columns=["mean"],
         centre=clean,
