@@ -363,3 +363,9 @@ def test_damaged_archives(model, tmp_path, name):
 def test_an_iterator_of_ordering_columns_is_not_used_up(written):
     table = "item,pos,word\n1,2,wind\n1,1,A\n"
     assert written(table, group_by="item", order_by=iter(["pos"])) == written(table, **ORDERED)
+
+
+def test_an_output_that_is_no_file(model, tmp_path):
+    (tmp_path / "in.txt").write_text("A wind")
+    with pytest.raises(gf.InputError, match="path or a text stream, not None"):
+        gf.surprisal_file(model, tmp_path / "in.txt", None)

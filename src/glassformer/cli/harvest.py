@@ -12,6 +12,7 @@ method = options.group(
     option("--window", type=int, help="Tokens read at once.  [default: 128]"),
     flag("--bos/--no-bos", "Begin each with the start token.  [default: bos]"),
     options.special,
+    flag("--exact-csv", "Keep the apostrophe before cells that a spreadsheet would run."),
     options.edit,
     options.progress,
 )

@@ -8,15 +8,18 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeAlias
 
 from ..support.errors import InputError, warn
+from ..support.foreign import as_list, is_list
 from ..support.lazy import lazy
 from .writing import is_gzipped, protecting
+
+File: TypeAlias = str | os.PathLike[str]
 
 MOST_CHARACTERS = 16_000_000  # in a file that is read whole, or in one line or cell
 
@@ -163,9 +166,7 @@ class TextFile:
 
 
 @contextmanager
-def opened(
-    name: str | os.PathLike[str], encoding: str | None = None, *, copy: bool = False
-) -> Iterator[TextFile]:
+def opened(name: File, encoding: str | None = None, *, copy: bool = False) -> Iterator[TextFile]:
     """A pipe, or - for standard input, is copied to a temporary file.
 
     With `copy` any file is, for a job whose readings must agree even if it is saved again meanwhile.
@@ -190,3 +191,13 @@ def opened(
                 with text.path.open("wb") as target:
                     shutil.copyfileobj(file, target)
         yield text
+
+
+@contextmanager
+def opened_all(
+    files: File | Iterable[File], encoding: str | None, *, copy: bool = False
+) -> Iterator[list[TextFile]]:
+    """One file or several, each as `opened` gives it."""
+    names: list[Any] = as_list(files, "a list of files") if is_list(files) else [files]
+    with ExitStack() as stack:
+        yield [stack.enter_context(opened(name, encoding, copy=copy)) for name in names]

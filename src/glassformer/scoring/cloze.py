@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, Literal, Unpack
 
 from ..engine.model import Model
+from ..io.text_files import File
 from ..support import checks
 from ..support.errors import warn
 from ..tables import frames
@@ -14,7 +15,7 @@ from ..tables.reading import plain_table, read_table
 from ..tables.table import Column, Table, folded
 from ..tables.writing import Output
 from .blank_filling import blank_offset, fill_mask
-from .jobs import Columns, File, Models, TableJob, Values, listed, opened_all, write_table
+from .jobs import Columns, Models, TableJob, Values, copies_of, listed, write_table
 from .predictors.masked import MaskedPredictor
 from .predictors.texts import Report
 from .results import Cloze
@@ -100,9 +101,8 @@ def cloze_file(
     checks.keywords(options, ClozeFileOptions)
     contexts = listed(context_column)
     is_table = bool(contexts) or text_column is not None
-    with opened_all([file], options) as (source,):
-        exact = options.get("exact_csv", False)
-        table = read_table(source, contexts or CONTEXT_NAMES, is_table, options, exact)
+    with copies_of([file], options) as (source,):
+        table = read_table(source, contexts or CONTEXT_NAMES, is_table, options)
         if table is None:
             table, contexts = plain_table(source, whole=False), ["text"]
         job = _ClozeJob(model, table, contexts, text_column, top, options)

@@ -3,7 +3,6 @@
 import gc
 import json
 import math
-import os
 import re
 import tempfile
 from abc import ABC, abstractmethod
@@ -17,7 +16,7 @@ from typing import Any, ClassVar, TypeAlias
 from ..core.edits import checked_edits
 from ..engine.model import Model
 from ..engine.running.batching import grouped
-from ..io.text_files import TextFile, opened
+from ..io.text_files import File, TextFile, opened_all
 from ..io.writing import refuse_to_replace
 from ..support import checks
 from ..support.errors import InputError
@@ -34,7 +33,6 @@ from .stimuli.passages import JOINS
 from .stimuli.rows import Stimuli, Stimulus
 from .words import CHARACTERS_AT_ONCE, SurprisalOptions, WordScorer
 
-File: TypeAlias = str | os.PathLike[str]
 Columns: TypeAlias = Column | Sequence[Column]
 # One model, several, or several by the names that their columns are to have. In a mapping, a
 # function that loads one is called when its turn comes, so that only one is in memory at a time.
@@ -145,14 +143,12 @@ class TableJob(ABC):
 
 
 @contextmanager
-def opened_all(files: File | Iterable[File], options: ReadingOptions) -> Iterator[list[TextFile]]:
+def copies_of(files: File | Iterable[File], options: ReadingOptions) -> Iterator[list[TextFile]]:
     """Opens a copy of each file, because a job reads its table several times."""
-    names: list[Any] = as_list(files, "a list of files") if is_list(files) else [files]
-    if not names:
-        raise InputError("Give at least one file to score.")
-    with ExitStack() as stack:
-        encoding = options.get("encoding")
-        yield [stack.enter_context(opened(name, encoding, copy=True)) for name in names]
+    with opened_all(files, options.get("encoding"), copy=True) as sources:
+        if not sources:
+            raise InputError("Give at least one file to score.")
+        yield sources
 
 
 def write_table(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, Unpack
 
-from ..io.text_files import TextFile
+from ..io.text_files import File, TextFile
 from ..support import checks
 from ..support.errors import InputError, warn
 from ..tables import frames
@@ -15,7 +15,7 @@ from ..tables.options import FileOptions
 from ..tables.reading import plain_table, read_table
 from ..tables.table import Column, ConcatenatedTable, Row, Table, beside
 from ..tables.writing import Output
-from .jobs import Columns, File, Models, TableJob, Values, listed, opened_all, write_table
+from .jobs import Columns, Models, TableJob, Values, copies_of, listed, write_table
 from .predictors.texts import Report
 from .results import Accuracy
 from .stimuli.rows import Stimuli, Stimulus
@@ -60,7 +60,7 @@ def pairs_file(
     groups = listed(by)
     if (alternating and (good, bad) != (None, None)) or not (alternating or text_column is None):
         raise InputError("Give --good and --bad, or else --alternating and any --text-column.")
-    with opened_all(files, options) as sources:
+    with copies_of(files, options) as sources:
         if alternating is None:
             tables = [_read(source, names, options) for source in sources]
         else:
@@ -100,7 +100,7 @@ def pairs_table(
 
 
 def _read(file: TextFile, names: Sequence[Column], options: FileOptions) -> Table:
-    table = read_table(file, names, True, options, options.get("exact_csv", False))
+    table = read_table(file, names, True, options)
     assert table  # plain text has been refused
     if len(table.columns) == 1:
         raise InputError(
@@ -114,8 +114,8 @@ def _read_alternating(
     file: TextFile, order: list[str], column: Column | None, options: FileOptions
 ) -> Table:
     """A pair keeps the other cells of its first row."""
-    names, exact = TEXT_NAMES if column is None else [column], options.get("exact_csv", False)
-    table = read_table(file, names, column is not None, options, exact) or plain_table(file, False)
+    names = TEXT_NAMES if column is None else [column]
+    table = read_table(file, names, column is not None, options) or plain_table(file, False)
     text = table.text_column(column, TEXT_NAMES)
     kept = [] if table.kind == "text" else [i for i in range(len(table.columns)) if i != text]
     if (count := sum(1 for _ in table.rows())) % 2:

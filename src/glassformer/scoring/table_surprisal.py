@@ -10,15 +10,16 @@ from typing import Any, Literal, NamedTuple, Unpack
 
 from ..core.weights import Floats
 from ..engine.model import Model
+from ..io.text_files import File
 from ..support import checks
 from ..support.errors import InputError, warn
 from ..tables import frames
 from ..tables.layout import Layout, ScoredRow
-from ..tables.options import ReadingOptions, WritingOptions
+from ..tables.options import FileOptions
 from ..tables.reading import plain_table, read_table
 from ..tables.table import Column, Table, beside, folded
 from ..tables.writing import Output
-from .jobs import Columns, File, Models, TableJob, Values, labelled, listed, opened_all, write_table
+from .jobs import Columns, Models, TableJob, Values, copies_of, labelled, listed, write_table
 from .predictors.readout import checked_layers
 from .predictors.texts import Report
 from .results import LEFT_TO_RIGHT_ONLY, SubwordSurprisal, Surprisal, WordSurprisal, layer_column
@@ -43,9 +44,8 @@ COLUMNS = {
 _LONG_TEXT = 10_000  # characters
 
 
-class SurprisalFileOptions(SurprisalOptions, ReadingOptions, total=False):
-    decimal: Literal[".", ","] | None
-    long: bool
+class SurprisalFileOptions(SurprisalOptions, FileOptions, total=False):
+    pass
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,6 @@ def surprisal_file(
     whole: bool = False,
     drop_text: bool = False,
     trust_rows: bool = False,
-    output_format: str | None = None,
-    exact_csv: bool = False,
     vectors: str | None = None,
     pool: Pool = "mean",
     progress: bool | None = None,
@@ -93,30 +91,27 @@ def surprisal_file(
 
     Args:
         whole: Read a plain file as one text, not as one text per line.
-        exact_csv: Neither add nor remove the apostrophe before a cell that looks like a formula.
         vectors: A tap, whose values go to OUTPUT.npy, with a row for each row of the output.
         pool: How a row's tokens make its vector, as in `word_vectors`.
         **options: `header=False` numbers the columns from 1. `keep_na=True` reads a bare NA as text.
             `long=True` gives a row for each model, with `model` and `step` columns.
-            `input_format`, `encoding`, `separator`, `quotes`, `sheet` and `decimal` override detection.
+            `exact_csv=True` neither adds nor removes the apostrophe before a cell like a formula.
+            `input_format`, `output_format`, `encoding`, `separator`, `quotes`, `sheet` and `decimal`
+            override detection.
     """
     checks.keywords(options, SurprisalFileOptions)
-    writing = WritingOptions(
-        output_format=output_format, decimal=options.get("decimal"), exact_csv=exact_csv
-    )
-    writing["long"] = options.get("long", False)
     groups, order, contexts = listed(group_by), listed(order_by), listed(context_column)
     request = _Request(text_column, groups, order, contexts, per, drop_text, trust_rows)
     names = request.usual_names if text_column is None else [text_column]
     is_table = bool(text_column is not None or groups or contexts)
-    with opened_all([file], options) as (source,):
-        table = read_table(source, names, is_table, options, exact_csv)
+    with copies_of([file], options) as (source,):
+        table = read_table(source, names, is_table, options)
         if table and whole:
             raise InputError(f"whole is for plain text, and {source.name} is a table.")
         job = _SurprisalJob(model, table or plain_table(source, whole), request, options)
         if vectors is not None:
             job.add_vectors(vectors, pool)
-        write_table(job, [source], output, writing, progress)
+        write_table(job, [source], output, options, progress)
 
 
 def surprisal_table(

@@ -25,11 +25,7 @@ _MISSING = re.compile(r"\W*|#.*|n[/.]?a[n.]?|null|none", re.IGNORECASE)  # as in
 
 
 def read(
-    file: TextFile,
-    names: Collection[str],
-    separator: str | None,
-    options: ReadingOptions,
-    exact: bool,
+    file: TextFile, names: Collection[str], separator: str | None, options: ReadingOptions
 ) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS))
     has_header, keep_na = options.get("header", True), options.get("keep_na")
@@ -43,7 +39,7 @@ def read(
             if "NA" in texts and not keep_na and not (has_header and line == header.line):
                 marked = zip(texts, which_are_quoted(written, texts, dialect), strict=True)
                 cells = [math.nan if c == "NA" and not is_quoted else c for c, is_quoted in marked]
-            if "'" in written and not exact:
+            if "'" in written and not options.get("exact_csv"):
                 cells = [unguarded(cell) if isinstance(cell, str) else cell for cell in cells]
             if has_row_names and texts == header.cells:
                 cells = ["", *cells]

@@ -19,6 +19,7 @@ class ReadingOptions(TypedDict, total=False):
     sheet: str | None
     header: bool  # False if the first row is data. Columns are then named 1, 2 and so on
     keep_na: bool  # a bare NA in CSV or TSV is text, not a missing value
+    exact_csv: bool  # keep the apostrophe before a cell that a spreadsheet would run
 
 
 class WritingOptions(TypedDict, total=False):

@@ -14,11 +14,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 def read_table(
-    file: TextFile,
-    names: Collection[Column],
-    needs_table: bool,
-    options: ReadingOptions,
-    exact_csv: bool = False,
+    file: TextFile, names: Collection[Column], needs_table: bool, options: ReadingOptions
 ) -> Table | None:
     """The table with one of these columns, or None for plain text, an error if `needs_table`."""
     wanted = [folded(name) for name in names]
@@ -42,7 +38,7 @@ def read_table(
         return parquet.read(file.path, file.name)
     if kind == "jsonl":
         return json_lines.read(file)
-    return delimited.read(file, wanted, separator or None, options, exact_csv)
+    return delimited.read(file, wanted, separator or None, options)
 
 
 def plain_table(file: TextFile, whole: bool) -> Table:

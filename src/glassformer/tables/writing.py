@@ -42,6 +42,8 @@ class TableWriter:
             kind = kind or SUFFIXES.get(suffix, usual)
             if kind in BINARY and is_gzipped(target):
                 raise InputError(f"{kind} is compressed already. Leave out the .gz.")
+        elif not hasattr(output, "write"):
+            raise InputError(f"output is a file's path or a text stream, not {output!r:.60}.")
         elif kind in BINARY:
             raise InputError(f"A table in {kind} must go to a file. Name one with -o.")
         else:

@@ -10,7 +10,7 @@ from typing import Any, Unpack
 from ..checkpoints.tensors import open_tensor_file
 from ..core.weights import Tensors
 from ..engine.loading import locate_model, open_weights, read_family, read_prompt_reader
-from ..io.text_files import opened
+from ..io.text_files import opened_all
 from ..support import checks
 from ..support.errors import GlassformerError, InputError, warn
 from ..support.progress import progress_bar
@@ -85,8 +85,7 @@ def train(
     folder = RunFolder(Path(os.path.expanduser(out)))  # noqa: PTH111 (Path's can raise)
     with ExitStack() as stack:
         ranks = stack.enter_context(joined(device, backend))
-        names = [files] if isinstance(files, str | os.PathLike) else files
-        sources = [stack.enter_context(opened(name, encoding)) for name in names]
+        sources = stack.enter_context(opened_all(files, encoding))
         if ranks.is_first:
             stack.enter_context(folder.claimed())
         if resume and (record := folder.finished()):

@@ -83,3 +83,12 @@ def test_a_damaged_harvest(folder, tmp_path, damage):
     )
     with pytest.raises(gf.InputError, match="damaged"):
         gf.lens.load_harvest(tmp_path / "b")
+
+
+def test_exact_csv_keeps_an_apostrophe(folder, tmp_path):
+    (tmp_path / "in.csv").write_text("text\n'=a\n")
+    flags = ["--tap", TAP, "--all", "-o", tmp_path / "out", "-m", folder]
+    assert "--exact-csv keeps it" in command("harvest", tmp_path / "in.csv", *flags).stderr
+    assert command("harvest", tmp_path / "in.csv", *flags, "--exact-csv").returncode == 0
+    ids = gf.lens.load_harvest(tmp_path / "out").ids
+    assert load(folder).tokenizer.decode(ids) == "'=a"

@@ -15,7 +15,7 @@ import numpy as np
 from ...checkpoints.tensors import saved_result
 from ...core.weights import Floats, Ints
 from ...engine.model import Model
-from ...io.text_files import opened
+from ...io.text_files import opened_all
 from ...io.writing import replacing
 from ...support import checks
 from ...support.progress import progress_bar
@@ -60,8 +60,7 @@ def harvest(
     checks.keywords(options, CorpusOptions)
     harvester = Harvester(model, tap, options)
     with ExitStack() as stack:
-        names = [files] if isinstance(files, str | os.PathLike) else files
-        sources = [stack.enter_context(opened(name, options.get("encoding"))) for name in names]
+        sources = stack.enter_context(opened_all(files, options.get("encoding")))
         corpus = Corpus(sources, options.get("text_column"), options)
         harvester.description["inputs"] = [{"file": s.name, "sha256": s.digest()} for s in sources]
         draft = stack.enter_context(replacing(output))  # now, so that a bad name costs no work

@@ -71,11 +71,7 @@ class Corpus:
     """A plain file is one document, and a table has one in each row. All are checked at once."""
 
     def __init__(
-        self,
-        files: Sequence[TextFile],
-        text_column: Column | None,
-        options: ReadingOptions,
-        exact_csv: bool = False,
+        self, files: Sequence[TextFile], text_column: Column | None, options: ReadingOptions
     ) -> None:
         if not files:
             raise InputError("Give at least one file to score.")
@@ -84,7 +80,7 @@ class Corpus:
         own: dict[tuple[str, int], None] = {}
         for file in files:
             wanted = TEXT_NAMES if text_column is None else [text_column]
-            table = read_table(file, wanted, text_column is not None, options, exact_csv)
+            table = read_table(file, wanted, text_column is not None, options)
             text = table.text_column(text_column, TEXT_NAMES) if table else -1
             self._sources.append((file, table, text))
             own |= dict.fromkeys(_keys(table, text) if table else ())

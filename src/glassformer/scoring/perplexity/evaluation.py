@@ -14,11 +14,10 @@ import numpy as np
 from ...core.capabilities import require_support
 from ...engine.model import Model, reader_of, runner_of
 from ...engine.running.batching import batches
-from ...io.text_files import opened
+from ...io.text_files import opened_all
 from ...io.writing import refuse_to_replace
 from ...support import checks
 from ...support.errors import InputError
-from ...support.foreign import as_list
 from ...support.progress import progress_bar
 from ...tables.json_lines import finite
 from ...tables.layout import Layout, ScoredRow
@@ -80,7 +79,6 @@ def perplexity_files(
     scheduler: str | None = None,
     restart: bool = False,
     output_format: str | None = None,
-    exact_csv: bool = False,
     decimal: Literal[".", ","] | None = None,
     long: bool = False,
     progress: bool | None = None,
@@ -102,12 +100,10 @@ def perplexity_files(
     models, runs = labelled(model), list[dict[str, object]]()
     totals, is_long = dict.fromkeys(models, Perplexity()), long or len(models) > 1
     with ExitStack() as stack:
-        names = (
-            [files] if isinstance(files, str | os.PathLike) else as_list(files, "a list of files")
-        )
-        sources = [stack.enter_context(opened(name, options.get("encoding"))) for name in names]
-        corpus = Corpus(sources, text_column, options, exact_csv)
-        writing = WritingOptions(output_format=output_format, decimal=decimal, exact_csv=exact_csv)
+        sources = stack.enter_context(opened_all(files, options.get("encoding")))
+        corpus = Corpus(sources, text_column, options)
+        is_exact = options.get("exact_csv", False)
+        writing = WritingOptions(output_format=output_format, decimal=decimal, exact_csv=is_exact)
         target = None
         if output is not None:
             target = TableWriter.checked(output, writing, "tsv", corpus.style)

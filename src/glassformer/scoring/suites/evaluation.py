@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, Unpack
 
+from ...io.text_files import File
 from ...support import checks
 from ...support.errors import InputError, warn
 from ...tables.layout import ScoredRow
 from ...tables.options import WritingOptions
 from ...tables.table import Row, Table
 from ...tables.writing import Output
-from ..jobs import File, Models, TableJob, Values, opened_all, write_table
+from ..jobs import Models, TableJob, Values, copies_of, write_table
 from ..predictors.texts import Report
 from ..results import SuiteAccuracy
 from ..stimuli.groups import GroupedStimuli
@@ -42,7 +43,7 @@ def suite_file(
     """
     checks.keywords(options, SuiteOptions)
     options.setdefault("join", "space")
-    with opened_all(files, {"encoding": options.get("encoding")}) as sources:
+    with copies_of(files, {"encoding": options.get("encoding")}) as sources:
         job = _SuiteJob(model, list(map(Suite, sources)), options)
         if output is None:
             deque(job.rows(progress), maxlen=0)
