@@ -159,3 +159,10 @@ def test_every_layer_fits_80_columns():
     rows = [line.split() for line in result.stdout.splitlines() if line.startswith("fell.")]
     assert [len(row) for row in rows] == [6, 8, 7]
     assert rows[-1][-1] == rows[0][2]
+
+
+def test_cloze_needs_no_particular_letter():
+    model = gf.Trainer("a cat sat on a mat " * 40, n_layers=1, d_model=16, context=16).to_model()
+    word, probability = gf.cloze(model, "a cat", top=1).words[0]
+    scored = gf.surprisal(model, word, context="a cat").words[0]
+    assert probability == pytest.approx(2**-scored.surprisal_corrected, rel=1e-3)

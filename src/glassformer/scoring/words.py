@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Literal, NamedTuple, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
@@ -17,6 +17,7 @@ from ..engine.unembedding import Translator
 from ..support import checks
 from ..support.errors import InputError
 from ..support.foreign import as_list
+from ..support.lazy import lazy
 from ..tokenizers.tokenizer import Token
 from .correction import CORRECTIONS, Correction
 from .predictors.left_to_right import LeftToRightPredictor, start_ids
@@ -209,13 +210,23 @@ class WordScorer:
         return [*self.predictor.start, *self._ids(self._tokens(self._compose([text], context)))]
 
     def before_word(self, context: str) -> WordStart:
-        passage = self._compose(["x"], context)
+        passage = self._compose([self._any_letter], context)
         tokens = self._tokens(passage)
         cut = next(i for i, token in enumerate(tokens) if token.end > passage.words[0].start)
         if cut and tokens[cut - 1].bytes == b" " and not tokens[cut].bytes.startswith(b" "):
             cut -= 1  # this vocabulary has no " x"
         ids = [*self.predictor.start, *self._ids(tokens[:cut])]
         return WordStart(ids, tokens[cut].bytes.startswith(b" "), cut == 0, passage.is_unspaced)
+
+    @lazy
+    def _any_letter(self) -> str:
+        """It stands for the next word. A vocabulary of characters may lack any particular one."""
+        tokenizer = self.model.tokenizer
+        texts = chain("x", map(tokenizer.token_text, range(tokenizer.vocab_size)))
+        for text in texts:
+            if text.isalnum() and not tokenizer.lost_text(text):
+                return text
+        raise InputError(f"{self.model.name} has no letters or digits to make a word of.")
 
     def _tokenized(self, passage: JoinedText) -> Tokenized:
         tokens = self._tokens(passage)
