@@ -79,7 +79,7 @@ def _pair(question: Question, search: Search, lesson: Lesson) -> tuple[list[str]
     answer = text(question.expected.right)
     word = search.word(search.best.word) if search.best else None
     names = {False: names_of(lesson.model, question.prompt, False)}
-    told = story.about_words(answer, search.probability, contrast, search.words, word, names)
+    told = story.about_words(answer, None, search.probability, contrast, search.words, word, names)
     data: dict[str, Any] = {"probability": search.probability}
     data["turning"] = [own.pos for own in search.words if own.rival]
     if word and (contrast or len(search.words) == 1):

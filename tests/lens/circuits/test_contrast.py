@@ -128,6 +128,11 @@ class TestGpt2:
         assert (why.answer, why.contrast, why.suggestion[0]) == (" the", None, " Egypt")
         assert "head" not in repr(why) + why.svg()
 
+    def test_only_the_wrong_answer_is_said_not_to_win(self, gpt2):
+        prompt = "My aunt lives in Italy, so her favourite city is"
+        why = gf.lens.why(gpt2, prompt, (" Rome", " Paris"), because="Italy", instead="Germany")
+        assert why.sentences[1].endswith("“Paris” does not take its place.")  # Berlin does
+
     def test_a_number_is_never_said_to_change_to_itself(self, gpt2):
         why = gf.lens.why(gpt2, "The Lakers are in Los", because="The", instead="the")
         assert story.percent(why.because.word.probability) == story.percent(why.probability)

@@ -15,7 +15,9 @@ _LEAST_SHARE = 0.25
 def sentences(why: Explanation) -> list[str]:
     route = why.because
     followed = route.word if route else None
-    told = about_words(why.answer, why.probability, why.contrast, why.words, followed, why.names)
+    told = about_words(
+        why.answer, why.wrong, why.probability, why.contrast, why.words, followed, why.names
+    )
     if why.is_declined and not followed:
         told += untried(why.answer, why.says_little, why.suggestion)
     if route and why.contrast:
@@ -36,6 +38,7 @@ def is_carried(why: Explanation, route: Route) -> bool:
 
 def about_words(
     answer: str,
+    wrong: str | None,
     probability: float,
     contrast: Contrast | None,
     words: Sequence[Word],
@@ -50,7 +53,7 @@ def about_words(
         f"With {quoted(followed.replacements[0])} for {names[followed.in_source][followed.pos]}"
     )
     if contrast is None:
-        return [*told, *_no_contrast(change, probability, followed, len(words))]
+        return [*told, *_no_contrast(change, wrong, probability, followed, len(words))]
     left, rival = contrast.after
     told.append(
         f"{change}, it favours {quoted(contrast.rival)} ({percent(rival)}), and {answer} falls to "
@@ -80,12 +83,15 @@ def untried(answer: str, says_little: bool, suggestion: tuple[str, float] | None
         yield f"Or ask about {quoted(word)}, which has {percent(probability)}."
 
 
-def _no_contrast(change: str, probability: float, word: Word, tried: int) -> Iterator[str]:
+def _no_contrast(
+    change: str, wrong: str | None, probability: float, word: Word, tried: int
+) -> Iterator[str]:
+    """A `wrong` answer was the only rival that was looked at."""
     if tried > 1:
+        similar = "a similar answer, as “Berlin” might turn into “Madrid”"
         yield (
-            "No replacement was found that turns it into a similar answer, as “Berlin” might turn "
-            "into “Madrid”, so there is no pair to show. The words still matter, and you can "
-            "replace one yourself."
+            f"No replacement was found that turns it into {quoted(wrong) if wrong else similar}, so "
+            "there is no pair to show. The words still matter, and you can replace one yourself."
         )
         return
     if percent(word.probability) == percent(probability):
@@ -93,7 +99,8 @@ def _no_contrast(change: str, probability: float, word: Word, tried: int) -> Ite
     else:
         verb = "falls" if word.probability < probability else "rises"
         outcome = f"{verb} to {percent(word.probability)}"
-    yield f"{change}, it {outcome}, and no rival takes its place."
+    ending = f"{quoted(wrong)} does not take" if wrong else "no rival takes"
+    yield f"{change}, it {outcome}, and {ending} its place."
 
 
 def role(why: Explanation, part: Component) -> str:
