@@ -94,3 +94,10 @@ def test_pairs_on_alternate_lines(folder, tmp_path):
     lines.write_text("a\nb\nc\n")
     with pytest.raises(gf.InputError, match="no partner"):
         gf.pairs_file(model, lines, alternating="good-first")
+
+
+def test_a_formulas_numbers_are_bits_in_any_unit(folder, tmp_path):
+    model = load(folder)
+    bits = gf.surprisal(model, "cat", context="the").total
+    path = tiny.write_suite(tmp_path / "own.json", [f"(2;%a%) > {0.9 * bits}"])
+    assert gf.suite_file(model, path, unit="nats")[0].accuracy == 1

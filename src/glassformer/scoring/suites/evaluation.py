@@ -18,7 +18,7 @@ from ..predictors.texts import Report
 from ..results import SuiteAccuracy
 from ..stimuli.groups import GroupedStimuli
 from ..stimuli.rows import Stimulus
-from ..words import ScoringOptions, WordScorer
+from ..words import UNITS, ScoringOptions, WordScorer
 from .files import Suite
 from .formulas import Region
 
@@ -56,6 +56,8 @@ class _SuiteJob(TableJob):
     name = "suite"
 
     def __init__(self, models: Models, suites: Sequence[Suite], options: ScoringOptions) -> None:
+        unit = checks.choice("unit", options.get("unit", "bits"), UNITS)
+        self._bits_per_unit = UNITS[unit] / UNITS["bits"]  # a formula's numbers are in bits
         self._suites = {suite.name: suite for suite in suites}
         if len(self._suites) < len(suites):
             raise InputError("Two of the suites have the same name.")
@@ -85,7 +87,7 @@ class _SuiteJob(TableJob):
         for (name, _), group in groupby(super().rows(progress), lambda row: row[0].cells[:2]):
             item = list(group)
             for column, label in enumerate(self.models):
-                surprisals = _by_region(item, column)
+                surprisals = _by_region(item, column, self._bits_per_unit)
                 for index, formula in enumerate(self._suites[name].formulas):
                     if any(math.isnan(surprisals[region]) for region in formula.regions):
                         unscored[name] += 1
@@ -134,10 +136,10 @@ def _spaced(regions: Sequence[str]) -> list[str]:
     return spaced
 
 
-def _by_region(item: Iterable[ScoredRow], column: int) -> dict[Region, float]:
+def _by_region(item: Iterable[ScoredRow], column: int, scale: float) -> dict[Region, float]:
     surprisals = defaultdict[Region, float](float)
     for row, added in item:
         _, _, condition, number, *_ = row.cells
-        surprisals[condition, number] = added[column]
-        surprisals[condition, None] += added[column]
+        surprisals[condition, number] = scale * added[column]
+        surprisals[condition, None] += scale * added[column]
     return surprisals
