@@ -123,6 +123,8 @@ def test_equal_curves_are_drawn_apart_but_at_their_steps():
 def test_a_missing_snapshot_is_named(run, folder):
     with pytest.raises(gf.CheckpointError, match=r"no snapshot step-5\. It has step-0, step-10"):
         gf.load(f"{run}@step-5")
+    with pytest.raises(gf.CheckpointError, match=r"Name it .*@step-10"):
+        gf.load(run, revision="step-10")
     assert "no step-N" in command("surprisal", "a cat", "-m", folder, "--snapshots").stderr
 
 

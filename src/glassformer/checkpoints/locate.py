@@ -66,6 +66,8 @@ def _find(name: Name, parts: Collection[Part], revision: str | None) -> Path:
         raise CheckpointError(f"A model is a hub name such as 'gpt2' or a folder, not {name!r}.")
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)
     if name and os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
+        if revision and (path / revision).is_dir():
+            raise CheckpointError(f"Only hub models have revisions. Name it {name}@{revision}.")
         if revision:
             kept = sorted((own.name for own in path.glob("step-*")), key=lambda n: (len(n), n))
             advice = f"It has {', '.join(kept):.200}" if kept else "Only hub models have revisions"

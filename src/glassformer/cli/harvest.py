@@ -52,6 +52,8 @@ def command(
         raise click.UsageError("Give --top or --all, not both.")
     if tap is None and sae is None:
         raise click.UsageError("Name a tap, as with --tap blocks.3.mlp.post.")
+    if sae_scaling_factor is not None and sae is None:
+        raise click.UsageError("--sae-scaling-factor goes with --sae.")
     model = load(**loading)
     if sae is not None:
         autoencoder = load_sae(sae, norm_scaling_factor=sae_scaling_factor)

@@ -81,6 +81,8 @@ def command(
     as_json: bool,
 ) -> None:
     """Give each word's surprisal, for a sentence, a plain file or a table."""
+    if "pool" in layout and "vectors" not in layout:
+        raise click.UsageError("--pool goes with --vectors.")
     is_file = scoring.is_file(source, must_be=bool(reading))
     model = scoring.load_models(loading, writing)
     is_printed = scoring.default_to_standard_output(writing, as_json)

@@ -101,7 +101,7 @@ def parameters(
     given = {"n_layers": n_layers, "d_model": d_model, "n_heads": n_heads, "d_mlp": d_mlp}
     given |= {"vocab_size": vocab_size, "context": context}
     if changes := {key: size for key, size in given.items() if size is not None}:
-        name, config = "this shape", _reshaped(config, changes)
+        name, config = f"{name}, reshaped", _reshaped(config, changes)
     weights = FAMILIES[config.family].read_weights(config, NoTensors())
     if isinstance(model, Model) and not changes:
         weights = runner_of(model).weights  # it may have a table that the config does not mention

@@ -263,9 +263,7 @@ def _direction(reader: Seq2SeqReader, to: str | None) -> Direction:
     if to is None and len(directions) == 1:
         to = next(iter(directions))
     if not isinstance(to, str) or to not in directions:
-        problem = (
-            "Say which language you want" if to is None else f"There is no language {to!r:.40}"
-        )
+        problem = "Choose a language (--to)" if to is None else f"There is no language {to!r:.40}"
         known = checks.listing(sorted(directions), "and")
         raise InputError(f"{problem}. This model translates to {known}.")
     return directions[to]

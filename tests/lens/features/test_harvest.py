@@ -92,3 +92,9 @@ def test_exact_csv_keeps_an_apostrophe(folder, tmp_path):
     assert command("harvest", tmp_path / "in.csv", *flags, "--exact-csv").returncode == 0
     ids = gf.lens.load_harvest(tmp_path / "out").ids
     assert load(folder).tokenizer.decode(ids) == "'=a"
+
+
+def test_a_flag_that_would_do_nothing_is_refused(folder, tmp_path):
+    flags = ["--tap", TAP, "-o", tmp_path / "out", "--sae-scaling-factor", 2]
+    assert "goes with --sae" in command("harvest", "-", *flags, "-m", folder, stdin=b"a").stderr
+    assert "goes with --vectors" in command("surprisal", "a", "--pool", "last", "-m", folder).stderr

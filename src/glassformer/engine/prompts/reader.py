@@ -191,7 +191,7 @@ def given_ids(prompt: object) -> list[int]:
     if isinstance(prompt, EncodedPrompt):
         return list(prompt.ids)
     if isinstance(prompt, Seq2Seq):
-        raise InputError("Seq2Seq is for a model with an encoder, such as google-t5/t5-small.")
+        raise InputError("A target is for a model with an encoder, such as google-t5/t5-small.")
     if not is_list(prompt) or isinstance(prompt, Set):
         raise InputError(f"A prompt is a str or a list of token ids, not {prompt!r:.60}.")
     return list(as_python(prompt))

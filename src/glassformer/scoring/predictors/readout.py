@@ -41,10 +41,11 @@ class Readout:
         for edit in changes:
             matching(runner.architecture.taps, edit.tap, to_edit=True)
         maps = [] if translators is None else as_list(translators, "a list of translators")
-        if translators is not None and (len(maps) != blocks or layers is None):
+        if translators is not None and layers is None:
+            raise InputError("translators go with layers (--layers), the depths to read at.")
+        if translators is not None and len(maps) != blocks:
             raise InputError(
-                f"translators go with layers. Give one for the input of each of the {blocks} blocks, "
-                "or None in its place."
+                f"Give a translator, or None, for each of the {blocks} blocks' inputs."
             )
         return Readout(changes, checked_layers(layers, blocks), maps)
 
