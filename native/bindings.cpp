@@ -141,9 +141,10 @@ class Cpu {
                         [&](Output out) { kernels_.soft_cap(pool_, x, cap, out); });
   }
 
-  Result softmax(const Array& array) {
+  Result softmax(const Array& array, bool compensates) {
     const Input x = array.last_axis();
-    return compute_rows(array, x.columns, [&](Output out) { kernels_.softmax(pool_, x, out); });
+    return compute_rows(array, x.columns,
+                        [&](Output out) { kernels_.softmax(pool_, x, compensates, out); });
   }
 
   template <auto reduction, class... Settings>

@@ -173,8 +173,8 @@ struct Kernels {
   // A row of `cos_sin` is n cosines and n sines. They turn the pairs (i, i + n) of each head.
   void (*rotate)(Pool&, Input x, size_t head_width, Input cos_sin, Output);
   void (*activate)(Pool&, Input x, Activation, Output);
-  void (*soft_cap)(Pool&, Input x, float cap, Output);  // cap * tanh(x / cap)
-  void (*softmax)(Pool&, Input x, Output);
+  void (*soft_cap)(Pool&, Input x, float cap, Output);        // cap * tanh(x / cap)
+  void (*softmax)(Pool&, Input x, bool compensates, Output);  // attention's sums do not
 
   // Reductions: one number for each row.
   void (*mean)(Pool&, Input x, float* out);

@@ -66,13 +66,14 @@ float row_max(const float* x, size_t count) {
 }
 
 // softmax(x * scale), for a positive scale, or zeros if all are minus infinity. `out` may be `x`.
-void row_softmax(const float* x, size_t count, float scale, float* out) {
+void row_softmax(const float* x, size_t count, float scale, float* out, bool compensates = false) {
   const float largest = row_max(x, count), peak = largest == -kInfinity ? 0 : largest * scale;
-  const float total = compensated_sum(count, [&](size_t i, size_t lanes) {
+  const auto weigh = [&](size_t i, size_t lanes) {
     const Vec weight = exp_negative(load_some(x + i, lanes, -kInfinity) * scale - peak);
     store_some(out + i, lanes, weight);
     return weight;
-  });
+  };
+  const float total = compensates ? compensated_sum(count, weigh) : sum(count, weigh);
   if (total == 0) return;
   for_each_vector(count, [&](size_t i, size_t lanes) {
     store_some(out + i, lanes, load_some(out + i, lanes) / total);
@@ -162,8 +163,9 @@ void soft_cap(Pool& pool, Input x, float cap, Output out) {
   for_each_row(pool, x, [&](size_t row) { row_soft_cap(x[row], x.columns, 1, cap, out[row]); });
 }
 
-void softmax(Pool& pool, Input x, Output out) {
-  for_each_row(pool, x, [&](size_t row) { row_softmax(x[row], x.columns, 1, out[row]); });
+void softmax(Pool& pool, Input x, bool compensates, Output out) {
+  for_each_row(pool, x,
+               [&](size_t row) { row_softmax(x[row], x.columns, 1, out[row], compensates); });
 }
 
 void log_sum_exp(Pool& pool, Input x, float* out) {

@@ -172,9 +172,11 @@ void check_rows(const Kernels& kernels, Pool& pool, size_t rows, size_t n) {
   check("log_sum_exp", column, 1e-5, [&](size_t r, size_t) { return std::log(totals[r]); });
   kernels.soft_cap(pool, x.grid(), 5, out.grid());
   check("soft_cap", out, 3e-6, [&](size_t r, size_t i) { return 5 * std::tanh(x[r][i] / 5.0); });
-  kernels.softmax(pool, x.grid(), out.grid());
-  check("softmax", out, 1e-6,
-        [&](size_t r, size_t i) { return std::exp(double{x[r][i]}) / totals[r]; });
+  for (const bool compensates : {false, true}) {
+    kernels.softmax(pool, x.grid(), compensates, out.grid());
+    check("softmax", out, 1e-6,
+          [&](size_t r, size_t i) { return std::exp(double{x[r][i]}) / totals[r]; });
+  }
   kernels.layer_norm(pool, x.grid(), affine[0], affine[1], 0.5f, out.grid());
   check("layer_norm", out, 1e-5, [&](size_t r, size_t i) {
     const double deviation = std::sqrt(squares[r] - means[r] * means[r] + 0.5);

@@ -179,8 +179,8 @@ Fault gf_soft_cap(const Rows& x, const Rows& out, float cap) {
   return nullptr;
 }
 
-Fault gf_softmax(const Rows& x, const Rows& out) {
-  kernels.softmax(pool, x, out);
+Fault gf_softmax(const Rows& x, const Rows& out, bool compensates) {
+  kernels.softmax(pool, x, compensates, out);
   return nullptr;
 }
 

@@ -120,7 +120,7 @@ def test_a_vocabularys_long_tail_counts_towards_its_total(backend):
     logits = np.full((1, 250_000), -17, np.float32)  # each too small to change a float32 of 1
     logits[0, :64] = 0
     total = np.exp(logits.astype(float)).sum()
-    assert backend().softmax(logits)[0, 0] == pytest.approx(1 / total, rel=1e-6)
+    assert backend().probabilities(logits)[0, 0] == pytest.approx(1 / total, rel=1e-6)
     assert backend().log_sum_exp(logits)[0, 0] == pytest.approx(np.log(total), abs=1e-6)
 
 
@@ -220,7 +220,7 @@ def test_the_bindings_refuse_what_does_not_fit():
         lambda: cpu.rotate(ones(1, 2, 2), ones(1, 1)),
         lambda: cpu.rotate(ones(1, 2, 2), ones(1, 4)),
         lambda: cpu.rotate(ones(2, 2, 2), ones(1, 2)),
-        lambda: cpu.softmax(ones(1, 0)),
+        lambda: cpu.softmax(ones(1, 0), False),
         lambda: cpu.append_cache(ones(4, 8), ones(4, 8), [(cache, 0, 4)]),
         lambda: cpu.append_cache(ones(1, 8), ones(1, 8), [(cache, 1, 1)]),
         lambda: cpu.append_cache(ones(1, 8), ones(1, 8), [(cache, 0, 2)]),

@@ -130,7 +130,10 @@ class NativeOps(Ops):
         return self.cpu.soft_cap(x, cap)
 
     def softmax(self, x: Array) -> Array:
-        return self.cpu.softmax(x)
+        return self.cpu.softmax(x, False)
+
+    def probabilities(self, logits: Floats) -> Array:
+        return self.cpu.softmax(logits, True)
 
     def mean(self, x: Array) -> Array:
         return self.cpu.mean(x)

@@ -149,8 +149,8 @@ class Cpu:
     def soft_cap(self, x: Floats, cap: float) -> Floats:
         return _by_row("soft_cap", x, float(cap))
 
-    def softmax(self, x: Floats) -> Floats:
-        return _by_row("softmax", x)
+    def softmax(self, x: Floats, compensates: bool) -> Floats:
+        return _by_row("softmax", x, compensates)
 
     def mean(self, x: Floats) -> Floats:
         return _by_row("mean", x, columns=1)

@@ -181,6 +181,10 @@ class Ops:
         weights = np.exp(x - peak)  # the shift only prevents overflow
         return weights / np.maximum(weights.sum(-1, keepdims=True), 1)  # under 1 only if all are 0
 
+    def probabilities(self, logits: Floats) -> Floats:
+        """Softmax over a vocabulary, whose long tail needs more care in its sum than attention."""
+        return self.numpy(self.softmax(self.array(logits)))
+
     def log_softmax(self, x: Array) -> Array:
         return x - self.log_sum_exp(x)
 

@@ -101,8 +101,7 @@ class LogitLens(Grid):
         model = self._streams.model
         column = self._predicting_column() if column is None else column
         row = self.logits(depth)[checks.index("column", column, len(self.columns))]
-        ops = runner_of(model).ops
-        return Distribution(ops.numpy(ops.softmax(ops.array(row))), model.tokenizer)
+        return Distribution(runner_of(model).ops.probabilities(row), model.tokenizer)
 
     def _predicting_column(self) -> int:
         streams = self._streams

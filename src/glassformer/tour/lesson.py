@@ -248,8 +248,7 @@ class Lesson:
         return [(i, math.exp(p.logprob(i))) for i, p in zip(best, predictions, strict=True)]
 
     def softmax(self, x: Floats) -> Floats:
-        ops = self.runner.ops
-        return ops.numpy(ops.softmax(ops.array(np.asarray(x, np.float32))))
+        return self.runner.ops.probabilities(np.asarray(x, np.float32))
 
     @lazy
     def survey(self) -> Survey:

@@ -98,7 +98,7 @@ class Sampling:
         if self.temperature != 1:
             with np.errstate(over="ignore"):
                 logits = (logits - logits[best]) / min(float(self.temperature), 1e30)
-        probs = ops.numpy(ops.softmax(ops.array(logits)))
+        probs = ops.probabilities(logits)
         if self.top_p is not None and self.top_p < 1:
             probs = _only(probs, _nucleus(probs, self.top_p))
         if self.min_p:

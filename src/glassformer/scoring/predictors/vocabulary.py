@@ -21,7 +21,7 @@ class Vocabulary:
 
     def summary(self, ops: Ops, prediction: Prediction) -> tuple[float, float, float]:
         """The entropy in nats, and the probabilities of a space and of the text's end."""
-        probs = ops.numpy(ops.softmax(ops.array(prediction.logits)))
+        probs = ops.probabilities(prediction.logits)
         entropy = (probs * (prediction.normalizer - prediction.logits)).sum()
         space, end = (probs * self.begins_with_space).sum(), probs[self.ends].sum()
         return float(entropy), float(space), float(end)
