@@ -75,7 +75,7 @@ go.acquire()
 threading.Thread(target=lambda: ran.append(go.acquire())).start()
 go.release()
 while not ran:
-    cpu.softmax(x)
+    cpu.softmax(x, False)
 """
     assert python("-c", script, timeout=30).returncode == 0
 
