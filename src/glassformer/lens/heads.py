@@ -202,7 +202,8 @@ def _scores(
         has_end = in_source or model.config.kind == "masked"
         return np.arange(length) + len(side) - length - (1 if has_end else 0)
 
-    queries = last_copy(stack == "encoder" and model.config.kind != "masked")
+    patterns = [f"{name}.pattern" for name in attentions_of(model, stack)]
+    queries = last_copy(model.taps[patterns[0]].in_source)
     earlier = last_copy(True) if stack == "cross" else queries - length
     previous = (earlier if stack == "cross" else queries) - 1
     keys = {"induction": earlier + 1, "duplicate_token": earlier, "previous_token": previous}[kind]
@@ -213,6 +214,6 @@ def _scores(
         scores.append(runner.ops.numpy(pattern[:, queries, keys]).mean(-1))
         return pattern
 
-    watching = [Apply(f"{name}.pattern", measure) for name in attentions_of(model, stack)]
+    watching = [Apply(name, measure) for name in patterns]
     runner.record([runner.sequence(encoded, [*edits, *watching])])
     return np.array(scores)
